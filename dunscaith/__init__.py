@@ -1,0 +1,1 @@
+"""Runs a training job on a cluster and keeps it running."""

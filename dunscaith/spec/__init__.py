@@ -1,0 +1,1 @@
+"""What a job is: strict reading, durations, the models and the settings."""
