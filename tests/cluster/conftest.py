@@ -1,0 +1,75 @@
+"""Fixtures that give a test a real cluster and a home on it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.handle import Cluster, Site, why_no_cluster
+
+
+class Slot:
+    """Holds this worker's one cluster, and replaces it when a test needs other options."""
+
+    def __init__(self) -> None:
+        self.cluster: Cluster | None = None
+
+    def fill(self, site: Site) -> Cluster:
+        if self.cluster and self.cluster.site != site:
+            self.empty()
+        self.cluster = self.cluster or Cluster(site)
+        return self.cluster
+
+    def empty(self) -> None:
+        cluster, self.cluster = self.cluster, None
+        if cluster:
+            cluster.close()
+
+
+def site_of(item: pytest.Item) -> Site:
+    """Merge the `site` markers, the closest last, and then any indirect parameter."""
+    options = {}
+    for marker in reversed(list(item.iter_markers("site"))):
+        options |= marker.kwargs
+    if hasattr(item, "callspec"):
+        options |= item.callspec.params.get("cluster", {})
+    return Site(**options)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Put tests of the same site together, so that clusters restart less often."""
+    items.sort(key=site_of, reverse=True)
+
+
+@pytest.fixture(scope="session")
+def slot() -> Iterator[Slot]:
+    if reason := why_no_cluster():
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"no Slurm cluster can start here: {reason}")
+    umask = os.umask(0o022)  # the cluster's users must be able to read what a test writes
+    slot = Slot()
+    yield slot
+    slot.empty()
+    os.umask(umask)
+
+
+@pytest.fixture
+def cluster(request: pytest.FixtureRequest, slot: Slot) -> Iterator[Cluster]:
+    """An idle cluster with an empty queue."""
+    cluster = slot.fill(site_of(request.node))
+    log = cluster.logs / "slurmctld.log"
+    start = log.stat().st_size
+    yield cluster
+    print("slurmctld.log:", log.read_bytes()[start:].decode(errors="replace"), sep="\n")
+    try:
+        cluster.reset()
+    except BaseException:
+        slot.empty()
+        raise
+
+
+@pytest.fixture
+def home(cluster: Cluster) -> Path:
+    """An empty directory that is hpc's home, and where hpc's commands start."""
+    return cluster.new_home()

@@ -1,0 +1,242 @@
+"""The tests' handle on a real Slurm cluster: a login host and the nodes n1, n2 and n3.
+
+Everything goes through the verbs of one driver script, so that another kind of cluster needs
+only another driver.
+"""
+
+import itertools
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+DRIVER = Path(__file__).parents[2] / "containers/native/cluster"
+NODES = ("n1", "n2", "n3")
+USERS = ("hpc", "ops")
+PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
+
+Word = str | os.PathLike[str] | int
+T = TypeVar("T")
+
+
+@dataclass(order=True)
+class Site:
+    """The options that a cluster starts with."""
+
+    accounting: bool = True
+    memory_limits: bool = True
+    gpus: bool = True
+    default_timers: bool = False
+    conf: Sequence[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.conf = list(self.conf)
+
+    def flags(self) -> list[str]:
+        switches = {
+            "--no-accounting": not self.accounting,
+            "--no-memory-limits": not self.memory_limits,
+            "--no-gpus": not self.gpus,
+            "--default-timers": self.default_timers,
+        }
+        lines = [word for line in self.conf for word in ("--conf", line)]
+        return [flag for flag, wanted in switches.items() if wanted] + lines
+
+
+class CommandFailed(subprocess.CalledProcessError):
+    """A failed command whose message includes what it printed."""
+
+    def __str__(self) -> str:
+        return f"{shlex.join(self.cmd)} exited {self.returncode}\n{self.stdout}{self.stderr}"
+
+
+class HostProcess(subprocess.Popen[str]):
+    """A command on a host. Signals go to the command, not to the nsenter that waits for it."""
+
+    def send_signal(self, sig: int) -> None:
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children")
+        while self.poll() is None:
+            for pid in children.read_text().split():
+                with suppress(FileNotFoundError, ProcessLookupError):
+                    if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
+                        os.kill(int(pid), sig)
+                        return
+            time.sleep(0.005)
+
+
+def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
+    """Return the first true value of `condition`, or raise TimeoutError."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout} s for {what}")
+        time.sleep(0.2)
+    return value
+
+
+def why_no_cluster() -> str | None:
+    """Return the reason that no cluster can start on this machine, if there is one."""
+    answer = subprocess.run([DRIVER, "check"], capture_output=True, text=True, timeout=60)
+    return answer.stderr.strip().removeprefix("cluster: ") if answer.returncode else None
+
+
+class Cluster:
+    """Starts a cluster, which lasts until `close` or the end of this process."""
+
+    _numbers = itertools.count(1)
+
+    def __init__(self, site: Site | None = None) -> None:
+        self.site = site or Site()
+        self.name = f"test-{os.getpid()}-{next(self._numbers)}"
+        self.shared = Path(self._drive("up", "--owner", os.getpid(), *self.site.flags()).strip())
+        self.logs = self.shared.parent / "log"
+        self._started: list[HostProcess] = []
+        self._unplugged: set[str] = set()
+        self._partitions = self.admin("scontrol", "show", "partition").stdout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._end_started()
+        self._drive("down")
+
+    def start(
+        self,
+        *argv: Word,
+        user: str = "hpc",
+        host: str = "login",
+        env: Mapping[str, Word] | None = None,
+        cwd: Word | None = None,
+        **streams: Any,
+    ) -> subprocess.Popen[str]:
+        """Start a command with a clean environment, by default in the user's home.
+
+        Its stdout and stderr are pipes and its stdin is empty, unless `streams` says otherwise.
+        """
+        variables = [f"{key}={value}" for key, value in {"PATH": PATH, **(env or {})}.items()]
+        command = ["env", "-C", cwd or ".", *variables, *argv]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = HostProcess(
+            [DRIVER, "exec", self.name, host, user, *map(str, command)],
+            encoding="utf-8",
+            errors="backslashreplace",
+            **pipes | streams,
+        )
+        self._started.append(process)
+        return process
+
+    def run(
+        self,
+        *argv: Word,
+        user: str = "hpc",
+        host: str = "login",
+        env: Mapping[str, Word] | None = None,
+        cwd: Word | None = None,
+        input: str | None = None,
+        timeout: float = 120,
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a command as `start` does, and wait for it."""
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        process = self.start(*argv, user=user, host=host, env=env, cwd=cwd, stdin=stdin)
+        try:
+            stdout, stderr = process.communicate(input, timeout)
+        finally:
+            process.kill()
+        self._started.remove(process)
+        words = list(map(str, argv))
+        if check and process.returncode:
+            raise CommandFailed(process.returncode, words, stdout, stderr)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def admin(self, *argv: Word, **options: Any) -> subprocess.CompletedProcess[str]:
+        """Run a command as root. Takes the options of `run`."""
+        return self.run(*argv, user="root", **options)
+
+    def new_home(self, user: str = "hpc") -> Path:
+        """Make an empty directory the user's home, for commands, jobs and cron alike."""
+        link = self.shared / user
+        home = link.with_suffix(f".{next(self._numbers)}")
+        self.admin("install", "-d", "-m", "755", "-o", user, "-g", user, home)
+        self.admin("ln", "-sfT", home.name, link)
+        return home
+
+    def kill(self, node: str) -> None:
+        """Power a node off."""
+        self._unplugged.add(node)
+        self._drive("kill", node)
+
+    def boot(self, node: str) -> None:
+        """Power a node on, and return once its slurmd has started."""
+        self._drive("boot", node)
+
+    def cut(self, node: str) -> None:
+        """Unplug a node's network. It keeps running, and keeps the shared directory."""
+        self._unplugged.add(node)
+        self._drive("cut", node)
+
+    def heal(self, node: str) -> None:
+        self._drive("heal", node)
+
+    def stop_controller(self) -> None:
+        """Stop slurmctld, which saves its state first."""
+        self.admin("pkill", "--pidfile", "/run/slurmctld.pid", "--signal", signal.SIGTERM.name)
+        wait_for(lambda: not self._runs("slurmctld"), "slurmctld to stop")
+
+    def start_controller(self) -> None:
+        self.admin("slurmctld")
+        wait_for(lambda: self.admin("sinfo", check=False).returncode == 0, "slurmctld to answer")
+
+    def reset(self) -> None:
+        """Undo what a test did: no job, crontab or user's process is left, and all nodes idle."""
+        self.admin("find", "/var/spool/cron/crontabs", "-type", "f", "-delete")
+        self._end_started()
+        if not self._runs("slurmctld"):
+            self.start_controller()
+        # A node that was only cut off is rebooted too: it may still run a job that Slurm forgot.
+        for node in self._unplugged:
+            self._drive("kill", node)
+            self._drive("boot", node)
+        self._unplugged.clear()
+        if self.admin("scontrol", "show", "partition").stdout != self._partitions:
+            self.admin("scontrol", "reconfigure")
+        wait_for(self._settle, "an empty queue and idle nodes")
+
+    def _settle(self) -> bool:
+        """Take one step towards an empty and idle cluster, and say whether it was one already."""
+        self.admin("pkill", "--signal", "KILL", "--uid", ",".join(USERS), check=False)
+        jobs = self.admin("squeue", "--all", "--noheader", "--format=%F").stdout.split()
+        if jobs:
+            self.admin("scancel", "--quiet", *jobs, check=False)
+        states = self.admin("sinfo", "--all", "--noheader", "--Node", "--format=%N %t").stdout
+        busy = dict(row.split() for row in states.splitlines() if not row.endswith(" idle"))
+        for node, state in busy.items():
+            if state.startswith(("down", "drain", "drng", "fail")):
+                self.admin("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+        return not jobs and not busy
+
+    def _runs(self, daemon: str) -> bool:
+        return self.admin("pgrep", "--exact", daemon, check=False).returncode == 0
+
+    def _end_started(self) -> None:
+        while self._started:
+            with self._started.pop() as process:
+                process.kill()
+
+    def _drive(self, verb: str, *arguments: Word) -> str:
+        argv = [str(DRIVER), verb, self.name, *map(str, arguments)]
+        answer = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if answer.returncode:
+            raise CommandFailed(answer.returncode, argv, answer.stdout, answer.stderr)
+        return answer.stdout
