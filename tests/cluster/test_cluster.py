@@ -123,13 +123,13 @@ def test_a_signal_reaches_the_started_command(cluster):
 )
 def test_options_change_the_site(cluster):
     expected = {
-        "AccountingStorageType": "accounting_storage/none",
         "GresTypes": "(null)",
         "SlurmdTimeout": "300 sec",
         "MinJobAge": "2 sec",
         "SelectType": "select/linear",
     }
     assert config(cluster).items() >= expected.items()
+    assert "disabled" in cluster.run("sacct", check=False).stderr
     assert cluster.run("srun", "--mem=100", *USE_300_MB).returncode == 0
 
 
