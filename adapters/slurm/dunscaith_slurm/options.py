@@ -1,0 +1,134 @@
+"""The `slurm` extension of the job file, and the `slurm` section of the settings."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
+
+from dunscaith.spec.model import Line, Model, PositiveCount
+from dunscaith.spec.size import Mebibytes
+
+_LONG_OPTION = re.compile(r"--([a-z][a-z0-9_-]*)(=.*)?")
+_HOST = r"(?:[A-Za-z0-9_.-]|\[[0-9]+(?:[-,][0-9]+)*\])+"
+_HOSTS = re.compile(f"{_HOST}(?:,{_HOST})*")
+_LARGEST_NICE = 2147483645
+
+# The options that may not be passed, each with the key to use where there is one.
+_ALWAYS_RESERVED: dict[str, str | None] = {
+    "chdir": "workDir",
+    "error": None,
+    "export": "env",
+    "help": None,
+    "input": None,
+    "job-name": "name",
+    "nodes": "nodes",
+    "ntasks": "procsPerNode",
+    "ntasks-per-node": "procsPerNode",
+    "output": None,
+    "quiet": None,
+    "tasks-per-node": "procsPerNode",
+    "test-only": None,
+    "usage": None,
+    "version": None,
+}
+_SBATCH_RESERVED = _ALWAYS_RESERVED | {
+    "account": "account",
+    "array": None,
+    "clusters": None,
+    "constraint": "constraint",
+    "cpus-per-task": "cpusPerNode",
+    "exclude": "exclude",
+    "exclusive": "exclusive",
+    "export-file": "env",
+    "get-user-env": None,
+    "gpus-per-node": "gpusPerNode",
+    "hold": None,
+    "mem": "memory",
+    "nice": "nice",
+    "no-kill": None,
+    "no-requeue": None,
+    "open-mode": None,
+    "parsable": None,
+    "partition": "partition",
+    "qos": "qos",
+    "requeue": None,
+    "reservation": "reservation",
+    "signal": "stopSignal",
+    "time": "timeLimit",
+    "wait": None,
+    "wrap": "command",
+}
+_SRUN_RESERVED = _ALWAYS_RESERVED | {
+    "distribution": None,
+    "jobid": None,
+    "kill-on-bad-exit": None,
+    "label": None,
+    "multi-prog": None,
+    "nodefile": None,
+    "nodelist": None,
+    "pty": None,
+}
+
+# --gpus is an option of its own, not short for --gpus-per-node, and the `exclusive` key has no
+# way to say --exclusive=user.
+_ALLOWED = ("--gpus=", "--exclusive=")
+
+
+def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
+    match = _LONG_OPTION.fullmatch(argument)
+    if not match:
+        raise ValueError("write each item as one whole long option, --name or --name=value")
+    # getopt takes any unambiguous abbreviation, and an exact name before a longer one.
+    meant = min((name for name in reserved if name.startswith(match[1])), key=len, default=None)
+    if meant is None or argument.startswith(_ALLOWED):
+        return argument
+    if key := reserved[meant]:
+        raise ValueError(f"use the {key} key instead of --{meant}")
+    raise ValueError(f"remove it, since dunscaith must be the one to control --{meant}")
+
+
+def _hosts(text: str) -> str:
+    if not _HOSTS.fullmatch(text):
+        raise ValueError('write a node\'s name or a quoted range, such as "gpu[01-04,07]"')
+    return text
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("write only a variable's name, such as PROJECT")
+    return name
+
+
+_Hosts = Annotated[Line, AfterValidator(_hosts)]
+_SbatchOption = Annotated[Line, AfterValidator(partial(_long_option, _SBATCH_RESERVED))]
+_SrunOption = Annotated[Line, AfterValidator(partial(_long_option, _SRUN_RESERVED))]
+
+
+class SlurmOptions(Model):
+    partition: Line | None = None
+    account: Line | None = None
+    qos: Line | None = None
+    reservation: Line | None = None
+    constraint: Line | None = None
+    gpu_type: Line | None = None
+    exclude: Annotated[tuple[_Hosts, ...], BeforeValidator(_one_or_more)] = ()
+    cpus_per_node: PositiveCount | None = None
+    memory: Mebibytes | None = None
+    exclusive: StrictBool = False
+    nice: Annotated[StrictInt, Field(ge=-_LARGEST_NICE, le=_LARGEST_NICE)] | None = None
+    sbatch_args: tuple[_SbatchOption, ...] = ()
+    srun_args: tuple[_SrunOption, ...] = ()
+
+
+class SlurmSettings(SlurmOptions):
+    """Defaults for the extension, and the facts of the site that no job file states."""
+
+    gpu_request: Literal["gres", "gpus-per-node", "none"] = "gres"
+    follow_up_partition: Line | None = None
+    keep_env: tuple[Annotated[Line, AfterValidator(_variable)], ...] = ()

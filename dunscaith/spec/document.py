@@ -1,0 +1,195 @@
+"""A file that has been read, and the mistakes found in it so far, each with its line."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from dunscaith.errors import BadInputError
+from dunscaith.spec.json_tokens import json_tokens
+from dunscaith.spec.mistakes import (
+    MOST_SHOWN,
+    KeyPath,
+    Mistake,
+    MistakesError,
+    excerpt,
+    key_excerpt,
+    pointer,
+    refusal,
+)
+from dunscaith.spec.model import FROM_FILE, Model
+from dunscaith.spec.remedies import keys_at, remedy
+from dunscaith.spec.spelling import closest
+from dunscaith.spec.tree import MOST_BYTES, Node, build
+
+M = TypeVar("M", bound=Model)
+
+_STDIN = 0
+
+
+def read_bytes(kind: str, path: str) -> bytes:
+    """Reads one byte past the limit and no further. The path `-` is standard input."""
+    try:
+        with open(_STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
+            return file.read(MOST_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        mistake = Mistake(None, f"cannot be read: {reason}; check the path and its permissions")
+        raise refusal(f"{kind} {path}", [mistake]) from None
+
+
+def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
+    if len(data) > MOST_BYTES:
+        problem = "larger than the limit of 1 MiB; move the data to a file of its own"
+        raise MistakesError(Mistake(None, problem))
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = f"not valid {error.encoding.upper()} text; save the file as UTF-8"
+        raise MistakesError(Mistake(line, problem)) from None
+    if name.endswith(".json"):
+        return build(json_tokens(text))
+    # Importing PyYAML is a noticeable part of a command's start, so only a YAML file pays for it.
+    from dunscaith.spec.yaml_tokens import yaml_tokens
+
+    return build(yaml_tokens(text))
+
+
+class Document:
+    """Collects every mistake, so that one refusal can name them all."""
+
+    def __init__(self, kind: str, name: str, data: bytes) -> None:
+        """Raises BadInputError for a file that cannot be parsed."""
+        self._subject = f"{kind} {name}"
+        self._faulty: set[KeyPath] = set()
+        try:
+            self._root, self._mistakes = _parse(data, name)
+        except MistakesError as error:
+            raise refusal(self._subject, error.mistakes) from None
+
+    def value(self, *path: str | int) -> object:
+        """None for what is absent or empty."""
+        node, found = self._nearest(path)
+        return node.plain() if found == path else None
+
+    def is_sound(self, *path: str | int) -> bool:
+        """Whether no mistake has been found at this path or below it."""
+        return path not in self._faulty
+
+    def complain(self, path: KeyPath, remedy: str) -> None:
+        if not self._has_room(path):
+            return
+        node, found = self._nearest(path)
+        if found == path or not node.levels:
+            text = f"{pointer(found)}{_shown(found, node)}; {remedy}"
+        else:
+            text = f"{pointer(path)} is missing; {remedy}"
+        self._mistakes.append(Mistake(node.line, text))
+
+    def refuse_bare_tilde(self, key: str, remedy: str) -> None:
+        """For a key that takes a directory, where ~ may be meant as home and is read as null."""
+        node, found = self._nearest((key,))
+        if found and node.value is None and node.written == "~":
+            self.complain(found, f"YAML reads that as no value; {remedy}")
+
+    def check(
+        self,
+        model: type[M],
+        path: KeyPath = (),
+        *,
+        besides: Collection[str] = (),
+        elsewhere: Mapping[str, str] | None = None,
+        stand_ins: Mapping[str, object] | None = None,
+    ) -> M:
+        """The model of the mapping at `path`, less the keys that are wrong, which are noted.
+
+        `besides` are the keys that the caller reads itself. `elsewhere` has a remedy for keys that
+        belong in another place. `stand_ins` take the place of required keys that are wrong.
+        """
+        value = self.value(*path)
+        given = value if isinstance(value, dict) else {}
+        given = {key: item for key, item in given.items() if key not in besides}
+        try:
+            return _validate(model, given)
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+        for error in errors:
+            if error["type"] == "extra_forbidden":
+                self._unknown_key(model, path, error["loc"], besides, elsewhere or {})
+            else:
+                self.complain(path + _location(error), remedy(model, error))
+        sound = {key: item for key, item in given.items() if self.is_sound(*path, key)}
+        return _validate(model, {**(stand_ins or {}), **sound})
+
+    @property
+    def refusal(self) -> BadInputError:
+        return refusal(self._subject, self._mistakes)
+
+    def finish(self) -> None:
+        """Raises BadInputError if any mistake was found."""
+        if self._mistakes:
+            raise self.refusal
+
+    def _unknown_key(
+        self,
+        model: type[Model],
+        path: KeyPath,
+        inside: KeyPath,
+        besides: Collection[str],
+        elsewhere: Mapping[str, str],
+    ) -> None:
+        path, key = path + inside, str(inside[-1])
+        if not self._has_room(path):
+            return
+        known = [*keys_at(model, inside[:-1]), *(besides if len(inside) == 1 else ())]
+        if len(inside) == 1 and key in elsewhere:
+            remedy = elsewhere[key]
+        elif meant := closest(key, known):
+            remedy = f'did you mean "{meant}"?'
+        else:
+            remedy = f"remove it; the keys here are {', '.join(known)}"
+        text = f'{pointer(path)}: unknown object member name "{key_excerpt(key)}"; {remedy}'
+        self._mistakes.append(Mistake(self._nearest(path)[0].line, text))
+
+    def _has_room(self, path: KeyPath) -> bool:
+        """Marks the path as faulty, and says whether one more message is worth writing."""
+        self._faulty.update(path[:length] for length in range(len(path) + 1))
+        return len(self._mistakes) <= MOST_SHOWN
+
+    def _nearest(self, path: KeyPath) -> tuple[Node, KeyPath]:
+        """The node at the longest start of `path` that exists, and that start."""
+        node = self._root
+        for length, part in enumerate(path):
+            if isinstance(node.value, dict) and part in node.value:
+                node = node.value[str(part)]
+            elif isinstance(node.value, list) and isinstance(part, int):
+                node = node.value[part]
+            else:
+                return node, path[:length]
+        return node, path
+
+
+def _validate(model: type[M], given: Mapping[str, object]) -> M:
+    return model.model_validate(given, context=FROM_FILE, by_alias=True, by_name=False)
+
+
+def _location(error: ErrorDetails) -> KeyPath:
+    """pydantic marks an error in a mapping's key with one more step."""
+    location = error["loc"]
+    return location[:-1] if len(location) > 2 and location[-1] == "[key]" else location
+
+
+def _shown(path: KeyPath, node: Node) -> str:
+    if isinstance(node.value, list | dict):
+        kind = "list" if isinstance(node.value, list) else "mapping"
+        return f" is a {kind}" if node.value else f" is an empty {kind}"
+    if node.value is None and not node.written:
+        return " is empty"
+    if not path or path[0] == "env" or "urls" in path or path[-1] == "notify":
+        is_typed_variable = path[:-1] == ("env",) and not isinstance(node.value, str)
+        return " is not a string" if is_typed_variable else " is not valid"
+    shown = excerpt(node.written)
+    return f' is "{shown}"' if isinstance(node.value, str) else f" is {shown}"

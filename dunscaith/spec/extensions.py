@@ -1,0 +1,106 @@
+"""The extensions that every adapter shares: `launch` and `resilience`."""
+
+from datetime import timedelta
+from functools import partial
+from signal import Signals
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictFloat,
+    StrictInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from dunscaith.spec.duration import Duration, format_duration
+from dunscaith.spec.model import (
+    FROM_FILE,
+    NOT_EMPTY,
+    NOTHING_IS_NONE,
+    Argv,
+    Count,
+    Line,
+    Model,
+    Text,
+)
+from dunscaith.spec.size import Mebibytes
+from dunscaith.spec.spelling import one_of
+from dunscaith.spec.words import State
+
+DEFAULT_GRACE = timedelta(minutes=2)
+
+
+def _lines(value: object) -> object:
+    return value.rstrip("\n").split("\n") if isinstance(value, str) else value
+
+
+class Launch(Model):
+    launcher: Literal["torchrun"] | None = None
+    setup: Annotated[tuple[Text, ...], BeforeValidator(_lines)] = ()
+
+
+class GrowMemory(Model):
+    factor: StrictFloat = Field(
+        gt=1, allow_inf_nan=False, description="what to multiply the memory by, such as 1.5"
+    )
+    max: Mebibytes = Field(description="the most memory to ask for, such as 480G")
+
+
+def _url(text: str) -> str:
+    if "://" not in text:
+        raise ValueError("write an Apprise URL, which has the form service://address")
+    return text
+
+
+_State = Annotated[State, BeforeValidator(partial(one_of, words=tuple(State)))]
+
+
+class Notify(Model):
+    on: Annotated[tuple[_State, ...], NOT_EMPTY] = (State.HELD, State.FAILED, State.ESCALATED)
+    command: Argv = ()
+    urls: tuple[Annotated[Line, AfterValidator(_url)], ...] = Field(default=(), repr=False)
+
+    @model_validator(mode="after")
+    def _tells_someone(self, info: ValidationInfo) -> Self:
+        """A stored copy may have neither, since its urls are secrets and are kept apart."""
+        if info.context == FROM_FILE and not self.command and not self.urls:
+            raise ValueError("give it a command, urls or both")
+        return self
+
+
+def _catchable_signal(name: object) -> object:
+    if name in ("SIGKILL", "SIGSTOP"):
+        raise ValueError("name a signal that a program can catch, such as SIGUSR1")
+    if not isinstance(name, str) or name not in Signals.__members__:
+        raise ValueError("write a signal's full name, such as SIGUSR1 or SIGTERM")
+    return name
+
+
+def _at_least(least: timedelta, duration: timedelta) -> timedelta:
+    if duration < least:
+        raise ValueError(f"write a duration of at least {format_duration(least)}")
+    return duration
+
+
+_Grace = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds=1)))]
+_NodeTimeout = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds=2)))]
+
+
+class Resilience(Model):
+    stop_signal: Annotated[str, BeforeValidator(_catchable_signal)] | None = None
+    grace: _Grace | None = None
+    stall_after: Annotated[Duration | None, NOTHING_IS_NONE] = None
+    spare_nodes: Count = 0
+    node_timeout: _NodeTimeout = timedelta(seconds=20)
+    health_check: Argv = ()
+    grow_memory: GrowMemory | None = None
+    fatal_exit_codes: tuple[Annotated[StrictInt, Field(ge=1, le=255)], ...] = ()
+    notify: Notify | None = None
+
+    @property
+    def lead(self) -> timedelta | None:
+        """How long before the time limit the workers are warned, or None for no warning."""
+        return self.grace or (DEFAULT_GRACE if self.stop_signal else None)

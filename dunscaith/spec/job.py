@@ -1,0 +1,76 @@
+"""The job file's top level, and the job that it describes together with the settings."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from dunscaith.spec.duration import Duration
+from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.launch_plan import LaunchPlan
+from dunscaith.spec.model import (
+    NOT_EMPTY,
+    NOTHING_IS_NONE,
+    Argv,
+    Count,
+    Model,
+    PositiveCount,
+    Text,
+)
+from dunscaith.spec.rules import Recovery
+
+RESERVED_PREFIX = "DISPATCH_"
+
+
+def _variable(name: str) -> str:
+    if not name:
+        raise ValueError("a variable's name may not be empty")
+    if "=" in name:
+        raise ValueError('a variable\'s name may not contain "="; write NAME: value')
+    if name.startswith(RESERVED_PREFIX):
+        raise ValueError(f"rename it, since names that begin with {RESERVED_PREFIX} are reserved")
+    return name
+
+
+def _checkpoint(place: str) -> str:
+    if place.startswith("/"):
+        return place
+    if not place.startswith("s3://"):
+        raise ValueError("write an absolute path or an s3://bucket/prefix URL")
+    bucket, _, prefix = place.removeprefix("s3://").partition("/")
+    if "@" in bucket or ":" in bucket:
+        raise ValueError("write s3://bucket/prefix, with no credentials and no port")
+    if "?" in place or "#" in place:
+        raise ValueError("write s3://bucket/prefix, with no query and no fragment")
+    if not re.fullmatch(r"[A-Za-z0-9._-]+", bucket) or not prefix.isprintable():
+        raise ValueError("write s3://bucket/prefix, with a bucket's name and no control characters")
+    return place
+
+
+class JobFile(Model):
+    name: Annotated[Text | None, NOTHING_IS_NONE] = None
+    command: Annotated[Argv, NOT_EMPTY] = Field(
+        description="the program and its arguments, such as [python, train.py]"
+    )
+    env: Mapping[Annotated[Text, AfterValidator(_variable)], Text] = Field(default={}, repr=False)
+    work_dir: Annotated[Text | None, NOTHING_IS_NONE] = None
+    nodes: PositiveCount = Field(description="how many nodes to run on, at least 1")
+    gpus_per_node: Count = 0
+    procs_per_node: Count = 0
+    time_limit: Duration = timedelta(0)
+    checkpoint: Annotated[Text, AfterValidator(_checkpoint)] | None = None
+    recovery: Recovery = Field(default_factory=Recovery)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each extension here is the file's, laid over the settings' key by key."""
+
+    file: JobFile
+    launch: Launch
+    resilience: Resilience
+    options: Mapping[str, Model]
+    plan: LaunchPlan

@@ -1,0 +1,142 @@
+"""Turns a job file and the settings into a job, or into a refusal that names every mistake."""
+
+from collections.abc import Iterable, Mapping
+
+from dunscaith.spec.document import Document, read_bytes
+from dunscaith.spec.duration import format_duration
+from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.job import Job, JobFile
+from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
+from dunscaith.spec.mistakes import KeyPath, pointer
+from dunscaith.spec.model import Model
+from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, Namespace
+from dunscaith.spec.remedies import A_LIST, A_MAPPING, keys_at
+from dunscaith.spec.settings import Settings
+from dunscaith.spec.spelling import suggest
+from dunscaith.spec.torchrun import CommandError
+from dunscaith.spec.words import Cause
+
+_KIND = "job file"
+_STAND_INS = {"command": ["true"], "nodes": 1}
+_CAUSES = tuple(Cause)
+
+
+def load_job(path: str, namespaces: Iterable[Namespace], settings: Settings) -> Job:
+    """The path `-` is standard input. Raises BadInputError."""
+    return read_job(read_bytes(_KIND, path), path, namespaces, settings)
+
+
+def read_job(data: bytes, name: str, namespaces: Iterable[Namespace], settings: Settings) -> Job:
+    """`namespaces` are the adapters'. A name that ends .json means JSON. Raises BadInputError."""
+    known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
+    document = Document(_KIND, name, data)
+    file = _top_level(document, known.values())
+    places = _find_extensions(document, known)
+    options = {
+        name: _overlay(document, namespace, places.get(name, []), settings)
+        for name, namespace in known.items()
+    }
+    launch = Launch().overlaid(options.pop(LAUNCH.name))
+    resilience = Resilience().overlaid(options.pop(RESILIENCE.name))
+    _check_causes(document)
+    _check_lead(document, file, resilience, places.get(RESILIENCE.name, []))
+    plan = _plan(document, file, launch)
+    if plan is None:
+        raise document.refusal
+    document.finish()
+    return Job(file, launch, resilience, options, plan)
+
+
+def _top_level(document: Document, namespaces: Iterable[Namespace]) -> JobFile:
+    if not isinstance(document.value(), dict):
+        document.complain((), "write a mapping that has at least command and nodes")
+        raise document.refusal
+    for key in ("workDir", "checkpoint"):
+        document.refuse_bare_tilde(key, "write the directory's full path")
+    elsewhere = {
+        key: f'move it under extensions, to an item with "namespace: {namespace.name}"'
+        for namespace in namespaces
+        for key in (namespace.name, *keys_at(namespace.options))
+    }
+    return document.check(
+        JobFile, besides=["extensions"], elsewhere=elsewhere, stand_ins=_STAND_INS
+    )
+
+
+def _find_extensions(
+    document: Document, known: Mapping[str, Namespace]
+) -> dict[str, list[KeyPath]]:
+    """Where each namespace is given, which in a good file is once."""
+    extensions = document.value("extensions")
+    if extensions is not None and not isinstance(extensions, list):
+        document.complain(("extensions",), f"{A_LIST}, and give each item a namespace")
+    places: dict[str, list[KeyPath]] = {}
+    for at, extension in enumerate(extensions if isinstance(extensions, list) else []):
+        path = ("extensions", at)
+        if not isinstance(extension, dict):
+            document.complain(path, f"{A_MAPPING}, one of them namespace")
+        elif not isinstance(name := extension.get("namespace"), str) or name not in known:
+            document.complain((*path, "namespace"), suggest(name, known))
+        else:
+            if name in places:
+                first = pointer(places[name][0])
+                document.complain((*path, "namespace"), f"so is {first}'s; make them one item")
+            places.setdefault(name, []).append(path)
+    return places
+
+
+def _overlay(
+    document: Document, namespace: Namespace, places: list[KeyPath], settings: Settings
+) -> Model:
+    section = settings.section(namespace)
+    elsewhere = dict.fromkeys(
+        keys_at(namespace.settings), "it is a fact of the site; move it to the settings file"
+    )
+    for path in places:
+        given = document.check(namespace.options, path, besides=["namespace"], elsewhere=elsewhere)
+        section = section.overlaid(given)
+    return section
+
+
+def _check_causes(document: Document) -> None:
+    """Reads the rules as written, so that a rule with another mistake counts too."""
+    rules = document.value("recovery", "rules")
+    first: dict[str, int] = {}
+    for position, rule in enumerate(rules if isinstance(rules, list) else []):
+        causes = rule.get("on") if isinstance(rule, dict) else None
+        for at, cause in enumerate(causes if isinstance(causes, list) else []):
+            if cause in _CAUSES and first.setdefault(cause, position) != position:
+                remedy = f"rule {first[cause]} covers it already; keep it in one rule"
+                document.complain(("recovery", "rules", position, "on", at), remedy)
+
+
+def _check_lead(
+    document: Document, file: JobFile, resilience: Resilience, places: list[KeyPath]
+) -> None:
+    lead = resilience.lead
+    if not lead or not file.time_limit or lead < file.time_limit:
+        return
+    if all(document.is_sound(*path, "grace") for path in places):
+        remedy = (
+            f"the stop signal comes {format_duration(lead)} before the limit; "
+            "write a longer limit, or a shorter grace in the resilience extension"
+        )
+        document.complain(("timeLimit",), remedy)
+
+
+def _plan(document: Document, file: JobFile, launch: Launch) -> LaunchPlan | None:
+    """None where a mistake stands in the way."""
+    if not document.is_sound("nodes"):
+        return None
+    try:
+        return plan_launch(
+            file.command,
+            nodes=file.nodes,
+            gpus_per_node=file.gpus_per_node,
+            procs_per_node=file.procs_per_node,
+            launcher=launch.launcher,
+        )
+    except CommandError as error:
+        for at, remedy in error.remedies.items():
+            document.complain(("command", at), remedy)
+        return None

@@ -1,0 +1,128 @@
+"""The settings: facts of the site, and defaults for each extension."""
+
+import os
+import pwd
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from pydantic import AfterValidator, StrictBool
+
+from dunscaith.spec.document import Document, read_bytes
+from dunscaith.spec.model import Line, Model
+from dunscaith.spec.namespace import BUILT_IN, Namespace
+from dunscaith.spec.remedies import A_MAPPING, keys_at
+
+SITE_FILE = "/etc/dunscaith/config.yaml"
+
+_KIND = "settings file"
+
+
+@dataclass(frozen=True)
+class Settings:
+    root: str | None = None
+    python: str | None = None
+    """The compute nodes' interpreter."""
+    follow_ups: bool = True
+    submit_from_compute: bool = True
+    rendezvous_host: str | None = None
+    """A template, in which {node} stands for the first node's name."""
+    sections: Mapping[str, Model] = field(default_factory=dict)
+
+    def section(self, namespace: Namespace) -> Model:
+        """An instance of the namespace's `settings`, whether or not a file had the section."""
+        return self.sections.get(namespace.name) or namespace.settings()
+
+
+def _path(template: str) -> str:
+    if re.search(r"[{}$]", template.replace("{user}", "")):
+        raise ValueError("only {user} and a leading ~ are expanded; write the rest out")
+    if template != "~" and not template.startswith(("/", "~/")):
+        raise ValueError("write an absolute path, or one that starts with ~/")
+    return template
+
+
+def _host(template: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.:-]+", template.replace("{node}", "n")):
+        raise ValueError('write a host\'s name, in which {node} is expanded, such as "{node}-ib"')
+    return template
+
+
+class _Site(Model):
+    root: Annotated[Line, AfterValidator(_path)] | None = None
+    python: Annotated[Line, AfterValidator(_path)] | None = None
+    follow_ups: StrictBool = True
+    submit_from_compute: StrictBool = True
+    rendezvous_host: Annotated[Line, AfterValidator(_host)] | None = None
+
+
+def load_settings(
+    namespaces: Iterable[Namespace], environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Lays the user's file over the site's, key by key. Raises BadInputError.
+
+    `namespaces` are the adapters', and are not iterated when there is no file.
+    """
+    paths = [path for path in (SITE_FILE, _user_file(environ)) if os.path.lexists(path)]
+    if not paths:
+        return Settings()
+    known = (*BUILT_IN, *namespaces)
+    site = _Site()
+    sections = {namespace.name: namespace.settings() for namespace in known}
+    for path in paths:
+        facts, given = _read(path, known)
+        site = site.overlaid(facts)
+        sections = {name: section.overlaid(given[name]) for name, section in sections.items()}
+    return Settings(
+        root=site.root and _expand(site.root, environ),
+        python=site.python and _expand(site.python, environ),
+        follow_ups=site.follow_ups,
+        submit_from_compute=site.submit_from_compute,
+        rendezvous_host=site.rendezvous_host,
+        sections=sections,
+    )
+
+
+def _read(path: str, namespaces: Sequence[Namespace]) -> tuple[_Site, dict[str, Model]]:
+    document = Document(_KIND, path, read_bytes(_KIND, path))
+    names = [namespace.name for namespace in namespaces]
+    for place in [(), *((name,) for name in names)]:
+        if not isinstance(document.value(*place), dict | None):
+            document.complain(place, A_MAPPING)
+    document.refuse_bare_tilde("root", 'write "~" in quotes, or leave the key out')
+    elsewhere = {
+        key: f"move it under {namespace.name}"
+        for namespace in namespaces
+        for key in keys_at(namespace.settings)
+    }
+    site = document.check(_Site, besides=names, elsewhere=elsewhere)
+    sections = {each.name: document.check(each.settings, (each.name,)) for each in namespaces}
+    document.finish()
+    return site, sections
+
+
+def _user_file(environ: Mapping[str, str]) -> str:
+    directory = environ.get("XDG_CONFIG_HOME", "")
+    if not os.path.isabs(directory):
+        directory = os.path.join(_home(environ), ".config")
+    return os.path.join(directory, "dunscaith", "config.yaml")
+
+
+def _expand(template: str, environ: Mapping[str, str]) -> str:
+    path = template.replace("{user}", _account(environ)[0])
+    return (_home(environ).rstrip("/") + path[1:] or "/") if path.startswith("~") else path
+
+
+def _home(environ: Mapping[str, str]) -> str:
+    home = environ.get("HOME", "")
+    return home if os.path.isabs(home) else _account(environ)[1]
+
+
+def _account(environ: Mapping[str, str]) -> tuple[str, str]:
+    """The user's name and home. The password database comes first, so that cron agrees."""
+    try:
+        entry = pwd.getpwuid(os.getuid())
+    except KeyError:
+        return environ.get("USER") or str(os.getuid()), "/"
+    return entry.pw_name, entry.pw_dir
