@@ -1,5 +1,6 @@
 """A file that has been read, and the mistakes found in it so far, each with its line."""
 
+import io
 import json
 from collections.abc import Collection, Mapping
 from typing import TypeVar
@@ -45,7 +46,7 @@ def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
         problem = "larger than the limit of 1 MiB; move the data to a file of its own"
         raise MistakesError(Mistake(None, problem))
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         problem = f"not valid {error.encoding.upper()} text; save the file as UTF-8"
@@ -119,8 +120,8 @@ class Document:
         for error in errors:
             if error["type"] == "extra_forbidden":
                 self._unknown_key(model, path, error["loc"], besides, elsewhere or {})
-            else:
-                self.complain(path + _location(error), remedy(model, error))
+            elif self._has_room(place := path + _location(error)):
+                self.complain(place, remedy(model, error))
         sound = {key: item for key, item in given.items() if self.is_sound(*path, key)}
         return _validate(model, {**(stand_ins or {}), **sound})
 

@@ -80,7 +80,7 @@ def _find_extensions(
         else:
             if name in places:
                 first = pointer(places[name][0])
-                document.complain((*path, "namespace"), f"so is {first}'s; make them one item")
+                document.complain((*path, "namespace"), f"{first} has it too; make them one item")
             places.setdefault(name, []).append(path)
     return places
 

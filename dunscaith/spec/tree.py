@@ -10,6 +10,7 @@ from dunscaith.spec.tokens import Kind, Token
 MOST_BYTES = 1024**2
 MOST_LEVELS = 32
 MOST_VALUES = 50_000
+TOO_DEEP = f"nested past the limit of {MOST_LEVELS} levels; check the brackets and the indentation"
 
 _MERGE = "<<"
 
@@ -144,7 +145,7 @@ class _Builder:
         self._characters += characters
         if self._values > MOST_VALUES or self._characters > MOST_BYTES:
             limit = f"{MOST_VALUES} keys and values" if self._values > MOST_VALUES else "1 MiB"
-            problem = f"with its aliases written out, the file passes the limit of {limit}"
+            problem = f"the file passes the limit of {limit}, counting each alias in full"
             raise MistakesError(Mistake(line, f"{problem}; move the data to a file of its own"))
 
 
@@ -154,5 +155,4 @@ def _levels(children: Iterable[Node]) -> int:
 
 def _check_depth(line: int, levels: int) -> None:
     if levels > MOST_LEVELS:
-        problem = f"nested deeper than the limit of {MOST_LEVELS} levels"
-        raise MistakesError(Mistake(line, f"{problem}; check the brackets and the indentation"))
+        raise MistakesError(Mistake(line, TOO_DEEP))
