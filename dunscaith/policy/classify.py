@@ -1,0 +1,205 @@
+"""Evidence to cause."""
+
+import signal
+from collections.abc import Iterable
+from datetime import datetime
+
+from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Outcome, Sign
+from dunscaith.spec.words import Cause
+
+
+def classify(evidence: Evidence) -> Ending:
+    """Name the cause. The first reading that fits wins; those from absence come last."""
+    readings = (
+        success,
+        _cancelled,
+        _preempted,
+        _node_lost,
+        _time_limit,
+        _out_of_memory,
+        _launch_failed,
+        _non_zero_exit,
+        _requeued,
+        _unreported,
+        _stopped,
+    )
+    for reading in readings:
+        if ending := reading(evidence):
+            return ending
+    return _unknown(evidence)
+
+
+def success(evidence: Evidence) -> Ending | None:
+    """Every task exited 0, before any stop signal or with the done file created."""
+    clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
+    if len(clean) < evidence.task_count:
+        return None
+    if not any(task.signalled_at for task in evidence.tasks):
+        return Ending(cause=None, detail="every task exited 0")
+    if evidence.done_file:
+        return Ending(cause=None, detail="every task exited 0 and the done file was created")
+    return None
+
+
+def _cancelled(evidence: Evidence) -> Ending | None:
+    signs = [sign for sign in evidence.signs if sign.cause is Cause.CANCELLED]
+    if not signs:
+        return None
+    sign = next((sign for sign in signs if sign.actor), signs[0])
+    if sign.actor is not Actor.USER and any(other.explains_cancel for other in evidence.signs):
+        return None
+    return Ending(
+        cause=Cause.CANCELLED, detail=sign.detail, actor=sign.actor, inferred=sign.actor is None
+    )
+
+
+def _preempted(evidence: Evidence) -> Ending | None:
+    sign = _sign(evidence, Cause.PREEMPTED)
+    if sign is None or _failed_before_any_signal(evidence):
+        return None
+    return Ending(cause=Cause.PREEMPTED, detail=sign.detail)
+
+
+def _node_lost(evidence: Evidence) -> Ending | None:
+    if evidence.supervisor_lost:
+        node = evidence.supervisor_node
+        return _lost([node], f"{node}, which ran the supervisor, stopped answering")
+    if evidence.supervisor and (lost := evidence.supervisor.lost):
+        return _lost(lost, f"{', '.join(lost)} stopped answering")
+    if sign := _sign(evidence, Cause.NODE_LOST):
+        silent = _silent_nodes(evidence)
+        # When no node reported, silence singles out only the node of a one-node job.
+        telling = silent if evidence.tasks or len(silent) == 1 else []
+        nodes = [sign.node] if sign.node else telling
+        suffix = f"; {', '.join(telling)} never reported" if telling else ""
+        return _lost(nodes, sign.detail + suffix)
+    return None
+
+
+def _time_limit(evidence: Evidence) -> Ending | None:
+    if _failed_before_any_signal(evidence):
+        return None
+    if sign := _sign(evidence, Cause.TIME_LIMIT):
+        return Ending(cause=Cause.TIME_LIMIT, detail=sign.detail)
+    if evidence.supervisor and evidence.supervisor.warned_at:
+        detail = "the command stopped after the warning of the time limit"
+        return Ending(cause=Cause.TIME_LIMIT, detail=detail)
+    return None
+
+
+def _out_of_memory(evidence: Evidence) -> Ending | None:
+    failure = _first_failure(evidence)
+    if failure and failure.gpu_out_of_memory:
+        detail = f"GPU memory: {_describe(failure)} after logging PyTorch's out-of-memory error"
+        return Ending(cause=Cause.OUT_OF_MEMORY, detail=detail, failure=failure)
+    if sign := _sign(evidence, Cause.OUT_OF_MEMORY):
+        detail = f"host memory: {sign.detail}" + (f"; {_describe(failure)}" if failure else "")
+        return Ending(cause=Cause.OUT_OF_MEMORY, detail=detail, failure=failure)
+    return None
+
+
+def _launch_failed(evidence: Evidence) -> Ending | None:
+    unhealthy = tuple(task.node for task in evidence.tasks if task.outcome is Outcome.UNHEALTHY)
+    for task in evidence.tasks:
+        if task.outcome in (Outcome.UNHEALTHY, Outcome.NOT_STARTED):
+            detail = f"on {task.node}: {task.message}"
+            return Ending(cause=Cause.LAUNCH_FAILED, detail=detail, bad_nodes=unhealthy)
+    output = f": {evidence.launch_output}" if evidence.launch_output else ""
+    where = output or f"; check that the nodes can write {evidence.launch_log}"
+    # Some schedulers say this of any script that a signal killed.
+    if (sign := _sign(evidence, Cause.LAUNCH_FAILED)) and not evidence.nodes:
+        return Ending(cause=Cause.LAUNCH_FAILED, detail=sign.detail + where)
+    report = evidence.supervisor
+    if report and report.unheard and (sign or not report.terminated):
+        detail = f"no task was heard from on {', '.join(report.unheard)}{output}"
+        return Ending(cause=Cause.LAUNCH_FAILED, detail=detail)
+    if _sign(evidence, Cause.REQUEUED) or evidence.restarted:
+        return None
+    if not evidence.nodes and (evidence.final_state or output):
+        detail = f"the job ended before its supervisor started{where}"
+        return Ending(cause=Cause.LAUNCH_FAILED, detail=detail, inferred=not output)
+    return None
+
+
+def _non_zero_exit(evidence: Evidence) -> Ending | None:
+    if evidence.supervisor and evidence.supervisor.stalled:
+        return Ending(cause=Cause.NON_ZERO_EXIT, detail="stalled: no task printed for stallAfter")
+    failure = _first_failure(evidence)
+    if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
+        return None
+    if failure.follows_peer and _silent_nodes(evidence):
+        return None  # these are the survivors of a node that is gone
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=_describe(failure), failure=failure)
+
+
+def _requeued(evidence: Evidence) -> Ending | None:
+    if sign := _sign(evidence, Cause.REQUEUED):
+        return Ending(cause=Cause.REQUEUED, detail=sign.detail)
+    return None
+
+
+def _unreported(evidence: Evidence) -> Ending | None:
+    """Some nodes reported their end and others never did."""
+    silent = _silent_nodes(evidence)
+    if not silent or not evidence.tasks:
+        return None
+    if evidence.supervisor and evidence.supervisor_node in silent:
+        return None  # that node is alive, so something else silenced its tasks
+    detail = f"{', '.join(silent)} never reported the end of its tasks"
+    inferred = evidence.supervisor is None or evidence.supervisor.terminated
+    return Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=tuple(silent), inferred=inferred)
+
+
+def _stopped(evidence: Evidence) -> Ending | None:
+    """The tasks were told to stop while the allocation went on."""
+    report = evidence.supervisor
+    if report is None or report.terminated or evidence.restarted or not _stop_time(evidence):
+        return None
+    return Ending(cause=Cause.CANCELLED, detail="someone sent the tasks a stop signal")
+
+
+def _unknown(evidence: Evidence) -> Ending:
+    if evidence.restarted:
+        detail = "the scheduler restarted the job, and nothing says why"
+        return Ending(cause=Cause.REQUEUED, detail=detail, inferred=True)
+    fate = f"ended as {evidence.final_state}" if evidence.final_state else "left the queue"
+    return Ending(
+        cause=Cause.UNKNOWN, detail=f"the job {fate}, and nothing says why", inferred=True
+    )
+
+
+def _sign(evidence: Evidence, cause: Cause) -> Sign | None:
+    return next((sign for sign in evidence.signs if sign.cause is cause), None)
+
+
+def _lost(nodes: Iterable[str], detail: str) -> Ending:
+    return Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=tuple(nodes))
+
+
+def _silent_nodes(evidence: Evidence) -> list[str]:
+    reported = {task.node for task in evidence.tasks}
+    return [node for node in evidence.nodes if node not in reported]
+
+
+def _first_failure(evidence: Evidence) -> Failure | None:
+    failures = [task.failure for task in evidence.tasks if task.failure]
+    return min(failures, key=lambda failure: (failure.follows_peer, failure.at), default=None)
+
+
+def _stop_time(evidence: Evidence) -> datetime | None:
+    """When the first stop signal was sent to any task."""
+    times = [task.signalled_at for task in evidence.tasks]
+    times += [sign.at for sign in evidence.signs if sign.cause is Cause.PREEMPTED]
+    times.append(evidence.supervisor.warned_at if evidence.supervisor else None)
+    return min(filter(None, times), default=None)
+
+
+def _failed_before_any_signal(evidence: Evidence) -> bool:
+    failure, stop = _first_failure(evidence), _stop_time(evidence)
+    return failure is not None and not failure.follows_peer and (not stop or failure.at < stop)
+
+
+def _describe(failure: Failure) -> str:
+    names = {128 + number.value: f" ({number.name})" for number in signal.Signals}
+    code = f"{failure.exit_code}{names.get(failure.exit_code, '')}"
+    return f"rank {failure.rank} on {failure.node} exited with code {code}"

@@ -1,0 +1,162 @@
+"""Cause and history to decision."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from math import ceil
+
+from dunscaith.policy.evidence import Actor, Ending
+from dunscaith.policy.fact import Fact
+from dunscaith.policy.rules import Policy
+from dunscaith.policy.table import is_possible
+from dunscaith.spec.words import Action, Cause, State
+
+SHORT_LIFE = timedelta(minutes=1)
+LONGEST_DELAY = 300
+LONGEST_IDLE_DELAY = 30
+
+
+@dataclass(frozen=True)
+class History:
+    """The job so far, including the attempt that has just ended."""
+
+    # How often each rule has acted, by position.
+    spent: Mapping[int, int] = field(default_factory=dict)
+    # How long each attempt ran, oldest first.
+    lifetimes: Sequence[timedelta] = ()
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What can be done now. An obstacle is the reason that an action is impossible."""
+
+    restart_obstacle: str | None = None
+    requeue_obstacle: str | None = None
+    already_requeued: bool = False
+    holder: Actor | None = None
+
+
+class Decision(Fact):
+    """What follows an ending. `action` is what is done, which may be wider than the rule's."""
+
+    state: State
+    action: Action | None = None
+    rule: int | None = None
+    spends: bool = False
+    # The scheduler has requeued the job by itself, so there is no call to make.
+    done: bool = False
+    delay_seconds: int = 0
+    memory: int | None = None
+    note: str = ""
+
+
+def decide(ending: Ending, policy: Policy, history: History, situation: Situation) -> Decision:
+    if ending.cause is None:
+        return Decision(state=State.SUCCEEDED)
+    position = _position(ending, policy)
+    if veto := _veto(ending, position, policy, history, situation):
+        return Decision(state=State.ESCALATED, action=Action.ESCALATE, rule=position, note=veto)
+    if position is None:
+        return _without_rule(ending.cause, history, situation)
+    memory = _memory(ending, policy, history)
+    match action := policy.rules[position].action:
+        case Action.ESCALATE:
+            return Decision(state=State.ESCALATED, action=action, rule=position)
+        case Action.HOLD:
+            return Decision(state=State.HELD, action=action, rule=position, memory=memory)
+        case Action.RESTART | Action.REQUEUE | Action.RESUBMIT:
+            delay = back_off(history.lifetimes)
+            grown = memory != history.memory
+            possible = is_possible(ending.cause, action, policy.resilience.spare_nodes)
+            action, note = _means(action, possible, delay, grown, situation)
+            return Decision(
+                state=State.HELD if situation.holder else State.PENDING,
+                action=action,
+                rule=position,
+                spends=True,
+                done=action is Action.REQUEUE and situation.already_requeued,
+                delay_seconds=delay,
+                memory=memory,
+                note=note,
+            )
+
+
+def back_off(lifetimes: Sequence[timedelta]) -> int:
+    """Seconds to wait: none after the first attempt, then doubling while attempts die young."""
+    streak = 0
+    for lifetime in lifetimes[1:]:
+        streak = streak + 1 if lifetime < SHORT_LIFE else 0
+    return min(1 << streak, LONGEST_DELAY) if streak else 0
+
+
+def _position(ending: Ending, policy: Policy) -> int | None:
+    position = policy.position(ending.cause) if ending.cause else None
+    if position is None and ending.cause is Cause.REQUEUED and ending.inferred:
+        # The scheduler restarts a job only because a rule allowed it to, so that rule pays.
+        actions = [rule.action for rule in policy.rules]
+        return actions.index(Action.REQUEUE) if Action.REQUEUE in actions else None
+    return position
+
+
+def _veto(
+    ending: Ending, position: int | None, policy: Policy, history: History, situation: Situation
+) -> str | None:
+    """The reason to escalate whatever the rule says."""
+    code = ending.failure.exit_code if ending.failure else None
+    if ending.cause is Cause.NON_ZERO_EXIT and code in policy.resilience.fatal_exit_codes:
+        return f"exit code {code} is one of fatalExitCodes"
+    if position is None or (rule := policy.rules[position]).action is Action.ESCALATE:
+        return None
+    if ending.cause is Cause.CANCELLED and ending.actor is not Actor.USER:
+        who = "an administrator" if ending.actor else "someone who may be an administrator"
+        return f"{who} cancelled it, which is never undone"
+    if situation.holder is Actor.ADMINISTRATOR:
+        return "an administrator held it, which is never undone"
+    if rule.budget is not None and history.spent.get(position, 0) >= rule.budget:
+        return f"rule {position} has spent its budget of {rule.budget}"
+    return None
+
+
+def _without_rule(cause: Cause, history: History, situation: Situation) -> Decision:
+    if cause is Cause.CANCELLED:
+        return Decision(state=State.CANCELLED)
+    if cause is Cause.REQUEUED:
+        return Decision(
+            state=State.HELD if situation.holder else State.PENDING,
+            action=Action.REQUEUE,
+            done=True,
+            memory=history.memory,
+        )
+    return Decision(state=State.FAILED, note=f"no rule covers {cause}")
+
+
+def _memory(ending: Ending, policy: Policy, history: History) -> int | None:
+    growth, memory = policy.resilience.grow_memory, history.memory
+    if growth is None or memory is None or not ending.host_out_of_memory:
+        return memory
+    return max(memory, min(ceil(memory * growth.factor), growth.max))
+
+
+def _means(
+    action: Action, possible: bool, delay: int, grown: bool, situation: Situation
+) -> tuple[Action, str]:
+    """The action that carries out a retry, and why it is not the one written."""
+    obstacle = None
+    if grown:
+        obstacle = "more memory needs a new allocation"
+    elif situation.already_requeued:
+        return Action.REQUEUE, "the scheduler had already requeued it"
+    elif not possible:
+        obstacle = f"{action} cannot follow this cause"
+    elif situation.holder:
+        obstacle = "the next attempt is held"
+    elif delay > LONGEST_IDLE_DELAY:
+        obstacle = f"the back-off of {delay}s is spent in the queue"
+    elif action is Action.RESTART:
+        obstacle = situation.restart_obstacle
+    elif action is Action.REQUEUE:
+        obstacle = situation.requeue_obstacle
+    if obstacle is None or action is Action.RESUBMIT:
+        return action, ""
+    return Action.RESUBMIT, f"{action} widened to resubmit: {obstacle}"

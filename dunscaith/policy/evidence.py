@@ -1,0 +1,121 @@
+"""What is known about an attempt's end, from the scheduler and from inside the allocation."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from dunscaith.policy.fact import Fact
+from dunscaith.spec.words import Cause
+
+
+class Actor(StrEnum):
+    """Who held or cancelled a job."""
+
+    OWNER = "owner"  # through dunscaith
+    RULE = "rule"
+    USER = "user"  # the owner, through the scheduler's own commands
+    ADMINISTRATOR = "administrator"
+    SCHEDULER = "scheduler"
+
+
+class Sign(Fact):
+    """One thing that the scheduler said about a run, in its queue, accounts or logs."""
+
+    cause: Cause
+    detail: str
+    at: datetime | None = None
+    node: str | None = None
+    actor: Actor | None = None
+    # Set when the sign is about one attempt's step, not the whole run.
+    attempt: int | None = None
+    # The scheduler may record this event as a cancel by the administrator as well.
+    explains_cancel: bool = False
+
+
+class Failure(Fact):
+    """A task, or one of torchrun's workers, that exited non-zero by itself."""
+
+    node: str
+    rank: int
+    exit_code: int
+    at: datetime
+    log: str
+    # Its last lines say that a peer went away, so another failure probably came first.
+    follows_peer: bool = False
+    gpu_out_of_memory: bool = False
+
+
+class Outcome(StrEnum):
+    EXITED_ZERO = "exited-zero"
+    FAILED = "failed"
+    NOT_STARTED = "not-started"
+    UNHEALTHY = "unhealthy"
+    KILLED = "killed"  # by its shim, because the attempt was over
+
+
+class TaskReport(Fact):
+    """A shim's last word. It is written only when every process of the task is dead."""
+
+    task: int
+    node: str
+    outcome: Outcome
+    failure: Failure | None = None
+    message: str = ""
+    signalled_at: datetime | None = None
+    # The shim stopped hearing the supervisor.
+    orphaned: bool = False
+
+
+class SupervisorReport(Fact):
+    """The supervisor's last word on an attempt."""
+
+    at: datetime
+    tasks: tuple[TaskReport, ...] = ()
+    lost: tuple[str, ...] = ()
+    tasks_dead: bool = False
+    # Nodes on which a task never started.
+    unheard: tuple[str, ...] = ()
+    stalled: bool = False
+    warned_at: datetime | None = None
+    # The scheduler told the supervisor itself to end.
+    terminated: bool = False
+    # What the scheduler said when the tasks were told to stop.
+    signs: tuple[Sign, ...] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Everything about one attempt that is over. `nodes` is empty if it never passed the gate."""
+
+    nodes: tuple[str, ...] = ()
+    supervisor_node: str = ""
+    task_count: int = 1
+    tasks: tuple[TaskReport, ...] = ()
+    supervisor: SupervisorReport | None = None
+    signs: tuple[Sign, ...] = ()
+    done_file: bool = False
+    # The scheduler's state for a run that has ended, in its own word.
+    final_state: str | None = None
+    restarted: bool = False
+    supervisor_lost: bool = False
+    # What the batch script and the launcher printed, and where that is.
+    launch_output: str = ""
+    launch_log: str = ""
+
+
+class Ending(Fact):
+    """Why an attempt ended. No cause means success."""
+
+    cause: Cause | None
+    detail: str
+    failure: Failure | None = None
+    # Nodes that were lost or failed their health check.
+    bad_nodes: tuple[str, ...] = ()
+    actor: Actor | None = None
+    # Inferred from what is missing: worth a short wait for late reports and accounting.
+    inferred: bool = False
+
+    @property
+    def host_out_of_memory(self) -> bool:
+        on_gpu = self.failure is not None and self.failure.gpu_out_of_memory
+        return self.cause is Cause.OUT_OF_MEMORY and not on_gpu

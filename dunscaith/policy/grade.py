@@ -1,0 +1,106 @@
+"""Rules and a cluster's capabilities to grades."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dunscaith.policy.rules import UNSUPERVISED, Policy
+from dunscaith.policy.table import POSSIBLE, is_possible
+from dunscaith.spec.rules import Rule
+from dunscaith.spec.words import Action, Cause
+
+# These end no run, so nothing in an allocation or after it is woken to see them.
+QUIET = frozenset({Cause.HELD, Cause.RELEASED, Cause.NO_CAPACITY})
+WATCHER_REMEDY = "run `dunscaith cron install`"
+
+
+class Grade(StrEnum):
+    ENFORCED = "enforced"
+    UNENFORCED = "unenforced"
+    UNVERIFIED = "unverified"
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    accounting: bool = True
+    memory_enforced: bool = True
+    watcher: bool = False
+    submit_from_compute: bool = True
+    # Why no follow-up job can be queued here, if none can.
+    follow_up_obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class Flaw:
+    grade: Grade
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Grading:
+    position: int
+    rule: Rule
+    flaws: tuple[Flaw, ...]
+    # What each of the rule's causes leads to on this cluster.
+    becomes: tuple[tuple[Cause, str], ...]
+
+    @property
+    def grade(self) -> Grade:
+        return self.flaws[0].grade if self.flaws else Grade.ENFORCED
+
+
+def grade(policy: Policy, capabilities: Capabilities) -> tuple[Grading, ...]:
+    return tuple(
+        Grading(
+            position,
+            rule,
+            (*_unenforced(rule, policy), *_unverified(rule, capabilities)),
+            tuple((cause, _becomes(cause, rule, policy)) for cause in rule.on),
+        )
+        for position, rule in enumerate(policy.rules)
+    )
+
+
+def _unenforced(rule: Rule, policy: Policy) -> Iterator[Flaw]:
+    for cause in rule.on:
+        if is_possible(cause, rule.action, policy.resilience.spare_nodes):
+            continue
+        if rule.action in POSSIBLE[cause]:
+            reason = f"{rule.action} after {cause} needs a spare node"
+            yield Flaw(Grade.UNENFORCED, reason, "set resilience's spareNodes, or use resubmit")
+        else:
+            others = " or ".join(action for action in Action if action in POSSIBLE[cause])
+            yield Flaw(Grade.UNENFORCED, f"{rule.action} cannot follow {cause}", f"use {others}")
+
+
+def _unverified(rule: Rule, here: Capabilities) -> Iterator[Flaw]:
+    if Cause.OUT_OF_MEMORY in rule.on and not here.memory_enforced:
+        reason = "this cluster does not enforce memory limits, so it never reports out-of-memory"
+        yield Flaw(Grade.UNVERIFIED, reason, "cover non-zero-exit instead")
+    if Cause.CANCELLED in rule.on and rule.action is not Action.ESCALATE and not here.accounting:
+        reason = "without accounting your cancel looks like an administrator's, which escalates"
+        yield Flaw(Grade.UNVERIFIED, reason, "use escalate")
+    if not here.watcher:
+        for reason in _unwatched(rule, here):
+            yield Flaw(Grade.UNVERIFIED, reason, WATCHER_REMEDY)
+
+
+def _unwatched(rule: Rule, here: Capabilities) -> Iterator[str]:
+    for cause in rule.on:
+        if cause in QUIET:
+            yield f"nobody is watching the queue to see {cause}"
+        elif cause in UNSUPERVISED and here.follow_up_obstacle:
+            yield f"nobody is left to see {cause}: {here.follow_up_obstacle}"
+    if rule.hold_for is not None:
+        yield "nobody is watching to see the hold's deadline pass"
+    if rule.action in (Action.RESUBMIT, Action.HOLD) and not here.submit_from_compute:
+        yield "this site allows no submitting from a compute node"
+
+
+def _becomes(cause: Cause, rule: Rule, policy: Policy) -> str:
+    if not is_possible(cause, rule.action, policy.resilience.spare_nodes):
+        return "only recorded" if cause in (Cause.HELD, Cause.RELEASED) else Action.RESUBMIT
+    if rule.action.has_budget and cause is Cause.OUT_OF_MEMORY and policy.resilience.grow_memory:
+        return "resubmit with more memory"
+    return rule.action
