@@ -1,0 +1,1 @@
+"""The record root: events, and the state folded from them."""

@@ -1,0 +1,227 @@
+"""The events of a job's record. docs/record.md describes them for operators."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from functools import cache
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from dunscaith.policy.decide import Decision
+from dunscaith.policy.evidence import Actor, Ending
+from dunscaith.policy.fact import Fact
+from dunscaith.spec.words import Cause
+
+
+class Handle(Fact):
+    """The scheduler's name for a job. No cluster means the one that the job was submitted to."""
+
+    id: str
+    cluster: str | None = None
+
+
+class Author(Fact):
+    role: str = ""
+    host: str = ""
+    pid: int = 0
+
+
+class Rebuff(StrEnum):
+    """How a submission failed."""
+
+    REFUSED = "refused"
+    BUSY = "busy"  # certainly not submitted, and worth trying again
+    UNCLEAR = "unclear"  # perhaps submitted
+
+
+class Stamped(Fact):
+    """The record fills these in when it writes an event."""
+
+    kind: str
+    at: datetime = datetime.fromtimestamp(0, UTC)
+    by: Author = Field(default_factory=Author)
+    nonce: str = ""
+
+
+class Opened(Stamped):
+    kind: Literal["opened"] = "opened"
+
+
+class Voided(Stamped):
+    """Takes the number of an opening event whose writer gave up or died."""
+
+    kind: Literal["voided"] = "voided"
+
+
+class Intended(Stamped):
+    """The writer is about to submit. A repeated intent keeps its token."""
+
+    kind: Literal["intended"] = "intended"
+    token: str
+    follow_up: bool = False
+    # The scheduler's job that must have ended before this one starts.
+    after: Handle | None = None
+    delay_seconds: int = 0
+    held: bool = False
+    exclude: tuple[str, ...] = ()
+    spare_nodes: int = 0
+
+
+class Submitted(Stamped):
+    kind: Literal["submitted"] = "submitted"
+    token: str
+    handle: Handle
+    adopted: bool = False
+
+
+class NotSubmitted(Stamped):
+    kind: Literal["not-submitted"] = "not-submitted"
+    token: str
+    rebuff: Rebuff
+    message: str
+
+
+class Claimed(Stamped):
+    """A supervisor passed the gate. Only this run's evidence can end the attempt."""
+
+    kind: Literal["claimed"] = "claimed"
+    attempt: int
+    token: str
+    handle: Handle
+    restarts: int
+    supervisor_node: str
+    nodes: tuple[str, ...]
+    deadline: datetime | None = None
+
+
+class TurnedAway(Stamped):
+    """The gate refused a run, which never started the command."""
+
+    kind: Literal["turned-away"] = "turned-away"
+    token: str
+    handle: Handle
+    restarts: int
+    reason: str
+
+
+class Missing(Stamped):
+    """The run is over and nothing says why yet. Starts the bounded wait for evidence."""
+
+    kind: Literal["missing"] = "missing"
+
+
+class Found(Stamped):
+    """The run is in the queue after all, or is no longer kept from starting."""
+
+    kind: Literal["found"] = "found"
+
+
+class Ended(Stamped):
+    """An attempt's cause and what follows from it, which are never recorded apart."""
+
+    kind: Literal["ended"] = "ended"
+    attempt: int
+    ending: Ending
+    decision: Decision
+    ended_at: datetime | None = None
+    tasks_dead: bool = False
+    # The scheduler's job was still running, so a successor has to wait for it.
+    run_alive: bool = False
+
+
+class Requeued(Stamped):
+    """The scheduler has carried out the requeue that the last ending decided on."""
+
+    kind: Literal["requeued"] = "requeued"
+
+
+class Widened(Stamped):
+    """A restart or requeue did not come about, and becomes a resubmit on the same budget."""
+
+    kind: Literal["widened"] = "widened"
+    reason: str
+
+
+class Noticed(Stamped):
+    """A cause that ended no attempt."""
+
+    kind: Literal["noticed"] = "noticed"
+    cause: Cause
+    detail: str
+    actor: Actor | None = None
+
+
+class Escalated(Stamped):
+    kind: Literal["escalated"] = "escalated"
+    reason: str
+
+
+class Cancelled(Stamped):
+    kind: Literal["cancelled"] = "cancelled"
+
+
+class HoldAsked(Stamped):
+    kind: Literal["hold-asked"] = "hold-asked"
+
+
+class ReleaseAsked(Stamped):
+    kind: Literal["release-asked"] = "release-asked"
+
+
+class HoldSet(Stamped):
+    """The scheduler has carried out a hold or a release."""
+
+    kind: Literal["hold-set"] = "hold-set"
+    token: str
+    held: bool
+
+
+class Reopened(Stamped):
+    kind: Literal["reopened"] = "reopened"
+
+
+class Notifying(Stamped):
+    """The writer is about to tell people of the change of state that event `change` made."""
+
+    kind: Literal["notifying"] = "notifying"
+    change: int
+
+
+class Notified(Stamped):
+    kind: Literal["notified"] = "notified"
+    change: int
+    error: str | None = None
+
+
+Event = (
+    Opened
+    | Voided
+    | Intended
+    | Submitted
+    | NotSubmitted
+    | Claimed
+    | TurnedAway
+    | Missing
+    | Found
+    | Ended
+    | Requeued
+    | Widened
+    | Noticed
+    | Escalated
+    | Cancelled
+    | HoldAsked
+    | ReleaseAsked
+    | HoldSet
+    | Reopened
+    | Notifying
+    | Notified
+)
+
+
+@cache
+def _reader() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def parse_event(data: bytes) -> Event:
+    return _reader().validate_json(data)

@@ -1,0 +1,181 @@
+"""What each event does to a job's state."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from dunscaith.policy.decide import Decision
+from dunscaith.policy.evidence import Actor, Ending
+from dunscaith.records import events as e
+from dunscaith.records.state import Attempt, Change, Hold, JobState, Submission
+from dunscaith.spec.words import Action, Cause, State
+
+
+def fold(job: JobState, event: e.Event) -> JobState:
+    job = _apply(job, event)
+    version, changes = job.version + 1, job.changes
+    if job.attempts and (not changes or changes[-1].state is not job.state):
+        changes += (Change(version, job.state),)
+    return replace(job, version=version, changes=changes, updated_at=event.at)
+
+
+def _apply(job: JobState, event: e.Event) -> JobState:
+    match event:
+        case e.Opened() | e.Reopened():
+            return _opened(job, event)
+        case e.Intended():
+            return _intended(job, event)
+        case e.Submitted():
+            return _submitted(job, event)
+        case e.NotSubmitted():
+            return _not_submitted(job, event)
+        case e.Claimed():
+            job = _submitted(job, e.Submitted(at=event.at, token=event.token, handle=event.handle))
+            return _attempt(
+                replace(job, held_in_queue=False),
+                claim=event,
+                handle=event.handle,
+                restarts=event.restarts,
+                missing_since=None,
+                no_capacity=None,
+                awaits_requeue=False,
+            )
+        case e.Missing():
+            return _attempt(job, missing_since=event.at)
+        case e.Found():
+            return _attempt(job, missing_since=None, no_capacity=None)
+        case e.Requeued():
+            return _attempt(job, awaits_requeue=False)
+        case e.Ended():
+            return _ended(job, event)
+        case e.Widened():
+            return _widened(job, event)
+        case e.Noticed():
+            return _noticed(job, event)
+        case e.Escalated():
+            return _closed(job, event, State.ESCALATED, None, event.reason)
+        case e.Cancelled():
+            return _closed(job, event, State.CANCELLED, Cause.CANCELLED, "cancelled by its owner")
+        case e.HoldAsked():
+            return replace(job, hold=Hold(Actor.OWNER, event.at))
+        case e.ReleaseAsked():
+            return replace(job, hold=None)
+        case e.HoldSet():
+            waiting = job.attempt.token == event.token and not (job.attempt.claim or job.finished)
+            return replace(job, held_in_queue=event.held) if waiting else job
+        case e.Notifying() | e.Notified():
+            return replace(job, changes=tuple(_told(change, event) for change in job.changes))
+        case e.Voided() | e.TurnedAway():
+            return job
+
+
+def _attempt(job: JobState, **changes: Any) -> JobState:
+    return replace(job, attempts=(*job.attempts[:-1], replace(job.attempt, **changes)))
+
+
+def _with(job: JobState, submission: Submission) -> JobState:
+    return replace(job, submissions={**job.submissions, submission.token: submission})
+
+
+def _opened(job: JobState, event: e.Opened | e.Reopened) -> JobState:
+    memory = job.attempt.memory if job.attempts else None
+    attempt = Attempt(len(job.attempts) + 1, event.at, memory=memory)
+    attempts = (*job.attempts, attempt)
+    return replace(job, attempts=attempts, first_attempt=attempt.number, outcome=None, note="")
+
+
+def _intended(job: JobState, event: e.Intended) -> JobState:
+    if earlier := job.submissions.get(event.token):
+        job = _with(job, replace(earlier, intent=event, tries=earlier.tries + 1, rebuff=None))
+    else:
+        job = _with(job, Submission(event, job.attempt.number, event.at))
+    if event.follow_up:
+        return job
+    return _attempt(replace(job, held_in_queue=event.held), token=event.token)
+
+
+def _submitted(job: JobState, event: e.Submitted) -> JobState:
+    submission = job.submissions[event.token]
+    if submission.handle is None:
+        job = _with(job, replace(submission, handle=event.handle, accepted_at=event.at))
+    if job.attempt.token != event.token or job.attempt.handle:
+        return job
+    return _attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
+
+
+def _not_submitted(job: JobState, event: e.NotSubmitted) -> JobState:
+    submission = job.submissions[event.token]
+    clear = submission.clear_failures + (event.rebuff is not e.Rebuff.UNCLEAR)
+    return _with(job, replace(submission, rebuff=event, clear_failures=clear))
+
+
+def _ended(job: JobState, event: e.Ended) -> JobState:
+    decision, ended = event.decision, job.attempt
+    job = _attempt(job, end=event)
+    if decision.state.finished:
+        return replace(job, outcome=decision.state, hold=None, held_in_queue=False)
+    attempt = Attempt(
+        ended.number + 1,
+        event.at,
+        delay=timedelta(seconds=decision.delay_seconds),
+        memory=decision.memory,
+    )
+    if decision.action in (Action.RESTART, Action.REQUEUE):
+        attempt = replace(
+            attempt,
+            via=decision.action,
+            token=ended.token,
+            handle=ended.handle,
+            restarts=ended.restarts + (decision.action is Action.REQUEUE),
+            submitted_at=event.at,
+            awaits_requeue=decision.action is Action.REQUEUE and not decision.done,
+        )
+    else:
+        job = replace(job, held_in_queue=False)
+    if decision.action is Action.HOLD:
+        job = replace(job, hold=Hold(Actor.RULE, event.at, decision.rule))
+    elif decision.state is State.HELD and not decision.done:
+        job = replace(job, hold=job.hold or Hold(Actor.USER, event.at))
+    return replace(job, attempts=(*job.attempts, attempt))
+
+
+def _widened(job: JobState, event: e.Widened) -> JobState:
+    *earlier, planned = job.attempts
+    if planned.via is not Action.RESUBMIT and (last := earlier[-1]).end:
+        note = f"{planned.via} widened to resubmit: {event.reason}"
+        decision = last.end.decision.model_copy(update={"action": Action.RESUBMIT, "note": note})
+        earlier[-1] = replace(last, end=last.end.model_copy(update={"decision": decision}))
+    planned = Attempt(planned.number, planned.opened_at, delay=planned.delay, memory=planned.memory)
+    return replace(job, attempts=(*earlier, planned), held_in_queue=False)
+
+
+def _noticed(job: JobState, event: e.Noticed) -> JobState:
+    if event.cause is Cause.HELD:
+        return replace(job, hold=Hold(event.actor or Actor.USER, event.at), held_in_queue=True)
+    if event.cause is Cause.RELEASED:
+        return replace(job, hold=None, held_in_queue=False)
+    return _attempt(job, no_capacity=event.detail)
+
+
+def _closed(
+    job: JobState, event: e.Event, outcome: State, cause: Cause | None, note: str
+) -> JobState:
+    """Finish the job on a word that is no attempt's ending, and close the open attempt with it."""
+    if job.attempt.end is None:
+        end = e.Ended(
+            at=event.at,
+            attempt=job.attempt.number,
+            ending=Ending(cause=cause, detail=note),
+            decision=Decision(state=outcome),
+            run_alive=job.attempt.claim is not None,
+        )
+        job = _attempt(job, end=end)
+    return replace(job, outcome=outcome, note=note, hold=None, held_in_queue=False)
+
+
+def _told(change: Change, event: e.Notifying | e.Notified) -> Change:
+    if change.number != event.change:
+        return change
+    if isinstance(event, e.Notifying):
+        return replace(change, tries=change.tries + 1, tried_at=event.at)
+    return replace(change, delivered=change.delivered or event.error is None)

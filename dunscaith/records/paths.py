@@ -1,0 +1,140 @@
+"""Every path under a record root."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class AttemptPaths:
+    directory: Path
+
+    @property
+    def script(self) -> Path:
+        return self.directory / "job.sbatch"
+
+    @property
+    def follow_up_script(self) -> Path:
+        return self.directory / "follow-up.sbatch"
+
+    @property
+    def batch_log(self) -> Path:
+        """The output of the scheduler's job that was submitted for this attempt."""
+        return self.directory / "batch.log"
+
+    @property
+    def follow_up_log(self) -> Path:
+        return self.directory / "follow-up.log"
+
+    @property
+    def step_log(self) -> Path:
+        """What the launcher of the tasks printed. The tasks have logs of their own."""
+        return self.directory / "step.log"
+
+    @property
+    def logs(self) -> Path:
+        return self.directory / "logs"
+
+    @property
+    def ends(self) -> Path:
+        return self.directory / "ends"
+
+    @property
+    def supervisor_report(self) -> Path:
+        return self.ends / "supervisor.json"
+
+    def task_report(self, task: int) -> Path:
+        return self.ends / f"task-{task}.json"
+
+    @property
+    def stacks(self) -> Path:
+        return self.directory / "stacks"
+
+    @property
+    def done_file(self) -> Path:
+        return self.directory / "done"
+
+
+@dataclass(frozen=True)
+class JobPaths:
+    directory: Path
+
+    @property
+    def job(self) -> Path:
+        return self.directory / "job.json"
+
+    @property
+    def private(self) -> Path:
+        return self.directory / "private"
+
+    @property
+    def environment(self) -> Path:
+        return self.private / "environment.json"
+
+    @property
+    def connection(self) -> Path:
+        return self.private / "connection.json"
+
+    @property
+    def notify_urls(self) -> Path:
+        return self.private / "notify.json"
+
+    @property
+    def notify_log(self) -> Path:
+        return self.private / "notify.log"
+
+    def orders(self, attempt: int) -> Path:
+        return self.private / f"orders-{attempt}.json"
+
+    @property
+    def events(self) -> Path:
+        return self.directory / "events"
+
+    def event(self, number: int) -> Path:
+        return self.directory / f"events/{number:06}.json"
+
+    def attempt(self, number: int) -> AttemptPaths:
+        return AttemptPaths(self.directory / f"attempts/{number}")
+
+
+@dataclass(frozen=True)
+class RootPaths:
+    directory: Path
+
+    @property
+    def format(self) -> Path:
+        return self.directory / "format"
+
+    @property
+    def clock(self) -> Path:
+        return self.directory / "clock"
+
+    @property
+    def watched(self) -> Path:
+        return self.directory / "watched"
+
+    @property
+    def cron_log(self) -> Path:
+        return self.directory / "cron.log"
+
+    @property
+    def pause_files(self) -> tuple[Path, Path]:
+        return self.directory / "paused", Path("/etc/dunscaith/paused")
+
+    @property
+    def active(self) -> Path:
+        return self.directory / "active"
+
+    def marker(self, job_id: str, event: int) -> Path:
+        return self.active / f"{job_id}.{event}"
+
+    def key(self, key: str) -> Path:
+        digest = sha256(key.encode(errors="surrogateescape")).hexdigest()
+        return self.directory / "keys" / digest
+
+    @property
+    def jobs(self) -> Path:
+        return self.directory / "jobs"
+
+    def job(self, job_id: str) -> JobPaths:
+        return JobPaths(self.directory / f"jobs/{job_id}")

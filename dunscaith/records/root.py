@@ -1,0 +1,98 @@
+"""A record root: its format, its owner, its clock and its list of jobs."""
+
+import os
+import re
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+from dunscaith.errors import DunscaithError, RecordError
+from dunscaith.records.disk import Disk, publish
+from dunscaith.records.events import Author
+from dunscaith.records.paths import RootPaths
+from dunscaith.records.record import Record
+
+FORMAT = 1
+JOB_ID = re.compile(r"[0-9A-HJKMNP-TV-Z]{26}")
+TOKEN = re.compile(JOB_ID.pattern + "-[0-9]+")
+WATCHER_LAPSE = timedelta(minutes=30)
+
+
+class Root:
+    """Reads only, until `open_to_act`. `role` names this process in the events that it writes."""
+
+    def __init__(self, directory: Path, role: str, disk: Disk | None = None) -> None:
+        self.paths = RootPaths(directory)
+        self.disk = disk or Disk()
+        self.author = Author(role=role, host=os.uname().nodename, pid=os.getpid())
+        self._acting = False
+        found = self.disk.read(self.paths.format)
+        self.exists = found is not None
+        if found is not None and found.strip() != b"%d" % FORMAT:
+            version = found[:20].decode(errors="replace").strip()
+            raise RecordError(
+                f"the record root {directory} has format {version} and this dunscaith knows "
+                f"format {FORMAT}; upgrade dunscaith"
+            )
+
+    @cached_property
+    def owner(self) -> int:
+        found = self.disk.owner(self.paths.format)
+        return os.geteuid() if found is None else found
+
+    @property
+    def is_mine(self) -> bool:
+        return self.owner == os.geteuid()
+
+    def open_to_act(self) -> "Root":
+        """Make the root if it is new. Only its owner may."""
+        directory = self.paths.directory
+        if not self.is_mine:
+            raise DunscaithError(
+                f"the record root {directory} belongs to uid {self.owner}, who alone can act on it"
+            )
+        if not self.exists:
+            for path in (self.paths.jobs, self.paths.active):
+                self.disk.make_directory(path)
+            publish(self.disk, self.paths.format, b"%d\n" % FORMAT)
+            self.exists = True
+        self._acting = True
+        return self
+
+    def now(self) -> datetime:
+        """A process that acts measures on the root's clock. One that only reads uses its own."""
+        return self.disk.now(self.paths.clock) if self._acting else datetime.now(UTC)
+
+    def record(self, job_id: str) -> Record:
+        """A job's record, not yet read."""
+        return Record(job_id, self.paths.job(job_id), self.disk, self.now, self.author)
+
+    def job_ids(self) -> list[str]:
+        """Newest first."""
+        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.jobs)), reverse=True)
+
+    def markers(self) -> dict[str, list[int]]:
+        """For each job that may need a pass, the numbers of the events that open it."""
+        markers = defaultdict(list)
+        for name in sorted(self.disk.names(self.paths.active)):
+            job_id, _, number = name.partition(".")
+            if JOB_ID.fullmatch(job_id) and number.isdecimal():
+                markers[job_id].append(int(number))
+        return dict(markers)
+
+    def mark(self, job_id: str, event: int) -> None:
+        self.disk.write(self.paths.marker(job_id, event), b"")
+
+    def unmark(self, record: Record) -> None:
+        """Remove the markers of a finished job. One for an event still to come stays."""
+        for number in range(1, record.state.version + 1):
+            if record.opens(number):
+                self.disk.remove(self.paths.marker(record.id, number))
+
+    def pause_file(self) -> Path | None:
+        return next((path for path in self.paths.pause_files if self.disk.modified(path)), None)
+
+    def has_watcher(self) -> bool:
+        last = self.disk.modified(self.paths.watched)
+        return last is not None and self.now() - last < WATCHER_LAPSE

@@ -1,0 +1,189 @@
+"""A job's state, as folded from its events."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from dunscaith.policy.evidence import Actor
+from dunscaith.policy.nodes import BadNodes, bad_nodes
+from dunscaith.records.events import Claimed, Ended, Handle, Intended, NotSubmitted
+from dunscaith.spec.words import Action, Cause, State
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One token. However often it was tried, at most one of the scheduler's jobs can claim it."""
+
+    intent: Intended
+    attempt: int
+    first_at: datetime
+    tries: int = 1
+    # Tries that failed with a definite answer. The others may have left a job behind.
+    clear_failures: int = 0
+    # The latest try's failure; None while that try is in flight.
+    rebuff: NotSubmitted | None = None
+    handle: Handle | None = None
+    accepted_at: datetime | None = None
+
+    @property
+    def token(self) -> str:
+        return self.intent.token
+
+    @property
+    def unclear_tries(self) -> int:
+        return self.tries - self.clear_failures
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One execution of the command: planned, then claimed, then ended."""
+
+    number: int
+    opened_at: datetime
+    # How it is to come about.
+    via: Action = Action.RESUBMIT
+    delay: timedelta = timedelta()
+    memory: int | None = None
+    token: str | None = None
+    handle: Handle | None = None
+    # The scheduler's restart count for the run that carries this attempt.
+    restarts: int = 0
+    awaits_requeue: bool = False
+    submitted_at: datetime | None = None
+    claim: Claimed | None = None
+    missing_since: datetime | None = None
+    no_capacity: str | None = None
+    end: Ended | None = None
+
+    @property
+    def ended_at(self) -> datetime | None:
+        if self.end is None:
+            return None
+        ended_at = min(self.end.ended_at or self.end.at, self.end.at)
+        return max(ended_at, self.claim.at) if self.claim else ended_at
+
+    def lifetime(self, now: datetime) -> timedelta:
+        return (self.ended_at or now) - self.claim.at if self.claim else timedelta()
+
+
+@dataclass(frozen=True)
+class Hold:
+    """The attempt that starts next must wait."""
+
+    actor: Actor
+    since: datetime
+    # The rule that asked for it.
+    rule: int | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """An event that moved the job into a state, and how far telling people of it has got."""
+
+    number: int
+    state: State
+    tries: int = 0
+    tried_at: datetime | None = None
+    delivered: bool = False
+
+
+@dataclass(frozen=True)
+class JobState:
+    """`attempts` is empty until the job has been opened."""
+
+    version: int = 0
+    attempts: tuple[Attempt, ...] = ()
+    submissions: dict[str, Submission] = field(default_factory=dict)
+    outcome: State | None = None
+    # Why it is finished, where the last attempt's ending does not say.
+    note: str = ""
+    # The number of the first attempt since the job was last opened, when budgets began.
+    first_attempt: int = 1
+    hold: Hold | None = None
+    # Whether the scheduler is known to hold the current attempt's job.
+    held_in_queue: bool = False
+    changes: tuple[Change, ...] = ()
+    updated_at: datetime | None = None
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome is not None
+
+    @property
+    def is_closed(self) -> bool:
+        """Finished, or never opened."""
+        return self.finished or not self.attempts
+
+    @property
+    def state(self) -> State:
+        if self.outcome:
+            return self.outcome
+        if self.attempt.claim:
+            return State.RUNNING
+        return State.HELD if self.hold else State.PENDING
+
+    @property
+    def cause(self) -> Cause | None:
+        """Why the job is not running or done: none while all is well."""
+        if self.state is State.CANCELLED:
+            return Cause.CANCELLED
+        if self.state in (State.RUNNING, State.SUCCEEDED):
+            return None
+        if self.attempt.no_capacity and not self.finished:
+            return Cause.NO_CAPACITY
+        if self.hold and self.hold.actor not in (Actor.RULE, Actor.OWNER):
+            return Cause.HELD
+        causes = [attempt.end.ending.cause for attempt in self.since_opening if attempt.end]
+        return next(filter(None, reversed(causes)), None)
+
+    @property
+    def since_opening(self) -> tuple[Attempt, ...]:
+        return self.attempts[self.first_attempt - 1 :]
+
+    @property
+    def spent(self) -> Counter[int]:
+        decisions = [attempt.end.decision for attempt in self.since_opening if attempt.end]
+        return Counter(each.rule for each in decisions if each.spends and each.rule is not None)
+
+    @property
+    def bad_nodes(self) -> BadNodes:
+        return bad_nodes([attempt.end.ending for attempt in self.since_opening if attempt.end])
+
+    @property
+    def submission(self) -> Submission | None:
+        """The submission that carries the current attempt."""
+        return self.submissions.get(self.attempt.token or "")
+
+    @property
+    def handles(self) -> set[Handle]:
+        """All the scheduler's jobs that this job is known to have had."""
+        submitted = (each.handle for each in self.submissions.values())
+        return set(filter(None, (*submitted, *(each.handle for each in self.attempts))))
+
+    @property
+    def last_handle(self) -> Handle | None:
+        """The scheduler's job that carries the current attempt, or else carried the latest."""
+        return next((each.handle for each in reversed(self.since_opening) if each.handle), None)
+
+    @property
+    def follow_ups(self) -> list[Submission]:
+        """Those since the job was last opened, oldest first."""
+        return [
+            each
+            for each in self.submissions.values()
+            if each.intent.follow_up and each.attempt >= self.first_attempt
+        ]
+
+    def claimant(self, token: str) -> Claimed | None:
+        """The latest claim made under a token."""
+        claims = (attempt.claim for attempt in reversed(self.attempts))
+        return next((claim for claim in claims if claim and claim.token == token), None)
+
+    @property
+    def never_queued(self) -> bool:
+        """The first submission failed for certain, so the scheduler never had this job."""
+        return self.outcome is State.FAILED and not any(each.handle for each in self.attempts)
