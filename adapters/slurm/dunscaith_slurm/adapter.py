@@ -1,0 +1,108 @@
+"""What dunscaith needs to know of Slurm without asking it."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables
+from dunscaith.errors import BadInputError, SchedulerError
+from dunscaith.policy.evidence import Sign
+from dunscaith.spec.model import Model
+from dunscaith.spec.namespace import Namespace
+from dunscaith_slurm import logs, script
+from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.options import SlurmOptions, SlurmSettings
+from dunscaith_slurm.scheduler import SlurmScheduler
+
+# Slurm's commands see these and no other variable, since about 200 others change what they do.
+KEPT = (
+    *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "PYTHONPATH", "PYTHONUSERBASE"),
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"),
+)
+PREFIXES = (
+    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_"),
+    *("SCONTROL_", "SINFO_", "SCRON_"),
+)
+# sbatch sets these to reserve CPUs for the workers, and srun would take them for its tasks.
+TASK_SHAPE = (
+    *("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
+    *("SLURM_NTASKS_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
+)
+
+
+class SlurmAdapter:
+    namespace = Namespace("slurm", SlurmOptions, SlurmSettings)
+    rank_variables = RankVariables(
+        task="SLURM_PROCID",
+        local_task="SLURM_LOCALID",
+        node_rank="SLURM_NODEID",
+        node="SLURMD_NODENAME",
+        launcher_address="SLURM_LAUNCH_NODE_IPADDR",
+    )
+    crontab = "scrontab"
+
+    def crontab_directives(self, options: Model, log: Path) -> list[str]:
+        return script.scrontab_directives(_settings(options), log)
+
+    def locate(self, options: Model, environ: Mapping[str, str]) -> Connection:
+        names = (*KEPT, *_settings(options).keep_env)
+        connection = {name: environ[name] for name in names if name in environ}
+        # A relative entry would mean something else to cron.
+        path = [each for each in environ.get("PATH", "").split(":") if each.startswith("/")]
+        connection["PATH"] = ":".join(path)
+        if not shutil.which("sbatch", path=connection["PATH"]):
+            raise SchedulerError(
+                "no cluster adapter: sbatch is not on PATH; run this on a Slurm login node"
+            )
+        if "SLURM_CONF" in connection:
+            connection["SLURM_CONF"] = str(Path(connection["SLURM_CONF"]).absolute())
+        return connection
+
+    def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
+        settings = _settings(options)
+        for key in ("account", "partition", "qos"):
+            name = f"SBATCH_{key.upper()}"
+            if getattr(settings, key) is None and (value := environ.get(name, "").strip()):
+                if not value.isprintable():
+                    raise BadInputError(f"${name} holds a control character; unset it")
+                settings = settings.model_copy(update={key: value})
+        stored = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return stored, settings.memory
+
+    def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:
+        return SlurmScheduler(Commands(connection, cluster), uid)
+
+    def owns_variable(self, name: str) -> bool:
+        return name.startswith(PREFIXES)
+
+    def read_batch_log(self, text: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
+        return logs.read_batch_log(text, restarts)
+
+    def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
+        return logs.read_step_log(text)
+
+    def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
+        if "SLURM_JOB_ID" not in environ:
+            raise SchedulerError("this script runs only as a Slurm job")
+        here = environ.get("SLURM_CLUSTER_NAME", cluster)
+        return Allocation(
+            Handle(id=environ["SLURM_JOB_ID"], cluster=None if here == cluster else here),
+            int(environ.get("SLURM_RESTART_COUNT", 0)),
+            environ["SLURMD_NODENAME"],
+        )
+
+    def step(
+        self,
+        launcher: Sequence[str],
+        attempt: int,
+        nodes: Sequence[str],
+        environ: Mapping[str, str],
+    ) -> tuple[list[str], dict[str, str]]:
+        srun, *options = launcher
+        place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
+        argv = [srun, *place, *options, "--"]
+        return argv, {name: value for name, value in environ.items() if name not in TASK_SHAPE}
+
+
+def _settings(options: Model) -> SlurmSettings:
+    return SlurmSettings().overlaid(options)

@@ -1,0 +1,45 @@
+"""Reads sbatch's answer: a job, a refusal, or neither."""
+
+import re
+
+from dunscaith.adapter import Handle, Rebuff, SubmitError
+from dunscaith_slurm.commands import Answer
+
+_JOB = re.compile(
+    r"^(?:Submitted batch job )?([0-9]+)(?:(?:;| on cluster )([\w.-]+))?\s*$", re.MULTILINE
+)
+_UNCLEAR = re.compile(
+    r"timed out|Zero Bytes|\((send|receive|shutdown) failure\)|Unexpected message"
+    r"|Protocol authentication error"
+)
+_BUSY = re.compile(
+    r"\(connect failure\)|standby mode|Resource temporarily unavailable|try again|retry"
+    r"|MaxJobCount|MaxSubmitJob|GrpSubmitJob|System submissions disabled"
+)
+_REFUSED = re.compile(
+    r"Requested (node|partition) configuration|Requested time limit|Job dependency problem"
+    r"|[Ii]nvalid|too long|violates accounting/QOS policy|can not be satisfied|not permitted"
+    r"|[Aa]ccess(/permission)? denied|not available|More processors requested|specification"
+    r"|Node count|unrecognized option|ambiguous|requires an argument|doesn't allow an argument"
+    r"|cli_filter|Unspecified error|Unable to open file"
+)
+
+
+def read_answer(answer: Answer, cluster: str | None) -> Handle:
+    jobs = set(_JOB.findall(answer.out))
+    if answer.code == 0 and len(jobs) == 1:
+        number, elsewhere = jobs.pop()
+        return Handle(id=number, cluster=None if elsewhere in ("", cluster) else elsewhere)
+    if answer.code == 0:
+        raise SubmitError(Rebuff.UNCLEAR, "sbatch printed no clear job id")
+    raise SubmitError(_rebuff(answer, bool(jobs)), answer.complaint)
+
+
+def _rebuff(answer: Answer, printed_id: bool) -> Rebuff:
+    """Whatever is not known to be a refusal may have left a job behind."""
+    errors = "\n".join(line for line in answer.err.splitlines() if line.startswith("sbatch:"))
+    if printed_id or answer.code is None or answer.code < 0 or _UNCLEAR.search(errors):
+        return Rebuff.UNCLEAR
+    if _BUSY.search(errors):
+        return Rebuff.BUSY
+    return Rebuff.REFUSED if _REFUSED.search(errors) else Rebuff.UNCLEAR

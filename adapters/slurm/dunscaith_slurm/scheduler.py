@@ -1,0 +1,105 @@
+"""The questions and orders that go to one Slurm cluster."""
+
+import os
+from collections.abc import Collection, Mapping
+from datetime import timedelta
+from functools import cached_property
+
+from dunscaith.adapter import Handle, Rebuff, Request, Run, SubmitError, Survey
+from dunscaith.errors import SchedulerError
+from dunscaith_slurm import sbatch, script, site, tables
+from dunscaith_slurm.commands import Commands
+
+SBATCH_TIMEOUT = 60
+# Covers a clock that differs from the controller's.
+SEARCH_MARGIN = timedelta(hours=1)
+
+
+class SlurmScheduler:
+    def __init__(self, commands: Commands, uid: int) -> None:
+        self._commands = commands
+        self._uid = uid
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return site.survey(site.read_config(self._commands.ask("scontrol", "show", "config")))
+
+    def survey(self) -> Survey:
+        return self._survey
+
+    def confirm(self) -> None:
+        expected = self._commands.cluster
+        if self._commands.here is None and self._survey.cluster != expected:
+            raise SchedulerError(
+                f"the job is on cluster {expected}, and this host reaches {self._survey.cluster}"
+            )
+
+    def obstacle(self, request: Request) -> str | None:
+        if request.follow_up:
+            options = script.sbatch_options(request)
+            answer = self._commands.run("sbatch", "--test-only", *options, "--wrap=true")
+            return answer.complaint if answer.code else None
+        text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
+        return site.obstacle(request, site.read_partitions(text))
+
+    def usable_nodes(self, request: Request) -> list[str]:
+        text = self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")
+        return site.usable_nodes(request, text)
+
+    def script(self, request: Request) -> str:
+        return script.script(request)
+
+    def submit(self, request: Request) -> Handle:
+        # As arguments too, which outrank whatever a site's wrapper puts in the environment.
+        arguments = ["--parsable", "--export=ALL", *script.sbatch_options(request)]
+        # Becomes the job's SLURM_SUBMIT_DIR.
+        cwd = request.work_dir if os.access(f"{request.work_dir}/.", os.X_OK) else "/"
+        try:
+            answer = self._commands.run(
+                "sbatch", *arguments, str(request.script), cwd=cwd, timeout=SBATCH_TIMEOUT
+            )
+        except SchedulerError as error:
+            raise SubmitError(Rebuff.BUSY, str(error)) from None
+        return sbatch.read_answer(answer, self._commands.cluster)
+
+    def queue(self, cluster: str | None) -> list[Run]:
+        # By user, never by id: a purged id is an error, and a list of ids downloads every job.
+        arguments = (f"--user={self._uid}", "--all", "--states=all", "-O", tables.QUEUE_FORMAT)
+        return tables.read_queue(self._commands.ask("squeue", *arguments, cluster=cluster), cluster)
+
+    def accounts(
+        self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta
+    ) -> list[Run] | None:
+        cluster = next((handle.cluster for handle in handles), None)
+        if handles:
+            search = ["--jobs=" + ",".join(handle.id for handle in handles)]
+        else:
+            # Without a start, sacct looks back only to midnight. A relative one has no time zone.
+            start = f"--starttime=now-{(age + SEARCH_MARGIN).total_seconds():.0f}seconds"
+            wanted = ",".join(script.job_name(name, token) for token, name in names.items())
+            search = [f"--user={self._uid}", start, f"--name={wanted}"]
+        arguments = ("--parsable2", "--duplicates", f"--format={tables.ACCOUNTS_FORMAT}", *search)
+        answer = self._commands.run("sacct", *arguments, cluster=cluster)
+        if answer.code == 0:
+            return tables.read_accounts(answer.out, cluster, self._uid)
+        if "storage is disabled" in answer.err or not self._survey.accounting:
+            return None
+        raise SchedulerError(f"sacct failed: {answer.complaint}")
+
+    def cancel(self, handle: Handle) -> None:
+        self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)
+
+    def hold(self, handle: Handle) -> None:
+        self._control(handle, "uhold", handle.id)
+
+    def release(self, handle: Handle) -> None:
+        self._control(handle, "release", handle.id)
+
+    def requeue(self, handle: Handle) -> None:
+        self._control(handle, "requeue", handle.id)
+
+    def forbid_requeue(self, handle: Handle) -> None:
+        self._control(handle, "update", f"JobId={handle.id}", "Requeue=0")
+
+    def _control(self, handle: Handle, *arguments: str) -> None:
+        self._commands.ask("scontrol", *arguments, cluster=handle.cluster)

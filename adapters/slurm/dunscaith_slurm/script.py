@@ -1,0 +1,164 @@
+"""A request as sbatch's options and as its script."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from math import ceil
+from pathlib import Path
+
+from dunscaith.adapter import Request
+from dunscaith.spec.size import format_size
+from dunscaith_slurm.logs import SEPARATOR
+from dunscaith_slurm.options import SlurmSettings
+
+FOLLOW_UP_MINUTES = 10
+# A follow-up takes these from sbatchArgs, since a site may demand them of every job.
+_LABELS = ("--comment=", "--wckey=")
+_FIRST_START_ONLY = ("--dependency=", "--begin=")
+
+
+def job_name(name: str, token: str) -> str:
+    """Slurm escapes nothing in its answers, and splits a list of names at commas."""
+    return re.sub(r"[^\w .+@=:-]", "_", name).strip()[:80] + "." + token
+
+
+def minutes(limit: timedelta) -> int:
+    return ceil(limit / timedelta(minutes=1))
+
+
+def sbatch_options(request: Request) -> list[str]:
+    settings = SlurmSettings.model_validate(request.options)
+    shape = _follow_up(settings) if request.follow_up else _allocation(request, settings)
+    name = f"{request.name}.follow-up" if request.follow_up else request.name
+    options = [f"--job-name={job_name(name, request.token)}", *shape]
+    extra = [each for each in settings.sbatch_args if each.startswith(_LABELS)]
+    if not request.follow_up:
+        skipped = () if request.first else _FIRST_START_ONLY
+        extra = [each for each in settings.sbatch_args if not each.startswith(skipped)]
+    if request.after:
+        options.append(f"--dependency=afterany:{request.after.id}")
+    if request.delay_seconds:
+        options.append(f"--begin=now+{request.delay_seconds}")
+    if request.held:
+        options.append("--hold")
+    options.append("--requeue" if request.requeueable else "--no-requeue")
+    # The tasks change to workDir by themselves: Slurm would fall back to /tmp.
+    options += ["--chdir=/", f"--output={_pattern(request.log)}", "--open-mode=append"]
+    return options + extra
+
+
+def script(request: Request) -> str:
+    separator = SEPARATOR.format(id="$SLURM_JOB_ID", restarts="${SLURM_RESTART_COUNT:-0}")
+    runtime = _words(request.runtime)
+    lines = ["#!/bin/bash", *_directives("#SBATCH", sbatch_options(request)), ""]
+    lines.append(f'echo "{separator}"')
+    if not request.follow_up:
+        lines += [
+            "",
+            "# The supervisor runs this once for each attempt, with a shim before each task.",
+            f"launch=({_words(_srun(request))} -- {_words(request.command)})",
+            "",
+        ]
+        runtime += """ < <(printf '%s\\0' "${launch[@]}")"""
+    complaint = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
+    lines += ["shopt -s execfail", f"exec {runtime}", f"echo {_word(complaint)} >&2", "exit 127"]
+    return "\n".join(lines) + "\n"
+
+
+def scrontab_directives(settings: SlurmSettings, log: Path) -> list[str]:
+    options = [*_follow_up(settings), f"--output={_pattern(log)}", "--open-mode=append"]
+    return _directives("#SCRON", ["--job-name=dunscaith-reconcile", *options])
+
+
+def _allocation(request: Request, settings: SlurmSettings) -> Iterator[str]:
+    yield f"--nodes={request.nodes + request.spare_nodes}"
+    if cpus := settings.cpus_per_node:
+        yield "--ntasks-per-node=1"
+        yield f"--cpus-per-task={max(cpus, request.tasks_per_node)}"
+    else:
+        # A CPU for each worker. Unlike --cpus-per-task, this leaves DefCpuPerGPU in force.
+        yield f"--ntasks-per-node={request.workers_per_node}"
+    if request.gpus_per_node and settings.gpu_request != "none":
+        count = ":".join(filter(None, (settings.gpu_type, str(request.gpus_per_node))))
+        yield (
+            f"--gres=gpu:{count}" if settings.gpu_request == "gres" else f"--gpus-per-node={count}"
+        )
+    if request.memory:
+        yield f"--mem={format_size(request.memory)}"
+    if request.time_limit:
+        yield f"--time={minutes(request.time_limit)}"
+    yield from _given(
+        partition=settings.partition,
+        account=settings.account,
+        qos=settings.qos,
+        reservation=settings.reservation,
+        constraint=settings.constraint,
+        exclude=",".join((*settings.exclude, *request.exclude)),
+        nice=settings.nice,
+    )
+    if settings.exclusive:
+        yield "--exclusive"
+    if request.spare_nodes:
+        yield "--no-kill"
+
+
+def _follow_up(settings: SlurmSettings) -> Iterator[str]:
+    yield from ("--nodes=1", "--ntasks=1", "--mem=256M", f"--time={FOLLOW_UP_MINUTES}")
+    elsewhere = settings.follow_up_partition
+    yield from _given(
+        partition=elsewhere or settings.partition,
+        account=settings.account,
+        qos=None if elsewhere else settings.qos,
+        reservation=None if elsewhere else settings.reservation,
+        exclude=",".join(settings.exclude),
+    )
+
+
+def _srun(request: Request) -> list[str]:
+    return [
+        "srun",
+        f"--nodes={request.nodes}",
+        f"--ntasks={request.nodes * request.tasks_per_node}",
+        f"--ntasks-per-node={request.tasks_per_node}",
+        "--distribution=block",
+        # All of each node's share, even while a step that lost a node is still stuck.
+        *("--whole", "--cpu-bind=none", "--overlap", "--mem=0"),
+        *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
+        *SlurmSettings.model_validate(request.options).srun_args,
+    ]
+
+
+def _given(**options: str | int | None) -> list[str]:
+    return [f"--{name}={value}" for name, value in options.items() if value]
+
+
+def _pattern(path: Path) -> str:
+    """One backslash anywhere turns off the expansion of %, and is itself dropped."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
+def _directives(prefix: str, options: Iterable[str]) -> list[str]:
+    lines = []
+    for option in options:
+        name, equals, value = option.partition("=")
+        if not re.fullmatch(r"[\w@%+=:,./\[\]-]*", value):
+            value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+        lines.append(f"{prefix} {name}{equals}{value}")
+    return lines
+
+
+def _words(words: Iterable[str]) -> str:
+    return " ".join(map(_word, words))
+
+
+def _word(word: str) -> str:
+    """One line of bash. sbatch refuses a script with CRLF, and a terminal may show this one."""
+    if word.isprintable():
+        return shlex.quote(word)
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}"
+        for byte in word.encode(errors="surrogateescape")
+    )
+    return f"$'{''.join(escaped)}'"

@@ -1,0 +1,109 @@
+"""Reads what scontrol and sinfo say of the cluster, and holds a request against it."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from dunscaith.adapter import Request, Survey
+from dunscaith.errors import SchedulerError
+from dunscaith_slurm.hostlist import expand
+from dunscaith_slurm.options import SlurmSettings
+from dunscaith_slurm.script import minutes
+
+NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
+
+Partition = Mapping[str, str]
+
+
+def read_config(text: str) -> dict[str, str]:
+    config = dict(re.findall(r"^(\w+) *= (.*?) *$", text, re.MULTILINE))
+    if "ClusterName" not in config:
+        raise SchedulerError("scontrol printed no configuration")
+    return config
+
+
+def survey(config: Mapping[str, str]) -> Survey:
+    by_cgroup = config.get("ConstrainRAMSpace") == "yes" and "cgroup" in config.get(
+        "TaskPlugin", ""
+    )
+    by_polling = "overmemorykill" in config.get("JobAcctGatherParams", "").lower()
+    return Survey(
+        cluster=config["ClusterName"],
+        accounting="slurmdbd" in config.get("AccountingStorageType", ""),
+        memory_enforced=by_cgroup or by_polling,
+        kill_wait=max(int(config.get("KillWait", "30").split()[0]), 5),
+    )
+
+
+def read_partitions(text: str) -> list[Partition]:
+    lines = [line for line in text.splitlines() if line.startswith("PartitionName=")]
+    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines]
+
+
+def obstacle(request: Request, partitions: list[Partition]) -> str | None:
+    """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
+    settings = SlurmSettings.model_validate(request.options)
+    names = (settings.partition or "").split(",")
+    by_name = {each["PartitionName"]: each for each in partitions}
+    default = [each for each in partitions if each.get("Default") == "YES"]
+    chosen = [by_name[name] for name in names if name in by_name] if settings.partition else default
+    reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
+    return reasons[0] if reasons and all(reasons) else None
+
+
+def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> Iterator[str]:
+    where = f"partition {partition['PartitionName']}"
+    count = request.nodes + request.spare_nodes
+    asked = f"the job asks for {count} nodes" + (
+        ", spares included," if request.spare_nodes else ""
+    )
+    excluded = {name for hosts in settings.exclude for name in expand(hosts)}
+    members = expand(partition.get("Nodes", ""))
+    if members and count > (total := len(set(members) - excluded)):
+        left = " that are not excluded" if total < len(members) else ""
+        yield f"{asked} and {where} has {total}{left}; lower nodes or choose another partition"
+    if settings.qos:
+        return  # a QOS can lift the limits below
+    if (most := partition.get("MaxNodes", "")).isdecimal() and count > int(most):
+        yield f"{asked} and {where} allows {most}; lower nodes or choose another partition"
+    if (least := partition.get("MinNodes", "")).isdecimal() and count < int(least):
+        yield f"{asked} and {where} requires {least}; choose another partition"
+    longest = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))
+    if longest:
+        days, hours, rest = map(int, longest.groups("0"))
+        if minutes(request.time_limit) > (days * 24 + hours) * 60 + rest:
+            limit = f"{days * 24 + hours}h{rest}m".removeprefix("0h").replace("h0m", "h")
+            yield (
+                f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
+                "rule for time-limit, or choose another partition"
+            )
+
+
+def usable_nodes(request: Request, text: str) -> list[str]:
+    settings = SlurmSettings.model_validate(request.options)
+    excluded = {name for hosts in settings.exclude for name in expand(hosts)}
+    rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
+    usable = (row[0] for row in rows if row[0] not in excluded and _suits(request, settings, row))
+    return list(dict.fromkeys(usable))
+
+
+def _suits(request: Request, settings: SlurmSettings, row: list[str]) -> bool:
+    _, partition, state, cpus, memory, gres, features = row
+    named = partition.rstrip("*") in (settings.partition or "").split(",")
+    if not (named if settings.partition else partition.endswith("*")):
+        return False
+    if re.search(r"^down|drain|fail|future|inval|maint|unknown|\*", state):
+        return False
+    kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"
+    gpus = sum(map(int, re.findall(rf"gpu:{kind}(\d+)(?:[,(]|$)", gres)))
+    wanted = re.findall(r"[\w.-]+", settings.constraint or "")
+    enough = any if "|" in (settings.constraint or "") else all
+    return (
+        _number(cpus) >= (settings.cpus_per_node or request.workers_per_node)
+        and _number(memory) >= (request.memory or 0)
+        and (gpus >= request.gpus_per_node or settings.gpu_request == "none")
+        and enough(feature in features.split(",") for feature in wanted)
+    )
+
+
+def _number(text: str) -> int:
+    return int(re.sub(r"\D", "", text) or 0)

@@ -1,0 +1,121 @@
+"""Reads the answers of squeue and sacct."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from dunscaith.adapter import TOKEN, Handle, Phase, Run
+from dunscaith.errors import SchedulerError
+from dunscaith.policy.evidence import Actor, Sign
+from dunscaith.spec.words import Cause
+from dunscaith_slurm import states
+from dunscaith_slurm.hostlist import expand
+
+# Long-lived text fields. A colon with no width means no cutting. Free text comes last.
+QUEUE_FORMAT = "JobID:|,State:|,RestartCnt:|,PreemptTime:|,EndTime:|,NodeList:|,Name:|,Reason:"
+ACCOUNTS_FORMAT = "JobIDRaw,State,End,JobName"
+
+
+def read_queue(text: str, cluster: str | None) -> list[Run]:
+    runs = []
+    for row in _rows("squeue", text, "JOBID|STATE|"):
+        if token := _token(row):
+            runs.append(_queued(row.split("|", 7), token, cluster))
+    return runs
+
+
+def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
+    """A job has a row for each run, in order, and each is followed by the rows of its steps."""
+    runs: list[Run] = []
+    counts: Counter[tuple[str, str]] = Counter()
+    ours = False
+    for row in _rows("sacct", text, "JobIDRaw|State|"):
+        if row.count("|") < 3:
+            continue
+        number, state, end, name = row.split("|", 3)
+        if "." in number:
+            step = re.fullmatch("attempt-([0-9]+)", name)
+            if ours and step and state.startswith("OUT_OF_ME"):
+                detail = "Slurm killed a process for memory"
+                sign = Sign(cause=Cause.OUT_OF_MEMORY, detail=detail, attempt=int(step[1]))
+                runs[-1] = replace(runs[-1], signs=(*runs[-1].signs, sign))
+            continue
+        token = _token(name)
+        ours = bool(token)
+        if token:
+            handle = Handle(id=number, cluster=cluster)
+            runs.append(_accounted(handle, token, counts[number, token], state, end, uid))
+            # A job that loses a node and goes on gets a second row for the same run.
+            counts[number, token] += state != "RESIZING"
+    return [run for run in runs if run.state != "RESIZING"]
+
+
+def _rows(tool: str, text: str, header: str) -> Iterator[str]:
+    """The header tells an empty table from a wrapper that printed only its banner."""
+    _, found, rest = text.partition(header)
+    if not found:
+        raise SchedulerError(f"{tool} printed no table")
+    return (line.strip() for line in rest.split("\n")[1:])
+
+
+def _token(text: str) -> str | None:
+    """The last one, since a user may put another job's into a name."""
+    return next(reversed([match[0] for match in TOKEN.finditer(text)]), None)
+
+
+def _time(text: str) -> datetime | None:
+    return datetime.fromtimestamp(int(text), UTC) if re.fullmatch("[0-9]{9,11}", text) else None
+
+
+def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
+    handle = Handle(id=fields[0], cluster=cluster)
+    if len(fields) < 8 or not fields[2].isdecimal():
+        return Run(handle, token, Phase.UNRECOGNISED, "|".join(fields)[:80])
+    _, state, restarts, preempted, end, nodes, _, reason = fields
+    phase = states.PHASES.get(state, Phase.UNRECOGNISED)
+    signs = tuple(_signs(state, phase, reason, _time(preempted), _time(end)))
+    words, blocked = states.explain(reason) if phase is Phase.PENDING else ("", False)
+    return Run(
+        handle,
+        token,
+        phase,
+        state,
+        restarts=int(restarts),
+        nodes=expand(nodes),
+        reason=words,
+        blocked=blocked,
+        holder=states.holder(reason),
+        signs=() if phase is Phase.PENDING else signs,
+        # A job that is being requeued has its new count while it still shows the old run's fate.
+        earlier_signs=signs if phase in (Phase.PENDING, Phase.ENDING) else (),
+        end=None if phase is Phase.PENDING else _time(end),
+    )
+
+
+def _signs(
+    state: str, phase: Phase, reason: str, preempted: datetime | None, end: datetime | None
+) -> Iterator[Sign]:
+    if phase is Phase.ENDED and state in states.STATE_SIGNS:
+        yield states.STATE_SIGNS[state]
+    if preempted:
+        # A cancel that comes later, during the grace, is somebody's own.
+        at_once = end is not None and abs((end - preempted).total_seconds()) <= 1
+        update = {"at": preempted, "explains_cancel": at_once}
+        yield states.STATE_SIGNS["PREEMPTED"].model_copy(update=update)
+    if reason in states.REASON_SIGNS and (phase is not Phase.PENDING or reason.endswith("held")):
+        yield states.REASON_SIGNS[reason]
+
+
+def _accounted(handle: Handle, token: str, restarts: int, state: str, end: str, uid: int) -> Run:
+    word, _, canceller = state.partition(" by ")
+    phase = Phase.ENDED if word == "REQUEUED" else states.PHASES.get(word, Phase.UNRECOGNISED)
+    signs = (states.STATE_SIGNS[word],) if word in states.STATE_SIGNS else ()
+    if word == "CANCELLED" and canceller.isdecimal():
+        mine = int(canceller) == uid
+        who = "its owner" if mine else "an administrator"
+        detail = f"{who} (uid {canceller}) cancelled the job in Slurm"
+        actor = Actor.USER if mine else Actor.ADMINISTRATOR
+        signs = (Sign(cause=Cause.CANCELLED, detail=detail, actor=actor),)
+    return Run(handle, token, phase, word, restarts=restarts, signs=signs, end=_time(end))

@@ -1,0 +1,221 @@
+"""The protocol that a scheduler implements, and its look-up."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import JsonValue
+
+from dunscaith.errors import SchedulerError
+from dunscaith.policy.evidence import Actor, Sign
+from dunscaith.records.events import Handle as Handle
+from dunscaith.records.events import Rebuff as Rebuff
+from dunscaith.records.root import TOKEN as TOKEN
+from dunscaith.spec.model import Model
+from dunscaith.spec.namespace import Namespace
+
+DEFAULT_ADAPTER = "slurm"
+
+Options = Mapping[str, JsonValue]
+"""A job's settings for one adapter, as the record stores them."""
+
+Connection = Mapping[str, str]
+"""The variables that the scheduler's commands need. They may hold a secret."""
+
+
+class Phase(Enum):
+    PENDING = auto()
+    RUNNING = auto()
+    ENDING = auto()  # told to end, and its processes may still be alive
+    ENDED = auto()
+    UNRECOGNISED = auto()
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of one of the scheduler's jobs, as its queue or its accounts show it."""
+
+    handle: Handle
+    token: str
+    phase: Phase
+    # The scheduler's own word for the state.
+    state: str
+    restarts: int = 0
+    nodes: tuple[str, ...] = ()
+    # Why it is pending, in plain words, and whether waiting cannot cure that.
+    reason: str = ""
+    blocked: bool = False
+    holder: Actor | None = None
+    signs: tuple[Sign, ...] = ()
+    # About the run before the latest restart.
+    earlier_signs: tuple[Sign, ...] = ()
+    # When it ended, or when its time is up.
+    end: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """One submission, with everything that goes into its script."""
+
+    name: str
+    token: str
+    options: Options
+    # The runtime's argv. A supervisor reads NUL-terminated words on its stdin: the command
+    # that starts a step, `--`, and the job's command.
+    runtime: tuple[str, ...]
+    script: Path
+    log: Path
+    work_dir: str
+    follow_up: bool = False
+    command: tuple[str, ...] = ()
+    nodes: int = 1
+    spare_nodes: int = 0
+    gpus_per_node: int = 0
+    tasks_per_node: int = 1
+    workers_per_node: int = 1
+    time_limit: timedelta = timedelta()
+    memory: int | None = None
+    requeueable: bool = False
+    # No attempt has started yet, so the user's own conditions for starting still apply.
+    first: bool = True
+    after: Handle | None = None
+    delay_seconds: int = 0
+    held: bool = False
+    exclude: tuple[str, ...] = ()
+
+
+class SubmitError(Exception):
+    def __init__(self, rebuff: Rebuff, message: str) -> None:
+        super().__init__(message)
+        self.rebuff = rebuff
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a cluster is like."""
+
+    cluster: str
+    accounting: bool
+    memory_enforced: bool
+    # Seconds between the scheduler's last warning and its kill.
+    kill_wait: int
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The run that this process is part of."""
+
+    handle: Handle
+    restarts: int
+    node: str
+
+
+@dataclass(frozen=True)
+class RankVariables:
+    """The names under which a task finds its place."""
+
+    task: str
+    local_task: str
+    node_rank: str
+    node: str
+    launcher_address: str
+
+
+class Scheduler(Protocol):
+    """One user's view of one cluster. A call that gets no usable answer raises SchedulerError."""
+
+    def survey(self) -> Survey: ...
+
+    def confirm(self) -> None:
+        """Raise unless this host reaches the cluster that the job was submitted to."""
+
+    def obstacle(self, request: Request) -> str | None:
+        """Why the request would never start, even if it were accepted."""
+
+    def usable_nodes(self, request: Request) -> list[str]:
+        """The nodes that are up and could carry the request."""
+
+    def script(self, request: Request) -> str: ...
+
+    def submit(self, request: Request) -> Handle:
+        """Submit the script that lies at `request.script`, or raise SubmitError."""
+
+    def queue(self, cluster: str | None) -> list[Run]:
+        """The user's jobs that bear a token, including those that ended lately."""
+
+    def accounts(
+        self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta
+    ) -> list[Run] | None:
+        """Every run of these jobs of one cluster, or None where no accounts are kept.
+
+        With no handles, searches for tokens that are at most `age` old. `names` gives each one's
+        job name.
+        """
+
+    def cancel(self, handle: Handle) -> None: ...
+
+    def hold(self, handle: Handle) -> None: ...
+
+    def release(self, handle: Handle) -> None: ...
+
+    def requeue(self, handle: Handle) -> None: ...
+
+    def forbid_requeue(self, handle: Handle) -> None: ...
+
+
+class Adapter(Protocol):
+    namespace: Namespace
+    rank_variables: RankVariables
+    # The scheduler's stand-in for crontab, and the lines that go before an entry in it.
+    crontab: str
+
+    def crontab_directives(self, options: Model, log: Path) -> list[str]: ...
+
+    def locate(self, options: Model, environ: Mapping[str, str]) -> Connection:
+        """Find the scheduler from this shell, or raise SchedulerError."""
+
+    def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
+        """Freeze a job's options. Also returns the mebibytes a node that they ask for."""
+
+    def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
+
+    def owns_variable(self, name: str) -> bool:
+        """Whether a variable is the scheduler's, and so must not pass from one job to another."""
+
+    def read_batch_log(self, text: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
+        """The signs in one run's part of a batch log, and the rest of that part."""
+
+    def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]: ...
+
+    def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation: ...
+
+    def step(
+        self,
+        launcher: Sequence[str],
+        attempt: int,
+        nodes: Sequence[str],
+        environ: Mapping[str, str],
+    ) -> tuple[list[str], dict[str, str]]:
+        """The argv, short of the task's own, and the environment that start an attempt's tasks."""
+
+
+@cache
+def find_adapter(name: str) -> Adapter:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="dunscaith.adapters", name=name):
+        adapter: Adapter = entry.load()
+        return adapter
+    raise SchedulerError(f'no cluster adapter: none called "{name}" is installed')
+
+
+def namespaces() -> Iterator[Namespace]:
+    """The extensions of all installed adapters, loaded only if they are asked for."""
+    from importlib.metadata import entry_points
+
+    for name in sorted(entry_points(group="dunscaith.adapters").names):
+        yield find_adapter(name).namespace

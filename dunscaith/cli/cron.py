@@ -1,0 +1,114 @@
+"""dunscaith cron"""
+
+from datetime import timedelta
+
+import click
+
+from dunscaith.adapter import DEFAULT_ADAPTER, find_adapter
+from dunscaith.cli import options
+from dunscaith.cli.text import clock, show, show_json, tell
+from dunscaith.engine.cron import Table
+from dunscaith.errors import BadInputError, DunscaithError
+
+# Half of the time for which a pass counts as a watcher.
+LONGEST_MINUTES = 15
+
+ADAPTER = find_adapter(DEFAULT_ADAPTER)
+
+table_option = click.option(
+    f"--{ADAPTER.crontab}", "in_scheduler", is_flag=True, help="Use the scheduler's table."
+)
+
+
+@click.group()
+def cron() -> None:
+    """Have cron, or the scheduler in its place, watch the record root."""
+
+
+def _tables(in_scheduler: bool) -> list[Table]:
+    """Those that can be read, cron's first."""
+    programs = ["crontab", ADAPTER.crontab][in_scheduler:]
+    usable, errors = [], []
+    for table in (Table(program, options.root_directory()) for program in programs):
+        try:
+            table.lines()
+            usable.append(table)
+        except DunscaithError as error:
+            errors.append(str(error))
+    if not usable:
+        raise DunscaithError("\n".join(errors))
+    return usable
+
+
+@cron.command()
+@click.option(
+    "--every", metavar="D", callback=options.duration, help="Default 1m, or 5m in a scheduler."
+)
+@table_option
+@options.root_option
+def install(every: timedelta | None, in_scheduler: bool) -> None:
+    """Add this root's entry, or bring it up to date.
+
+    \b
+    Example: dunscaith cron install --every 2m
+    """
+    if every is not None and every / timedelta(minutes=1) not in range(1, LONGEST_MINUTES + 1):
+        raise BadInputError(f"--every takes whole minutes, from 1m to {LONGEST_MINUTES}m")
+    root = options.host().root.open_to_act()
+    table, directives, minutes = _tables(in_scheduler)[0], [], 1
+    if table.program == ADAPTER.crontab:
+        section = options.settings().section(ADAPTER.namespace)
+        directives, minutes = ADAPTER.crontab_directives(section, root.paths.cron_log), 5
+    table.install(every // timedelta(minutes=1) if every else minutes, directives)
+    for other in _tables(False):
+        if other != table:
+            other.remove()
+    tell(f"installed in {table.program}; the root has a watcher once the first pass has run")
+
+
+@cron.command("show")
+@table_option
+@options.json_option
+@options.root_option
+def show_entry(in_scheduler: bool, as_json: bool) -> None:
+    """Print this root's entry, and when it last ran.
+
+    \b
+    Example: dunscaith cron show
+    """
+    root = options.host().root
+    entries = {table.program: table.entry() for table in _tables(in_scheduler)}
+    program = next((program for program, entry in entries.items() if entry), None)
+    entry, last = entries[program] if program else [], root.disk.modified(root.paths.watched)
+    if as_json:
+        show_json(
+            {
+                "table": program,
+                "entry": entry,
+                "lastPass": last and f"{last:%FT%TZ}",
+                "watcher": root.has_watcher(),
+            }
+        )
+        return
+    show(*entry)
+    where = f"this is in {program}" if program else "this host has no entry for the root"
+    tell(f"{where}; " + (f"the last pass was at {clock(last)}" if last else "no pass has run"))
+
+
+@cron.command()
+@table_option
+@options.root_option
+def remove(in_scheduler: bool) -> None:
+    """Remove this root's entry, and no other.
+
+    \b
+    Example: dunscaith cron remove
+    """
+    root = options.host().root
+    removed = [table.program for table in _tables(in_scheduler) if table.remove()]
+    tell(f"removed from {' and '.join(removed)}" if removed else "there was no entry to remove")
+    if removed and root.exists:
+        # Until another host's cron says otherwise, jobs need follow-up jobs again.
+        root.open_to_act().disk.remove(root.paths.watched)
+        if root.markers():
+            tell("run `dunscaith reconcile` once, to give the unfinished jobs follow-up jobs")

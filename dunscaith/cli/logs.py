@@ -1,0 +1,136 @@
+"""dunscaith logs"""
+
+import json
+import re
+import sys
+import time
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import click
+
+from dunscaith.cli import options
+from dunscaith.cli.text import tell
+from dunscaith.engine.host import Host
+from dunscaith.engine.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
+from dunscaith.engine.lookup import find_job
+from dunscaith.engine.present import present
+from dunscaith.engine.reconcile import LONGEST_INTERVAL
+from dunscaith.errors import BadInputError
+from dunscaith.records.record import Record
+
+GLANCE = 0.25
+# On a terminal only colours, tabs and line ends keep their power.
+_CONTROL = re.compile(r"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
+
+
+@dataclass
+class Follower:
+    """Copies the logs of one attempt, and then of each later one."""
+
+    record: Record
+    out: BinaryIO
+    attempt: int
+    choice: Choice = field(default_factory=Choice)
+    moves_on: bool = True
+    label: bool | None = None
+    as_json: bool = False
+    reader: Reader = field(default_factory=Reader)
+
+    def logs(self, final: bool) -> list[Log]:
+        found = task_logs(self.record, self.attempt, self.choice)
+        if found or not final or self.choice != Choice():
+            return found
+        return launch_logs(self.record, self.attempt)
+
+    @property
+    def attempt_is_over(self) -> bool:
+        """Its tasks may save on after its end is recorded, but not once another has begun."""
+        later = self.record.state.attempts[self.attempt :]
+        return self.record.state.finished or any(each.claim or each.end for each in later)
+
+    def copy(self, final: bool = False) -> None:
+        while True:
+            over = final or self.attempt_is_over
+            for log in self.logs(over):
+                for lines in self.reader.read(log, over):
+                    self.out.write(self._dressed(log, lines))
+            self.out.flush()
+            if not (over and self.moves_on and self.attempt < len(self.record.state.attempts)):
+                return
+            self.attempt += 1
+            tell(f"--- attempt {self.attempt} ---")
+
+    def _dressed(self, log: Log, lines: bytes) -> bytes:
+        if self.as_json:
+            texts = [line.decode(errors="replace") for line in lines.splitlines()]
+            rows = [{"attempt": log.attempt, "source": log.label, "text": text} for text in texts]
+            return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+        job, terminal = self.record.job, self.out.isatty()
+        if self.label or (self.label is None and terminal and job.nodes * job.workers_per_node > 1):
+            prefix = f"[{log.label}] ".encode()
+            lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
+        if terminal:
+            text = lines.decode(errors="replace")
+            lines = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).encode()
+        return lines
+
+
+@click.command()
+@click.argument("job")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has finished.")
+@click.option("--attempt", type=click.IntRange(1), help="In place of the latest attempt.")
+@click.option("--node", help="Only this node's logs.")
+@click.option("--rank", type=click.IntRange(0), help="Only this rank's log.")
+@click.option("--tail", type=click.IntRange(0), metavar="N", help="The last N lines of each log.")
+@click.option("--label/--no-label", default=None, help="Name each line's source, as on a terminal.")
+@options.json_option
+@options.root_option
+def logs(
+    job: str,
+    follow: bool,
+    attempt: int | None,
+    node: str | None,
+    rank: int | None,
+    tail: int | None,
+    label: bool | None,
+    as_json: bool,
+) -> None:
+    """Print what a job's tasks have printed.
+
+    \b
+    Example: dunscaith logs llama -f --rank 0
+    """
+    host = options.host()
+    record = find_job(host.root, job)
+    if attempt and attempt > len(record.state.attempts):
+        raise BadInputError(f"the last attempt of job {record.id} is {len(record.state.attempts)}")
+    number, choice = attempt or latest_attempt(record), Choice(node, rank)
+    moves_on = follow and attempt is None
+    follower = Follower(record, sys.stdout.buffer, number, choice, moves_on, label, as_json)
+    found = follower.logs(final=not follow)
+    if tail is not None:
+        for log in found:
+            follower.reader.skip_to_tail(log, tail)
+    if follow:
+        _follow(host, follower)
+    elif not found and task_logs(record, number, Choice()):
+        raise BadInputError(f"attempt {number} has no log of that node or rank")
+    elif not found:
+        tell(f"attempt {number} has no output yet")
+    follower.copy(final=True)
+
+
+def _follow(host: Host, follower: Follower) -> None:
+    """Asks the scheduler now and then, since a job can die with nobody left to record it."""
+    record, asked_at = follower.record, time.monotonic()
+    while not (record.state.finished or (follower.attempt_is_over and not follower.moves_on)):
+        follower.copy()
+        host.sleep(GLANCE)
+        if record.has_news():
+            record.refresh()
+        if time.monotonic() - asked_at > LONGEST_INTERVAL:
+            record.refresh()
+            asked_at, supposed = time.monotonic(), find_job(host.root, record.id)
+            if present(host, [supposed])[0].state.finished:
+                return

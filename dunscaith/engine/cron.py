@@ -1,0 +1,100 @@
+"""A root's one entry in the user's crontab, or in the scheduler's stand-in for it."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dunscaith.errors import BadInputError, DunscaithError
+
+TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    """`program` takes -l to list the table, and - to replace it from stdin."""
+
+    program: str
+    root: Path
+
+    def lines(self) -> list[str]:
+        listing = self._run("-l")
+        if listing.returncode and b"no crontab" not in listing.stderr + listing.stdout:
+            raise self._failure(listing)
+        text = os.fsdecode(listing.stdout) if listing.returncode == 0 else ""
+        return text.removesuffix("\n").split("\n") if text else []
+
+    def entry(self) -> list[str]:
+        return self._split()[1][1:-1]
+
+    def install(self, minutes: int, directives: Sequence[str] = ()) -> None:
+        before, old, after = self._split()
+        schedule = "*" if minutes == 1 else f"*/{minutes}"
+        new = [self._begin, *directives, f"{schedule} * * * * {self._command()}", self._end]
+        if new != old:
+            self._write([*before, *new, *after])
+
+    def remove(self) -> bool:
+        before, old, after = self._split()
+        if old:
+            self._write([*before, *after])
+        return bool(old)
+
+    @property
+    def _begin(self) -> str:
+        return f"# dunscaith: the entry for {self.root}"
+
+    @property
+    def _end(self) -> str:
+        return "# dunscaith: end of the entry"
+
+    def _command(self) -> str:
+        kept = [f"{n}={os.environ[n]}" for n in ("PYTHONPATH", "PYTHONUSERBASE") if n in os.environ]
+        argv = ["/usr/bin/env", *kept] if kept else []
+        argv += [sys.executable, "-P", "-Xutf8", "-m", "dunscaith", "reconcile", "--cron"]
+        command = shlex.join([*argv, "--root", str(self.root)])
+        if "\\" in command or not command.isprintable():
+            raise BadInputError("cron cannot carry a backslash or a control character in a path")
+        # To cron, and not to a scheduler's stand-in, a bare % ends the command.
+        return command.replace("%", "\\%") if self.program == "crontab" else command
+
+    def _split(self) -> tuple[list[str], list[str], list[str]]:
+        """The lines before this root's entry, those of the entry, and those after it."""
+        lines = self.lines()
+        if self._begin not in lines:
+            return lines, [], []
+        start = lines.index(self._begin)
+        # The entry is its directives and one line, so nothing else goes with it if it was edited.
+        end = start + 1
+        while end < len(lines) and lines[end].startswith("#") and lines[end] != self._end:
+            end += 1
+        end += end < len(lines) and "dunscaith reconcile" in lines[end]
+        if lines[end : end + 1] != [self._end]:
+            raise DunscaithError(f"dunscaith's entry was edited; remove it with {self.program} -e")
+        return lines[:start], lines[start : end + 1], lines[end + 1 :]
+
+    def _write(self, lines: Sequence[str]) -> None:
+        answer = self._run("-", os.fsencode("".join(f"{line}\n" for line in lines)))
+        if answer.returncode:
+            raise self._failure(answer)
+
+    def _run(self, flag: str, table: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        try:
+            return subprocess.run(
+                [self.program, flag],
+                input=table,
+                capture_output=True,
+                timeout=TIMEOUT,
+                env={**os.environ, "LC_ALL": "C"},
+            )
+        except subprocess.TimeoutExpired:
+            raise DunscaithError(f"{self.program} did not answer in {TIMEOUT}s") from None
+        except FileNotFoundError:
+            raise DunscaithError(f"{self.program} is not on PATH") from None
+
+    def _failure(self, answer: subprocess.CompletedProcess[bytes]) -> DunscaithError:
+        said = " ".join((answer.stderr or answer.stdout).decode(errors="replace").split())
+        return DunscaithError(f"{self.program} failed: {said}")

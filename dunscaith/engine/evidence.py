@@ -1,0 +1,95 @@
+"""Collects what the scheduler, the end reports and the logs say of the current attempt."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.turn import Turn
+from dunscaith.policy.evidence import Evidence, Sign, SupervisorReport, TaskReport
+from dunscaith.spec.words import Cause
+
+LOG_TAIL = 64 * 1024
+# A supervisor that is alive has reported, and heard from the scheduler, within this time.
+SUPERVISOR_LAG = timedelta(seconds=5)
+
+
+def gather(turn: Turn) -> Evidence:
+    attempt, job, run = turn.state.attempt, turn.job, turn.run
+    claim, paths = attempt.claim, turn.record.paths.attempt(attempt.number)
+    restarts = attempt.restarts - attempt.awaits_requeue
+    past = turn.sight.past_run(attempt.handle, attempt.token, restarts)
+    summary, tasks = turn.record.reports(attempt.number) if claim else (None, ())
+
+    adapter, disk = turn.host.adapter(job.adapter), turn.record.disk
+    submission = turn.state.submission
+    batch_log = turn.record.paths.attempt(submission.attempt).batch_log if submission else None
+    batch_text = disk.tail(batch_log, LOG_TAIL) if batch_log else ""
+    batch_signs, batch_output = adapter.read_batch_log(batch_text, restarts)
+    step_signs, step_output = adapter.read_step_log(disk.tail(paths.step_log, LOG_TAIL))
+    signs = (
+        *_queue_signs(turn, restarts),
+        *(sign for sign in (past.signs if past else ()) if sign.attempt in (None, attempt.number)),
+        *(summary.signs if summary else ()),
+        *batch_signs,
+        *step_signs,
+    )
+    this_run = run if run and run.restarts == restarts else past
+    later_runs = [*filter(None, [run]), *turn.sight.past]
+    return Evidence(
+        nodes=claim.nodes if claim else (),
+        supervisor_node=claim.supervisor_node if claim else "",
+        task_count=job.task_count,
+        tasks=tasks,
+        supervisor=summary,
+        signs=tuple(dict.fromkeys(signs)),
+        done_file=disk.modified(paths.done_file) is not None,
+        final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
+        restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
+        supervisor_lost=is_deserted(turn),
+        launch_output=step_output if claim else batch_output,
+        launch_log=str(batch_log),
+    )
+
+
+def is_deserted(turn: Turn) -> bool:
+    """Whether the attempt has lost its supervisor, although the scheduler's job may run on."""
+    attempt, run = turn.state.attempt, turn.run
+    if attempt.claim is None or turn.is_witness:
+        return False
+    if run and run.phase is Phase.RUNNING and run.restarts == attempt.restarts:
+        if run.nodes and attempt.claim.supervisor_node not in run.nodes:
+            return True
+        return is_orphaned(turn)
+    return False
+
+
+def is_orphaned(turn: Turn) -> bool:
+    """Whether a shim gave the supervisor up a while ago, and the supervisor has not got through."""
+    summary, tasks = turn.record.reports(turn.state.attempt.number)
+    since = _orphaned_since(turn, summary, tasks)
+    if since is None:
+        return False
+    turn.unsettled = True
+    return turn.now() - since >= SUPERVISOR_LAG
+
+
+def _orphaned_since(
+    turn: Turn, summary: SupervisorReport | None, tasks: tuple[TaskReport, ...]
+) -> datetime | None:
+    paths = turn.record.paths.attempt(turn.state.attempt.number)
+    written = (turn.record.disk.modified(paths.task_report(t.task)) for t in tasks if t.orphaned)
+    since = min(filter(None, written), default=None)
+    return max(since, summary.at) if since and summary else since
+
+
+def _queue_signs(turn: Turn, restarts: int) -> Iterator[Sign]:
+    run, claim = turn.run, turn.state.attempt.claim
+    if run and run.restarts == restarts + 1:
+        yield from run.earlier_signs
+    if run is None or run.restarts != restarts:
+        return
+    yield from run.signs
+    if claim and run.phase is Phase.RUNNING and run.nodes:
+        for node in (node for node in claim.nodes if node not in run.nodes):
+            detail = f"the scheduler took {node} out of the allocation"
+            yield Sign(cause=Cause.NODE_LOST, detail=detail, node=node)

@@ -1,0 +1,58 @@
+"""Finds the job that a user means."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.records.record import Record
+from dunscaith.records.root import JOB_ID, Root
+
+
+def find_job(root: Root, word: str) -> Record:
+    """By ULID, else the newest with that name, else by scheduler's id, else by a unique prefix."""
+    if JOB_ID.fullmatch(word.upper()) and (record := root.record(word.upper())).refresh().attempts:
+        return record
+    ids = root.job_ids()
+    for matches in (_named(word), *([_scheduled_as(word)] if word.isdecimal() else [])):
+        if found := next(_opened(root, ids, matches), None):
+            return found
+    starting = [root.record(each) for each in ids if word and each.startswith(word.upper())]
+    starting = [each for each in starting if root.disk.modified(each.paths.job)]
+    if len(starting) == 1 and starting[0].refresh().attempts:
+        return starting[0]
+    if len(starting) > 1:
+        raise BadInputError(
+            f'{len(starting)} jobs have an id that starts "{word}"; give more of it'
+        )
+    raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
+
+
+def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, str]]:
+    """The records that have been opened, and by id what is wrong with those that are damaged."""
+    records, damaged = [], {}
+    for job_id in ids:
+        record = root.record(job_id)
+        try:
+            if record.refresh().attempts and record.job:
+                records.append(record)
+        except (DunscaithError, OSError) as error:
+            damaged[job_id] = str(error)
+    return records, damaged
+
+
+def _named(name: str) -> Callable[[Record], bool]:
+    return lambda record: record.job.name == name
+
+
+def _scheduled_as(number: str) -> Callable[[Record], bool]:
+    return lambda record: any(handle.id == number for handle in record.refresh().handles)
+
+
+def _opened(root: Root, ids: list[str], matches: Callable[[Record], bool]) -> Iterator[Record]:
+    for record in map(root.record, ids):
+        try:
+            found = matches(record)
+        except DunscaithError:
+            continue
+        # Outside the guard: a damaged match must not give way to an older job.
+        if found and record.refresh().attempts:
+            yield record

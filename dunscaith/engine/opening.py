@@ -1,0 +1,67 @@
+"""Opens and reopens a job's record, and settles who holds a key."""
+
+from dunscaith.engine.draft import Draft
+from dunscaith.errors import DunscaithError
+from dunscaith.records import keys
+from dunscaith.records.events import Opened, Reopened, Voided
+from dunscaith.records.record import Record
+from dunscaith.records.root import Root
+
+
+def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | None, Record | None]:
+    """The key's last claim, and the job that stands in the way of a new one."""
+    claim = keys.last_claim(root, key)
+    if claim is None or root.disk.modified(root.paths.job(claim.job).job) is None:
+        return claim, None
+    record = root.record(claim.job)
+    # Its claimant may have died. Whoever writes the event, there is only one.
+    if record.refresh().version + 1 == claim.event:
+        record.append(Opened() if claim.event == 1 else Reopened())
+    state = record.state
+    gives_way = not state.attempts or state.never_queued or (again and state.finished)
+    return claim, None if gives_way else record
+
+
+def open_job(root: Root, draft: Draft, again: bool = False) -> Record:
+    """The new job's record, or that of the job that holds its key."""
+    record, key = root.record(draft.job.id), draft.job.key
+    root.mark(record.id, 1)
+    record.create(draft.job, draft.private)
+    while key is not None:
+        claim, other = holder(root, key, again)
+        if other:
+            discard(root, record)
+            return other
+        if keys.claim(root, key, claim, record.id, 1):
+            break
+    if not record.append(Opened()) and not record.opens(1):
+        raise DunscaithError("opening the job took so long that a pass voided it; submit it again")
+    return record
+
+
+def discard(root: Root, record: Record) -> None:
+    """Remove a job that was never opened, and its copy of the environment with it."""
+    if not record.events:
+        record.append(Voided())
+    if not record.state.attempts:
+        root.disk.remove_tree(record.paths.private)
+        root.disk.remove(record.paths.job)
+        root.disk.remove(root.paths.marker(record.id, 1))
+
+
+def reopen(root: Root, record: Record) -> None:
+    key = record.job.key
+    while True:
+        state = record.refresh()
+        if not state.finished:
+            raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
+        number = state.version + 1
+        root.mark(record.id, number)
+        if key is not None:
+            claim, other = holder(root, key, again=True)
+            if other and other.id != record.id:
+                raise DunscaithError(f"job {other.id} has the same key and is unfinished")
+            if not keys.claim(root, key, claim, record.id, number):
+                continue
+        if record.append(Reopened()) or record.opens(number):
+            return

@@ -1,0 +1,152 @@
+"""A pass over unfinished jobs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from dunscaith.engine.advance import advance, tidy
+from dunscaith.engine.host import Host
+from dunscaith.engine.notify import deliver, owed
+from dunscaith.engine.sight import Sight, is_alive, look
+from dunscaith.engine.turn import IN_FLIGHT, Caller, Turn
+from dunscaith.errors import DunscaithError
+from dunscaith.records.events import Event, Voided
+from dunscaith.records.record import OutrunError, Record
+
+# A job whose events others keep writing first is being looked after.
+MOST_ROUNDS = 4
+LONGEST_INTERVAL = 30
+
+
+@dataclass
+class Result:
+    """What a pass did for one job."""
+
+    record: Record
+    # The version of the record when the pass began.
+    since: int = 0
+    turn: Turn | None = None
+    cancelled: list[str] = field(default_factory=list)
+    error: DunscaithError | None = None
+    outrun: bool = False
+
+    @property
+    def unsettled(self) -> bool:
+        return bool(self.error or self.outrun or (self.turn and self.turn.unsettled))
+
+    @property
+    def events(self) -> list[Event]:
+        """Those that this pass wrote."""
+        return [each for each in self.record.events[self.since :] if each.by == self.record.author]
+
+
+def reconcile(
+    host: Host, records: Sequence[Record], caller: Caller = Caller(), strays: bool = False
+) -> list[Result]:
+    """With `strays`, also sweeps the queue for the root's other jobs."""
+    results = [Result(record) for record in records]
+    waiting = results
+    for round_number in range(MOST_ROUNDS):
+        opened = [result for result in waiting if _read(result, first=round_number == 0)]
+        sights = look(host, [result.record for result in opened])
+        if strays and round_number == 0:
+            opened += _strays(host, results, sights)
+            results += [result for result in opened if result not in results]
+        for result in opened:
+            result.turn = Turn(host, result.record, sights[result.record.id], caller)
+            _take(result, advance)
+        waiting = [result for result in opened if result.outrun]
+        if not waiting:
+            break
+    # People are told last, so that no notifier can hold up another job's recovery.
+    for result in results:
+        if result.turn and caller.notify_timeout and owed(result.turn.job, result.turn.state):
+            _take(result, _tell)
+    return results
+
+
+def reconcile_root(host: Host) -> list[Result]:
+    root, records = host.root, []
+    markers = root.markers()
+    # With nothing active the queue is still swept, through the newest job's way to the scheduler.
+    for job_id in markers or root.job_ids()[:1]:
+        records.append(root.record(job_id))
+    results = reconcile(host, records, strays=True)
+    for result in results:
+        with _reporting(result):
+            if not result.error:
+                _void_stale_markers(host, result.record, markers.get(result.record.id, []))
+    return results
+
+
+def settle(host: Host, record: Record, caller: Caller, patience: timedelta) -> Result:
+    """Make passes over one job, ever less often, until nothing is owed or patience runs out."""
+    waited, interval = 0.0, 1.0
+    while True:
+        [result] = reconcile(host, [record], caller)
+        if not result.unsettled or waited >= patience.total_seconds():
+            return result
+        host.sleep(interval)
+        waited, interval = waited + interval, min(interval * 1.5, LONGEST_INTERVAL)
+
+
+@contextmanager
+def _reporting(result: Result) -> Iterator[None]:
+    """One job's trouble never stops the others."""
+    try:
+        yield
+    except OutrunError:
+        result.outrun = True
+    except DunscaithError as error:
+        result.error = error
+    except OSError as error:
+        result.error = DunscaithError(f"{error.filename}: {error.strerror}")
+
+
+def _read(result: Result, first: bool) -> bool:
+    result.outrun = False
+    with _reporting(result):
+        state = result.record.refresh()
+        result.since = state.version if first else result.since
+        return bool(state.attempts and result.record.job)
+    return False
+
+
+def _take(result: Result, step: Callable[[Turn], None]) -> None:
+    if turn := result.turn:
+        with _reporting(result):
+            step(turn)
+        result.cancelled = sorted({*result.cancelled, *(handle.id for handle in turn.cancelled)})
+
+
+def _tell(turn: Turn) -> None:
+    if deliver(turn) and turn.state.finished and not turn.sight.error:
+        turn.unsettled = False
+        tidy(turn)
+
+
+def _strays(host: Host, results: list[Result], sights: dict[str, Sight]) -> list[Result]:
+    """Finished jobs of this root that still have something in the queue."""
+    known = {result.record.id for result in results}
+    others = [
+        Result(host.root.record(job_id))
+        for job_id, sight in sights.items()
+        if job_id not in known and any(map(is_alive, sight.runs))
+    ]
+    return [each for each in others if _read(each, first=True) and each.record.state.finished]
+
+
+def _void_stale_markers(host: Host, record: Record, numbers: list[int]) -> None:
+    """A marker is made before its event. If that never came, take its number so it never can."""
+    root = host.root
+    if record.state.version + 1 in numbers and record.state.is_closed:
+        made = root.disk.modified(root.paths.marker(record.id, record.state.version + 1))
+        if made and root.now() - made > IN_FLIGHT:
+            root.disk.make_directory(record.paths.events)
+            record.commit(Voided())
+    for number in numbers:
+        if number <= record.state.version and not record.opens(number):
+            if not record.state.attempts:
+                root.disk.remove_tree(record.paths.private)
+            root.disk.remove(root.paths.marker(record.id, number))

@@ -1,0 +1,45 @@
+"""A job and an intent to the request that an adapter submits."""
+
+from dunscaith.adapter import Request
+from dunscaith.records.events import Intended
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.paths import RootPaths
+from dunscaith.records.state import JobState
+
+
+def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[str, ...]:
+    # -P keeps the working directory off the path, and -X utf8 the node's locale out of paths.
+    return (python, "-P", "-Xutf8", "-m", "dunscaith.runtime", role, str(root.directory), name)
+
+
+def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: RootPaths) -> Request:
+    submission = state.submissions.get(intent.token)
+    attempt = submission.attempt if submission else max(len(state.attempts), 1)
+    paths = root.job(job.id).attempt(attempt)
+    follow_up = intent.follow_up
+    return Request(
+        name=job.name,
+        token=intent.token,
+        options=job.options,
+        runtime=runtime_argv(
+            job.python, root, "follow-up" if follow_up else "supervise", intent.token
+        ),
+        script=paths.follow_up_script if follow_up else paths.script,
+        log=paths.follow_up_log if follow_up else paths.batch_log,
+        work_dir=job.work_dir,
+        follow_up=follow_up,
+        command=job.command,
+        nodes=job.nodes,
+        spare_nodes=intent.spare_nodes,
+        gpus_per_node=job.gpus_per_node,
+        tasks_per_node=job.tasks_per_node,
+        workers_per_node=job.workers_per_node,
+        time_limit=job.time_limit,
+        memory=(state.attempt.memory if state.attempts else None) or job.memory,
+        requeueable=follow_up or job.policy.requeueable,
+        first=not any(each.claim for each in state.attempts),
+        after=intent.after,
+        delay_seconds=intent.delay_seconds,
+        held=intent.held,
+        exclude=intent.exclude,
+    )

@@ -1,0 +1,173 @@
+"""A job as people and programs see it. The JSON of these models is a public contract."""
+
+from datetime import datetime
+
+from dunscaith.adapter import Phase, Run
+from dunscaith.policy.evidence import Actor
+from dunscaith.policy.fact import Fact
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.record import Record
+from dunscaith.records.state import Attempt, JobState
+from dunscaith.spec.words import Action, Cause, State
+
+NO_CAUSE = "none"
+
+
+class FirstFailure(Fact):
+    node: str
+    rank: int
+    log: str
+    last_lines: tuple[str, ...] = ()
+
+
+class AttemptStatus(Fact):
+    number: int
+    scheduler_id: str | None
+    nodes: tuple[str, ...]
+    cause: str = NO_CAUSE
+    detail: str = ""
+    exit_code: int | None = None
+    failure: FirstFailure | None = None
+    action: Action | None = None
+    rule: int | None = None
+    # Why the action is not the rule's, or why there is none.
+    note: str = ""
+    submitted: datetime | None
+    started: datetime | None
+    ended: datetime | None
+    # From this attempt's end to the next start of the command.
+    downtime_seconds: float | None
+    directory: str
+
+
+class Budget(Fact):
+    rule: int
+    on: tuple[Cause, ...]
+    action: Action
+    budget: int
+    left: int
+
+
+class JobStatus(Fact):
+    id: str
+    name: str
+    state: State
+    cause: str
+    # Why it is not running, in plain words.
+    reason: str = ""
+    next: str
+    attempts: tuple[AttemptStatus, ...]
+    budgets: tuple[Budget, ...]
+    created: datetime
+    # When the record last changed.
+    updated: datetime | None
+    key: str | None
+    checkpoint: str | None
+    seconds_since_output: float | None = None
+    # Why this may not be the scheduler's present view.
+    warning: str = ""
+
+
+def describe(record: Record, state: JobState, now: datetime, run: Run | None = None) -> JobStatus:
+    job, spent = record.job, state.spent
+    attempts = tuple(
+        _attempt(record, attempt, _next_start(state, attempt, now)) for attempt in state.attempts
+    )
+    return JobStatus(
+        id=job.id,
+        name=job.name,
+        state=state.state,
+        cause=state.cause or NO_CAUSE,
+        reason=_reason(state, run),
+        next=_next(job, state),
+        attempts=attempts,
+        budgets=tuple(
+            Budget(rule=i, on=r.on, action=r.action, budget=r.budget, left=r.budget - spent[i])
+            for i, r in enumerate(job.rules)
+            if r.budget is not None
+        ),
+        created=job.created,
+        updated=state.updated_at,
+        key=job.key,
+        checkpoint=job.checkpoint,
+    )
+
+
+def _next_start(state: JobState, attempt: Attempt, now: datetime) -> datetime | None:
+    later = (each.claim.at for each in state.attempts[attempt.number :] if each.claim)
+    return next(later, None if state.finished else now)
+
+
+def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> AttemptStatus:
+    claim, end, ended = attempt.claim, attempt.end, attempt.ended_at
+    downtime = (next_start - ended).total_seconds() if claim and ended and next_start else None
+    status = AttemptStatus(
+        number=attempt.number,
+        scheduler_id=attempt.handle.id if attempt.handle else None,
+        nodes=claim.nodes if claim else (),
+        submitted=attempt.submitted_at,
+        started=claim.at if claim else None,
+        ended=ended,
+        downtime_seconds=None if downtime is None else round(max(downtime, 0), 1),
+        directory=str(record.paths.attempt(attempt.number).directory),
+    )
+    if end is None:
+        return status
+    failure, logs = end.ending.failure, record.paths.attempt(attempt.number).logs
+    succeeded = end.decision.state is State.SUCCEEDED
+    update = {
+        "cause": end.ending.cause or NO_CAUSE,
+        "detail": end.ending.detail,
+        "exit_code": failure.exit_code if failure else (0 if succeeded else None),
+        "failure": failure
+        and FirstFailure(node=failure.node, rank=failure.rank, log=str(logs / failure.log)),
+        "action": end.decision.action,
+        "rule": end.decision.rule,
+        "note": end.decision.note,
+    }
+    return status.model_copy(update=update)
+
+
+def _reason(state: JobState, run: Run | None) -> str:
+    attempt, submission = state.attempt, state.submission
+    if state.finished:
+        return state.note or (attempt.end.decision.note if attempt.end else "")
+    if attempt.missing_since:
+        return "its job is over, and the cause is still being looked for"
+    if attempt.claim:
+        return "the scheduler is ending its job" if run and run.phase is Phase.ENDING else ""
+    if hold := state.hold:
+        holders = {
+            Actor.RULE: f"rule {hold.rule} holds it",
+            Actor.OWNER: "you hold it",
+            Actor.ADMINISTRATOR: "an administrator holds it",
+        }
+        return holders.get(hold.actor, "it was held outside dunscaith")
+    if run and run.phase is Phase.RUNNING:
+        return "it has its nodes and is starting"
+    if attempt.handle:
+        return (run.reason if run else "") or attempt.no_capacity or ""
+    if submission and submission.rebuff:
+        return f"it is not queued yet: {submission.rebuff.message}"
+    return "it is not queued yet"
+
+
+def _next(job: ResolvedJob, state: JobState) -> str:
+    number, hold = state.attempt.number, state.hold
+    match state.state:
+        case State.SUCCEEDED:
+            return ""
+        case State.FAILED | State.CANCELLED:
+            return f"nothing, unless you run `dunscaith resubmit {job.id}`"
+        case State.ESCALATED:
+            return f"it needs you: run `dunscaith resubmit {job.id}`, or cancel it"
+        case State.RUNNING:
+            return f"attempt {number} runs on" + ("; the next will be held" if hold else "")
+        case State.PENDING:
+            return f"attempt {number} starts when it has its nodes"
+        case State.HELD:
+            if hold and hold.actor is Actor.ADMINISTRATOR:
+                return "it waits for an administrator to release it"
+            limit = job.rules[hold.rule].hold_for if hold and hold.rule is not None else None
+            until = f"; it escalates at {hold.since + limit:%F %TZ}" if hold and limit else ""
+            return f"it waits for `dunscaith release {job.id}`{until}"

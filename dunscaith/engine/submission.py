@@ -1,0 +1,151 @@
+"""Gets the current attempt into the queue, once."""
+
+from datetime import timedelta
+from math import ceil
+
+from dunscaith.adapter import Handle, Rebuff, SubmitError
+from dunscaith.engine.observe import no_capacity
+from dunscaith.engine.request import build_request
+from dunscaith.engine.turn import Turn
+from dunscaith.policy.decide import Decision
+from dunscaith.policy.evidence import Ending
+from dunscaith.policy.nodes import shape
+from dunscaith.records import events as e
+from dunscaith.records.state import Submission
+from dunscaith.spec.words import Cause, State
+
+MOST_UNCLEAR_TRIES = 3
+# The controller can still be working on a request after its sender has given up.
+LATE_ARRIVAL = timedelta(seconds=15)
+LONGEST_RETRY_WAIT = timedelta(minutes=5)
+
+
+def submit_attempt(turn: Turn) -> bool:
+    """Take one step towards a queued attempt. False when there is none to take now."""
+    state = turn.state
+    if state.finished or state.attempt.handle:
+        return False
+    submission = state.submission
+    if submission and (verdict := _verdict(turn, submission)):
+        turn.record.commit(verdict)
+        return True
+    forbidden = turn.caller.on_compute and not turn.job.submit_from_compute
+    if forbidden or not _is_due(turn, submission) or turn.host.root.pause_file():
+        turn.unsettled = True
+        return False
+    token = submission.token if submission else new_token(turn)
+    send(turn, _intent(turn, token, plain=_was_refused(submission)))
+    turn.fresh = False
+    return True
+
+
+def new_token(turn: Turn) -> str:
+    return f"{turn.job.id}-{turn.state.version + 1}"
+
+
+def send(turn: Turn, intent: e.Intended) -> None:
+    """Record the intent, submit, and record the answer."""
+    record, scheduler = turn.record, turn.scheduler
+    request = build_request(turn.job, turn.state, intent, turn.host.root.paths)
+    # The scheduler does not make the log's directory, and fails the job without a word.
+    record.disk.make_directory(request.log.parent)
+    record.commit(intent)
+    answer: e.Event
+    try:
+        record.disk.write(
+            request.script, scheduler.script(request).encode(errors="surrogateescape")
+        )
+        answer = e.Submitted(token=intent.token, handle=scheduler.submit(request))
+    except SubmitError as error:
+        answer = e.NotSubmitted(token=intent.token, rebuff=error.rebuff, message=str(error))
+    turn.submitted.add(intent.token)
+    expected = turn.state.version + 1
+    record.insist(answer)
+    if turn.state.version != expected:
+        turn.fresh = False
+
+
+def retry_wait(submission: Submission) -> timedelta:
+    if submission.rebuff is None or submission.rebuff.rebuff is Rebuff.UNCLEAR:
+        return LATE_ARRIVAL
+    return min(timedelta(seconds=2 ** min(submission.tries, 9)), LONGEST_RETRY_WAIT)
+
+
+def _is_due(turn: Turn, submission: Submission | None) -> bool:
+    if submission is None:
+        # A refusal comes at once, so its back-off cannot be spent in the queue.
+        before = turn.state.since_opening[-2:-1]
+        refused = bool(before) and before[0].handle is None
+        return not (refused and _delay_left(turn))
+    if _can_ask_for_less(turn, submission):
+        return True
+    if submission.rebuff is None and turn.in_flight(submission.intent):
+        return False
+    if submission.unclear_tries and not turn.fresh:
+        return False  # the token has to be looked up first
+    return turn.now() - (submission.rebuff or submission.intent).at >= retry_wait(submission)
+
+
+def _verdict(turn: Turn, submission: Submission) -> e.Event | None:
+    """The event that a failed submission calls for, where trying again is not the answer."""
+    state, rebuff = turn.state, submission.rebuff
+    if submission.unclear_tries >= MOST_UNCLEAR_TRIES and _is_due(turn, submission):
+        said = f"; the last said: {rebuff.message}" if rebuff else ""
+        return e.Escalated(reason=f"three tries to submit got no clear answer{said}")
+    if rebuff is None or submission.unclear_tries or _can_ask_for_less(turn, submission):
+        return None
+    if state.last_handle is None and len(state.since_opening) == 1:
+        return e.Ended(
+            attempt=state.attempt.number,
+            ending=Ending(cause=Cause.NO_CAPACITY, detail=rebuff.message),
+            decision=Decision(state=State.FAILED, note="it was never queued"),
+            tasks_dead=True,
+        )
+    if rebuff.rebuff is not Rebuff.REFUSED:
+        return None
+    if state.hold:
+        return e.Escalated(reason=f"the held attempt could not be queued: {rebuff.message}")
+    return no_capacity(turn, rebuff.message)
+
+
+def _was_refused(submission: Submission | None) -> bool:
+    return bool(submission and submission.rebuff and submission.rebuff.rebuff is Rebuff.REFUSED)
+
+
+def _can_ask_for_less(turn: Turn, submission: Submission) -> bool:
+    """Neither leaving nodes out nor spares may be what keeps a later attempt from starting."""
+    extras = submission.intent.exclude or submission.intent.spare_nodes
+    return _was_refused(submission) and bool(extras) and turn.state.last_handle is not None
+
+
+def _intent(turn: Turn, token: str, plain: bool) -> e.Intended:
+    intent = e.Intended(
+        token=token,
+        after=_predecessor(turn),
+        delay_seconds=_delay_left(turn),
+        held=turn.state.hold is not None,
+        spare_nodes=0 if plain else turn.job.resilience.spare_nodes,
+    )
+    bad = turn.state.bad_nodes
+    if plain or not (bad.broken or bad.suspect):
+        return intent
+    request = build_request(turn.job, turn.state, intent, turn.host.root.paths)
+    usable = turn.scheduler.usable_nodes(request)
+    exclude, spares = shape(usable, turn.job.nodes, intent.spare_nodes, bad)
+    return intent.model_copy(update={"exclude": tuple(exclude), "spare_nodes": spares})
+
+
+def _delay_left(turn: Turn) -> int:
+    attempt = turn.state.attempt
+    left = (attempt.opened_at + attempt.delay - turn.now()).total_seconds()
+    return max(ceil(left), 0) if attempt.delay else 0
+
+
+def _predecessor(turn: Turn) -> Handle | None:
+    """The run to wait for. One that lost a node can take minutes to end, so the lease does that."""
+    last = next((each for each in reversed(turn.state.attempts) if each.claim), None)
+    if last is None or last.end is None or not last.end.run_alive:
+        return None
+    if last.end.ending.cause is Cause.NODE_LOST or turn.sight.run(last.handle, last.token) is None:
+        return None
+    return last.handle

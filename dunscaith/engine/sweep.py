@@ -1,0 +1,56 @@
+"""Cancels the jobs in the queue that the record shows can never run."""
+
+from datetime import timedelta
+
+from dunscaith.adapter import Phase, Run
+from dunscaith.engine.turn import Turn
+from dunscaith.records.state import JobState, Submission
+from dunscaith.spec.words import Action, State
+
+# A supervisor that has recorded its attempt's end gets this long to act on it and exit.
+LEAVE_TAKING = timedelta(minutes=2)
+
+
+def sweep(turn: Turn, phases: tuple[Phase, ...], keep_follow_up: bool) -> None:
+    for run in turn.sight.runs:
+        submission = turn.state.submissions.get(run.token)
+        if submission is None or run.phase not in phases:
+            continue
+        if run.handle == turn.caller.own or run.handle in turn.cancelled:
+            continue
+        if submission.intent.follow_up:
+            needless = _is_replaced(turn, submission) or not keep_follow_up
+            useless = run.phase is Phase.PENDING and needless
+        else:
+            useless = is_retired(turn.state, run) and not _is_taking_leave(turn, run)
+        if useless:
+            turn.scheduler.cancel(run.handle)
+            turn.cancelled.add(run.handle)
+
+
+def is_retired(state: JobState, run: Run) -> bool:
+    """Once true, this stays true, so it does not matter how old the record or the view is."""
+    attempt = state.attempt
+    if state.finished or attempt.token != run.token:
+        return True
+    bound = attempt.claim is not None or attempt.via is not Action.RESUBMIT
+    return bound and attempt.handle != run.handle
+
+
+def _is_replaced(turn: Turn, follow_up: Submission) -> bool:
+    tokens = [each.token for each in turn.state.follow_ups]
+    if follow_up.token not in tokens:
+        return True
+    later = turn.state.follow_ups[tokens.index(follow_up.token) + 1 :]
+    return any(each.handle or turn.sight.bearer(each.token) for each in later)
+
+
+def _is_taking_leave(turn: Turn, run: Run) -> bool:
+    here = (run.token, run.handle, run.restarts)
+    ends = [
+        a.end for a in turn.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
+    ]
+    if run.phase is not Phase.RUNNING or not ends or (end := ends[-1]) is None:
+        return False
+    by_itself = end.by.role == "supervisor" or end.decision.state is State.SUCCEEDED
+    return by_itself and turn.now() - end.at < LEAVE_TAKING

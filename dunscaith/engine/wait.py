@@ -1,0 +1,49 @@
+"""Waits for a job to finish."""
+
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+from dunscaith.engine.host import Host
+from dunscaith.engine.notify import owed
+from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
+from dunscaith.errors import RecordError, WaitTimeoutError
+from dunscaith.records.record import Record
+
+# How often the record is looked at, at first and at the longest.
+GLANCE = 0.1
+LONGEST_GLANCE = 1.0
+
+
+def wait(
+    host: Host,
+    record: Record,
+    timeout: timedelta | None = None,
+    warn: Callable[[str], None] = lambda message: None,
+    glance: Callable[[], None] = lambda: None,
+) -> None:
+    """The owner's wait makes passes, ever less often. Anyone else's only watches the record."""
+    start = next_pass = time.monotonic()
+    interval, complaint = 1.0, ""
+    while True:
+        if record.has_news() or time.monotonic() >= next_pass:
+            record.refresh()
+        if host.root.is_mine and _needs_pass(record, due=time.monotonic() >= next_pass):
+            [result] = reconcile(host, [record])
+            if isinstance(result.error, RecordError):
+                raise result.error
+            if result.error and str(result.error) != complaint:
+                warn(complaint := str(result.error))
+        if time.monotonic() >= next_pass:
+            next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
+        glance()
+        if record.state.finished:
+            return
+        waited = time.monotonic() - start
+        if timeout is not None and waited >= timeout.total_seconds():
+            raise WaitTimeoutError(f"job {record.id} is still {record.state.state}")
+        host.sleep(min(GLANCE + waited / 200, LONGEST_GLANCE))
+
+
+def _needs_pass(record: Record, due: bool) -> bool:
+    return bool(owed(record.job, record.state)) if record.state.finished else due

@@ -1,0 +1,1 @@
+"""What runs inside an allocation: the supervisor, and a shim before each task."""

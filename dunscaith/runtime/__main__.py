@@ -1,0 +1,41 @@
+"""What a batch script runs: python -m dunscaith.runtime ROLE ROOT TOKEN."""
+
+import os
+import sys
+from pathlib import Path
+
+from dunscaith.engine.host import Host
+from dunscaith.engine.supervise import follow_up
+from dunscaith.engine.turn import Caller
+from dunscaith.errors import DunscaithError
+from dunscaith.records.root import Root
+from dunscaith.runtime.supervisor import say, supervise
+
+ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim"}
+
+
+def main(verb: str, directory: str, token: str) -> bool:
+    root = Root(Path(directory), ROLES[verb])
+    if not root.exists:
+        raise DunscaithError(f"launch-failed: this node cannot see the record root {directory}")
+    host, record = Host(root.open_to_act()), root.record(token.partition("-")[0])
+    allocation = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
+    if verb == "supervise":
+        words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
+        split = words.index("--")
+        return supervise(host, record, allocation, token, words[:split], words[split + 1 :])
+    # A shim that has lost its supervisor has to cancel the very job that it runs in.
+    own = allocation.handle if verb == "follow-up" else None
+    result = follow_up(host, record, Caller(own=own, on_compute=True))
+    if result.error:
+        raise result.error
+    say(f"job {record.id} is {record.state.state}")
+    return True
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(not main(*sys.argv[1:]))
+    except (DunscaithError, OSError) as error:
+        say(str(error))
+        sys.exit(1)

@@ -1,0 +1,260 @@
+"""Runs one attempt's tasks, from their launch to the report of their end."""
+
+import os
+import select
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from dunscaith.engine.gate import LEASE_MARGIN
+from dunscaith.engine.host import Host
+from dunscaith.errors import DunscaithError
+from dunscaith.policy.evidence import Outcome, SupervisorReport, TaskReport
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.runtime.lookout import Lookout
+from dunscaith.runtime.orders import write_orders
+from dunscaith.runtime.roster import Member, Roster
+from dunscaith.runtime.shim import Order
+from dunscaith.runtime.signals import Signals
+from dunscaith.spec.extensions import DEFAULT_GRACE
+from dunscaith.spec.words import Cause
+
+# All in seconds.
+TICK = 0.5
+# For every shim to be heard. A site's prolog can take minutes.
+LAUNCH_LIMIT = 600
+# For the first failure to show, once tasks have begun to fail for the loss of a peer.
+PEER_FAILURE_WAIT = 3
+DUMP_LIMIT = 20
+KILL_LIMIT = 120
+# For the launcher to exit, and to say what the kernel killed for memory.
+LAUNCHER_LIMIT = 10
+# Kept from the scheduler's wait before it kills, to decide and to queue the successor.
+DECISION_TIME = 3
+# Before the warning, to learn of a limit that has been extended.
+ASK_AHEAD = 2
+
+
+class Step:
+    def __init__(self, host: Host, record: Record, claim: Claimed, signals: Signals) -> None:
+        self.host, self.record, self.claim, self.signals = host, record, claim, signals
+        self.job, self.resilience = record.job, record.job.resilience
+        self.timeout = self.resilience.node_timeout.total_seconds()
+        self.secret = os.urandom(16).hex()
+        self.roster = Roster(self.secret, self.timeout)
+        self.lookout = Lookout(host, record.id, claim, signals.ring)
+        self.launcher: subprocess.Popen[bytes] | None = None
+        self.began = time.time()
+        self.ordered_at = time.monotonic()
+        self.failing_since: float | None = None
+        self.ended_at: datetime | None = None
+        self.warned_at: datetime | None = None
+        self.stalled = False
+        self.lost: dict[int, Member] = {}
+
+    def run(self, launcher: Sequence[str], command: Sequence[str]) -> SupervisorReport:
+        try:
+            self._launch(launcher, command)
+        except (OSError, DunscaithError) as error:
+            node, message = self.claim.supervisor_node, f"the tasks cannot be launched: {error}"
+            report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
+            summary = SupervisorReport(at=_now(), tasks=(report,), tasks_dead=True)
+        else:
+            while not self._is_over():
+                self._listen()
+                self._steer()
+            summary = self._summary()
+            self._dismiss()
+        self.lookout.close()
+        self.record.disk.remove(self.record.paths.orders(self.claim.attempt))
+        if self.launcher is None or self.launcher.poll() is not None:
+            self.roster.socket.close()
+        return summary
+
+    def linger(self) -> None:
+        """Tasks that are still saving keep their supervisor until the scheduler kills both."""
+        while self.launcher and self.launcher.poll() is None:
+            self._listen()
+            if len(self.roster.reports) == self.job.task_count:
+                self._dismiss()
+
+    def _launch(self, launcher: Sequence[str], command: Sequence[str]) -> None:
+        adapter, claim = self.host.adapter(self.job.adapter), self.claim
+        shim = write_orders(
+            self.record,
+            self.host.root.paths,
+            claim,
+            command,
+            adapter.rank_variables,
+            self.roster.port,
+            self.secret,
+        )
+        argv, environment = adapter.step(launcher, claim.attempt, claim.nodes, os.environ)
+        with self.record.paths.attempt(claim.attempt).step_log.open("ab") as log:
+            self.launcher = subprocess.Popen(
+                [*argv, *shim], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+            )
+
+    def _listen(self) -> None:
+        """Answer beats until there is news, or for a tick at most."""
+        roster, bell, start = self.roster, self.signals.bell, time.monotonic()
+        due = self._warning_due()
+        until = start + (min(TICK, max(due - time.time(), 0)) if due else TICK)
+        roster.news = False
+        while True:
+            ready = select.select([roster.socket, bell], [], [], max(until - time.monotonic(), 0))[
+                0
+            ]
+            if (pause := time.monotonic() - until) > self.timeout / 4:
+                roster.excuse(pause)
+            roster.listen()
+            if bell in ready:
+                bell.recv(4096)
+            if roster.news or bell in ready or time.monotonic() >= until:
+                return
+
+    def _steer(self) -> None:
+        roster, now = self.roster, time.monotonic()
+        self._note_failures(now)
+        if self._must_kill(now):
+            self._give(Order.KILL)
+        elif roster.order is Order.WAIT and len(roster.ready) == self.job.task_count:
+            roster.master = (self._master_address(), roster.members[0].port)
+            self._give(Order.RUN)
+        if roster.signalled and not self.lookout.signs and roster.order < Order.STOP:
+            self.lookout.ask_scheduler()
+        if roster.signalled or self.signals.terminated_at or self.lookout.end:
+            self._give(Order.STOP)
+        self._warn_if_due()
+        limit = self.resilience.stall_after
+        if limit and roster.order is Order.RUN and now - roster.output_at > limit.total_seconds():
+            self.stalled, self.ended_at = True, _now()
+            self._give(Order.DUMP)
+
+    def _note_failures(self, now: float) -> None:
+        roster = self.roster
+        unwell = any(each.outcome is not Outcome.EXITED_ZERO for each in roster.reports.values())
+        if self.failing_since is None and (roster.failures or unwell):
+            self.failing_since = now
+        silent = roster.silent()
+        alone = len(silent) + len(roster.reports) == self.job.task_count
+        # Without a lease, silence alone ends nothing: the network may be back in a minute.
+        if self.job.policy.leased or self.failing_since is not None or (alone and roster.reports):
+            self.lost |= silent
+
+    def _must_kill(self, now: float) -> bool:
+        roster, end, waited = self.roster, self.lookout.end, now - self.ordered_at
+        if self.lost or (end and end.ending.cause is not Cause.CANCELLED):
+            return True
+        if roster.order is Order.DUMP:
+            done = roster.dumped | roster.reports.keys()
+            return len(done) == self.job.task_count or waited > DUMP_LIMIT
+        if roster.order is Order.STOP:
+            if end:
+                return waited > self.job.kill_wait
+            # The others may be saving. If no end of the allocation is coming, set one.
+            ending = self.warned_at or self.lookout.signs or self.signals.terminated_at
+            grace = (self.resilience.lead or DEFAULT_GRACE).total_seconds()
+            return self.failing_since is not None and not ending and waited > grace
+        if self.failing_since is None:
+            return len(roster.members) < self.job.task_count and waited > LAUNCH_LIMIT
+        echoes = [failure.follows_peer for failure in roster.failures.values()]
+        return not (echoes and all(echoes)) or now - self.failing_since > PEER_FAILURE_WAIT
+
+    def _give(self, order: Order) -> None:
+        if order > self.roster.order:
+            self.ordered_at = time.monotonic()
+            if order is Order.KILL:
+                self.ended_at = self.ended_at or _now()
+            self.roster.give(order)
+
+    def _warning_due(self) -> float | None:
+        lead, deadline = self.resilience.lead, self.lookout.deadline
+        if lead is None or deadline is None or self.roster.order >= Order.STOP:
+            return None
+        due = deadline - lead.total_seconds()
+        # A partition's default limit can be shorter than the grace.
+        return due if due > self.began else (self.began + deadline) / 2
+
+    def _warn_if_due(self) -> None:
+        due = self._warning_due()
+        if due is None:
+            return
+        if time.time() >= due - ASK_AHEAD > self.lookout.asked_at:
+            self.lookout.ask_scheduler()
+        elif time.time() >= due:
+            self.warned_at = _now()
+            self._give(Order.STOP)
+
+    def _master_address(self) -> str:
+        """An address of task 0's node that another node has been seen to reach."""
+        first, members = self.roster.members[0], self.roster.members.values()
+        if template := self.job.rendezvous_host:
+            return template.replace("{node}", first.node)
+        if first.node != self.claim.supervisor_node:
+            return str(first.address[0]).removeprefix("::ffff:")
+        return next((each.via for each in members if each.node != first.node), first.via)
+
+    def _is_over(self) -> bool:
+        roster, now = self.roster, time.monotonic()
+        terminated = self.signals.terminated_at
+        if terminated and now - terminated > self.job.kill_wait - DECISION_TIME:
+            return True
+        if self.launcher is None or self.launcher.poll() is not None:
+            roster.listen()
+            return True
+        if roster.order is Order.KILL and now - self.ordered_at > KILL_LIMIT:
+            return True
+        awaited = roster.members.keys() - roster.reports.keys() - self.lost.keys()
+        if roster.order < Order.KILL:
+            return len(roster.reports) == self.job.task_count
+        # A shim that has not been heard has not been told to run, and now never will be.
+        return not awaited and (not self.job.policy.leased or self._leases_have_ended())
+
+    def _leases_have_ended(self) -> bool:
+        margin = self.timeout + LEASE_MARGIN.total_seconds()
+        unreported = (m for task, m in self.lost.items() if task not in self.roster.reports)
+        return all(time.monotonic() > member.heard_at + margin for member in unreported)
+
+    def _summary(self) -> SupervisorReport:
+        roster = self.roster
+        alive = roster.members.keys() - roster.reports.keys()
+        if self.job.policy.leased and self._leases_have_ended():
+            alive -= self.lost.keys()
+        heard = Counter(member.node for member in roster.members.values())
+        return SupervisorReport(
+            at=self.ended_at or _now(),
+            tasks=tuple(roster.reports.values()),
+            lost=tuple(dict.fromkeys(member.node for member in self.lost.values())),
+            tasks_dead=roster.master is None or not alive,
+            unheard=tuple(n for n in self.claim.nodes if heard[n] < self.job.tasks_per_node),
+            stalled=self.stalled,
+            warned_at=self.warned_at,
+            terminated=self.signals.terminated_at is not None,
+            signs=self.lookout.signs,
+        )
+
+    def _dismiss(self) -> None:
+        """Let the shims go. A launcher that has lost a node would wait for it for minutes."""
+        launcher, terminated = self.launcher, self.signals.terminated_at
+        complete = len(self.roster.reports) == self.job.task_count
+        if launcher is None or (terminated and not complete):
+            return
+        self._give(Order.LEAVE)
+        limit = time.monotonic() + (LAUNCHER_LIMIT if complete else 0)
+        if not complete and self.roster.master is None:
+            launcher.terminate()  # ends the tasks that are still on their way
+            limit += 1
+        if terminated:
+            limit = min(limit, terminated + self.job.kill_wait - DECISION_TIME)
+        while launcher.poll() is None and time.monotonic() < limit:
+            self._listen()
+        launcher.kill()
+        launcher.wait()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,35 @@
+#!/bin/bash -p
+# torchrun runs this in place of each worker. It gives the worker a log of its own, and tells the
+# shim its process id and its real exit code, neither of which torchrun passes on.
+#
+# -p keeps bash from reading $BASH_ENV.
+
+shim=$DISPATCH_WORKER_PIPE
+if [[ $DISPATCH_WORKER_PYTHON == parent ]]; then
+  # torchrun's own interpreter, by the name that keeps its virtual environment.
+  IFS= read -r -d '' python <"/proc/$PPID/cmdline"
+  set -- "$python" "$@"
+elif [[ $DISPATCH_WORKER_PYTHON ]]; then
+  set -- "$DISPATCH_WORKER_PYTHON" "$@"
+fi
+if ! type -P -- "$1" >/dev/null; then
+  echo "absent $RANK 0" >"$shim"
+  exit 127
+fi
+
+# Signals to the whole group are the worker's to answer.
+trap : HUP INT QUIT TERM USR1 USR2
+exec 2>/dev/null
+(
+  echo "start $RANK $BASHPID" >"$shim"
+  exec >>"$DISPATCH_WORKER_LOGS.rank-$RANK.log" 2>&1
+  if [[ $DISPATCH_WORKER_PYTHON == parent ]]; then unset PYTHON_EXEC; fi
+  unset "${!DISPATCH_WORKER_@}"
+  exec -- "$@"
+)
+code=$?
+
+# When a worker fails torchrun kills the others, which may be saving. So unless it is to restart
+# them, it is told that all went well, once the shim knows better.
+if echo "exit $RANK $code" >"$shim" && [[ ! $DISPATCH_WORKER_RESTARTS ]]; then exit 0; fi
+exit "$code"
