@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.handle import Cluster, Site, why_no_cluster
+from tests.cluster.researcher import Researcher
 
 
 class Slot:
@@ -73,3 +74,12 @@ def cluster(request: pytest.FixtureRequest, slot: Slot) -> Iterator[Cluster]:
 def home(cluster: Cluster) -> Path:
     """An empty directory that is hpc's home, and where hpc's commands start."""
     return cluster.new_home()
+
+
+@pytest.fixture
+def me(cluster: Cluster, home: Path) -> Iterator[Researcher]:
+    """hpc, with dunscaith. Fails the test if two attempts overlapped or one ran twice."""
+    me = Researcher(cluster, home)
+    yield me
+    print(me.records())
+    assert me.violations() == []

@@ -61,14 +61,22 @@ class HostProcess(subprocess.Popen[str]):
     """A command on a host. Signals go to the command, not to the nsenter that waits for it."""
 
     def send_signal(self, sig: int) -> None:
-        children = Path(f"/proc/{self.pid}/task/{self.pid}/children")
         while self.poll() is None:
-            for pid in children.read_text().split():
+            for pid in children_of(self.pid):
                 with suppress(FileNotFoundError, ProcessLookupError):
                     if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
-                        os.kill(int(pid), sig)
+                        os.kill(pid, sig)
                         return
             time.sleep(0.005)
+
+
+def children_of(parent: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == parent:
+                found.append(int(stat.parent.name))
+    return found
 
 
 def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:

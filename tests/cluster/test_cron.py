@@ -1,0 +1,50 @@
+"""`dunscaith cron` under a real cron daemon, and under Slurm's scrontab."""
+
+import json
+
+import pytest
+
+from tests.cluster.handle import wait_for
+from tests.cluster.researcher import rule, trainer
+
+MINE = "MAILTO=me\n# my own, 100% é\n0 3 * * * true\n"
+
+
+def test_cron_watches_the_root_and_leaves_other_entries_alone(me, cluster, home):
+    root = ("--root", home / "50% 'sure'")
+    cluster.run("crontab", "-", input=MINE)
+    me.run("cron", "install", "--every", "5m", *root)
+    me.run("cron", "install", *root)
+    table = cluster.run("crontab", "-l").stdout
+    me.run("cron", "install", *root)
+    assert cluster.run("crontab", "-l").stdout == table
+    assert table.startswith(MINE)
+    assert table.count("reconcile --cron") == 1
+
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    me.write(trainer("done"), [rule("held", "escalate")])
+    job = me.run("submit", "job.json", "--accept-unverified", 0, *root).stdout.strip()
+    cluster.admin("scontrol", "hold", *me.queue())
+    me.await_empty_queue()
+    assert json.loads(me.run("status", job, "--json", *root).stdout)["state"] == "escalated"
+    wait_for(lambda: json.loads(me.run("cron", "show", "--json", *root).stdout)["watcher"])
+
+    assert "no entry" in me.run("cron", "remove").stderr
+    me.run("cron", "remove", *root)
+    assert cluster.run("crontab", "-l").stdout == MINE
+
+
+@pytest.mark.site(conf=["ScronParameters=enable"])
+def test_scrontab_watches_the_root_and_leaves_other_entries_alone(me, cluster, home):
+    root, mine = ("--root", home / "50% 'sure'"), "#SCRON --time=1\n0 3 * * * true\n"
+    cluster.run("scrontab", "-", input=mine)
+    for _ in range(2):
+        me.run("cron", "install", "--scrontab", "--every", "1m", *root)
+    assert me.queue("%j").count("dunscaith-reconcile") == 1
+    shown = lambda: json.loads(me.run("cron", "show", "--json", *root).stdout)  # noqa: E731
+    assert shown()["table"] == "scrontab"
+    wait_for((home / "50% 'sure'/watched").exists, "a pass", 150)
+    me.run("cron", "remove", *root)
+    assert cluster.run("scrontab", "-l").stdout.strip() == mine.strip()
+    assert "dunscaith-reconcile" not in me.queue("%j")
+    cluster.run("scrontab", "-r")
