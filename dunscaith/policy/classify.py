@@ -145,6 +145,8 @@ def _unreported(evidence: Evidence) -> Ending | None:
         return None
     if evidence.supervisor and evidence.supervisor_node in silent:
         return None  # that node is alive, so something else silenced its tasks
+    if evidence.final_state and not evidence.supervisor:
+        return None  # the scheduler saw the supervisor die, and killed the tasks that were left
     detail = f"{', '.join(silent)} never reported the end of its tasks"
     inferred = evidence.supervisor is None or evidence.supervisor.terminated
     return Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=tuple(silent), inferred=inferred)

@@ -1,0 +1,26 @@
+"""python -m tests.simulation COUNT [FIRST]: live the histories of these seeds on all cores."""
+
+import sys
+from multiprocessing import Pool
+
+from tests.simulation.guarantees import Broken
+from tests.simulation.history import live
+
+
+def verdict(seed):
+    try:
+        live(seed)
+    except Broken as broken:
+        return str(broken)
+
+
+def main(count, first=0):
+    with Pool() as pool:
+        broken = list(filter(None, pool.imap(verdict, range(first, first + count), 50)))
+    print(*broken[:1], *(each.partition("\n")[0] for each in broken[1:]), sep="\n")
+    print(f"{count} histories, {len(broken)} broke a guarantee")
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

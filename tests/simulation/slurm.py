@@ -1,0 +1,310 @@
+"""A scheduler in memory that behaves as Slurm does. Its answers go through the real parsers."""
+
+import itertools
+from dataclasses import dataclass, field
+
+from greenlet import getcurrent
+
+from dunscaith.adapter import Handle, Rebuff, Request, SubmitError
+from dunscaith.errors import SchedulerError
+from dunscaith_slurm import tables
+from tests.simulation.world import EPOCH
+
+UID = 1000
+NODES = ("n1", "n2", "n3", "n4")
+KILL_WAIT = 10
+NOTICES = {
+    "PREEMPTED": " DUE TO PREEMPTION",
+    "TIMEOUT": " DUE TO TIME LIMIT",
+    "NODE_FAIL": " DUE TO NODE FAILURE",
+    "REQUEUED": " DUE TO JOB REQUEUE",
+}
+
+
+@dataclass(eq=False)
+class Run:
+    """One start of a job's batch script. `truths` are the causes that really befell it."""
+
+    job: "Job"
+    restarts: int
+    nodes: tuple = ()
+    state: str = "PENDING"
+    reason: str = "None"
+    preempted_at: float | None = None
+    ended_at: float | None = None
+    terminated: bool = False
+    script: object = None
+    tasks: object = None
+    dead_nodes: set = field(default_factory=set)
+    out_of_memory: list = field(default_factory=list)
+    truths: set = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Job:
+    id: str
+    request: Request
+    eligible_at: float
+    requeueable: bool
+    hold: str | None = None
+    blocked: bool = False
+    after: "Job | None" = None
+    runs: list = field(default_factory=list)
+    # The run that is COMPLETING.
+    ending: Run | None = None
+
+    @property
+    def run(self):
+        return self.runs[-1]
+
+    @property
+    def is_over(self):
+        return self.run.ended_at is not None and self.ending is None
+
+
+class Slurm:
+    """The controller. `start` is given each run that gets its nodes, and returns its process."""
+
+    def __init__(self, world, disk, start):
+        self.world, self.disk, self.start = world, disk, start
+        self.queue, self.all = {}, []
+        self.accounting, self.accounts_lag, self.min_job_age = True, 0, 300
+        self.node_timeout, self.largest_id = 300, 10**6
+        self.down = self.accounts_down = False
+        # How likely a call is to fail.
+        self.flakiness = 0.0
+        self._ids = itertools.count()
+
+    def accept(self, request):
+        number = next(i for n in self._ids if (i := str(n % self.largest_id + 1)) not in self.queue)
+        job = Job(number, request, self.world.time + request.delay_seconds, request.requeueable)
+        job.hold = "JobHeldUser" if request.held else None
+        job.after = self.queue.get(request.after.id) if request.after else None
+        job.runs.append(Run(job, 0))
+        self.queue[number] = job
+        self.all.append(job)
+        self.world.note(f"job {number} is {request.token[-6:]}, follow-up={request.follow_up}")
+        self.schedule(request.delay_seconds)
+        return job
+
+    def schedule(self, delay=0):
+        self.world.after(delay + self.world.random.choice([0, 0, 0.5, 3, 40]), self._schedule)
+
+    def stop(self, job, state, requeue=False, reason="None"):
+        """End the job's run, or put it back in the queue."""
+        run, world = job.run, self.world
+        world.note(f"job {job.id} ends as {state}, requeue={requeue}")
+        started = run.state == "RUNNING"
+        if run.ended_at is None or requeue:
+            run.state, run.ended_at, run.reason = state, world.time, reason
+        if requeue:
+            job.runs.append(Run(job, run.restarts + 1))
+        if started:
+            job.ending = run
+            self._terminate(run)
+        elif job.ending is None:
+            self._complete(job)
+
+    def take_node_out(self, run, node):
+        job = run.job
+        if run.state != "RUNNING":
+            return
+        if job.request.spare_nodes and node != run.nodes[0]:
+            run.nodes = tuple(each for each in run.nodes if each != node)
+        else:
+            self.stop(job, "NODE_FAIL", job.requeueable, "NodeDown")
+
+    def log(self, run, line):
+        path = run.job.request.log
+        self.disk.put(path, (self.disk.get(path)[0] or b"") + f"{line}\n".encode())
+
+    def squeue(self):
+        rows = ["JOBID|STATE|"]
+        for job in self.queue.values():
+            run = job.ending or job.run
+            state = "COMPLETING" if job.ending else run.state.split()[0]
+            reason = job.hold or ("PartitionTimeLimit" if job.blocked else run.reason)
+            times = f"{self._time(run.preempted_at)}|{self._time(run.ended_at)}"
+            place = f"{','.join(run.nodes)}|x.{job.request.token}|{reason}"
+            rows.append(f"{job.id}|{state}|{job.run.restarts}|{times}|{place}")
+        return "\n".join(rows)
+
+    def sacct(self, jobs):
+        rows, horizon = ["JobIDRaw|State|"], self.world.time - self.accounts_lag
+        for job, run in ((job, run) for job in jobs for run in job.runs):
+            if run.ended_at is None or run.ended_at > horizon:
+                if self.world.chance(0.7):
+                    state = "RUNNING" if run.nodes else "PENDING"
+                    rows.append(f"{job.id}|{state}|Unknown|x.{job.request.token}")
+                if run is not job.run:
+                    break
+                continue
+            rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}|x.{job.request.token}")
+            rows += [f"{job.id}.0|OUT_OF_MEMORY|0|attempt-{each}" for each in run.out_of_memory]
+        return "\n".join(rows)
+
+    def _time(self, moment):
+        return "N/A" if moment is None else int(EPOCH.timestamp() + moment)
+
+    def _schedule(self):
+        for job in list(self.queue.values()):
+            waits = job.hold or job.blocked or job.ending or (job.after and not job.after.is_over)
+            if job.run.state == "PENDING" and not waits and job.eligible_at <= self.world.time:
+                self._allocate(job.run)
+
+    def _allocate(self, run):
+        request = run.job.request
+        count = 1 if request.follow_up else request.nodes + request.spare_nodes
+        usable = [node for node in NODES if node not in request.exclude]
+        run.nodes, run.state = tuple(sorted(self.world.random.sample(usable, count))), "RUNNING"
+        self.log(run, f"=== Slurm job {run.job.id}, restart {run.restarts}")
+        run.script = self.start(run)
+        run.script.on_exit = lambda: self._script_exited(run)
+
+    def _script_exited(self, run):
+        if run.nodes[0] in run.dead_nodes:
+            return
+        if run.state == "RUNNING":
+            self.stop(run.job, "FAILED")
+        elif not (run.tasks and run.tasks.alive):
+            self._kill(run)
+
+    def _terminate(self, run):
+        if run.nodes[0] not in run.dead_nodes and run.script.alive:
+            due_to = NOTICES.get(run.state, "")
+            self.log(run, f"*** JOB {run.job.id} ON {run.nodes[0]} CANCELLED AT then{due_to} ***")
+            run.terminated = True
+            self.world.wake(run.script)
+        if run.tasks:
+            run.tasks.signal()
+        busy = run.script.alive or (run.tasks and run.tasks.alive)
+        self.world.after(KILL_WAIT if busy else 0.1, self._kill, run)
+
+    def _kill(self, run):
+        if run.nodes[0] not in run.dead_nodes:
+            self.world.kill(run.script)
+        if run.tasks:
+            run.tasks.sigkill()
+        stuck = run.dead_nodes & set(run.nodes) and run.state != "NODE_FAIL"
+        self.world.after(self.node_timeout if stuck else 0, self._cleared, run)
+
+    def _cleared(self, run):
+        if run.job.ending is run:
+            run.job.ending = None
+            self._complete(run.job)
+
+    def _complete(self, job):
+        if job.is_over:
+            self.world.after(self.min_job_age, self._forget, job, job.run)
+            self.schedule()
+        else:
+            job.eligible_at = self.world.time + 11
+            self.schedule(11)
+
+    def _forget(self, job, run):
+        if job.run is run and self.queue.get(job.id) is job:
+            del self.queue[job.id]
+
+
+class Client:
+    """What the engine sees. `on_order` is told of each call that changes a job."""
+
+    def __init__(self, slurm, on_order=lambda verb, job: None):
+        self.slurm, self.world, self.on_order = slurm, slurm.world, on_order
+
+    def confirm(self):
+        self._reach()
+
+    def usable_nodes(self, request):
+        self._reach()
+        return list(NODES)
+
+    def script(self, request):
+        return ""
+
+    def submit(self, request):
+        try:
+            self._reach(may_fail=False)
+        except SchedulerError as error:
+            raise SubmitError(Rebuff.BUSY, str(error)) from None
+        if self.world.chance(3 * self.slurm.flakiness):
+            self._fail_to_submit(request)
+        job = self.slurm.accept(request)
+        self.world.step()
+        return Handle(id=job.id)
+
+    def queue(self, cluster):
+        self._reach()
+        return self._answer(tables.read_queue(self.slurm.squeue(), cluster))
+
+    def accounts(self, handles, names, age):
+        if not self.slurm.accounting:
+            return None
+        self._reach()
+        if self.slurm.accounts_down:
+            raise SchedulerError("sacct failed")
+        ids = {handle.id for handle in handles}
+        jobs = [j for j in self.slurm.all if (j.id in ids if ids else j.request.token in names)]
+        return self._answer(tables.read_accounts(self.slurm.sacct(jobs), None, UID))
+
+    def cancel(self, handle):
+        self._reach()
+        if (job := self.slurm.queue.get(handle.id)) and job.run.ended_at is None:
+            self.on_order("cancel", job)
+            self.slurm.stop(job, f"CANCELLED by {UID}")
+        self._answer(None)
+
+    def hold(self, handle):
+        job = self._living(handle, "hold")
+        job.hold = job.hold or "JobHeldUser"
+        self._answer(None)
+
+    def release(self, handle):
+        job = self._living(handle, "release")
+        if job.hold == "JobHeldAdmin":
+            raise SchedulerError("Access/permission denied")
+        job.hold = None
+        self.slurm.schedule()
+        self._answer(None)
+
+    def requeue(self, handle):
+        self._reach()
+        job = self.slurm.queue.get(handle.id)
+        if job:
+            self.on_order("requeue", job)
+        if job is None or not job.requeueable or job.run.state == "PENDING":
+            raise SchedulerError("Slurm cannot requeue the job")
+        self.slurm.stop(job, "REQUEUED", requeue=True)
+        self._answer(None)
+
+    def forbid_requeue(self, handle):
+        self._living(handle, "forbid requeue").requeueable = False
+
+    def _living(self, handle, verb):
+        self._reach()
+        job = self.slurm.queue.get(handle.id)
+        if job is None or job.run.ended_at is not None:
+            raise SchedulerError("Job has already finished")
+        self.on_order(verb, job)
+        return job
+
+    def _fail_to_submit(self, request):
+        fate = self.world.random.choice(["taken", "late", "lost", "busy", "refused"])
+        if fate in ("taken", "late"):
+            delay = self.world.random.choice([5, 20, 200]) if fate == "late" else 0
+            self.world.after(delay, self.slurm.accept, request)
+        rebuff = {"busy": Rebuff.BUSY, "refused": Rebuff.REFUSED}.get(fate, Rebuff.UNCLEAR)
+        raise SubmitError(rebuff, fate)
+
+    def _reach(self, may_fail=True):
+        self.world.step()
+        unlucky = may_fail and self.world.chance(self.slurm.flakiness)
+        if self.slurm.down or unlucky or getattr(getcurrent(), "cut_off", False):
+            raise SchedulerError("the controller does not answer")
+
+    def _answer(self, answer):
+        """It may be stale, or lost, by the time that it arrives."""
+        self.world.step()
+        if self.world.chance(self.slurm.flakiness):
+            raise SchedulerError("the answer was lost")
+        return answer
