@@ -186,10 +186,13 @@ class Adapter(Protocol):
     def owns_variable(self, name: str) -> bool:
         """Whether a variable is the scheduler's, and so must not pass from one job to another."""
 
-    def read_batch_log(self, text: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
+    def read_batch_log(self, text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
         """The signs in one run's part of a batch log, and the rest of that part."""
 
     def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]: ...
+
+    def is_passing(self, step_log: str) -> bool:
+        """Whether a step was refused for a reason that may soon be gone."""
 
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation: ...
 

@@ -24,7 +24,8 @@ def gather(turn: Turn) -> Evidence:
     submission = turn.state.submission
     batch_log = turn.record.paths.attempt(submission.attempt).batch_log if submission else None
     batch_text = disk.tail(batch_log, LOG_TAIL) if batch_log else ""
-    batch_signs, batch_output = adapter.read_batch_log(batch_text, restarts)
+    job_id = attempt.handle.id if attempt.handle else ""
+    batch_signs, batch_output = adapter.read_batch_log(batch_text, job_id, restarts)
     step_signs, step_output = adapter.read_step_log(disk.tail(paths.step_log, LOG_TAIL))
     signs = (
         *_queue_signs(turn, restarts),

@@ -72,15 +72,16 @@ def _may_be_alive(turn: Turn, attempt: Attempt) -> NotYet | None:
     run = turn.sight.run(attempt.handle, attempt.token)
     in_queue = run is not None and run.restarts == attempt.restarts
     alive = in_queue and run is not None and run.phase not in (Phase.ENDED, Phase.PENDING)
-    # The scheduler gives a node up without knowing that it is dead, so only the lease tells.
-    cut_off = end.ending.cause in (Cause.NODE_LOST, Cause.UNKNOWN) and turn.job.policy.leased
-    if not alive and not cut_off:
+    # Whatever the cause, a node may have been cut off too. The scheduler gives such a node up
+    # without knowing that it is dead, so only the lease tells.
+    leased = turn.job.policy.leased
+    if not alive and not leased:
         return None
     summary, tasks = turn.record.reports(attempt.number)
     if len(tasks) == turn.job.task_count or (summary and summary.tasks_dead):
         return None
     reason = f"tasks of attempt {attempt.number} may still be alive"
-    if not cut_off:
+    if not leased or (alive and end.ending.cause not in (Cause.NODE_LOST, Cause.UNKNOWN)):
         return NotYet(reason)
     lease_end = end.at + turn.job.resilience.node_timeout + LEASE_MARGIN
     left = (lease_end - turn.now()).total_seconds()

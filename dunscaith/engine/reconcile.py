@@ -7,12 +7,14 @@ from datetime import timedelta
 
 from dunscaith.engine.advance import advance, tidy
 from dunscaith.engine.host import Host
+from dunscaith.engine.lookup import read_jobs
 from dunscaith.engine.notify import deliver, owed
 from dunscaith.engine.sight import Sight, is_alive, look
 from dunscaith.engine.turn import IN_FLIGHT, Caller, Turn
 from dunscaith.errors import DunscaithError
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.record import OutrunError, Record
+from dunscaith.records.root import Root
 
 # A job whose events others keep writing first is being looked after.
 MOST_ROUNDS = 4
@@ -67,11 +69,9 @@ def reconcile(
 
 
 def reconcile_root(host: Host) -> list[Result]:
-    root, records = host.root, []
-    markers = root.markers()
+    markers = host.root.markers()
     # With nothing active the queue is still swept, through the newest job's way to the scheduler.
-    for job_id in markers or root.job_ids()[:1]:
-        records.append(root.record(job_id))
+    records = [*map(host.root.record, markers)] or _newest(host.root)
     results = reconcile(host, records, strays=True)
     for result in results:
         with _reporting(result):
@@ -124,6 +124,11 @@ def _tell(turn: Turn) -> None:
     if deliver(turn) and turn.state.finished and not turn.sight.error:
         turn.unsettled = False
         tidy(turn)
+
+
+def _newest(root: Root) -> list[Record]:
+    sound = (read_jobs(root, [job_id])[0] for job_id in root.job_ids())
+    return next(filter(None, sound), [])
 
 
 def _strays(host: Host, results: list[Result], sights: dict[str, Sight]) -> list[Result]:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from math import ceil
 
-from dunscaith.adapter import Handle, Rebuff, SubmitError
+from dunscaith.adapter import Handle, Phase, Rebuff, Run, SubmitError
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
 from dunscaith.engine.turn import Turn
@@ -63,6 +63,9 @@ def send(turn: Turn, intent: e.Intended) -> None:
     record.insist(answer)
     if turn.state.version != expected:
         turn.fresh = False
+    if isinstance(answer, e.Submitted) and turn.state.finished:
+        # Whoever finished the job meanwhile could not see this one, so it is this turn's to sweep.
+        turn.sight.runs.append(Run(answer.handle, intent.token, Phase.PENDING, ""))
 
 
 def retry_wait(submission: Submission) -> timedelta:

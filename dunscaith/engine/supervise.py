@@ -150,7 +150,8 @@ class Supervision:
         seconds = min(max(self._waited / 2, 1), LONGEST_INTERVAL)
         seconds = seconds if why.seconds is None else min(why.seconds, LONGEST_INTERVAL)
         self.host.sleep(seconds)
-        self._waited += max(seconds, 0.1)
+        # A lease or a back-off ends by itself, however long it is.
+        self._waited += seconds if why.seconds is None else 0.1
         return True
 
 

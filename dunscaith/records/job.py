@@ -3,7 +3,7 @@
 from datetime import datetime
 from functools import cached_property
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.rules import Policy
@@ -16,7 +16,7 @@ class TorchrunWiring(Fact):
     program_at: int | None
     wraps_workers: bool
     restarts: bool
-    c10d: bool
+    c10d: bool = Field(alias="c10d")
 
 
 class ResolvedJob(Fact):

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from dunscaith.engine.gate import LEASE_MARGIN
@@ -26,6 +27,7 @@ from dunscaith.spec.words import Cause
 TICK = 0.5
 # For every shim to be heard. A site's prolog can take minutes.
 LAUNCH_LIMIT = 600
+LAUNCH_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
 # For the first failure to show, once tasks have begun to fail for the loss of a peer.
 PEER_FAILURE_WAIT = 3
 DUMP_LIMIT = 20
@@ -47,6 +49,10 @@ class Step:
         self.roster = Roster(self.secret, self.timeout)
         self.lookout = Lookout(host, record.id, claim, signals.ring)
         self.launcher: subprocess.Popen[bytes] | None = None
+        self.argv: list[str] = []
+        self.environment: dict[str, str] = {}
+        self.log = record.paths.attempt(claim.attempt).step_log
+        self.launch_pauses = list(LAUNCH_PAUSES)
         self.began = time.time()
         self.ordered_at = time.monotonic()
         self.failing_since: float | None = None
@@ -63,7 +69,7 @@ class Step:
             report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
             summary = SupervisorReport(at=_now(), tasks=(report,), tasks_dead=True)
         else:
-            while not self._is_over():
+            while not self._is_over() or self._launch_again():
                 self._listen()
                 self._steer()
             summary = self._summary()
@@ -92,11 +98,28 @@ class Step:
             self.roster.port,
             self.secret,
         )
-        argv, environment = adapter.step(launcher, claim.attempt, claim.nodes, os.environ)
-        with self.record.paths.attempt(claim.attempt).step_log.open("ab") as log:
+        argv, self.environment = adapter.step(launcher, claim.attempt, claim.nodes, os.environ)
+        self.argv = [*argv, *shim]
+        self._start_launcher()
+
+    def _start_launcher(self) -> None:
+        with self.log.open("wb") as log:
             self.launcher = subprocess.Popen(
-                [*argv, *shim], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+                self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment
             )
+
+    def _launch_again(self) -> bool:
+        """A passing refusal has started nothing, so it is no failure of the attempt's."""
+        if self.roster.members or self.roster.order > Order.WAIT or not self.launch_pauses:
+            return False
+        with suppress(OSError):
+            if self.host.adapter(self.job.adapter).is_passing(self.log.read_text(errors="replace")):
+                until = time.monotonic() + self.launch_pauses.pop(0)
+                while time.monotonic() < until and not self.signals.terminated_at:
+                    self._listen()
+                self._start_launcher()
+                return True
+        return False
 
     def _listen(self) -> None:
         """Answer beats until there is news, or for a tick at most."""
@@ -105,9 +128,8 @@ class Step:
         until = start + (min(TICK, max(due - time.time(), 0)) if due else TICK)
         roster.news = False
         while True:
-            ready = select.select([roster.socket, bell], [], [], max(until - time.monotonic(), 0))[
-                0
-            ]
+            left = max(until - time.monotonic(), 0)
+            ready, _, _ = select.select([roster.socket, bell], [], [], left)
             if (pause := time.monotonic() - until) > self.timeout / 4:
                 roster.excuse(pause)
             roster.listen()

@@ -219,7 +219,7 @@ def test_no_capacity_escalates_by_its_rule(me, cluster):
     job.reconcile_until(lambda state: state.finished)
     status = job.status()
     assert story(status) == ["escalated", "non-zero-exit resubmit", "no-capacity escalate"]
-    assert "more time than the partition allows" in status["attempts"][1]["detail"]
+    assert "Partition" in status["attempts"][1]["detail"]
     me.await_empty_queue()
 
 

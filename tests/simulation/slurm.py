@@ -162,6 +162,8 @@ class Slurm:
         run.script.on_exit = lambda: self._script_exited(run)
 
     def _script_exited(self, run):
+        if run.tasks:
+            run.tasks.orphan()
         if run.nodes[0] in run.dead_nodes:
             return
         if run.state == "RUNNING":

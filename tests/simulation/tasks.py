@@ -69,6 +69,10 @@ class Tasks:
         if self.leased:
             self.world.after(self.lease, self._end_leases, orphans)
 
+    def orphan(self):
+        if self.leased:
+            self.world.after(self.lease, self._end_leases, list(self.alive))
+
     def _save(self, node):
         seconds = self.world.random.choice([0, 1, 8, 600])
         self.world.after(seconds, self._end, node, Outcome.EXITED_ZERO, None, self.signalled_at)

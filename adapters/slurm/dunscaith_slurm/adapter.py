@@ -75,11 +75,14 @@ class SlurmAdapter:
     def owns_variable(self, name: str) -> bool:
         return name.startswith(PREFIXES)
 
-    def read_batch_log(self, text: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
-        return logs.read_batch_log(text, restarts)
+    def read_batch_log(self, text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
+        return logs.read_batch_log(text, job, restarts)
 
     def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
         return logs.read_step_log(text)
+
+    def is_passing(self, step_log: str) -> bool:
+        return logs.PASSING_REFUSAL.search(step_log) is not None
 
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
         if "SLURM_JOB_ID" not in environ:

@@ -8,9 +8,9 @@ from dunscaith_slurm.states import STATE_SIGNS
 
 SEPARATOR = "=== Slurm job {id}, restart {restarts}"
 
-_SEPARATOR = re.compile(SEPARATOR.format(id="[0-9]+", restarts="([0-9]+)") + "\n")
+_SEPARATOR = re.compile(SEPARATOR.format(id="([0-9]+)", restarts="([0-9]+)"))
 # Only the notice to the job counts. The one to a step gives no cause at the start of a grace.
-_NOTICE = re.compile(r"\*\*\* JOB [0-9]+ ON \S+ CANCELLED AT \S+(?: DUE TO ([^*,]*))?.* \*\*\*")
+_NOTICE = re.compile(r"\*\*\* JOB ([0-9]+) ON \S+ CANCELLED AT \S+(?: DUE TO ([^*,]*))?.* \*\*\*")
 _STATES = {
     "PREEMPTION": "PREEMPTED",
     "TIME LIMIT": "TIMEOUT",
@@ -25,14 +25,28 @@ _UNREACHABLE = re.compile(
     r"failed on node ([\w.-]+): (?:Communication|Socket timed out|Unable to contact)"
     r"|Node failure on ([\w.-]+)"
 )
+# Slurm 22.05 blames memory when a node has not yet reported to a controller that has restarted.
+PASSING_REFUSAL = re.compile(
+    r"Unable to (create step|confirm allocation).*: "
+    r"(Memory required by task|Unable to contact|Socket timed out|Zero Bytes|.*standby mode)"
+)
 
 
-def read_batch_log(text: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
-    before, *parts = _SEPARATOR.split(text)
-    by_run = {"0": before} | dict(zip(parts[::2], parts[1::2], strict=True))
-    part = by_run.get(str(restarts), "")
-    due_to = [match.upper().strip() for match in _NOTICE.findall(part)]
-    return tuple(STATE_SIGNS[_STATES[each]] for each in due_to if each in _STATES), _rest(part)
+def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
+    """Every job that is submitted for an attempt writes here, twins even at the same time."""
+    signs, output = [], []
+    writer, restart = job, 0
+    for line in text.splitlines():
+        if separator := _SEPARATOR.search(line):
+            writer = separator[1]
+            restart = int(separator[2]) if writer == job else restart
+        elif notice := _NOTICE.search(line):
+            state = _STATES.get((notice[2] or "").upper().strip())
+            if state and (notice[1], restart) == (job, restarts):
+                signs.append(STATE_SIGNS[state])
+        elif (writer, restart) == (job, restarts):
+            output.append(line)
+    return tuple(signs), _rest("\n".join(output))
 
 
 def read_step_log(text: str) -> tuple[tuple[Sign, ...], str]:

@@ -59,7 +59,7 @@ _BLOCKED = {
     "uid .* not in group permitted.*": "you are in no group that may use this partition",
     "PartitionTimeLimit": "it asks for more time than the partition allows",
     "PartitionNodeLimit": "it asks for more or fewer nodes than the partition allows",
-    "PartitionConfig|BadConstraints": "no nodes of the partition have what it asks for",
+    "PartitionConfig|BadConstraints": "the partition cannot give what it asks for",
     "MaxMemPerLimit": "it asks for more memory than the partition allows",
     r"QOSMin\w*": "it asks for less than its QOS requires",
     r"(QOS|Assoc)Max\w*Per(Job|Node)\w*": "it asks for more than one job of yours may have",
