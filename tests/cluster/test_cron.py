@@ -36,6 +36,8 @@ def test_cron_watches_the_root_and_leaves_other_entries_alone(me, cluster, home)
 
 @pytest.mark.site(conf=["ScronParameters=enable"])
 def test_scrontab_watches_the_root_and_leaves_other_entries_alone(me, cluster, home):
+    if cluster.run("which", "scrontab", check=False).returncode:
+        pytest.skip("this Debian release's Slurm packages leave scrontab out")
     root, mine = ("--root", home / "50% 'sure'"), "#SCRON --time=1\n0 3 * * * true\n"
     cluster.run("scrontab", "-", input=mine)
     for _ in range(2):

@@ -8,7 +8,17 @@ import pytest
 
 from tests.cluster.researcher import rule, story, trainer
 
-AWKWARD = ["a b", "", "$(touch x) `touch x` $HOME", "'\"\\", "l1\nl2\r\n", "--", "%j #é🚀", "*", ":"]
+AWKWARD = [
+    "a b",
+    "",
+    "$(touch x) `touch x` $HOME",
+    "'\"\\",
+    "l1\nl2\r\n",
+    "--",
+    "%j #é🚀",
+    "*",
+    ":",
+]
 SHOW = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['V'], os.getcwd()]))"
 
 
@@ -55,8 +65,10 @@ def test_setup_runs_before_the_command_and_changes_its_environment(me):
 
 
 def test_no_process_of_an_attempt_outlives_it(me):
-    daemon = f"setsid {sys.executable} trainer.py deaf done & until [ -e journal/*.started ]; do :; done"
-    script = f'if [ $DISPATCH_ATTEMPT = 1 ]; then {daemon}; exit 1; fi; {" ".join(trainer("done"))}'
+    daemon = (
+        f"setsid {sys.executable} trainer.py deaf done & until [ -e journal/*.started ]; do :; done"
+    )
+    script = f"if [ $DISPATCH_ATTEMPT = 1 ]; then {daemon}; exit 1; fi; {' '.join(trainer('done'))}"
     job = me.submit(["sh", "-c", script], rule("non-zero-exit", "restart"))
     assert story(job.await_end()) == ["succeeded", "non-zero-exit restart", "none"]
 

@@ -22,7 +22,9 @@ def test_the_warning_follows_a_limit_that_an_administrator_has_extended(me, clus
     job = me.submit(trainer("train", "done"), rules, nodes=2, timeLimit="1m", resilience=resilience)
     deadline = int(job.await_training()[0]["env"]["DISPATCH_DEADLINE"]) + 8
     end = time.strftime("%FT%T", time.gmtime(deadline))
-    cluster.admin("scontrol", "update", f"JobId={job.slurm_id}", f"EndTime={end}", env={"TZ": "UTC"})
+    cluster.admin(
+        "scontrol", "update", f"JobId={job.slurm_id}", f"EndTime={end}", env={"TZ": "UTC"}
+    )
     assert story(job.await_end()) == ["succeeded", "time-limit resubmit", "none"]
     for [(name, at)] in job.marks(1, "signals"):
         assert name == "SIGUSR1"
@@ -69,7 +71,9 @@ def test_the_allocation_goes_on_when_slurm_takes_the_lost_node_out(me, cluster):
 
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 def test_losing_the_supervisors_node_widens_to_resubmit(me, cluster, fault):
-    job = me.submit(trainer("deaf", "done"), rule("node-lost", "restart"), nodes=2, resilience=SPARE)
+    job = me.submit(
+        trainer("deaf", "done"), rule("node-lost", "restart"), nodes=2, resilience=SPARE
+    )
     job.await_training()
     getattr(cluster, fault)(job.state.attempt.claim.supervisor_node)
     status = job.await_end()
@@ -84,7 +88,7 @@ def test_a_busy_paused_or_suspended_node_is_not_lost(me, cluster):
     everything = "pkill -STOP -u hpc; sleep 2; pkill -CONT -u hpc"
     cluster.admin("sh", "-c", everything, host=node)
     cluster.run("timeout", "7", "sh", "-c", "while :; do :; done", host=node, check=False)
-    cluster.admin("sh", "-c", 'scontrol suspend $0; sleep 10; scontrol resume $0', job.slurm_id)
+    cluster.admin("sh", "-c", "scontrol suspend $0; sleep 10; scontrol resume $0", job.slurm_id)
     me.tell("finish")
     assert story(job.await_end()) == ["succeeded", "none"]
 
@@ -130,7 +134,9 @@ def test_a_node_that_fails_first_twice_is_left_out(me):
 
 
 def test_no_node_is_left_out_that_the_job_needs(me):
-    job = me.submit(trainer("crash:1@0", "crash:1@0", "done"), rule("non-zero-exit", "resubmit"), nodes=3)
+    job = me.submit(
+        trainer("crash:1@0", "crash:1@0", "done"), rule("non-zero-exit", "resubmit"), nodes=3
+    )
     assert job.await_end()["state"] == "succeeded"
 
 
@@ -150,7 +156,11 @@ def test_memory_grows_after_the_hosts_and_not_after_the_gpus(me):
 def test_a_fatal_exit_code_escalates_without_a_retry(me):
     rules = rule("non-zero-exit", "restart")
     job = me.submit(trainer("crash:1", "crash:64"), rules, resilience={"fatalExitCodes": [64]})
-    assert story(job.await_end()) == ["escalated", "non-zero-exit restart", "non-zero-exit escalate"]
+    assert story(job.await_end()) == [
+        "escalated",
+        "non-zero-exit restart",
+        "non-zero-exit escalate",
+    ]
 
 
 RECEIVER = """

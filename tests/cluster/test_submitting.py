@@ -15,7 +15,9 @@ FIRST_CALL = 'mkdir "$home/called" 2>/dev/null'
 def submitted(cluster):
     """The names of all the jobs that Slurm remembers from this test."""
     rows = cluster.run("squeue", "--me", "-h", "-t", "all", "-o", "%Z|%o|%j").stdout.splitlines()
-    return [row.split("|")[2] for row in rows if str(cluster.run("pwd").stdout.strip()) + "/" in row]
+    return [
+        row.split("|")[2] for row in rows if str(cluster.run("pwd").stdout.strip()) + "/" in row
+    ]
 
 
 def test_a_job_that_sbatch_took_and_did_not_confirm_is_adopted(me, cluster):

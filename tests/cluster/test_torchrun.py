@@ -59,7 +59,10 @@ def test_two_jobs_of_four_workers_share_their_nodes(me, home):
     "keys",
     [
         {"command": ["torchrun", "--rdzv-backend=c10d", "trainer.py", "crash:7@3"]},
-        {"command": [sys.executable, "trainer.py", "crash:7@3"], "launch": {"launcher": "torchrun"}},
+        {
+            "command": [sys.executable, "trainer.py", "crash:7@3"],
+            "launch": {"launcher": "torchrun"},
+        },
     ],
     ids=["c10d", "launcher"],
 )

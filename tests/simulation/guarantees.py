@@ -25,8 +25,8 @@ class Guarantees:
     def __init__(self, world, slurm, job):
         self.world, self.slurm, self.job = world, slurm, job
         self.states = defaultdict(JobState)
-        self.tasks, self.told = [], []
-        self.claims, self.requeues = {}, Counter()
+        self.tasks = []
+        self.claims, self.submits, self.requeues = {}, Counter(), Counter()
         # Starts that no budget pays for: the first, and those that a person asked for.
         self.allowance, self.starts = 0, 0
         # Why the command must not start again, until its owner reopens the job.
@@ -76,15 +76,25 @@ class Guarantees:
         self.starts += 1
         require(self.starts <= self.allowance, "the command runs more often than the rules allow")
 
+    def on_submit(self, request):
+        self.submits[request.token] += 1
+        intent = self.states[request.token.partition("-")[0]].submissions.get(request.token)
+        require(intent, "a job is submitted with no intent on record")
+        require(self.submits[request.token] <= intent.tries, "one intent is submitted twice")
+
     def on_order(self, verb, job):
         state = self.states[job.request.token.partition("-")[0]]
         self.world.note(f"{verb} job {job.id}")
         if verb == "requeue":
             self.requeues[job.request.token] += 1
             ends = [a.end for a in state.attempts if a.end and a.token == job.request.token]
-            decided = sum(end.decision.action == "requeue" and not end.decision.done for end in ends)
+            decided = sum(
+                end.decision.action == "requeue" and not end.decision.done for end in ends
+            )
             widened = sum(end.decision.note.startswith("requeue widened") for end in ends)
-            require(self.requeues[job.request.token] <= decided + widened, "one requeue is made twice")
+            require(
+                self.requeues[job.request.token] <= decided + widened, "one requeue is made twice"
+            )
         if verb == "cancel" and not state.finished and (claim := state.attempt.claim):
             mine = (claim.handle.id, claim.token) == (job.id, job.request.token)
             require(not mine, "a running attempt is cancelled")

@@ -83,7 +83,7 @@ class History:
         self.job = draw_job(world.random)
         self.slurm = slurm = Slurm(world, self.disk, self._start)
         self.guarantees = Guarantees(world, slurm, self.job)
-        self.client, self.faults = Client(slurm, self.guarantees.on_order), Faults(self)
+        self.client, self.faults = Client(slurm, self.guarantees), Faults(self)
         self.disk.on_link, world.on_step = self.guarantees.on_link, self._on_step
         self.unattended = world.chance(0.2) and self.job.policy.wants_follow_up
         self.containers, self.one_host, self.cron = (world.chance(0.5) for _ in range(3))

@@ -209,10 +209,11 @@ class Slurm:
 
 
 class Client:
-    """What the engine sees. `on_order` is told of each call that changes a job."""
+    """What the engine sees. `watcher` is told of each call that changes the queue."""
 
-    def __init__(self, slurm, on_order=lambda verb, job: None):
-        self.slurm, self.world, self.on_order = slurm, slurm.world, on_order
+    def __init__(self, slurm, watcher):
+        self.slurm, self.world = slurm, slurm.world
+        self.on_submit, self.on_order = watcher.on_submit, watcher.on_order
 
     def confirm(self):
         self._reach()
@@ -229,6 +230,7 @@ class Client:
             self._reach(may_fail=False)
         except SchedulerError as error:
             raise SubmitError(Rebuff.BUSY, str(error)) from None
+        self.on_submit(request)
         if self.world.chance(3 * self.slurm.flakiness):
             self._fail_to_submit(request)
         job = self.slurm.accept(request)

@@ -15,7 +15,8 @@ from dunscaith_slurm.options import SlurmSettings
 FOLLOW_UP_MINUTES = 10
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
-_FIRST_START_ONLY = ("--dependency=", "--begin=")
+# --dependency and --begin, by their shortest abbreviations.
+_FIRST_START_ONLY = ("--dep", "--be")
 
 
 def job_name(name: str, token: str) -> str:

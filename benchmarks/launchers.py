@@ -1,0 +1,55 @@
+"""How each launcher submits the trainer, and what it says of the job afterwards."""
+
+import json
+import re
+
+
+class Dunscaith:
+    def submit(self, cluster, home, partition, minutes):
+        text = (home / "job.yaml").read_text()
+        text = text.replace("30m", f"{minutes}m").replace("batch", partition)
+        return cluster.run("dunscaith", "submit", "-", input=text).stdout.strip()
+
+    def says(self, cluster, job):
+        status = json.loads(cluster.run("dunscaith", "status", "--json", job).stdout)
+        first = status["attempts"][0]
+        return first["cause"] + (" (stalled)" if first["detail"].startswith("stalled") else "")
+
+
+class Submitit:
+    def submit(self, cluster, home, partition, minutes):
+        return cluster.run("python", "with_submitit.py", partition, minutes).stdout.strip()
+
+    def says(self, cluster, job):
+        code = f"import submitit; print(submitit.SlurmJob('submitit-logs', '{job}').state)"
+        return cluster.run("python", "-c", code).stdout.strip()
+
+
+class TorchX:
+    def submit(self, cluster, home, partition, minutes):
+        scheduler = ("-s", "slurm", "-cfg", f"partition={partition},time={minutes}")
+        shape = ("-j", "2x1", "--cpu", 1, "--memMB", 1024, "--max_retries", 3)
+        argv = ("torchx", "run", *scheduler, "dist.ddp", *shape, "--script", "trainer.py")
+        return cluster.run(*argv).stdout.strip()
+
+    def says(self, cluster, job):
+        answer = cluster.run("torchx", "status", job, check=False)
+        state = re.search(r"State: (\w+)", answer.stdout + answer.stderr)
+        return state[1] if state else "error"
+
+
+class Script:
+    def submit(self, cluster, home, partition, minutes):
+        options = ("--parsable", f"--partition={partition}", f"--time={minutes}")
+        return cluster.run("sbatch", *options, "by_hand.sbatch").stdout.strip()
+
+    def says(self, cluster, job):
+        return cluster.run("sacct", "-nPX", "-j", job, "-o", "State").stdout.split()[0]
+
+
+LAUNCHERS = {
+    "dunscaith": Dunscaith(),
+    "submitit": Submitit(),
+    "TorchX": TorchX(),
+    "script": Script(),
+}

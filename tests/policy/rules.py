@@ -1,0 +1,12 @@
+"""Policies from a few words."""
+
+from dunscaith.policy.rules import Policy
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.rules import Rule
+from tests.cluster.researcher import rule
+
+
+def policy(*rules, **resilience):
+    """Each rule is its causes and then its action, or is written out."""
+    written = (rule(*each.rsplit(" ", 1)) if isinstance(each, str) else each for each in rules)
+    return Policy(tuple(map(Rule.model_validate, written)), Resilience.model_validate(resilience))

@@ -1,0 +1,130 @@
+"""Evidence to cause."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from dunscaith.policy.classify import classify
+from dunscaith.policy.evidence import (
+    Actor,
+    Evidence,
+    Failure,
+    Outcome,
+    Sign,
+    SupervisorReport,
+    TaskReport,
+)
+
+
+def at(second):
+    return datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=second)
+
+
+def task(number, outcome=Outcome.EXITED_ZERO, signalled=None, **more):
+    signalled_at = None if signalled is None else at(signalled)
+    return TaskReport(
+        task=number, node=f"n{number}", outcome=outcome, signalled_at=signalled_at, **more
+    )
+
+
+def failed(number, second=5, code=1, signalled=None, **kind):
+    failure = Failure(node=f"n{number}", rank=number, exit_code=code, at=at(second), log="", **kind)
+    return task(number, Outcome.FAILED, signalled, failure=failure)
+
+
+def sign(cause, **more):
+    return Sign(cause=cause, detail=cause, **more)
+
+
+def report(**more):
+    return SupervisorReport(at=at(10), **more)
+
+
+def ran(*tasks, signs=(), **more):
+    nodes = {"nodes": ("n0", "n1"), "supervisor_node": "n0", "task_count": 2}
+    return Evidence(tasks=tasks, signs=tuple(signs), **nodes, **more)
+
+
+KILLED = task(1, Outcome.KILLED)
+SAVED = (task(0, signalled=1), task(1, signalled=1))
+BY_ROOT, BY_OWNER = (sign("cancelled", actor=who) for who in (Actor.ADMINISTRATOR, Actor.USER))
+PREEMPTED = sign("preempted", at=at(1), explains_cancel=True)
+NOT_LAUNCHED = sign("launch-failed", explains_cancel=True)
+
+CASES = {
+    "every task exits 0": (ran(task(0), task(1)), None),
+    "success outranks a later cancel": (ran(task(0), task(1), signs=[BY_ROOT]), None),
+    "exit 0 after a signal, with the done file": (ran(*SAVED, done_file=True), None),
+    "exit 0 after a signal, without it": (ran(*SAVED, signs=[PREEMPTED]), "preempted"),
+    "the done file alone": (ran(failed(0), KILLED, done_file=True), "non-zero-exit"),
+    "Slurm says COMPLETED and no task does": (ran(final_state="COMPLETED"), "unknown"),
+    "one task of two exits 0": (ran(task(0), supervisor=report()), "node-lost"),
+    "a cancel": (ran(*SAVED, signs=[BY_ROOT]), "cancelled"),
+    "a cancel outranks a crash": (ran(failed(0), KILLED, signs=[BY_ROOT]), "cancelled"),
+    "a preemption recorded as root's cancel": (ran(signs=[BY_ROOT, PREEMPTED]), "preempted"),
+    "the owner cancels during a preemption": (ran(signs=[BY_OWNER, PREEMPTED]), "cancelled"),
+    "root cancels during the grace": (ran(signs=[BY_ROOT, sign("preempted")]), "cancelled"),
+    "root's cancel before any start": (Evidence(signs=(BY_ROOT,)), "cancelled"),
+    "a prolog recorded as root's cancel": (
+        Evidence(signs=(BY_ROOT, NOT_LAUNCHED)),
+        "launch-failed",
+    ),
+    "a signal from nobody known": (ran(*SAVED, supervisor=report()), "cancelled"),
+    "a crash in the grace": (ran(failed(0, signalled=1), KILLED, signs=[PREEMPTED]), "preempted"),
+    "a crash before the grace": (ran(failed(0, 0), KILLED, signs=[PREEMPTED]), "non-zero-exit"),
+    "preemption outranks a lost node": (ran(signs=[sign("node-lost"), PREEMPTED]), "preempted"),
+    "Slurm reports a node failure": (ran(signs=[sign("node-lost")]), "node-lost"),
+    "a missed heartbeat": (ran(failed(0), supervisor=report(lost=("n1",))), "node-lost"),
+    "a lost supervisor": (ran(KILLED, supervisor_lost=True), "node-lost"),
+    "the survivor exits 1 first": (ran(failed(0, follows_peer=True)), "node-lost"),
+    "a killed supervisor is no lost node": (ran(KILLED, final_state="FAILED"), "unknown"),
+    "Slurm's limit": (ran(*SAVED, signs=[sign("time-limit")]), "time-limit"),
+    "a stop after the warning": (ran(*SAVED, supervisor=report(warned_at=at(1))), "time-limit"),
+    "a crash before the limit": (
+        ran(failed(0), KILLED, signs=[sign("time-limit")]),
+        "non-zero-exit",
+    ),
+    "killed for memory": (ran(failed(0), KILLED, signs=[sign("out-of-memory")]), "out-of-memory"),
+    "exit 137 alone": (ran(failed(0, code=137), KILLED), "non-zero-exit"),
+    "a GPU's memory": (ran(failed(0, gpu_out_of_memory=True), KILLED), "out-of-memory"),
+    "a GPU's memory, second": (
+        ran(failed(0, 1), failed(1, gpu_out_of_memory=True)),
+        "non-zero-exit",
+    ),
+    "no such program": (ran(task(0, Outcome.NOT_STARTED), KILLED), "launch-failed"),
+    "srun starts nothing": (ran(supervisor=report(unheard=("n0", "n1"))), "launch-failed"),
+    "no supervisor starts": (Evidence(final_state="FAILED"), "launch-failed"),
+    "22.05 calls a killed script a failed launch": (ran(signs=[NOT_LAUNCHED]), "unknown"),
+    "a stall": (ran(KILLED, supervisor=report(stalled=True)), "non-zero-exit"),
+    "a requeue": (ran(*SAVED, signs=[sign("requeued")], restarted=True), "requeued"),
+    "an unexplained restart": (ran(restarted=True), "requeued"),
+    "nothing at all": (ran(), "unknown"),
+}
+
+
+@pytest.mark.parametrize(("evidence", "cause"), CASES.values(), ids=CASES)
+def test_the_cause(evidence, cause):
+    ending = classify(evidence)
+    assert ending.cause == cause
+    assert ending.detail
+
+
+@pytest.mark.parametrize(
+    ("tasks", "rank"),
+    [((failed(0, 6), failed(1, 5)), 1), ((failed(0, 4, follows_peer=True), failed(1, 5)), 1)],
+    ids=["the earliest", "not the one that lost its peer"],
+)
+def test_the_first_failure(tasks, rank):
+    assert classify(ran(*tasks)).failure.rank == rank
+
+
+def test_only_an_ending_that_rests_on_absence_is_inferred():
+    assert classify(ran()).inferred
+    assert classify(ran(signs=[sign("cancelled")])).inferred
+    assert not classify(ran(failed(0), KILLED)).inferred
+
+
+def test_a_node_is_blamed_only_when_silence_singles_it_out():
+    assert classify(ran(signs=[sign("node-lost")])).bad_nodes == ()
+    assert classify(ran(KILLED, signs=[sign("node-lost")])).bad_nodes == ("n0",)
+    assert classify(ran(task(0, Outcome.UNHEALTHY), KILLED)).bad_nodes == ("n0",)

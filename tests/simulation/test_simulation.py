@@ -1,0 +1,60 @@
+"""The guarantees hold through seeded histories, and the simulation can tell when they do not."""
+
+import pytest
+
+from dunscaith.engine import gate, supervise
+from dunscaith.records import events, record
+from dunscaith.spec.words import Action, Cause
+from tests.simulation.guarantees import Broken
+from tests.simulation.history import live
+
+HISTORIES = 2000
+BATCH = 1000
+
+
+@pytest.mark.parametrize("first", range(0, HISTORIES, BATCH))
+def test_the_guarantees_hold_and_everything_happens(first):
+    met = set().union(*map(live, range(first, first + BATCH)))
+    kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
+    assert met >= {*kinds, *Cause, *Action, "success"} - {"released"}
+
+
+def lives_until_broken():
+    with pytest.raises(Broken) as caught:
+        for seed in range(HISTORIES):
+            live(seed)
+    return str(caught.value).partition("\n")[0]
+
+
+def test_it_turns_red_without_the_gate(monkeypatch):
+    def walk_in(turn, allocation, token):
+        return gate._claim(turn, allocation, turn.sight.run(allocation.handle, token))
+
+    def knock(turn, allocation, token):
+        run = turn.sight.run(allocation.handle, token)
+        return (walk_in if run and run.nodes else gate.knock)(turn, allocation, token)
+
+    monkeypatch.setattr(supervise, "knock", knock)
+    assert "attempt" in lives_until_broken()
+
+
+def test_it_turns_red_without_the_wait_for_earlier_tasks(monkeypatch):
+    monkeypatch.setattr(gate, "_may_be_alive", lambda turn, attempt: None)
+    assert "two attempts run at once" in lives_until_broken()
+
+
+def test_it_turns_red_without_the_nonce(monkeypatch):
+    monkeypatch.setattr(record, "new_nonce", lambda: "")
+    assert "one intent is submitted twice" in lives_until_broken()
+
+
+def test_it_turns_red_when_a_failed_link_is_believed(monkeypatch):
+    def publish(disk, path, data):
+        try:
+            disk.link(disk.draft(path, data), path)
+        except FileExistsError:
+            return False
+        return True
+
+    monkeypatch.setattr(record, "publish", publish)
+    assert lives_until_broken()
