@@ -1,5 +1,7 @@
 # make demo    run a training job on a throwaway Slurm, preempt it, and see it finish
 # make test    run every test; WORKERS=1 and PYTEST_ARGS='-k name' change how
+# make simulate  live 100,000 simulated histories
+# make bench   measure recovery against other launchers, and cost; about an hour
 # make lint    ruff, mypy and import-linter
 # make clean   delete all that the others downloaded
 #
@@ -7,6 +9,8 @@
 
 WORKERS ?= 4
 PYTEST_ARGS ?=
+HISTORIES ?= 100000
+BENCH_ARGS ?=
 ROOT := $(filter 0,$(shell id -u))
 SUDO ?= $(if $(ROOT),,$(shell command -v sudo))
 
@@ -15,7 +19,7 @@ CACHE := $(if $(ROOT)$(SUDO),/var/cache,$(HOME)/.cache)/dunscaith
 VENV := $(CACHE)/venv-$(firstword $(shell pwd -P | cksum))
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test simulate bench lint clean
 
 demo:
 	@$(SUDO) containers/native/cluster check
@@ -28,6 +32,16 @@ test:
 	$(SUDO) env CI='$(CI)' PYTHONDONTWRITEBYTECODE=1 \
 	  HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis' \
 	  '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1 $(PYTEST_ARGS)
+
+simulate:
+	@$(SUDO) containers/setup '$(VENV)'
+	'$(BIN)/python' -m tests.simulation $(HISTORIES)
+
+bench:
+	@$(SUDO) containers/native/cluster check
+	@$(SUDO) containers/setup '$(VENV)' --training --peers
+	$(SUDO) '$(BIN)/python' -B -m benchmarks.cost
+	$(SUDO) '$(BIN)/python' -B -m benchmarks.recovery $(BENCH_ARGS)
 
 lint:
 	@$(SUDO) containers/setup '$(VENV)'

@@ -88,8 +88,13 @@ def test_a_name_means_its_newest_job_and_a_prefix_must_be_unique(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "lines", "tail"),
-    [(b"a\nb\nc\n", 2, "b\nc\n"), (b"a\nb", 1, "b\n"), (b"a\n", 9, "a\n"), (b"a\n", 0, "")]
-    + [(b"x" * 70_000 + b"\n" + b"y" * 70_000 + b"\n", 1, "y" * 70_000 + "\n")],
+    [
+        (b"a\nb\nc\n", 2, "b\nc\n"),
+        (b"a\nb", 1, "b\n"),
+        (b"a\n", 9, "a\n"),
+        (b"a\n", 0, ""),
+        (b"x" * 70_000 + b"\n" + b"y" * 70_000 + b"\n", 1, "y" * 70_000 + "\n"),
+    ],
     ids=["two", "unended", "more than all", "none", "long"],
 )
 def test_the_tail_of_a_log(run, tmp_path, text, lines, tail):

@@ -79,11 +79,22 @@ def test_neither_the_shell_nor_a_wrappers_banner_changes_anything(me, cluster):
         path = me.wrap(tool, f'{banner}; SBATCH_TIMELIMIT=7 $real "$@" || exit; echo Goodbye')
     shell = {
         **path,
-        **{"SBATCH_TIMELIMIT": "5", "SBATCH_ARRAY_INX": "1-3", "SBATCH_PARTITION": "grace"},
-        **{"SQUEUE_STATES": "CD", "SQUEUE_PARTITION": "urgent", "SACCT_FORMAT": "User"},
-        **{"SLURM_CLUSTERS": "other", "SLURM_TIME_FORMAT": "relative", "SLURM_NTASKS": "9"},
-        **{"SLURM_JOB_ID": "999", "SLURM_RESTART_COUNT": "4", "SLURM_MEM_PER_CPU": "1"},
-        **{"CUDA_VISIBLE_DEVICES": "7", "SSH_AUTH_SOCK": "/gone", "RANK": "5", "TMPDIR": "/gone"},
+        "SBATCH_TIMELIMIT": "5",
+        "SBATCH_ARRAY_INX": "1-3",
+        "SBATCH_PARTITION": "grace",
+        "SQUEUE_STATES": "CD",
+        "SQUEUE_PARTITION": "urgent",
+        "SACCT_FORMAT": "User",
+        "SLURM_CLUSTERS": "other",
+        "SLURM_TIME_FORMAT": "relative",
+        "SLURM_NTASKS": "9",
+        "SLURM_JOB_ID": "999",
+        "SLURM_RESTART_COUNT": "4",
+        "SLURM_MEM_PER_CPU": "1",
+        "CUDA_VISIBLE_DEVICES": "7",
+        "SSH_AUTH_SOCK": "/gone",
+        "RANK": "5",
+        "TMPDIR": "/gone",
     }
     rules = rule("non-zero-exit", "resubmit")
     job = me.submit(trainer("crash:1", "train"), rules, timeLimit="12h", shell=shell)

@@ -39,7 +39,7 @@ def mark(name, text=""):
 
 
 def check_alone():
-    """Each task locks its attempt's file for life. The hosts share a kernel, so the lock is true."""
+    """Each task locks its attempt's file for life, in the kernel that the hosts share."""
     try:
         (JOURNAL / f"once.{JOB}.{ATTEMPT}.{RANK}").touch(exist_ok=False)
     except FileExistsError:

@@ -141,8 +141,11 @@ def test_memory_grows_only_after_the_hosts_ran_out(cause, on_gpu, memory, expect
 
 @pytest.mark.parametrize(
     ("cause", "code", "state"),
-    [("non-zero-exit", 64, "escalated"), ("non-zero-exit", 1, "pending")]
-    + [("out-of-memory", 64, "pending")],
+    [
+        ("non-zero-exit", 64, "escalated"),
+        ("non-zero-exit", 1, "pending"),
+        ("out-of-memory", 64, "pending"),
+    ],
 )
 def test_fatal_exit_codes(cause, code, state):
     rules = policy(f"{cause} restart", fatalExitCodes=[64])

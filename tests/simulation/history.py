@@ -65,16 +65,27 @@ def draw_job(random):
     resilience |= {"notify": {"command": ["tell"]}} if random.random() < 0.2 else {}
     return ResolvedJob.model_validate(
         {
-            **{"id": "", "name": "x", "created": EPOCH, "key": "key", "command": ["x"]},
-            **{"workDir": "/", "nodes": random.choice([1, 2]), "timeLimit": "0s", "launch": {}},
-            **{"adapter": "slurm", "cluster": "test", "options": {}, "python": "python"},
-            **{"rules": rules, "resilience": resilience},
+            "id": "",
+            "name": "x",
+            "created": EPOCH,
+            "key": "key",
+            "command": ["x"],
+            "workDir": "/",
+            "nodes": random.choice([1, 2]),
+            "timeLimit": "0s",
+            "launch": {},
+            "adapter": "slurm",
+            "cluster": "test",
+            "options": {},
+            "python": "python",
+            "rules": rules,
+            "resilience": resilience,
         }
     )
 
 
 class History:
-    """A storm of faults, then calm. An unattended one has no cron, and only the cluster's faults."""
+    """A storm of faults, then calm. An unattended one has no cron, and fewer kinds of fault."""
 
     def __init__(self, seed):
         world = self.world = World(seed)

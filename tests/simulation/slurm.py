@@ -131,13 +131,12 @@ class Slurm:
 
     def sacct(self, jobs):
         rows, horizon = ["JobIDRaw|State|"], self.world.time - self.accounts_lag
-        for job, run in ((job, run) for job in jobs for run in job.runs):
+        for run in (run for each in jobs for run in each.runs):
+            job = run.job
             if run.ended_at is None or run.ended_at > horizon:
                 if self.world.chance(0.7):
                     state = "RUNNING" if run.nodes else "PENDING"
                     rows.append(f"{job.id}|{state}|Unknown|x.{job.request.token}")
-                if run is not job.run:
-                    break
                 continue
             rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}|x.{job.request.token}")
             rows += [f"{job.id}.0|OUT_OF_MEMORY|0|attempt-{each}" for each in run.out_of_memory]

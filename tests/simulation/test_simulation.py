@@ -21,8 +21,7 @@ def test_the_guarantees_hold_and_everything_happens(first):
 
 def lives_until_broken():
     with pytest.raises(Broken) as caught:
-        for seed in range(HISTORIES):
-            live(seed)
+        list(map(live, range(HISTORIES)))
     return str(caught.value).partition("\n")[0]
 
 
