@@ -1,37 +1,58 @@
-# make demo    run a training job on a throwaway Slurm, preempt it, and see it finish
-# make test    run every test; WORKERS=1 and PYTEST_ARGS='-k name' change how
-# make simulate  live 100,000 simulated histories
-# make bench   measure recovery against other launchers, and cost; about an hour
-# make lint    ruff, mypy and import-linter
-# make clean   delete all that the others downloaded
+# make demo          run a training job on a throwaway Slurm, preempt it, and see it finish
+# make test          run every test; WORKERS=1 and PYTEST_ARGS='-k name' change how
+# make test-docker   run the cluster tests in Docker; RELEASE=bookworm, trixie or forky
+# make cluster       leave a cluster running in Docker, until `make cluster-down`
+# make simulate      live 100,000 simulated histories
+# make bench         measure recovery against other launchers, cost and speed; over an hour
+# make lint          ruff, mypy and import-linter
+# make clean         delete all that the others downloaded
 #
-# The cluster needs root. SUDO= does without, and then the cluster tests are skipped.
+# The cluster needs root or Docker. With neither (SUDO=), the cluster tests are skipped.
 
-WORKERS ?= 4
+WORKERS ?= 6
 PYTEST_ARGS ?=
+RELEASE ?= bookworm
 HISTORIES ?= 100000
 BENCH_ARGS ?=
 ROOT := $(filter 0,$(shell id -u))
-SUDO ?= $(if $(ROOT),,$(shell command -v sudo))
+DOCKER := $(if $(ROOT),,$(shell containers/docker/cluster check 2>/dev/null && echo yes))
+DRIVER ?= $(if $(DOCKER),docker,native)
+SUDO ?= $(if $(ROOT)$(DOCKER),,$(shell command -v sudo))
 
-# The cluster's users must be able to read the venv, wherever the checkout is.
+# The native cluster's users must be able to read the venv, wherever the checkout is.
 CACHE := $(if $(ROOT)$(SUDO),/var/cache,$(HOME)/.cache)/dunscaith
 VENV := $(CACHE)/venv-$(firstword $(shell pwd -P | cksum))
 BIN := $(VENV)/bin
 
-.PHONY: demo test simulate bench lint clean
+# Under sudo, nothing may leave root's files in the checkout.
+RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) PYTHONDONTWRITEBYTECODE=1 \
+  HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis'
+WITH_CLUSTER = $(RUN) containers/with-cluster '$(VENV)'
+PYTEST = '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1
+
+.PHONY: demo test test-docker cluster cluster-down simulate bench lint clean
 
 demo:
-	@$(SUDO) containers/native/cluster check
-	@$(SUDO) containers/setup '$(VENV)' --training
-	@$(SUDO) examples/demo '$(BIN)'
+	@$(if $(filter native,$(DRIVER)),$(SUDO) containers/native/cluster check)
+	@$(WITH_CLUSTER) examples/demo '$(BIN)'
 
-# Under sudo, nothing may leave root's files in the checkout.
 test:
-	@$(SUDO) containers/setup '$(VENV)' --training
-	$(SUDO) env CI='$(CI)' PYTHONDONTWRITEBYTECODE=1 \
-	  HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis' \
-	  '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1 $(PYTEST_ARGS)
+	@$(WITH_CLUSTER) $(PYTEST) $(PYTEST_ARGS)
+
+test-docker cluster cluster-down: DRIVER = docker
+
+test-docker:
+	@$(WITH_CLUSTER) $(PYTEST) tests/cluster $(PYTEST_ARGS)
+
+cluster:
+	@$(RUN) containers/docker/engine up
+	@$(WITH_CLUSTER) containers/docker/cluster up play >/dev/null
+	@echo 'For a shell on the login host: $(strip $(SUDO) containers/docker/cluster) exec play login hpc'
+	@echo 'To remove the cluster: make cluster-down'
+
+cluster-down:
+	@$(RUN) containers/docker/cluster down play
+	@$(RUN) containers/docker/engine down
 
 simulate:
 	@$(SUDO) containers/setup '$(VENV)'
@@ -40,8 +61,8 @@ simulate:
 bench:
 	@$(SUDO) containers/native/cluster check
 	@$(SUDO) containers/setup '$(VENV)' --training --peers
-	$(SUDO) '$(BIN)/python' -B -m benchmarks.cost
-	$(SUDO) '$(BIN)/python' -B -m benchmarks.recovery $(BENCH_ARGS)
+	$(RUN) '$(BIN)/python' -m benchmarks.cost
+	$(RUN) '$(BIN)/python' -m benchmarks.recovery $(BENCH_ARGS)
 
 lint:
 	@$(SUDO) containers/setup '$(VENV)'
@@ -52,6 +73,7 @@ lint:
 
 clean:
 	$(if $(ROOT)$(SUDO),$(SUDO) containers/native/cluster sweep)
-	@if ls '$(CACHE)'/clusters/* >/dev/null 2>&1; then \
-	  echo 'Stop these clusters first:' $$(ls '$(CACHE)/clusters') >&2; exit 1; fi
+	$(SUDO) containers/docker/engine down
+	@if ls -d '$(CACHE)'/*/*/shared 2>/dev/null; then \
+	  echo 'Stop the clusters above first.' >&2; exit 1; fi
 	$(SUDO) rm -rf '$(CACHE)' .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

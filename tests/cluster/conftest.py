@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.handle import Cluster, Site, why_no_cluster
+from tests.cluster.handle import KIND, Cluster, Site, why_no_cluster
 from tests.cluster.researcher import Researcher
 
 
@@ -40,6 +40,9 @@ def site_of(item: pytest.Item) -> Site:
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Put tests of the same site together, so that clusters restart less often."""
+    for item in items:
+        if KIND != "native" and item.get_closest_marker("cgroups"):
+            item.add_marker(pytest.mark.skip("unprivileged containers have no cgroups"))
     items.sort(key=site_of, reverse=True)
 
 

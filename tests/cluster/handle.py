@@ -1,26 +1,27 @@
 """The tests' handle on a real Slurm cluster: a login host and the nodes n1, n2 and n3.
 
-Everything goes through the verbs of one driver script, so that another kind of cluster needs
-only another driver.
+Everything goes through the verbs of one driver script, native or docker, which $DRIVER names.
 """
 
 import itertools
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from uuid import uuid4
 
-DRIVER = Path(__file__).parents[2] / "containers/native/cluster"
+KIND = os.environ.get("DRIVER", "native")
+DRIVER = Path(__file__).parents[2] / f"containers/{KIND}/cluster"
+# The hosts' Python, with dunscaith installed.
+PYTHON = sys.executable if KIND == "native" else "/opt/venv/bin/python"
 NODES = ("n1", "n2", "n3")
 USERS = ("hpc", "ops")
-PATH = f"{Path(sys.executable).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
+PATH = f"{Path(PYTHON).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
 
 Word = str | os.PathLike[str] | int
 T = TypeVar("T")
@@ -58,25 +59,20 @@ class CommandFailed(subprocess.CalledProcessError):
 
 
 class HostProcess(subprocess.Popen[str]):
-    """A command on a host. Signals go to the command, not to the nsenter that waits for it."""
+    """A command on a host. Signals go to the command, not to the driver that waits for it."""
+
+    def __init__(self, entry: Sequence[Word], command: Sequence[Word], **options: Any) -> None:
+        self._entry, self._pid_file = list(map(str, entry)), f"/dev/shm/{uuid4()}"
+        # Under a shell, so that with either driver a signal's death is 128 and its number.
+        wrapper = ("sh", "-c", '"$@"; exit', "-", "sh", "-c", 'echo $$ >"$0"; exec "$@"')
+        super().__init__([*self._entry, *wrapper, self._pid_file, *map(str, command)], **options)
 
     def send_signal(self, sig: int) -> None:
+        kill = [*self._entry, "pkill", "--signal", str(int(sig)), "--pidfile", self._pid_file]
         while self.poll() is None:
-            for pid in children_of(self.pid):
-                with suppress(FileNotFoundError, ProcessLookupError):
-                    if os.readlink(f"/proc/{pid}/ns/pid") != os.readlink("/proc/self/ns/pid"):
-                        os.kill(pid, sig)
-                        return
-            time.sleep(0.005)
-
-
-def children_of(parent: int) -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == parent:
-                found.append(int(stat.parent.name))
-    return found
+            if subprocess.run(kill, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0:
+                return
+            time.sleep(0.05)
 
 
 def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
@@ -136,7 +132,8 @@ class Cluster:
         command = ["env", "-C", cwd or ".", *variables, *argv]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = HostProcess(
-            [DRIVER, "exec", self.name, host, user, *map(str, command)],
+            [DRIVER, "exec", self.name, host, user],
+            command,
             encoding="utf-8",
             errors="backslashreplace",
             **pipes | streams,
@@ -199,18 +196,18 @@ class Cluster:
 
     def stop_controller(self) -> None:
         """Stop slurmctld, which saves its state first."""
-        self.admin("pkill", "--pidfile", "/run/slurmctld.pid", "--signal", signal.SIGTERM.name)
-        wait_for(lambda: not self._runs("slurmctld"), "slurmctld to stop")
+        self.admin("pkill", "--pidfile", "/run/slurmctld.pid", host="slurmctld")
+        wait_for(lambda: not self._has_controller(), "slurmctld to stop")
 
     def start_controller(self) -> None:
-        self.admin("slurmctld")
+        self.admin("slurmctld", host="slurmctld")
         wait_for(lambda: self.admin("sinfo", check=False).returncode == 0, "slurmctld to answer")
 
     def reset(self) -> None:
         """Undo what a test did: no job, crontab or user's process is left, and all nodes idle."""
         self.admin("find", "/var/spool/cron/crontabs", "-type", "f", "-delete")
         self._end_started()
-        if not self._runs("slurmctld"):
+        if not self._has_controller():
             self.start_controller()
         # A node that was only cut off is rebooted too: it may still run a job that Slurm forgot.
         for node in self._unplugged:
@@ -234,8 +231,8 @@ class Cluster:
                 self.admin("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
         return not jobs and not busy
 
-    def _runs(self, daemon: str) -> bool:
-        return self.admin("pgrep", "--exact", daemon, check=False).returncode == 0
+    def _has_controller(self) -> bool:
+        return not self.admin("pgrep", "-x", "slurmctld", host="slurmctld", check=False).returncode
 
     def _end_started(self) -> None:
         while self._started:

@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 from dunscaith.cli.events import sentence
 from dunscaith.records.root import Root
-from tests.cluster.handle import PATH, wait_for
+from tests.cluster.handle import PATH, PYTHON, wait_for
 
 TRAINER = Path(__file__).with_name("trainer.py")
 
@@ -18,7 +17,7 @@ def rule(on, action, budget=2, **more):
 
 
 def trainer(*acts):
-    return [sys.executable, "trainer.py", *acts]
+    return [PYTHON, "trainer.py", *acts]
 
 
 class Researcher:

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.cluster.handle import wait_for
+from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 
 
@@ -153,7 +153,7 @@ def test_a_later_attempt_from_crons_bare_environment_equals_the_first(me, cluste
     (home / "work").mkdir()
     me.watch()
     job = me.submit(
-        ["/usr/bin/python3", str(home / "trainer.py"), "train", "done"],
+        [PYTHON, str(home / "trainer.py"), "train", "done"],
         rule("cancelled", "resubmit"),
         workDir="work",
         env={"GIVEN": "in the file"},

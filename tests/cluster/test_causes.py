@@ -116,6 +116,7 @@ def test_requeue_after_a_lost_node(me, cluster, rank):
 
 
 @with_and_without_accounts
+@pytest.mark.cgroups
 def test_out_of_memory(me):
     rules = rule("out-of-memory", "restart"), rule("non-zero-exit", "escalate")
     job = me.submit(trainer("eat@1", "crash:137"), *rules, nodes=2, slurm={"memory": "200M"})

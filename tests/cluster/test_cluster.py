@@ -1,14 +1,13 @@
 """The test cluster is what the other tests take it for."""
 
 import signal
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.handle import NODES, Cluster, wait_for
+from tests.cluster.handle import NODES, PYTHON, Cluster, wait_for
 
-USE_300_MB = (sys.executable, "-c", "b'x' * 300_000_000")
+USE_300_MB = (PYTHON, "-c", "b'x' * 300_000_000")
 
 
 def submit(cluster, script, *options):
@@ -40,6 +39,7 @@ def test_one_user_cannot_cancel_the_job_of_another(cluster):
     assert state(cluster, job) == "PENDING"
 
 
+@pytest.mark.cgroups
 def test_the_kernel_kills_a_step_that_passes_its_memory(cluster):
     assert "Out Of Memory" in cluster.run("srun", "--mem=100", *USE_300_MB, check=False).stderr
 
@@ -72,7 +72,7 @@ def test_a_killed_node_fails_its_job_and_returns_when_booted(cluster, home):
 
 
 def test_a_cut_node_runs_on_without_a_network(cluster):
-    connect = ("timeout", "2", "bash", "-c", ": </dev/tcp/login/6817")
+    connect = ("timeout", "2", "bash", "-c", ": </dev/tcp/slurmctld/6817")
     cluster.cut("n3")
     assert cluster.admin("pgrep", "--exact", "slurmd", host="n3").stdout
     assert cluster.admin(*connect, host="n3", check=False).returncode != 0
@@ -83,7 +83,7 @@ def test_a_cut_node_runs_on_without_a_network(cluster):
 def test_the_queue_survives_a_restart_of_the_controller(cluster):
     job = submit(cluster, "true", "--hold")
     cluster.stop_controller()
-    assert cluster.admin("pgrep", "slurmctld", check=False).stdout == ""
+    assert cluster.admin("pgrep", "slurmctld", host="slurmctld", check=False).stdout == ""
     cluster.start_controller()
     assert state(cluster, job) == "PENDING"
 
@@ -101,7 +101,7 @@ def test_reset_undoes_a_test(cluster, home):
 
     cluster.reset()
 
-    assert background.returncode == -signal.SIGKILL
+    assert background.returncode == 128 + signal.SIGKILL
     assert cluster.run("crontab", "-l", check=False).stderr == "no crontab for hpc\n"
     assert cluster.run("squeue", "--noheader").stdout == ""
     assert sorted(cluster.run("srun", "--nodes=3", "hostname").stdout.split()) == list(NODES)
@@ -133,6 +133,7 @@ def test_options_change_the_site(cluster):
     assert cluster.run("srun", "--mem=100", *USE_300_MB).returncode == 0
 
 
+@pytest.mark.cgroups
 def test_a_second_cluster_is_separate_and_leaves_nothing_behind(cluster):
     job = submit(cluster, "true", "--hold")
     with Cluster() as other:

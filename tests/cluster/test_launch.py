@@ -2,10 +2,10 @@
 
 import json
 import os
-import sys
 
 import pytest
 
+from tests.cluster.handle import PYTHON
 from tests.cluster.researcher import rule, story, trainer
 
 AWKWARD = [
@@ -28,7 +28,7 @@ def test_users_text_stays_text(me, cluster, home, root, launch):
     place, name = home / "w $(touch x); 'é' %j", "a|b,c\n#SBATCH --hold $(touch x)\x1b[2J"
     place.mkdir()
     shell = {"DUNSCAITH_ROOT": home / root}
-    command = [sys.executable, "-c", SHOW, *AWKWARD]
+    command = [PYTHON, "-c", SHOW, *AWKWARD]
     me.write(command, launch=launch, name=name, workDir=place.name, env={"V": "".join(AWKWARD)})
     job = me.run("submit", "job.json", "--wait", env=shell).stdout.strip()
     printed = me.run("logs", job, env=shell).stdout
@@ -65,9 +65,7 @@ def test_setup_runs_before_the_command_and_changes_its_environment(me):
 
 
 def test_no_process_of_an_attempt_outlives_it(me):
-    daemon = (
-        f"setsid {sys.executable} trainer.py deaf done & until [ -e journal/*.started ]; do :; done"
-    )
+    daemon = f"setsid {PYTHON} trainer.py deaf done & until [ -e journal/*.started ]; do :; done"
     script = f"if [ $DISPATCH_ATTEMPT = 1 ]; then {daemon}; exit 1; fi; {' '.join(trainer('done'))}"
     job = me.submit(["sh", "-c", script], rule("non-zero-exit", "restart"))
     assert story(job.await_end()) == ["succeeded", "non-zero-exit restart", "none"]
@@ -79,7 +77,7 @@ def test_values_of_variables_stay_private(me, cluster):
     job.await_state("running")
     patterns = [f"--regexp={secret}" for secret in secrets]
     places = ("/var/spool/slurmctld", me.root)
-    found = cluster.admin("grep", "-rl", *patterns, *places).stdout.split()
+    found = cluster.admin("grep", "-rl", *patterns, *places, host="slurmctld").stdout.split()
     assert {os.path.dirname(path) for path in found} == {str(job.record.paths.private)}
     assert cluster.run("ls", job.record.paths.private, user="ops", check=False).returncode
 

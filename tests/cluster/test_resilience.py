@@ -2,12 +2,11 @@
 
 import json
 import os
-import sys
 import time
 
 import pytest
 
-from tests.cluster.handle import wait_for
+from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 from tests.cluster.test_causes import preempt
 
@@ -140,6 +139,7 @@ def test_no_node_is_left_out_that_the_job_needs(me):
     assert job.await_end()["state"] == "succeeded"
 
 
+@pytest.mark.cgroups
 def test_memory_grows_after_the_hosts_and_not_after_the_gpus(me):
     job = me.submit(
         trainer("gpu", "eat"),
@@ -177,7 +177,7 @@ server.serve_forever()
 
 
 def test_apprise_tells_a_server_and_its_url_stays_secret(me, cluster):
-    server, secret = cluster.start(sys.executable, "-c", RECEIVER), os.urandom(8).hex()
+    server, secret = cluster.start(PYTHON, "-c", RECEIVER), os.urandom(8).hex()
     url = f"json://login:{server.stdout.readline().strip()}/{secret}"
     job = me.submit(trainer("crash:3"), name="fit", resilience={"notify": {"urls": [url]}})
     wait_for(lambda: job.state.changes[-1].delivered)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cluster.handle import wait_for
+from tests.cluster.handle import KIND, wait_for
 from tests.cluster.researcher import rule, story, trainer
 
 TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
@@ -34,7 +34,7 @@ def test_a_submit_that_is_killed_after_sbatch_leaves_no_orphan(me, cluster):
     shell = me.wrap("sbatch", '$real "$@"; kill -KILL $PPID')
     cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
     me.write(trainer("done"))
-    assert me.run("submit", "job.json", env=shell, check=False).returncode == -signal.SIGKILL
+    assert me.run("submit", "job.json", env=shell, check=False).returncode == 128 + signal.SIGKILL
     assert "adopted" in me.run("reconcile").stdout
     assert me.run("reconcile").stdout == ""
     assert len(submitted(cluster)) == 1
@@ -155,18 +155,25 @@ def test_a_limit_is_rounded_up_and_zero_is_the_partitions(me, limit, in_slurm):
 
 
 def test_a_dry_run_prints_the_script_and_the_grades_and_changes_nothing(me, cluster):
-    rules = rule("preempted", "restart"), rule("out-of-memory", "restart"), rule("held", "escalate")
+    rules = rule("preempted", "restart"), rule("node-lost", "hold"), rule("held", "escalate")
     me.write(["torchrun", "train.py"], rules, nodes=2, gpusPerNode=2)
     answer = me.run("submit", "job.json", "--dry-run", check=False)
     assert answer.returncode == 2
     for words in ("rule 0 is unenforced", "preempted -> resubmit", "rule 2 is unverified"):
         assert words in answer.stderr
-    assert "rule 1 (restart, budget 2): enforced" in answer.stderr
+    assert "rule 1 (hold): enforced" in answer.stderr
     accept = ("--accept-unenforced", 0, "--accept-unverified", 2)
     script = me.run("submit", "job.json", "--dry-run", *accept).stdout
     assert "to start at" in cluster.run("sbatch", "--test-only", input=script).stderr
     assert not me.root.exists()
     assert submitted(cluster) == []
+
+
+def test_out_of_memory_is_verified_only_where_memory_is_enforced(me):
+    me.write(trainer("done"), [rule("out-of-memory", "restart")])
+    answer = me.run("submit", "job.json", "--dry-run", "--json", check=False)
+    [graded] = json.loads(answer.stdout)["rules"]
+    assert graded["grade"] == {"native": "enforced", "docker": "unverified"}[KIND]
 
 
 @pytest.mark.site(memory_limits=False, accounting=False, gpus=False)

@@ -1,12 +1,11 @@
 """The launch and the signals through the real torchrun. Only these tests need torch."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.handle import wait_for
+from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, story
 from tests.cluster.test_causes import preempt
 
@@ -60,7 +59,7 @@ def test_two_jobs_of_four_workers_share_their_nodes(me, home):
     [
         {"command": ["torchrun", "--rdzv-backend=c10d", "trainer.py", "crash:7@3"]},
         {
-            "command": [sys.executable, "trainer.py", "crash:7@3"],
+            "command": [PYTHON, "trainer.py", "crash:7@3"],
             "launch": {"launcher": "torchrun"},
         },
     ],
@@ -95,6 +94,7 @@ def test_a_save_longer_than_torchruns_patience_on_a_signal_that_it_does_not_know
     assert len(job.marks(1, "saved")) == 4
 
 
+@pytest.mark.cgroups
 def test_a_worker_that_the_kernel_kills_is_out_of_memory(me):
     job = me.submit(["torchrun", "trainer.py", "eat"], slurm={"memory": "450M"})
     assert story(job.await_end()) == ["failed", "out-of-memory"]
