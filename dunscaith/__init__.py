@@ -1,1 +1,17 @@
 """Runs a training job on a cluster and keeps it running."""
+
+from typing import TYPE_CHECKING
+
+__all__ = ["JobStatus", "cancel", "hold", "load", "release", "resubmit", "status", "submit", "wait"]
+
+if TYPE_CHECKING:
+    from dunscaith.api import cancel, hold, load, release, resubmit, status, submit, wait
+    from dunscaith.engine.status import JobStatus
+else:
+    # Loaded on first use, since every command and every supervisor imports this package.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from dunscaith import api
+
+        return getattr(api, name)

@@ -17,6 +17,7 @@ from dunscaith.records.events import Rebuff as Rebuff
 from dunscaith.records.root import TOKEN as TOKEN
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.words import Cause
 
 DEFAULT_ADAPTER = "slurm"
 
@@ -103,6 +104,9 @@ class Survey:
     memory_enforced: bool
     # Seconds between the scheduler's last warning and its kill.
     kill_wait: int
+    version: str
+    # The causes that cannot occur here.
+    never: frozenset[Cause] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -175,7 +179,7 @@ class Adapter(Protocol):
 
     def crontab_directives(self, options: Model, log: Path) -> list[str]: ...
 
-    def locate(self, options: Model, environ: Mapping[str, str]) -> Connection:
+    def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         """Find the scheduler from this shell, or raise SchedulerError."""
 
     def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:

@@ -5,6 +5,8 @@ class DunscaithError(Exception):
     """The operation failed."""
 
     exit_code = 1
+    # Set when a submission fails in a way that leaves its job alive.
+    job_id: str | None = None
 
 
 class BadInputError(DunscaithError):

@@ -8,17 +8,11 @@ x-host: &host
   tmpfs: ["/run:exec"]
   volumes:
     - ${CLUSTER_DIR}/slurm:/etc/cluster:ro
+    # Not extra_hosts, which the engine deletes when a network is disconnected.
+    - ${CLUSTER_DIR}/hosts:/etc/hosts:ro
     - ${CLUSTER_DIR}/log:/var/log/slurm
     # At the same path as outside, so that a test can read what a job writes.
     - ${CLUSTER_DIR}/shared:${CLUSTER_DIR}/shared
-  extra_hosts:
-    - login:${NET}.10
-    - n1:${NET}.11
-    - n2:${NET}.12
-    - n3:${NET}.13
-    - slurmctld:${NET}.20
-    - slurmdbd:${NET}.21
-    - mariadb:${NET}.22
 
 services:
   mariadb:

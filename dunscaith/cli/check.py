@@ -2,15 +2,14 @@
 
 import click
 
-from dunscaith.adapter import namespaces
+from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import BadInputError
-from dunscaith.spec.load import load_job
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
 @options.json_option
 @options.root_option
 def check(files: tuple[str, ...], as_json: bool) -> int:
@@ -19,11 +18,12 @@ def check(files: tuple[str, ...], as_json: bool) -> int:
     \b
     Example: dunscaith check jobs/*.yaml
     """
-    settings, verdicts = options.settings(), []
+    api.settings()  # their mistakes are no file's
+    verdicts = []
     for file in files:
         mistakes = []
         try:
-            load_job(file, namespaces(), settings)
+            api.load(file)
         except BadInputError as error:
             mistakes = str(error).split("\n")
         verdicts.append({"file": file, "ok": not mistakes, "mistakes": mistakes})

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import click
 
+from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER, find_adapter
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, show, show_json, tell
@@ -22,14 +23,18 @@ table_option = click.option(
 
 @click.group()
 def cron() -> None:
-    """Have cron, or the scheduler in its place, watch the record root."""
+    """Have cron, or the scheduler in its place, watch the record root.
+
+    \b
+    Example: dunscaith cron install
+    """
 
 
 def _tables(in_scheduler: bool) -> list[Table]:
     """Those that can be read, cron's first."""
     programs = ["crontab", ADAPTER.crontab][in_scheduler:]
     usable, errors = [], []
-    for table in (Table(program, options.root_directory()) for program in programs):
+    for table in (Table(program, api.root_directory(options.root())) for program in programs):
         try:
             table.lines()
             usable.append(table)
@@ -57,7 +62,7 @@ def install(every: timedelta | None, in_scheduler: bool) -> None:
     root = options.host().root.open_to_act()
     table, directives, minutes = _tables(in_scheduler)[0], [], 1
     if table.program == ADAPTER.crontab:
-        section = options.settings().section(ADAPTER.namespace)
+        section = api.settings().section(ADAPTER.namespace)
         directives, minutes = ADAPTER.crontab_directives(section, root.paths.cron_log), 5
     table.install(every // timedelta(minutes=1) if every else minutes, directives)
     for other in _tables(False):

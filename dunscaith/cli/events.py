@@ -9,7 +9,7 @@ from dunscaith.records import events as e
 
 
 @click.command()
-@click.argument("job")
+@options.job_argument
 @options.json_option
 @options.root_option
 def events(job: str, as_json: bool) -> None:
@@ -71,6 +71,8 @@ def sentence(event: e.Event) -> str:
             return "held in the queue" if event.held else "released in the queue"
         case e.Reopened():
             return "reopened by its owner, with fresh budgets"
+        case e.Pruned():
+            return "about to be deleted"
         case e.Notifying():
             return f"telling people of event {event.change}"
         case e.Notified():

@@ -1,40 +1,123 @@
 """dunscaith list"""
 
-from datetime import UTC, datetime
+import json
+import pwd
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Any
 
 import click
 
 from dunscaith.cli import options
-from dunscaith.cli.text import clip, show, show_json, span, table, tell
-from dunscaith.engine.lookup import read_jobs
-from dunscaith.engine.present import present
-from dunscaith.engine.status import NO_CAUSE, JobStatus
+from dunscaith.cli.text import clock, fit, paint, show, span, tell
+from dunscaith.engine.host import Host
+from dunscaith.engine.listing import DAMAGED, Row, Selection, list_jobs
+from dunscaith.engine.status import NO_CAUSE
+from dunscaith.errors import BadInputError
+
+BATCH = 200
+QUICKEST_WATCH = timedelta(seconds=2)
+COLOURS = {
+    "running": "green",
+    "held": "yellow",
+    "failed": "red",
+    "escalated": "red",
+    DAMAGED: "red",
+}
 
 
 @click.command("list")
+@options.selection_options
+@click.option("--watch", is_flag=True, help="Keep the first screen up to date.")
+@click.option("--every", metavar="D", default="10s", callback=options.duration, help="For --watch.")
 @options.json_option
 @options.root_option
-def list_jobs(as_json: bool) -> int:
-    """List the jobs, newest first.
+def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -> int:
+    """List jobs: those that need a person, the unfinished, then the rest. --root can be repeated.
 
     \b
-    Example: dunscaith list --json | jq -r '.[].state'
+    Example: dunscaith list --state escalated --since 7d
     """
-    host = options.host()
-    records, damaged = read_jobs(host.root, host.root.job_ids())
-    jobs = present(host, records)
+    if watch and (as_json or every < QUICKEST_WATCH):
+        raise BadInputError("--watch takes no --json, and an --every of at least 2s")
+    (hosts, troubles), selection = options.hosts(), Selection(**filters)
+    if watch:
+        _watch(hosts, selection, every, troubles)
+    warned: list[Row] = []
+    rows = _noting_warnings(list_jobs(hosts, selection), warned)
     if as_json:
-        show_json([job.model_dump(mode="json") for job in jobs])
-    elif jobs:
-        show(*table([("Id", "Name", "State", "Cause", "Try", "Age"), *map(_row, jobs)]))
-    elif not damaged:
-        tell(f"no jobs in {host.root.paths.directory}")
-    tell(*(f"{job.id}: {job.warning}" for job in jobs if job.warning))
-    tell(*(f"{job_id}: {problem}" for job_id, problem in damaged.items()))
-    return 1 if damaged else 0
+        _show_json(rows)
+    elif not _show_table(hosts, rows):
+        tell("no jobs" + (f" in {hosts[0].root.paths.directory}" if len(hosts) == 1 else ""))
+    tell(*troubles, *_warnings(warned))
+    return int(bool(troubles) or any(row.state == DAMAGED for row in warned))
 
 
-def _row(job: JobStatus) -> tuple[str, ...]:
-    cause = "-" if job.cause == NO_CAUSE else job.cause
-    age = span((datetime.now(UTC) - job.created).total_seconds())
-    return job.id, clip(job.name, 13), job.state, cause, str(len(job.attempts)), age
+def _noting_warnings(rows: Iterable[Row], warned: list[Row]) -> Iterator[Row]:
+    for row in rows:
+        if row.warning:
+            warned.append(row)
+        yield row
+
+
+def _warnings(rows: Sequence[Row]) -> Iterator[str]:
+    others = [row for row in rows if row.state != DAMAGED]
+    yield from (f"{row.id}: {row.warning}" for row in rows if row.state == DAMAGED)
+    yield from (f"{row.id}: {row.warning}" for row in others[:3])
+    if others[3:]:
+        yield f"{len(others) - 3} more jobs have a warning, which --json shows"
+
+
+def _show_json(rows: Iterable[Row]) -> None:
+    opening = "[\n"
+    for row in rows:
+        sys.stdout.write(opening + json.dumps(row._asdict() | {"attention": row.needs_attention}))
+        opening = ",\n"
+    sys.stdout.write("[]\n" if opening == "[\n" else "\n]\n")
+
+
+def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
+    """The columns have fixed widths, so that a line can be shown as soon as it is known."""
+    owners = {str(host.root.paths.directory): _owner(host) for host in hosts}
+    several, now, shown = len(hosts) > 1, datetime.now(UTC), False
+    header = [_line(" ", "Id", "Owner" * several, "Name", "State", "Cause", "Try", "Age")]
+    while batch := list(islice(rows, BATCH)):
+        lines = [_row(row, owners[row.root] if several else "", now) for row in batch]
+        click.echo("\n".join(header + lines).encode(errors="backslashreplace"))
+        header, shown = [], True
+    return shown
+
+
+def _row(row: Row, owner: str, now: datetime) -> str:
+    age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
+    cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
+    return _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
+
+
+def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str) -> str:
+    cause, tries, age = rest
+    who = f"{job_id[:17]:17} {fit(owner, 8)}" if owner else f"{job_id:26}"
+    painted = paint(f"{state:9}", COLOURS.get(state))
+    return f"{mark} {who} {fit(name, 15)} {painted} {cause:13} {tries:>3} {age:>7}"
+
+
+def _owner(host: Host) -> str:
+    try:
+        return pwd.getpwuid(host.root.owner).pw_name
+    except KeyError:
+        return str(host.root.owner)
+
+
+def _watch(hosts: list[Host], selection: Selection, every: timedelta, troubles: list[str]) -> None:
+    while True:
+        width, height = shutil.get_terminal_size()
+        rows = list(islice(list_jobs(hosts, selection), max(height - 7, 1)))
+        notes = [*troubles, *_warnings([row for row in rows if row.warning])][:3]
+        click.clear()
+        _show_table(hosts, iter(rows))
+        show("", *(fit(note, width) for note in notes), f"{clock(datetime.now(UTC))}; Ctrl-C ends")
+        time.sleep(every.total_seconds())

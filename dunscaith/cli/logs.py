@@ -77,7 +77,7 @@ class Follower:
 
 
 @click.command()
-@click.argument("job")
+@options.job_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has finished.")
 @click.option("--attempt", type=click.IntRange(1), help="In place of the latest attempt.")
 @click.option("--node", help="Only this node's logs.")

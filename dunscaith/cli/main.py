@@ -12,6 +12,7 @@ from dunscaith.errors import DunscaithError
 
 # Each command's module, which is imported only when it is needed.
 COMMANDS = {
+    "init": "starting",
     "submit": "submit",
     "check": "check",
     "status": "status",
@@ -25,6 +26,11 @@ COMMANDS = {
     "resubmit": "owner",
     "reconcile": "reconcile",
     "cron": "cron",
+    "report": "report",
+    "doctor": "doctor",
+    "prune": "prune",
+    "schema": "starting",
+    "completion": "starting",
 }
 
 
@@ -46,6 +52,9 @@ def dunscaith() -> None:
     """Run a training job on Slurm, and keep it running.
 
     JOB is a job's id or the start of it, its name, or a Slurm job id.
+
+    \b
+    Example: dunscaith init && dunscaith submit job.yaml --follow
     """
 
 

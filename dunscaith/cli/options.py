@@ -1,68 +1,117 @@
 """The options that the commands share."""
 
-import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
-from typing import TYPE_CHECKING
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from dunscaith.errors import BadInputError
+from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.spec.words import Cause, State
 
 if TYPE_CHECKING:
     from dunscaith.engine.host import Host
-    from dunscaith.spec.settings import Settings
 
-_ROOT = "dunscaith.root"
+F = TypeVar("F", bound=Callable[..., object])
+
+_ROOTS = "dunscaith.roots"
+COMPLETED_JOBS = 200
 
 
-def _remember_root(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
-    if value is not None:
-        ctx.meta[_ROOT] = value
+def _remember_roots(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> None:
+    ctx.meta.setdefault(_ROOTS, []).extend(values)
 
 
 root_option = click.option(
     "--root",
     metavar="DIR",
+    type=click.Path(file_okay=False, readable=False),
+    multiple=True,
     expose_value=False,
-    callback=_remember_root,
+    callback=_remember_roots,
     help="The record root, in place of $DUNSCAITH_ROOT.",
 )
+# For completion only. The reader says what is wrong with a path.
+FILE = click.Path(readable=False, allow_dash=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from dunscaith.api import open_root
+    from dunscaith.records.summary import read_summary
+
+    words = []
+    with suppress(DunscaithError, OSError):
+        root = open_root(next(iter(ctx.meta.get(_ROOTS, [])), None), "").root
+        for job_id in islice(root.job_ids(), COMPLETED_JOBS):
+            summary = read_summary(f"{root.paths.jobs}/{job_id}")
+            words += [summary.name, job_id] if summary else [job_id]
+    # The shell takes a completion as it is, so only what needs no quotes is offered.
+    return [w for w in dict.fromkeys(words) if w.startswith(start) and re.fullmatch(r"[\w.-]+", w)]
+
+
+job_argument = click.argument("job", shell_complete=_complete_job)
+
+
 def duration(_: click.Context, __: click.Parameter, value: str | None) -> timedelta | None:
+    """As in a job file, and also whole days."""
     from dunscaith.spec.duration import parse_duration
 
+    if value is None:
+        return None
     try:
-        return None if value is None else parse_duration(value)
+        return parse_duration(re.sub(r"^([0-9]{1,5})d", lambda d: f"{int(d[1]) * 24}h", value))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
 
-def settings() -> "Settings":
-    from dunscaith.adapter import namespaces
-    from dunscaith.spec.settings import load_settings
+def selection_options(command: F) -> F:
+    """The fields of a Selection."""
+    states, causes = (click.Choice([*map(str, words)]) for words in (State, [*Cause, "none"]))
+    for option in (
+        click.option("--older-than", metavar="D", callback=duration, help="Submitted before then."),
+        click.option("--since", metavar="D", callback=duration, help="Submitted since, as in 7d."),
+        click.option("--cause", "causes", type=causes, multiple=True, metavar="CAUSE"),
+        click.option("--name", "names", multiple=True, help="A name, or a pattern like 'fit-*'."),
+        click.option("--state", "states", type=states, multiple=True, metavar="STATE"),
+    ):
+        command = option(command)
+    return command
 
-    return load_settings(namespaces())
 
-
-def root_directory() -> Path:
-    given = click.get_current_context().meta.get(_ROOT)
-    if given == "":
-        raise BadInputError("--root is empty; give it a directory")
-    state = os.environ.get("XDG_STATE_HOME", "")
-    default = (Path(state) if os.path.isabs(state) else Path.home() / ".local/state") / "dunscaith"
-    directory = Path(given or os.environ.get("DUNSCAITH_ROOT") or settings().root or default)
-    directory = directory.expanduser().absolute()
-    if not str(directory).isprintable():
-        raise BadInputError(f"the path of the record root is not printable text: {directory}")
-    return directory
+def root() -> str | None:
+    given: list[str] = click.get_current_context().meta.get(_ROOTS, [])
+    if len(set(given)) > 1:
+        raise BadInputError("only list and report take several roots; give --root once")
+    return next(iter(given), None)
 
 
 def host() -> "Host":
     """Its root is open for reading only."""
-    from dunscaith.engine.host import Host
-    from dunscaith.records.root import Root
+    from dunscaith.api import open_root
 
-    return Host(Root(root_directory(), click.get_current_context().info_name or ""))
+    return open_root(root(), click.get_current_context().info_name or "")
+
+
+def hosts() -> tuple[list["Host"], list[str]]:
+    """One for each root that can be read, and what is wrong with the others."""
+    from dunscaith.api import open_root
+
+    given: list[str] = click.get_current_context().meta.get(_ROOTS, [])
+    if len(given) < 2:
+        return [host()], []
+    found, troubles = {}, []
+    for directory in given:
+        try:
+            each = open_root(directory, "")
+        except (DunscaithError, OSError) as error:
+            troubles.append(str(error))
+            continue
+        if each.root.exists:
+            found[each.root.paths.directory.resolve()] = each
+        else:
+            troubles.append(f"{directory} is not a record root")
+    return list(found.values()), troubles

@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from textwrap import wrap
 
 import click
 
+from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.text import clip, safe, show, show_json, span, table
-from dunscaith.engine.lookup import find_job
-from dunscaith.engine.present import present_in_full
+from dunscaith.cli.text import WIDTH, clip, field, show, show_json, span, table
 from dunscaith.engine.status import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.spec.words import State
 
 ATTEMPTS_SHOWN = 5
-WIDTH = 80
 
 
 @click.command()
-@click.argument("job")
+@options.job_argument
 @click.option("--all", "every", is_flag=True, help=f"Show more than {ATTEMPTS_SHOWN} attempts.")
 @options.json_option
 @options.root_option
@@ -28,8 +25,7 @@ def status(job: str, every: bool, as_json: bool) -> None:
     \b
     Example: dunscaith status llama
     """
-    host = options.host()
-    found = present_in_full(host, find_job(host.root, job))
+    found = api.status(job, root=options.root())
     if as_json:
         show_json(found.model_dump(mode="json"))
     else:
@@ -38,32 +34,20 @@ def status(job: str, every: bool, as_json: bool) -> None:
 
 def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     cause = "" if job.cause in (NO_CAUSE, job.state) else f" ({job.cause})"
-    yield f"{job.id}  {clip(job.name, 40)}  {job.state}{cause}"
-    yield from _field("Why", job.reason)
-    yield from _field("Warning", job.warning)
+    yield f"{job.id}  {clip(job.name, 24)}  {job.state}{cause}"
+    yield from field("Why", job.reason)
+    yield from field("Warning", job.warning)
     yield ""
     yield from _attempts(job.attempts if every else job.attempts[-ATTEMPTS_SHOWN:])
     yield ""
     if job.state not in (State.SUCCEEDED, State.RUNNING):
         yield from _last_ending(job)
     if job.seconds_since_output is not None:
-        yield from _field("Output", f"last written {span(job.seconds_since_output)} ago")
+        yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
-        yield from _field("Budget", f"{each.left} of {each.budget} left for {rule}")
-    yield from _field("Next", job.next)
-
-
-def _field(name: str, text: str, indent: int = 9) -> list[str]:
-    first = f"{name}:" if name else ""
-    return wrap(
-        safe(text),
-        WIDTH,
-        initial_indent=first.ljust(indent),
-        subsequent_indent=" " * indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+        yield from field("Budget", f"{each.left} of {each.budget} left for {rule}")
+    yield from field("Next", job.next)
 
 
 def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
@@ -75,7 +59,7 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
     for attempt, line in zip(attempts, lines[1:], strict=True):
         yield line
         note = attempt.note if attempt.action and attempt.action.has_budget else ""
-        yield from _field("", "; ".join(filter(None, (attempt.detail, note))), indent=3)
+        yield from field("", "; ".join(filter(None, (attempt.detail, note))), indent=3)
 
 
 def _row(attempt: AttemptStatus) -> tuple[str, ...]:
@@ -98,6 +82,6 @@ def _last_ending(job: JobStatus) -> Iterator[str]:
         who = f"rank {failure.rank} on {failure.node}"
         yield f"First failure: {who}, exit code {attempt.exit_code}"
         yield from (f"  | {clip(line, 2 * WIDTH - 4)}" for line in failure.last_lines)
-        yield from _field("Log", failure.log)
+        yield from field("Log", failure.log)
     elif attempt:
-        yield from _field("Logs", attempt.directory)
+        yield from field("Logs", attempt.directory)

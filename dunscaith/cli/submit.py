@@ -2,27 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
-from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
+from dunscaith import api
+from dunscaith.adapter import DEFAULT_ADAPTER
 from dunscaith.cli import options
-from dunscaith.cli.text import safe, show, show_json, tell
-from dunscaith.engine.draft import Draft, draft
-from dunscaith.engine.host import Host
-from dunscaith.engine.opening import holder, open_job
-from dunscaith.engine.status import describe
-from dunscaith.engine.submit import (
-    follow_up_warning,
-    make_checkpoint_directory,
-    queue,
-    refuse_if_paused,
-)
-from dunscaith.errors import BadInputError
+from dunscaith.cli.text import show, show_json, tell
+from dunscaith.engine.draft import Draft
+from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
-from dunscaith.records.record import Record
-from dunscaith.spec.load import load_job
 
 
 def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[int]:
@@ -33,7 +22,7 @@ def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @click.option("--dry-run", is_flag=True, help="Print the script and the rules' grades, and stop.")
 @click.option("--wait", is_flag=True, help="Wait until the job has finished.")
 @click.option("--follow", is_flag=True, help="Wait, and copy the job's output to stderr.")
@@ -55,7 +44,12 @@ def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
     callback=_positions,
     help="Accept that rule N's cause may go unseen.",
 )
-@click.option("--adapter", default=DEFAULT_ADAPTER, show_default=True, help="The scheduler.")
+@click.option(
+    "--adapter",
+    default=DEFAULT_ADAPTER,
+    show_default=True,
+    help="slurm, or local for this machine.",
+)
 @options.json_option
 @options.root_option
 def submit(
@@ -75,44 +69,40 @@ def submit(
     \b
     Example: dunscaith submit job.yaml --follow
     """
-    if (key is not None and not (key and key.isprintable())) or (again and key is None):
-        raise BadInputError("--key takes a word of printable text, and --again goes with it")
-    settings = options.settings()
-    job = load_job(file, namespaces(), settings)
-    host = options.host()
-    record = holder(host.root.open_to_act(), key, again)[1] if key and not dry_run else None
-    if record is None:
-        name = "job" if file == "-" else safe(Path(file).stem)
-        drafted = draft(host, job, settings, default_name=name, key=key, adapter_name=adapter)
-        tell(*(f"warning: {warning}" for warning in drafted.warnings))
-        if dry_run:
-            _show_draft(drafted, as_json)
+    job, root = api.load(file), options.root()
+    if dry_run:
+        drafted = api.draft(job, root=root, key=key, adapter=adapter, warn=_warn)
+        _show_draft(drafted, as_json)
         drafted.approve(unenforced, unverified)
-        if dry_run:
-            return 0
-        refuse_if_paused(host.root)
-        make_checkpoint_directory(drafted.job.checkpoint)
-        record = open_job(host.root.open_to_act(), drafted, again)
-    _queue(host, record, print_id=not as_json)
+        return 0
+    try:
+        status = api.submit(
+            job,
+            root=root,
+            key=key,
+            again=again,
+            accept_unenforced=unenforced,
+            accept_unverified=unverified,
+            adapter=adapter,
+            warn=_warn,
+        )
+    except DunscaithError as error:
+        if error.job_id and not as_json:
+            show(error.job_id)
+        raise
+    if not as_json:
+        show(status.id)
     if wait or follow:
         from dunscaith.cli.wait import see_out
 
-        return see_out(host, record, None, as_json, follow)
+        return see_out(status.id, None, as_json, follow)
     if as_json:
-        show_json(describe(record, record.state, host.root.now()).model_dump(mode="json"))
+        show_json(status.model_dump(mode="json"))
     return 0
 
 
-def _queue(host: Host, record: Record, print_id: bool) -> None:
-    """The id is printed whenever the job lives on, even if its submission is in doubt."""
-    try:
-        if not record.state.finished:
-            queue(host, record)
-    finally:
-        if print_id and not record.state.never_queued:
-            show(record.id)
-    if warning := follow_up_warning(record):
-        tell(f"warning: {warning}")
+def _warn(warning: str) -> None:
+    tell(f"warning: {warning}")
 
 
 def _show_draft(drafted: Draft, as_json: bool) -> None:

@@ -1,10 +1,16 @@
 """Prints users' text as text: no control character in it reaches a terminal."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cache
+from unicodedata import combining, east_asian_width
 
 import click
+
+WIDTH = 80
 
 
 def safe(text: str) -> str:
@@ -30,15 +36,57 @@ def show_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[safe(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True)) for row in cells]
+def width(text: str) -> int:
+    """The columns that a terminal gives it."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
 
 
-def clip(text: str, width: int) -> str:
+def clip(text: str, columns: int) -> str:
     text = safe(text)
-    return text if len(text) <= width else text[: width - 3] + "..."
+    if width(text) <= columns:
+        return text
+    text = text[: columns - 3]
+    while width(text) > columns - 3:
+        text = text[:-1]
+    return text + "..."
+
+
+def fit(text: str, columns: int) -> str:
+    text = clip(text, columns)
+    return text + " " * (columns - width(text))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(width(safe(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(fit, row, widths)) for row in rows]
+
+
+def field(name: str, text: str, indent: int = 9) -> list[str]:
+    from textwrap import wrap
+
+    return wrap(
+        safe(text),
+        WIDTH,
+        initial_indent=(name and f"{name}:").ljust(indent),
+        subsequent_indent=" " * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+@cache
+def _is_colourful() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def paint(text: str, colour: str | None) -> str:
+    return click.style(text, fg=colour) if colour and _is_colourful() else text
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else "-"
 
 
 def span(seconds: float) -> str:

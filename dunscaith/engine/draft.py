@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ulid import ULID
 
-from dunscaith.adapter import DEFAULT_ADAPTER, Request, Scheduler, Survey
+from dunscaith.adapter import Request, Scheduler, Survey
 from dunscaith.engine.environment import inherited
 from dunscaith.engine.host import Host
 from dunscaith.engine.lookup import read_jobs
@@ -64,20 +64,18 @@ def draft(
     host: Host,
     job: Job,
     settings: Settings,
-    *,
-    default_name: str = "job",
-    key: str | None = None,
-    adapter_name: str = DEFAULT_ADAPTER,
+    key: str | None,
+    adapter_name: str,
     environ: Mapping[str, str] = os.environ,
 ) -> Draft:
     adapter, file, plan = host.adapter(adapter_name), job.file, job.plan
-    connection = adapter.locate(job.options[adapter.namespace.name], environ)
+    connection = adapter.locate(environ, job.options[adapter.namespace.name], settings.transport)
     options, memory = adapter.resolve(job.options[adapter.namespace.name], environ)
     scheduler = adapter.connect(connection, None, os.geteuid())
     survey = scheduler.survey()
     resolved = ResolvedJob(
         id=str(ULID()),
-        name=file.name or default_name,
+        name=job.name,
         created=datetime.now(UTC),
         key=key,
         command=plan.command,
@@ -149,6 +147,7 @@ def _capabilities(
     return Capabilities(
         accounting=survey.accounting,
         memory_enforced=survey.memory_enforced,
+        never=survey.never,
         watcher=watcher,
         submit_from_compute=job.submit_from_compute,
         follow_up_obstacle=obstacle,

@@ -24,7 +24,7 @@ class Host:
         if self.root.is_mine:
             connection = record.read_private(record.paths.connection)
         else:
-            connection = dict(adapter.locate(adapter.namespace.settings(), os.environ))
+            connection = dict(adapter.locate(os.environ, adapter.namespace.settings(), "commands"))
         key = (job.adapter, job.cluster, *connection.items())
         if key not in self._schedulers:
             self._schedulers[key] = adapter.connect(connection, job.cluster, self.root.owner)

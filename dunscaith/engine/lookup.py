@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.records.root import JOB_ID, Root
+from dunscaith.records.summary import read_summary
 
 
 def find_job(root: Root, word: str) -> Record:
@@ -40,7 +41,11 @@ def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, s
 
 
 def _named(name: str) -> Callable[[Record], bool]:
-    return lambda record: record.job.name == name
+    def is_named(record: Record) -> bool:
+        summary = read_summary(str(record.paths.directory))
+        return (summary or record.job).name == name
+
+    return is_named
 
 
 def _scheduled_as(number: str) -> Callable[[Record], bool]:

@@ -55,6 +55,8 @@ def reopen(root: Root, record: Record) -> None:
         state = record.refresh()
         if not state.finished:
             raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
+        if record.is_pruned:
+            raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
         number = state.version + 1
         root.mark(record.id, number)
         if key is not None:

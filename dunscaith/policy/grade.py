@@ -24,6 +24,7 @@ class Grade(StrEnum):
 class Capabilities:
     accounting: bool = True
     memory_enforced: bool = True
+    never: frozenset[Cause] = frozenset()
     watcher: bool = False
     submit_from_compute: bool = True
     # Why no follow-up job can be queued here, if none can.
@@ -75,6 +76,9 @@ def _unenforced(rule: Rule, policy: Policy) -> Iterator[Flaw]:
 
 
 def _unverified(rule: Rule, here: Capabilities) -> Iterator[Flaw]:
+    if absent := [cause for cause in rule.on if cause in here.never]:
+        reason = f"this scheduler never reports {' or '.join(absent)}"
+        yield Flaw(Grade.UNVERIFIED, reason, "leave that out of the rule")
     if Cause.OUT_OF_MEMORY in rule.on and not here.memory_enforced:
         reason = "this cluster does not enforce memory limits, so it never reports out-of-memory"
         yield Flaw(Grade.UNVERIFIED, reason, "cover non-zero-exit instead")
@@ -88,7 +92,7 @@ def _unverified(rule: Rule, here: Capabilities) -> Iterator[Flaw]:
 
 def _unwatched(rule: Rule, here: Capabilities) -> Iterator[str]:
     for cause in rule.on:
-        if cause in QUIET:
+        if cause in QUIET - here.never:
             yield f"nobody is watching the queue to see {cause}"
         elif cause in UNSUPERVISED and here.follow_up_obstacle:
             yield f"nobody is left to see {cause}: {here.follow_up_obstacle}"

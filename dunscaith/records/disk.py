@@ -76,6 +76,17 @@ class Disk:
         finally:
             self.remove(draft)
 
+    def jot(self, path: Path, data: bytes) -> None:
+        """Replace a cache, which a crash may leave damaged."""
+        draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
+                file.write(data)
+            draft.replace(path)
+        except OSError:
+            self.remove(draft)
+            raise
+
     def draft(self, path: Path, data: bytes, mode: int = 0o644) -> Path:
         """Write and sync a hidden file beside `path`."""
         draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")

@@ -180,6 +180,12 @@ class Reopened(Stamped):
     kind: Literal["reopened"] = "reopened"
 
 
+class Pruned(Stamped):
+    """The job is about to be deleted, and can no longer be reopened."""
+
+    kind: Literal["pruned"] = "pruned"
+
+
 class Notifying(Stamped):
     """The writer is about to tell people of the change of state that event `change` made."""
 
@@ -213,6 +219,7 @@ Event = (
     | ReleaseAsked
     | HoldSet
     | Reopened
+    | Pruned
     | Notifying
     | Notified
 )

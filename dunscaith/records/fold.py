@@ -65,7 +65,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return replace(job, held_in_queue=event.held) if waiting else job
         case e.Notifying() | e.Notified():
             return replace(job, changes=tuple(_told(change, event) for change in job.changes))
-        case e.Voided() | e.TurnedAway():
+        case e.Voided() | e.TurnedAway() | e.Pruned():
             return job
 
 

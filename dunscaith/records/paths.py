@@ -64,6 +64,10 @@ class JobPaths:
         return self.directory / "job.json"
 
     @property
+    def summary(self) -> Path:
+        return self.directory / "summary.json"
+
+    @property
     def private(self) -> Path:
         return self.directory / "private"
 
@@ -124,6 +128,14 @@ class RootPaths:
     @property
     def active(self) -> Path:
         return self.directory / "active"
+
+    @property
+    def escalated(self) -> Path:
+        return self.directory / "escalated"
+
+    @property
+    def trash(self) -> Path:
+        return self.directory / "trash"
 
     def marker(self, job_id: str, event: int) -> Path:
         return self.active / f"{job_id}.{event}"

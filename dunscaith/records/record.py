@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, reduce
 from pathlib import Path
@@ -19,6 +20,7 @@ from dunscaith.records.fold import fold
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.state import JobState
+from dunscaith.records.summary import encode_summary, summarise
 
 T = TypeVar("T")
 
@@ -87,6 +89,9 @@ class Record:
             return False
         self.events.append(event)
         self.state = state
+        if state.attempts:
+            with suppress(OSError, RecordError):
+                self.disk.jot(self.paths.summary, encode_summary(summarise(self.job, state)))
         return True
 
     def commit(self, event: Event) -> None:
@@ -108,6 +113,10 @@ class Record:
 
     def opens(self, number: int) -> bool:
         return self.events[number - 1].kind in ("opened", "reopened")
+
+    @property
+    def is_pruned(self) -> bool:
+        return any(event.kind == "pruned" for event in self.events)
 
     def has_news(self) -> bool:
         return self.disk.modified(self.paths.event(self.state.version + 1)) is not None

@@ -12,6 +12,7 @@ from dunscaith.records.disk import Disk, publish
 from dunscaith.records.events import Author
 from dunscaith.records.paths import RootPaths
 from dunscaith.records.record import Record
+from dunscaith.spec.words import State
 
 FORMAT = 1
 JOB_ID = re.compile(r"[0-9A-HJKMNP-TV-Z]{26}")
@@ -81,11 +82,20 @@ class Root:
                 markers[job_id].append(int(number))
         return dict(markers)
 
+    def escalated(self) -> list[str]:
+        """The jobs that have escalated and that no pass looks at any more. Only an index."""
+        return list(filter(JOB_ID.fullmatch, self.disk.names(self.paths.escalated)))
+
     def mark(self, job_id: str, event: int) -> None:
         self.disk.write(self.paths.marker(job_id, event), b"")
 
     def unmark(self, record: Record) -> None:
         """Remove the markers of a finished job. One for an event still to come stays."""
+        if record.state.outcome is State.ESCALATED:
+            self.disk.make_directory(self.paths.escalated)
+            self.disk.touch(self.paths.escalated / record.id)
+        elif any(change.state is State.ESCALATED for change in record.state.changes):
+            self.disk.remove(self.paths.escalated / record.id)
         for number in range(1, record.state.version + 1):
             if record.opens(number):
                 self.disk.remove(self.paths.marker(record.id, number))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator
 
+from dunscaith.spec.model import matching
+
 _NANOSECONDS = {
     "ns": 1,
     "us": 10**3,
@@ -16,6 +18,7 @@ _NANOSECONDS = {
     "m": 60 * 10**9,
     "h": 3600 * 10**9,
 }
+_UNITS = "|".join(_NANOSECONDS)
 _OVERFLOW = 2**63
 _TERM = re.compile(r"(?=.)([0-9]*)\.?([0-9]*)([^0-9.]*)", re.DOTALL)
 _CLOCK = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,5}):([0-9]{2}):([0-9]{2})")
@@ -106,5 +109,8 @@ def _duration(value: object) -> timedelta:
 
 
 Duration = Annotated[
-    timedelta, PlainValidator(_duration), PlainSerializer(format_duration, when_used="json")
+    timedelta,
+    PlainValidator(_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    matching(rf"[-+]?0|-(0*\.?0*({_UNITS}))+|\+?(([0-9]+\.?[0-9]*|\.[0-9]+)({_UNITS}))+"),
 ]

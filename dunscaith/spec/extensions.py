@@ -12,6 +12,7 @@ from pydantic import (
     StrictFloat,
     StrictInt,
     ValidationInfo,
+    WithJsonSchema,
     model_validator,
 )
 
@@ -39,7 +40,7 @@ def _lines(value: object) -> object:
 
 class Launch(Model):
     launcher: Literal["torchrun"] | None = None
-    setup: Annotated[tuple[Text, ...], BeforeValidator(_lines)] = ()
+    setup: Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)] = ()
 
 
 class GrowMemory(Model):
@@ -59,7 +60,9 @@ _State = Annotated[State, BeforeValidator(partial(one_of, words=tuple(State)))]
 
 
 class Notify(Model):
-    on: Annotated[tuple[_State, ...], NOT_EMPTY] = (State.HELD, State.FAILED, State.ESCALATED)
+    on: Annotated[tuple[_State, ...], NOT_EMPTY] = Field(
+        default=(State.HELD, State.FAILED, State.ESCALATED), json_schema_extra={"minItems": 1}
+    )
     command: Argv = ()
     urls: tuple[Annotated[Line, AfterValidator(_url)], ...] = Field(default=(), repr=False)
 
@@ -79,6 +82,9 @@ def _catchable_signal(name: object) -> object:
     return name
 
 
+_SIGNALS = WithJsonSchema({"enum": sorted(Signals.__members__.keys() - {"SIGKILL", "SIGSTOP"})})
+
+
 def _at_least(least: timedelta, duration: timedelta) -> timedelta:
     if duration < least:
         raise ValueError(f"write a duration of at least {format_duration(least)}")
@@ -90,7 +96,7 @@ _NodeTimeout = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(s
 
 
 class Resilience(Model):
-    stop_signal: Annotated[str, BeforeValidator(_catchable_signal)] | None = None
+    stop_signal: Annotated[str, BeforeValidator(_catchable_signal), _SIGNALS] | None = None
     grace: _Grace | None = None
     stall_after: Annotated[Duration | None, NOTHING_IS_NONE] = None
     spare_nodes: Count = 0

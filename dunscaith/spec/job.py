@@ -19,10 +19,12 @@ from dunscaith.spec.model import (
     Model,
     PositiveCount,
     Text,
+    matching,
 )
 from dunscaith.spec.rules import Recovery
 
 RESERVED_PREFIX = "DISPATCH_"
+_PLACE = r"/[^\u0000]*|s3://[A-Za-z0-9._-]+(/[^?#\u0000-\u001f]*)?"
 
 
 def _variable(name: str) -> str:
@@ -53,7 +55,8 @@ def _checkpoint(place: str) -> str:
 class JobFile(Model):
     name: Annotated[Text | None, NOTHING_IS_NONE] = None
     command: Annotated[Argv, NOT_EMPTY] = Field(
-        description="the program and its arguments, such as [python, train.py]"
+        description="the program and its arguments, such as [python, train.py]",
+        json_schema_extra={"minItems": 1},
     )
     env: Mapping[Annotated[Text, AfterValidator(_variable)], Text] = Field(default={}, repr=False)
     work_dir: Annotated[Text | None, NOTHING_IS_NONE] = None
@@ -61,7 +64,7 @@ class JobFile(Model):
     gpus_per_node: Count = 0
     procs_per_node: Count = 0
     time_limit: Duration = timedelta(0)
-    checkpoint: Annotated[Text, AfterValidator(_checkpoint)] | None = None
+    checkpoint: Annotated[Text, AfterValidator(_checkpoint), matching(_PLACE)] | None = None
     recovery: Recovery = Field(default_factory=Recovery)
 
 
@@ -74,3 +77,5 @@ class Job:
     resilience: Resilience
     options: Mapping[str, Model]
     plan: LaunchPlan
+    # The file's `name`, or else the file's own.
+    name: str

@@ -1,6 +1,7 @@
 """Turns a job file and the settings into a job, or into a refusal that names every mistake."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 
 from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.duration import format_duration
@@ -44,7 +45,8 @@ def read_job(data: bytes, name: str, namespaces: Iterable[Namespace], settings: 
     if plan is None:
         raise document.refusal
     document.finish()
-    return Job(file, launch, resilience, options, plan)
+    stem = "job" if name == "-" else PurePath(name).stem.encode(errors="replace").decode()
+    return Job(file, launch, resilience, options, plan, file.name or stem)
 
 
 def _top_level(document: Document, namespaces: Iterable[Namespace]) -> JobFile:

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StrictInt,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -87,13 +88,29 @@ def _not_empty(items: tuple[T, ...]) -> tuple[T, ...]:
     return items
 
 
-Text = Annotated[str, BeforeValidator(_text)]
+def _string(pattern: str) -> dict[str, str]:
+    return {"type": "string", "pattern": f"^(?:{pattern})$"}
+
+
+def matching(pattern: str) -> WithJsonSchema:
+    """What the JSON Schema says of a string that a validator checks."""
+    return WithJsonSchema(_string(pattern))
+
+
+Text = Annotated[str, BeforeValidator(_text), matching(r"[^\u0000]*")]
 """Any string that can be an argument, a path or the value of a variable."""
 
-Line = Annotated[Text, AfterValidator(_line)]
+Line = Annotated[Text, AfterValidator(_line), matching(r" *[^\u0000- ][^\u0000-\u001f]*")]
 """A string that is safe on one line of a script."""
 
-Argv = Annotated[tuple[Text, ...], BeforeValidator(_list), AfterValidator(_argv)]
+Argv = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(_list),
+    AfterValidator(_argv),
+    WithJsonSchema(
+        {"type": "array", "prefixItems": [_string(r"[^\u0000]+")], "items": _string(r"[^\u0000]*")}
+    ),
+]
 Count = Annotated[StrictInt, Field(ge=0, le=LARGEST_COUNT)]
 PositiveCount = Annotated[StrictInt, Field(ge=1, le=LARGEST_COUNT)]
 

@@ -22,7 +22,8 @@ def _cause(word: object) -> str:
 
 class Rule(Model):
     on: Annotated[tuple[Annotated[Cause, BeforeValidator(_cause)], ...], NOT_EMPTY] = Field(
-        description="the causes that the rule covers, such as [preempted, node-lost]"
+        description="the causes that the rule covers, such as [preempted, node-lost]",
+        json_schema_extra={"minItems": 1},
     )
     action: Annotated[Action, BeforeValidator(partial(one_of, words=tuple(Action)))] = Field(
         description=f"one of {', '.join(Action)}"

@@ -16,6 +16,8 @@ from dunscaith.spec.remedies import A_MAPPING, keys_at
 
 SITE_FILE = "/etc/dunscaith/config.yaml"
 
+DEFAULT_TRANSPORT = "commands"
+
 _KIND = "settings file"
 
 
@@ -28,6 +30,8 @@ class Settings:
     submit_from_compute: bool = True
     rendezvous_host: str | None = None
     """A template, in which {node} stands for the first node's name."""
+    transport: str = DEFAULT_TRANSPORT
+    """How the adapter reads the queue."""
     sections: Mapping[str, Model] = field(default_factory=dict)
 
     def section(self, namespace: Namespace) -> Model:
@@ -55,6 +59,7 @@ class _Site(Model):
     follow_ups: StrictBool = True
     submit_from_compute: StrictBool = True
     rendezvous_host: Annotated[Line, AfterValidator(_host)] | None = None
+    transport: Line = DEFAULT_TRANSPORT
 
 
 def load_settings(
@@ -80,6 +85,7 @@ def load_settings(
         follow_ups=site.follow_ups,
         submit_from_compute=site.submit_from_compute,
         rendezvous_host=site.rendezvous_host,
+        transport=site.transport,
         sections=sections,
     )
 

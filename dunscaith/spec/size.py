@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
-from dunscaith.spec.model import FROM_FILE
+from dunscaith.spec.model import FROM_FILE, matching
 
 _MEBIBYTES = {"T": 1024**2, "G": 1024, "M": 1}
 _LARGEST = 1024**3
@@ -43,4 +43,9 @@ def _size(value: object, info: ValidationInfo) -> int:
     return mebibytes
 
 
-Mebibytes = Annotated[int, PlainValidator(_size), PlainSerializer(format_size, when_used="json")]
+Mebibytes = Annotated[
+    int,
+    PlainValidator(_size),
+    PlainSerializer(format_size, when_used="json"),
+    matching(r"[0-9]+(\.[0-9]+)? ?[MGTmgt][Ii]?[Bb]?"),
+]

@@ -1,8 +1,6 @@
 """The commands on a machine with no Slurm."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -10,19 +8,6 @@ from dunscaith.records import events as e
 from tests.records.making import opened
 
 GOOD = "command: [python, fit.py]\nnodes: 1\n"
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(*argv, input=None):
-        env = {"PATH": str(tmp_path), "HOME": str(tmp_path), "DUNSCAITH_ROOT": "root"}
-        argv = [sys.executable, "-m", "dunscaith", *argv]
-        options = {"capture_output": True, "text": True, "input": input}
-        answer = subprocess.run(argv, cwd=tmp_path, env=env, **options)
-        assert "Traceback" not in answer.stderr
-        return answer
-
-    return run
 
 
 def test_check_needs_no_cluster_and_no_root(run, tmp_path):

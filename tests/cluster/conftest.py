@@ -41,8 +41,8 @@ def site_of(item: pytest.Item) -> Site:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Put tests of the same site together, so that clusters restart less often."""
     for item in items:
-        if KIND != "native" and item.get_closest_marker("cgroups"):
-            item.add_marker(pytest.mark.skip("unprivileged containers have no cgroups"))
+        if KIND != "native" and item.get_closest_marker("native"):
+            item.add_marker(pytest.mark.skip("it needs the native cluster's cgroups or files"))
     items.sort(key=site_of, reverse=True)
 
 

@@ -47,6 +47,11 @@ class Researcher:
     def job(self, printed):
         return Job(self, printed.removesuffix("\n"))
 
+    def configure(self, text):
+        settings = self.home / ".config/dunscaith/config.yaml"
+        settings.parent.mkdir(parents=True)
+        settings.write_text(text)
+
     def watch(self):
         """Give the root a watcher, whose later passes are the test's to make."""
         self.run("reconcile", "--cron")

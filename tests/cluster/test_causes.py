@@ -116,7 +116,7 @@ def test_requeue_after_a_lost_node(me, cluster, rank):
 
 
 @with_and_without_accounts
-@pytest.mark.cgroups
+@pytest.mark.native
 def test_out_of_memory(me):
     rules = rule("out-of-memory", "restart"), rule("non-zero-exit", "escalate")
     job = me.submit(trainer("eat@1", "crash:137"), *rules, nodes=2, slurm={"memory": "200M"})
@@ -171,9 +171,7 @@ def test_launch_failed(me, keys, said):
 
 @with_and_without_accounts
 def test_a_missing_python_is_a_failed_launch(me, home):
-    settings = home / ".config/dunscaith/config.yaml"
-    settings.parent.mkdir(parents=True)
-    settings.write_text("python: /no/such/python\n")
+    me.configure("python: /no/such/python")
     job = me.submit(trainer("done"))
     assert job.run("wait", check=False).returncode == 1
     status = job.status()

@@ -39,7 +39,7 @@ def test_one_user_cannot_cancel_the_job_of_another(cluster):
     assert state(cluster, job) == "PENDING"
 
 
-@pytest.mark.cgroups
+@pytest.mark.native
 def test_the_kernel_kills_a_step_that_passes_its_memory(cluster):
     assert "Out Of Memory" in cluster.run("srun", "--mem=100", *USE_300_MB, check=False).stderr
 
@@ -133,7 +133,7 @@ def test_options_change_the_site(cluster):
     assert cluster.run("srun", "--mem=100", *USE_300_MB).returncode == 0
 
 
-@pytest.mark.cgroups
+@pytest.mark.native
 def test_a_second_cluster_is_separate_and_leaves_nothing_behind(cluster):
     job = submit(cluster, "true", "--hold")
     with Cluster() as other:

@@ -69,3 +69,59 @@ def test_a_quiet_pass_is_silent_and_asks_slurm_once(me, home):
     (home / "asked").unlink()
     answer = me.run("reconcile")
     assert (answer.stdout, answer.stderr, (home / "asked").read_text()) == ("", "", "squeue\n")
+
+
+def test_an_operator_lists_several_roots_and_sees_no_secret(me, cluster):
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    held, waiting = (me.submit(trainer("done"), env={"TOKEN": "s3cret"}) for _ in range(2))
+    own = cluster.new_home("ops") / "root"
+    me.run("submit", me.home / "job.json", "--root", own, user="ops")
+    cluster.admin("scontrol", "hold", held.slurm_id)
+    listing = ("find", me.root, "-printf", "%p %T@\n")
+    before, roots = cluster.run(*listing).stdout, ("--root", me.root, "--root", own)
+
+    lines = me.run("list", *roots, user="ops").stdout.splitlines()[1:]
+    assert lines[0].split()[:5] == ["!", held.id[:17], "hpc", "job", "held"]
+    assert [line.split()[1] for line in lines[1:]] == ["ops", "hpc"]
+    assert len(json.loads(me.run("report", "--json", *roots, user="ops").stdout)["jobs"]) == 3
+    me.run("doctor", *roots[:2], user="ops")
+    for argv in (("prune", "--older-than", "0s"), ("doctor", "--probe"), ("release", waiting.id)):
+        assert me.run(*argv, *roots[:2], user="ops", check=False).returncode == 1
+    assert cluster.run("grep", "-r", "s3cret", me.root, user="ops", check=False).stdout == ""
+    assert cluster.run(*listing).stdout == before
+
+
+def test_list_shows_an_end_that_nobody_has_recorded(me, cluster):
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    job = me.submit(trainer("done"))
+    assert json.loads(me.run("list", "--json").stdout)[0]["state"] == "pending"
+    cluster.run("scancel", job.slurm_id)
+    wait_for(lambda: json.loads(me.run("list", "--json").stdout)[0]["state"] == "cancelled")
+    assert not job.state.finished
+
+
+def verdicts(answer):
+    return {check["name"]: check["verdict"] for check in json.loads(answer.stdout)}
+
+
+def test_the_doctors_probe_proves_that_the_nodes_see_the_root(me):
+    found = verdicts(me.run("doctor", "--probe", "--json"))
+    assert {found[name] for name in ("scheduler", "accounting", "root", "probe")} == {"ok"}
+    assert found["watcher"] == "warning"
+    unshared = me.run("doctor", "--probe", "--root", "/dev/shm/unshared", check=False)
+    assert unshared.returncode == 1
+    assert "launch-failed" in unshared.stdout
+    assert me.queue() == []
+
+
+def test_the_transport_is_refused_with_a_remedy_where_pyslurm_does_not_fit(me, cluster, home):
+    me.configure("transport: pyslurm")
+    me.write(trainer("done"))
+    (home / "pyslurm-20.2.0.dist-info").mkdir()
+    (home / "pyslurm-20.2.0.dist-info/METADATA").write_text("Name: pyslurm\nVersion: 20.2.0\n")
+    answer = me.run("submit", "job.json", env={"PYTHONPATH": home}, check=False)
+    assert answer.returncode == 3
+    assert "pyslurm 20.2 does not match this site's Slurm" in answer.stderr
+    assert "pip install 'pyslurm==" in answer.stderr
+    if cluster.run("python", "-c", "import pyslurm", check=False).returncode:
+        assert "pyslurm is not installed" in me.run("submit", "job.json", check=False).stderr

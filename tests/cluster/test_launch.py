@@ -88,9 +88,7 @@ def test_values_of_variables_stay_private(me, cluster):
     conf=["SelectType=select/linear", "SelectTypeParameters=CR_Memory", "DefMemPerCPU="],
 )
 def test_a_site_with_whole_nodes_and_no_gpu_scheduling(me, home):
-    settings = home / ".config/dunscaith/config.yaml"
-    settings.parent.mkdir(parents=True)
-    settings.write_text("slurm: {gpuRequest: none}\n")
+    me.configure("slurm: {gpuRequest: none}")
     rules = rule("non-zero-exit", "restart"), rule("node-lost", "resubmit")
     job = me.submit(trainer("crash:1", "done"), *rules, nodes=2, gpusPerNode=4)
     assert story(job.await_end()) == ["succeeded", "non-zero-exit restart", "none"]

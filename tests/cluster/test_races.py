@@ -25,9 +25,7 @@ while not os.path.exists("journal/enough"):
 
 
 def test_passes_that_race_and_are_killed_run_nothing_twice(me, cluster, home):
-    settings = home / ".config/dunscaith/config.yaml"
-    settings.parent.mkdir(parents=True)
-    settings.write_text("submitFromCompute: false\n")  # so that every submission is a pass's
+    me.configure("submitFromCompute: false")  # so that every submission is a pass's
     me.watch()
     jobs = [me.submit(trainer("crash:1"), rule("non-zero-exit", "resubmit", 3)) for _ in range(4)]
     racers = [cluster.start("python", "-c", PASSES, seed) for seed in range(3)]
@@ -68,7 +66,7 @@ def test_a_damaged_record_or_a_strange_state_stops_no_other_job(me, cluster, hom
     assert 'as "LEVITATING"' in answer.stderr
     assert len(me.queue()) == 2
     listed = json.loads(me.run("list", "--json", check=False).stdout)
-    assert [job["state"] for job in listed] == ["cancelled", "pending"]
+    assert [job["state"] for job in listed] == ["damaged", "pending", "cancelled"]
 
 
 def test_a_full_disk_means_no_submission_and_the_next_pass_carries_on(me, cluster):

@@ -139,7 +139,7 @@ def test_no_node_is_left_out_that_the_job_needs(me):
     assert job.await_end()["state"] == "succeeded"
 
 
-@pytest.mark.cgroups
+@pytest.mark.native
 def test_memory_grows_after_the_hosts_and_not_after_the_gpus(me):
     job = me.submit(
         trainer("gpu", "eat"),

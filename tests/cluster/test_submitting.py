@@ -59,7 +59,7 @@ def test_accounts_find_a_forgotten_job_whatever_the_time_zone(me, cluster):
     me.run("submit", "job.json", env={**shell, "TZ": "Pacific/Honolulu"}, check=False)
     wait_for(lambda: not submitted(cluster), "Slurm to forget the job", 120)
     assert "adopted" in me.run("reconcile", env={"TZ": "Pacific/Kiritimati"}).stdout
-    assert story(json.loads(me.run("list", "--json").stdout)[0]) == ["cancelled", "cancelled"]
+    assert story(json.loads(me.run("status", "job", "--json").stdout)) == ["cancelled"] * 2
 
 
 def test_a_passing_refusal_spends_no_budget(me, home):

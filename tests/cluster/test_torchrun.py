@@ -94,7 +94,7 @@ def test_a_save_longer_than_torchruns_patience_on_a_signal_that_it_does_not_know
     assert len(job.marks(1, "saved")) == 4
 
 
-@pytest.mark.cgroups
+@pytest.mark.native
 def test_a_worker_that_the_kernel_kills_is_out_of_memory(me):
     job = me.submit(["torchrun", "trainer.py", "eat"], slurm={"memory": "450M"})
     assert story(job.await_end()) == ["failed", "out-of-memory"]

@@ -64,6 +64,9 @@ class SharedDisk(Disk):
         self.remove(path)
         self._directories.pop(str(path), None)
 
+    def jot(self, path, data):
+        self.put(path, data)
+
     def draft(self, path, data, mode=0o644):
         draft = f"{path.parent}/.{next(self._drafts)}"
         self.touch(draft)

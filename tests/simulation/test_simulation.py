@@ -16,7 +16,7 @@ BATCH = 1000
 def test_the_guarantees_hold_and_everything_happens(first):
     met = set().union(*map(live, range(first, first + BATCH)))
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
-    assert met >= {*kinds, *Cause, *Action, "success"} - {"released"}
+    assert met >= {*kinds, *Cause, *Action, "success"} - {"released", "pruned"}
 
 
 def lives_until_broken():

@@ -13,6 +13,7 @@ from dunscaith_slurm import logs, script
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
+from dunscaith_slurm.transport import TRANSPORTS, VARIABLE, check_pyslurm
 
 # Slurm's commands see these and no other variable, since about 200 others change what they do.
 KEPT = (
@@ -44,7 +45,9 @@ class SlurmAdapter:
     def crontab_directives(self, options: Model, log: Path) -> list[str]:
         return script.scrontab_directives(_settings(options), log)
 
-    def locate(self, options: Model, environ: Mapping[str, str]) -> Connection:
+    def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
+        if transport not in TRANSPORTS:
+            raise BadInputError(f"the settings' transport must be {' or '.join(TRANSPORTS)}")
         names = (*KEPT, *_settings(options).keep_env)
         connection = {name: environ[name] for name in names if name in environ}
         # A relative entry would mean something else to cron.
@@ -56,7 +59,9 @@ class SlurmAdapter:
             )
         if "SLURM_CONF" in connection:
             connection["SLURM_CONF"] = str(Path(connection["SLURM_CONF"]).absolute())
-        return connection
+        if transport == "pyslurm":
+            check_pyslurm(Commands(connection, None))
+        return connection | {VARIABLE: transport}
 
     def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
         settings = _settings(options)
@@ -70,7 +75,9 @@ class SlurmAdapter:
         return stored, settings.memory
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:
-        return SlurmScheduler(Commands(connection, cluster), uid)
+        variables = dict(connection)
+        transport = TRANSPORTS[variables.pop(VARIABLE, "commands")]
+        return SlurmScheduler(Commands(variables, cluster), uid, transport)
 
     def owns_variable(self, name: str) -> bool:
         return name.startswith(PREFIXES)

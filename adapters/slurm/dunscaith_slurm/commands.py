@@ -60,7 +60,7 @@ class Commands:
         with _scratch() as out, _scratch() as err:
             try:
                 process = subprocess.Popen(
-                    [tool, *self._cluster_flag(cluster), *arguments],
+                    [tool, *self.cluster_flag(cluster), *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,
@@ -75,7 +75,7 @@ class Commands:
             err.seek(0)
             return Answer(code, out.read(), err.read())
 
-    def _cluster_flag(self, cluster: str | None) -> list[str]:
+    def cluster_flag(self, cluster: str | None) -> list[str]:
         """Nothing for the local cluster, since the flag needs the accounting database."""
         wanted = cluster or self.cluster
         return [] if wanted in (None, self.here or self.cluster) else [f"--clusters={wanted}"]

@@ -117,7 +117,9 @@ class SlurmOptions(Model):
     reservation: Line | None = None
     constraint: Line | None = None
     gpu_type: Line | None = None
-    exclude: Annotated[tuple[_Hosts, ...], BeforeValidator(_one_or_more)] = ()
+    exclude: Annotated[
+        tuple[_Hosts, ...], BeforeValidator(_one_or_more, tuple[Line, ...] | Line)
+    ] = ()
     cpus_per_node: PositiveCount | None = None
     memory: Mebibytes | None = None
     exclusive: StrictBool = False

@@ -9,6 +9,7 @@ from dunscaith.adapter import Handle, Rebuff, Request, Run, SubmitError, Survey
 from dunscaith.errors import SchedulerError
 from dunscaith_slurm import sbatch, script, site, tables
 from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.transport import Transport
 
 SBATCH_TIMEOUT = 60
 # Covers a clock that differs from the controller's.
@@ -16,7 +17,8 @@ SEARCH_MARGIN = timedelta(hours=1)
 
 
 class SlurmScheduler:
-    def __init__(self, commands: Commands, uid: int) -> None:
+    def __init__(self, commands: Commands, uid: int, transport: Transport) -> None:
+        self._transport = transport
         self._commands = commands
         self._uid = uid
 
@@ -63,9 +65,7 @@ class SlurmScheduler:
         return sbatch.read_answer(answer, self._commands.cluster)
 
     def queue(self, cluster: str | None) -> list[Run]:
-        # By user, never by id: a purged id is an error, and a list of ids downloads every job.
-        arguments = (f"--user={self._uid}", "--all", "--states=all", "-O", tables.QUEUE_FORMAT)
-        return tables.read_queue(self._commands.ask("squeue", *arguments, cluster=cluster), cluster)
+        return tables.read_queue(self._transport(self._commands, self._uid, cluster), cluster)
 
     def accounts(
         self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta

@@ -31,6 +31,7 @@ def survey(config: Mapping[str, str]) -> Survey:
         accounting="slurmdbd" in config.get("AccountingStorageType", ""),
         memory_enforced=by_cgroup or by_polling,
         kill_wait=max(int(config.get("KillWait", "30").split()[0]), 5),
+        version=config.get("SLURM_VERSION", ""),
     )
 
 

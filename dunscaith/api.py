@@ -1,0 +1,163 @@
+"""The Python API, which the commands use too. Errors are those of `dunscaith.errors`.
+
+`job` is a job's id or the start of it, its name, or the scheduler's id. `root` is the record root,
+found by default as the commands find it. Imports wait until they are needed, so that each command
+starts quickly.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Collection
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
+from dunscaith.engine.host import Host
+from dunscaith.engine.lookup import find_job
+from dunscaith.engine.status import JobStatus, describe
+from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.records.root import Root
+
+if TYPE_CHECKING:
+    from dunscaith.engine.draft import Draft
+    from dunscaith.records.record import Record
+    from dunscaith.spec.job import Job
+    from dunscaith.spec.settings import Settings
+
+Place = str | os.PathLike[str]
+Warn = Callable[[str], None]
+
+
+def load(path: Place) -> "Job":
+    """Read a job file, or stdin for "-", and lay it over the settings."""
+    from dunscaith.spec.load import load_job
+
+    return load_job(os.fspath(path), namespaces(), settings())
+
+
+def submit(
+    job: "Job",
+    *,
+    root: Place | None = None,
+    key: str | None = None,
+    again: bool = False,
+    accept_unenforced: Collection[int] = (),
+    accept_unverified: Collection[int] = (),
+    adapter: str = DEFAULT_ADAPTER,
+    warn: Warn = warnings.warn,
+) -> JobStatus:
+    """Queue a job. If an error has a `job_id`, that job lives on: do not submit it again."""
+    from dunscaith.engine import opening
+    from dunscaith.engine import submit as submitting
+
+    if (key is not None and not (key and key.isprintable())) or (again and key is None):
+        raise BadInputError("--key takes a word of printable text, and --again goes with it")
+    host = open_root(root, "submit")
+    record = opening.holder(host.root.open_to_act(), key, again)[1] if key else None
+    if record is None:
+        drafted = draft(job, root=root, key=key, adapter=adapter, warn=warn)
+        drafted.approve(accept_unenforced, accept_unverified)
+        submitting.refuse_if_paused(host.root)
+        submitting.make_checkpoint_directory(drafted.job.checkpoint)
+        record = opening.open_job(host.root.open_to_act(), drafted, again)
+    try:
+        if not record.state.finished:
+            submitting.queue(host, record)
+    except (DunscaithError, OSError) as trouble:
+        error = trouble if isinstance(trouble, DunscaithError) else DunscaithError(str(trouble))
+        error.job_id = None if record.state.never_queued else record.id
+        raise error from None
+    if warning := submitting.follow_up_warning(record):
+        warn(warning)
+    return describe(record, record.state, host.root.now())
+
+
+def status(job: str, *, root: Place | None = None) -> JobStatus:
+    """The scheduler's present view of a job. Changes nothing."""
+    from dunscaith.engine.present import present_in_full
+
+    host = open_root(root, "status")
+    return present_in_full(host, find_job(host.root, job))
+
+
+def wait(
+    job: str,
+    *,
+    root: Place | None = None,
+    timeout: timedelta | None = None,
+    warn: Warn = warnings.warn,
+    glance: "Callable[[Record], None]" = lambda record: None,
+) -> JobStatus:
+    """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError."""
+    from dunscaith.engine import wait as waiting
+    from dunscaith.engine.present import present_in_full
+
+    host = open_root(root, "wait")
+    record = find_job(host.root, job)
+    if host.root.is_mine:
+        host.root.open_to_act()
+    waiting.wait(host, record, timeout, warn, lambda: glance(record))
+    return present_in_full(host, record)
+
+
+def cancel(job: str, *, root: Place | None = None) -> JobStatus:
+    """Stop a job, and let no rule start it again."""
+    return _give("cancel", job, root)
+
+
+def hold(job: str, *, root: Place | None = None) -> JobStatus:
+    """Keep a job's next attempt from starting."""
+    return _give("hold", job, root)
+
+
+def release(job: str, *, root: Place | None = None) -> JobStatus:
+    """Let a held job start."""
+    return _give("release", job, root)
+
+
+def resubmit(job: str, *, root: Place | None = None) -> JobStatus:
+    """Run a finished job again, with fresh budgets."""
+    return _give("resubmit", job, root)
+
+
+def draft(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Draft":
+    from dunscaith.engine import draft as drafting
+
+    drafted = drafting.draft(open_root(root, "submit"), job, settings(), key, adapter)
+    for warning in drafted.warnings:
+        warn(warning)
+    return drafted
+
+
+def settings() -> "Settings":
+    from dunscaith.spec.settings import load_settings
+
+    return load_settings(namespaces())
+
+
+def root_directory(given: Place | None) -> Path:
+    if given == "":
+        raise BadInputError("--root is empty; give it a directory")
+    state = os.environ.get("XDG_STATE_HOME", "")
+    default = (Path(state) if os.path.isabs(state) else Path.home() / ".local/state") / "dunscaith"
+    chosen = given or os.environ.get("DUNSCAITH_ROOT") or settings().root or default
+    directory = Path(os.path.expanduser(chosen)).absolute()
+    if not str(directory).isprintable():
+        raise BadInputError(f"the path of the record root is not printable text: {directory}")
+    return directory
+
+
+def open_root(given: Place | None, role: str) -> Host:
+    """For reading only, until its root is opened to act."""
+    return Host(Root(root_directory(given), role))
+
+
+def _give(word: str, job: str, root: Place | None) -> JobStatus:
+    from dunscaith.engine import owner
+
+    host = open_root(root, word)
+    record = find_job(host.root, job)
+    host.root.open_to_act()
+    getattr(owner, word)(host, record)
+    return describe(record, record.state, host.root.now())

@@ -1,0 +1,117 @@
+"""A report as one page that needs no other file and runs no script."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from html import escape
+
+from dunscaith.cli.text import percent, safe, span
+from dunscaith.engine.report import JobReport, Report, Span
+from dunscaith.engine.status import NO_CAUSE
+
+COLOURS = {
+    NO_CAUSE: "#2e9e6b",
+    "preempted": "#e69f00",
+    "node-lost": "#c0392b",
+    "out-of-memory": "#8e5bb5",
+    "time-limit": "#3f8fd2",
+    "non-zero-exit": "#e07aa8",
+    "launch-failed": "#8c6239",
+}
+OTHER_COLOUR = "#7f8c8d"
+STYLE = """
+:root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif; }
+body { max-width: 68rem; margin: 1.5rem auto; padding: 0 1rem; }
+h1 { font-size: 1.4rem; margin: 0; } h2 { font-size: 1rem; margin: 1.4rem 0 .3rem; }
+small, th, p { color: GrayText; font-weight: normal; } p { margin: .3rem 0; }
+table { border-collapse: collapse; width: 100%; }
+td, th { padding: .25rem .5rem; text-align: right; white-space: nowrap; }
+td { border-top: 1px solid #8884; font-variant-numeric: tabular-nums; }
+tr > :first-child { text-align: left; padding-left: 0; white-space: normal; }
+.jobs { overflow-x: auto; }
+.jobs tr > :nth-child(2) { width: 46%; min-width: 10rem; text-align: left; }
+.jobs bdi { display: block; overflow-wrap: anywhere; } .jobs small { white-space: nowrap; }
+.pair { display: flex; flex-wrap: wrap; gap: 0 3rem; } .pair > div { flex: 1 1 18rem; }
+.track { position: relative; height: 1.2rem; background: #8883; }
+.track i { position: absolute; height: 100%; min-width: 3px; box-shadow: 1px 0 Canvas; }
+.key { white-space: nowrap; margin-right: 1rem; }
+.key i { display: inline-block; width: .8em; height: .8em; margin-right: .3em; }
+"""
+
+
+def page(report: Report) -> str:
+    total = report.total
+    jobs = sorted(report.jobs, key=lambda job: job.id, reverse=True)
+    causes = sorted({each.cause for job in jobs for each in job.spans})
+    lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
+    nodes = [(_text(n.node), str(n.broken), str(n.failed_first), str(n.jobs)) for n in report.nodes]
+    between = total.seconds_between_failures
+    header = ("Job", "Attempts, by how they ended", "State", "Wall", "Running", "GPU-hours")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>dunscaith report</title>
+<style>{STYLE}</style>
+<h1>{len(jobs)} job{"s" * (len(jobs) != 1)}, running for \
+{percent(total.running_seconds, total.wall_seconds)} of {span(total.wall_seconds)}</h1>
+<p>{total.gpu_hours:,.1f} GPU-hours. Failures: {total.failures}\
+{"" if between is None else f", one in {span(between)} of running"}.
+As of {report.at:%F %R} UTC.</p>
+<p>Running time is an upper bound on useful time: it includes start-up and lost steps.</p>
+<h2>Jobs</h2>
+<p>{" ".join(map(_key, causes))}
+<span class="key"><i style="background:#8883"></i>waiting</span></p>
+<div class="jobs">{_table(header, map(_job, jobs))}</div>
+<div class="pair">
+<div><h2>Time lost</h2>{_table(("To", "Time", "Share"), lost)}</div>
+<div><h2>Nodes that fail most</h2>\
+{_table(("Node", "Lost or unhealthy", "Failed first", "Jobs"), nodes[:20])}</div>
+</div>
+</html>
+"""
+
+
+def _text(text: str) -> str:
+    return escape(safe(text))
+
+
+def _colour(cause: str) -> str:
+    return COLOURS.get(cause, OTHER_COLOUR)
+
+
+def _key(cause: str) -> str:
+    name = "succeeded or running" if cause == NO_CAUSE else cause
+    return f'<span class="key"><i style="background:{_colour(cause)}"></i>{name}</span>'
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    body = "\n".join("<tr>" + "".join(f"<td>{cell}" for cell in row) for row in rows)
+    return f"<table><tr>{''.join(f'<th>{cell}' for cell in header)}\n{body}</table>"
+
+
+def _job(job: JobReport) -> Sequence[str]:
+    ends = [(each.ended - job.opened).total_seconds() for each in job.spans]
+    length = max(job.wall_seconds, *ends, 0.001)
+    bars = "".join(_bar(each, job.opened, length) for each in job.spans)
+    return (
+        f"<bdi>{_text(job.name)}</bdi><small>{job.id}</small>",
+        f'<div class="track">{bars}</div>',
+        job.state,
+        span(job.wall_seconds),
+        percent(job.running_seconds, job.wall_seconds),
+        f"{job.gpu_hours:,.1f}",
+    )
+
+
+def _bar(each: Span, opened: datetime, length: float) -> str:
+    left, seconds = (
+        (each.started - opened).total_seconds(),
+        (each.ended - each.started).total_seconds(),
+    )
+    cause = "" if each.cause == NO_CAUSE else f"{each.cause}: "
+    title = _text(f"Attempt {each.number}, {span(seconds)}: {cause}{each.detail}")
+    style = (
+        f"left:{left / length:.2%};width:{seconds / length:.2%};background:{_colour(each.cause)}"
+    )
+    return f'<i role="img" title="{title}" style="{style}"></i>'

@@ -1,0 +1,101 @@
+"""dunscaith report"""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dunscaith.cli import options
+from dunscaith.cli.page import page
+from dunscaith.cli.prometheus import metrics
+from dunscaith.cli.text import clip, percent, show, show_json, span, table, tell
+from dunscaith.engine import report as reporting
+from dunscaith.engine.host import Host
+from dunscaith.engine.listing import Selection, list_jobs
+from dunscaith.engine.lookup import find_job, read_jobs
+from dunscaith.engine.present import present
+from dunscaith.errors import BadInputError
+from dunscaith.records.record import Record
+
+NODES_SHOWN = 10
+
+
+@click.command()
+@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@options.selection_options
+@click.option("--prometheus", is_flag=True, help="Print metrics for the textfile collector.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page.")
+@options.json_option
+@options.root_option
+def report(
+    jobs: tuple[str, ...], prometheus: bool, html: Path | None, as_json: bool, **filters: Any
+) -> int:
+    """Show where jobs' time went, and which nodes fail. --root can be repeated.
+
+    \b
+    Example: dunscaith report --since 7d --html week.html
+    """
+    if prometheus and as_json:
+        raise BadInputError("give --prometheus or --json, not both")
+    hosts, troubles = ([options.host()], []) if jobs else options.hosts()
+    named = {find_job(hosts[0].root, job).id for job in jobs}
+    records = (
+        each for host in hosts for each in _read(host, Selection(**filters), named, troubles)
+    )
+    found = reporting.report(records, datetime.now(UTC))
+    if html:
+        html.write_text(page(found), encoding="utf-8", errors="backslashreplace")
+    if as_json:
+        show_json(found.model_dump(mode="json"))
+    elif prometheus:
+        click.echo(metrics(found).encode(errors="backslashreplace"), nl=False)
+    elif not html:
+        show(*_render(found))
+    tell(*troubles)
+    return int(bool(troubles))
+
+
+def _read(
+    host: Host, selection: Selection, named: set[str], troubles: list[str]
+) -> Iterator[Record]:
+    """Finished jobs one at a time, and then the others together, as the scheduler sees them."""
+    unfinished = []
+    for row in list_jobs([host], selection):
+        records, damaged = read_jobs(host.root, [row.id] if row.id in (named or {row.id}) else [])
+        troubles += damaged.values()
+        unfinished += [record for record in records if not record.state.finished]
+        yield from (record for record in records if record.state.finished)
+    present(host, unfinished)
+    yield from unfinished
+
+
+def _render(found: reporting.Report) -> Iterator[str]:
+    total, between = found.total, found.total.seconds_between_failures
+    header = ("Id", "Name", "Wall", "Running", "Share", "GPU-h", "Fails", "Every")
+    jobs = sorted(found.jobs, key=lambda job: job.id, reverse=True)
+    rows = [(job.id[:14], clip(job.name, 15), *_cells(job)) for job in jobs]
+    yield from table([header, *rows, ("Total", "", *_cells(total))])
+    yield ""
+    yield "Running is an upper bound on useful time: it includes start-up and lost steps."
+    if between is not None:
+        yield "Every is the running time between failures."
+    if total.lost_seconds:
+        lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
+        yield from ("", *table([("Lost to", "Time", "Share"), *lost]))
+    if nodes := found.nodes[:NODES_SHOWN]:
+        cells = [(clip(n.node, 30), str(n.broken), str(n.failed_first), str(n.jobs)) for n in nodes]
+        yield from ("", *table([("Node", "Lost or unhealthy", "Failed first", "Jobs"), *cells]))
+
+
+def _cells(times: reporting.Times) -> Sequence[str]:
+    between = times.seconds_between_failures
+    return (
+        span(times.wall_seconds),
+        span(times.running_seconds),
+        percent(times.running_seconds, times.wall_seconds),
+        f"{times.gpu_hours:.1f}",
+        str(times.failures),
+        "-" if between is None else span(between),
+    )

@@ -1,0 +1,36 @@
+# This runs as it is. Put your own command in, and take the # off what you need.
+
+# The program and its arguments. No shell expands them. To train: [torchrun, train.py]
+command: [sh, -c, 'echo "hello from rank $RANK of $WORLD_SIZE on $(hostname)"']
+nodes: 1
+# gpusPerNode: 8
+timeLimit: 10m
+# env:
+#   WANDB_MODE: offline
+
+# The command finds this in $DISPATCH_CHECKPOINT, and should resume from it.
+# checkpoint: /shared/checkpoints/my-run
+
+# What to do when an attempt ends. A cause with no rule fails the job.
+recovery:
+  rules:
+    - on: [non-zero-exit]
+      action: restart
+      budget: 2
+    - on: [time-limit]
+      action: resubmit
+      budget: 3
+    # - on: [preempted, node-lost]
+    #   action: resubmit
+    #   budget: 5
+
+# extensions:
+#   - namespace: slurm
+#     partition: gpu
+#     account: my-project
+#     memory: 64G
+#   - namespace: launch
+#     setup: [module load cuda]
+#   - namespace: resilience
+#     grace: 2m         # ask the workers to save this long before the limit
+#     stallAfter: 30m   # end an attempt that has printed nothing for this long
