@@ -62,6 +62,7 @@ bench:
 	@$(SUDO) containers/native/cluster check
 	@$(SUDO) containers/setup '$(VENV)' --training --peers
 	$(RUN) '$(BIN)/python' -m benchmarks.cost
+	$(RUN) '$(BIN)/python' -m benchmarks.speed
 	$(RUN) '$(BIN)/python' -m benchmarks.recovery $(BENCH_ARGS)
 
 lint:

@@ -33,8 +33,8 @@ class Outcome:
 
 
 @contextmanager
-def fresh_cluster():
-    with Cluster(Site(default_timers=True)) as cluster:
+def fresh_cluster(**site):
+    with Cluster(Site(default_timers=True, **site)) as cluster:
         home = cluster.new_home()
         for path in Path(__file__).with_name("jobs").glob("[a-z]*"):
             shutil.copy(path, home)

@@ -160,6 +160,9 @@ class Scheduler(Protocol):
         job name.
         """
 
+    def launch_signs(self, run: Run) -> tuple[Sign, ...]:
+        """What its nodes say of a run that was cancelled before its script started."""
+
     def cancel(self, handle: Handle) -> None: ...
 
     def hold(self, handle: Handle) -> None: ...
@@ -177,7 +180,7 @@ class Adapter(Protocol):
     # The scheduler's stand-in for crontab, and the lines that go before an entry in it.
     crontab: str
 
-    def crontab_directives(self, options: Model, log: Path) -> list[str]: ...
+    def crontab_directives(self, options: Model) -> list[str]: ...
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         """Find the scheduler from this shell, or raise SchedulerError."""

@@ -59,11 +59,11 @@ def install(every: timedelta | None, in_scheduler: bool) -> None:
     """
     if every is not None and every / timedelta(minutes=1) not in range(1, LONGEST_MINUTES + 1):
         raise BadInputError(f"--every takes whole minutes, from 1m to {LONGEST_MINUTES}m")
-    root = options.host().root.open_to_act()
+    options.host().root.open_to_act()
     table, directives, minutes = _tables(in_scheduler)[0], [], 1
     if table.program == ADAPTER.crontab:
         section = api.settings().section(ADAPTER.namespace)
-        directives, minutes = ADAPTER.crontab_directives(section, root.paths.cron_log), 5
+        directives, minutes = ADAPTER.crontab_directives(section), 5
     table.install(every // timedelta(minutes=1) if every else minutes, directives)
     for other in _tables(False):
         if other != table:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.records.paths import RootPaths
 
 TIMEOUT = 30
 
@@ -58,8 +59,10 @@ class Table:
         command = shlex.join([*argv, "--root", str(self.root)])
         if "\\" in command or not command.isprintable():
             raise BadInputError("cron cannot carry a backslash or a control character in a path")
-        # To cron, and not to a scheduler's stand-in, a bare % ends the command.
-        return command.replace("%", "\\%") if self.program == "crontab" else command
+        if self.program == "crontab":
+            return command.replace("%", "\\%")  # a bare one would end the command
+        # A scheduler's stand-in mails nobody.
+        return f"{command} >>{shlex.quote(str(RootPaths(self.root).cron_log))} 2>&1"
 
     def _split(self) -> tuple[list[str], list[str], list[str]]:
         """The lines before this root's entry, those of the entry, and those after it."""

@@ -35,6 +35,8 @@ def gather(turn: Turn) -> Evidence:
         *step_signs,
     )
     this_run = run if run and run.restarts == restarts else past
+    if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
+        signs += turn.scheduler.launch_signs(this_run)
     later_runs = [*filter(None, [run]), *turn.sight.past]
     return Evidence(
         nodes=claim.nodes if claim else (),

@@ -108,7 +108,7 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
     where = output or f"; check that the nodes can write {evidence.launch_log}"
     # Some schedulers say this of any script that a signal killed.
     if (sign := _sign(evidence, Cause.LAUNCH_FAILED)) and not evidence.nodes:
-        return Ending(cause=Cause.LAUNCH_FAILED, detail=sign.detail + where)
+        return Ending(cause=Cause.LAUNCH_FAILED, detail=sign.detail + ("" if sign.node else where))
     report = evidence.supervisor
     if report and report.unheard and (sign or not report.terminated):
         detail = f"no task was heard from on {', '.join(report.unheard)}{output}"

@@ -23,6 +23,23 @@ NODES = ("n1", "n2", "n3")
 USERS = ("hpc", "ops")
 PATH = f"{Path(PYTHON).parent}:/usr/bin:/bin:/usr/sbin:/sbin"
 
+# One script, since entering a container costs more than any of its commands.
+RESET = """
+find /var/spool/cron/crontabs -type f -delete
+[[ $(scontrol show partition) == "$0" ]] || scontrol reconfigure
+while :; do
+  pkill --signal KILL --uid "$1"
+  jobs=$(squeue --all --noheader --format=%F) || jobs=0
+  [[ ! $jobs ]] || scancel --quiet --cron $jobs 2>/dev/null || scancel --quiet $jobs
+  busy=$(sinfo --all --noheader --Node --format='%N %t' | sort -u | grep -v ' idle$')
+  [[ $jobs$busy ]] || exit 0
+  for node in $(grep -E ' (down|drain|drng|fail)' <<<"$busy" | cut -d ' ' -f 1); do
+    scontrol update "NodeName=$node" State=RESUME
+  done
+  sleep 0.2
+done
+"""
+
 Word = str | os.PathLike[str] | int
 T = TypeVar("T")
 
@@ -103,6 +120,7 @@ class Cluster:
         self.logs = self.shared.parent / "log"
         self._started: list[HostProcess] = []
         self._unplugged: set[str] = set()
+        self._controller_stopped = False
         self._partitions = self.admin("scontrol", "show", "partition").stdout
 
     def __enter__(self) -> Self:
@@ -173,8 +191,8 @@ class Cluster:
         """Make an empty directory the user's home, for commands, jobs and cron alike."""
         link = self.shared / user
         home = link.with_suffix(f".{next(self._numbers)}")
-        self.admin("install", "-d", "-m", "755", "-o", user, "-g", user, home)
-        self.admin("ln", "-sfT", home.name, link)
+        script = 'install -d -m 755 -o "$0" -g "$0" "$1" && ln -sfT "${1##*/}" "$2"'
+        self.admin("sh", "-c", script, user, home, link)
         return home
 
     def kill(self, node: str) -> None:
@@ -196,40 +214,26 @@ class Cluster:
 
     def stop_controller(self) -> None:
         """Stop slurmctld, which saves its state first."""
+        self._controller_stopped = True
         self.admin("pkill", "--pidfile", "/run/slurmctld.pid", host="slurmctld")
         wait_for(lambda: not self._has_controller(), "slurmctld to stop")
 
     def start_controller(self) -> None:
         self.admin("slurmctld", host="slurmctld")
+        self._controller_stopped = False
         wait_for(lambda: self.admin("sinfo", check=False).returncode == 0, "slurmctld to answer")
 
     def reset(self) -> None:
         """Undo what a test did: no job, crontab or user's process is left, and all nodes idle."""
-        self.admin("find", "/var/spool/cron/crontabs", "-type", "f", "-delete")
         self._end_started()
-        if not self._has_controller():
+        if self._controller_stopped:
             self.start_controller()
         # A node that was only cut off is rebooted too: it may still run a job that Slurm forgot.
         for node in self._unplugged:
             self._drive("kill", node)
             self._drive("boot", node)
         self._unplugged.clear()
-        if self.admin("scontrol", "show", "partition").stdout != self._partitions:
-            self.admin("scontrol", "reconfigure")
-        wait_for(self._settle, "an empty queue and idle nodes")
-
-    def _settle(self) -> bool:
-        """Take one step towards an empty and idle cluster, and say whether it was one already."""
-        self.admin("pkill", "--signal", "KILL", "--uid", ",".join(USERS), check=False)
-        jobs = self.admin("squeue", "--all", "--noheader", "--format=%F").stdout.split()
-        if jobs:
-            self.admin("scancel", "--quiet", *jobs, check=False)
-        states = self.admin("sinfo", "--all", "--noheader", "--Node", "--format=%N %t").stdout
-        busy = dict(row.split() for row in states.splitlines() if not row.endswith(" idle"))
-        for node, state in busy.items():
-            if state.startswith(("down", "drain", "drng", "fail")):
-                self.admin("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
-        return not jobs and not busy
+        self.admin("bash", "-c", RESET, self._partitions.strip(), ",".join(USERS))
 
     def _has_controller(self) -> bool:
         return not self.admin("pgrep", "-x", "slurmctld", host="slurmctld", check=False).returncode

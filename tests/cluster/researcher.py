@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dunscaith.cli.events import sentence
 from dunscaith.records.root import Root
-from tests.cluster.handle import PATH, PYTHON, wait_for
+from tests.cluster.handle import KIND, PATH, PYTHON, wait_for
 
 TRAINER = Path(__file__).with_name("trainer.py")
 
@@ -117,6 +117,14 @@ class Job:
         """By rank, what the tasks of an attempt have left in the journal."""
         paths = sorted(self.me.journal.glob(f"{attempt}.*.{mark}"))
         return [json.loads(path.read_text() or "null") for path in paths]
+
+    def stop_signals(self, attempt, rank):
+        """Without cgroups Slurm itself sends SIGTERM to every process, which hides a repeat."""
+        names = [name for name, _ in self.marks(attempt, "signals")[rank]]
+        wanted = self.record.job.resilience.stop_signal or "SIGTERM"
+        if KIND == "native":
+            return names
+        return names[:1] if wanted == "SIGTERM" else [name for name in names if name != "SIGTERM"]
 
     def await_training(self, attempt=1, timeout=90):
         """Returns where each rank runs."""

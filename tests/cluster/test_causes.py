@@ -31,15 +31,15 @@ def test_preempted(me, cluster, partition):
     assert story(status) == ["succeeded", "preempted resubmit", "none"]
     assert len(set(slurm_ids(status))) == 2
     assert len(job.marks(1, "saved")) == 2
-    assert [len(signals) for signals in job.marks(1, "signals")] == [1, 1]
+    assert [job.stop_signals(1, rank) for rank in (0, 1)] == [["SIGTERM"]] * 2
     me.await_empty_queue()
 
 
 @with_and_without_accounts
-@pytest.mark.parametrize(("partition", "act"), [("batch", "train"), ("grace", "train")])
-def test_a_preempted_job_is_requeued_once_whoever_does_it(me, cluster, partition, act):
+@pytest.mark.parametrize("partition", ["batch", "grace"])
+def test_a_preempted_job_is_requeued_once_whoever_does_it(me, cluster, partition):
     rules = rule("preempted", "requeue")
-    job = me.submit(trainer(act, "done"), rules, slurm={"partition": partition})
+    job = me.submit(trainer("train", "done"), rules, slurm={"partition": partition})
     job.await_training()
     preempt(cluster)
     status = job.await_end()
@@ -56,6 +56,18 @@ def test_slurms_own_requeue_is_the_recovery_of_a_rule_that_would_resubmit(me, cl
     status = job.await_end()
     assert story(status) == ["succeeded", "preempted requeue", "none"]
     assert [budget["left"] for budget in status["budgets"]] == [1, 2]
+
+
+@pytest.mark.parametrize(("action", "state"), [("escalate", "escalated"), ("hold", "held")])
+def test_leaving_during_a_grace_is_not_undone_by_slurms_requeue(me, cluster, action, state):
+    rules = rule("preempted", action), rule("non-zero-exit", "requeue")
+    job = me.submit(trainer("train"), *rules, slurm={"partition": "grace"})
+    job.await_training()
+    first = job.slurm_id
+    preempt(cluster)
+    job.await_state(state)
+    wait_for(lambda: first not in me.queue(), "the first job to leave the queue")
+    assert job.marks(2, "started") == []
 
 
 @with_and_without_accounts

@@ -38,7 +38,7 @@ def test_the_stop_signal_comes_at_the_start_of_a_preemptions_grace(me, cluster):
     job.await_training()
     preempt(cluster)
     assert story(job.await_end()) == ["failed", "preempted"]
-    assert [name for name, _ in job.marks(1, "signals")[0]] == ["SIGUSR1"]
+    assert job.stop_signals(1, 0) == ["SIGUSR1"]
     assert job.marks(1, "saved")
 
 

@@ -35,7 +35,9 @@ def lived(directory, *attempts, start=None, **changes):
     An attempt is (wait, run, cause, state). With no state it is still running.
     """
     now = [start or datetime.now(UTC)]
-    root = Root(directory, "test").open_to_act()
+    root = Root(directory, "test")
+    if not root.exists:
+        root.open_to_act()
     root.now = lambda: now[0]
     job = resolved(id=str(ULID.from_datetime(now[0])), created=now[0], **changes)
     record = _open(root, job)

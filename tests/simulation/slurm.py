@@ -136,10 +136,10 @@ class Slurm:
             if run.ended_at is None or run.ended_at > horizon:
                 if self.world.chance(0.7):
                     state = "RUNNING" if run.nodes else "PENDING"
-                    rows.append(f"{job.id}|{state}|Unknown|x.{job.request.token}")
+                    rows.append(f"{job.id}|{state}|Unknown||x.{job.request.token}")
                 continue
-            rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}|x.{job.request.token}")
-            rows += [f"{job.id}.0|OUT_OF_MEMORY|0|attempt-{each}" for each in run.out_of_memory]
+            rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}||x.{job.request.token}")
+            rows += [f"{job.id}.0|OUT_OF_MEMORY|0||attempt-{each}" for each in run.out_of_memory]
         return "\n".join(rows)
 
     def _time(self, moment):
@@ -249,6 +249,10 @@ class Client:
         ids = {handle.id for handle in handles}
         jobs = [j for j in self.slurm.all if (j.id in ids if ids else j.request.token in names)]
         return self._answer(tables.read_accounts(self.slurm.sacct(jobs), None, UID))
+
+    def launch_signs(self, run):
+        self._reach()
+        return ()
 
     def cancel(self, handle):
         self._reach()

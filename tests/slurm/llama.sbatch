@@ -13,7 +13,7 @@
 echo "=== Slurm job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-0}"
 
 # The supervisor runs this once for each attempt, with a shim before each task.
-launch=(srun --nodes=4 --ntasks=4 --ntasks-per-node=1 --distribution=block --whole --cpu-bind=none --overlap --mem=0 --kill-on-bad-exit=1 --wait=0 --export=ALL -- torchrun --nproc-per-node=8 train.py 'two words')
+launch=(srun --nodes=4 --ntasks=4 --ntasks-per-node=1 --distribution=block --cpu-bind=none --overlap --mem=0 --kill-on-bad-exit=1 --wait=0 --export=ALL -- torchrun --nproc-per-node=8 train.py 'two words')
 
 shopt -s execfail
 exec /venv/bin/python -m dunscaith.runtime supervise < <(printf '%s\0' "${launch[@]}")

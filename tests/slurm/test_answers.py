@@ -6,7 +6,7 @@ import pytest
 
 from dunscaith.adapter import Handle, Phase, SubmitError
 from dunscaith.errors import SchedulerError
-from dunscaith_slurm import logs, tables
+from dunscaith_slurm import logs, site, tables
 from dunscaith_slurm.commands import Answer, Commands
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.sbatch import read_answer
@@ -25,7 +25,9 @@ def row(state="RUNNING", nodes="n1", reason="None", name=f"fit.{TOKEN}"):
 
 
 def accounted(*rows):
-    return tables.read_accounts("\n".join(["JobIDRaw|State|End|JobName", *rows]), None, 1000)
+    return tables.read_accounts(
+        "\n".join(["JobIDRaw|State|End|NodeList|JobName", *rows]), None, 1000
+    )
 
 
 @pytest.mark.parametrize("state", ["LEVITATING", "OUT_OF_ME+", "?", ""])
@@ -69,19 +71,23 @@ def test_which_reasons_waiting_cannot_clear(reason, blocked):
 
 @pytest.mark.parametrize(("uid", "actor"), [(1000, "user"), (0, "administrator")])
 def test_a_cancel_keeps_its_uid(uid, actor):
-    [run] = accounted(f"7|CANCELLED by {uid}|None|fit.{TOKEN}")
+    [run] = accounted(f"7|CANCELLED by {uid}|None|None assigned|fit.{TOKEN}")
     assert (run.signs[0].actor, f"uid {uid}" in run.signs[0].detail) == (actor, True)
 
 
 def test_a_reused_id_lends_no_evidence():
     [run] = accounted(
-        f"7|FAILED|1893456000|fit.{TOKEN}", "7|FAILED|1|other", "7.0|OUT_OF_MEMORY|1|attempt-1"
+        f"7|FAILED|1893456000|n1|fit.{TOKEN}",
+        "7|FAILED|1|n1|other",
+        "7.0|OUT_OF_MEMORY|1|n1|attempt-1",
     )
     assert run.signs == ()
 
 
 def test_a_job_that_shrank_has_not_restarted():
-    [run] = accounted(f"7|RESIZING|1893456000|fit.{TOKEN}", f"7|FAILED|1893456009|fit.{TOKEN}")
+    [run] = accounted(
+        f"7|RESIZING|1893456000|n1|fit.{TOKEN}", f"7|FAILED|1893456009|n1|fit.{TOKEN}"
+    )
     assert (run.restarts, run.state) == (0, "FAILED")
 
 
@@ -131,6 +137,19 @@ def test_whatever_is_not_known_to_be_a_refusal_is_unclear(answer, rebuff):
     with pytest.raises(SubmitError) as caught:
         read_answer(answer, "test")
     assert caught.value.rebuff == rebuff
+
+
+@pytest.mark.parametrize(
+    ("drain", "explains"),
+    [
+        ("n1|1893456001|Prolog error", True),
+        ("n2|1893456001|Prolog error", False),
+        ("n1|1893450000|Prolog error", False),
+        ("n1|1893456001|maintenance", False),
+    ],
+)
+def test_only_a_prolog_that_failed_there_and_then_explains_a_cancel(drain, explains):
+    assert bool(site.prolog_signs(queued(row("CANCELLED"))[0], drain)) == explains
 
 
 BATCH_LOG = """\

@@ -31,7 +31,7 @@ class LocalAdapter:
     )
     crontab = "crontab"
 
-    def crontab_directives(self, options: Model, log: Path) -> list[str]:
+    def crontab_directives(self, options: Model) -> list[str]:
         return []
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:

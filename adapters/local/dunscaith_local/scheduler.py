@@ -96,6 +96,9 @@ class LocalScheduler:
     ) -> list[Run]:
         return [run for job in self._jobs() for run in _runs(job) if run.token in names]
 
+    def launch_signs(self, run: Run) -> tuple[Sign, ...]:
+        return ()
+
     def cancel(self, handle: Handle) -> None:
         with suppress(FileNotFoundError):
             self._order(handle, "cancelled")

@@ -42,8 +42,8 @@ class SlurmAdapter:
     )
     crontab = "scrontab"
 
-    def crontab_directives(self, options: Model, log: Path) -> list[str]:
-        return script.scrontab_directives(_settings(options), log)
+    def crontab_directives(self, options: Model) -> list[str]:
+        return script.scrontab_directives(_settings(options))
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         if transport not in TRANSPORTS:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from dunscaith.adapter import Handle, Rebuff, Request, Run, SubmitError, Survey
 from dunscaith.errors import SchedulerError
+from dunscaith.policy.evidence import Sign
 from dunscaith_slurm import sbatch, script, site, tables
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.transport import Transport
@@ -85,6 +86,12 @@ class SlurmScheduler:
         if "storage is disabled" in answer.err or not self._survey.accounting:
             return None
         raise SchedulerError(f"sacct failed: {answer.complaint}")
+
+    def launch_signs(self, run: Run) -> tuple[Sign, ...]:
+        arguments = ("--all", "-hN", "--list-reasons", f"--format={site.DRAINS_FORMAT}")
+        return site.prolog_signs(
+            run, self._commands.ask("sinfo", *arguments, cluster=run.handle.cluster)
+        )
 
     def cancel(self, handle: Handle) -> None:
         self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)

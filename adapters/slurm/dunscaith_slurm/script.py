@@ -52,7 +52,7 @@ def sbatch_options(request: Request) -> list[str]:
 def script(request: Request) -> str:
     separator = SEPARATOR.format(id="$SLURM_JOB_ID", restarts="${SLURM_RESTART_COUNT:-0}")
     runtime = _words(request.runtime)
-    lines = ["#!/bin/bash", *_directives("#SBATCH", sbatch_options(request)), ""]
+    lines = ["#!/bin/bash", *_directives(sbatch_options(request)), ""]
     lines.append(f'echo "{separator}"')
     if not request.follow_up:
         lines += [
@@ -67,9 +67,10 @@ def script(request: Request) -> str:
     return "\n".join(lines) + "\n"
 
 
-def scrontab_directives(settings: SlurmSettings, log: Path) -> list[str]:
-    options = [*_follow_up(settings), f"--output={_pattern(log)}", "--open-mode=append"]
-    return _directives("#SCRON", ["--job-name=dunscaith-reconcile", *options])
+def scrontab_directives(settings: SlurmSettings) -> list[str]:
+    """#SCRON lines have no quotes, so the entry's own command names the log."""
+    options = ["--job-name=dunscaith-reconcile", *_follow_up(settings), "--output=/dev/null"]
+    return [f"#SCRON {option}" for option in options]
 
 
 def _allocation(request: Request, settings: SlurmSettings) -> Iterator[str]:
@@ -124,7 +125,7 @@ def _srun(request: Request) -> list[str]:
         f"--ntasks-per-node={request.tasks_per_node}",
         "--distribution=block",
         # All of each node's share, even while a step that lost a node is still stuck.
-        *("--whole", "--cpu-bind=none", "--overlap", "--mem=0"),
+        *("--cpu-bind=none", "--overlap", "--mem=0"),
         *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
         *SlurmSettings.model_validate(request.options).srun_args,
     ]
@@ -140,13 +141,13 @@ def _pattern(path: Path) -> str:
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
 
 
-def _directives(prefix: str, options: Iterable[str]) -> list[str]:
+def _directives(options: Iterable[str]) -> list[str]:
     lines = []
     for option in options:
         name, equals, value = option.partition("=")
         if not re.fullmatch(r"[\w@%+=:,./\[\]-]*", value):
             value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-        lines.append(f"{prefix} {name}{equals}{value}")
+        lines.append(f"#SBATCH {name}{equals}{value}")
     return lines
 
 

@@ -3,13 +3,18 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from dunscaith.adapter import Request, Survey
+from dunscaith.adapter import Request, Run, Survey
 from dunscaith.errors import SchedulerError
+from dunscaith.policy.evidence import Sign
+from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.options import SlurmSettings
 from dunscaith_slurm.script import minutes
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
+DRAINS_FORMAT = "%N|%H|%E"
+# Seconds between the cancel and the drain that one failed prolog causes.
+PROLOG_LAG = 10
 
 Partition = Mapping[str, str]
 
@@ -77,6 +82,20 @@ def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> 
                 f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
                 "rule for time-limit, or choose another partition"
             )
+
+
+def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
+    """A failed prolog leaves a job that may not be requeued as root's cancel, and only drains."""
+    return tuple(
+        Sign(
+            cause=Cause.LAUNCH_FAILED,
+            detail=f"Slurm drained {node}: {reason}",
+            node=node,
+            explains_cancel=True,
+        )
+        for node, at, reason in re.findall(r"^(\S+)\|([0-9]+)\|(Prolog.*?) *$", text, re.MULTILINE)
+        if node in run.nodes and run.end and abs(int(at) - run.end.timestamp()) <= PROLOG_LAG
+    )
 
 
 def usable_nodes(request: Request, text: str) -> list[str]:

@@ -15,7 +15,7 @@ from dunscaith_slurm.hostlist import expand
 
 # Long-lived text fields. A colon with no width means no cutting. Free text comes last.
 QUEUE_FORMAT = "JobID:|,State:|,RestartCnt:|,PreemptTime:|,EndTime:|,NodeList:|,Name:|,Reason:"
-ACCOUNTS_FORMAT = "JobIDRaw,State,End,JobName"
+ACCOUNTS_FORMAT = "JobIDRaw,State,End,NodeList,JobName"
 
 
 def read_queue(text: str, cluster: str | None) -> list[Run]:
@@ -32,9 +32,9 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
     counts: Counter[tuple[str, str]] = Counter()
     ours = False
     for row in _rows("sacct", text, "JobIDRaw|State|"):
-        if row.count("|") < 3:
+        if row.count("|") < 4:
             continue
-        number, state, end, name = row.split("|", 3)
+        number, state, end, nodes, name = row.split("|", 4)
         if "." in number:
             step = re.fullmatch("attempt-([0-9]+)", name)
             if ours and step and state.startswith("OUT_OF_ME"):
@@ -46,7 +46,8 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
         ours = bool(token)
         if token:
             handle = Handle(id=number, cluster=cluster)
-            runs.append(_accounted(handle, token, counts[number, token], state, end, uid))
+            run = _accounted(handle, token, counts[number, token], state, end, uid)
+            runs.append(replace(run, nodes=expand(nodes)))
             # A job that loses a node and goes on gets a second row for the same run.
             counts[number, token] += state != "RESIZING"
     return [run for run in runs if run.state != "RESIZING"]

@@ -1,0 +1,143 @@
+"""How long the commands take, beside the other launchers and on large roots."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from datetime import UTC, datetime, timedelta
+from statistics import median
+
+from ulid import ULID
+
+from benchmarks.trial import fresh_cluster
+from dunscaith.records.root import Root
+from tests.cluster.researcher import Researcher, rule
+from tests.records.making import lived
+
+RUNS = 7
+# Runs on the login host, so that entering it is not timed.
+STOPWATCH = """
+import json, os, subprocess, sys, time
+start = time.monotonic()
+process = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+for _ in range(24):
+    process.stdout.readline()
+screen = time.monotonic() - start
+while process.stdout.read(65536):
+    pass
+_, status, usage = os.wait4(process.pid, 0)
+assert status == 0
+print(json.dumps([time.monotonic() - start, screen, usage.ru_maxrss / 1024]))
+"""
+
+
+def timed(cluster, *argv, runs=RUNS):
+    """The medians of the seconds to the end and to the first screen, and of the megabytes."""
+    answers = [cluster.run("python", "-c", STOPWATCH, *argv, timeout=900) for _ in range(runs)]
+    return [median(each) for each in zip(*(json.loads(a.stdout) for a in answers), strict=True)]
+
+
+def calls(cluster, home, *argv):
+    """Calls that name a path under a job's record, and Slurm's commands that were run."""
+    trace = ("strace", "-f", "-qq", "-e", "trace=%file", "-o", "trace")
+    cluster.run(*trace, *argv, timeout=900)
+    text = (home / "trace").read_text()
+    return text.count("/jobs/"), re.findall(r'execve\("[^"]*/(s\w+)".* = 0', text)
+
+
+def beside_the_others(cluster, home):
+    torchx = ("torchx", "run", "-s", "slurm", "dist.ddp", "-j", "2x1", "--script", "trainer.py")
+    ours, theirs = timed(cluster, "dunscaith", "submit", "job.yaml")[0], timed(cluster, *torchx)[0]
+    print(f"submit: {ours:.3f} s, TorchX {theirs:.3f} s, ratio {ours / theirs:.2f}")
+    job = cluster.run("python", "with_submitit.py", "batch", 30).stdout.strip()
+    state = f"import submitit; print(submitit.SlurmJob('submitit-logs', '{job}').state)"
+    ours = timed(cluster, "dunscaith", "status", "job")[0]
+    theirs = timed(cluster, "python", "-c", state)[0]
+    print(f"status: {ours:.3f} s, submitit {theirs:.3f} s, ratio {ours / theirs:.2f}")
+    cluster.run("scancel", "--me")
+
+
+def copy_job(source, job_id, replacements=()):
+    target = source.with_name(job_id)
+    for path in (path for path in source.rglob("*") if path.is_file()):
+        text = path.read_text().replace(source.name, job_id)
+        for old, new in replacements:
+            text = text.replace(old, new)
+        (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        (target / path.relative_to(source)).write_text(text)
+
+
+def add_finished(me, count):
+    start = datetime.now(UTC) - timedelta(days=30)
+    attempts = (60, 900, "preempted", "pending"), (60, 900, None, "succeeded")
+    model = lived(me.root, *attempts, start=start)
+    for _ in range(count - 1):
+        copy_job(model.paths.directory, str(ULID.from_datetime(start)))
+
+
+def add_unfinished(me, count):
+    """Copies of one real job's record, each with a real pending job of its own."""
+    model = me.submit(["true"], rule("preempted node-lost", "resubmit"))
+    ids = [str(ULID()) for _ in range(count - 1)]
+    script = 'while read -r id; do sbatch --parsable -J "job.$id-2" --wrap true; done'
+    numbers = me.cluster.run("sh", "-c", script, input="\n".join(ids) + "\n", timeout=900).stdout
+    for job_id, number in zip(ids, numbers.split(), strict=True):
+        copy_job(model.record.paths.directory, job_id, [(f'"{model.slurm_id}"', f'"{number}"')])
+        Root(me.root, "benchmark").paths.marker(job_id, 1).touch()
+
+
+def at_scale(me, unfinished, finished):
+    cluster, home = me.cluster, me.home
+    cluster.admin("chown", "-R", "hpc:", me.root)
+    print(f"{unfinished:,} unfinished beside {finished:,} finished:")
+    for command, jobs in (("reconcile", unfinished), ("list", unfinished + finished)):
+        seconds, screen, megabytes = timed(cluster, "dunscaith", command, runs=3)
+        count, asked = calls(cluster, home, "dunscaith", command)
+        first = f" (first screen {screen:.2f} s)" * (command == "list")
+        print(
+            f"  {command}: {seconds:.2f} s{first}, {megabytes:.0f} MB, "
+            f"{count / jobs:.1f} file-system calls a job, asked {' '.join(asked)}"
+        )
+
+
+def long_log(me):
+    job = lived(me.root, (1, 1, None, "succeeded"))
+    log = job.paths.attempt(1).logs / "n1.task-0.log"
+    log.parent.mkdir(parents=True)
+    seconds = []
+    for size in (0, 5 << 30):
+        with log.open("wb") as file:
+            file.seek(size)  # a hole, which takes as long to read as text that is in the cache
+            file.write(b"\nstep 1000 loss 0.1234" * 100)
+        seconds.append(timed(me.cluster, "dunscaith", "logs", job.id, "--tail", 10)[0])
+    print("logs --tail: {:.3f} s on a small log, {:.3f} s on 5 GB".format(*seconds))
+
+
+def main():
+    if not shutil.which("strace"):
+        sys.exit("Counting file-system calls needs strace.")
+    os.umask(0o022)
+    with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, home):
+        cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+        beside_the_others(cluster, home)
+        me = Researcher(cluster, cluster.new_home())
+        me.watch()
+        long_log(me)
+        total = 0
+        for count in (1000, 9000):
+            me.watch()
+            add_unfinished(me, count)
+            if not total:
+                cluster.admin("chown", "-R", "hpc:", me.root)
+                print(
+                    f"reconcile, none finished: {timed(cluster, 'dunscaith', 'reconcile')[0]:.2f} s"
+                )
+            add_finished(me, 10 * count)
+            total += count
+            at_scale(me, total, 10 * total)
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    main()
