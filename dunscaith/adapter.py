@@ -1,7 +1,7 @@
 """The protocol that a scheduler implements, and its look-up."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 from functools import cache
@@ -107,6 +107,8 @@ class Survey:
     version: str
     # The causes that cannot occur here.
     never: frozenset[Cause] = frozenset()
+    # What the adapter has learnt of the site, to be kept under each job's own options.
+    options: Options = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

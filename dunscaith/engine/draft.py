@@ -94,7 +94,7 @@ def draft(
         resilience=_without_secrets(job.resilience),
         adapter=adapter_name,
         cluster=survey.cluster,
-        options=dict(options),
+        options={**survey.options, **options},
         python=settings.python or sys.executable,
         rendezvous_host=settings.rendezvous_host,
         follow_ups=settings.follow_ups,

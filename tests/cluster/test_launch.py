@@ -85,9 +85,15 @@ def test_values_of_variables_stay_private(me, cluster):
 @pytest.mark.site(
     accounting=False,
     gpus=False,
-    conf=["SelectType=select/linear", "SelectTypeParameters=CR_Memory", "DefMemPerCPU="],
+    memory_limits=False,
+    conf=[
+        "SelectType=select/linear",
+        "SelectTypeParameters=",
+        "DefMemPerCPU=",
+        "NodeName=n[1-3] CPUs=4",
+    ],
 )
-def test_a_site_with_whole_nodes_and_no_gpu_scheduling(me, home):
+def test_a_site_with_whole_nodes_that_schedules_neither_memory_nor_gpus(me):
     me.configure("slurm: {gpuRequest: none}")
     rules = rule("non-zero-exit", "restart"), rule("node-lost", "resubmit")
     job = me.submit(trainer("crash:1", "done"), *rules, nodes=2, gpusPerNode=4)

@@ -133,4 +133,5 @@ class SlurmSettings(SlurmOptions):
 
     gpu_request: Literal["gres", "gpus-per-node", "none"] = "gres"
     follow_up_partition: Line | None = None
+    schedules_memory: StrictBool = True
     keep_env: tuple[Annotated[Line, AfterValidator(_variable)], ...] = ()

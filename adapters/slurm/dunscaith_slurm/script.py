@@ -106,7 +106,9 @@ def _allocation(request: Request, settings: SlurmSettings) -> Iterator[str]:
 
 
 def _follow_up(settings: SlurmSettings) -> Iterator[str]:
-    yield from ("--nodes=1", "--ntasks=1", "--mem=256M", f"--time={FOLLOW_UP_MINUTES}")
+    yield from ("--nodes=1", "--ntasks=1", f"--time={FOLLOW_UP_MINUTES}")
+    if settings.schedules_memory:
+        yield "--mem=256M"  # the default can be a whole node's
     elsewhere = settings.follow_up_partition
     yield from _given(
         partition=elsewhere or settings.partition,

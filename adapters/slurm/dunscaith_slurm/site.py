@@ -37,6 +37,7 @@ def survey(config: Mapping[str, str]) -> Survey:
         memory_enforced=by_cgroup or by_polling,
         kill_wait=max(int(config.get("KillWait", "30").split()[0]), 5),
         version=config.get("SLURM_VERSION", ""),
+        options={"schedulesMemory": "MEMORY" in config.get("SelectTypeParameters", "").upper()},
     )
 
 
