@@ -40,7 +40,7 @@ def healthy():
         job = me.submit(["sh", "-c", TALKER], rule("node-lost", "resubmit"), resilience=resilience)
         wait_for(lambda: "step" in job.run("logs").stdout)
         [node] = job.state.attempt.claim.nodes
-        watched = {"supervisor": "dunscaith.runtime supervise", "shim": "^[^ ]*python.*shim.py"}
+        watched = {"supervisor": "^[^ ]*python.*runtime supervise", "shim": "^[^ ]*python.*shim.py"}
         for phase in ("quiet", "1 GB of output"):
             before = {name: usage(cluster, node, pattern) for name, pattern in watched.items()}
             if phase != "quiet":

@@ -75,7 +75,7 @@ def inflict(cluster, home, fault):
         return began
     if "node" in fault:
         node = "n1" if "first" in fault else "n2"
-        cluster.run("pgrep", "--uid", "hpc", "--full", "trainer.py|submitit", host=node)
+        cluster.run("pgrep", "--uid", "hpc", "--full", "[t]rainer.py|[s]ubmitit", host=node)
         began = time.time()
         cluster.kill(node)
         return began

@@ -2,7 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["JobStatus", "cancel", "hold", "load", "release", "resubmit", "status", "submit", "wait"]
+from dunscaith import errors
+
+__all__ = [
+    "JobStatus",
+    "cancel",
+    "errors",
+    "hold",
+    "load",
+    "release",
+    "resubmit",
+    "status",
+    "submit",
+    "wait",
+]
 
 if TYPE_CHECKING:
     from dunscaith.api import cancel, hold, load, release, resubmit, status, submit, wait

@@ -222,7 +222,8 @@ def find_adapter(name: str) -> Adapter:
     for entry in entry_points(group="dunscaith.adapters", name=name):
         adapter: Adapter = entry.load()
         return adapter
-    raise SchedulerError(f'no cluster adapter: none called "{name}" is installed')
+    installed = " or ".join(sorted(entry_points(group="dunscaith.adapters").names))
+    raise SchedulerError(f'no cluster adapter: none called "{name}" is installed; use {installed}')
 
 
 def namespaces() -> Iterator[Namespace]:

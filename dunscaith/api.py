@@ -51,11 +51,15 @@ def submit(
     from dunscaith.engine import opening
     from dunscaith.engine import submit as submitting
 
-    if (key is not None and not (key and key.isprintable())) or (again and key is None):
-        raise BadInputError("--key takes a word of printable text, and --again goes with it")
+    if key is not None and not (key and key.isprintable()):
+        raise BadInputError("--key takes printable text, and must not be empty")
+    if again and key is None:
+        raise BadInputError("--again needs --key")
     host = open_root(root, "submit")
     record = opening.holder(host.root.open_to_act(), key, again)[1] if key else None
-    if record is None:
+    if record:
+        warn(f"job {record.id} has this key and is {record.state.state}; nothing new is submitted")
+    else:
         drafted = draft(job, root=root, key=key, adapter=adapter, warn=warn)
         drafted.approve(accept_unenforced, accept_unverified)
         submitting.refuse_if_paused(host.root)
@@ -85,7 +89,7 @@ def wait(
     job: str,
     *,
     root: Place | None = None,
-    timeout: timedelta | None = None,
+    timeout: timedelta | float | None = None,
     warn: Warn = warnings.warn,
     glance: "Callable[[Record], None]" = lambda record: None,
 ) -> JobStatus:
@@ -97,7 +101,8 @@ def wait(
     record = find_job(host.root, job)
     if host.root.is_mine:
         host.root.open_to_act()
-    waiting.wait(host, record, timeout, warn, lambda: glance(record))
+    limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
+    waiting.wait(host, record, limit, warn, lambda: glance(record))
     return present_in_full(host, record)
 
 

@@ -42,8 +42,10 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     \b
     Example: dunscaith list --state escalated --since 7d
     """
-    if watch and (as_json or every < QUICKEST_WATCH):
-        raise BadInputError("--watch takes no --json, and an --every of at least 2s")
+    if watch and as_json:
+        raise BadInputError("give --watch or --json, not both")
+    if every < QUICKEST_WATCH:
+        raise BadInputError("--every must be at least 2s, to spare the scheduler")
     (hosts, troubles), selection = options.hosts(), Selection(**filters)
     if watch:
         _watch(hosts, selection, every, troubles)
@@ -52,7 +54,8 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     if as_json:
         _show_json(rows)
     elif not _show_table(hosts, rows):
-        tell("no jobs" + (f" in {hosts[0].root.paths.directory}" if len(hosts) == 1 else ""))
+        where = f" in {hosts[0].root.paths.directory}" if len(hosts) == 1 else ""
+        tell(f"no jobs{where}" if selection == Selection() else f"no job{where} matches")
     tell(*troubles, *_warnings(warned))
     return int(bool(troubles) or any(row.state == DAMAGED for row in warned))
 

@@ -18,6 +18,7 @@ from dunscaith.engine.present import present
 from dunscaith.engine.reconcile import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
 from dunscaith.records.record import Record
+from dunscaith.spec.words import Cause
 
 GLANCE = 0.25
 # On a terminal only colours, tabs and line ends keep their power.
@@ -119,6 +120,9 @@ def logs(
     elif not found:
         tell(f"attempt {number} has no output yet")
     follower.copy(final=True)
+    end = record.state.attempts[follower.attempt - 1].end
+    if end and end.ending.cause is Cause.LAUNCH_FAILED:
+        tell(f"attempt {end.attempt} never started: {end.ending.detail}")
 
 
 def _follow(host: Host, follower: Follower) -> None:

@@ -64,13 +64,15 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> timede
         return None
     try:
         return parse_duration(re.sub(r"^([0-9]{1,5})d", lambda d: f"{int(d[1]) * 24}h", value))
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+    except ValueError:
+        raise click.BadParameter('write a duration such as "30s", "90m", "12h" or "7d"') from None
 
 
 def selection_options(command: F) -> F:
     """The fields of a Selection."""
-    states, causes = (click.Choice([*map(str, words)]) for words in (State, [*Cause, "none"]))
+    states, causes = (
+        click.Choice([*map(str, words)]) for words in ([*State, "damaged"], [*Cause, "none"])
+    )
     for option in (
         click.option("--older-than", metavar="D", callback=duration, help="Submitted before then."),
         click.option("--since", metavar="D", callback=duration, help="Submitted since, as in 7d."),
@@ -96,13 +98,21 @@ def host() -> "Host":
     return open_root(root(), click.get_current_context().info_name or "")
 
 
+def existing_host() -> "Host":
+    """For a command to which a mistyped root would look like an empty one."""
+    found = host()
+    if root() and not found.root.paths.directory.exists():
+        raise BadInputError(f"there is no record root {found.root.paths.directory}")
+    return found
+
+
 def hosts() -> tuple[list["Host"], list[str]]:
     """One for each root that can be read, and what is wrong with the others."""
     from dunscaith.api import open_root
 
     given: list[str] = click.get_current_context().meta.get(_ROOTS, [])
     if len(given) < 2:
-        return [host()], []
+        return [existing_host()], []
     found, troubles = {}, []
     for directory in given:
         try:

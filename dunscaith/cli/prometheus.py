@@ -18,12 +18,13 @@ _TIMES = {
 }
 
 
-def metrics(report: Report) -> str:
+def metrics(report: Report, unreadable: int) -> str:
     """All are gauges, since pruning lowers them. Only a job that is not over has its own series."""
     live = [job for job in report.jobs if not job.state.finished or job.state is State.ESCALATED]
     states = Counter(job.state for job in report.jobs)
     lines = [
         *_gauge("jobs", "Jobs by state.", (({"state": s}, states[s]) for s in State)),
+        *_gauge("unreadable", "Records and roots that could not be read.", [({}, unreadable)]),
         *_times("", [({}, report.total)]),
         *_times("job_", [({"id": j.id, "name": j.name, "state": j.state}, j) for j in live]),
         *_gauge(

@@ -24,7 +24,7 @@ def prune(older_than: timedelta, with_keys: bool, dry_run: bool, as_json: bool) 
     \b
     Example: dunscaith prune --older-than 30d
     """
-    root = options.host().root
+    root = options.existing_host().root
     if root.exists and not dry_run:
         root.open_to_act()
     ids: dict[Fate, list[str]] = {fate: [] for fate in Fate}
@@ -34,6 +34,7 @@ def prune(older_than: timedelta, with_keys: bool, dry_run: bool, as_json: bool) 
             show(job_id)
     if as_json:
         show_json(ids)
+    tell(f"{len(ids[Fate.REMOVED])} {'would be deleted' if dry_run else 'deleted'}")
     if kept := ids[Fate.HOLDS_KEY]:
         tell(f"kept {len(kept)} that hold a key, so that they do not run again; see --with-keys")
     tell(

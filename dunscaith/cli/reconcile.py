@@ -21,7 +21,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
     \b
     Example: dunscaith reconcile
     """
-    host = options.host()
+    host = options.host() if cron else options.existing_host()
     root = host.root.open_to_act()
     results = reconcile_root(host)
     blind = bool(results) and all(isinstance(each.error, SchedulerError) for each in results)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,11 +25,11 @@ NODES_SHOWN = 10
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
 @options.selection_options
 @click.option("--prometheus", is_flag=True, help="Print metrics for the textfile collector.")
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page.")
+@click.option("--html", type=options.FILE, help="Write a page.")
 @options.json_option
 @options.root_option
 def report(
-    jobs: tuple[str, ...], prometheus: bool, html: Path | None, as_json: bool, **filters: Any
+    jobs: tuple[str, ...], prometheus: bool, html: str | None, as_json: bool, **filters: Any
 ) -> int:
     """Show where jobs' time went, and which nodes fail. --root can be repeated.
 
@@ -46,15 +45,16 @@ def report(
     )
     found = reporting.report(records, datetime.now(UTC))
     if html:
-        html.write_text(page(found), encoding="utf-8", errors="backslashreplace")
+        with click.open_file(html, "wb") as file:
+            file.write(page(found).encode(errors="backslashreplace"))
     if as_json:
         show_json(found.model_dump(mode="json"))
     elif prometheus:
-        click.echo(metrics(found).encode(errors="backslashreplace"), nl=False)
+        click.echo(metrics(found, len(troubles)).encode(errors="backslashreplace"), nl=False)
     elif not html:
         show(*_render(found))
     tell(*troubles)
-    return int(bool(troubles))
+    return int(bool(troubles) and not prometheus)  # there it is a metric
 
 
 def _read(

@@ -90,14 +90,18 @@ def submit(
         if error.job_id and not as_json:
             show(error.job_id)
         raise
-    if not as_json:
-        show(status.id)
+    try:
+        if not as_json:
+            show(status.id)
+        elif not (wait or follow):
+            show_json(status.model_dump(mode="json"))
+    except OSError:
+        tell(f"job {status.id} is {status.state}; do not submit it again")
+        raise
     if wait or follow:
         from dunscaith.cli.wait import see_out
 
         return see_out(status.id, None, as_json, follow)
-    if as_json:
-        show_json(status.model_dump(mode="json"))
     return 0
 
 

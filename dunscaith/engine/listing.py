@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty part selects everything. A damaged job is always selected, since it may match."""
+    """An empty part selects everything. Only `states` can rule a damaged job out."""
 
     states: Collection[str] = ()
     causes: Collection[str] = ()
@@ -51,7 +51,7 @@ class Selection:
 
     def __call__(self, row: Row) -> bool:
         if row.created is None:
-            return True
+            return not self.states or DAMAGED in self.states
         if self.since is not None or self.older_than is not None:
             age = datetime.now(UTC) - datetime.fromisoformat(row.created)
             if age < (self.older_than or timedelta.min) or (

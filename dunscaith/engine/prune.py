@@ -27,7 +27,7 @@ def prune(root: Root, age: timedelta, with_keys: bool, dry_run: bool) -> Iterato
                 continue
             if not with_keys and _holds_key(root, record):
                 yield job_id, Fate.HOLDS_KEY
-            elif dry_run or _remove(root, record):
+            elif (dry_run or _remove(root, record)) and record.state.attempts:
                 yield job_id, Fate.REMOVED
         except RecordError:
             if root.disk.modified(record.paths.directory):  # or another prune came first

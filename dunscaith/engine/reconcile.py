@@ -1,7 +1,7 @@
 """A pass over unfinished jobs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -11,7 +11,7 @@ from dunscaith.engine.lookup import read_jobs
 from dunscaith.engine.notify import deliver, owed
 from dunscaith.engine.sight import Sight, is_alive, look
 from dunscaith.engine.turn import IN_FLIGHT, Caller, Turn
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
@@ -100,6 +100,9 @@ def _reporting(result: Result) -> Iterator[None]:
         result.outrun = True
     except DunscaithError as error:
         result.error = error
+        if isinstance(error, RecordError):
+            with suppress(OSError):  # so that a list reads the record, and finds the damage too
+                result.record.disk.remove(result.record.paths.summary)
     except OSError as error:
         result.error = DunscaithError(f"{error.filename}: {error.strerror}")
 

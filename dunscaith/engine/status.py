@@ -154,6 +154,8 @@ def _reason(state: JobState, run: Run | None) -> str:
 
 def _next(job: ResolvedJob, state: JobState) -> str:
     number, hold = state.attempt.number, state.hold
+    if state.attempt.missing_since and not state.finished:
+        return f"a later pass names the cause; `dunscaith wait {job.id}` makes them"
     match state.state:
         case State.SUCCEEDED:
             return ""

@@ -201,3 +201,12 @@ def test_a_race_between_prune_and_resubmit_loses_no_unfinished_job(root):
     pruned.commit(e.Pruned())
     with pytest.raises(DunscaithError, match="being pruned"):
         reopen(other, pruned)
+
+
+def test_damage_that_a_pass_has_met_is_listed_first_and_is_a_metric(run, jobs):
+    jobs["running"].paths.event(2).write_text("junk")
+    run("reconcile")
+    assert listed(run, jobs)[0] == "running"
+    assert listed(run, jobs, "--state", "damaged") == ["running"]
+    answer = run("report", "--prometheus")
+    assert (answer.returncode, "dunscaith_unreadable 1\n" in answer.stdout) == (0, True)

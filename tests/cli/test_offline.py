@@ -41,6 +41,9 @@ def test_submit_runs_nothing_here(run, text, code, start):
         ("submit", "-", "--accept-unenforced", "first"),
         ("cron", "install", "--every", "90s"),
         ("list", "--root", ""),
+        ("list", "--root", "mistyped"),
+        ("reconcile", "--root", "mistyped"),
+        ("report", "--prometheus", "--root", "mistyped"),
     ],
     ids=" ".join,
 )

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.handle import wait_for
+from tests.cluster.handle import KIND, wait_for
 from tests.cluster.researcher import rule, trainer
 
 MINE = "MAILTO=me\n# my own, 100% é\n0 3 * * * true\n"
@@ -39,12 +39,18 @@ def test_scrontab_watches_the_root_and_leaves_other_entries_alone(me, cluster, h
     if cluster.run("which", "scrontab", check=False).returncode:
         pytest.skip("this Debian release's Slurm packages leave scrontab out")
     root, mine = ("--root", home / "50% 'sure'"), "#SCRON --time=1\n0 3 * * * true\n"
+    if KIND == "docker":
+        # slurmd makes namespaces for a scrontab job, and dies of that in these containers.
+        cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
     cluster.run("scrontab", "-", input=mine)
     for _ in range(2):
         me.run("cron", "install", "--scrontab", "--every", "1m", *root)
     assert me.queue("%j").count("dunscaith-reconcile") == 1
     shown = lambda: json.loads(me.run("cron", "show", "--json", *root).stdout)  # noqa: E731
     assert shown()["table"] == "scrontab"
+    if KIND == "docker":
+        job = cluster.run("squeue", "-h", "-o", "%i", "-n", "dunscaith-reconcile").stdout.strip()
+        cluster.run("sh", "-c", f"scontrol write batch_script {job} - | env -i sh")
     wait_for((home / "50% 'sure'/watched").exists, "a pass", 150)
     me.run("cron", "remove", *root)
     assert cluster.run("scrontab", "-l").stdout.strip() == mine.strip()

@@ -46,8 +46,8 @@ def test_a_supervisor_that_is_killed_leaves_no_task_beside_the_next_attempt(me, 
     rules = rule("node-lost unknown", "resubmit")
     job = me.submit(trainer("deaf", "done"), rules, nodes=2)
     job.await_training()
-    node = job.state.attempt.claim.supervisor_node
-    cluster.run("pkill", "-KILL", "--full", "dunscaith.runtime supervise", host=node)
+    claim = job.state.attempt.claim
+    cluster.run("kill", "-KILL", claim.by.pid, host=claim.supervisor_node)
     assert story(job.await_end()) == ["succeeded", "unknown resubmit", "none"]
 
 

@@ -31,6 +31,7 @@ def test_the_warning_follows_a_limit_that_an_administrator_has_extended(me, clus
     assert len(job.marks(1, "saved")) == 2
 
 
+@pytest.mark.native
 def test_the_stop_signal_comes_at_the_start_of_a_preemptions_grace(me, cluster):
     # The save outlasts KillWait, so it fits only in the grace.
     keys = {"slurm": {"partition": "spot"}, "resilience": {"stopSignal": "SIGUSR1"}}

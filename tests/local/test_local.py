@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from datetime import timedelta
 
@@ -85,3 +86,18 @@ def test_a_rule_that_this_machine_cannot_keep_is_refused_until_accepted(cause):
         submit("done", rule(cause, "escalate"))
     job = submit("done", rule(cause, "escalate"), options={"accept_unverified": [0]})
     assert told(job) == ["succeeded", "none"]
+
+
+def test_a_key_that_is_held_is_said_to_be():
+    first = submit("done", options={"key": "once"})
+    with pytest.warns(UserWarning, match=f"job {first} has this key"):
+        assert submit("crash:1", options={"key": "once"}) == first
+
+
+def test_a_job_whose_id_cannot_be_printed_is_named_on_stderr():
+    submit("done")
+    argv = [sys.executable, "-m", "dunscaith", "submit", "job.json", "--adapter", "local"]
+    with open("/dev/full", "w") as full:
+        answer = subprocess.run(argv, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert answer.returncode
+    assert dunscaith.wait(answer.stderr.split()[1], timeout=120).state == "succeeded"

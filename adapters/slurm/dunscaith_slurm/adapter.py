@@ -55,7 +55,8 @@ class SlurmAdapter:
         connection["PATH"] = ":".join(path)
         if not shutil.which("sbatch", path=connection["PATH"]):
             raise SchedulerError(
-                "no cluster adapter: sbatch is not on PATH; run this on a Slurm login node"
+                "no cluster adapter: sbatch is not on PATH; run this on a Slurm login node, "
+                "or try the job here with --adapter local"
             )
         if "SLURM_CONF" in connection:
             connection["SLURM_CONF"] = str(Path(connection["SLURM_CONF"]).absolute())
