@@ -53,8 +53,8 @@ def reconcile(
         opened = [result for result in waiting if _read(result, first=round_number == 0)]
         sights = look(host, [result.record for result in opened])
         if strays and round_number == 0:
-            opened += _strays(host, results, sights)
-            results += [result for result in opened if result not in results]
+            others = _strays(host, results, sights)
+            opened, results = opened + others, results + others
         for result in opened:
             result.turn = Turn(host, result.record, sights[result.record.id], caller)
             _take(result, advance)

@@ -20,7 +20,8 @@ class Disk:
 
     def read(self, path: Path) -> bytes | None:
         try:
-            return path.read_bytes()
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
         except FileNotFoundError:
             return None
 
