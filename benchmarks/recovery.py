@@ -11,21 +11,21 @@ from statistics import median
 from benchmarks.launchers import LAUNCHERS
 from benchmarks.trial import FAULTS, Outcome, run_bare, run_trial
 
-# The others spend nearly all of a trial waiting for Slurm, so several of theirs run at once.
-ALONE = ("dunscaith", "bare")
 
 
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--clusters", type=int, default=10, help="at once, for the other launchers")
+    parser.add_argument("--clusters", type=int, default=10, help="at once, for the slow trials")
     parser.add_argument("--only", nargs="+", default=[*LAUNCHERS, "bare"], help="launchers")
     parser.add_argument("--results", type=Path, help="keep the trials here, and skip those in it")
     return parser.parse_args()
 
 
 def is_quick(launcher, fault):
-    return launcher in ALONE or (launcher == "script" and fault in FAULTS[:2])
+    """These run alone. The others are nearly all waiting, so several run at once."""
+    quick = {"bare": [fault], "dunscaith": FAULTS[:4], "script": FAULTS[:2]}
+    return fault in quick.get(launcher, ())
 
 
 def main():

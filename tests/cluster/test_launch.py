@@ -22,9 +22,9 @@ AWKWARD = [
 SHOW = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['V'], os.getcwd()]))"
 
 
-@pytest.mark.parametrize("root", ["r %j 'é\" #$x", "back\\slash %j"])
 @pytest.mark.parametrize("launch", [None, {"setup": ["true"]}], ids=["plain", "setup"])
-def test_users_text_stays_text(me, cluster, home, root, launch):
+def test_users_text_stays_text(me, cluster, home, launch):
+    root = "r %j 'é\" #$x"
     place, name = home / "w $(touch x); 'é' %j", "a|b,c\n#SBATCH --hold $(touch x)\x1b[2J"
     place.mkdir()
     shell = {"DUNSCAITH_ROOT": home / root}
@@ -37,6 +37,12 @@ def test_users_text_stays_text(me, cluster, home, root, launch):
     assert "\x1b" not in me.run("list", env=shell).stdout + me.run("status", job, env=shell).stdout
     assert "attempt 1 starts" in next((home / root).glob("jobs/*/attempts/1/batch.log")).read_text()
     assert list(home.glob("**/x")) == []
+
+
+def test_a_root_that_slurm_cannot_spell_is_refused(me):
+    me.write(trainer("done"))
+    answer = me.run("submit", "job.json", "--root", "back\\slash", check=False)
+    assert (answer.returncode, "backslash" in answer.stderr) == (2, True)
 
 
 def test_plain_tasks_get_their_ranks_and_one_routable_address(me):

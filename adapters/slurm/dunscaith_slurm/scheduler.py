@@ -38,6 +38,8 @@ class SlurmScheduler:
             )
 
     def obstacle(self, request: Request) -> str | None:
+        if "\\" in str(request.log):  # 26.05 drops every one, however it is escaped
+            return "Slurm cannot write a log to a path with a backslash; choose another record root"
         if request.follow_up:
             options = script.sbatch_options(request)
             answer = self._commands.run("sbatch", "--test-only", *options, "--wrap=true")

@@ -138,9 +138,7 @@ def _given(**options: str | int | None) -> list[str]:
 
 
 def _pattern(path: Path) -> str:
-    """One backslash anywhere turns off the expansion of %, and is itself dropped."""
-    text = str(path)
-    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+    return str(path).replace("%", "%%")
 
 
 def _directives(options: Iterable[str]) -> list[str]:
