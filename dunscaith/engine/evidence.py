@@ -47,6 +47,7 @@ def gather(turn: Turn) -> Evidence:
         signs=tuple(dict.fromkeys(signs)),
         done_file=disk.modified(paths.done_file) is not None,
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
+        in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
         supervisor_lost=is_deserted(turn),
         launch_output=step_output if claim else batch_output,

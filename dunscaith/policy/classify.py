@@ -155,7 +155,7 @@ def _unreported(evidence: Evidence) -> Ending | None:
 def _stopped(evidence: Evidence) -> Ending | None:
     """The tasks were told to stop while the allocation went on."""
     report = evidence.supervisor
-    if report is None or report.terminated or evidence.restarted or not _stop_time(evidence):
+    if report is None or report.terminated or not evidence.in_queue or not _stop_time(evidence):
         return None
     return Ending(cause=Cause.CANCELLED, detail="someone sent the tasks a stop signal")
 

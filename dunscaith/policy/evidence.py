@@ -96,6 +96,8 @@ class Evidence:
     done_file: bool = False
     # The scheduler's state for a run that has ended, in its own word.
     final_state: str | None = None
+    # The queue still shows this run, so it would show a preemption.
+    in_queue: bool = False
     restarted: bool = False
     supervisor_lost: bool = False
     # What the batch script and the launcher printed, and where that is.

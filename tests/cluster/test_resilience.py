@@ -57,6 +57,13 @@ def test_a_spare_takes_over_in_the_same_allocation(me, cluster, fault, nodes):
     assert node not in status["attempts"][1]["nodes"]
 
 
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_lost_node_ends_a_job_that_has_a_spare_and_no_rule_for_it(me, cluster, nodes):
+    job = me.submit(trainer("train"), nodes=nodes, resilience=SPARE)
+    cluster.kill(job.await_training()[-1]["node"])
+    assert story(job.await_end()) == ["failed", "node-lost"]
+
+
 def test_the_allocation_goes_on_when_slurm_takes_the_lost_node_out(me, cluster):
     rules = rule("node-lost non-zero-exit", "restart")
     job = me.submit(trainer("deaf", "trip", "done"), rules, nodes=2, resilience=SPARE)

@@ -111,6 +111,8 @@ class Slurm:
             return
         if job.request.spare_nodes and node != run.nodes[0]:
             run.nodes = tuple(each for each in run.nodes if each != node)
+            if run.tasks:
+                run.tasks.end_step(node)
         else:
             self.stop(job, "NODE_FAIL", job.requeueable, "NodeDown")
 

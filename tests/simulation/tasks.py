@@ -69,6 +69,11 @@ class Tasks:
         if self.leased:
             self.world.after(self.lease, self._end_leases, orphans)
 
+    def end_step(self, node):
+        """Slurm has given the node up, and kills the step that spans it."""
+        if not self.leased and node in self.claim.nodes and node not in (*self.heard, *self.lost):
+            self._abandon(node)
+
     def orphan(self):
         if self.leased:
             self.world.after(self.lease, self._end_leases, list(self.alive))
@@ -110,9 +115,12 @@ class Tasks:
 
     def _give_up(self, node):
         if self.leased and node not in self.heard and node not in self.lost:
-            self.lost.append(node)
-            self._kill_reachable()
-            self.world.wake(self.run.script)
+            self._abandon(node)
+
+    def _abandon(self, node):
+        self.lost.append(node)
+        self._kill_reachable()
+        self.world.wake(self.run.script)
 
     def _end_leases(self, nodes):
         for node in [node for node in nodes if node in self.alive]:
