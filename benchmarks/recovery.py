@@ -12,7 +12,6 @@ from benchmarks.launchers import LAUNCHERS
 from benchmarks.trial import FAULTS, Outcome, run_bare, run_trial
 
 
-
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
