@@ -33,7 +33,7 @@ def site_of(item: pytest.Item) -> Site:
     options = {}
     for marker in reversed(list(item.iter_markers("site"))):
         options |= marker.kwargs
-    if hasattr(item, "callspec"):
+    if hasattr(item, "callspec") and item.path.parent == Path(__file__).parent:
         options |= item.callspec.params.get("cluster", {})
     return Site(**options)
 
