@@ -25,8 +25,8 @@ VENV := $(CACHE)/venv-$(firstword $(shell pwd -P | cksum))
 BIN := $(VENV)/bin
 
 # Under sudo, nothing may leave root's files in the checkout.
-RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) PYTHONDONTWRITEBYTECODE=1 \
-  HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis'
+RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) TOOLS=$(TOOLS) \
+  PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis'
 WITH_CLUSTER = $(RUN) containers/with-cluster '$(VENV)'
 PYTEST = '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1
 
@@ -36,6 +36,7 @@ demo:
 	@$(if $(filter native,$(DRIVER)),$(SUDO) containers/native/cluster check)
 	@$(WITH_CLUSTER) examples/demo '$(BIN)'
 
+test: TOOLS = yes
 test:
 	@$(WITH_CLUSTER) $(PYTEST) $(PYTEST_ARGS)
 

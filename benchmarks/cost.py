@@ -53,14 +53,15 @@ def healthy():
         assert (me.home / "flooded").exists()
 
 
-def simulated_shims(port, results):
+def simulated_shims(port, secret, results):
     """Each has a socket of its own, and beats as a shim does. Gives the slowest answer."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * SHIMS, 2 * SHIMS))
     sockets = [socket.socket(socket.AF_INET, socket.SOCK_DGRAM) for _ in range(SHIMS)]
     by_number, poll = {each.fileno(): each for each in sockets}, select.epoll()
     for each in sockets:
         poll.register(each, select.EPOLLIN)
-    beat = {"secret": "secret", "lease": NODE_TIMEOUT, "via": "", "port": 0, "output": 0}
+    beat = {"secret": secret, "lease": NODE_TIMEOUT, "via": "", "port": 0, "serverPort": 0}
+    beat |= {"output": 0}
     beat |= {"ready": True, "signalled": False, "dumped": False, "failure": None, "report": None}
     start, delays, beats = time.monotonic(), [], 0
     while time.monotonic() < start + WINDOW:
@@ -75,9 +76,9 @@ def simulated_shims(port, results):
 
 
 def crowd():
-    roster, (ours, theirs) = Roster("secret", NODE_TIMEOUT), Pipe()
+    roster, (ours, theirs) = Roster(NODE_TIMEOUT), Pipe()
     roster.give(Order.RUN)
-    shims = Process(target=simulated_shims, args=(roster.port, theirs))
+    shims = Process(target=simulated_shims, args=(roster.port, roster.secret, theirs))
     shims.start()
     start, looked_at, lost = time.process_time(), 0, set()
     while ours not in select.select([roster.socket, ours], [], [], 0.5)[0]:

@@ -14,7 +14,9 @@ from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.records.events import Handle as Handle
 from dunscaith.records.events import Rebuff as Rebuff
+from dunscaith.records.job import Mount as Mount
 from dunscaith.records.root import TOKEN as TOKEN
+from dunscaith.spec.launch import Resources as Resources
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.words import Cause
@@ -46,10 +48,13 @@ class Run:
     # The scheduler's own word for the state.
     state: str
     restarts: int = 0
+    # With roles, those of each in turn. Two roles may share one.
     nodes: tuple[str, ...] = ()
     # Why it is pending, in plain words, and whether waiting cannot cure that.
     reason: str = ""
     blocked: bool = False
+    # The scheduler has tried to start it, and found no room.
+    passed_over: bool = False
     holder: Actor | None = None
     signs: tuple[Sign, ...] = ()
     # About the run before the latest restart.
@@ -65,8 +70,8 @@ class Request:
     name: str
     token: str
     options: Options
-    # The runtime's argv. A supervisor reads NUL-terminated words on its stdin: the command
-    # that starts a step, `--`, and the job's command.
+    # The runtime's argv. A supervisor reads NUL-terminated words on its stdin. For each part they
+    # are how many follow, the command that starts its step, `--`, and its own command.
     runtime: tuple[str, ...]
     script: Path
     log: Path
@@ -87,6 +92,38 @@ class Request:
     delay_seconds: int = 0
     held: bool = False
     exclude: tuple[str, ...] = ()
+    # Each is this request with a role's own shape. They start and end together.
+    roles: tuple["Request", ...] = ()
+
+    @property
+    def parts(self) -> tuple["Request", ...]:
+        return self.roles or (self,)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One more process on a node of a running job."""
+
+    handle: Handle
+    node: str
+    # The position of the role whose share of the node it uses.
+    role: int | None = None
+    terminal: bool = False
+    # For a scheduler that starts containers by itself.
+    image: str | None = None
+    mounts: tuple[Mount, ...] = ()
+    work_dir: str = "/"
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """The GPUs of one type. `free` leaves out those of nodes that are down."""
+
+    type: str
+    most_per_node: int
+    total: int
+    free: int
+    partitions: tuple[str, ...]
 
 
 class SubmitError(Exception):
@@ -145,6 +182,14 @@ class Scheduler(Protocol):
     def usable_nodes(self, request: Request) -> list[str]:
         """The nodes that are up and could carry the request."""
 
+    def longest_time(self, request: Request) -> timedelta | None:
+        """The longest time limit that the request may have, if there is one."""
+
+    def gpus(self) -> list[Gpus]: ...
+
+    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
+        """The argv, short of the visitor's own, and the environment that start it."""
+
     def script(self, request: Request) -> str: ...
 
     def submit(self, request: Request) -> Handle:
@@ -187,7 +232,9 @@ class Adapter(Protocol):
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         """Find the scheduler from this shell, or raise SchedulerError."""
 
-    def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
+    def resolve(
+        self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
+    ) -> tuple[Options, int | None]:
         """Freeze a job's options. Also returns the mebibytes a node that they ask for."""
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
@@ -212,7 +259,7 @@ class Adapter(Protocol):
         nodes: Sequence[str],
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
-        """The argv, short of the task's own, and the environment that start an attempt's tasks."""
+        """The argv, short of the task's own, and the environment that start one part's tasks."""
 
 
 @cache

@@ -7,7 +7,7 @@ starts quickly.
 
 import os
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,22 +18,24 @@ from dunscaith.engine.lookup import find_job
 from dunscaith.engine.status import JobStatus, describe
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records.root import Root
+from dunscaith.spec.words import State
 
 if TYPE_CHECKING:
     from dunscaith.engine.draft import Draft
     from dunscaith.records.record import Record
     from dunscaith.spec.job import Job
+    from dunscaith.spec.layers import Override
     from dunscaith.spec.settings import Settings
 
 Place = str | os.PathLike[str]
 Warn = Callable[[str], None]
 
 
-def load(path: Place) -> "Job":
+def load(path: Place, overrides: "Sequence[Override]" = ()) -> "Job":
     """Read a job file, or stdin for "-", and lay it over the settings."""
     from dunscaith.spec.load import load_job
 
-    return load_job(os.fspath(path), namespaces(), settings())
+    return load_job(os.fspath(path), namespaces(), settings(), overrides)
 
 
 def submit(
@@ -46,6 +48,7 @@ def submit(
     accept_unverified: Collection[int] = (),
     adapter: str = DEFAULT_ADAPTER,
     warn: Warn = warnings.warn,
+    progress: Callable[[int, int], None] = lambda copied, total: None,
 ) -> JobStatus:
     """Queue a job. If an error has a `job_id`, that job lives on: do not submit it again."""
     from dunscaith.engine import opening
@@ -64,13 +67,13 @@ def submit(
         drafted.approve(accept_unenforced, accept_unverified)
         submitting.refuse_if_paused(host.root)
         submitting.make_checkpoint_directory(drafted.job.checkpoint)
-        record = opening.open_job(host.root.open_to_act(), drafted, again)
+        record = opening.open_job(host.root.open_to_act(), drafted, again, progress)
     try:
         if not record.state.finished:
             submitting.queue(host, record)
     except (DunscaithError, OSError) as trouble:
         error = trouble if isinstance(trouble, DunscaithError) else DunscaithError(str(trouble))
-        error.job_id = None if record.state.never_queued else record.id
+        error.job_id = None if record.state.outcome is State.FAILED else record.id
         raise error from None
     if warning := submitting.follow_up_warning(record):
         warn(warning)
@@ -121,9 +124,11 @@ def release(job: str, *, root: Place | None = None) -> JobStatus:
     return _give("release", job, root)
 
 
-def resubmit(job: str, *, root: Place | None = None) -> JobStatus:
+def resubmit(
+    job: str, *, root: Place | None = None, secrets: Mapping[str, str] | None = None
+) -> JobStatus:
     """Run a finished job again, with fresh budgets."""
-    return _give("resubmit", job, root)
+    return _give("resubmit", job, root, secrets)
 
 
 def draft(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Draft":
@@ -158,11 +163,11 @@ def open_root(given: Place | None, role: str) -> Host:
     return Host(Root(root_directory(given), role))
 
 
-def _give(word: str, job: str, root: Place | None) -> JobStatus:
+def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:
     from dunscaith.engine import owner
 
     host = open_root(root, word)
     record = find_job(host.root, job)
     host.root.open_to_act()
-    getattr(owner, word)(host, record)
+    getattr(owner, word)(host, record, *terms)
     return describe(record, record.state, host.root.now())

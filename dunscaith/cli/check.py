@@ -3,9 +3,13 @@
 import click
 
 from dunscaith import api
+from dunscaith.adapter import namespaces
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import BadInputError
+from dunscaith.manifest.load import read_manifest
+from dunscaith.spec.document import Document, read_bytes
+from dunscaith.spec.load import SUBJECT, is_manifest, read_job
 
 
 @click.command()
@@ -13,17 +17,19 @@ from dunscaith.errors import BadInputError
 @options.json_option
 @options.root_option
 def check(files: tuple[str, ...], as_json: bool) -> int:
-    """Validate job files, with no cluster.
+    """Validate job files and manifests, with no cluster.
 
     \b
     Example: dunscaith check jobs/*.yaml
     """
-    api.settings()  # their mistakes are no file's
+    settings = api.settings()  # their mistakes are no file's
     verdicts = []
     for file in files:
         mistakes = []
         try:
-            api.load(file)
+            data = read_bytes(SUBJECT, file)
+            read = read_manifest if is_manifest(Document(SUBJECT, file, data)) else read_job
+            read(data, file, namespaces(), settings)
         except BadInputError as error:
             mistakes = str(error).split("\n")
         verdicts.append({"file": file, "ok": not mistakes, "mistakes": mistakes})

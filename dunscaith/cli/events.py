@@ -62,7 +62,7 @@ def sentence(event: e.Event) -> str:
         case e.Escalated():
             return f"escalated: {event.reason}"
         case e.Cancelled():
-            return "cancelled by its owner"
+            return event.reason
         case e.HoldAsked():
             return "its owner asked for a hold"
         case e.ReleaseAsked():
@@ -77,6 +77,10 @@ def sentence(event: e.Event) -> str:
             return f"telling people of event {event.change}"
         case e.Notified():
             return f"not told: {event.error}" if event.error else f"told of event {event.change}"
+        case e.Uploading():
+            return f"uploading the outputs of attempt {event.attempt}"
+        case e.Uploaded():
+            return f"not uploaded: {event.error}" if event.error else "uploaded"
 
 
 def _intended(event: e.Intended) -> str:

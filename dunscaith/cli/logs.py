@@ -5,15 +5,18 @@ import re
 import sys
 import time
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from itertools import groupby
+from typing import Any, BinaryIO
 
 import click
 
 from dunscaith.cli import options
+from dunscaith.cli.pods import find_pods, pod_options
 from dunscaith.cli.text import tell
 from dunscaith.engine.host import Host
 from dunscaith.engine.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.engine.lookup import find_job
+from dunscaith.engine.pods import PodChoice
 from dunscaith.engine.present import present
 from dunscaith.engine.reconcile import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
@@ -40,7 +43,7 @@ class Follower:
 
     def logs(self, final: bool) -> list[Log]:
         found = task_logs(self.record, self.attempt, self.choice)
-        if found or not final or self.choice != Choice():
+        if found or not final or self.choice.node or self.choice.rank is not None:
             return found
         return launch_logs(self.record, self.attempt)
 
@@ -49,6 +52,10 @@ class Follower:
         """Its tasks may save on after its end is recorded, but not once another has begun."""
         later = self.record.state.attempts[self.attempt :]
         return self.record.state.finished or any(each.claim or each.end for each in later)
+
+    @property
+    def is_done(self) -> bool:
+        return self.record.state.finished or (self.attempt_is_over and not self.moves_on)
 
     def copy(self, final: bool = False) -> None:
         while True:
@@ -85,6 +92,7 @@ class Follower:
 @click.option("--rank", type=click.IntRange(0), help="Only this rank's log.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="The last N lines of each log.")
 @click.option("--label/--no-label", default=None, help="Name each line's source, as on a terminal.")
+@pod_options
 @options.json_option
 @options.root_option
 def logs(
@@ -96,45 +104,55 @@ def logs(
     tail: int | None,
     label: bool | None,
     as_json: bool,
+    **choice: Any,
 ) -> None:
     """Print what a job's tasks have printed.
 
     \b
     Example: dunscaith logs llama -f --rank 0
     """
-    host = options.host()
-    record = find_job(host.root, job)
-    if attempt and attempt > len(record.state.attempts):
-        raise BadInputError(f"the last attempt of job {record.id} is {len(record.state.attempts)}")
-    number, choice = attempt or latest_attempt(record), Choice(node, rank)
-    moves_on = follow and attempt is None
-    follower = Follower(record, sys.stdout.buffer, number, choice, moves_on, label, as_json)
-    found = follower.logs(final=not follow)
-    if tail is not None:
-        for log in found:
-            follower.reader.skip_to_tail(log, tail)
+    host, followers = options.host(), []
+    pods, narrowed = find_pods(host, job, PodChoice(**choice)), set(choice.values()) != {None}
+    if label is None and (pods[0].record.job.roles or pods[0].record.job.service):
+        label = len(pods) > 1
+    for record, chosen in groupby(pods, lambda pod: pod.record):
+        if attempt and attempt > (last := len(record.state.attempts)):
+            raise BadInputError(f"the last attempt of job {record.id} is {last}")
+        number = attempt or latest_attempt(record)
+        wanted = Choice(node, rank, tuple(chosen) if narrowed else ())
+        moves_on = follow and attempt is None
+        followers.append(
+            Follower(record, sys.stdout.buffer, number, wanted, moves_on, label, as_json)
+        )
+    found = [(each, log) for each in followers for log in each.logs(final=not follow)]
+    for follower, log in found if tail is not None else ():
+        follower.reader.skip_to_tail(log, tail or 0)
+    first = followers[0]
     if follow:
-        _follow(host, follower)
-    elif not found and task_logs(record, number, Choice()):
-        raise BadInputError(f"attempt {number} has no log of that node or rank")
+        _follow(host, followers)
+    elif not found and task_logs(first.record, first.attempt, Choice()):
+        raise BadInputError(f"attempt {first.attempt} has no log of that node or rank")
     elif not found:
-        tell(f"attempt {number} has no output yet")
-    follower.copy(final=True)
-    end = record.state.attempts[follower.attempt - 1].end
-    if end and end.ending.cause is Cause.LAUNCH_FAILED:
-        tell(f"attempt {end.attempt} never started: {end.ending.detail}")
+        tell(f"attempt {first.attempt} has no output yet")
+    for follower in followers:
+        follower.copy(final=True)
+        end = follower.record.state.attempts[follower.attempt - 1].end
+        if end and end.ending.cause is Cause.LAUNCH_FAILED:
+            tell(f"attempt {end.attempt} never started: {end.ending.detail}")
 
 
-def _follow(host: Host, follower: Follower) -> None:
+def _follow(host: Host, followers: list[Follower]) -> None:
     """Asks the scheduler now and then, since a job can die with nobody left to record it."""
-    record, asked_at = follower.record, time.monotonic()
-    while not (record.state.finished or (follower.attempt_is_over and not follower.moves_on)):
-        follower.copy()
+    asked_at = time.monotonic()
+    while not all(each.is_done for each in followers):
+        for follower in followers:
+            follower.copy()
         host.sleep(GLANCE)
-        if record.has_news():
+        due = time.monotonic() - asked_at > LONGEST_INTERVAL
+        for record in (each.record for each in followers if due or each.record.has_news()):
             record.refresh()
-        if time.monotonic() - asked_at > LONGEST_INTERVAL:
-            record.refresh()
-            asked_at, supposed = time.monotonic(), find_job(host.root, record.id)
-            if present(host, [supposed])[0].state.finished:
+        if due:
+            asked_at = time.monotonic()
+            supposed = [find_job(host.root, each.record.id) for each in followers]
+            if all(status.state.finished for status in present(host, supposed)):
                 return

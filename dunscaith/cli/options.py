@@ -14,6 +14,7 @@ from dunscaith.spec.words import Cause, State
 
 if TYPE_CHECKING:
     from dunscaith.engine.host import Host
+    from dunscaith.serving.service import Service
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -37,6 +38,13 @@ root_option = click.option(
 # For completion only. The reader says what is wrong with a path.
 FILE = click.Path(readable=False, allow_dash=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+secret_option = click.option(
+    "--secret",
+    metavar="NAME[=VALUE]",
+    multiple=True,
+    help="A secret variable. NAME alone takes it from your environment, out of sight of ps.",
+)
+secrets_file_option = click.option("--secrets-file", type=FILE, help="A dotenv file of secrets.")
 
 
 def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -96,6 +104,15 @@ def host() -> "Host":
     from dunscaith.api import open_root
 
     return open_root(root(), click.get_current_context().info_name or "")
+
+
+def service(found: "Host", word: str) -> "Service | None":
+    """A root that has no service pays nothing for them."""
+    if not found.root.paths.services.exists():
+        return None
+    from dunscaith.serving.service import find_service
+
+    return find_service(found.root, word)
 
 
 def existing_host() -> "Host":

@@ -1,4 +1,4 @@
-"""dunscaith cancel, hold, release and resubmit"""
+"""dunscaith cancel, down, hold, release and resubmit"""
 
 from collections.abc import Callable
 
@@ -10,21 +10,53 @@ from dunscaith.cli.text import show_json, tell
 from dunscaith.engine.status import JobStatus
 
 
-def _command(word: Callable[..., JobStatus]) -> click.Command:
-    name = word.__name__
-
-    @click.command(name, help=f"{word.__doc__}\n\n\b\nExample: dunscaith {name} llama")
+def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> click.Command:
+    @click.command(name, help=f"{about}\n\n\b\nExample: dunscaith {name} llama")
     @options.job_argument
     @options.json_option
     @options.root_option
     def command(job: str, as_json: bool) -> None:
-        status = word(job, root=options.root())
-        if as_json:
-            show_json(status.model_dump(mode="json"))
-        then = "" if status.state.finished else f": {status.next}"
-        tell(f"job {status.id} is {status.state}{then}")
+        if word is api.cancel and (service := options.service(host := options.host(), job)):
+            from dunscaith.cli.serving import show_outcome
+            from dunscaith.serving.tending import take_down
+
+            host.root.open_to_act()
+            take_down(host, service)
+            show_outcome(host, service, as_json)
+        else:
+            _show(word(job, root=options.root()), as_json)
 
     return command
 
 
-cancel, hold, release, resubmit = map(_command, (api.cancel, api.hold, api.release, api.resubmit))
+cancel, hold, release = (
+    _command(word.__name__, word, word.__doc__) for word in (api.cancel, api.hold, api.release)
+)
+down = _command("down", api.cancel, "The same as cancel. A job's outputs stay for pull.")
+
+
+@click.command()
+@options.job_argument
+@options.secret_option
+@options.secrets_file_option
+@options.json_option
+@options.root_option
+def resubmit(job: str, secret: tuple[str, ...], secrets_file: str | None, as_json: bool) -> None:
+    """Run a finished job again, with fresh budgets.
+
+    \b
+    Example: dunscaith resubmit llama
+    """
+    from dunscaith.spec.layers import assignment
+    from dunscaith.spec.variables import read_dotenv
+
+    secrets = read_dotenv("secrets file", secrets_file) if secrets_file else {}
+    secrets.update(assignment("--secret", each) for each in secret)
+    _show(api.resubmit(job, root=options.root(), secrets=secrets), as_json)
+
+
+def _show(status: JobStatus, as_json: bool) -> None:
+    if as_json:
+        show_json(status.model_dump(mode="json"))
+    then = "" if status.state.finished else f": {status.next}"
+    tell(f"job {status.id} is {status.state}{then}")

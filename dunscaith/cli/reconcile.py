@@ -8,7 +8,7 @@ from dunscaith.cli import options
 from dunscaith.cli.events import sentence
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.engine.reconcile import Result, reconcile_root
-from dunscaith.errors import SchedulerError
+from dunscaith.errors import DunscaithError, SchedulerError
 
 
 @click.command()
@@ -27,24 +27,27 @@ def reconcile(cron: bool, as_json: bool) -> int:
     blind = bool(results) and all(isinstance(each.error, SchedulerError) for each in results)
     if cron and not blind:
         root.disk.touch(root.paths.watched)
+    rows = [*map(_row, results)]
+    if root.paths.services.exists():
+        from dunscaith.serving.tending import tend_all
+
+        for tended in tend_all(host, results):
+            rows += [(tended.id, tended.deeds, tended.error), *map(_row, tended.results)]
     if as_json:
-        rows = [
-            {
-                "id": each.record.id,
-                "did": list(_deeds(each)),
-                "error": each.error and str(each.error),
-            }
-            for each in results
-        ]
-        show_json([row for row in rows if row["did"] or row["error"]])
+        told = (row for row in rows if row[1] or row[2])
+        show_json([{"id": i, "did": did, "error": error and str(error)} for i, did, error in told])
     else:
-        show(*(f"{each.record.id}: {deed}" for each in results for deed in _deeds(each)))
+        show(*(f"{job_id}: {deed}" for job_id, deeds, _ in rows for deed in deeds))
     troubled: dict[str, list[str]] = {}
-    for each in filter(lambda result: result.error, results):
-        troubled.setdefault(str(each.error), []).append(each.record.id)
+    for job_id, _, error in filter(lambda row: row[2], rows):
+        troubled.setdefault(str(error), []).append(job_id)
     for message, ids in troubled.items():
         tell(f"{ids[0] if len(ids) == 1 else f'{len(ids)} jobs'}: {message}")
-    return max((each.error.exit_code for each in results if each.error), default=0)
+    return max((error.exit_code for _, _, error in rows if error), default=0)
+
+
+def _row(result: Result) -> tuple[str, list[str], DunscaithError | None]:
+    return result.record.id, list(_deeds(result)), result.error
 
 
 def _deeds(result: Result) -> Iterator[str]:

@@ -8,27 +8,32 @@ from click.shell_completion import get_completion_class
 from dunscaith.adapter import namespaces
 from dunscaith.cli.text import show_json, tell
 from dunscaith.errors import BadInputError
+from dunscaith.manifest.model import Kind
 from dunscaith.spec.schema import job_schema
 
-TEMPLATE = Path(__file__).with_name("template.yaml")
+TEMPLATES = Path(__file__).with_name("templates")
 
 
 @click.command()
-@click.argument("file", default="job.yaml", type=click.Path(allow_dash=True))
-def init(file: str) -> None:
-    """Write a commented job file, by default job.yaml. A FILE of - is stdout.
+@click.argument("file", required=False, type=click.Path(allow_dash=True))
+@click.option("-k", "--kind", type=click.Choice([*map(str, Kind)]), help="Write a manifest.")
+def init(file: str | None, kind: str | None) -> None:
+    """Write a commented job file or manifest, by default job.yaml or KIND.yaml. - is stdout.
 
     \b
     Example: dunscaith init
     """
+    file = file or f"{kind or 'job'}.yaml"
     if file.endswith(".json"):
         raise BadInputError("JSON has no comments; give a name that ends in .yaml")
     try:
         with click.open_file(file, "wb" if file == "-" else "xb") as target:
-            target.write(TEMPLATE.read_bytes())
+            target.write((TEMPLATES / f"{kind or 'job-file'}.yaml").read_bytes())
     except FileExistsError:
         raise BadInputError(f"{file} exists; give another name") from None
-    if file != "-":
+    if file != "-" and kind:
+        tell(f"wrote {file}: dunscaith launch {file} --wait")
+    elif file != "-":
         tell(f"wrote {file}, which runs as it is: dunscaith submit {file} --follow")
 
 

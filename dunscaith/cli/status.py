@@ -7,8 +7,9 @@ import click
 
 from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.text import WIDTH, clip, field, show, show_json, span, table
+from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
 from dunscaith.engine.status import NO_CAUSE, AttemptStatus, JobStatus
+from dunscaith.policy.fact import Fact
 from dunscaith.spec.words import State
 
 ATTEMPTS_SHOWN = 5
@@ -25,16 +26,24 @@ def status(job: str, every: bool, as_json: bool) -> None:
     \b
     Example: dunscaith status llama
     """
-    found = api.status(job, root=options.root())
+    found: Fact
+    if service := options.service(host := options.host(), job):
+        from dunscaith.cli.serving import render_service
+        from dunscaith.serving.status import service_status
+
+        lines = render_service(found := service_status(host, service))
+    else:
+        lines = render(found := api.status(job, root=options.root()), every)
     if as_json:
         show_json(found.model_dump(mode="json"))
     else:
-        show(*render(found, every))
+        show(*lines)
 
 
 def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     cause = "" if job.cause in (NO_CAUSE, job.state) else f" ({job.cause})"
     yield f"{job.id}  {clip(job.name, 24)}  {job.state}{cause}"
+    yield from field("About", job.description)
     yield from field("Why", job.reason)
     yield from field("Warning", job.warning)
     yield ""
@@ -47,6 +56,13 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
         yield from field("Budget", f"{each.left} of {each.budget} left for {rule}")
+    if job.expires and not job.state.finished:
+        yield from field("Expires", clock(job.expires))
+    if (outputs := job.outputs) and outputs.error:
+        kept = f"The files are kept, and `dunscaith pull {job.id}` copies them"
+        yield from field("Upload", f"failed: {outputs.error}. {kept}")
+    elif outputs and outputs.url:
+        yield from field("Upload", f"{'done' if outputs.uploaded else 'to come'}, to {outputs.url}")
     yield from field("Next", job.next)
 
 
@@ -79,7 +95,7 @@ def _row(attempt: AttemptStatus) -> tuple[str, ...]:
 def _last_ending(job: JobStatus) -> Iterator[str]:
     attempt = next((each for each in reversed(job.attempts) if each.ended), None)
     if attempt and (failure := attempt.failure):
-        who = f"rank {failure.rank} on {failure.node}"
+        who = f"{failure.pod} rank {failure.rank} on {failure.node}".lstrip()
         yield f"First failure: {who}, exit code {attempt.exit_code}"
         yield from (f"  | {clip(line, 2 * WIDTH - 4)}" for line in failure.last_lines)
         yield from field("Log", failure.log)

@@ -1,7 +1,10 @@
-"""dunscaith submit"""
+"""dunscaith submit, and what launch shares with it"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any
 
 import click
 
@@ -12,6 +15,10 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.engine.draft import Draft
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
+from dunscaith.spec.job import Job
+from dunscaith.spec.layers import flag, setting, variable
+
+LARGE_SNAPSHOT = 32 << 20
 
 
 def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[int]:
@@ -21,13 +28,55 @@ def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
     return [int(word) for word in words]
 
 
+@dataclass(frozen=True)
+class Terms:
+    """The options that submit and launch share."""
+
+    dry_run: bool
+    wait: bool
+    follow: bool
+    key: str | None
+    again: bool
+    adapter: str
+    as_json: bool
+    unenforced: Sequence[int] = ()
+    unverified: Sequence[int] = ()
+
+
+def terms_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Gives the command `terms`."""
+
+    @click.option("--dry-run", is_flag=True, help="Print the script and the grades, and stop.")
+    @click.option("--wait", is_flag=True, help="Wait until the job has finished.")
+    @click.option("--follow", is_flag=True, help="Wait, and copy the job's output to stderr.")
+    @click.option("--key", help="Submit nothing if a job has this key, and print that job's id.")
+    @click.option("--again", is_flag=True, help="Take the key over from a finished job.")
+    @click.option("--adapter", default=DEFAULT_ADAPTER, help="slurm, or local for this machine.")
+    @options.json_option
+    @options.root_option
+    @wraps(command)
+    def with_terms(**given: Any) -> int:
+        names = [each.name for each in fields(Terms) if each.name in given]
+        return command(terms=Terms(**{name: given.pop(name) for name in names}), **given)
+
+    return with_terms
+
+
+def layer_options(command: options.F) -> options.F:
+    for option in (
+        click.option("--set", "sets", metavar="PATH=VALUE", multiple=True, help="Outranks all."),
+        options.secrets_file_option,
+        options.secret_option,
+        click.option("--env", metavar="NAME=VALUE", multiple=True, help="Laid over the file's."),
+        click.option("--name", help="In place of the file's."),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command()
 @click.argument("file", type=options.FILE)
-@click.option("--dry-run", is_flag=True, help="Print the script and the rules' grades, and stop.")
-@click.option("--wait", is_flag=True, help="Wait until the job has finished.")
-@click.option("--follow", is_flag=True, help="Wait, and copy the job's output to stderr.")
-@click.option("--key", help="Submit nothing if a job has this key, and print that job's id.")
-@click.option("--again", is_flag=True, help="Take the key over from a finished job.")
+@layer_options
 @click.option(
     "--accept-unenforced",
     "unenforced",
@@ -44,69 +93,85 @@ def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -
     callback=_positions,
     help="Accept that rule N's cause may go unseen.",
 )
-@click.option(
-    "--adapter",
-    default=DEFAULT_ADAPTER,
-    show_default=True,
-    help="slurm, or local for this machine.",
-)
-@options.json_option
-@options.root_option
+@terms_options
 def submit(
     file: str,
-    dry_run: bool,
-    wait: bool,
-    follow: bool,
-    key: str | None,
-    again: bool,
-    unenforced: list[int],
-    unverified: list[int],
-    adapter: str,
-    as_json: bool,
+    terms: Terms,
+    name: str | None,
+    env: tuple[str, ...],
+    secret: tuple[str, ...],
+    secrets_file: str | None,
+    sets: tuple[str, ...],
 ) -> int:
     """Submit a job file, and print the job's id. A FILE of - is stdin.
 
     \b
     Example: dunscaith submit job.yaml --follow
     """
-    job, root = api.load(file), options.root()
-    if dry_run:
-        drafted = api.draft(job, root=root, key=key, adapter=adapter, warn=_warn)
-        _show_draft(drafted, as_json)
-        drafted.approve(unenforced, unverified)
+    launch = ("extensions", "launch")
+    overrides = [] if name is None else [flag("--name", ["name"], name)]
+    if secrets_file is not None:
+        overrides.append(flag("--secrets-file", [*launch, "secretsFile"], secrets_file))
+    overrides += [variable("--env", ["env"], each) for each in env]
+    overrides += [variable("--secret", [*launch, "secrets"], each) for each in secret]
+    return hand_in(api.load(file, [*overrides, *map(setting, sets)]), terms)
+
+
+def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
+    """For a job that `stays_up`, --wait ends when it is ready."""
+    root, waits = options.root(), terms.wait or terms.follow
+    if terms.dry_run:
+        drafted = api.draft(job, root=root, key=terms.key, adapter=terms.adapter, warn=warn)
+        _show_draft(drafted, terms.as_json)
+        drafted.approve(terms.unenforced, terms.unverified)
         return 0
     try:
         status = api.submit(
             job,
             root=root,
-            key=key,
-            again=again,
-            accept_unenforced=unenforced,
-            accept_unverified=unverified,
-            adapter=adapter,
-            warn=_warn,
+            key=terms.key,
+            again=terms.again,
+            accept_unenforced=terms.unenforced,
+            accept_unverified=terms.unverified,
+            adapter=terms.adapter,
+            warn=warn,
+            progress=_Progress().show,
         )
     except DunscaithError as error:
-        if error.job_id and not as_json:
+        if error.job_id and not terms.as_json:
             show(error.job_id)
         raise
     try:
-        if not as_json:
+        if not terms.as_json:
             show(status.id)
-        elif not (wait or follow):
+        elif not waits:
             show_json(status.model_dump(mode="json"))
     except OSError:
         tell(f"job {status.id} is {status.state}; do not submit it again")
         raise
-    if wait or follow:
-        from dunscaith.cli.wait import see_out
+    if not waits:
+        return 0
+    from dunscaith.cli.wait import see_out, see_up
 
-        return see_out(status.id, None, as_json, follow)
-    return 0
+    if stays_up and not terms.follow:
+        return see_up(status.id, terms.as_json)
+    return see_out(status.id, None, terms.as_json, terms.follow)
 
 
-def _warn(warning: str) -> None:
+def warn(warning: str) -> None:
     tell(f"warning: {warning}")
+
+
+class _Progress:
+    """A line for each tenth of a large snapshot."""
+
+    def __init__(self) -> None:
+        self._tenths = -1
+
+    def show(self, copied: int, total: int) -> None:
+        if total >= LARGE_SNAPSHOT and (tenths := 10 * copied // total) > self._tenths:
+            self._tenths = tenths
+            tell(f"taking the snapshot: {copied >> 20} of {total >> 20} MiB")
 
 
 def _show_draft(drafted: Draft, as_json: bool) -> None:

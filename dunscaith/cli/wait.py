@@ -10,6 +10,7 @@ from dunscaith.cli import options
 from dunscaith.cli.logs import Follower
 from dunscaith.cli.status import render
 from dunscaith.cli.text import show_json, tell
+from dunscaith.engine.lookup import find_job
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
@@ -26,7 +27,23 @@ def wait(job: str, timeout: timedelta | None, as_json: bool) -> int:
     \b
     Example: dunscaith wait llama --timeout 12h
     """
+    if service := options.service(host := options.host(), job):
+        from dunscaith.cli.serving import see_service_out
+
+        return see_service_out(host, service, timeout, as_json)
     return see_out(job, timeout, as_json, follow=False)
+
+
+def see_up(job: str, as_json: bool) -> int:
+    from dunscaith.cli.serving import await_job
+
+    host = options.host()
+    try:
+        await_job(host, find_job(host.root, job), None)
+    finally:
+        if as_json:
+            show_json(api.status(job, root=options.root()).model_dump(mode="json"))
+    return 0
 
 
 def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) -> int:
@@ -50,7 +67,7 @@ def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) ->
         raise
     if as_json:
         show_json(status.model_dump(mode="json"))
-    if status.state is State.SUCCEEDED:
+    if status.state is State.SUCCEEDED and not (status.outputs and status.outputs.error):
         tell(f"job {status.id} succeeded")
         return 0
     tell(*render(status))

@@ -1,12 +1,14 @@
 """One job's turn: record what has happened, then do what the record calls for."""
 
 from dunscaith.adapter import Phase
+from dunscaith.engine.errands import owes_errands
 from dunscaith.engine.follow_up import queue_follow_up
-from dunscaith.engine.notify import owed
 from dunscaith.engine.observe import observe
+from dunscaith.engine.secrets import remove_spent
 from dunscaith.engine.submission import submit_attempt
 from dunscaith.engine.sweep import sweep
 from dunscaith.engine.turn import Turn
+from dunscaith.engine.upload import owes_upload
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
@@ -20,6 +22,7 @@ def advance(turn: Turn) -> None:
         if isinstance(event, e.Ended) and turn.state.attempt.awaits_requeue:
             _requeue(turn)
     if turn.sight.error:
+        _remove_secrets(turn)
         raise turn.sight.error
     # What is pending goes first, to make room under a limit on submitted jobs. What is running
     # goes last, since this process may be part of it.
@@ -32,14 +35,18 @@ def advance(turn: Turn) -> None:
 
 def tidy(turn: Turn) -> None:
     """Leave in the queue what the job still needs, and nothing else."""
-    untold = bool(owed(turn.job, turn.state))
-    needed = untold or not turn.state.finished
-    turn.unsettled |= untold and turn.state.finished
-    queue_follow_up(turn, needed)
-    needed = bool(owed(turn.job, turn.state)) or not turn.state.finished
+    owing = owes_errands(turn.job, turn.state)
+    turn.unsettled |= owing and turn.state.finished
+    queue_follow_up(turn, needed=owing or not turn.state.finished)
+    needed = owes_errands(turn.job, turn.state) or not turn.state.finished
+    _remove_secrets(turn)
     sweep(turn, (Phase.PENDING, Phase.RUNNING), keep_follow_up=needed)
     if not needed:
         turn.host.root.unmark(turn.record)
+
+
+def _remove_secrets(turn: Turn) -> None:
+    remove_spent(turn.record, uploading=owes_upload(turn.job, turn.state))
 
 
 def _requeue(turn: Turn) -> None:

@@ -51,19 +51,34 @@ def _situation(turn: Turn, ending: Ending, evidence: Evidence) -> Situation:
         requeue_obstacle=_requeue_obstacle(turn, ending, evidence),
         already_requeued=evidence.restarted and not stuck,
         holder=None if holder is Actor.SCHEDULER else holder,
+        debug_seconds=_debug_seconds(turn, evidence),
     )
+
+
+def _debug_seconds(turn: Turn, evidence: Evidence) -> int:
+    if turn.job.debug is None or _is_allocation_gone(turn, evidence):
+        return 0
+    ends = (turn.run and turn.run.end, turn.job.expiry(turn.state.opened_at))
+    left = min([turn.job.debug, *(end - turn.now() for end in ends if end)])
+    return max(int(left.total_seconds()), 1)
+
+
+def _is_allocation_gone(turn: Turn, evidence: Evidence) -> bool:
+    run = turn.run
+    if not turn.is_witness or run is None or run.phase is not Phase.RUNNING or run.signs:
+        return True
+    return evidence.supervisor is not None and evidence.supervisor.terminated
 
 
 def _restart_obstacle(turn: Turn, ending: Ending, evidence: Evidence) -> str | None:
     run = turn.run
-    if not turn.is_witness or run is None or run.phase is not Phase.RUNNING or run.signs:
-        return "the allocation is gone"
-    if evidence.supervisor and evidence.supervisor.terminated:
+    if run is None or _is_allocation_gone(turn, evidence):
         return "the allocation is gone"
     lead = turn.job.resilience.lead or timedelta()
     if run.end and run.end - lead - turn.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
-    if len(set(run.nodes) - spoiled_nodes(turn.state) - set(ending.bad_nodes)) < turn.job.nodes:
+    bad = spoiled_nodes(turn.state) | set(ending.bad_nodes)
+    if sum(node not in bad for node in run.nodes) < turn.job.nodes:
         return "too few good nodes are left in the allocation"
     return None
 

@@ -1,27 +1,27 @@
-"""A job file resolved against this shell and this cluster. Nothing is written or submitted."""
+"""All that submitting a job would do, and what stands in its way. Nothing is written yet."""
 
 import os
-import sys
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
-from ulid import ULID
-
-from dunscaith.adapter import Request, Scheduler, Survey
+from dunscaith.adapter import Adapter, Request, Scheduler, Survey
 from dunscaith.engine.environment import inherited
 from dunscaith.engine.host import Host
 from dunscaith.engine.lookup import read_jobs
 from dunscaith.engine.request import build_request
+from dunscaith.engine.resolve import resolve
+from dunscaith.engine.secrets import ACCESS_KEY, SECRET_KEY, secret_files
+from dunscaith.engine.snapshot import Snapshot, plan_snapshot
 from dunscaith.errors import BadInputError
 from dunscaith.policy.grade import Capabilities, Grade, Grading, grade
 from dunscaith.policy.rules import UNSUPERVISED
 from dunscaith.records.events import Intended
-from dunscaith.records.job import ResolvedJob, TorchrunWiring
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.paths import JobPaths
 from dunscaith.records.state import JobState
-from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.size import format_size
@@ -30,6 +30,8 @@ NO_ACCOUNTS = (
     "this cluster keeps no accounts: nobody can tell who cancelled a job, and an attempt that "
     "leaves no report becomes unknown once the scheduler forgets it"
 )
+# So that it is the ttl that ends a job, and not the time limit that was made from it.
+TTL_MARGIN = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Draft:
     gradings: tuple[Grading, ...]
     obstacles: tuple[str, ...]
     warnings: tuple[str, ...]
+    snapshot: Snapshot | None = None
+    flaws_are_accepted: bool = False
 
     def approve(self, unenforced: Collection[int] = (), unverified: Collection[int] = ()) -> None:
         """Raise unless the job can start and each rule is enforced or has been accepted."""
@@ -49,7 +53,7 @@ class Draft:
         for kind, positions in accepted.items():
             beyond = [each for each in positions if not 0 <= each < len(self.gradings)]
             lines += [f"--accept-{kind} {each}: there is no rule {each}" for each in beyond]
-        for each in self.gradings:
+        for each in () if self.flaws_are_accepted else self.gradings:
             lines += [
                 f"rule {each.position} is {flaw.grade}: {flaw.reason}; {flaw.remedy}, or pass "
                 f"--accept-{flaw.grade} {each.position}"
@@ -68,65 +72,56 @@ def draft(
     adapter_name: str,
     environ: Mapping[str, str] = os.environ,
 ) -> Draft:
-    adapter, file, plan = host.adapter(adapter_name), job.file, job.plan
+    adapter = host.adapter(adapter_name)
+    left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
+    snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
     connection = adapter.locate(environ, job.options[adapter.namespace.name], settings.transport)
-    options, memory = adapter.resolve(job.options[adapter.namespace.name], environ)
     scheduler = adapter.connect(connection, None, os.geteuid())
     survey = scheduler.survey()
-    resolved = ResolvedJob(
-        id=str(ULID()),
-        name=job.name,
-        created=datetime.now(UTC),
-        key=key,
-        command=plan.command,
-        env_names=tuple(file.env),
-        work_dir=_work_dir(file.work_dir),
-        nodes=file.nodes,
-        gpus_per_node=file.gpus_per_node,
-        tasks_per_node=plan.tasks_per_node,
-        workers_per_node=plan.workers_per_node,
-        torchrun=TorchrunWiring(**asdict(plan.torchrun)) if plan.torchrun else None,
-        time_limit=file.time_limit,
-        memory=memory,
-        checkpoint=file.checkpoint,
-        rules=file.recovery.rules,
-        launch=job.launch,
-        resilience=_without_secrets(job.resilience),
-        adapter=adapter_name,
-        cluster=survey.cluster,
-        options={**survey.options, **options},
-        python=settings.python or sys.executable,
-        rendezvous_host=settings.rendezvous_host,
-        follow_ups=settings.follow_ups,
-        submit_from_compute=settings.submit_from_compute,
-        kill_wait=survey.kill_wait,
-    )
+    resolved = resolve(job, settings, key, adapter, survey, environ)
+    if resolved.ttl and not resolved.time_limit:
+        longest = scheduler.longest_time(_request(host, resolved))
+        limit = min(resolved.ttl + TTL_MARGIN, longest or timedelta.max)
+        resolved = resolved.model_copy(update={"time_limit": limit})
     paths, request = host.root.paths.job(resolved.id), _request(host, resolved)
-    urls = job.resilience.notify.urls if job.resilience.notify else ()
+    gradings = grade(resolved.policy, _capabilities(host, resolved, scheduler, survey))
+    flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]
+    doubts = dict.fromkeys(f"a failure may go unrecovered: {flaw.reason}" for flaw in flaws)
     return Draft(
         job=resolved,
-        private={
-            paths.environment: inherited(environ, adapter.owns_variable) | dict(file.env),
-            paths.connection: connection,
-            paths.notify_urls: {str(index): url for index, url in enumerate(urls)},
-        },
+        private={paths.connection: connection, **_private(job, resolved, paths, adapter, environ)},
         script=scheduler.script(request),
-        gradings=grade(resolved.policy, _capabilities(host, resolved, scheduler, survey)),
-        obstacles=(*_obstacles(job, memory), *filter(None, [scheduler.obstacle(request)])),
-        warnings=tuple(_warnings(host, resolved, survey)),
+        gradings=gradings,
+        obstacles=(
+            *_obstacles(job, resolved.memory),
+            *_unknown_gpus(job, scheduler),
+            *filter(None, [scheduler.obstacle(request)]),
+        ),
+        warnings=(*_warnings(host, resolved, survey), *doubts),
+        snapshot=snapshot,
+        flaws_are_accepted=job.rules_are_implied,
     )
 
 
-def _work_dir(given: str | None) -> str:
-    path = str(Path(given or ".").absolute())
-    if any("\ud800" <= character <= "\udfff" for character in path):
-        raise BadInputError("the path of the working directory is not UTF-8; rename it")
-    return path
-
-
-def _without_secrets(resilience: Resilience) -> Resilience:
-    notify = resilience.notify and resilience.notify.model_copy(update={"urls": ()})
-    return resilience.model_copy(update={"notify": notify})
+def _private(
+    job: Job, resolved: ResolvedJob, paths: JobPaths, adapter: Adapter, environ: Mapping[str, str]
+) -> dict[Path, Mapping[str, str]]:
+    secrets, bucket = dict(job.launch.secrets), job.launch.outputs_s3
+    if bucket:
+        secrets |= {ACCESS_KEY: bucket.access_key, SECRET_KEY: bucket.secret_key}
+    # The submitter's copy of a secret would outlast the secret.
+    environment = {
+        name: value
+        for name, value in inherited(environ, adapter.owns_variable).items()
+        if name not in resolved.secret_names
+    }
+    urls = job.resilience.notify.urls if job.resilience.notify else ()
+    return {
+        paths.environment: environment | dict(job.file.env),
+        paths.notify_urls: {str(index): url for index, url in enumerate(urls)},
+        **{paths.role_environment(role.name): role.env for role, _ in job.roles},
+        **secret_files(resolved, paths, 1, secrets),
+    }
 
 
 def _request(host: Host, job: ResolvedJob, follow_up: bool = False) -> Request:
@@ -162,6 +157,17 @@ def _obstacles(job: Job, memory: int | None) -> Iterator[str]:
         yield f"growMemory's max leaves no room above memory, {format_size(memory)}; raise it"
     if notify and notify.urls and find_spec("apprise") is None:
         yield "notify's urls need Apprise; run pip install 'dunscaith[apprise]'"
+    if job.launch.outputs_s3 and find_spec("boto3") is None:
+        yield "uploading the outputs needs boto3; run pip install 'dunscaith[boto3]'"
+    if job.roles and (growth or job.resilience.spare_nodes):
+        yield "growMemory and spareNodes are for nodes that are alike; remove them, or the roles"
+
+
+def _unknown_gpus(job: Job, scheduler: Scheduler) -> Iterator[str]:
+    wanted = {each.gpu_type for each in (job.resources, *(role for role, _ in job.roles))} - {None}
+    if wanted and (known := [each.type for each in scheduler.gpus()]):
+        for kind in sorted(map(str, wanted.difference(known))):
+            yield f'this cluster has no GPU of type "{kind}"; it has {", ".join(known)}'
 
 
 def _warnings(host: Host, job: ResolvedJob, survey: Survey) -> Iterator[str]:

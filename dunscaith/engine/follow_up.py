@@ -15,10 +15,11 @@ PAUSE = timedelta(minutes=5)
 
 
 def queue_follow_up(turn: Turn, needed: bool) -> None:
-    """`needed` says that the job is unfinished or that someone is still to be told."""
+    """`needed` says that the job is unfinished or that an errand is owed."""
     job, root, watched = turn.job, turn.host.root, turn.state.last_handle
-    stranded = _is_left_unsettled(turn) and bool(job.rules or job.resilience.notify)
-    wanted = stranded or (job.policy.wants_follow_up and not turn.state.finished)
+    stranded = _is_left_unsettled(turn) and bool(job.rules or job.has_errands)
+    wanted = job.policy.wants_follow_up or job.has_errands
+    wanted = stranded or (wanted and not turn.state.finished)
     if not (needed and wanted and watched and job.follow_ups and job.submit_from_compute):
         return
     last = next(reversed(turn.state.follow_ups), None)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from dunscaith.engine.pods import Pod, pods_of
 from dunscaith.records.record import Record
 
 BLOCK = 1 << 20
-_NAME = re.compile(r"(.+)\.(task|rank)-([0-9]+)\.log")
+_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank)-([0-9]+)\.log")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Log:
 class Choice:
     node: str | None = None
     rank: int | None = None
+    # Without any, all.
+    pods: tuple[Pod, ...] = ()
 
 
 def latest_attempt(record: Record) -> int:
@@ -36,15 +39,22 @@ def latest_attempt(record: Record) -> int:
 
 def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
     """In order of rank. Under torchrun each node's own log comes first, and has no rank."""
-    directory, torchrun = record.paths.attempt(attempt).logs, record.job.torchrun
-    ranked = "rank" if torchrun and torchrun.wraps_workers else "task"
+    directory, job = record.paths.attempt(attempt).logs, record.job
+    pods = choice.pods or pods_of(record)
+    by_name = {pod.name if job.roles else pod.node(attempt): pod for pod in pods}
     logs = []
     for match in filter(None, map(_NAME.fullmatch, record.disk.names(directory))):
-        node, kind, number = match[1], match[2], int(match[3])
-        rank = number if kind == ranked else None
-        if choice.node in (None, node) and choice.rank in (None, rank):
-            label = node if rank is None else f"{node} rank {rank}"
-            logs.append(((rank is not None, number), Log(attempt, label, directory / match[0])))
+        name, node, kind, number = match[1], match[2], match[3], int(match[4])
+        pod = by_name.get(name or node)
+        torchrun = job.parts[pod.part if pod else 0].torchrun
+        rank = (
+            number if kind == ("rank" if torchrun and torchrun.wraps_workers else "task") else None
+        )
+        if (pod or not choice.pods) and choice.node in (None, node) and choice.rank in (None, rank):
+            label = pod.name if pod and (job.roles or job.service) else node
+            ranked = rank is not None and (kind == "rank" or label == node)
+            log = Log(attempt, f"{label} rank {rank}" if ranked else label, directory / match[0])
+            logs.append(((pod.part if pod else 0, rank is not None, number), log))
     return [log for _, log in sorted(logs, key=lambda pair: pair[0])]
 
 

@@ -27,8 +27,7 @@ def owed(job: ResolvedJob, state: JobState) -> list[Change]:
     return [change for change in changes if not change.delivered and change.tries < MOST_TRIES]
 
 
-def deliver(turn: Turn) -> bool:
-    """Send what is due, and say whether nothing is owed any more."""
+def deliver(turn: Turn) -> None:
     record = turn.record
     for change in owed(turn.job, turn.state):
         if not _is_due(turn, change):
@@ -37,9 +36,7 @@ def deliver(turn: Turn) -> bool:
         status = describe(record, record.state_at(change.number), turn.now())
         record.insist(Notified(change=change.number, error=_send(turn, status)))
         turn.fresh = False
-    untold = bool(owed(turn.job, turn.state))
-    turn.unsettled |= untold
-    return not untold
+    turn.unsettled |= bool(owed(turn.job, turn.state))
 
 
 def _is_due(turn: Turn, change: Change) -> bool:

@@ -1,6 +1,6 @@
 """What the scheduler's answer means for the current attempt. Reads, and changes nothing."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.conclude import conclude
@@ -11,6 +11,8 @@ from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.records import events as e
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.state import JobState
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import Action, Cause
 
@@ -18,6 +20,8 @@ from dunscaith.spec.words import Action, Cause
 LATE_REPORTS = timedelta(seconds=10)
 LATE_ACCOUNTS = timedelta(minutes=1)
 BROKEN_ACCOUNTS = timedelta(minutes=15)
+# For the scheduler to try a job that will not queue. It starts some only in a periodic pass.
+FIRST_TRY = timedelta(seconds=90)
 
 
 def observe(turn: Turn) -> e.Event | None:
@@ -27,6 +31,9 @@ def observe(turn: Turn) -> e.Event | None:
         return None
     if turn.sight.error:
         return _success_unseen(turn)
+    expired = expiry(turn.job, turn.state, turn.now())
+    if expired and not (attempt.claim and (run is None or _is_over(turn, run))):
+        return expired
     if attempt.handle is None:
         return _adoption(turn)
     if run and run.phase is Phase.UNRECOGNISED:
@@ -41,6 +48,13 @@ def observe(turn: Turn) -> e.Event | None:
     if attempt.claim or attempt.via is Action.RESTART:
         return None
     return _hold_changed(turn, run) or _hold_expired(turn) or _blocked(turn, run)
+
+
+def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | None:
+    end = job.expiry(state.opened_at)
+    if job.ttl and end and now >= end and not state.finished:
+        return e.Cancelled(reason=f"its ttl of {format_duration(job.ttl)} has passed")
+    return None
 
 
 def _success_unseen(turn: Turn) -> e.Event | None:
@@ -142,6 +156,12 @@ def _hold_expired(turn: Turn) -> e.Event | None:
 
 
 def _blocked(turn: Turn, run: Run) -> e.Event | None:
+    first = len(turn.state.since_opening) == 1 and run.phase is Phase.PENDING
+    if first and not (turn.job.queue or turn.state.hold):
+        waited = turn.now() - (turn.state.attempt.submitted_at or turn.now())
+        if run.passed_over or waited > FIRST_TRY:
+            detail = f"it cannot start now, and queue is false: {run.reason}"
+            return conclude(turn, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if run.blocked and not turn.state.hold:
         return no_capacity(turn, run.reason)
     return e.Found() if turn.state.attempt.no_capacity else None

@@ -1,6 +1,12 @@
 """Opens and reopens a job's record, and settles who holds a key."""
 
+from collections.abc import Mapping
+from time import monotonic
+
 from dunscaith.engine.draft import Draft
+from dunscaith.engine.secrets import renew
+from dunscaith.engine.snapshot import Progress, Snapshot
+from dunscaith.engine.turn import IN_FLIGHT
 from dunscaith.errors import DunscaithError
 from dunscaith.records import keys
 from dunscaith.records.events import Opened, Reopened, Voided
@@ -22,11 +28,17 @@ def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | N
     return claim, None if gives_way else record
 
 
-def open_job(root: Root, draft: Draft, again: bool = False) -> Record:
+def open_job(
+    root: Root, draft: Draft, again: bool = False, progress: Progress = lambda done, total: None
+) -> Record:
     """The new job's record, or that of the job that holds its key."""
     record, key = root.record(draft.job.id), draft.job.key
     root.mark(record.id, 1)
     record.create(draft.job, draft.private)
+    if draft.job.containers and draft.job.containers.outputs:
+        root.disk.make_directory(record.paths.outputs)
+    if draft.snapshot:
+        _take_snapshot(root, record, draft.snapshot, progress)
     while key is not None:
         claim, other = holder(root, key, again)
         if other:
@@ -39,6 +51,25 @@ def open_job(root: Root, draft: Draft, again: bool = False) -> Record:
     return record
 
 
+def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Progress) -> None:
+    marked_at = monotonic()
+
+    def go_on(done: int, total: int) -> None:
+        nonlocal marked_at
+        # A pass voids an opening whose marker has grown old.
+        if monotonic() - marked_at > IN_FLIGHT.total_seconds() / 4:
+            root.mark(record.id, 1)
+            marked_at = monotonic()
+        progress(done, total)
+
+    try:
+        snapshot.copy(record.paths.snapshot, go_on)
+    except BaseException:
+        root.disk.remove_tree(record.paths.snapshot)
+        discard(root, record)
+        raise
+
+
 def discard(root: Root, record: Record) -> None:
     """Remove a job that was never opened, and its copy of the environment with it."""
     if not record.events:
@@ -49,7 +80,7 @@ def discard(root: Root, record: Record) -> None:
         root.disk.remove(root.paths.marker(record.id, 1))
 
 
-def reopen(root: Root, record: Record) -> None:
+def reopen(root: Root, record: Record, secrets: Mapping[str, str]) -> None:
     key = record.job.key
     while True:
         state = record.refresh()
@@ -57,6 +88,7 @@ def reopen(root: Root, record: Record) -> None:
             raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
         if record.is_pruned:
             raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
+        renew(record, secrets)
         number = state.version + 1
         root.mark(record.id, number)
         if key is not None:

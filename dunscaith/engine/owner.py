@@ -1,6 +1,6 @@
 """The owner's word. No rule fires and no budget is spent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from dunscaith.engine.host import Host
 from dunscaith.engine.opening import reopen
@@ -12,14 +12,13 @@ from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
-from dunscaith.spec.words import State
 
 
 def cancel(host: Host, record: Record) -> None:
     """Recorded first, so that it holds even while the scheduler is out of reach."""
 
     def word(state: JobState) -> e.Event | None:
-        return e.Cancelled() if state.outcome in (None, State.ESCALATED) else None
+        return e.Cancelled() if state.can_be_cancelled(host.root.now()) else None
 
     _give(host, record, word)
 
@@ -44,11 +43,11 @@ def release(host: Host, record: Record) -> None:
     _give(host, record, word)
 
 
-def resubmit(host: Host, record: Record) -> None:
+def resubmit(host: Host, record: Record, secrets: Mapping[str, str] | None = None) -> None:
     refuse_if_paused(host.root)
     _catch_up(host, record)
     host.scheduler(record).confirm()
-    reopen(host.root, record)
+    reopen(host.root, record, secrets or {})
     queue(host, record)
 
 

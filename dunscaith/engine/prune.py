@@ -14,10 +14,13 @@ from dunscaith.records.root import Root
 class Fate(StrEnum):
     REMOVED = "removed"
     HOLDS_KEY = "holdsKey"
+    NOT_UPLOADED = "notUploaded"
     DAMAGED = "damaged"
 
 
-def prune(root: Root, age: timedelta, with_keys: bool, dry_run: bool) -> Iterator[tuple[str, Fate]]:
+def prune(
+    root: Root, age: timedelta, with_keys: bool, dry_run: bool, with_outputs: bool = False
+) -> Iterator[tuple[str, Fate]]:
     """What becomes of each job that finished at least `age` ago, or cannot be read."""
     active = root.markers()
     for job_id in root.job_ids():
@@ -27,6 +30,8 @@ def prune(root: Root, age: timedelta, with_keys: bool, dry_run: bool) -> Iterato
                 continue
             if not with_keys and _holds_key(root, record):
                 yield job_id, Fate.HOLDS_KEY
+            elif not with_outputs and _lacks_upload(record):
+                yield job_id, Fate.NOT_UPLOADED
             elif (dry_run or _remove(root, record)) and record.state.attempts:
                 yield job_id, Fate.REMOVED
         except RecordError:
@@ -40,13 +45,22 @@ def _is_due(root: Root, record: Record, age: timedelta) -> bool:
     state = record.refresh()
     if not state.is_closed or state.updated_at is None:
         return False
+    if state.attempts and state.is_kept(root.now()):
+        return False
     return record.is_pruned or root.now() - state.updated_at >= age
+
+
+def _lacks_upload(record: Record) -> bool:
+    return not record.is_pruned and bool(record.state.unuploaded and record.job.upload)
 
 
 def _holds_key(root: Root, record: Record) -> bool:
     """Without its holder, the next `submit --key` would run the job again."""
     state = record.state
     if record.is_pruned or not state.attempts or state.never_queued or record.job.key is None:
+        return False
+    service = record.job.service
+    if service and not root.disk.modified(root.paths.service(service).template.private):
         return False
     claim = keys.last_claim(root, record.job.key)
     return claim is not None and claim.job == record.id

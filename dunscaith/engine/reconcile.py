@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from dunscaith.engine.advance import advance, tidy
+from dunscaith.engine.errands import owes_errands
 from dunscaith.engine.host import Host
 from dunscaith.engine.lookup import read_jobs
-from dunscaith.engine.notify import deliver, owed
+from dunscaith.engine.notify import deliver
 from dunscaith.engine.sight import Sight, is_alive, look
 from dunscaith.engine.turn import IN_FLIGHT, Caller, Turn
+from dunscaith.engine.upload import upload
 from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.record import OutrunError, Record
@@ -61,10 +63,11 @@ def reconcile(
         waiting = [result for result in opened if result.outrun]
         if not waiting:
             break
-    # People are told last, so that no notifier can hold up another job's recovery.
-    for result in results:
-        if result.turn and caller.notify_timeout and owed(result.turn.job, result.turn.state):
-            _take(result, _tell)
+    # Errands come last, so that none can hold up another job's recovery.
+    owing = [r for r in results if r.turn and owes_errands(r.turn.job, r.turn.state)]
+    for errand in (deliver, upload, _tidy_if_done) if caller.notify_timeout else ():
+        for result in owing:
+            _take(result, errand)
     return results
 
 
@@ -123,8 +126,8 @@ def _take(result: Result, step: Callable[[Turn], None]) -> None:
         result.cancelled = sorted({*result.cancelled, *(handle.id for handle in turn.cancelled)})
 
 
-def _tell(turn: Turn) -> None:
-    if deliver(turn) and turn.state.finished and not turn.sight.error:
+def _tidy_if_done(turn: Turn) -> None:
+    if turn.state.finished and not (owes_errands(turn.job, turn.state) or turn.sight.error):
         turn.unsettled = False
         tidy(turn)
 

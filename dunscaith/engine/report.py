@@ -96,7 +96,8 @@ def _job(record: Record, now: datetime) -> JobReport:
         if attempt.claim:
             lost[blame] += _seconds(attempt.opened_at, attempt.claim.at)
             submission = record.state.submissions[attempt.claim.token]
-            gpus = (job.nodes + submission.intent.spare_nodes) * job.gpus_per_node
+            gpus = sum(part.nodes * part.gpus_per_node for part in job.parts)
+            gpus += submission.intent.spare_nodes * job.gpus_per_node
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
         else:
             lost[blame] += _seconds(attempt.opened_at, ended)

@@ -1,8 +1,10 @@
 """A job and an intent to the request that an adapter submits."""
 
+from dataclasses import replace
+
 from dunscaith.adapter import Request
 from dunscaith.records.events import Intended
-from dunscaith.records.job import ResolvedJob
+from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.paths import RootPaths
 from dunscaith.records.state import JobState
 
@@ -17,7 +19,7 @@ def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: Roo
     attempt = submission.attempt if submission else max(len(state.attempts), 1)
     paths = root.job(job.id).attempt(attempt)
     follow_up = intent.follow_up
-    return Request(
+    request = Request(
         name=job.name,
         token=intent.token,
         options=job.options,
@@ -42,4 +44,18 @@ def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: Roo
         delay_seconds=intent.delay_seconds,
         held=intent.held,
         exclude=intent.exclude,
+    )
+    roles = () if follow_up else tuple(_role(request, role) for role in job.roles)
+    return replace(request, roles=roles)
+
+
+def _role(request: Request, role: Part) -> Request:
+    return replace(
+        request,
+        options=role.options,
+        command=role.command,
+        nodes=role.nodes,
+        gpus_per_node=role.gpus_per_node,
+        workers_per_node=role.workers_per_node,
+        memory=role.memory,
     )

@@ -16,6 +16,7 @@ NO_CAUSE = "none"
 class FirstFailure(Fact):
     node: str
     rank: int
+    pod: str = ""
     log: str
     last_lines: tuple[str, ...] = ()
 
@@ -48,9 +49,18 @@ class Budget(Fact):
     left: int
 
 
+class OutputsStatus(Fact):
+    directory: str
+    url: str | None
+    # Whether the bucket has what the last attempt left.
+    uploaded: bool
+    error: str | None
+
+
 class JobStatus(Fact):
     id: str
     name: str
+    description: str = ""
     state: State
     cause: str
     # Why it is not running, in plain words.
@@ -63,6 +73,8 @@ class JobStatus(Fact):
     updated: datetime | None
     key: str | None
     checkpoint: str | None
+    expires: datetime | None = None
+    outputs: OutputsStatus | None = None
     seconds_since_output: float | None = None
     # Why this may not be the scheduler's present view.
     warning: str = ""
@@ -76,10 +88,11 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
     return JobStatus(
         id=job.id,
         name=job.name,
+        description=job.description,
         state=state.state,
         cause=state.cause or NO_CAUSE,
         reason=_reason(state, run),
-        next=_next(job, state),
+        next=_next(job, state, now),
         attempts=attempts,
         budgets=tuple(
             Budget(rule=i, on=r.on, action=r.action, budget=r.budget, left=r.budget - spent[i])
@@ -90,6 +103,20 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         updated=state.updated_at,
         key=job.key,
         checkpoint=job.checkpoint,
+        expires=job.expiry(state.opened_at),
+        outputs=_outputs(record, state),
+    )
+
+
+def _outputs(record: Record, state: JobState) -> OutputsStatus | None:
+    job = record.job
+    if not (job.containers and job.containers.outputs):
+        return None
+    return OutputsStatus(
+        directory=str(record.paths.outputs),
+        url=job.upload.url if job.upload else None,
+        uploaded=state.upload.done and state.unuploaded is None,
+        error=state.upload_error,
     )
 
 
@@ -120,7 +147,9 @@ def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> A
         "detail": end.ending.detail,
         "exit_code": failure.exit_code if failure else (0 if succeeded else None),
         "failure": failure
-        and FirstFailure(node=failure.node, rank=failure.rank, log=str(logs / failure.log)),
+        and FirstFailure(
+            node=failure.node, rank=failure.rank, pod=failure.pod, log=str(logs / failure.log)
+        ),
         "action": end.decision.action,
         "rule": end.decision.rule,
         "note": end.decision.note,
@@ -152,8 +181,13 @@ def _reason(state: JobState, run: Run | None) -> str:
     return "it is not queued yet"
 
 
-def _next(job: ResolvedJob, state: JobState) -> str:
+def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
     number, hold = state.attempt.number, state.hold
+    if state.is_kept(now):
+        return (
+            f"its nodes are kept until {state.kept_until:%F %TZ} for `dunscaith shell {job.id}`; "
+            "cancel gives them up"
+        )
     if state.attempt.missing_since and not state.finished:
         return f"a later pass names the cause; `dunscaith wait {job.id}` makes them"
     match state.state:

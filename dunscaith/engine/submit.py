@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from dunscaith.adapter import Rebuff
+from dunscaith.adapter import Phase, Rebuff
 from dunscaith.engine.advance import advance
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
@@ -12,7 +12,7 @@ from dunscaith.engine.turn import Caller, Turn
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
-from dunscaith.spec.words import State
+from dunscaith.spec.words import Cause, State
 
 # Passes in a row without an answer, after which an unclear submission is left to later ones.
 MOST_BLIND_PASSES = 3
@@ -49,6 +49,8 @@ def queue(host: Host, record: Record) -> None:
                 f"again: `dunscaith wait {record.id}` finds out and carries on"
             )
     _refuse_if_not_queued(record)
+    if not record.job.queue:
+        _await_start(host, record)
 
 
 def follow_up_warning(record: Record) -> str | None:
@@ -56,6 +58,20 @@ def follow_up_warning(record: Record) -> str | None:
     if last is None or last.handle or last.rebuff is None:
         return None
     return f"no follow-up job is queued yet to see the first node fail: {last.rebuff.message}"
+
+
+def _await_start(host: Host, record: Record) -> None:
+    pause = 0.5
+    while (first := record.state.since_opening[0]).end is None and not record.state.hold:
+        [result] = reconcile(host, [record], Caller(notify_timeout=0))
+        if result.error:
+            raise result.error
+        if result.turn and (run := result.turn.run) and run.phase is not Phase.PENDING:
+            return
+        if record.state.since_opening[0].end is None:
+            host.sleep(pause := min(pause * 1.5, LOOK_INTERVAL))
+    if first.end and first.end.ending.cause is Cause.NO_CAPACITY and record.state.finished:
+        raise DunscaithError(f"no-capacity: {first.end.ending.detail}")
 
 
 def _refuse_if_not_queued(record: Record) -> None:

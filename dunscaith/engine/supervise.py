@@ -9,10 +9,10 @@ from dunscaith.adapter import Allocation
 from dunscaith.engine.gate import NotYet, knock
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile, settle
-from dunscaith.engine.turn import Caller
+from dunscaith.engine.turn import IN_FLIGHT, Caller
 from dunscaith.errors import RecordError, SchedulerError
 from dunscaith.policy.evidence import SupervisorReport
-from dunscaith.records.events import Claimed, TurnedAway
+from dunscaith.records.events import Claimed, TurnedAway, Uploading
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.spec.words import Action, State
 
@@ -119,7 +119,9 @@ class Supervision:
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
             result = self._pass(replace(self.caller, leaving=True, notify_timeout=timeout))
             reason = str(result.error) if result.error else "the next attempt is not queued yet"
-            if not self._is_stranded() or not self._wait(NotYet(reason)):
+            if self._is_uploading():
+                self.host.sleep(LONGEST_INTERVAL / 6)
+            elif not self._is_stranded() or not self._wait(NotYet(reason)):
                 break
         state = self.record.state
         if self.record.job.policy.requeueable and (
@@ -128,6 +130,15 @@ class Supervision:
             # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
             with suppress(SchedulerError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
+
+    def _is_uploading(self) -> bool:
+        """Whether another thread of this process is, for an earlier attempt."""
+        last = self.record.state.upload.last
+        pulse = isinstance(last, Uploading) and self.record.disk.modified(
+            self.record.paths.uploaded
+        )
+        mine = last is not None and last.by == self.record.author
+        return bool(mine and pulse and self.host.root.now() - pulse < IN_FLIGHT)
 
     def _is_stranded(self) -> bool:
         """Whether nobody would be left to queue the next attempt."""

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.turn import Turn
+from dunscaith.engine.upload import is_uploading
 from dunscaith.records.state import JobState, Submission
 from dunscaith.spec.words import Action, State
 
@@ -52,5 +53,9 @@ def _is_taking_leave(turn: Turn, run: Run) -> bool:
     ]
     if run.phase is not Phase.RUNNING or not ends or (end := ends[-1]) is None:
         return False
+    if end is turn.state.attempt.end and (kept_until := turn.state.kept_until):
+        return turn.now() < kept_until + LEAVE_TAKING
+    if turn.state.finished and is_uploading(turn):
+        return True
     by_itself = end.by.role == "supervisor" or end.decision.state is State.SUCCEEDED
     return by_itself and turn.now() - end.at < LEAVE_TAKING

@@ -26,7 +26,7 @@ class Caller:
     witnessed: int | None = None
     # The caller is about to exit, so whatever stays unsettled needs a follow-up job.
     leaving: bool = False
-    # Seconds that a notifier may take. With none, telling people is left to a later pass.
+    # Seconds that a notifier may take. With none, all errands are left to a later pass.
     notify_timeout: float = 30
 
 

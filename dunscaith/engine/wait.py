@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 
+from dunscaith.engine.errands import owes_errands
 from dunscaith.engine.host import Host
-from dunscaith.engine.notify import owed
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
+from dunscaith.engine.upload import owes_upload
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 
@@ -20,14 +21,19 @@ def wait(
     record: Record,
     timeout: timedelta | None = None,
     warn: Callable[[str], None] = lambda message: None,
-    glance: Callable[[], None] = lambda: None,
+    glance: Callable[[], object] = lambda: None,
 ) -> None:
-    """The owner's wait makes passes, ever less often. Anyone else's only watches the record."""
+    """The owner's wait makes passes, ever less often. Anyone else's only watches the record.
+
+    It ends early when `glance` returns something true.
+    """
     start = next_pass = time.monotonic()
-    interval, complaint = 1.0, ""
+    interval, complaint, ended = 1.0, "", False
     while True:
         if record.has_news() or time.monotonic() >= next_pass:
             record.refresh()
+        if record.state.finished and not ended:
+            ended, next_pass, interval = True, time.monotonic(), 1.0
         if host.root.is_mine and _needs_pass(record, due=time.monotonic() >= next_pass):
             [result] = reconcile(host, [record])
             if isinstance(result.error, RecordError):
@@ -36,14 +42,18 @@ def wait(
                 warn(complaint := str(result.error))
         if time.monotonic() >= next_pass:
             next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
-        glance()
-        if record.state.finished:
+        if glance() or (record.state.finished and not _awaits_upload(record)):
             return
         waited = time.monotonic() - start
         if timeout is not None and waited >= timeout.total_seconds():
-            raise WaitTimeoutError(f"job {record.id} is still {record.state.state}")
+            doing = "uploading" if record.state.finished else record.state.state
+            raise WaitTimeoutError(f"job {record.id} is still {doing}")
         host.sleep(min(GLANCE + waited / 200, LONGEST_GLANCE))
 
 
 def _needs_pass(record: Record, due: bool) -> bool:
-    return bool(owed(record.job, record.state)) if record.state.finished else due
+    return due and (not record.state.finished or owes_errands(record.job, record.state))
+
+
+def _awaits_upload(record: Record) -> bool:
+    return owes_upload(record.job, record.state) and not record.state.upload_error

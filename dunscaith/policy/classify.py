@@ -31,6 +31,9 @@ def classify(evidence: Evidence) -> Ending:
 
 def success(evidence: Evidence) -> Ending | None:
     """Every task exited 0, before any stop signal or with the done file created."""
+    finisher = evidence.supervisor.finisher if evidence.supervisor else ""
+    if finisher and not _failed_before_any_signal(evidence):
+        return Ending(cause=None, detail=f"role {finisher} exited 0 and the done file was created")
     clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
     if len(clean) < evidence.task_count:
         return None
@@ -103,7 +106,8 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
     for task in evidence.tasks:
         if task.outcome in (Outcome.UNHEALTHY, Outcome.NOT_STARTED):
             detail = f"on {task.node}: {task.message}"
-            return Ending(cause=Cause.LAUNCH_FAILED, detail=detail, bad_nodes=unhealthy)
+            cause = Cause.LAUNCH_FAILED
+            return Ending(cause=cause, detail=detail, bad_nodes=unhealthy, failure=task.failure)
     output = f": {evidence.launch_output}" if evidence.launch_output else ""
     where = output or f"; check that the nodes can write {evidence.launch_log}"
     # Some schedulers say this of any script that a signal killed.
@@ -204,4 +208,5 @@ def _failed_before_any_signal(evidence: Evidence) -> bool:
 def _describe(failure: Failure) -> str:
     names = {128 + number.value: f" ({number.name})" for number in signal.Signals}
     code = f"{failure.exit_code}{names.get(failure.exit_code, '')}"
-    return f"rank {failure.rank} on {failure.node} exited with code {code}"
+    who = f"rank {failure.rank}" + (f" ({failure.pod})" if failure.pod else "")
+    return f"{who} on {failure.node} exited with code {code}"

@@ -14,6 +14,7 @@ from dunscaith.spec.words import Action, Cause, State
 SHORT_LIFE = timedelta(minutes=1)
 LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
+CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Situation:
     requeue_obstacle: str | None = None
     already_requeued: bool = False
     holder: Actor | None = None
+    # How long the allocation can be kept for a person to look at a crash.
+    debug_seconds: int = 0
 
 
 class Decision(Fact):
@@ -48,12 +51,17 @@ class Decision(Fact):
     done: bool = False
     delay_seconds: int = 0
     memory: int | None = None
+    # The job has failed, and keeps its allocation for this long.
+    kept_seconds: int = 0
     note: str = ""
 
 
 def decide(ending: Ending, policy: Policy, history: History, situation: Situation) -> Decision:
     if ending.cause is None:
         return Decision(state=State.SUCCEEDED)
+    if situation.debug_seconds and ending.cause in CRASHES:
+        note = "debug stops a job at its first crash"
+        return Decision(state=State.FAILED, kept_seconds=situation.debug_seconds, note=note)
     position = _position(ending, policy)
     if veto := _veto(ending, position, policy, history, situation):
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, rule=position, note=veto)

@@ -40,6 +40,8 @@ class Failure(Fact):
     exit_code: int
     at: datetime
     log: str
+    # Set in a job that has roles.
+    pod: str = ""
     # Its last lines say that a peer went away, so another failure probably came first.
     follows_peer: bool = False
     gpu_out_of_memory: bool = False
@@ -76,6 +78,8 @@ class SupervisorReport(Fact):
     # Nodes on which a task never started.
     unheard: tuple[str, ...] = ()
     stalled: bool = False
+    # The role that finished and created the done file, upon which the others were stopped.
+    finisher: str = ""
     warned_at: datetime | None = None
     # The scheduler told the supervisor itself to end.
     terminated: bool = False

@@ -37,4 +37,4 @@ class Policy:
     @property
     def wants_follow_up(self) -> bool:
         causes = {cause for rule in self.rules for cause in rule.on}
-        return bool(causes & (UNSUPERVISED | HALF_SUPERVISED) or self.resilience.notify)
+        return bool(causes & (UNSUPERVISED | HALF_SUPERVISED))

@@ -158,6 +158,7 @@ class Escalated(Stamped):
 
 class Cancelled(Stamped):
     kind: Literal["cancelled"] = "cancelled"
+    reason: str = "cancelled by its owner"
 
 
 class HoldAsked(Stamped):
@@ -199,6 +200,19 @@ class Notified(Stamped):
     error: str | None = None
 
 
+class Uploading(Stamped):
+    """The writer is about to upload the outputs, as they are after this attempt."""
+
+    kind: Literal["uploading"] = "uploading"
+    attempt: int
+
+
+class Uploaded(Stamped):
+    kind: Literal["uploaded"] = "uploaded"
+    attempt: int
+    error: str | None = None
+
+
 Event = (
     Opened
     | Voided
@@ -222,6 +236,8 @@ Event = (
     | Pruned
     | Notifying
     | Notified
+    | Uploading
+    | Uploaded
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.records import events as e
-from dunscaith.records.state import Attempt, Change, Hold, JobState, Submission
+from dunscaith.records.state import Attempt, Change, Hold, JobState, Submission, Upload
 from dunscaith.spec.words import Action, Cause, State
 
 
@@ -55,7 +55,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.Escalated():
             return _closed(job, event, State.ESCALATED, None, event.reason)
         case e.Cancelled():
-            return _closed(job, event, State.CANCELLED, Cause.CANCELLED, "cancelled by its owner")
+            return _closed(job, event, State.CANCELLED, Cause.CANCELLED, event.reason)
         case e.HoldAsked():
             return replace(job, hold=Hold(Actor.OWNER, event.at))
         case e.ReleaseAsked():
@@ -65,6 +65,8 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return replace(job, held_in_queue=event.held) if waiting else job
         case e.Notifying() | e.Notified():
             return replace(job, changes=tuple(_told(change, event) for change in job.changes))
+        case e.Uploading() | e.Uploaded():
+            return replace(job, upload=_uploaded(job.upload, event))
         case e.Voided() | e.TurnedAway() | e.Pruned():
             return job
 
@@ -171,6 +173,16 @@ def _closed(
         )
         job = _attempt(job, end=end)
     return replace(job, outcome=outcome, note=note, hold=None, held_in_queue=False)
+
+
+def _uploaded(upload: Upload, event: e.Uploading | e.Uploaded) -> Upload:
+    if event.attempt > upload.attempt:
+        upload = Upload(event.attempt)
+    if event.attempt < upload.attempt or upload.done:
+        return upload
+    if isinstance(event, e.Uploading):
+        return replace(upload, tries=upload.tries + 1, last=event)
+    return replace(upload, last=event, error=event.error, done=event.error is None)
 
 
 def _told(change: Change, event: e.Notifying | e.Notified) -> Change:

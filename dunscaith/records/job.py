@@ -8,8 +8,10 @@ from pydantic import Field, JsonValue
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.rules import Policy
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.launch import Start
 from dunscaith.spec.rules import Rule
+from dunscaith.spec.server import Server
 
 
 class TorchrunWiring(Fact):
@@ -19,32 +21,77 @@ class TorchrunWiring(Fact):
     c10d: bool = Field(alias="c10d")
 
 
-class ResolvedJob(Fact):
-    id: str
-    name: str
-    created: datetime
-    key: str | None = None
+class Part(Fact):
+    """Nodes that run one command: a role, or all of a job that has no roles."""
 
+    role: str = ""
     command: tuple[str, ...]
-    env_names: tuple[str, ...] = ()
-    work_dir: str
     nodes: int
     gpus_per_node: int = 0
     tasks_per_node: int = 1
     workers_per_node: int = 1
     torchrun: TorchrunWiring | None = None
-    time_limit: Duration
-    # Mebibytes a node, if the job asks for an amount.
+    image: str | None = None
+    # Mebibytes a node, if it asks for an amount.
     memory: int | None = None
+    # The adapter's own settings for it, which only the adapter reads.
+    options: dict[str, JsonValue]
+
+
+class Mount(Fact):
+    source: str
+    target: str
+    read_only: bool = False
+
+
+class Containers(Fact):
+    """How the job's images are entered."""
+
+    runtime: str
+    program: str
+    gpu_flag: str
+    mounts: tuple[Mount, ...] = ()
+    # Where the job's outputs are mounted.
+    outputs: str | None = None
+
+
+class Destination(Fact):
+    url: str
+    region: str | None = None
+
+
+class ResolvedJob(Part):
+    """With roles, `nodes` is their sum, and the rest of the job's own part is only a default."""
+
+    id: str
+    name: str
+    description: str = ""
+    created: datetime
+    key: str | None = None
+
+    roles: tuple[Part, ...] = ()
+    env_names: tuple[str, ...] = ()
+    secret_names: tuple[str, ...] = ()
+    work_dir: str
+    snapshot: bool = False
+    containers: Containers | None = None
+    upload: Destination | None = None
+    server: Server | None = None
+    # The service of which it is a replica.
+    service: str | None = None
+    time_limit: Duration
+    ttl: Duration | None = None
+    # Where the ttl began, if not at each opening.
+    ttl_from: datetime | None = None
+    queue: bool = True
+    debug: Duration | None = None
     checkpoint: str | None = None
     rules: tuple[Rule, ...] = ()
-    launch: Launch
+    launch: Start
     resilience: Resilience
 
     adapter: str
     cluster: str
-    # The adapter's own settings for this job, which only it reads.
-    options: dict[str, JsonValue]
     python: str
     rendezvous_host: str | None = None
     follow_ups: bool = True
@@ -57,5 +104,27 @@ class ResolvedJob(Fact):
         return Policy(self.rules, self.resilience)
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.roles or (self,)
+
+    @property
     def task_count(self) -> int:
         return self.nodes * self.tasks_per_node
+
+    @property
+    def has_errands(self) -> bool:
+        """Whether something can still be owed when the job has finished."""
+        return bool(self.resilience.notify or self.upload)
+
+    def expiry(self, opened_at: datetime) -> datetime | None:
+        return (self.ttl_from or opened_at) + self.ttl if self.ttl else None
+
+    def host_name(self, node: str) -> str:
+        return (self.rendezvous_host or "{node}").replace("{node}", node)
+
+    def first_node(self, position: int) -> int:
+        """Where a part's nodes begin among those of a claim."""
+        return sum(part.nodes for part in self.parts[:position])
+
+    def span(self, position: int) -> slice:
+        return slice(self.first_node(position), self.first_node(position + 1))

@@ -54,6 +54,16 @@ class AttemptPaths:
     def done_file(self) -> Path:
         return self.directory / "done"
 
+    @property
+    def hosts(self) -> Path:
+        """The /etc/hosts of a role's image."""
+        return self.directory / "hosts"
+
+    @property
+    def endpoint(self) -> Path:
+        """The address of a server that has answered."""
+        return self.directory / "endpoint"
+
 
 @dataclass(frozen=True)
 class JobPaths:
@@ -87,8 +97,31 @@ class JobPaths:
     def notify_log(self) -> Path:
         return self.private / "notify.log"
 
-    def orders(self, attempt: int) -> Path:
-        return self.private / f"orders-{attempt}.json"
+    def role_environment(self, role: str) -> Path:
+        return self.private / f"environment-{role}.json"
+
+    def secrets(self, first_attempt: int) -> Path:
+        """One for each opening, so that a late pass cannot remove those of the next."""
+        return self.private / f"secrets-{first_attempt}.json"
+
+    def upload_keys(self, first_attempt: int) -> Path:
+        return self.private / f"upload-keys-{first_attempt}.json"
+
+    @property
+    def uploaded(self) -> Path:
+        """What has been uploaded. It is touched while an upload goes on."""
+        return self.private / "uploaded.jsonl"
+
+    @property
+    def snapshot(self) -> Path:
+        return self.private / "snapshot"
+
+    @property
+    def outputs(self) -> Path:
+        return self.directory / "outputs"
+
+    def orders(self, attempt: int, part: int) -> Path:
+        return self.private / f"orders-{attempt}-{part}.json"
 
     @property
     def events(self) -> Path:
@@ -99,6 +132,29 @@ class JobPaths:
 
     def attempt(self, number: int) -> AttemptPaths:
         return AttemptPaths(self.directory / f"attempts/{number}")
+
+
+@dataclass(frozen=True)
+class ServicePaths:
+    directory: Path
+
+    @property
+    def service(self) -> Path:
+        return self.directory / "service.json"
+
+    @property
+    def template(self) -> JobPaths:
+        """What each replica's record starts as."""
+        return JobPaths(self.directory)
+
+    @property
+    def counts(self) -> Path:
+        return self.directory / "counts"
+
+    @property
+    def busy(self) -> Path:
+        """Touched when requests are seen to wait."""
+        return self.directory / "busy"
 
 
 @dataclass(frozen=True)
@@ -150,3 +206,10 @@ class RootPaths:
 
     def job(self, job_id: str) -> JobPaths:
         return JobPaths(self.directory / f"jobs/{job_id}")
+
+    @property
+    def services(self) -> Path:
+        return self.directory / "services"
+
+    def service(self, service_id: str) -> ServicePaths:
+        return ServicePaths(self.services / service_id)

@@ -6,7 +6,15 @@ from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.nodes import BadNodes, bad_nodes
-from dunscaith.records.events import Claimed, Ended, Handle, Intended, NotSubmitted
+from dunscaith.records.events import (
+    Claimed,
+    Ended,
+    Handle,
+    Intended,
+    NotSubmitted,
+    Uploaded,
+    Uploading,
+)
 from dunscaith.spec.words import Action, Cause, State
 
 
@@ -88,6 +96,17 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Upload:
+    """How far uploading the outputs has got, for the latest attempt for which it began."""
+
+    attempt: int = 0
+    tries: int = 0
+    last: Uploading | Uploaded | None = None
+    error: str | None = None
+    done: bool = False
+
+
+@dataclass(frozen=True)
 class JobState:
     """`attempts` is empty until the job has been opened."""
 
@@ -103,6 +122,7 @@ class JobState:
     # Whether the scheduler is known to hold the current attempt's job.
     held_in_queue: bool = False
     changes: tuple[Change, ...] = ()
+    upload: Upload = Upload()
     updated_at: datetime | None = None
 
     @property
@@ -139,6 +159,35 @@ class JobState:
             return Cause.HELD
         causes = [attempt.end.ending.cause for attempt in self.since_opening if attempt.end]
         return next(filter(None, reversed(causes)), None)
+
+    @property
+    def opened_at(self) -> datetime:
+        return self.since_opening[0].opened_at
+
+    @property
+    def kept_until(self) -> datetime | None:
+        """For a job that has crashed under `debug`, when it gives its nodes up."""
+        end = self.attempt.end
+        if self.outcome is State.FAILED and end and end.decision.kept_seconds:
+            return end.at + timedelta(seconds=end.decision.kept_seconds)
+        return None
+
+    def is_kept(self, now: datetime) -> bool:
+        return self.kept_until is not None and now < self.kept_until
+
+    def can_be_cancelled(self, now: datetime) -> bool:
+        return self.outcome in (None, State.ESCALATED) or self.is_kept(now)
+
+    @property
+    def unuploaded(self) -> Attempt | None:
+        """The last attempt to have run and ended, unless its outputs have been uploaded."""
+        last = next((each for each in reversed(self.attempts) if each.claim and each.end), None)
+        return None if last and last.number == self.upload.attempt and self.upload.done else last
+
+    @property
+    def upload_error(self) -> str | None:
+        attempt = self.unuploaded
+        return self.upload.error if attempt and attempt.number == self.upload.attempt else None
 
     @property
     def since_opening(self) -> tuple[Attempt, ...]:

@@ -26,7 +26,8 @@ def summarise(job: ResolvedJob, state: JobState) -> Summary:
     attempt = state.attempt
     run: list[str | int] | None = None
     troubled = state.finished or state.hold or attempt.missing_since or attempt.no_capacity
-    if attempt.handle and attempt.token and not (troubled or attempt.handle.cluster):
+    timed = job.ttl or not job.queue
+    if attempt.handle and attempt.token and not (troubled or timed or attempt.handle.cluster):
         run = [job.adapter, job.cluster, attempt.handle.id, attempt.token, attempt.restarts]
     created, updated = (f"{each:%FT%T.%fZ}" for each in (job.created, state.updated_at))
     count = len(state.attempts)

@@ -9,6 +9,7 @@ from dunscaith.engine.supervise import follow_up
 from dunscaith.engine.turn import Caller
 from dunscaith.errors import DunscaithError
 from dunscaith.records.root import Root
+from dunscaith.runtime.launchers import read_launches
 from dunscaith.runtime.supervisor import say, supervise
 
 ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim"}
@@ -22,8 +23,7 @@ def main(verb: str, directory: str, token: str) -> bool:
     allocation = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
     if verb == "supervise":
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
-        split = words.index("--")
-        return supervise(host, record, allocation, token, words[:split], words[split + 1 :])
+        return supervise(host, record, allocation, token, read_launches(words))
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
     result = follow_up(host, record, Caller(own=own, on_compute=True))

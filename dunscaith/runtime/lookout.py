@@ -6,6 +6,7 @@ from contextlib import suppress
 from threading import Event, Thread
 
 from dunscaith.engine.host import Host
+from dunscaith.engine.observe import expiry
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Sign
 from dunscaith.records.events import Claimed, Ended
@@ -51,5 +52,8 @@ class Lookout:
             with suppress(DunscaithError, OSError):
                 timeout = self._record.job.resilience.node_timeout.total_seconds()
                 interval = min(timeout / 4, LONGEST_GLANCE)
-                self.end = self._record.refresh().attempts[self._claim.attempt - 1].end
+                state = self._record.refresh()
+                if expired := expiry(self._record.job, state, self._host.root.now()):
+                    self._record.append(expired)
+                self.end = self._record.state.attempts[self._claim.attempt - 1].end
         self._ring()

@@ -5,6 +5,7 @@ Each is answered with the whole of the current order. So a lost datagram only co
 """
 
 import json
+import os
 import socket
 import time
 from contextlib import suppress
@@ -27,16 +28,17 @@ class Member:
     sent: float = 0
     heard_at: float = 0
     expires_at: float = 0
-    # Where it reaches the supervisor, and the port that task 0 has found free.
+    # Where it reaches the supervisor, and the ports that it has found free, if it needs any.
     via: str = ""
     port: int = 0
+    server_port: int = 0
     output: int = 0
 
 
 class Roster:
     """The sets hold task numbers. `news` says that one of them has grown."""
 
-    def __init__(self, secret: str, timeout: float) -> None:
+    def __init__(self, timeout: float) -> None:
         dual = socket.has_dualstack_ipv6()
         self.socket = socket.socket(socket.AF_INET6 if dual else socket.AF_INET, socket.SOCK_DGRAM)
         if dual:
@@ -45,9 +47,10 @@ class Roster:
         self.socket.bind(("", 0))
         self.socket.setblocking(False)
         self.port: int = self.socket.getsockname()[1]
-        self._secret, self._timeout = secret, timeout
+        self.secret, self._timeout = os.urandom(16).hex(), timeout
         self.order = Order.WAIT
-        self.master: tuple[str, int] | None = None
+        # Where each part's workers meet. Empty until the tasks are told to run.
+        self.masters: list[tuple[str, int]] = []
         self.members: dict[int, Member] = {}
         self.ready: set[int] = set()
         self.signalled: set[int] = set()
@@ -68,7 +71,7 @@ class Roster:
                 return
             with suppress(ValueError, TypeError, LookupError):
                 beat = json.loads(data)
-                if compare_digest(beat["secret"], self._secret):
+                if compare_digest(beat["secret"], self.secret):
                     self._answer(self._hear(beat, address))
 
     def give(self, order: Order) -> None:
@@ -98,7 +101,7 @@ class Roster:
         if beat["sent"] < member.sent:
             return member
         member.address, member.sent, member.heard_at = address, beat["sent"], now
-        member.via, member.port = beat["via"], beat["port"]
+        member.via, member.port, member.server_port = beat["via"], beat["port"], beat["serverPort"]
         # A shim that hears no answers is given up when it gives the supervisor up.
         left = beat["lease"]
         member.expires_at = now + (left if left < self._timeout / 2 else self._timeout)
@@ -117,11 +120,11 @@ class Roster:
 
     def _answer(self, member: Member) -> None:
         answer = {
-            "secret": self._secret,
+            "secret": self.secret,
             "order": self.order,
             "sent": member.sent,
             "now": time.time(),
-            "master": self.master,
+            "masters": self.masters,
             "doubt": bool(self._doubted),
         }
         with suppress(OSError):

@@ -6,6 +6,7 @@ training. The others run the command and write the end report.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import re
@@ -37,6 +38,9 @@ class Order(IntEnum):
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 PR_SET_CHILD_SUBREAPER = 36
+SIOCGIFADDR = 0x8915
+# Stands for the node's name in the words that enter an image.
+THIS_NODE = "\0"
 HEALTH_CHECK_LIMIT = 300
 FIRST_CONTACT_LIMIT = 120
 # So many nodes make a pass when the supervisor is lost: enough that one can, and no crowd.
@@ -80,9 +84,14 @@ def about(pid: int, name: str) -> str:
         return ""
 
 
+# The first process of an image. Under Pyxis it is not this process's descendant.
+adopted: set[int] = set()
+
+
 def descendants() -> list[int]:
     tree = children()
-    found = tree.get(os.getpid(), [])
+    adopted.intersection_update({pid for each in tree.values() for pid in each})
+    found = [*tree.get(os.getpid(), []), *adopted]
     for pid in found:
         found += tree.get(pid, [])
     return found
@@ -126,37 +135,66 @@ def background(work: Callable[[], None]) -> Thread:
     return thread
 
 
+# The network
+
+
+def hold_port() -> socket.socket:
+    holder = socket.socket()
+    holder.bind(("", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder
+
+
+def interface_to(address: str) -> str | None:
+    """The one by which this node reaches an IPv4 host."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))
+        own = socket.inet_aton(probe.getsockname()[0])
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                if fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24] == own:
+                    return name
+    return None
+
+
 # The task
 
 
 class Task:
     """Runs the command. `changed` tells the heartbeat that there is something new to say."""
 
-    def __init__(self, orders: "dict[str, Any]", changed: Callable[[], None]) -> None:
+    def __init__(
+        self, orders: "dict[str, Any]", changed: Callable[[], None], place: dict[str, str]
+    ) -> None:
         self.orders, self.changed = orders, changed
-        place = {key: os.environ.get(name, "") for key, name in orders["variables"].items()}
         self.node, self.launcher_address = place["node"], place["launcher_address"]
-        self.number, self.local = int(place["task"]), int(place["local_task"])
-        self.node_rank = int(place["node_rank"])
-        self.log = f"{self.node}.task-{self.number}.log"
+        # A launcher counts within its own part. Each role has one task on a node.
+        self.leads, self.node_rank = place["task"] == "0", int(place["node_rank"])
+        self.number, self.local = orders["firstNode"] + int(place["task"]), int(place["local_task"])
+        self.pod = orders["role"] and f"{orders['role']}-{self.node_rank}"
+        self.stem = f"{self.pod}@{self.node}" if self.pod else self.node
+        self.log = f"{self.stem}.task-{self.number}.log"
         self.stop_signal = signal.Signals[orders["stopSignal"]]
         self.torchrun = orders["torchrun"] or {}
         self.wraps = bool(self.torchrun.get("wrapsWorkers"))
         self.order, self.ordered = Order.WAIT, Event()
-        self.master: tuple[str, int] = ("", 0)
+        self.masters: list[tuple[str, int]] = []
+        self.secrets: dict[str, str] = {}
+        # What has still to hand over to the command.
+        self.stages = ["setup"] * bool(orders["setup"]) + ["the image"] * bool(orders["entrance"])
         # What turns this node's time into the supervisor's.
         self.clock_offset = 0.0
-        self.pid = self.port = self.output = 0
+        self.pid = self.port = self.server_port = self.output = 0
         self.workers: dict[int, int] = {}
         self.logs = {self.log}
-        self.ready = self.started = self.running = self.dumped = self.stopping = False
+        self.ready = self.running = self.dumped = self.stopping = False
         self.problem = ""
         self.signalled_at: str | None = None
         self.failure: dict[str, Any] | None = None
         self.report: dict[str, Any] | None = None
         self._failure_to_retry: dict[str, Any] | None = None
         self._killed_a_worker = False
-        self._port_holder: socket.socket | None = None
+        self._port_holders: list[socket.socket] = []
 
     def now(self) -> str:
         moment = time.time() + self.clock_offset
@@ -240,28 +278,32 @@ class Task:
 
         def find() -> list[int]:
             tree, roots = children(), known
-            if pid and not (self.wraps and self.started):
-                roots = topmost(pid, is_worker, tree) or [pid]
+            if pid and (self.stages or not self.wraps):
+                first = next(iter(adopted), pid)
+                roots = topmost(first, is_worker, tree) or [first]
             below = (topmost(root, lambda p: answers(p, number), tree) or [root] for root in roots)
             return [found for each in below for found in each]
 
         return find
 
-    def _prepare(self, log: int) -> None:
-        work_dir, checkpoint = self.orders["workDir"], self.orders["checkpoint"] or ""
+    def settle_in(self) -> None:
         try:
-            os.chdir(work_dir)
+            os.chdir(self.orders["workDir"])
         except OSError as error:
-            raise NotStartedError(f"workDir {work_dir}: {error.strerror}") from None
-        if checkpoint.startswith("/"):
+            raise NotStartedError(f"workDir {self.orders['workDir']}: {error.strerror}") from None
+        if self.orders["secrets"]:
+            with open(self.orders["secrets"]) as file:
+                self.secrets = json.load(file)
+
+    def _prepare(self, log: int) -> None:
+        self.settle_in()
+        if (checkpoint := self.orders["checkpoint"] or "").startswith("/"):
             os.makedirs(checkpoint, exist_ok=True)
         if self.orders["healthCheck"] and self.local == 0:
             self._check_health(log)
-        if self.number == 0:
-            self._port_holder = socket.socket()
-            self._port_holder.bind(("", 0))
-            self._port_holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            self.port = self._port_holder.getsockname()[1]
+        if self.leads or self.orders["serves"]:
+            self._port_holders = [hold_port(), hold_port()]
+            self.port, self.server_port = (each.getsockname()[1] for each in self._port_holders)
 
     def _check_health(self, log: int) -> None:
         check = self._spawn(self.orders["healthCheck"], self._environment(), log)
@@ -278,19 +320,31 @@ class Task:
         lines = tail(self.path(self.log)).strip().splitlines()
         return f": {lines[-1]}" if lines else ""
 
-    def _environment(self, **wiring: str) -> dict[str, str]:
+    def _environment(self) -> dict[str, str]:
         own = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
         own["PWD"] = self.orders["workDir"]
-        return {**own, **self.orders["inherited"], **wiring, **self.orders["given"]}
+        return {**own, **self.orders["inherited"], **self._given()}
+
+    def _given(self) -> dict[str, str]:
+        pod = {"DISPATCH_ROLE": self.orders["role"], "DISPATCH_REPLICA": str(self.node_rank)}
+        return {**self.secrets, **self.orders["given"], **(pod if self.pod else {})}
 
     def _wiring(self) -> dict[str, str]:
-        (address, port), orders = self.master, self.orders
+        """The ranks count through the whole job, and torchrun's within one role."""
+        orders, (address, port) = self.orders, self.masters[0]
         tasks, wiring = orders["tasksPerNode"], {"MASTER_ADDR": address, "MASTER_PORT": port}
-        wiring["NODE_RANK"] = self.node_rank
+        wiring["NODE_RANK"] = orders["firstNode"] + self.node_rank
         if not self.torchrun:
-            wiring |= {"RANK": self.number, "WORLD_SIZE": orders["nodes"] * tasks}
+            wiring |= {"RANK": self.number, "WORLD_SIZE": orders["tasks"]}
             wiring |= {"LOCAL_RANK": self.local, "LOCAL_WORLD_SIZE": tasks}
+        if orders["serves"]:
+            wiring |= {"PORT": self.server_port, "LWS_LEADER_ADDRESS": address}
+            wiring |= {"LWS_WORKER_INDEX": self.node_rank, "LWS_GROUP_SIZE": orders["nodes"]}
+            if orders["nodes"] > 1 and (interface := interface_to(address)):
+                names = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"} - orders["inherited"].keys()
+                wiring |= dict.fromkeys(names, interface)
         if tasks == 1:
+            address, port = self.masters[orders["part"]]
             wiring |= {"PET_NNODES": orders["nodes"], "PET_NODE_RANK": self.node_rank}
             wiring |= {"PET_MASTER_ADDR": address, "PET_MASTER_PORT": port}
             wiring["PET_NPROC_PER_NODE"] = orders["workersPerNode"]
@@ -302,8 +356,8 @@ class Task:
                 wiring["PET_RDZV_ENDPOINT"] = f"{host}:{port}"
             if self.torchrun.get("c10d"):
                 wiring["PET_RDZV_ID"] = os.path.basename(os.path.dirname(orders["logs"]))
-                wiring["PET_RDZV_CONF"] = f"is_host={int(self.number == 0)}"
-                if self.number == 0:
+                wiring["PET_RDZV_CONF"] = f"is_host={int(self.leads)}"
+                if self.leads:
                     wiring["PET_LOCAL_ADDR"] = address
         return {name: str(value) for name, value in wiring.items()}
 
@@ -321,41 +375,70 @@ class Task:
             raise NotStartedError(f"{argv[0]} cannot be run: {error.strerror}") from None
 
     def _command(self, pipe: str) -> tuple[list[str], dict[str, str]]:
-        argv, environment = list(self.orders["command"]), self._environment(**self._wiring())
-        if self.wraps:
-            python = environment.get("PYTHON_EXEC", "parent")
-            if self.torchrun["programAt"] is None:
-                environment["PYTHON_EXEC"] = self.orders["worker"]
-            else:
-                argv.insert(self.torchrun["programAt"], self.orders["worker"])
-                python = ""
-            environment["DISPATCH_WORKER_PYTHON"] = python
-            environment["DISPATCH_WORKER_PIPE"] = pipe
-            environment["DISPATCH_WORKER_LOGS"] = self.path(self.node)
-            environment["DISPATCH_WORKER_RESTARTS"] = "yes" if self.torchrun["restarts"] else ""
+        argv, wiring = list(self.orders["command"]), self._wiring()
+        if not self.wraps:
+            return self.dress(argv, wiring, pipe)
+        python, wrapping = self._given().get("PYTHON_EXEC", "parent"), {}
+        if self.torchrun["programAt"] is None:
+            wrapping["PYTHON_EXEC"] = self.orders["worker"]
+        else:
+            argv.insert(self.torchrun["programAt"], self.orders["worker"])
+            python = ""
+        wrapping["DISPATCH_WORKER_PYTHON"] = python
+        wrapping["DISPATCH_WORKER_PIPE"] = pipe
+        wrapping["DISPATCH_WORKER_LOGS"] = self.path(self.stem)
+        wrapping["DISPATCH_WORKER_RESTARTS"] = "yes" if self.torchrun["restarts"] else ""
+        return self.dress(argv, wiring, pipe, **wrapping)
+
+    def dress(
+        self, argv: list[str], wiring: dict[str, str], pipe: str, **wrapping: str
+    ) -> tuple[list[str], dict[str, str]]:
+        """Put the setup and the image before a command. Each says on `pipe` that it is through."""
+        meant = wiring | self._given() | wrapping
+        environment = self._environment() | meant
+        if entrance := self.orders["entrance"]:
+            argv = [word.replace(THIS_NODE, self.node) for word in entrance] + argv
+            for at, (name, value) in enumerate(meant.items()):
+                environment[f"DISPATCH_ENTER_{at}"] = f"{name}={value}"
+            environment |= {"DISPATCH_ENTER_PIPE": pipe, "DISPATCH_ENTER_SHIM": str(os.getpid())}
+            environment["PATH"] = self.orders["inherited"].get("PATH", os.defpath)
         if setup := self.orders["setup"]:
             # The command is kept aside, since a sourced script would take it for its arguments.
-            lines = ['__command=("$@"); set --; set -e', *setup, 'type -- "$__command" >/dev/null']
-            lines += [f"echo set-up 0 0 >{pipe}", 'exec -- "${__command[@]}"']
-            argv = ["/bin/bash", "-c", "\n".join(lines), "setup", *argv]
+            lines = ['__pipe=$1 __command=("${@:2}"); set --; set -e', *setup]
+            lines += ['type -- "$__command" >/dev/null', 'echo set-up 0 0 >"$__pipe"']
+            lines += ['exec -- "${__command[@]}"']
+            argv = ["/bin/bash", "-c", "\n".join(lines), "setup", pipe, *argv]
         return argv, environment
 
     def _run_command(self, log: int) -> str:
-        if self._port_holder and not self.torchrun:
-            self._port_holder.close()  # torch can bind a port that is held so, and others may not
-        reading, writing = os.pipe()
-        process = self._spawn(*self._command(f"/proc/{os.getpid()}/fd/{writing}"), log)
-        self.pid, self.running, self.started = process.pid, True, not self.orders["setup"]
-        if self.signalled_at and not self.wraps:
-            self.forward(self.stop_signal)
-        listener = background(lambda: self._listen(reading))
-        if self.orders["watchOutput"]:
-            background(self._watch_output)
-        code = process.returncode = self._wait()
+        if not self.torchrun:  # torch can bind a port that is held so, and others may not
+            for holder in self._port_holders:
+                holder.close()
+        reading, writing, pipe = self._open_pipe()
+        try:
+            process = self._spawn(*self._command(pipe), log)
+            self.pid, self.running = process.pid, True
+            if self.signalled_at and not self.wraps:
+                self.forward(self.stop_signal)
+            listener = background(lambda: self._listen(reading))
+            if self.orders["watchOutput"]:
+                background(self._watch_output)
+            code = process.returncode = self._wait()
+        finally:
+            with suppress(OSError):
+                os.unlink(pipe)
         self.running = False
         os.write(writing, b"end 0 0\n")
         listener.join()
         return self._outcome(128 - code if code < 0 else code)
+
+    def _open_pipe(self) -> tuple[int, int, str]:
+        if not self.orders["entrance"]:
+            reading, writing = os.pipe()
+            return reading, writing, f"/proc/{os.getpid()}/fd/{writing}"
+        # A container may not look into this process.
+        os.mkfifo(path := os.path.join(self.orders["ends"], f".pipe-{self.number}"), 0o600)
+        return os.open(path, os.O_RDWR), os.open(path, os.O_RDWR), path
 
     def _wait(self) -> int:
         """Orphans come to this process, and are reaped on the way."""
@@ -367,8 +450,8 @@ class Task:
     def _outcome(self, code: int) -> str:
         if code and self.order >= Order.KILL and not self.failure and not self.problem:
             return "killed"
-        if not self.started and not self.signalled_at:
-            raise NotStartedError(f"setup exited with code {code}{self._last_line()}")
+        if self.stages and not self.signalled_at:
+            raise NotStartedError(f"{self.stages[0]} exited with code {code}{self._last_line()}")
         if self.problem:
             raise NotStartedError(self.problem)
         if code and not self.failure:
@@ -381,11 +464,12 @@ class Task:
         with open(pipe) as lines:
             for line in lines:
                 word, rank, number = line.split()
-                log = f"{self.node}.rank-{rank}.log"
+                log = f"{self.stem}.rank-{rank}.log"
                 if word == "end":
                     return
-                if word == "set-up":
-                    self.started = True
+                if word in ("set-up", "entered"):
+                    self.stages = self.stages[1:]
+                    adopted.update(filter(None, [int(number)]))
                 elif word == "absent":
                     self.problem = "the workers' program cannot be found"
                 elif word == "start":
@@ -426,6 +510,7 @@ class Task:
             "exitCode": code,
             "at": at,
             "log": log,
+            "pod": self.pod,
             "followsPeer": bool(raised and not out_of_memory and PEER_ERROR.search(text)),
             "gpuOutOfMemory": out_of_memory,
         }
@@ -452,7 +537,8 @@ class Heartbeat:
         self.orders, self.timeout = orders, float(orders["timeout"])
         self.bell, rope = os.pipe()
         os.set_blocking(rope, False)
-        self.task = Task(orders, lambda: self._ring(rope))
+        place = {key: os.environ.get(name, "") for key, name in orders["variables"].items()}
+        self.task = Task(orders, lambda: self._ring(rope), place)
         supervisor, self.via = orders["supervisor"], self.task.launcher_address
         remote = self.task.node != supervisor["node"]
         if not self.via or (remote and self.via.startswith(("127.", "::1"))):
@@ -517,6 +603,7 @@ class Heartbeat:
             "lease": self.lease_end - now if self.orders["leased"] else self.timeout,
             "via": self.via,
             "port": task.port,
+            "serverPort": task.server_port,
             "output": task.output,
             "ready": task.ready,
             "signalled": task.signalled_at is not None,
@@ -544,7 +631,7 @@ class Heartbeat:
             send(descendants(), signal.SIGCONT)
         if order <= task.order:
             return
-        task.master, task.order = answer["master"] or task.master, order
+        task.masters, task.order = answer["masters"], order
         if order is Order.STOP:
             task.stop()
         elif order is Order.DUMP:

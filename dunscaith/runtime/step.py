@@ -2,7 +2,6 @@
 
 import os
 import select
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -15,8 +14,10 @@ from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Outcome, SupervisorReport, TaskReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.launchers import Launch, Launchers
 from dunscaith.runtime.lookout import Lookout
-from dunscaith.runtime.orders import write_orders
+from dunscaith.runtime.orders import write_hosts, write_orders
+from dunscaith.runtime.probe import Probe
 from dunscaith.runtime.roster import Member, Roster
 from dunscaith.runtime.shim import Order
 from dunscaith.runtime.signals import Signals
@@ -45,13 +46,14 @@ class Step:
         self.host, self.record, self.claim, self.signals = host, record, claim, signals
         self.job, self.resilience = record.job, record.job.resilience
         self.timeout = self.resilience.node_timeout.total_seconds()
-        self.secret = os.urandom(16).hex()
-        self.roster = Roster(self.secret, self.timeout)
+        self.roster = Roster(self.timeout)
         self.lookout = Lookout(host, record.id, claim, signals.ring)
-        self.launcher: subprocess.Popen[bytes] | None = None
-        self.argv: list[str] = []
-        self.environment: dict[str, str] = {}
-        self.log = record.paths.attempt(claim.attempt).step_log
+        server = self.job.server
+        self.probe = Probe(record, server, claim, signals.ring) if server else None
+        self.paths = record.paths.attempt(claim.attempt)
+        self.launchers = Launchers(self.paths.step_log)
+        # The tasks whose launcher has exited.
+        self.stranded: set[int] = set()
         self.launch_pauses = list(LAUNCH_PAUSES)
         self.began = time.time()
         self.ordered_at = time.monotonic()
@@ -59,67 +61,70 @@ class Step:
         self.ended_at: datetime | None = None
         self.warned_at: datetime | None = None
         self.stalled = False
+        self.finisher = ""
+        self.finished_roles: set[str] = set()
         self.lost: dict[int, Member] = {}
 
-    def run(self, launcher: Sequence[str], command: Sequence[str]) -> SupervisorReport:
+    def run(self, launches: Sequence[Launch]) -> SupervisorReport:
         try:
-            self._launch(launcher, command)
+            self._launch(launches)
         except (OSError, DunscaithError) as error:
             node, message = self.claim.supervisor_node, f"the tasks cannot be launched: {error}"
             report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
             summary = SupervisorReport(at=_now(), tasks=(report,), tasks_dead=True)
         else:
-            while not self._is_over() or self._launch_again():
+            while not self._is_over():
                 self._listen()
                 self._steer()
             summary = self._summary()
-            self._dismiss()
+        self._dismiss()
         self.lookout.close()
-        self.record.disk.remove(self.record.paths.orders(self.claim.attempt))
-        if self.launcher is None or self.launcher.poll() is not None:
+        if self.probe:
+            self.probe.close()
+        # A visitor reads the orders too, and under debug comes after the end.
+        for part in range(0 if self.job.debug else len(launches)):
+            self.record.disk.remove(self.record.paths.orders(self.claim.attempt, part))
+        if not self.launchers.alive:
             self.roster.socket.close()
         return summary
 
     def linger(self) -> None:
         """Tasks that are still saving keep their supervisor until the scheduler kills both."""
-        while self.launcher and self.launcher.poll() is None:
+        while self.launchers.alive:
             self._listen()
             if len(self.roster.reports) == self.job.task_count:
                 self._dismiss()
 
-    def _launch(self, launcher: Sequence[str], command: Sequence[str]) -> None:
-        adapter, claim = self.host.adapter(self.job.adapter), self.claim
-        shim = write_orders(
-            self.record,
-            self.host.root.paths,
-            claim,
-            command,
-            adapter.rank_variables,
-            self.roster.port,
-            self.secret,
-        )
-        argv, self.environment = adapter.step(launcher, claim.attempt, claim.nodes, os.environ)
-        self.argv = [*argv, *shim]
-        self._start_launcher()
+    def _launch(self, launches: Sequence[Launch]) -> None:
+        adapter, claim, terms = self.host.adapter(self.job.adapter), self.claim, []
+        self.record.disk.make_directory(self.paths.directory)
+        write_hosts(self.record, claim.attempt, ())
+        for part, (launcher, command) in enumerate(launches):
+            shim = write_orders(self.host, self.record, claim, part, command, self.roster)
+            nodes = claim.nodes[self.job.span(part)]
+            argv, environment = adapter.step(launcher, claim.attempt, nodes, os.environ)
+            terms.append(([*argv, *shim], environment))
+        self.launchers.start(terms)
 
-    def _start_launcher(self) -> None:
-        with self.log.open("wb") as log:
-            self.launcher = subprocess.Popen(
-                self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=self.environment
-            )
+    def _tasks(self, part: int) -> range:
+        span, each = self.job.span(part), self.job.tasks_per_node
+        return range(span.start * each, span.stop * each)
 
-    def _launch_again(self) -> bool:
+    def _note_exits(self) -> None:
         """A passing refusal has started nothing, so it is no failure of the attempt's."""
-        if self.roster.members or self.roster.order > Order.WAIT or not self.launch_pauses:
-            return False
-        with suppress(OSError):
-            if self.host.adapter(self.job.adapter).is_passing(self.log.read_text(errors="replace")):
-                until = time.monotonic() + self.launch_pauses.pop(0)
-                while time.monotonic() < until and not self.signals.terminated_at:
-                    self._listen()
-                self._start_launcher()
-                return True
-        return False
+        parts = self.launchers.exited()
+        tasks = {task for part in parts for task in self._tasks(part)}
+        begun = self.roster.order > Order.WAIT or tasks & self.roster.members.keys()
+        if parts and not begun and self.launch_pauses:
+            with suppress(OSError):
+                text = self.paths.step_log.read_text(errors="replace")
+                if self.host.adapter(self.job.adapter).is_passing(text):
+                    until = time.monotonic() + self.launch_pauses.pop(0)
+                    while time.monotonic() < until and not self.signals.terminated_at:
+                        self._listen()
+                    self.launchers.restart(self.launchers.exited())
+                    return
+        self.stranded = tasks
 
     def _listen(self) -> None:
         """Answer beats until there is news, or for a tick at most."""
@@ -144,17 +149,41 @@ class Step:
         if self._must_kill(now):
             self._give(Order.KILL)
         elif roster.order is Order.WAIT and len(roster.ready) == self.job.task_count:
-            roster.master = (self._master_address(), roster.members[0].port)
-            self._give(Order.RUN)
+            self._begin()
+        self._note_finisher()
         if roster.signalled and not self.lookout.signs and roster.order < Order.STOP:
             self.lookout.ask_scheduler()
-        if roster.signalled or self.signals.terminated_at or self.lookout.end:
+        if roster.signalled or self.signals.terminated_at or self.lookout.end or self.finisher:
             self._give(Order.STOP)
         self._warn_if_due()
         limit = self.resilience.stall_after
         if limit and roster.order is Order.RUN and now - roster.output_at > limit.total_seconds():
             self.stalled, self.ended_at = True, _now()
             self._give(Order.DUMP)
+
+    def _begin(self) -> None:
+        roster = self.roster
+        firsts = [roster.members[self._tasks(part)[0]] for part in range(len(self.job.parts))]
+        roster.masters = [(self._master_address(first), first.port) for first in firsts]
+        if self.job.roles:
+            addresses = [self._address(member) for _, member in sorted(roster.members.items())]
+            with suppress(OSError):
+                write_hosts(self.record, self.claim.attempt, addresses)
+        if self.probe:
+            self.probe.start(firsts[0].node, self._address(firsts[0]), firsts[0].server_port)
+        self._give(Order.RUN)
+
+    def _note_finisher(self) -> None:
+        """A role that has exited 0 and created the done file ends those that only serve it."""
+        reports = self.roster.reports
+        if self.roster.order is not Order.RUN or len(reports) == self.job.task_count:
+            return
+        clean = {task for task, report in reports.items() if report.outcome is Outcome.EXITED_ZERO}
+        for at, part in enumerate(self.job.roles):
+            if part.role not in self.finished_roles and clean.issuperset(self._tasks(at)):
+                self.finished_roles.add(part.role)
+                if os.path.exists(self.paths.done_file):
+                    self.finisher = part.role
 
     def _note_failures(self, now: float) -> None:
         roster = self.roster
@@ -171,11 +200,13 @@ class Step:
         roster, end, waited = self.roster, self.lookout.end, now - self.ordered_at
         if self.lost or (end and end.ending.cause is not Cause.CANCELLED):
             return True
+        if (self.probe and self.probe.problem) or (self.stranded and roster.order < Order.STOP):
+            return True
         if roster.order is Order.DUMP:
             done = roster.dumped | roster.reports.keys()
             return len(done) == self.job.task_count or waited > DUMP_LIMIT
         if roster.order is Order.STOP:
-            if end:
+            if end or self.finisher:
                 return waited > self.job.kill_wait
             # The others may be saving. If no end of the allocation is coming, set one.
             ending = self.warned_at or self.lookout.signs or self.signals.terminated_at
@@ -211,26 +242,28 @@ class Step:
             self.warned_at = _now()
             self._give(Order.STOP)
 
-    def _master_address(self) -> str:
-        """An address of task 0's node that another node has been seen to reach."""
-        first, members = self.roster.members[0], self.roster.members.values()
-        if template := self.job.rendezvous_host:
-            return template.replace("{node}", first.node)
-        if first.node != self.claim.supervisor_node:
-            return str(first.address[0]).removeprefix("::ffff:")
-        return next((each.via for each in members if each.node != first.node), first.via)
+    def _master_address(self, first: Member) -> str:
+        return self.job.host_name(first.node) if self.job.rendezvous_host else self._address(first)
+
+    def _address(self, member: Member) -> str:
+        """An address of its node that another node has been seen to reach."""
+        if member.node != self.claim.supervisor_node:
+            return str(member.address[0]).removeprefix("::ffff:")
+        others = (each.via for each in self.roster.members.values() if each.node != member.node)
+        return next(others, member.via)
 
     def _is_over(self) -> bool:
+        self._note_exits()
         roster, now = self.roster, time.monotonic()
         terminated = self.signals.terminated_at
         if terminated and now - terminated > self.job.kill_wait - DECISION_TIME:
             return True
-        if self.launcher is None or self.launcher.poll() is not None:
+        if len(self.stranded) == self.job.task_count:
             roster.listen()
             return True
         if roster.order is Order.KILL and now - self.ordered_at > KILL_LIMIT:
             return True
-        awaited = roster.members.keys() - roster.reports.keys() - self.lost.keys()
+        awaited = roster.members.keys() - roster.reports.keys() - self.lost.keys() - self.stranded
         if roster.order < Order.KILL:
             return len(roster.reports) == self.job.task_count
         # A shim that has not been heard has not been told to run, and now never will be.
@@ -247,13 +280,16 @@ class Step:
         if self.job.policy.leased and self._leases_have_ended():
             alive -= self.lost.keys()
         heard = Counter(member.node for member in roster.members.values())
+        unheard = Counter(self.claim.nodes * self.job.tasks_per_node) - heard
+        reports = roster.reports.values()
         return SupervisorReport(
             at=self.ended_at or _now(),
-            tasks=tuple(roster.reports.values()),
+            tasks=tuple(map(self.probe.judge, reports) if self.probe else reports),
             lost=tuple(dict.fromkeys(member.node for member in self.lost.values())),
-            tasks_dead=roster.master is None or not alive,
-            unheard=tuple(n for n in self.claim.nodes if heard[n] < self.job.tasks_per_node),
+            tasks_dead=not (roster.masters and alive),
+            unheard=tuple(unheard),
             stalled=self.stalled,
+            finisher=self.finisher,
             warned_at=self.warned_at,
             terminated=self.signals.terminated_at is not None,
             signs=self.lookout.signs,
@@ -261,21 +297,20 @@ class Step:
 
     def _dismiss(self) -> None:
         """Let the shims go. A launcher that has lost a node would wait for it for minutes."""
-        launcher, terminated = self.launcher, self.signals.terminated_at
+        launchers, terminated = self.launchers, self.signals.terminated_at
         complete = len(self.roster.reports) == self.job.task_count
-        if launcher is None or (terminated and not complete):
+        if terminated and not complete:
             return
         self._give(Order.LEAVE)
         limit = time.monotonic() + (LAUNCHER_LIMIT if complete else 0)
-        if not complete and self.roster.master is None:
-            launcher.terminate()  # ends the tasks that are still on their way
+        if not complete and not self.roster.masters:
+            launchers.terminate()  # ends the tasks that are still on their way
             limit += 1
         if terminated:
             limit = min(limit, terminated + self.job.kill_wait - DECISION_TIME)
-        while launcher.poll() is None and time.monotonic() < limit:
+        while launchers.alive and time.monotonic() < limit:
             self._listen()
-        launcher.kill()
-        launcher.wait()
+        launchers.kill()
 
 
 def _now() -> datetime:

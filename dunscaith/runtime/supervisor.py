@@ -6,14 +6,15 @@ from contextlib import suppress
 from threading import Thread
 
 from dunscaith.adapter import Allocation
+from dunscaith.engine.errands import owes_errands
 from dunscaith.engine.host import Host
-from dunscaith.engine.notify import owed
 from dunscaith.engine.reconcile import settle
 from dunscaith.engine.supervise import PATIENCE, Supervision
 from dunscaith.engine.turn import Caller
 from dunscaith.policy.evidence import SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.launchers import Launch
 from dunscaith.runtime.signals import Signals
 from dunscaith.runtime.step import Step
 
@@ -29,22 +30,30 @@ def supervise(
     record: Record,
     allocation: Allocation,
     token: str,
-    launcher: Sequence[str],
-    command: Sequence[str],
+    launches: Sequence[Launch],
 ) -> bool:
     signals = Signals()
     step: Step | None = None
 
     def run_attempt(claim: Claimed, unsettled: bool) -> SupervisorReport:
         nonlocal step
-        if unsettled or owed(record.job, record.state):
+        if unsettled or owes_errands(record.job, record.state):
             caller = Caller(own=allocation.handle, on_compute=True)
             arguments = (host, host.root.record(record.id), caller, PATIENCE)
             Thread(target=settle, args=arguments, daemon=True).start()
         step = Step(host, record, claim, signals)
-        return step.run(launcher, command)
+        return step.run(launches)
 
     succeeded = Supervision(host, record, allocation, token, run_attempt, say).run()
     if step:
         step.linger()
+        _keep_for_debug(host, record, signals)
     return succeeded
+
+
+def _keep_for_debug(host: Host, record: Record, signals: Signals) -> None:
+    if until := record.state.kept_until:
+        say(f"debug keeps the nodes until {until:%F %TZ}")
+    while until and host.root.now() < until and not signals.terminated_at:
+        host.sleep(1)
+        until = record.refresh().kept_until if record.has_news() else until

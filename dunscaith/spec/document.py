@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import ValidationError
@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.json_tokens import json_tokens
+from dunscaith.spec.layers import VARIABLES, Override, lay
 from dunscaith.spec.mistakes import (
     MOST_SHOWN,
     KeyPath,
@@ -28,6 +29,8 @@ from dunscaith.spec.tree import MOST_BYTES, Node, build
 M = TypeVar("M", bound=Model)
 
 _STDIN = 0
+# No message shows a value under one of these keys.
+_UNSHOWN = {*VARIABLES, "urls", "outputs_s3", "outputsS3"}
 
 
 def read_bytes(kind: str, path: str) -> bytes:
@@ -41,16 +44,20 @@ def read_bytes(kind: str, path: str) -> bytes:
         raise refusal(f"{kind} {path}", [mistake]) from None
 
 
-def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
+def decode(data: bytes) -> str:
     if len(data) > MOST_BYTES:
         problem = "larger than the limit of 1 MiB; move the data to a file of its own"
         raise MistakesError(Mistake(None, problem))
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         problem = f"not valid {error.encoding.upper()} text; save the file as UTF-8"
         raise MistakesError(Mistake(line, problem)) from None
+
+
+def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
+    text = decode(data)
     if name.endswith(".json"):
         return build(json_tokens(text))
     # Importing PyYAML is a noticeable part of a command's start, so only a YAML file pays for it.
@@ -71,6 +78,21 @@ class Document:
         except MistakesError as error:
             raise refusal(self._subject, error.mistakes) from None
 
+    def lay(self, overrides: Iterable[Override]) -> None:
+        for override in overrides:
+            self._root = lay(self._root, override)
+
+    def keep_text(self, path: KeyPath) -> None:
+        """Take the scalar at this path, or those of the mapping there, as they are written."""
+        node, found = self._nearest(path)
+        if found == path and node.value is not None and not isinstance(node.value, list):
+            if isinstance(node.value, dict):
+                node = node._replace(value={k: _as_text(each) for k, each in node.value.items()})
+            self.lay([Override(tuple(map(str, path)), _as_text(node))])
+
+    def has(self, *path: str | int) -> bool:
+        return self.value(*path) is not None
+
     def value(self, *path: str | int) -> object:
         """None for what is absent or empty."""
         node, found = self._nearest(path)
@@ -84,11 +106,17 @@ class Document:
         if not self._has_room(path):
             return
         node, found = self._nearest(path)
-        if found == path or not node.levels:
-            text = f"{pointer(found)}{_shown(found, node)}; {remedy}"
+        if found == path or not (node.levels or node.value is None):
+            self._note(node, f"{pointer(found)}{_shown(found, node)}; {remedy}")
         else:
-            text = f"{pointer(path)} is missing; {remedy}"
-        self._mistakes.append(Mistake(node.line, text))
+            self._note(node, f"{pointer(path)} is missing; {remedy}")
+
+    def include(self, error: BadInputError) -> None:
+        """Note the mistakes of a file that this one names."""
+        self._mistakes += [Mistake(None, line) for line in str(error).split("\n")]
+
+    def refuse(self, reason: str) -> BadInputError:
+        return refusal(self._subject, [Mistake(None, reason)])
 
     def refuse_bare_tilde(self, key: str, remedy: str) -> None:
         """For a key that takes a directory, where ~ may be meant as home and is read as null."""
@@ -153,7 +181,10 @@ class Document:
         else:
             remedy = f"remove it; the keys here are {', '.join(known)}"
         text = f'{pointer(path)}: unknown object member name "{key_excerpt(key)}"; {remedy}'
-        self._mistakes.append(Mistake(self._nearest(path)[0].line, text))
+        self._note(self._nearest(path)[0], text)
+
+    def _note(self, node: Node, text: str) -> None:
+        self._mistakes.append(Mistake(node.line, f"{node.layer}: {text}" if node.layer else text))
 
     def _has_room(self, path: KeyPath) -> bool:
         """Marks the path as faulty, and says whether one more message is worth writing."""
@@ -166,11 +197,15 @@ class Document:
         for length, part in enumerate(path):
             if isinstance(node.value, dict) and part in node.value:
                 node = node.value[str(part)]
-            elif isinstance(node.value, list) and isinstance(part, int):
+            elif isinstance(node.value, list) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
             else:
                 return node, path[:length]
         return node, path
+
+
+def _as_text(node: Node) -> Node:
+    return node if node.levels or node.value is None else node._replace(value=node.written)
 
 
 def _validate(model: type[M], given: Mapping[str, object]) -> M:
@@ -189,8 +224,8 @@ def _shown(path: KeyPath, node: Node) -> str:
         return f" is a {kind}" if node.value else f" is an empty {kind}"
     if node.value is None and not node.written:
         return " is empty"
-    if not path or path[0] == "env" or "urls" in path or path[-1] == "notify":
-        is_typed_variable = path[:-1] == ("env",) and not isinstance(node.value, str)
+    if not path or _UNSHOWN.intersection(path) or path[-1] == "notify":
+        is_typed_variable = len(path) > 1 and path[-2] in VARIABLES and type(node.value) is not str
         return " is not a string" if is_typed_variable else " is not valid"
     shown = excerpt(node.written)
     return f' is "{shown}"' if isinstance(node.value, str) else f" is {shown}"

@@ -1,9 +1,9 @@
-"""The extensions that every adapter shares: `launch` and `resilience`."""
+"""The `resilience` extension: how a job is kept running."""
 
 from datetime import timedelta
 from functools import partial
 from signal import Signals
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -25,22 +25,12 @@ from dunscaith.spec.model import (
     Count,
     Line,
     Model,
-    Text,
 )
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.spelling import one_of
 from dunscaith.spec.words import State
 
 DEFAULT_GRACE = timedelta(minutes=2)
-
-
-def _lines(value: object) -> object:
-    return value.rstrip("\n").split("\n") if isinstance(value, str) else value
-
-
-class Launch(Model):
-    launcher: Literal["torchrun"] | None = None
-    setup: Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)] = ()
 
 
 class GrowMemory(Model):

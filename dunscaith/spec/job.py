@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.launch import Launch, Resources, Role
 from dunscaith.spec.launch_plan import LaunchPlan
 from dunscaith.spec.model import (
     NOT_EMPTY,
@@ -22,19 +23,10 @@ from dunscaith.spec.model import (
     matching,
 )
 from dunscaith.spec.rules import Recovery
+from dunscaith.spec.server import Server
+from dunscaith.spec.variables import Variables
 
-RESERVED_PREFIX = "DISPATCH_"
 _PLACE = r"/[^\u0000]*|s3://[A-Za-z0-9._-]+(/[^?#\u0000-\u001f]*)?"
-
-
-def _variable(name: str) -> str:
-    if not name:
-        raise ValueError("a variable's name may not be empty")
-    if "=" in name:
-        raise ValueError('a variable\'s name may not contain "="; write NAME: value')
-    if name.startswith(RESERVED_PREFIX):
-        raise ValueError(f"rename it, since names that begin with {RESERVED_PREFIX} are reserved")
-    return name
 
 
 def _checkpoint(place: str) -> str:
@@ -58,7 +50,7 @@ class JobFile(Model):
         description="the program and its arguments, such as [python, train.py]",
         json_schema_extra={"minItems": 1},
     )
-    env: Mapping[Annotated[Text, AfterValidator(_variable)], Text] = Field(default={}, repr=False)
+    env: Variables = Field(default={}, repr=False)
     work_dir: Annotated[Text | None, NOTHING_IS_NONE] = None
     nodes: PositiveCount = Field(description="how many nodes to run on, at least 1")
     gpus_per_node: Count = 0
@@ -79,3 +71,17 @@ class Job:
     plan: LaunchPlan
     # The file's `name`, or else the file's own.
     name: str
+    resources: Resources = field(default_factory=Resources)
+    # Each with what it inherits of the command, the GPUs and the image.
+    roles: tuple[tuple[Role, LaunchPlan], ...] = ()
+    server: Server | None = None
+    # The user did not write the rules, so one that is unverified is a warning, not a refusal.
+    rules_are_implied: bool = False
+    # The files that its secrets came from, which a snapshot leaves out.
+    secret_files: tuple[str, ...] = field(default=(), compare=False)
+
+    def read_from(self, path: str) -> Self:
+        launch, notify = self.launch, self.resilience.notify
+        holds_one = launch.secrets or launch.outputs_s3 or (notify and notify.urls)
+        files = (launch.secrets_file, path if holds_one else None)
+        return replace(self, secret_files=tuple(filter(None, files)))

@@ -1,36 +1,69 @@
 """Turns a job file and the settings into a job, or into a refusal that names every mistake."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
+
+from pydantic.alias_generators import to_camel
 
 from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.duration import format_duration
-from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
+from dunscaith.spec.launch import Launch
 from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
+from dunscaith.spec.layers import Override
+from dunscaith.spec.merging import merge
 from dunscaith.spec.mistakes import KeyPath, pointer
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, Namespace
 from dunscaith.spec.remedies import A_LIST, A_MAPPING, keys_at
+from dunscaith.spec.roles import plan_roles
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.spelling import suggest
 from dunscaith.spec.torchrun import CommandError
 from dunscaith.spec.words import Cause
 
-_KIND = "job file"
+SUBJECT = "job file"
+
+_MANIFEST_KEYS = ("kind", "run", "roles", "serve")
 _STAND_INS = {"command": ["true"], "nodes": 1}
 _CAUSES = tuple(Cause)
 
 
-def load_job(path: str, namespaces: Iterable[Namespace], settings: Settings) -> Job:
+def load_job(
+    path: str,
+    namespaces: Iterable[Namespace],
+    settings: Settings,
+    overrides: Sequence[Override] = (),
+) -> Job:
     """The path `-` is standard input. Raises BadInputError."""
-    return read_job(read_bytes(_KIND, path), path, namespaces, settings)
+    return read_job(read_bytes(SUBJECT, path), path, namespaces, settings, overrides)
 
 
-def read_job(data: bytes, name: str, namespaces: Iterable[Namespace], settings: Settings) -> Job:
+def is_job_file(document: Document) -> bool:
+    return document.has("command") and not document.has("kind")
+
+
+def is_manifest(document: Document) -> bool:
+    return not document.has("command") and any(map(document.has, _MANIFEST_KEYS))
+
+
+def read_job(
+    data: bytes,
+    name: str,
+    namespaces: Iterable[Namespace],
+    settings: Settings,
+    overrides: Sequence[Override] = (),
+) -> Job:
     """`namespaces` are the adapters'. A name that ends .json means JSON. Raises BadInputError."""
     known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
-    document = Document(_KIND, name, data)
+    document = Document(SUBJECT, name, data)
+    if is_manifest(document):
+        raise document.refuse("this is a manifest; run it with `dunscaith launch`")
+    if not isinstance(document.value(), dict):
+        document.complain((), "write a mapping that has at least command and nodes")
+        raise document.refusal
+    document.lay(overrides)
     file = _top_level(document, known.values())
     places = _find_extensions(document, known)
     options = {
@@ -41,18 +74,20 @@ def read_job(data: bytes, name: str, namespaces: Iterable[Namespace], settings: 
     resilience = Resilience().overlaid(options.pop(RESILIENCE.name))
     _check_causes(document)
     _check_lead(document, file, resilience, places.get(RESILIENCE.name, []))
-    plan = _plan(document, file, launch)
+    inside = next(iter(places.get(LAUNCH.name, [])), ("extensions", LAUNCH.name))
+    env, launch = merge(document, lambda key: (*inside, to_camel(key)), file.env, launch)
+    roles = plan_roles(document, (*inside, "roles"), file, launch)
+    plan = roles[0][1] if roles else _plan(document, file, launch)
     if plan is None:
         raise document.refusal
     document.finish()
     stem = "job" if name == "-" else PurePath(name).stem.encode(errors="replace").decode()
-    return Job(file, launch, resilience, options, plan, file.name or stem)
+    file = file.model_copy(update={"env": env})
+    job = Job(file, launch, resilience, options, plan, file.name or stem, roles=roles)
+    return job.read_from(name)
 
 
 def _top_level(document: Document, namespaces: Iterable[Namespace]) -> JobFile:
-    if not isinstance(document.value(), dict):
-        document.complain((), "write a mapping that has at least command and nodes")
-        raise document.refusal
     for key in ("workDir", "checkpoint"):
         document.refuse_bare_tilde(key, "write the directory's full path")
     elsewhere = {

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.launch import Launch
 from dunscaith.spec.model import Model
 
 

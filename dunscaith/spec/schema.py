@@ -9,14 +9,16 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from dunscaith.spec.job import RESERVED_PREFIX, JobFile
+from dunscaith.spec.job import JobFile
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, Namespace
+from dunscaith.spec.variables import RESERVED_PREFIX
 from dunscaith.spec.words import Action
 
 Schema = dict[str, Any]
 
 _NULL = {"type": "null"}
+_VARIABLE = {"pattern": f"^(?!{RESERVED_PREFIX})[^=\\u0000]+$"}
 
 
 def job_schema(namespaces: Iterable[Namespace]) -> Schema:
@@ -33,7 +35,8 @@ def job_schema(namespaces: Iterable[Namespace]) -> Schema:
     top = parts.pop(JobFile.__name__)
     extension = {"oneOf": [{"$ref": f"#/$defs/{each.options.__name__}"} for each in known]}
     top["properties"]["extensions"] = {"type": ["array", "null"], "items": extension}
-    top["properties"]["env"]["propertyNames"] = {"pattern": f"^(?!{RESERVED_PREFIX})[^=\\u0000]+$"}
+    for part, key in ((top, "env"), (parts["Role"], "env"), (parts["Launch"], "secrets")):
+        part["properties"][key]["propertyNames"] = _VARIABLE
     dialect = GenerateJsonSchema.schema_dialect
     return {"$schema": dialect, **top, "title": "dunscaith job file", "$defs": parts}
 

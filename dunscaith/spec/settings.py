@@ -5,20 +5,29 @@ import pwd
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, StrictBool
+from pydantic import AfterValidator, Field, StrictBool
 
 from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.model import Line, Model
 from dunscaith.spec.namespace import BUILT_IN, Namespace
 from dunscaith.spec.remedies import A_MAPPING, keys_at
+from dunscaith.spec.server import Serving
 
 SITE_FILE = "/etc/dunscaith/config.yaml"
 
 DEFAULT_TRANSPORT = "commands"
 
 _KIND = "settings file"
+
+
+class Images(Model):
+    runtime: Literal["apptainer", "pyxis"] = "apptainer"
+    program: Line = "apptainer"
+    gpu_flag: Line = "--nv"
+    default: Line | None = None
+    presets: Mapping[Line, Line] = {}
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,10 @@ class Settings:
     """A template, in which {node} stands for the first node's name."""
     transport: str = DEFAULT_TRANSPORT
     """How the adapter reads the queue."""
+    images: Images = field(default_factory=Images)
+    volumes: Mapping[str, str] = field(default_factory=dict)
+    share: str | None = None
+    serving: Serving = field(default_factory=Serving)
     sections: Mapping[str, Model] = field(default_factory=dict)
 
     def section(self, namespace: Namespace) -> Model:
@@ -53,13 +66,20 @@ def _host(template: str) -> str:
     return template
 
 
+_Path = Annotated[Line, AfterValidator(_path)]
+
+
 class _Site(Model):
-    root: Annotated[Line, AfterValidator(_path)] | None = None
-    python: Annotated[Line, AfterValidator(_path)] | None = None
+    root: _Path | None = None
+    python: _Path | None = None
     follow_ups: StrictBool = True
     submit_from_compute: StrictBool = True
     rendezvous_host: Annotated[Line, AfterValidator(_host)] | None = None
     transport: Line = DEFAULT_TRANSPORT
+    images: Images = Field(default_factory=Images)
+    volumes: Mapping[Line, _Path] = {}
+    share: _Path | None = None
+    serving: Serving = Field(default_factory=Serving)
 
 
 def load_settings(
@@ -77,7 +97,14 @@ def load_settings(
     sections = {namespace.name: namespace.settings() for namespace in known}
     for path in paths:
         facts, given = _read(path, known)
-        site = site.overlaid(facts)
+        presets = {"presets": {**site.images.presets, **facts.images.presets}}
+        models = {"models": {**site.serving.models, **facts.serving.models}}
+        joined = {
+            "images": site.images.overlaid(facts.images).model_copy(update=presets),
+            "serving": site.serving.overlaid(facts.serving).model_copy(update=models),
+            "volumes": {**site.volumes, **facts.volumes},
+        }
+        site = site.overlaid(facts).model_copy(update=joined)
         sections = {name: section.overlaid(given[name]) for name, section in sections.items()}
     return Settings(
         root=site.root and _expand(site.root, environ),
@@ -86,6 +113,10 @@ def load_settings(
         submit_from_compute=site.submit_from_compute,
         rendezvous_host=site.rendezvous_host,
         transport=site.transport,
+        images=site.images,
+        volumes={name: _expand(path, environ) for name, path in site.volumes.items()},
+        share=site.share and _expand(site.share, environ),
+        serving=site.serving,
         sections=sections,
     )
 

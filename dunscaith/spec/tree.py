@@ -21,6 +21,8 @@ class Node(NamedTuple):
     """In a mapping, the line of the key."""
     written: str = ""
     levels: int = 0
+    layer: str = ""
+    """The flag that gave it, if the file did not."""
 
     def plain(self) -> object:
         if isinstance(self.value, list):

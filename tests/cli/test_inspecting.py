@@ -191,7 +191,7 @@ def test_a_prune_that_is_interrupted_leaves_a_whole_job_or_none(run, root, step)
 def test_a_race_between_prune_and_resubmit_loses_no_unfinished_job(root):
     class Racing(Disk):
         def link(self, source, target):
-            reopen(other, other.record(reopened.id))
+            reopen(other, other.record(reopened.id), {})
             super().link(source, target)
 
     reopened, other = lived(root, SUCCESS, start=ago(9)), Root(root, "test").open_to_act()
@@ -200,7 +200,7 @@ def test_a_race_between_prune_and_resubmit_loses_no_unfinished_job(root):
     pruned = lived(root, SUCCESS)
     pruned.commit(e.Pruned())
     with pytest.raises(DunscaithError, match="being pruned"):
-        reopen(other, pruned)
+        reopen(other, pruned, {})
 
 
 def test_damage_that_a_pass_has_met_is_listed_first_and_is_a_metric(run, jobs):

@@ -71,10 +71,13 @@ def test_a_killed_node_fails_its_job_and_returns_when_booted(cluster, home):
     assert cluster.run("srun", "--nodelist=n2", "hostname").stdout == "n2\n"
 
 
-def test_a_cut_node_runs_on_without_a_network(cluster):
+def test_a_cut_node_runs_on_without_a_network(cluster, home):
     connect = ("timeout", "2", "bash", "-c", ": </dev/tcp/slurmctld/6817")
+    submit(cluster, "while sleep 0.1; do touch alive; done", "--nodelist=n3")
+    wait_for((home / "alive").exists)
     cluster.cut("n3")
-    assert cluster.admin("pgrep", "--exact", "slurmd", host="n3").stdout
+    (home / "alive").unlink()
+    assert wait_for((home / "alive").exists)
     assert cluster.admin(*connect, host="n3", check=False).returncode != 0
     cluster.heal("n3")
     assert wait_for(lambda: cluster.admin(*connect, host="n3", check=False).returncode == 0)

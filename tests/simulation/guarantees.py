@@ -6,6 +6,7 @@ from greenlet import getcurrent
 
 from dunscaith.cli.events import sentence
 from dunscaith.engine.notify import owed
+from dunscaith.engine.upload import owes_upload
 from dunscaith.records import events as e
 from dunscaith.records.fold import fold
 from dunscaith.records.state import JobState
@@ -105,6 +106,7 @@ class Guarantees:
         for state in self.states.values():
             require(state.is_closed, "a job never finishes")
             require(not owed(self.job, state), "somebody is never told")
+            require(not owes_upload(self.job, state), "an upload is never tried")
         require(all(job.is_over for job in self.slurm.all), "a job is left in the queue")
         require(not markers, "a marker is left")
 

@@ -2,15 +2,17 @@
 
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 from greenlet import getcurrent
 
 from dunscaith.adapter import Allocation, Handle
-from dunscaith.engine import notify, owner
+from dunscaith.engine import notify, owner, upload
 from dunscaith.engine.draft import Draft
 from dunscaith.engine.host import Host
 from dunscaith.engine.opening import open_job
 from dunscaith.engine.reconcile import reconcile_root
+from dunscaith.engine.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.engine.submit import queue
 from dunscaith.engine.supervise import Supervision, follow_up
 from dunscaith.engine.turn import Caller
@@ -80,6 +82,8 @@ def draw_job(random):
             "python": "python",
             "rules": rules,
             "resilience": resilience,
+            "upload": {"url": "s3://bucket"} if random.random() < 0.2 else None,
+            "ttl": "3m" if random.random() < 0.1 else None,
         }
     )
 
@@ -182,7 +186,8 @@ class History:
         return self.world.spawn(role, main)
 
     def _submit(self, host, job_id):
-        draft = Draft(self.job.model_copy(update={"id": job_id}), {}, "", (), (), ())
+        job, keys = self.job.model_copy(update={"id": job_id}), {ACCESS_KEY: "a", SECRET_KEY: "b"}
+        draft = Draft(job, secret_files(job, self.paths.job(job_id), 1, keys), "", (), (), ())
         record = open_job(host.root, draft)
         if not record.state.finished:
             queue(host, record)
@@ -224,11 +229,13 @@ def _record(host, run):
 
 def live(seed):
     """Returns the events, causes and actions that the history met. Raises Broken."""
-    history, send = History(seed), notify._send
-    notify._send = lambda turn, status: None if history.world.chance(0.7) else "no answer"
+    history = History(seed)
+
+    def send(turn, *status):
+        return None if history.world.chance(0.7) else "no answer"
+
     try:
-        return history.live()
+        with patch.object(notify, "_send", send), patch.object(upload, "_send", send):
+            return history.live()
     except Broken as broken:
         raise Broken(f"seed {seed}: {broken}") from None
-    finally:
-        notify._send = send

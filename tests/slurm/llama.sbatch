@@ -16,6 +16,6 @@ echo "=== Slurm job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-0}"
 launch=(srun --nodes=4 --ntasks=4 --ntasks-per-node=1 --distribution=block --cpu-bind=none --overlap --mem=0 --kill-on-bad-exit=1 --wait=0 --export=ALL -- torchrun --nproc-per-node=8 train.py 'two words')
 
 shopt -s execfail
-exec /venv/bin/python -m dunscaith.runtime supervise < <(printf '%s\0' "${launch[@]}")
+exec /venv/bin/python -m dunscaith.runtime supervise < <(printf '%s\0' "${#launch[@]}" "${launch[@]}")
 echo 'launch-failed: dunscaith'"'"'s Python cannot be run here: /venv/bin/python' >&2
 exit 127

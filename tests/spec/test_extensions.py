@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from dunscaith.spec.extensions import Launch, Resilience
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.launch import Launch
 from dunscaith.spec.rules import Rule
 from dunscaith_slurm.options import SlurmSettings
 from tests.spec.reading import EVERYTHING, SMALLEST, extension, read, refusal

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables
+from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.model import Model
@@ -42,7 +42,9 @@ class LocalAdapter:
         connection = {name: environ[name] for name in KEPT if name in environ}
         return connection | {SPOOL: str(directory / "dunscaith-local" / os.uname().nodename)}
 
-    def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
+    def resolve(
+        self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
+    ) -> tuple[Options, int | None]:
         return {}, None
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> LocalScheduler:

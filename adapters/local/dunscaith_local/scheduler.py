@@ -13,7 +13,18 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from dunscaith.adapter import Connection, Handle, Phase, Rebuff, Request, Run, SubmitError, Survey
+from dunscaith.adapter import (
+    Connection,
+    Gpus,
+    Handle,
+    Phase,
+    Rebuff,
+    Request,
+    Run,
+    SubmitError,
+    Survey,
+    Visit,
+)
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.spec.words import Cause
@@ -60,9 +71,22 @@ class LocalScheduler:
     def usable_nodes(self, request: Request) -> list[str]:
         return list(NODES)
 
+    def longest_time(self, request: Request) -> timedelta | None:
+        return None
+
+    def gpus(self) -> list[Gpus]:
+        return []
+
+    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
+        self.confirm()
+        if visit.image:
+            raise SchedulerError("this machine has no Pyxis; set the settings' images to apptainer")
+        return [], dict(self._connection)
+
     def script(self, request: Request) -> str:
         step = [sys.executable, "-I", "-S", str(Path(__file__).with_name("step.py"))]
-        launch = shlex.join([*step, str(request.tasks_per_node), "--", *request.command])
+        parts = ([*step, str(part.tasks_per_node), "--", *part.command] for part in request.parts)
+        launch = shlex.join(word for words in parts for word in (str(len(words)), *words))
         return f"#!/bin/bash\nexec {shlex.join(request.runtime)} < <(printf '%s\\0' {launch})\n"
 
     def submit(self, request: Request) -> Handle:

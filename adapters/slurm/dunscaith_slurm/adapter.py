@@ -4,9 +4,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables
+from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
 from dunscaith.errors import BadInputError, SchedulerError
 from dunscaith.policy.evidence import Sign
+from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith_slurm import logs, script
@@ -29,6 +30,7 @@ TASK_SHAPE = (
     *("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
     *("SLURM_NTASKS_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
 )
+NICE_STEP = 100
 
 
 class SlurmAdapter:
@@ -64,8 +66,17 @@ class SlurmAdapter:
             check_pyslurm(Commands(connection, None))
         return connection | {VARIABLE: transport}
 
-    def resolve(self, options: Model, environ: Mapping[str, str]) -> tuple[Options, int | None]:
+    def resolve(
+        self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
+    ) -> tuple[Options, int | None]:
         settings = _settings(options)
+        given = {key: getattr(resources, key) for key in Resources.model_fields}
+        if priority and (qos := settings.priority_qos.get(str(priority))):
+            given["qos"] = qos
+        elif priority:
+            # Only an administrator may go below 0, so that is the highest.
+            given["nice"] = (HIGHEST_PRIORITY - priority) * NICE_STEP
+        settings = settings.model_copy(update={k: v for k, v in given.items() if v is not None})
         for key in ("account", "partition", "qos"):
             name = f"SBATCH_{key.upper()}"
             if getattr(settings, key) is None and (value := environ.get(name, "").strip()):
@@ -112,7 +123,8 @@ class SlurmAdapter:
         srun, *options = launcher
         place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
         argv = [srun, *place, *options, "--"]
-        return argv, {name: value for name, value in environ.items() if name not in TASK_SHAPE}
+        kept = (name for name in environ if name.partition("_HET_GROUP_")[0] not in TASK_SHAPE)
+        return argv, {name: environ[name] for name in kept}
 
 
 def _settings(options: Model) -> SlurmSettings:

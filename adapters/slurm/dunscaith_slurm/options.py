@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
+from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Line, Model, PositiveCount
 from dunscaith.spec.size import Mebibytes
 
@@ -62,6 +63,7 @@ _SBATCH_RESERVED = _ALWAYS_RESERVED | {
 }
 _SRUN_RESERVED = _ALWAYS_RESERVED | {
     "distribution": None,
+    "het-group": None,
     "jobid": None,
     "kill-on-bad-exit": None,
     "label": None,
@@ -105,6 +107,12 @@ def _variable(name: str) -> str:
     return name
 
 
+def _priority(text: str) -> str:
+    if text not in map(str, range(1, HIGHEST_PRIORITY + 1)):
+        raise ValueError(f"write a priority from 1 to {HIGHEST_PRIORITY}")
+    return text
+
+
 _Hosts = Annotated[Line, AfterValidator(_hosts)]
 _SbatchOption = Annotated[Line, AfterValidator(partial(_long_option, _SBATCH_RESERVED))]
 _SrunOption = Annotated[Line, AfterValidator(partial(_long_option, _SRUN_RESERVED))]
@@ -133,5 +141,6 @@ class SlurmSettings(SlurmOptions):
 
     gpu_request: Literal["gres", "gpus-per-node", "none"] = "gres"
     follow_up_partition: Line | None = None
+    priority_qos: Mapping[Annotated[str, AfterValidator(_priority)], Line] = {}
     schedules_memory: StrictBool = True
     keep_env: tuple[Annotated[Line, AfterValidator(_variable)], ...] = ()

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from datetime import timedelta
 from functools import cached_property
 
-from dunscaith.adapter import Handle, Rebuff, Request, Run, SubmitError, Survey
+from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith_slurm import sbatch, script, site, tables
+from dunscaith_slurm import gpus, sbatch, script, site, tables, visiting
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.transport import Transport
 
@@ -44,12 +44,23 @@ class SlurmScheduler:
             options = script.sbatch_options(request)
             answer = self._commands.run("sbatch", "--test-only", *options, "--wrap=true")
             return answer.complaint if answer.code else None
-        text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
-        return site.obstacle(request, site.read_partitions(text))
+        partitions = self._partitions()
+        return next(filter(None, (site.obstacle(part, partitions) for part in request.parts)), None)
+
+    def longest_time(self, request: Request) -> timedelta | None:
+        return site.longest_time(request, self._partitions())
+
+    def gpus(self) -> list[Gpus]:
+        return gpus.read(self._commands.ask("sinfo", "-hN", "-O", gpus.FORMAT))
+
+    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
+        cluster = self._commands.cluster_flag(visit.handle.cluster)
+        return ["srun", *cluster, *visiting.options(visit), "--"], self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:
         text = self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")
-        return site.usable_nodes(request, text)
+        first, *others = (site.usable_nodes(part, text) for part in request.parts)
+        return [node for node in first if all(node in each for each in others)]
 
     def script(self, request: Request) -> str:
         return script.script(request)
@@ -109,6 +120,10 @@ class SlurmScheduler:
 
     def forbid_requeue(self, handle: Handle) -> None:
         self._control(handle, "update", f"JobId={handle.id}", "Requeue=0")
+
+    def _partitions(self) -> list[site.Partition]:
+        text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
+        return site.read_partitions(text)
 
     def _control(self, handle: Handle, *arguments: str) -> None:
         self._commands.ask("scontrol", *arguments, cluster=handle.cluster)

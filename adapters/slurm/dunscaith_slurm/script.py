@@ -29,10 +29,18 @@ def minutes(limit: timedelta) -> int:
 
 
 def sbatch_options(request: Request) -> list[str]:
+    """A job with roles is a heterogeneous one, with a colon between its components."""
+    options = _component(request.parts[0], "")
+    for position, role in enumerate(request.roles[1:], 1):
+        options += [":", *_component(role, f"+{position}")]
+    return options
+
+
+def _component(request: Request, suffix: str) -> list[str]:
     settings = SlurmSettings.model_validate(request.options)
     shape = _follow_up(settings) if request.follow_up else _allocation(request, settings)
     name = f"{request.name}.follow-up" if request.follow_up else request.name
-    options = [f"--job-name={job_name(name, request.token)}", *shape]
+    options = [f"--job-name={job_name(name, request.token)}{suffix}", *shape]
     extra = [each for each in settings.sbatch_args if each.startswith(_LABELS)]
     if not request.follow_up:
         skipped = () if request.first else _FIRST_START_ONLY
@@ -58,10 +66,15 @@ def script(request: Request) -> str:
         lines += [
             "",
             "# The supervisor runs this once for each attempt, with a shim before each task.",
-            f"launch=({_words(_srun(request))} -- {_words(request.command)})",
-            "",
         ]
-        runtime += """ < <(printf '%s\\0' "${launch[@]}")"""
+        arrays = []
+        for position, part in enumerate(request.parts):
+            group = position if len(request.roles) > 1 else None
+            name = "launch" if group is None else f"role{group}"
+            lines.append(f"{name}=({_words(_srun(part, group))} -- {_words(part.command)})")
+            arrays.append(f'"${{#{name}[@]}}" "${{{name}[@]}}"')
+        lines.append("")
+        runtime += f" < <(printf '%s\\0' {' '.join(arrays)})"
     complaint = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
     lines += ["shopt -s execfail", f"exec {runtime}", f"echo {_word(complaint)} >&2", "exit 127"]
     return "\n".join(lines) + "\n"
@@ -119,9 +132,10 @@ def _follow_up(settings: SlurmSettings) -> Iterator[str]:
     )
 
 
-def _srun(request: Request) -> list[str]:
+def _srun(request: Request, group: int | None) -> list[str]:
     return [
         "srun",
+        *([] if group is None else [f"--het-group={group}"]),
         f"--nodes={request.nodes}",
         f"--ntasks={request.nodes * request.tasks_per_node}",
         f"--ntasks-per-node={request.tasks_per_node}",
@@ -147,7 +161,7 @@ def _directives(options: Iterable[str]) -> list[str]:
         name, equals, value = option.partition("=")
         if not re.fullmatch(r"[\w@%+=:,./\[\]-]*", value):
             value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-        lines.append(f"#SBATCH {name}{equals}{value}")
+        lines.append("#SBATCH hetjob" if option == ":" else f"#SBATCH {name}{equals}{value}")
     return lines
 
 

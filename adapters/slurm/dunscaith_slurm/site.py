@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 
 from dunscaith.adapter import Request, Run, Survey
 from dunscaith.errors import SchedulerError
@@ -13,6 +14,7 @@ from dunscaith_slurm.script import minutes
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
 DRAINS_FORMAT = "%N|%H|%E"
+UNUSABLE = re.compile(r"^down|drain|fail|future|inval|maint|unknown|\*")
 # Seconds between the cancel and the drain that one failed prolog causes.
 PROLOG_LAG = 10
 
@@ -49,12 +51,30 @@ def read_partitions(text: str) -> list[Partition]:
 def obstacle(request: Request, partitions: list[Partition]) -> str | None:
     """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
     settings = SlurmSettings.model_validate(request.options)
-    names = (settings.partition or "").split(",")
-    by_name = {each["PartitionName"]: each for each in partitions}
-    default = [each for each in partitions if each.get("Default") == "YES"]
-    chosen = [by_name[name] for name in names if name in by_name] if settings.partition else default
+    chosen = _chosen(settings, partitions)
     reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
     return reasons[0] if reasons and all(reasons) else None
+
+
+def longest_time(request: Request, partitions: list[Partition]) -> timedelta | None:
+    chosen = _chosen(SlurmSettings.model_validate(request.options), partitions)
+    limits = [_most_minutes(each) for each in chosen]
+    return timedelta(minutes=max(filter(None, limits))) if limits and all(limits) else None
+
+
+def _chosen(settings: SlurmSettings, partitions: list[Partition]) -> list[Partition]:
+    if not settings.partition:
+        return [each for each in partitions if each.get("Default") == "YES"]
+    by_name = {each["PartitionName"]: each for each in partitions}
+    return [by_name[name] for name in settings.partition.split(",") if name in by_name]
+
+
+def _most_minutes(partition: Partition) -> int | None:
+    longest = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))
+    if longest is None:
+        return None
+    days, hours, rest = map(int, longest.groups("0"))
+    return (days * 24 + hours) * 60 + rest
 
 
 def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> Iterator[str]:
@@ -74,15 +94,12 @@ def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> 
         yield f"{asked} and {where} allows {most}; lower nodes or choose another partition"
     if (least := partition.get("MinNodes", "")).isdecimal() and count < int(least):
         yield f"{asked} and {where} requires {least}; choose another partition"
-    longest = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))
-    if longest:
-        days, hours, rest = map(int, longest.groups("0"))
-        if minutes(request.time_limit) > (days * 24 + hours) * 60 + rest:
-            limit = f"{days * 24 + hours}h{rest}m".removeprefix("0h").replace("h0m", "h")
-            yield (
-                f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
-                "rule for time-limit, or choose another partition"
-            )
+    if (longest := _most_minutes(partition)) is not None and minutes(request.time_limit) > longest:
+        limit = f"{longest // 60}h{longest % 60}m".removeprefix("0h").replace("h0m", "h")
+        yield (
+            f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
+            "rule for time-limit, or choose another partition"
+        )
 
 
 def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
@@ -112,7 +129,7 @@ def _suits(request: Request, settings: SlurmSettings, row: list[str]) -> bool:
     named = partition.rstrip("*") in (settings.partition or "").split(",")
     if not (named if settings.partition else partition.endswith("*")):
         return False
-    if re.search(r"^down|drain|fail|future|inval|maint|unknown|\*", state):
+    if UNUSABLE.search(state):
         return False
     kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"
     gpus = sum(map(int, re.findall(rf"gpu:{kind}(\d+)(?:[,(]|$)", gres)))

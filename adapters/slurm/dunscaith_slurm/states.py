@@ -82,6 +82,8 @@ _WAITING = {
     ".*requeued held|JobHoldMaxRequeue": "Slurm holds it after a failed launch",
     r"(QOS|Assoc)\w*|AccountingPolicy": "your other jobs or past usage are at a limit of the site",
 }
+# The reasons that do not say that there is no room.
+UNTRIED = ("", "None", "Dependency", "BeginTime", "Cleaning", "Prolog")
 
 
 def holder(reason: str) -> Actor | None:

@@ -10,7 +10,7 @@ from dunscaith.adapter import TOKEN, Handle, Phase, Run
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.spec.words import Cause
-from dunscaith_slurm import states
+from dunscaith_slurm import components, states
 from dunscaith_slurm.hostlist import expand
 
 # Long-lived text fields. A colon with no width means no cutting. Free text comes last.
@@ -19,16 +19,18 @@ ACCOUNTS_FORMAT = "JobIDRaw,State,End,NodeList,JobName"
 
 
 def read_queue(text: str, cluster: str | None) -> list[Run]:
-    runs = []
+    runs, positions = [], []
     for row in _rows("squeue", text, "JOBID|STATE|"):
         if token := _token(row):
             runs.append(_queued(row.split("|", 7), token, cluster))
-    return runs
+            positions.append(components.position(row, token))
+    return components.join(runs, positions, by_restarts=False)
 
 
 def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
     """A job has a row for each run, in order, and each is followed by the rows of its steps."""
     runs: list[Run] = []
+    positions = []
     counts: Counter[tuple[str, str]] = Counter()
     ours = False
     for row in _rows("sacct", text, "JobIDRaw|State|"):
@@ -48,9 +50,11 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
             handle = Handle(id=number, cluster=cluster)
             run = _accounted(handle, token, counts[number, token], state, end, uid)
             runs.append(replace(run, nodes=expand(nodes)))
+            positions.append(components.position(name, token))
             # A job that loses a node and goes on gets a second row for the same run.
             counts[number, token] += state != "RESIZING"
-    return [run for run in runs if run.state != "RESIZING"]
+    joined = components.join(runs, positions, by_restarts=True)
+    return [run for run in joined if run.state != "RESIZING"]
 
 
 def _rows(tool: str, text: str, header: str) -> Iterator[str]:
@@ -87,6 +91,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
         nodes=expand(nodes),
         reason=words,
         blocked=blocked,
+        passed_over=phase is Phase.PENDING and reason not in states.UNTRIED,
         holder=states.holder(reason),
         signs=() if phase is Phase.PENDING else signs,
         # A job that is being requeued has its new count while it still shows the old run's fate.

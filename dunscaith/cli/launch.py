@@ -1,0 +1,110 @@
+"""dunscaith launch"""
+
+from collections.abc import Iterator
+
+import click
+
+from dunscaith import api
+from dunscaith.adapter import namespaces
+from dunscaith.cli import options
+from dunscaith.cli.submit import Terms, hand_in, layer_options, terms_options, warn
+from dunscaith.cli.text import show, show_json
+from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.manifest.load import SUBJECT, read_manifest
+from dunscaith.manifest.model import Kind, Replicas
+from dunscaith.manifest.standing import complete
+from dunscaith.spec.document import read_bytes
+from dunscaith.spec.job import Job
+from dunscaith.spec.layers import Override, flag, setting, variable
+
+# The flags that each replace one key.
+KEYS = {
+    "kind": ("kind",),
+    "name": ("name",),
+    "gpu": ("resources", "gpu"),
+    "ttl": ("ttl",),
+    "volume": ("volumes",),
+    "secrets_file": ("secrets_file",),
+    "debug": ("debug",),
+}
+
+
+@click.command()
+@click.argument("file", type=options.FILE, required=False)
+@click.option("--kind", metavar="|".join(Kind), help="In place of the manifest's.")
+@click.option("--gpu", metavar="TYPE[:COUNT]", help="As `dunscaith gpus` lists them.")
+@click.option("--ttl", metavar="D", help="End it this long after launch.")
+@click.option("--volume", metavar="NAME:PATH", multiple=True, help="In place of all the file's.")
+@click.option("--debug", is_flag=True, help="Keep the nodes after a crash, for shell.")
+@layer_options
+@terms_options
+def launch(
+    file: str | None,
+    terms: Terms,
+    env: tuple[str, ...],
+    secret: tuple[str, ...],
+    sets: tuple[str, ...],
+    **flags: str | bool | tuple[str, ...] | None,
+) -> int:
+    """Launch a manifest, and print its id. A FILE of - is stdin.
+
+    --wait waits for a job to finish, and for a box, dev or serve to be ready.
+
+    \b
+    Example: dunscaith launch train.yaml --gpu h100:8 --env SEED=1
+    """
+    settings, data = api.settings(), read_bytes(SUBJECT, file) if file else b""
+    overrides = [*_flags(flags, env, secret), *map(setting, sets)]
+    assembly = read_manifest(data, file or "of flags", namespaces(), settings, overrides)
+    manifest = assembly.manifest
+    job = complete(manifest, assembly.job, settings)
+    if manifest.kind is Kind.SERVE and not terms.dry_run:
+        return _serve(job, manifest.serve.replicas, terms)
+    return hand_in(job, terms, stays_up=manifest.kind is not Kind.JOB)
+
+
+def _flags(
+    flags: dict[str, str | bool | tuple[str, ...] | None],
+    env: tuple[str, ...],
+    secret: tuple[str, ...],
+) -> Iterator[Override]:
+    for name, value in flags.items():
+        if value or value == "":
+            yield flag(f"--{name.replace('_', '-')}", KEYS[name], value)
+    yield from (variable("--env", ["env"], each) for each in env)
+    yield from (variable("--secret", ["secrets"], each) for each in secret)
+
+
+def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
+    from dunscaith.cli.serving import await_ready
+    from dunscaith.engine.submit import refuse_if_paused
+    from dunscaith.serving import tending
+    from dunscaith.serving.service import Bounds
+    from dunscaith.serving.status import service_status
+
+    if terms.key is not None or terms.again or terms.follow:
+        raise BadInputError("--key, --again and --follow are for one job, and a serve has several")
+    host, cool_down = options.host(), api.settings().serving.cool_down
+    drafted = api.draft(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
+    drafted.approve()
+    refuse_if_paused(host.root)
+    if replicas.max > max(replicas.min, 1) and not host.root.has_watcher():
+        warn(
+            "only a pass scales it; run `dunscaith cron install`, or keep `dunscaith wait` running"
+        )
+    bounds = Bounds(name=job.name, min=replicas.min, max=replicas.max, cool_down=cool_down)
+    try:
+        service = tending.launch(host, drafted, bounds)
+    except DunscaithError as error:
+        if error.job_id and not terms.as_json:
+            show(error.job_id)
+        raise
+    if not terms.as_json:
+        show(service.id)
+    try:
+        if terms.wait and replicas.min:
+            await_ready(host, service, None)
+    finally:
+        if terms.as_json:
+            show_json(service_status(host, service, asking=False).model_dump(mode="json"))
+    return 0

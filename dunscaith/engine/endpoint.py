@@ -1,0 +1,42 @@
+"""Where a job's server listens, and whether it answers."""
+
+from http.client import HTTPConnection, HTTPException
+from typing import NamedTuple
+
+from dunscaith.records.record import Record
+
+TIMEOUT = 3
+MOST_BYTES = 4 << 20
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str
+
+
+def ask(address: str, path: str, key: str | None = None) -> Answer | None:
+    """`address` is HOST:PORT. It is asked directly, whatever proxy the environment names."""
+    connection = HTTPConnection(address, timeout=TIMEOUT)
+    try:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {key}"} if key else {})
+        response = connection.getresponse()
+        return Answer(response.status, response.read(MOST_BYTES).decode(errors="replace"))
+    except (OSError, HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def is_ready(answer: Answer | None) -> bool:
+    """A server that is still loading says 503, and one with no such path says 404."""
+    return answer is not None and answer.status < 500
+
+
+def ready_address(record: Record) -> str | None:
+    """The address of the running attempt's server, if it answers now."""
+    state, server = record.state, record.job.server
+    if server is None or state.finished or state.attempt.claim is None:
+        return None
+    written = record.disk.read(record.paths.attempt(state.attempt.number).endpoint)
+    address = written.decode().strip() if written else None
+    return address if address and is_ready(ask(address, server.probe)) else None

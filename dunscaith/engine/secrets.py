@@ -1,0 +1,62 @@
+"""A job's secrets, which are kept only for as long as it can need them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from dunscaith.errors import BadInputError
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.paths import JobPaths
+from dunscaith.records.record import Record
+from dunscaith.spec.words import State
+
+ACCESS_KEY, SECRET_KEY = "outputsS3.accessKey", "outputsS3.secretKey"
+
+
+def secret_files(
+    job: ResolvedJob, paths: JobPaths, first_attempt: int, values: Mapping[str, str]
+) -> dict[Path, dict[str, str]]:
+    """The bucket's keys lie apart, since the job itself is not given them."""
+    made = dict.fromkeys(job.server.key_names, os.urandom(24).hex()) if job.server else {}
+    values = {**made, **values}
+    names = {
+        paths.secrets(first_attempt): job.secret_names,
+        paths.upload_keys(first_attempt): (ACCESS_KEY, SECRET_KEY) if job.upload else (),
+    }
+    if missing := [name for each in names.values() for name in each if name not in values]:
+        raise BadInputError(
+            f"the secrets of job {job.id} were removed when it ended; give {', '.join(missing)} "
+            "again, with --secret or --secrets-file"
+        )
+    return {path: {name: values[name] for name in each} for path, each in names.items() if each}
+
+
+def server_key(record: Record) -> str | None:
+    server, path = record.job.server, record.paths.secrets(record.state.first_attempt)
+    if server is None or record.disk.modified(path) is None:
+        return None
+    return record.read_private(path)[server.key_names[0]]
+
+
+def renew(record: Record, given: Mapping[str, str]) -> None:
+    """Write the secrets of the opening that is about to be made. Those given replace the old."""
+    job, paths, state = record.job, record.paths, record.state
+    kept: dict[str, str] = {}
+    for path in (paths.secrets(state.first_attempt), paths.upload_keys(state.first_attempt)):
+        if (job.secret_names or job.upload) and record.disk.modified(path):
+            kept |= record.read_private(path)
+    files = secret_files(job, paths, len(state.attempts) + 1, {**kept, **given})
+    for path, values in files.items():
+        record.write_private(path, values)
+
+
+def remove_spent(record: Record, uploading: bool) -> None:
+    job, paths, state = record.job, record.paths, record.state
+    if not (job.secret_names or job.upload):
+        return
+    over = state.outcome in (State.SUCCEEDED, State.CANCELLED)
+    for first in range(1, state.first_attempt + 1):
+        if first < state.first_attempt or over:
+            record.disk.remove(paths.secrets(first))
+        if first < state.first_attempt or (over and not uploading):
+            record.disk.remove(paths.upload_keys(first))

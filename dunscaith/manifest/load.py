@@ -1,0 +1,75 @@
+"""Assembles a manifest from its layers, and validates the whole."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from dunscaith.manifest import lower
+from dunscaith.manifest.kinds import check_kind
+from dunscaith.manifest.model import Kind, Manifest
+from dunscaith.spec.document import Document
+from dunscaith.spec.job import Job
+from dunscaith.spec.layers import VARIABLES, Override
+from dunscaith.spec.load import is_job_file
+from dunscaith.spec.merging import merge
+from dunscaith.spec.mistakes import KeyPath
+from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.settings import Settings
+
+SUBJECT = "manifest"
+
+_ELSEWHERE = {
+    "command": "write run, with one shell command",
+    **dict.fromkeys(("gpu", "cpu", "memory"), "move it under resources"),
+    **dict.fromkeys(("model", "served_name", "replicas"), "move it under serve"),
+    "ide": "move it under dev",
+}
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """A valid manifest, and the job that its keys for all kinds describe."""
+
+    manifest: Manifest
+    job: Job
+
+
+def read_manifest(
+    data: bytes,
+    name: str,
+    namespaces: Iterable[Namespace],
+    settings: Settings,
+    overrides: Sequence[Override] = (),
+) -> Assembly:
+    """Raises BadInputError."""
+    document = Document(SUBJECT, name, data)
+    if is_job_file(document):
+        raise document.refuse("this is a job file; run it with `dunscaith submit`")
+    if not isinstance(document.value(), dict | None):
+        raise document.refuse("write a mapping that has at least kind")
+    document.lay(overrides)
+    _keep_text(document)
+    document.refuse_bare_tilde("workdir", "write the directory's full path")
+    manifest = document.check(Manifest, elsewhere=_ELSEWHERE, stand_ins={"kind": Kind.JOB})
+    env, launch = merge(
+        document, lambda key: (key,), manifest.env, lower.launch(manifest, settings)
+    )
+    if document.is_sound("kind"):
+        check_kind(document, manifest, bool(launch.secrets))
+    document.finish()
+    label = manifest.name or f"{manifest.kind}-{os.urandom(3).hex()}"
+    job = lower.job(manifest, label, env, launch, namespaces, settings)
+    return Assembly(manifest, job.read_from(name))
+
+
+def _keep_text(document: Document) -> None:
+    """Where only text makes sense, 42 and true mean what was written."""
+    roles = document.value("roles")
+    places: list[KeyPath] = [
+        ("roles", at) for at in range(len(roles) if type(roles) is list else 0)
+    ]
+    for place in [(), *places]:
+        for key in ("name", "description", "run", *VARIABLES):
+            document.keep_text((*place, key))
+    for path in (("serve", "model"), ("serve", "served_name")):
+        document.keep_text(path)

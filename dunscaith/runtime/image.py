@@ -1,0 +1,58 @@
+"""The words that put a command inside its image."""
+
+import csv
+import io
+from pathlib import Path
+
+from dunscaith.adapter import Visit
+from dunscaith.engine.host import Host
+from dunscaith.records.events import Claimed
+from dunscaith.records.job import Containers, Mount
+from dunscaith.records.record import Record
+from dunscaith.runtime.shim import THIS_NODE
+from dunscaith.spec.launch import WORKSPACE
+
+# Where the scripts beside this file are, inside an image.
+SCRIPTS = "/.dunscaith"
+
+
+def entrance(host: Host, record: Record, claim: Claimed, part: int, terminal: bool) -> list[str]:
+    """Nothing for a part that runs on the host."""
+    job, containers = record.job, record.job.containers
+    image = job.parts[part].image
+    if containers is None or image is None:
+        return []
+    mounts = _mounts(record, containers, claim.attempt)
+    work_dir = WORKSPACE if job.snapshot else job.work_dir
+    if containers.runtime == "pyxis":
+        role = part if len(job.parts) > 1 else None
+        visit = Visit(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir)
+        argv = host.scheduler(record).visit(visit)[0]
+    else:
+        argv = [containers.program, "--silent", "exec", "--no-eval", f"--pwd={work_dir}"]
+        argv += [containers.gpu_flag] * bool(job.parts[part].gpus_per_node)
+        argv += [*(f"--mount={_spelt(mount)}" for mount in mounts), image]
+    return [*argv, "/bin/sh", f"{SCRIPTS}/enter.sh"]
+
+
+def _mounts(record: Record, containers: Containers, attempt: int) -> tuple[Mount, ...]:
+    job, paths = record.job, record.paths.attempt(attempt)
+    in_place = [str(paths.directory)]
+    in_place += [job.checkpoint] if job.checkpoint and job.checkpoint.startswith("/") else []
+    in_place += [] if job.snapshot or job.work_dir == "/" else [job.work_dir]
+    mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]
+    mounts.append(Mount(source=str(Path(__file__).parent), target=SCRIPTS, read_only=True))
+    if job.snapshot:
+        mounts.append(Mount(source=str(record.paths.snapshot), target=WORKSPACE, read_only=True))
+    if containers.outputs:
+        mounts.append(Mount(source=str(record.paths.outputs), target=containers.outputs))
+    if job.roles:
+        mounts.append(Mount(source=str(paths.hosts), target="/etc/hosts", read_only=True))
+    # One that came after a mount inside it would hide that.
+    return tuple(sorted((*mounts, *containers.mounts), key=lambda mount: mount.target.count("/")))
+
+
+def _spelt(mount: Mount) -> str:
+    fields = ["type=bind", f"src={mount.source}", f"dst={mount.target}", *["ro"] * mount.read_only]
+    csv.writer(line := io.StringIO()).writerow(fields)
+    return line.getvalue().removesuffix("\r\n")

@@ -1,0 +1,1 @@
+"""A service: a group of ordinary jobs, one for each replica."""

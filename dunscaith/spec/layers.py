@@ -1,0 +1,113 @@
+"""The layers above a file: flags, and then `--set`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dunscaith.errors import BadInputError
+from dunscaith.spec.mistakes import MistakesError, key_excerpt
+from dunscaith.spec.scalars import resolve
+from dunscaith.spec.tree import MOST_LEVELS, Node, build
+
+# The mappings whose keys are names of variables, and whose values are always text.
+VARIABLES = ("env", "secrets")
+# The keys by which a path can name an item of a list.
+_NAMING_KEYS = ("namespace", "name")
+
+
+@dataclass(frozen=True)
+class Override:
+    """A value that replaces the file's. Its node names the layer that it came from."""
+
+    path: tuple[str, ...]
+    node: Node
+
+
+def flag(name: str, path: Sequence[str], value: str | bool | Sequence[str]) -> Override:
+    if isinstance(value, str | bool):
+        return Override(tuple(path), Node(value, 0, str(value), layer=name))
+    items = [Node(each, 0, each, layer=name) for each in value]
+    return Override(tuple(path), Node(items, 0, levels=1, layer=name))
+
+
+def assignment(name: str, text: str) -> tuple[str, str]:
+    """Reads NAME=value. A NAME alone takes its value from the environment."""
+    key, equals, value = text.partition("=")
+    if not equals and key not in os.environ:
+        raise BadInputError(f"{name} takes NAME=value, or the name of a variable that is exported")
+    return key, value if equals else os.environ[key]
+
+
+def variable(name: str, path: Sequence[str], text: str) -> Override:
+    key, value = assignment(name, text)
+    return flag(name, (*path, key), value)
+
+
+def setting(text: str) -> Override:
+    """Reads path=value, where the value is one YAML scalar."""
+    dotted, equals, written = text.partition("=")
+    path = tuple(dotted.split("."))
+    if not equals or not all(path) or len(path) > MOST_LEVELS:
+        raise BadInputError("--set takes path=value, such as --set env.SEED=42")
+    layer = f"--set {key_excerpt(dotted)}"
+    if written.startswith(("'", '"')):
+        written = _unquoted(layer, written)
+    elif not set(path[:-1]) & set(VARIABLES):
+        if written.startswith(("[", "{")):
+            raise BadInputError(f"{layer} takes one scalar; quote it, or set each item by itself")
+        return Override(path, Node(resolve(written), 0, written, layer=layer))
+    return flag(layer, path, written)
+
+
+def _unquoted(layer: str, text: str) -> str:
+    from dunscaith.spec.yaml_tokens import yaml_tokens
+
+    try:
+        node, mistakes = build(yaml_tokens(text))
+        if isinstance(node.value, str) and not mistakes:
+            return node.value
+    except (MistakesError, UnicodeError):
+        pass
+    raise BadInputError(f"{layer}: its value starts with a quote and is not one quoted string")
+
+
+def lay(root: Node, override: Override) -> Node:
+    """A copy of the tree with the override in it. Aliases share nodes, so none is changed."""
+    return _lay(root, override, 0)
+
+
+def _lay(node: Node | None, override: Override, depth: int) -> Node:
+    path, layer = override.path, override.node.layer
+    if depth == len(path):
+        return override.node
+    step, inside = path[depth], ".".join(map(key_excerpt, path[:depth]))
+    if node is None or node.value is None:
+        is_list = inside == "extensions" or (step == "0" and path[depth - 1] not in VARIABLES)
+        node = Node([] if is_list else {}, 0, levels=1, layer=layer)
+    if isinstance(node.value, dict):
+        entry = _lay(node.value.get(step), override, depth + 1)
+        return node._replace(value={**node.value, step: entry})
+    if not isinstance(node.value, list):
+        raise BadInputError(f"{layer}: {inside or 'the file'} is one value, and has no keys")
+    items, at = list(node.value), _position(node.value, step)
+    if at is None and inside == "extensions" and not step.isdecimal():
+        at, name = len(items), Node(step, 0, step, layer=layer)
+        items.append(Node({"namespace": name}, 0, levels=1, layer=layer))
+    if at is None:
+        raise BadInputError(
+            f'{layer}: {inside or "the file"} is a list with no item "{key_excerpt(step)}"; give a '
+            f"position from 0 to {len(items)}"
+        )
+    items[at : at + 1] = [_lay(items[at] if at < len(items) else None, override, depth + 1)]
+    return node._replace(value=items)
+
+
+def _position(items: list[Node], step: str) -> int | None:
+    """One past the end adds an item."""
+    if step in map(str, range(len(items) + 1)):
+        return int(step)
+    for at, item in enumerate(items):
+        keys = item.value if isinstance(item.value, dict) else {}
+        if any(key in keys and keys[key].written == step for key in _NAMING_KEYS):
+            return at
+    return None
