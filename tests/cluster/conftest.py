@@ -1,12 +1,13 @@
 """Fixtures that give a test a real cluster and a home on it."""
 
 import os
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from tests.cluster.handle import KIND, Cluster, Site, why_no_cluster
+from tests.cluster.handle import DRIVER, KIND, Cluster, Site, why_no_cluster
 from tests.cluster.researcher import Researcher
 
 
@@ -46,11 +47,24 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=site_of, reverse=True)
 
 
+def cannot_test(reason: str) -> None:
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def tools(slot: Slot) -> Path:
+    """Has programs/bin and image/, which the native cluster's hosts see too."""
+    argv = [DRIVER.with_name("tools"), "/var/cache/dunscaith"]
+    answer = subprocess.run(argv, capture_output=True, text=True)
+    if answer.returncode:
+        cannot_test(answer.stderr.strip())
+    return Path(answer.stdout.strip())
+
+
 @pytest.fixture(scope="session")
 def slot() -> Iterator[Slot]:
     if reason := why_no_cluster():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"no Slurm cluster can start here: {reason}")
+        cannot_test(f"no Slurm cluster can start here: {reason}")
     umask = os.umask(0o022)  # the cluster's users must be able to read what a test writes
     slot = Slot()
     yield slot
@@ -86,3 +100,11 @@ def me(cluster: Cluster, home: Path) -> Iterator[Researcher]:
     yield me
     print(me.records())
     assert me.violations() == []
+
+
+@pytest.fixture
+def images(me: Researcher, tools: Path) -> dict[str, object]:
+    """Gives hpc Apptainer and the preset `small`, which has no Python. Returns those settings."""
+    program, presets = str(tools / "programs/bin/apptainer"), {"small": str(tools / "image")}
+    me.configure(images={"program": program, "presets": presets})
+    return {"program": program, "presets": presets}

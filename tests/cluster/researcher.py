@@ -20,6 +20,10 @@ def trainer(*acts):
     return [PYTHON, "trainer.py", *acts]
 
 
+def trainer_line(*acts):
+    return " ".join(trainer(*acts))
+
+
 class Researcher:
     def __init__(self, cluster, home):
         self.cluster, self.home = cluster, home
@@ -44,13 +48,29 @@ class Researcher:
         self.write(command, rules, **keys)
         return self.job(self.run("submit", "job.json", *flags, env=shell).stdout)
 
+    def launch(self, *flags, shell=None, **manifest):
+        return self.job(self.try_launch(*flags, shell=shell, check=True, **manifest).stdout)
+
+    def try_launch(self, *flags, shell=None, check=False, **manifest):
+        text = json.dumps({"kind": "job", **manifest})
+        return self.run("launch", "-", *flags, input=text, env=shell, check=check)
+
     def job(self, printed):
         return Job(self, printed.removesuffix("\n"))
 
-    def configure(self, text):
+    def configure(self, text="", **keys):
+        """Adds to the settings."""
         settings = self.home / ".config/dunscaith/config.yaml"
-        settings.parent.mkdir(parents=True)
-        settings.write_text(text)
+        settings.parent.mkdir(parents=True, exist_ok=True)
+        lines = [text, *(f"{key}: {json.dumps(value)}" for key, value in keys.items())]
+        with settings.open("a") as file:
+            print(*lines, sep="\n", file=file)
+
+    def directory(self, name):
+        """One that the test and the job can both write."""
+        (path := self.home / name).mkdir(parents=True)
+        path.chmod(0o777)
+        return path
 
     def watch(self):
         """Give the root a watcher, whose later passes are the test's to make."""
@@ -128,7 +148,10 @@ class Job:
 
     def await_training(self, attempt=1, timeout=90):
         """Returns where each rank runs."""
-        ranks = self.record.job.nodes * self.record.job.workers_per_node
+        job = self.record.job
+        ranks = sum(
+            p.nodes * (p.workers_per_node if p.torchrun else p.tasks_per_node) for p in job.parts
+        )
 
         def started():
             finished = self.state.finished

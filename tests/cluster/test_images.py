@@ -1,0 +1,111 @@
+"""Jobs in images, under the real Apptainer."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.handle import wait_for
+from tests.cluster.researcher import rule, story
+from tests.cluster.test_causes import preempt
+
+pytestmark = [pytest.mark.native, pytest.mark.usefixtures("images")]
+
+# Lends the machine's Python to the image.
+WITH_PYTHON = [f"{path}:{path}:ro" for path in ("/usr", sys.prefix, Path(__file__).parents[2])]
+
+
+def test_an_image_with_no_python_gets_its_mounts_gpus_and_variables(me, home):
+    data, share, source = (me.directory(name) for name in ("a, b", "share", "source"))
+    (data / "rows").write_text("rows\n")
+    (source / "run.sh").write_text(
+        'command -v python3 python; pwd; cat /data/rows; echo "$CUDA_VISIBLE_DEVICES $PATH_LIKE"\n'
+        'echo "$TOKEN" >/share/token; echo "$RANK" >"/out/rank $RANK"\n'
+        "for place in /workspace /data; do touch $place/x 2>/dev/null && echo $place; done; true"
+    )
+    me.configure(volumes={"rows": str(data)}, share=str(share))
+    text = "$(id) `id` \"a\nb' $HOME"
+    job = me.launch(
+        run="sh run.sh",
+        image="small",
+        nodes=2,
+        resources={"gpu": "h100:2"},
+        env={"PATH_LIKE": text},
+        secrets={"TOKEN": "hush"},
+        workdir="source",
+        outputs="/out",
+        share="/share",
+        volumes=["rows:/data:ro"],
+    )
+    assert story(job.await_end()) == ["succeeded", "none"]
+    assert job.run("logs").stdout == f"/workspace\nrows\n0,1 {text}\n" * 2
+    assert (share / "token").read_text() == "hush\n"
+    job.run("pull", "pulled")
+    assert {path.name: path.read_text() for path in (home / "pulled").iterdir()} == {
+        "rank 0": "0\n",
+        "rank 1": "1\n",
+    }
+
+
+def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home):
+    script = (
+        'save=$DISPATCH_CHECKPOINT/$RANK; [ -e "$save" ] && exit\n'
+        'trap "sleep 2; echo USR1 >>$save; exit" USR1\n'
+        "touch journal/$RANK.ready; while :; do sleep 0.1; done"
+    )
+    keys = {"launch": {"image": "small"}, "resilience": {"stopSignal": "SIGUSR1"}}
+    keys |= {"nodes": 2, "checkpoint": str(home / "saves"), "slurm": {"partition": "grace"}}
+    job = me.submit(["sh", "-c", script], rule("preempted", "resubmit"), **keys)
+    wait_for(lambda: len(list(me.journal.glob("*.ready"))) == 2)
+    preempt(cluster)
+    assert story(job.await_end()) == ["succeeded", "preempted resubmit", "none"]
+    assert [path.read_text() for path in (home / "saves").iterdir()] == ["USR1\n"] * 2
+
+
+def test_torchrun_in_an_image_gives_the_first_failure_and_restarts(me):
+    command = [f"{sys.prefix}/bin/torchrun", "trainer.py", "crash:7@3", "done"]
+    launch = {"image": "small", "volumes": WITH_PYTHON}
+    keys = {"nodes": 2, "procsPerNode": 2, "launch": launch}
+    status = me.submit(command, rule("non-zero-exit", "restart"), **keys).await_end(300)
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    first = status["attempts"][0]
+    assert (first["failure"]["rank"], first["exitCode"]) == (3, 7)
+    assert first["failure"]["lastLines"][-1] == "the loss is not a number"
+
+
+def test_in_an_image_a_role_is_a_host_name(me):
+    run = "getent hosts learner actor actor-1 | cut -d ' ' -f 1; getent hosts $HOSTNAME"
+    roles = [{"name": "learner"}, {"name": "actor", "replicas": 2}]
+    job = me.launch(run=run, image="small", roles=roles, resources={"cpu": 4})
+    assert story(job.await_end()) == ["succeeded", "none"]
+    pods = ("learner-0", "actor-0", "actor-1")
+    said = [job.run("logs", "--pod", pod).stdout.split() for pod in pods]
+    addresses = [words[3] for words in said]
+    assert len(set(addresses)) == 3
+    assert [words[:3] for words in said] == [addresses] * 3
+
+
+def test_a_box_in_an_image_is_visited_inside_it_and_its_outputs_outlive_it(me, home):
+    box = me.launch(kind="box", image="small", outputs="/out")
+    assert box.run("exec", "--", "test", "-e", "/usr/bin/python3", check=False).returncode == 1
+    (home / "note").write_text("kept")
+    me.run("cp", "note", f"{box.id}:/out")
+    box.run("down")
+    me.await_empty_queue()
+    assert (home / box.run("pull").stdout.strip() / "note").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"image": "./empty.sif"}, "the image exited with code 255"),
+        ({"image": "small", "volumes": ["/no/such/place:/data"]}, "/no/such/place"),
+        ({"image": "small"}, "python3 is not in the image"),
+    ],
+    ids=["image", "volume", "program"],
+)
+def test_what_cannot_be_entered_is_a_failed_launch(me, home, keys, said):
+    (home / "empty.sif").touch()
+    status = me.submit(["python3"], launch=keys).await_end()
+    assert story(status) == ["failed", "launch-failed"]
+    assert said in status["attempts"][0]["detail"]
