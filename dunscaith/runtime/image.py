@@ -14,6 +14,9 @@ from dunscaith.spec.launch import WORKSPACE
 
 # Where the scripts beside this file are, inside an image.
 SCRIPTS = "/.dunscaith"
+# Under Pyxis the image is a step of its own, whose first process the scheduler signals. This one
+# takes those signals, so that the command gets only the shim's.
+SHIELD = ("/bin/sh", "-c", 'trap : HUP INT TERM USR1 USR2; "$@"; exit', "shield")
 
 
 def entrance(host: Host, record: Record, claim: Claimed, part: int, terminal: bool) -> list[str]:
@@ -27,7 +30,7 @@ def entrance(host: Host, record: Record, claim: Claimed, part: int, terminal: bo
     if containers.runtime == "pyxis":
         role = part if len(job.parts) > 1 else None
         visit = Visit(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir)
-        argv = host.scheduler(record).visit(visit)[0]
+        argv = [*host.scheduler(record).visit(visit)[0], *SHIELD]
     else:
         argv = [containers.program, "--silent", "exec", "--no-eval", f"--pwd={work_dir}"]
         argv += [containers.gpu_flag] * bool(job.parts[part].gpus_per_node)

@@ -322,7 +322,8 @@ class Task:
 
     def _environment(self) -> dict[str, str]:
         own = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
-        own["PWD"] = self.orders["workDir"]
+        # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
+        own |= {"PWD": self.orders["workDir"], "HOSTNAME": socket.gethostname()}
         return {**own, **self.orders["inherited"], **self._given()}
 
     def _given(self) -> dict[str, str]:

@@ -95,11 +95,14 @@ class HostProcess(subprocess.Popen[str]):
 def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
     """Return the first true value of `condition`, or raise TimeoutError."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout} s for {what}")
-        time.sleep(0.2)
-    return value
+        # A costly question is asked less often, which leaves the cores to the cluster.
+        time.sleep(min(max(time.monotonic() - asked, 0.1) * 2, 3))
 
 
 def why_no_cluster() -> str | None:

@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import yaml
+
 from dunscaith.cli.events import sentence
 from dunscaith.records.root import Root
 from tests.cluster.handle import KIND, PATH, PYTHON, wait_for
@@ -29,6 +31,7 @@ class Researcher:
         self.cluster, self.home = cluster, home
         self.root = home / ".local/state/dunscaith"
         self.journal = home / "journal"
+        self.settings = {}
         shutil.copy(TRAINER, home)
         self.journal.mkdir()
         self.journal.chmod(0o777)
@@ -59,12 +62,11 @@ class Researcher:
         return Job(self, printed.removesuffix("\n"))
 
     def configure(self, text="", **keys):
-        """Adds to the settings."""
+        """Adds to the settings, or replaces a key that was given before."""
         settings = self.home / ".config/dunscaith/config.yaml"
         settings.parent.mkdir(parents=True, exist_ok=True)
-        lines = [text, *(f"{key}: {json.dumps(value)}" for key, value in keys.items())]
-        with settings.open("a") as file:
-            print(*lines, sep="\n", file=file)
+        self.settings |= (yaml.safe_load(text) or {}) | keys
+        settings.write_text(json.dumps(self.settings))
 
     def directory(self, name):
         """One that the test and the job can both write."""

@@ -4,6 +4,7 @@ With RECORD_ANSWERS=1 the answers are also kept, as fixtures for tests/slurm.
 """
 
 import os
+import re
 
 from dunscaith_slurm import site, tables
 from tests.cluster.handle import wait_for
@@ -31,7 +32,10 @@ def test_the_answers_about_five_jobs(cluster, home):
     chosen = f"--jobs={','.join(jobs)}"
     sacct = ("sacct", "--parsable2", "--duplicates", f"--format={tables.ACCOUNTS_FORMAT}", chosen)
     squeue = ("squeue", "--states=all", "-O", tables.QUEUE_FORMAT, chosen)
-    wait_for(lambda: "PREEMPTED" in ask(*sacct) and "COMPLETING" not in ask(*squeue))
+    # The accounts can have a job's end before its start, and its name comes with the start.
+    for row in (rf"CANCELLED by.*{NAME}-4", rf"PREEMPTED.*{NAME}-5"):
+        wait_for(lambda row=row: re.search(row, ask(*sacct)), row)
+    wait_for(lambda: "COMPLETING" not in ask(*squeue))
     answers = {
         "squeue": ask(*squeue),
         "sacct": ask(*sacct),

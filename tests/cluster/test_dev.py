@@ -58,9 +58,10 @@ def test_jupyter_answers_only_to_its_token(me, cluster):
 @pytest.mark.native
 def test_code_server_answers_only_to_its_token(me, cluster, tools):
     dev, url, token = start(me, "vscode", shell={"PATH": f"{PATH}:{tools}/programs/bin"})
-    status, _, text = request(cluster, f"{url}/")
-    assert (status, "login" in text) == (302, True)
-    assert request(cluster, f"{url}/proxy/1/")[0] == 401
+    for path in ("/", "/proxy/1/"):
+        status, _, text = request(cluster, url + path)
+        assert (status, "login" in text) == (302, True)
+    assert request(cluster, f"{url}/vscode-remote-resource?path=/etc/passwd")[0] == 401
     assert request(cluster, f"{url}/login", "password=wrong")[1] is None
     cookie = request(cluster, f"{url}/login", f"password={token}")[1].partition(";")[0]
     assert "login" not in request(cluster, f"{url}/", Cookie=cookie)[2]

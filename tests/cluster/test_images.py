@@ -13,6 +13,21 @@ pytestmark = [pytest.mark.native, pytest.mark.usefixtures("images")]
 
 # Lends the machine's Python to the image.
 WITH_PYTHON = [f"{path}:{path}:ro" for path in ("/usr", sys.prefix, Path(__file__).parents[2])]
+# Carries Pyxis's flags out with Apptainer. It shows that the inner step works, not that Pyxis does.
+PYXIS_STAND_IN = """
+[[ $* == *--container-image=* ]] || exec $real "$@"
+while [[ $1 != -- ]]; do
+  case $1 in
+    --container-image=*) image=${1#*=} ;;
+    --container-mounts=*) inner+=("--bind=${1#*=}") ;;
+    --container-workdir=*) inner+=("--pwd=${1#*=}") ;;
+    --no-container-entrypoint) ;;
+    *) outer+=("$1") ;;
+  esac
+  shift
+done
+exec $real "${outer[@]}" $apptainer exec --no-eval "${inner[@]}" "$image" "${@:2}"
+"""
 
 
 def test_an_image_with_no_python_gets_its_mounts_gpus_and_variables(me, home):
@@ -47,7 +62,8 @@ def test_an_image_with_no_python_gets_its_mounts_gpus_and_variables(me, home):
     }
 
 
-def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home):
+@pytest.mark.parametrize("runtime", ["apptainer", "pyxis"])
+def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home, images, runtime):
     script = (
         'save=$DISPATCH_CHECKPOINT/$RANK; [ -e "$save" ] && exit\n'
         'trap "sleep 2; echo USR1 >>$save; exit" USR1\n'
@@ -55,6 +71,9 @@ def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home):
     )
     keys = {"launch": {"image": "small"}, "resilience": {"stopSignal": "SIGUSR1"}}
     keys |= {"nodes": 2, "checkpoint": str(home / "saves"), "slurm": {"partition": "grace"}}
+    if runtime == "pyxis":
+        keys["shell"] = me.wrap("srun", f"apptainer={images['program']}\n{PYXIS_STAND_IN}")
+        me.configure(images=images | {"runtime": runtime})
     job = me.submit(["sh", "-c", script], rule("preempted", "resubmit"), **keys)
     wait_for(lambda: len(list(me.journal.glob("*.ready"))) == 2)
     preempt(cluster)

@@ -23,9 +23,9 @@ def holders(cluster, value, *paths, host="login"):
     return cluster.admin(*search, host=host, input=value, check=False).stdout.split()
 
 
-def traces(me, value):
-    """Every place that holds the value, of those that Slurm and other users can read."""
-    cluster = me.cluster
+def traces(me, *values):
+    """Every place that holds a value, of those that Slurm and other users can read."""
+    cluster, value = me.cluster, "\n".join(values)
     found = holders(cluster, value, "/var/spool", cluster.logs, "/var/log", host="slurmctld")
     found += holders(cluster, value, "/var/spool/mariadb", host=DATABASE)
     for host in ("login", *NODES):
@@ -56,7 +56,7 @@ def test_a_secret_is_nowhere_but_in_the_job(me, cluster, home):
     wait_for(lambda: job.run("logs").stdout == digest(f"x{values['TOKEN']}") * 2)
     wait_for((me.journal / "running").exists)
     # The search can find what Slurm does keep.
-    wait_for(lambda: any("mariadb" in path for path in traces(me, job.id)), "the accounts")
+    wait_for(lambda: holders(cluster, job.id, "/var/spool/mariadb", host=DATABASE), "the accounts")
     assert any("slurmctld" in path for path in traces(me, job.id))
 
     text = outputs(me, job.id, ("check", "job.yaml"))
@@ -64,9 +64,8 @@ def test_a_secret_is_nowhere_but_in_the_job(me, cluster, home):
     for kept in ("--env-vars", "--batch-script"):
         text += cluster.run("sacct", "-j", job.slurm_id, kept).stdout
     assert "dunscaith.runtime supervise" in text
-    for value in values.values():
-        assert value not in text
-        assert traces(me, value) == []
+    assert [value for value in values.values() if value in text] == []
+    assert traces(me, *values.values()) == []
     [kept] = job.record.paths.directory.glob(SECRET_FILES)
     assert "denied" in cluster.run("cat", kept, user="ops", check=False).stderr
 

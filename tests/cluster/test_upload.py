@@ -40,40 +40,31 @@ def start_server(cluster, home, tools):
     terms = {"endpoint_url": ENDPOINT, "aws_access_key_id": KEYS["access_key"]}
     terms = json.dumps(terms | {"aws_secret_access_key": KEYS["secret_key"]})
 
-    def ask(verb):
-        return cluster.run(PYTHON, "-c", CLIENT, verb, input=terms, check=False).stdout
+    def ask(verb, check=True):
+        return cluster.run(PYTHON, "-c", CLIENT, verb, input=terms, check=check).stdout
 
-    wait_for(lambda: ask("make"), "SeaweedFS to start", 180)
+    wait_for(lambda: ask("make", check=False), "SeaweedFS to start", 180)
     return lambda: json.loads(ask("read"))
 
 
-def bucket(**keys):
-    destination = {"url": f"{ENDPOINT}/results/run 1", **KEYS, **keys}
+def bucket(prefix, **keys):
+    destination = {"url": f"{ENDPOINT}/results/{prefix}", **KEYS, **keys}
     return {"image": "small", "outputs": "/out", "outputs_s3": destination}
 
 
-def test_outputs_are_uploaded_after_each_attempt_and_a_refusal_loses_nothing(
-    me, cluster, home, tools
-):
+def test_outputs_are_uploaded_and_a_failed_upload_loses_nothing(me, cluster, home, tools):
+    """One test, since two servers would share their sockets in /tmp."""
+    early = me.launch(run="echo late >/out/file", **bucket("early"))
+    error = wait_for(lambda: early.state.upload_error, "the upload to fail", 120)
+    assert "Could not connect" in error
+    me.run("prune", "--older-than", "0s")
     read = start_server(cluster, home, tools)
-    run = (
-        "mkdir -p /out/in; echo $DISPATCH_ATTEMPT | tee /out/last >/out/in/$DISPATCH_ATTEMPT;"
-        "env >/out/env; ln -sf /etc/passwd /out/link; [ $DISPATCH_ATTEMPT = 2 ] &&"
-        "until [ -e journal/finish ]; do sleep 0.1; done"
-    )
-    job = me.launch(run=run, max_restarts=1, **bucket())
-    wait_for(lambda: read().get("run 1/in/1"), "the first attempt's outputs", 120)
-    text = outputs(me, job.id) + read()["run 1/env"]
-    assert [(key in text, traces(me, key)) for key in KEYS.values()] == [(False, [])] * 2
-    me.tell("finish")
-    wait_for(lambda: job.status()["outputs"]["uploaded"] and job.state.finished)
-    assert story(job.status()) == ["succeeded", "non-zero-exit resubmit", "none"]
-    files = {key.removeprefix("run 1/"): text for key, text in read().items() if "env" not in key}
-    assert files == {"in/1": "1\n", "in/2": "2\n", "last": "2\n"}
-    me.await_empty_queue()
-    assert holders(cluster, KEYS["secret_key"], me.root) == []
+    early.reconcile_until(lambda state: state.upload.done, 300)
+    assert read() == {"early/file": "late\n"}
 
-    refused = me.launch(run="echo kept >/out/file", **bucket(secret_key="mistyped"))
+    check_an_upload_after_each_attempt(me, read)
+
+    refused = me.launch(run="echo kept >/out/file", **bucket("refused", secret_key="mistyped"))
     answer = refused.run("wait", check=False)
     assert answer.returncode == 1
     assert "SignatureDoesNotMatch" in answer.stderr
@@ -81,11 +72,23 @@ def test_outputs_are_uploaded_after_each_attempt_and_a_refusal_loses_nothing(
     assert (home / refused.run("pull").stdout.strip() / "file").read_text() == "kept\n"
 
 
-def test_an_upload_that_found_no_server_is_made_later(me, cluster, home, tools):
-    job = me.launch(run="echo late >/out/file", **bucket())
-    error = wait_for(lambda: job.status()["outputs"]["error"], "the upload to fail", 120)
-    assert "Could not connect" in error
-    me.run("prune", "--older-than", "0s")
-    read = start_server(cluster, home, tools)
-    job.reconcile_until(lambda state: state.upload.done, 300)
-    assert read() == {"run 1/file": "late\n"}
+def check_an_upload_after_each_attempt(me, read):
+    run = (
+        "mkdir -p /out/in; echo $DISPATCH_ATTEMPT | tee /out/last >/out/in/$DISPATCH_ATTEMPT;"
+        "env >/out/env; ln -sf /etc/passwd /out/link; [ $DISPATCH_ATTEMPT = 2 ] &&"
+        "until [ -e journal/finish ]; do sleep 0.1; done"
+    )
+    job = me.launch(run=run, max_restarts=1, **bucket("run 1"))
+    wait_for(lambda: job.state.upload.done, "the first attempt's outputs", 120)
+    first = read()
+    assert first["run 1/in/1"] == "1\n"
+    text = outputs(me, job.id) + first["run 1/env"]
+    assert [key in text for key in KEYS.values()] == [False] * 2
+    assert traces(me, *KEYS.values()) == []
+    me.tell("finish")
+    wait_for(lambda: job.state.finished and job.status()["outputs"]["uploaded"])
+    assert story(job.status()) == ["succeeded", "non-zero-exit resubmit", "none"]
+    files = {key: text for key, text in read().items() if key not in ("early/file", "run 1/env")}
+    assert files == {"run 1/in/1": "1\n", "run 1/in/2": "2\n", "run 1/last": "2\n"}
+    me.await_empty_queue()
+    assert holders(me.cluster, KEYS["secret_key"], me.root) == []

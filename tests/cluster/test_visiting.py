@@ -31,7 +31,8 @@ def test_a_box_stays_up_for_visits_until_it_is_taken_down(me):
     ]
     script = 'cat; echo "$0" >&2; exit 42'
     answer = box.run("exec", "--", "sh", "-c", script, AWKWARD, input="in\n", check=False)
-    assert (answer.returncode, answer.stdout, answer.stderr) == (42, "in\n", f"{AWKWARD}\n")
+    assert (answer.returncode, answer.stdout) == (42, "in\n")
+    assert [line for line in answer.stderr.splitlines() if "srun: " not in line] == [AWKWARD]
     missing = box.run("exec", "--", "no-such-program", check=False)
     assert missing.returncode == 127
     assert "no-such-program cannot be run" in missing.stderr

@@ -56,6 +56,14 @@ CASES = {
     "success outranks a later cancel": (ran(task(0), task(1), signs=[BY_ROOT]), None),
     "exit 0 after a signal, with the done file": (ran(*SAVED, done_file=True), None),
     "exit 0 after a signal, without it": (ran(*SAVED, signs=[PREEMPTED]), "preempted"),
+    "a role finishes, and the others die of the stop signal": (
+        ran(task(0), failed(1, code=143, signalled=1), supervisor=report(finisher="trainer")),
+        None,
+    ),
+    "a role finishes after another has failed": (
+        ran(task(0), failed(1), supervisor=report(finisher="trainer")),
+        "non-zero-exit",
+    ),
     "the done file alone": (ran(failed(0), KILLED, done_file=True), "non-zero-exit"),
     "Slurm says COMPLETED and no task does": (ran(final_state="COMPLETED"), "unknown"),
     "one task of two exits 0": (ran(task(0), supervisor=report()), "node-lost"),

@@ -150,3 +150,12 @@ def test_memory_grows_only_after_the_hosts_ran_out(cause, on_gpu, memory, expect
 def test_fatal_exit_codes(cause, code, state):
     rules = policy(f"{cause} restart", fatalExitCodes=[64])
     assert decision(cause, rules, failure=failure(code)).state == state
+
+
+@pytest.mark.parametrize(
+    ("cause", "state", "kept"),
+    [("non-zero-exit", "failed", 60), ("out-of-memory", "failed", 60), ("preempted", "pending", 0)],
+)
+def test_debug_keeps_the_nodes_only_after_a_crash(cause, state, kept):
+    made = decision(cause, policy(f"{cause} resubmit"), situation=Situation(debug_seconds=60))
+    assert (made.state, made.kept_seconds) == (state, kept)

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from dunscaith.adapter import Handle, Phase, SubmitError
+from dunscaith.adapter import Gpus, Handle, Phase, SubmitError
 from dunscaith.errors import SchedulerError
-from dunscaith_slurm import logs, site, tables
+from dunscaith_slurm import gpus, logs, site, tables
 from dunscaith_slurm.commands import Answer, Commands
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.sbatch import read_answer
@@ -187,3 +187,38 @@ def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
 @pytest.mark.parametrize(("cluster", "words"), [(None, "x\n"), ("other", "--clusters=other x\n")])
 def test_only_another_cluster_is_named(cluster, words):
     assert Commands({"PATH": "/usr/bin:/bin"}, "test").ask("echo", "x", cluster=cluster) == words
+
+
+def component(number, position, state="RUNNING", nodes="n1", reason="None"):
+    name = f"fit.{TOKEN}" + f"+{position}" * bool(position)
+    return f"{number}{row(state, nodes, reason, name)[1:]}"
+
+
+def test_twin_heterogeneous_jobs_each_keep_their_own_components():
+    rows = component(8, 1, nodes="n2"), component(20, 0, nodes="n3"), component(7, 0)
+    runs = queued(*rows, component(21, 1, nodes="n4"))
+    assert {run.handle.id: run.nodes for run in runs} == {"7": ("n1", "n2"), "20": ("n3", "n4")}
+
+
+def test_a_heterogeneous_job_is_over_only_when_all_of_it_is():
+    [run] = queued(component(7, 0, "COMPLETED"), component(8, 1))
+    assert run.phase is Phase.ENDING
+
+
+def test_a_component_tells_of_its_lost_node_and_not_of_its_cancel():
+    rows = component(7, 0, "FAILED"), component(8, 1, "NODE_FAIL"), component(9, 2, "CANCELLED")
+    assert [sign.cause for sign in queued(*rows)[0].signs] == ["node-lost"]
+
+
+def test_gpus_are_counted_once_and_a_drained_node_has_none_free():
+    lines = (
+        "a|short|mixed|gpu:h100:8(S:0-1),shard:16|gpu:h100:3(IDX:0-2),shard:0",
+        "a|long|mixed|gpu:h100:8(S:0-1),shard:16|gpu:h100:3(IDX:0-2),shard:0",
+        "b|long|drained|gpu:h100:4|gpu:h100:0(IDX:N/A)",
+        "c|old|idle|gpu:2|gpu:(null):0(IDX:N/A)",
+        "d|cpu|idle|(null)|gpu:0",
+    )
+    assert gpus.read("\n".join(lines)) == [
+        Gpus("gpu", 2, 2, 2, ("old",)),
+        Gpus("h100", 8, 12, 5, ("short", "long")),
+    ]

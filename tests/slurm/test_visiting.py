@@ -1,0 +1,37 @@
+"""Pyxis's flags, as its documentation spells them."""
+
+import pytest
+
+from dunscaith.adapter import Handle, Visit
+from dunscaith.errors import BadInputError
+from dunscaith.records.job import Mount
+from dunscaith_slurm.visiting import options
+
+
+def flags(image, *mounts):
+    visit = Visit(Handle(id="7", cluster=None), "n1", image=image, mounts=mounts, work_dir="/w")
+    return [each for each in options(visit) if "container" in each]
+
+
+@pytest.mark.parametrize(
+    ("image", "spelt"),
+    [
+        ("docker://nvcr.io/nvidia/pytorch:24.01", "nvcr.io#nvidia/pytorch:24.01"),
+        ("docker://pytorch/pytorch:2.1", "pytorch/pytorch:2.1"),
+        ("docker://ubuntu:22.04", "ubuntu:22.04"),
+        ("/images/torch.sqsh", "/images/torch.sqsh"),
+    ],
+)
+def test_an_image_and_its_mounts(image, spelt):
+    mounts = Mount(source="/a", target="/b"), Mount(source="/c", target="/d", read_only=True)
+    assert flags(image, *mounts) == [
+        f"--container-image={spelt}",
+        "--container-mounts=/a:/b,/c:/d:ro",
+        "--container-workdir=/w",
+        "--no-container-entrypoint",
+    ]
+
+
+def test_a_path_that_its_list_cannot_hold_is_refused():
+    with pytest.raises(BadInputError, match="a comma or a colon"):
+        flags("/torch.sqsh", Mount(source="/a,b", target="/b"))
