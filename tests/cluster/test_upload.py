@@ -18,7 +18,8 @@ CLIENT = """
 import boto3, json, sys
 s3 = boto3.client("s3", "us-east-1", **json.load(sys.stdin))
 if sys.argv[1] == "make":
-    s3.create_bucket(Bucket="results")
+    if not s3.list_buckets()["Buckets"]:  # SeaweedFS makes one for an upload that came first
+        s3.create_bucket(Bucket="results")
     s3.put_object(Bucket="results", Key="ready", Body=b"yes")
     s3.delete_object(Bucket="results", Key="ready")
 keys = [each["Key"] for each in s3.list_objects_v2(Bucket="results").get("Contents", [])]

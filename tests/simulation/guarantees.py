@@ -46,7 +46,7 @@ class Guarantees:
         self.world.note(f"{path.stem}: {sentence(event)}")
         before = self.states[job_id]
         state = self.states[job_id] = fold(before, event)
-        self.met.add(event.kind)
+        self.met |= {event.kind, event.cause} if isinstance(event, e.Noticed) else {event.kind}
         for position, count in state.spent.items():
             require(count <= self.job.rules[position].budget, "a budget is passed")
         unfinished = [each for each in self.states.values() if not each.is_closed]

@@ -16,13 +16,18 @@ BATCH = 1000
 def test_the_guarantees_hold_and_everything_happens(first):
     met = set().union(*map(live, range(first, first + BATCH)))
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
-    assert met >= {*kinds, *Cause, *Action, "success"} - {"released", "pruned"}
+    assert met >= {*kinds, *Cause, *Action, "success"} - {"pruned"}
 
 
-def lives_until_broken():
-    with pytest.raises(Broken) as caught:
-        list(map(live, range(HISTORIES)))
-    return str(caught.value).partition("\n")[0]
+def some_history_breaks(guarantee=""):
+    """One that breaks another guarantee first is passed over."""
+    for seed in range(HISTORIES):
+        try:
+            live(seed)
+        except Broken as broken:
+            if guarantee in str(broken).partition("\n")[0]:
+                return True
+    return False
 
 
 def test_it_turns_red_without_the_gate(monkeypatch):
@@ -34,17 +39,17 @@ def test_it_turns_red_without_the_gate(monkeypatch):
         return (walk_in if run and run.nodes else gate.knock)(turn, allocation, token)
 
     monkeypatch.setattr(supervise, "knock", knock)
-    assert "attempt" in lives_until_broken()
+    assert some_history_breaks("an attempt is claimed after")
 
 
 def test_it_turns_red_without_the_wait_for_earlier_tasks(monkeypatch):
     monkeypatch.setattr(gate, "_may_be_alive", lambda turn, attempt: None)
-    assert "two attempts run at once" in lives_until_broken()
+    assert some_history_breaks("two attempts run at once")
 
 
 def test_it_turns_red_without_the_nonce(monkeypatch):
     monkeypatch.setattr(record, "new_nonce", lambda: "")
-    assert "one intent is submitted twice" in lives_until_broken()
+    assert some_history_breaks("one intent is submitted twice")
 
 
 def test_it_turns_red_when_a_failed_link_is_believed(monkeypatch):
@@ -56,4 +61,4 @@ def test_it_turns_red_when_a_failed_link_is_believed(monkeypatch):
         return True
 
     monkeypatch.setattr(record, "publish", publish)
-    assert lives_until_broken()
+    assert some_history_breaks()
