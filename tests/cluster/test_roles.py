@@ -116,6 +116,12 @@ def test_a_gang_survives_a_preemption(me, cluster):
     me.await_empty_queue()
 
 
+def test_a_gang_with_more_members_than_there_are_nodes_is_refused(me):
+    answer = me.try_launch("--set", "roles.rollout.replicas=3", **gang("done"))
+    assert (answer.returncode, me.queue()) == (2, [])
+    assert "asks for 4 nodes and partition batch has 3" in answer.stderr
+
+
 def test_a_gang_is_held_and_released_as_one(me, cluster):
     blocker = ("sbatch", "--parsable", "--nodes=3", "--exclusive", "--wrap=sleep 600")
     number = cluster.run(*blocker, user="ops").stdout.strip()

@@ -44,8 +44,7 @@ class SlurmScheduler:
             options = script.sbatch_options(request)
             answer = self._commands.run("sbatch", "--test-only", *options, "--wrap=true")
             return answer.complaint if answer.code else None
-        partitions = self._partitions()
-        return next(filter(None, (site.obstacle(part, partitions) for part in request.parts)), None)
+        return site.obstacle(request, self._partitions())
 
     def longest_time(self, request: Request) -> timedelta | None:
         return site.longest_time(request, self._partitions())

@@ -17,6 +17,7 @@ DRAINS_FORMAT = "%N|%H|%E"
 UNUSABLE = re.compile(r"^down|drain|fail|future|inval|maint|unknown|\*")
 # Seconds between the cancel and the drain that one failed prolog causes.
 PROLOG_LAG = 10
+FEWER = "lower nodes or choose another partition"
 
 Partition = Mapping[str, str]
 
@@ -79,21 +80,23 @@ def _most_minutes(partition: Partition) -> int | None:
 
 def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> Iterator[str]:
     where = f"partition {partition['PartitionName']}"
-    count = request.nodes + request.spare_nodes
-    asked = f"the job asks for {count} nodes" + (
-        ", spares included," if request.spare_nodes else ""
-    )
+    # Roles start only where each can have nodes of its own. MaxNodes and MinNodes are for each.
+    counts = [part.nodes + part.spare_nodes for part in request.parts]
+
+    def asked(count: int) -> str:
+        return f"the job asks for {count} nodes" + ", spares included," * bool(request.spare_nodes)
+
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     members = expand(partition.get("Nodes", ""))
-    if members and count > (total := len(set(members) - excluded)):
+    if members and (count := sum(counts)) > (total := len(set(members) - excluded)):
         left = " that are not excluded" if total < len(members) else ""
-        yield f"{asked} and {where} has {total}{left}; lower nodes or choose another partition"
+        yield f"{asked(count)} and {where} has {total}{left}; {FEWER}"
     if settings.qos:
         return  # a QOS can lift the limits below
-    if (most := partition.get("MaxNodes", "")).isdecimal() and count > int(most):
-        yield f"{asked} and {where} allows {most}; lower nodes or choose another partition"
-    if (least := partition.get("MinNodes", "")).isdecimal() and count < int(least):
-        yield f"{asked} and {where} requires {least}; choose another partition"
+    if (most := partition.get("MaxNodes", "")).isdecimal() and (count := max(counts)) > int(most):
+        yield f"{asked(count)} and {where} allows {most}; {FEWER}"
+    if (least := partition.get("MinNodes", "")).isdecimal() and (count := min(counts)) < int(least):
+        yield f"{asked(count)} and {where} requires {least}; choose another partition"
     if (longest := _most_minutes(partition)) is not None and minutes(request.time_limit) > longest:
         limit = f"{longest // 60}h{longest % 60}m".removeprefix("0h").replace("h0m", "h")
         yield (
