@@ -47,8 +47,8 @@ def resubmit(job: str, secret: tuple[str, ...], secrets_file: str | None, as_jso
     \b
     Example: dunscaith resubmit llama
     """
+    from dunscaith.spec.env_file import read_dotenv
     from dunscaith.spec.layers import assignment
-    from dunscaith.spec.variables import read_dotenv
 
     secrets = read_dotenv("secrets file", secrets_file) if secrets_file else {}
     secrets.update(assignment("--secret", each) for each in secret)

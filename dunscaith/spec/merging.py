@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.document import Document
+from dunscaith.spec.env_file import read_dotenv
 from dunscaith.spec.launch import WORKSPACE, Launch, parse_volume
 from dunscaith.spec.mistakes import KeyPath, key_excerpt
-from dunscaith.spec.variables import read_dotenv
 
 Place = Callable[[str], KeyPath]
 """Where a format keeps the key that the `launch` extension has under this field's name."""

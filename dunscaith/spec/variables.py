@@ -1,20 +1,16 @@
-"""A job's variables: their names, and the dotenv files that hold them."""
+"""A job's variables, and the names that they may have."""
 
-import io
 from collections.abc import Mapping
 from typing import Annotated
 
 from pydantic import AfterValidator
 
-from dunscaith.errors import BadInputError
-from dunscaith.spec.document import decode, read_bytes
-from dunscaith.spec.mistakes import Mistake, MistakesError, refusal
 from dunscaith.spec.model import Text
 
 RESERVED_PREFIX = "DISPATCH_"
 
 
-def _variable(name: str) -> str:
+def check_name(name: str) -> str:
     if not name:
         raise ValueError("a variable's name may not be empty")
     if "=" in name:
@@ -24,29 +20,4 @@ def _variable(name: str) -> str:
     return name
 
 
-Variables = Mapping[Annotated[Text, AfterValidator(_variable)], Text]
-
-
-def read_dotenv(kind: str, path: str) -> dict[str, str]:
-    """Nothing is interpolated, and no message shows any of a line. Raises BadInputError."""
-    from dotenv.parser import parse_stream
-
-    if path == "-":
-        raise BadInputError(f"{kind} -: give a path, such as /dev/fd/3")
-    try:
-        text = decode(read_bytes(kind, path))
-    except MistakesError as error:
-        raise refusal(f"{kind} {path}", error.mistakes) from None
-    values, mistakes = {}, []
-    for key, value, (written, line), failed in parse_stream(io.StringIO(text)):
-        try:
-            if failed or (key is not None and value is None) or "\0" in written:
-                raise ValueError("write NAME=value, and close any quote that the value opens")
-            if key is not None:
-                values[_variable(key)] = value or ""
-        except ValueError as error:
-            blank = written[: len(written) - len(written.lstrip())].count("\n")
-            mistakes.append(Mistake(line + blank, f"cannot be read; {error}"))
-    if mistakes:
-        raise refusal(f"{kind} {path}", mistakes)
-    return values
+Variables = Mapping[Annotated[Text, AfterValidator(check_name)], Text]
