@@ -33,7 +33,7 @@ def success(evidence: Evidence) -> Ending | None:
     """Every task exited 0, before any stop signal or with the done file created."""
     finisher = evidence.supervisor.finisher if evidence.supervisor else ""
     if finisher and not _failed_before_any_signal(evidence):
-        return Ending(cause=None, detail=f"role {finisher} exited 0 and the done file was created")
+        return Ending(cause=None, detail=f"role {finisher} created its done file and exited 0")
     clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
     if len(clean) < evidence.task_count:
         return None
@@ -58,7 +58,7 @@ def _cancelled(evidence: Evidence) -> Ending | None:
 
 def _preempted(evidence: Evidence) -> Ending | None:
     sign = _sign(evidence, Cause.PREEMPTED)
-    if sign is None or _failed_before_any_signal(evidence):
+    if sign is None or _failed_by_itself(evidence):
         return None
     return Ending(cause=Cause.PREEMPTED, detail=sign.detail)
 
@@ -80,7 +80,7 @@ def _node_lost(evidence: Evidence) -> Ending | None:
 
 
 def _time_limit(evidence: Evidence) -> Ending | None:
-    if _failed_before_any_signal(evidence):
+    if _failed_by_itself(evidence):
         return None
     if sign := _sign(evidence, Cause.TIME_LIMIT):
         return Ending(cause=Cause.TIME_LIMIT, detail=sign.detail)
@@ -203,6 +203,13 @@ def _stop_time(evidence: Evidence) -> datetime | None:
 def _failed_before_any_signal(evidence: Evidence) -> bool:
     failure, stop = _first_failure(evidence), _stop_time(evidence)
     return failure is not None and not failure.follows_peer and (not stop or failure.at < stop)
+
+
+def _failed_by_itself(evidence: Evidence) -> bool:
+    """A scheduler that signals every process can end a worker before its shim hears anything."""
+    failure = _first_failure(evidence)
+    terminated = failure is not None and failure.exit_code == 128 + signal.SIGTERM
+    return _failed_before_any_signal(evidence) and not terminated
 
 
 def _describe(failure: Failure) -> str:

@@ -43,6 +43,7 @@ SIOCGIFADDR = 0x8915
 THIS_NODE = "\0"
 HEALTH_CHECK_LIMIT = 300
 FIRST_CONTACT_LIMIT = 120
+LATE_SIGNAL = 0.3
 # So many nodes make a pass when the supervisor is lost: enough that one can, and no crowd.
 RESCUERS = 3
 
@@ -424,14 +425,17 @@ class Task:
             listener = background(lambda: self._listen(reading))
             if self.orders["watchOutput"]:
                 background(self._watch_output)
-            code = process.returncode = self._wait()
+            process.returncode = status = self._wait()
+            code = 128 - status if status < 0 else status
+            if not self.wraps:
+                self._await_late_signal(code)
         finally:
             with suppress(OSError):
                 os.unlink(pipe)
-        self.running = False
         os.write(writing, b"end 0 0\n")
         listener.join()
-        return self._outcome(128 - code if code < 0 else code)
+        self.running = False
+        return self._outcome(code)
 
     def _open_pipe(self) -> tuple[int, int, str]:
         if not self.orders["entrance"]:
@@ -447,6 +451,12 @@ class Task:
             pid, status = os.wait()
             if pid == self.pid:
                 return os.waitstatus_to_exitcode(status)
+
+    def _await_late_signal(self, code: int) -> None:
+        """A scheduler that signals every process reaches this one last. A worker that has saved
+        and left by then must not pass for one that had finished."""
+        if code in (0, 128 + signal.SIGTERM) and not self.stopping:
+            time.sleep(LATE_SIGNAL)
 
     def _outcome(self, code: int) -> str:
         if code and self.order >= Order.KILL and not self.failure and not self.problem:
@@ -482,6 +492,8 @@ class Task:
                     self._worker_ended(int(rank), int(number), log)
 
     def _worker_ended(self, rank: int, code: int, log: str) -> None:
+        if code or len(self.workers) == 1:
+            self._await_late_signal(code)
         self.workers.pop(rank, None)
         if not code:
             return
@@ -496,8 +508,6 @@ class Task:
             self.changed()
 
     def _failed(self, rank: int, code: int, log: str) -> "dict[str, Any]":
-        if code == 128 + signal.SIGTERM:
-            time.sleep(0.1)  # a scheduler that signals every process may reach this one later
         at, text = self.now(), tail(self.path(log))
         if code == 1 and (blamed := ROOT_CAUSE.search(text)):
             rank, code = int(blamed[1]), int(blamed[2])

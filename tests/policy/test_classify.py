@@ -93,6 +93,11 @@ CASES = {
         ran(failed(0), KILLED, signs=[sign("time-limit")]),
         "non-zero-exit",
     ),
+    "the limit's SIGTERM reaches a worker first": (
+        ran(failed(0, code=143), KILLED, signs=[sign("time-limit")]),
+        "time-limit",
+    ),
+    "SIGTERM from nobody known": (ran(failed(0, code=143), KILLED), "non-zero-exit"),
     "killed for memory": (ran(failed(0), KILLED, signs=[sign("out-of-memory")]), "out-of-memory"),
     "exit 137 alone": (ran(failed(0, code=137), KILLED), "non-zero-exit"),
     "a GPU's memory": (ran(failed(0, gpu_out_of_memory=True), KILLED), "out-of-memory"),
