@@ -7,6 +7,7 @@ import click
 from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.text import show_json, tell
+from dunscaith.engine.lookup import read_jobs
 from dunscaith.engine.status import JobStatus
 
 
@@ -25,8 +26,18 @@ def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> cl
             show_outcome(host, service, as_json)
         else:
             _show(word(job, root=options.root()), as_json)
+        if word is api.cancel:
+            _tell_of_namesakes(job)
 
     return command
+
+
+def _tell_of_namesakes(name: str) -> None:
+    """A name means the newest job, and an older one would otherwise run on unseen."""
+    root = options.host().root
+    for other in read_jobs(root, root.markers())[0]:
+        if other.job.name == name and not other.state.finished:
+            tell(f"job {other.id} has this name too, and is still {other.state.state}")
 
 
 cancel, hold, release = (

@@ -61,6 +61,8 @@ def key(job: str) -> None:
     service = find_service(host.root, job)
     record = service.template if service else _with_server(host, job)
     host.root.open_to_act()
+    if service and service.lapse():
+        tending.take_down(host, service)
     if (found := server_key(record)) is None:
         raise DunscaithError(f"{record.id} has ended, and its key has been removed")
     show(found)

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Any, NoReturn
 
 import click
@@ -16,9 +15,21 @@ from dunscaith.engine.visit import visit
 from dunscaith.errors import BadInputError, DunscaithError
 
 SHELL = ("sh", "-c", '[ -x "$SHELL" ] || SHELL=$(command -v bash || echo sh); exec "$SHELL"')
-# Each takes a path and the name of what is copied. One runs here, and the other in the pod.
-PACK = 'cd -- "$1" && exec tar -cf - "./$2"'
-UNPACK = """
+# Each takes a path and the name of what is copied. One runs here, and the other in the pod. The
+# inode goes first: on a shared file system, tar would replace a file that the job is writing.
+_HOME = 'case $1 in "~" | "~/"*) set -- "$HOME${1#?}" "$2" ;; esac'
+PACK = f"""{_HOME}
+cd -- "$1" && inode=$(ls -Ldi "./$2") && echo ${{inode%%./*}} || exit
+if [ -d "./$2" ]; then exec tar -cf - "./$2/."; fi
+exec tar -chf - "./$2"
+"""
+UNPACK = f"""{_HOME}
+read -r inode || exit
+[ "$2" != . ] || mkdir -p -- "$1" || exit
+copy=$1; [ ! -d "$1" ] || copy=$1/$2
+if ls -Ldi -- "$copy" 2>/dev/null | grep -q "^ *$inode "; then
+  printf '%s is the same file on both sides\\n' "$copy" >&2; exit 1
+fi
 if [ -d "$1" ]; then exec tar -xof - -C "$1"; fi
 draft=$(mktemp -d -- "$(dirname -- "$1")/.cp.XXXXXX") || exit
 trap 'rm -rf -- "$draft"' EXIT
@@ -67,10 +78,8 @@ def cp(source: str, target: str, **choice: Any) -> None:
     (sender, source), (receiver, target) = _side(source), _side(target)
     if (sender is None) == (receiver is None):
         raise BadInputError("write one side as JOB:PATH, and a local path with a colon as ./PATH")
-    path = PurePosixPath(source)
-    directory, name = (
-        (str(path.parent), path.name) if path.name not in ("", "..") else (source, ".")
-    )
+    directory, name = os.path.split(source.rstrip("/"))
+    directory, name = (source, ".") if name in ("", ".", "..", "~") else (directory or ".", name)
     pack, unpack = (
         _entering(job, PodChoice(**choice), words, terminal=False) if job else (words, None)
         for job, words in (
@@ -82,7 +91,7 @@ def cp(source: str, target: str, **choice: Any) -> None:
     with subprocess.Popen(pack[0], env=pack[1], **pipes) as packing:
         unpacking = subprocess.run(unpack[0], env=unpack[1], stdin=packing.stdout)
     if packing.returncode or unpacking.returncode:
-        raise DunscaithError(f"{source} was not copied whole")
+        raise DunscaithError(f"{source} was not copied, or not all of it")
 
 
 def _side(text: str) -> tuple[str | None, str]:

@@ -45,7 +45,7 @@ def gather(turn: Turn) -> Evidence:
         tasks=tasks,
         supervisor=summary,
         signs=tuple(dict.fromkeys(signs)),
-        done_file=disk.modified(paths.done_file) is not None,
+        done_file=any(disk.modified(paths.done_file(part.role)) for part in turn.job.parts),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),

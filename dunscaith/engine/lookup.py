@@ -24,6 +24,8 @@ def find_job(root: Root, word: str) -> Record:
         raise BadInputError(
             f'{len(starting)} jobs have an id that starts "{word}"; give more of it'
         )
+    if (first := next(_opened(root, ids, _named(f"{word}-0")), None)) and first.job.service:
+        raise BadInputError(f"{word} is a service; name one of its replicas, such as {word}-0")
     raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
 
 

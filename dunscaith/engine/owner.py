@@ -7,7 +7,7 @@ from dunscaith.engine.opening import reopen
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.submit import queue, refuse_if_paused
 from dunscaith.engine.turn import Caller
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
@@ -44,6 +44,8 @@ def release(host: Host, record: Record) -> None:
 
 
 def resubmit(host: Host, record: Record, secrets: Mapping[str, str] | None = None) -> None:
+    if service := record.job.service:
+        raise BadInputError(f"job {record.id} is a replica; run `dunscaith scale {service} COUNT`")
     refuse_if_paused(host.root)
     _catch_up(host, record)
     host.scheduler(record).confirm()

@@ -41,6 +41,9 @@ def server_key(record: Record) -> str | None:
 def renew(record: Record, given: Mapping[str, str]) -> None:
     """Write the secrets of the opening that is about to be made. Those given replace the old."""
     job, paths, state = record.job, record.paths, record.state
+    known = {*job.secret_names, *((ACCESS_KEY, SECRET_KEY) if job.upload else ())}
+    if new := sorted(given.keys() - known):
+        raise BadInputError(f"job {job.id} has no secret {', '.join(new)}; submit a new job")
     kept: dict[str, str] = {}
     for path in (paths.secrets(state.first_attempt), paths.upload_keys(state.first_attempt)):
         if (job.secret_names or job.upload) and record.disk.modified(path):

@@ -190,13 +190,14 @@ def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
         )
     if state.attempt.missing_since and not state.finished:
         return f"a later pass names the cause; `dunscaith wait {job.id}` makes them"
+    again = f"scale {job.service} COUNT" if job.service else f"resubmit {job.id}"
     match state.state:
         case State.SUCCEEDED:
             return ""
         case State.FAILED | State.CANCELLED:
-            return f"nothing, unless you run `dunscaith resubmit {job.id}`"
+            return f"nothing, unless you run `dunscaith {again}`"
         case State.ESCALATED:
-            return f"it needs you: run `dunscaith resubmit {job.id}`, or cancel it"
+            return f"it needs you: run `dunscaith {again}`, or cancel it"
         case State.RUNNING:
             return f"attempt {number} runs on" + ("; the next will be held" if hold else "")
         case State.PENDING:

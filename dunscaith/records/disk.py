@@ -6,6 +6,7 @@ what a failed link says.
 
 import os
 import shutil
+import subprocess
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -68,6 +69,10 @@ class Disk:
 
     def remove_tree(self, path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
+        if os.path.isdir(path):
+            # A job can leave directories that even their owner may not write.
+            subprocess.run(["chmod", "-R", "u+rwX", "--", path], capture_output=True)
+            shutil.rmtree(path, ignore_errors=True)
 
     def write(self, path: Path, data: bytes, mode: int = 0o644) -> None:
         """Replace a file, so that a reader sees all of the old or all of the new."""

@@ -50,9 +50,9 @@ class AttemptPaths:
     def stacks(self) -> Path:
         return self.directory / "stacks"
 
-    @property
-    def done_file(self) -> Path:
-        return self.directory / "done"
+    def done_file(self, role: str) -> Path:
+        """Each role has its own, so that one role's exit cannot pass for another's completion."""
+        return self.directory / (f"done-{role}" if role else "done")
 
     @property
     def hosts(self) -> Path:

@@ -38,7 +38,7 @@ def write_orders(
         "healthCheck": resilience.health_check,
         # Logs are files, which Python would otherwise fill a block at a time.
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
-        "given": given | _dispatch(record, claim),
+        "given": given | _dispatch(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
         "entrance": entrance(host, record, claim, at, terminal=False),
         "terminalEntrance": entrance(host, record, claim, at, terminal=True),
@@ -87,7 +87,7 @@ def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
     record.disk.write(record.paths.attempt(attempt).hosts, text)
 
 
-def _dispatch(record: Record, claim: Claimed) -> dict[str, str]:
+def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
     job, state = record.job, record.state
     ends = [attempt.end for attempt in state.attempts[: claim.attempt - 1] if attempt.end]
     deadline = min(filter(None, (claim.deadline, job.expiry(state.opened_at))), default=None)
@@ -97,7 +97,7 @@ def _dispatch(record: Record, claim: Claimed) -> dict[str, str]:
         "DISPATCH_LAST_CAUSE": (ends[-1].ending.cause if ends else None) or NO_CAUSE,
         "DISPATCH_CHECKPOINT": job.checkpoint,
         "DISPATCH_DEADLINE": deadline and f"{deadline.timestamp():.0f}",
-        "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file),
+        "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file(own_role)),
     }
     for at, role in enumerate(job.roles):
         hosts = map(job.host_name, claim.nodes[job.span(at)])

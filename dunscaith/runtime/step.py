@@ -182,7 +182,7 @@ class Step:
         for at, part in enumerate(self.job.roles):
             if part.role not in self.finished_roles and clean.issuperset(self._tasks(at)):
                 self.finished_roles.add(part.role)
-                if os.path.exists(self.paths.done_file):
+                if os.path.exists(self.paths.done_file(part.role)):
                     self.finisher = part.role
 
     def _note_failures(self, now: float) -> None:

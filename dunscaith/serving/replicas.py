@@ -26,6 +26,10 @@ def align(service: Service) -> list[Record]:
                 changed[record.id] = record
         done = count
     if count.final:
+        # One that has failed would keep its secrets for a resubmit that can never come.
+        for record in service.replicas().values():
+            if record.state.outcome is State.FAILED:
+                record.disk.remove(record.paths.secrets(record.state.first_attempt))
         service.root.disk.remove_tree(service.template.paths.private)
     return list(changed.values())
 
@@ -46,8 +50,8 @@ def _start(service: Service, number: int, count: Count) -> Record | None:
 
 
 def _may_reopen(state: JobState, count: Count) -> bool:
-    """One that escalated, or that someone cancelled in the scheduler, waits for its owner."""
-    if state.outcome is State.CANCELLED and state.note:
+    """One that escalated, or that a person cancelled, waits for its owner."""
+    if state.outcome is State.CANCELLED and state.note not in ("", Cancelled().reason):
         return True
     newer = state.attempt.end is not None and count.at > state.attempt.end.at
     return newer and (count.by_owner or state.never_queued)

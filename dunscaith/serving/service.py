@@ -13,7 +13,7 @@ from dunscaith.records.chain import Link, add_link, last_link
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record, encode, new_nonce
 from dunscaith.records.root import JOB_ID, Root
-from dunscaith.spec.duration import Duration
+from dunscaith.spec.duration import Duration, format_duration
 
 
 class Bounds(Fact):
@@ -63,6 +63,13 @@ class Service:
         """It is down, and its replicas and secrets have been seen to."""
         return self.root.disk.modified(self.template.paths.private) is None
 
+    def lapse(self) -> str | None:
+        """Says so if its ttl has passed, whether or not a pass has recorded that."""
+        job = self.template.job
+        if job.ttl and (end := job.expiry(job.created)) and self.root.now() >= end:
+            return f"its ttl of {format_duration(job.ttl)} has passed"
+        return None
+
     def count(self) -> Count:
         if count := last_link(self.root.disk, self.paths.counts, Count):
             return count
@@ -106,8 +113,8 @@ def services(root: Root) -> Iterator[Service]:
 
 
 def find_service(root: Root, word: str) -> Service | None:
-    """None where the word means a job. Of a job and a service with one name, the newer is meant."""
-    every = list(services(root))
+    """None where the word means a job. A name means the newer, unless only the service lives."""
+    every = sorted(services(root), key=lambda each: each.is_cleared)
     exact = next((each for each in every if each.id == word.upper() or _is_named(each, word)), None)
     starting = [each for each in every if word and each.id.startswith(word.upper())]
     if not (exact or len(starting) == 1):
@@ -116,7 +123,13 @@ def find_service(root: Root, word: str) -> Service | None:
         job = find_job(root, word)
     except BadInputError:
         return exact or starting[0]
-    return exact if exact and exact.id > job.id else None
+    outlives = exact and job.state.finished and not exact.is_cleared
+    return exact if exact and (exact.id > job.id or outlives) else None
+
+
+def living_service(root: Root, name: str) -> Service | None:
+    named = (each for each in services(root) if not each.is_cleared and _is_named(each, name))
+    return next((each for each in named if not (each.count().final or each.lapse())), None)
 
 
 def _is_named(service: Service, name: str) -> bool:

@@ -58,6 +58,8 @@ class ServiceStatus(Fact):
 def service_status(host: Host, service: Service, asking: bool = True) -> ServiceStatus:
     """`asking` adds the scheduler's present view to the record's."""
     count, job = service.count(), service.template.job
+    if not count.final and (lapse := service.lapse()):
+        count = count.model_copy(update={"wanted": 0, "final": True, "reason": lapse})
     records = {n: each for n, each in service.replicas().items() if n < count.wanted}
     if asking:
         jobs = present(host, list(records.values()))

@@ -14,8 +14,7 @@ from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.serving.replicas import align
 from dunscaith.serving.scaling import next_count, waiting_requests
-from dunscaith.serving.service import Bounds, Count, Service, services
-from dunscaith.spec.duration import format_duration
+from dunscaith.serving.service import Bounds, Count, Service, living_service, services
 
 
 @dataclass
@@ -30,6 +29,11 @@ class Tended:
 
 def launch(host: Host, draft: Draft, bounds: Bounds) -> Service:
     """If an error has a `job_id`, that service lives on."""
+    if other := living_service(host.root, bounds.name):
+        raise BadInputError(
+            f"service {other.id} is named {bounds.name} too; run `dunscaith down {bounds.name}` "
+            "first, or pass --name"
+        )
     service = Service(host.root.open_to_act(), draft.job.id)
     group = {"service": service.id, "ttl_from": host.root.now()}
     service.create(bounds, draft.job.model_copy(update=group), draft.private)
@@ -38,7 +42,7 @@ def launch(host: Host, draft: Draft, bounds: Bounds) -> Service:
             submit.queue(host, record)
         except DunscaithError as error:
             if record.state.finished:
-                take_down(host, service)
+                take_down(host, service, f"{record.job.name} could not be launched")
             error.job_id = None if record.state.finished else service.id
             raise
     return service
@@ -48,13 +52,17 @@ def scale(host: Host, service: Service, wanted: int) -> None:
     bounds = service.bounds
     if wanted and not bounds.min <= wanted <= bounds.max:
         raise BadInputError(f"its replicas are from {bounds.min} to {bounds.max}, or 0 to stop it")
+    if wanted:
+        submit.refuse_if_paused(host.root)
+    if service.lapse():
+        take_down(host, service)
     if not _recount(service, wanted, f"its owner asked for {wanted} replicas", final=False):
         raise DunscaithError(f"service {service.id} is down; launch its manifest again")
     _carry_out(host, service)
 
 
-def take_down(host: Host, service: Service) -> None:
-    _recount(service, 0, "its owner took the service down", final=True)
+def take_down(host: Host, service: Service, reason: str = "its owner took it down") -> None:
+    _recount(service, 0, service.lapse() or reason, final=True)
     _carry_out(host, service)
 
 
@@ -69,8 +77,8 @@ def tend_all(host: Host, results: Sequence[Result]) -> Iterator[Tended]:
 def tend(host: Host, service: Service) -> Tended:
     tended = Tended(service.id)
     try:
-        count = service.count()
-        if not count.final and (change := _expired(service) or _scaled(service, count)):
+        count, lapse = service.count(), service.lapse()
+        if not count.final and (change := (0, lapse) if lapse else _scaled(service, count)):
             wanted, reason = change
             if service.recount(count, wanted, reason, by_owner=False, final=not wanted):
                 tended.deeds.append(f"from {count.wanted} replicas to {wanted}: {reason}")
@@ -97,13 +105,8 @@ def _carry_out(host: Host, service: Service) -> None:
             )
         if result.record.state.never_queued and (end := result.record.state.attempt.end):
             raise DunscaithError(f"{result.record.job.name} was not queued: {end.ending.detail}")
-
-
-def _expired(service: Service) -> tuple[int, str] | None:
-    job = service.template.job
-    if job.ttl and (end := job.expiry(job.created)) and service.root.now() >= end:
-        return 0, f"its ttl of {format_duration(job.ttl)} has passed"
-    return None
+        if not (result.record.job.queue or result.record.state.finished):
+            submit.queue(host, result.record)
 
 
 def _scaled(service: Service, count: Count) -> tuple[int, str] | None:

@@ -83,5 +83,6 @@ class Job:
     def read_from(self, path: str) -> Self:
         launch, notify = self.launch, self.resilience.notify
         holds_one = launch.secrets or launch.outputs_s3 or (notify and notify.urls)
-        files = (launch.secrets_file, path if holds_one else None)
+        own = "/dev/stdin" if path == "-" else path
+        files = (launch.secrets_file, own if holds_one else None)
         return replace(self, secret_files=tuple(filter(None, files)))

@@ -70,7 +70,7 @@ class Researcher:
 
     def directory(self, name):
         """One that the test and the job can both write."""
-        (path := self.home / name).mkdir(parents=True)
+        (path := self.home / name).mkdir(parents=True, exist_ok=True)
         path.chmod(0o777)
         return path
 

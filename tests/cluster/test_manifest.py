@@ -59,6 +59,22 @@ def test_a_gpu_that_the_cluster_lacks_is_refused(me):
     assert 'no GPU of type "a100"; it has h100' in answer.stderr
 
 
+def test_more_cpus_than_the_partition_has_are_refused(me):
+    answer = me.try_launch(run="true", resources={"cpu": 64})
+    assert (answer.returncode, me.queue()) == (2, [])
+    assert "asks for 64 CPUs and partition batch has 12" in answer.stderr
+
+
+def test_a_snapshot_leaves_out_a_manifest_with_secrets_and_is_pruned_whole(me, cluster):
+    run = "ls; mkdir -p kept/in; touch kept/in/file; chmod -R a-w kept"
+    manifest = {"kind": "job", "workdir": "source", "secrets": {"A": "hush"}, "run": run}
+    (me.directory("source") / "job.yaml").write_text(json.dumps(manifest))
+    job = me.job(cluster.run("sh", "-c", "dunscaith launch - --wait <source/job.yaml").stdout)
+    assert job.run("logs").stdout == ""
+    wait_for(lambda: me.run("prune", "--older-than", "0s").stdout)
+    assert list(me.root.glob("trash/*")) == []
+
+
 def test_a_priority_can_be_a_qos(me, cluster):
     me.configure(slurm={"priorityQos": {"6": "normal"}})
     script = me.try_launch("--dry-run", run="true", priority=6).stdout
@@ -143,7 +159,7 @@ def test_without_queue_a_job_starts_now_or_fails(me, cluster):
     cluster.run("sbatch", "--nodes=3", "--exclusive", "--wrap=sleep 600", user="ops")
     answer = me.try_launch("--name", "hasty", run="true", queue=False, max_restarts=3)
     assert answer.returncode == 1
-    assert answer.stderr.startswith("no-capacity: it cannot start now")
+    assert "no-capacity: it cannot start now" in answer.stderr
     assert story(json.loads(me.run("status", "hasty", "--json").stdout)) == [
         "failed",
         "no-capacity",

@@ -47,6 +47,13 @@ def test_a_trainer_reaches_two_rollouts_that_have_other_gpus_and_ends_them(me, h
     me.await_empty_queue()
 
 
+def test_one_roles_exit_does_not_pass_for_anothers_completion(me):
+    late = 'touch "$DISPATCH_DONE_FILE" journal/go; sleep 5; exit 5'
+    roles = [{"name": "late", "run": late}, {"name": "brief"}]
+    status = me.launch(run="until [ -e journal/go ]; do sleep 0.1; done", roles=roles).await_end()
+    assert story(status) == ["failed", "non-zero-exit"]
+
+
 def test_pods_are_listed_read_and_entered_by_role_and_replica(me, home):
     job = me.launch(**gang("train"))
     marks = job.await_training()

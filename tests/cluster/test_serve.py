@@ -70,6 +70,7 @@ def test_a_managed_model_is_served_with_a_key_until_it_is_taken_down(me, cluster
     assert service.status()["state"] == "cancelled"
     assert holders(cluster, key, me.root) == []
     assert "is down" in service.run("scale", 2, check=False).stderr
+    assert "is a replica" in me.run("resubmit", "chat-0", check=False).stderr
     me.run("reconcile")
     me.run("prune", "--older-than", "0s")
     assert [*me.root.glob("jobs/*"), *me.root.glob("services/*")] == []
@@ -106,6 +107,28 @@ def test_a_service_launches_stopped_and_is_scaled_and_stopped(me):
     assert (service.status()["state"], me.queue()) == ("stopped", [])
     service.run("scale", 1)
     assert service.ask(service.run("url").stdout.strip())["DISPATCH_ATTEMPT"] == "2"
+
+
+def test_a_name_means_one_living_service_and_a_cancelled_replica_stays_down(me):
+    service = Service(me)
+    assert "is named chat too" in Service(me).launched.stderr
+    me.launch(name="chat", run="true").await_end()
+    assert "chat-0" in service.run("pods").stdout
+    me.run("down", "chat-0")
+    me.run("reconcile")
+    me.await_empty_queue()
+    assert service.status()["state"] == "escalated"
+
+
+def test_without_queue_a_replica_that_cannot_start_fails_and_down_removes_its_key(me, cluster):
+    service = Service(me, 0, 1, queue=False)
+    cluster.run("sbatch", "--nodes=3", "--exclusive", "--wrap=sleep 600", user="ops")
+    key = service.run("key").stdout.strip()
+    assert service.run("scale", 1, check=False).stderr.startswith("no-capacity")
+    me.await_empty_queue()
+    assert "is a service" in service.run("events", check=False).stderr
+    service.run("down")
+    assert holders(cluster, key, me.root) == []
 
 
 def test_racing_passes_follow_the_metric_and_never_exceed_max(me, cluster):
@@ -148,9 +171,10 @@ def test_a_replica_is_sharded_over_nodes_and_ends_at_its_ttl(me):
     said = wait_for(lambda: service.run("logs", "--pod", "chat-0-1").stdout)
     assert said == f"1 {leader['LWS_LEADER_ADDRESS']} eth0 eth0\n"
     me.await_empty_queue()
-    me.run("reconcile")
     status = service.status()
     assert (status["state"], status["reason"]) == ("cancelled", "its ttl of 40s has passed")
+    assert "is down" in service.run("scale", 1, check=False).stderr
+    assert "has been removed" in service.run("key", check=False).stderr
     assert me.queue() == []
 
 

@@ -66,6 +66,30 @@ def test_cp_carries_files_and_directories_both_ways(me, home):
     assert (home / AWKWARD).read_bytes() == data
 
 
+def test_cp_reads_paths_as_cp_does_and_never_replaces_a_file_by_itself(me, home):
+    box = me.launch(kind="box")
+    (me.directory("tree") / "log").write_text("one")
+    (home / "link").symlink_to("tree")
+    inode = (home / "tree/log").stat().st_ino
+    for source, target in (("tree/log", "tree"), ("tree", ".")):
+        answer = me.run("cp", f"{box.id}:{source}", target, check=False)
+        assert (answer.returncode, "the same file" in answer.stderr) == (1, True)
+    assert (home / "tree/log").stat().st_ino == inode
+    me.run("cp", "tree/log", f"{box.id}:~")
+    me.run("cp", "tree/.", f"{box.id}:~/contents")
+    me.run("cp", "link/", f"{box.id}:followed")
+    assert not (home / "followed").is_symlink()
+    assert [(home / each / "log").read_text() for each in (".", "contents", "followed")] == [
+        "one"
+    ] * 3
+
+
+def test_down_tells_of_an_older_job_that_has_the_name(me):
+    older = me.launch(kind="box", name="twin")
+    me.launch(kind="box", name="twin")
+    assert f"job {older.id} has this name too" in me.run("down", "twin").stderr
+
+
 def test_a_box_ends_at_its_ttl(me):
     status = me.launch(kind="box", ttl="5s").await_end()
     assert (status["state"], status["reason"]) == ("cancelled", "its ttl of 5s has passed")

@@ -91,6 +91,9 @@ def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> 
     if members and (count := sum(counts)) > (total := len(set(members) - excluded)):
         left = " that are not excluded" if total < len(members) else ""
         yield f"{asked(count)} and {where} has {total}{left}; {FEWER}"
+    cpus = sum(map(_cpus, request.parts))
+    if (most := partition.get("TotalCPUs", "")).isdecimal() and cpus > int(most):
+        yield f"the job asks for {cpus} CPUs and {where} has {most}; ask for fewer on each node"
     if settings.qos:
         return  # a QOS can lift the limits below
     if (most := partition.get("MaxNodes", "")).isdecimal() and (count := max(counts)) > int(most):
@@ -103,6 +106,11 @@ def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> 
             f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
             "rule for time-limit, or choose another partition"
         )
+
+
+def _cpus(request: Request) -> int:
+    each = SlurmSettings.model_validate(request.options).cpus_per_node or request.workers_per_node
+    return each * (request.nodes + request.spare_nodes)
 
 
 def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
