@@ -124,6 +124,7 @@ def main():
         me = Researcher(cluster, cluster.new_home())
         me.watch()
         long_log(me)
+        cluster.admin("chown", "-R", "hpc:", me.root)
         total = 0
         for count in (1000, 9000):
             me.watch()
