@@ -121,10 +121,8 @@ def main():
     with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, home):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
         beside_the_others(cluster, home)
+        long_log(Researcher(cluster, cluster.new_home()))
         me = Researcher(cluster, cluster.new_home())
-        me.watch()
-        long_log(me)
-        cluster.admin("chown", "-R", "hpc:", me.root)
         total = 0
         for count in (1000, 9000):
             me.watch()
@@ -137,6 +135,7 @@ def main():
             add_finished(me, 10 * count)
             total += count
             at_scale(me, total, 10 * total)
+        shutil.rmtree(me.root)  # takes longer than a cluster is given to stop
 
 
 if __name__ == "__main__":
