@@ -51,9 +51,8 @@ def observe(turn: Turn) -> e.Event | None:
 
 
 def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | None:
-    end = job.expiry(state.opened_at)
-    if job.ttl and end and now >= end and not state.finished:
-        return e.Cancelled(reason=f"its ttl of {format_duration(job.ttl)} has passed")
+    if not state.finished and (reason := job.lapse(state.opened_at, now)):
+        return e.Cancelled(reason=reason)
     return None
 
 

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.rules import Policy
-from dunscaith.spec.duration import Duration
+from dunscaith.spec.duration import Duration, format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.launch import Start
 from dunscaith.spec.rules import Rule
@@ -115,6 +115,12 @@ class ResolvedJob(Part):
     def has_errands(self) -> bool:
         """Whether something can still be owed when the job has finished."""
         return bool(self.resilience.notify or self.upload)
+
+    def lapse(self, opened_at: datetime, now: datetime) -> str | None:
+        """Says so if its ttl has passed."""
+        if self.ttl and (end := self.expiry(opened_at)) and now >= end:
+            return f"its ttl of {format_duration(self.ttl)} has passed"
+        return None
 
     def expiry(self, opened_at: datetime) -> datetime | None:
         return (self.ttl_from or opened_at) + self.ttl if self.ttl else None

@@ -13,7 +13,7 @@ from dunscaith.records.chain import Link, add_link, last_link
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record, encode, new_nonce
 from dunscaith.records.root import JOB_ID, Root
-from dunscaith.spec.duration import Duration, format_duration
+from dunscaith.spec.duration import Duration
 
 
 class Bounds(Fact):
@@ -66,9 +66,7 @@ class Service:
     def lapse(self) -> str | None:
         """Says so if its ttl has passed, whether or not a pass has recorded that."""
         job = self.template.job
-        if job.ttl and (end := job.expiry(job.created)) and self.root.now() >= end:
-            return f"its ttl of {format_duration(job.ttl)} has passed"
-        return None
+        return job.lapse(job.created, self.root.now()) if job.ttl else None
 
     def count(self) -> Count:
         if count := last_link(self.root.disk, self.paths.counts, Count):
