@@ -6,7 +6,6 @@ what a failed link says.
 
 import os
 import shutil
-import subprocess
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -70,6 +69,8 @@ class Disk:
     def remove_tree(self, path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
         if os.path.isdir(path):
+            import subprocess  # here, since every command imports this module
+
             # A job can leave directories that even their owner may not write.
             subprocess.run(["chmod", "-R", "u+rwX", "--", path], capture_output=True)
             shutil.rmtree(path, ignore_errors=True)
