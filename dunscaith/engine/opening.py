@@ -9,7 +9,7 @@ from dunscaith.engine.snapshot import Progress, Snapshot
 from dunscaith.engine.turn import IN_FLIGHT
 from dunscaith.errors import DunscaithError
 from dunscaith.records import keys
-from dunscaith.records.events import Opened, Reopened, Voided
+from dunscaith.records.events import Opened, Reopened
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 
@@ -42,7 +42,7 @@ def open_job(
     while key is not None:
         claim, other = holder(root, key, again)
         if other:
-            discard(root, record)
+            _discard(root, record)
             return other
         if keys.claim(root, key, claim, record.id, 1):
             break
@@ -65,19 +65,14 @@ def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Pro
     try:
         snapshot.copy(record.paths.snapshot, go_on)
     except BaseException:
-        root.disk.remove_tree(record.paths.snapshot)
-        discard(root, record)
+        _discard(root, record)
         raise
 
 
-def discard(root: Root, record: Record) -> None:
-    """Remove a job that was never opened, and its copy of the environment with it."""
-    if not record.events:
-        record.append(Voided())
-    if not record.state.attempts:
-        root.disk.remove_tree(record.paths.private)
-        root.disk.remove(record.paths.job)
-        root.disk.remove(root.paths.marker(record.id, 1))
+def _discard(root: Root, record: Record) -> None:
+    """Remove a job that has claimed no key, and so that nobody else can open."""
+    root.disk.remove_tree(record.paths.directory)
+    root.disk.remove(root.paths.marker(record.id, 1))
 
 
 def reopen(root: Root, record: Record, secrets: Mapping[str, str]) -> None:

@@ -114,6 +114,13 @@ def test_a_key_whose_claimant_died_opens_that_job_and_no_other(tmp_path):
     assert holder(root, "nightly")[1].state.state == "pending"
 
 
+def test_the_loser_of_a_key_leaves_nothing_in_the_root(tmp_path):
+    winner = opened(tmp_path, key="nightly")
+    assert opened(tmp_path, key="nightly").id == winner.id
+    root = Root(tmp_path, "test")
+    assert (root.job_ids(), root.markers()) == ([winner.id], {winner.id: [1]})
+
+
 def test_a_marker_whose_event_never_came_is_voided_only_after_a_wait(tmp_path):
     root, job = Root(tmp_path, "test").open_to_act(), resolved()
     root.mark(job.id, 1)
