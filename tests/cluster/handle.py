@@ -81,8 +81,10 @@ class HostProcess(subprocess.Popen[str]):
     def __init__(self, entry: Sequence[Word], command: Sequence[Word], **options: Any) -> None:
         self._entry, self._pid_file = list(map(str, entry)), f"/dev/shm/{uuid4()}"
         # Under a shell, so that with either driver a signal's death is 128 and its number.
-        wrapper = ("sh", "-c", '"$@"; exit', "-", "sh", "-c", 'echo $$ >"$0"; exec "$@"')
-        super().__init__([*self._entry, *wrapper, self._pid_file, *map(str, command)], **options)
+        # That shell is kept quiet: its "Killed" to a pipe already closed would kill it too.
+        outer = ("sh", "-c", 'exec 9>&2 2>/dev/null; "$@"; exit', "-")
+        inner = ("sh", "-c", 'exec 2>&9 9>&-; echo $$ >"$0"; exec "$@"', self._pid_file)
+        super().__init__([*self._entry, *outer, *inner, *map(str, command)], **options)
 
     def send_signal(self, sig: int) -> None:
         kill = [*self._entry, "pkill", "--signal", str(int(sig)), "--pidfile", self._pid_file]

@@ -110,6 +110,13 @@ def test_reset_undoes_a_test(cluster, home):
     assert sorted(cluster.run("srun", "--nodes=3", "hostname").stdout.split()) == list(NODES)
 
 
+def test_a_killed_command_has_its_exit_code_although_nobody_reads_its_output(cluster):
+    process = cluster.start("sleep", "600")
+    process.stderr.close()
+    process.kill()
+    assert process.wait(timeout=30) == 128 + signal.SIGKILL
+
+
 def test_a_signal_reaches_the_started_command(cluster):
     process = cluster.start("bash", "-c", "trap 'exit 7' TERM; echo ready; sleep 600 & wait")
     assert process.stdout.readline() == "ready\n"
