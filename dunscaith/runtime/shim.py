@@ -179,6 +179,8 @@ class Task:
         self.torchrun = orders["torchrun"] or {}
         self.wraps = bool(self.torchrun.get("wrapsWorkers"))
         self.order, self.ordered = Order.WAIT, Event()
+        # Set each time that the main thread, which handles the signals, has woken.
+        self.woken = Event()
         self.masters: list[tuple[str, int]] = []
         self.secrets: dict[str, str] = {}
         # What has still to hand over to the command.
@@ -457,6 +459,10 @@ class Task:
         and left by then must not pass for one that had finished."""
         if code in (0, 128 + signal.SIGTERM) and not self.stopping:
             time.sleep(LATE_SIGNAL)
+            # On a node that stalled meanwhile, the signal may have come and not been handled.
+            self.woken.clear()
+            self.changed()
+            self.woken.wait()
 
     def _outcome(self, code: int) -> str:
         if code and self.order >= Order.KILL and not self.failure and not self.problem:
@@ -592,6 +598,7 @@ class Heartbeat:
                 next_beat = 0
             if self.socket.fileno() in ready:
                 self._hear()
+            task.woken.set()
 
     def _ring(self, rope: int) -> None:
         with suppress(BlockingIOError):

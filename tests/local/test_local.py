@@ -35,7 +35,7 @@ def home(tmp_path, monkeypatch):
 def submit(acts, *rules, options=None, **top):
     command = [sys.executable, "trainer.py", *acts.split()]
     with open("job.json", "w") as file:
-        json.dump({"command": command, "nodes": 1, "recovery": {"rules": rules}, **top}, file)
+        json.dump({"command": command, "nodes": 1, "recovery": {"rules": rules}} | top, file)
     return dunscaith.submit(dunscaith.load("job.json"), adapter="local", **options or {}).id
 
 
@@ -78,6 +78,12 @@ def test_no_task_outlives_its_supervisor(home):
     [claim] = [event for event in events if event["kind"] == "claimed"]
     os.kill(claim["by"]["pid"], signal.SIGKILL)
     assert told(job) == ["succeeded", "unknown resubmit", "none"]
+
+
+def test_a_worker_that_exits_0_before_its_shim_handles_the_stop_signal_has_not_finished():
+    wake_the_shim = "while grep -qs 'State:.[^Z]' /proc/$$/status; do :; done; kill -CONT $PPID"
+    script = f"kill -STOP $PPID; kill -TERM $PPID; ({wake_the_shim}) & exit 0"
+    assert told(submit("", command=["bash", "-c", script])) == ["cancelled", "cancelled"]
 
 
 @pytest.mark.parametrize("cause", ["preempted", "node-lost", "out-of-memory", "held"])
