@@ -56,6 +56,8 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     elif not _show_table(hosts, rows):
         where = f" in {hosts[0].root.paths.directory}" if len(hosts) == 1 else ""
         tell(f"no jobs{where}" if selection == Selection() else f"no job{where} matches")
+    if not as_json and selection == Selection():
+        tell(*_stopped(hosts))
     tell(*troubles, *_warnings(warned))
     return int(bool(troubles) or any(row.state == DAMAGED for row in warned))
 
@@ -73,6 +75,15 @@ def _warnings(rows: Sequence[Row]) -> Iterator[str]:
     yield from (f"{row.id}: {row.warning}" for row in others[:3])
     if others[3:]:
         yield f"{len(others) - 3} more jobs have a warning, which --json shows"
+
+
+def _stopped(hosts: Sequence[Host]) -> Iterator[str]:
+    """A service with no replica has no row to show that it is still there."""
+    for root in (host.root for host in hosts if host.root.paths.services.exists()):
+        from dunscaith.serving.service import stopped_services
+
+        for service_id, name in stopped_services(root):
+            yield f"service {service_id}, {name}, is stopped"
 
 
 def _show_json(rows: Iterable[Row]) -> None:

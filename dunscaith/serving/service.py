@@ -1,6 +1,7 @@
 """A service's record: what its replicas are made from, and how many are wanted."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -128,6 +129,15 @@ def find_service(root: Root, word: str) -> Service | None:
 def living_service(root: Root, name: str) -> Service | None:
     named = (each for each in services(root) if not each.is_cleared and _is_named(each, name))
     return next((each for each in named if not (each.count().final or each.lapse())), None)
+
+
+def stopped_services(root: Root) -> Iterator[tuple[str, str]]:
+    """The id and name of each that wants no replica and is not down."""
+    for service in (each for each in services(root) if not each.is_cleared):
+        with suppress(RecordError):  # which a pass reports
+            count = service.count()
+            if not (count.wanted or count.final or service.lapse()):
+                yield service.id, service.bounds.name
 
 
 def _is_named(service: Service, name: str) -> bool:

@@ -98,9 +98,15 @@ def test_a_service_launches_stopped_and_is_scaled_and_stopped(me):
     service = Service(me, 0, 2)
     assert (service.status()["state"], me.queue()) == ("stopped", [])
     assert "dunscaith scale chat 1" in service.run("url", check=False).stderr
+    assert f"service {service.status()['id']}, chat, is stopped" in me.run("list").stderr
     assert service.run("scale", 3, check=False).returncode == 2
+    (me.root / "paused").touch()
+    assert "nothing is submitted while" in service.run("scale", 2, check=False).stderr
+    assert (service.status()["wanted"], me.queue()) == (0, [])
+    (me.root / "paused").unlink()
     service.run("scale", 2)
     service.await_urls(2)
+    assert me.run("list").stderr == ""
     service.run("stop")
     me.await_empty_queue()
     me.run("reconcile")
