@@ -9,7 +9,7 @@ import sys
 import time
 from multiprocessing import Pipe, Process
 
-from dunscaith.runtime.roster import Roster
+from dunscaith.runtime.heartbeat import Heartbeat
 from dunscaith.runtime.shim import Order
 from tests.cluster.handle import Cluster, Site, wait_for
 from tests.cluster.researcher import Researcher, rule
@@ -76,19 +76,19 @@ def simulated_shims(port, secret, results):
 
 
 def crowd():
-    roster, (ours, theirs) = Roster(NODE_TIMEOUT), Pipe()
-    roster.give(Order.RUN)
-    shims = Process(target=simulated_shims, args=(roster.port, roster.secret, theirs))
+    heartbeat, (ours, theirs) = Heartbeat(NODE_TIMEOUT), Pipe()
+    heartbeat.give(Order.RUN)
+    shims = Process(target=simulated_shims, args=(heartbeat.port, heartbeat.secret, theirs))
     shims.start()
     start, looked_at, lost = time.process_time(), 0, set()
-    while ours not in select.select([roster.socket, ours], [], [], 0.5)[0]:
-        roster.listen()
+    while ours not in select.select([heartbeat.socket, ours], [], [], 0.5)[0]:
+        heartbeat.listen()
         if time.monotonic() - looked_at > 0.5:
-            looked_at, lost = time.monotonic(), lost | set(roster.silent())
+            looked_at, lost = time.monotonic(), lost | set(heartbeat.silent())
     share, (beats, answers, slowest) = (time.process_time() - start) / WINDOW, ours.recv()
     shims.join()
     print(
-        f"{len(roster.members)} shims: {share:.2%} of a core, {answers} of {beats} beats answered, "
+        f"{len(heartbeat.members)} shims: {share:.2%} of a core, {answers} of {beats} beats answered, "
         f"the slowest in {slowest * 1000:.0f} ms, {len(lost)} taken for lost"
     )
 

@@ -19,7 +19,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from dunscaith.api import cancel, hold, load, release, resubmit, status, submit, wait
-    from dunscaith.engine.status import JobStatus
+    from dunscaith.engine.describe import JobStatus
 else:
     # Loaded on first use, since every command and every supervisor imports this package.
     def __getattr__(name: str) -> object:

@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
+from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
-from dunscaith.engine.lookup import find_job
-from dunscaith.engine.status import JobStatus, describe
 from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
 from dunscaith.spec.words import State
 
 if TYPE_CHECKING:
-    from dunscaith.engine.draft import Draft
     from dunscaith.records.record import Record
     from dunscaith.spec.job import Job
     from dunscaith.spec.layers import Override
     from dunscaith.spec.settings import Settings
+    from dunscaith.submit.plan import Plan
 
 Place = str | os.PathLike[str]
 Warn = Callable[[str], None]
@@ -51,38 +51,37 @@ def submit(
     progress: Callable[[int, int], None] = lambda copied, total: None,
 ) -> JobStatus:
     """Queue a job. If an error has a `job_id`, that job lives on: do not submit it again."""
-    from dunscaith.engine import opening
-    from dunscaith.engine import submit as submitting
+    from dunscaith.submit import create, enqueue
 
     if key is not None and not (key and key.isprintable()):
         raise BadInputError("--key takes printable text, and must not be empty")
     if again and key is None:
         raise BadInputError("--again needs --key")
     host = open_root(root, "submit")
-    record = opening.holder(host.root.open_to_act(), key, again)[1] if key else None
+    record = create.holder(host.root.open_to_act(), key, again)[1] if key else None
     if record:
         warn(f"job {record.id} has this key and is {record.state.state}; nothing new is submitted")
     else:
-        drafted = draft(job, root=root, key=key, adapter=adapter, warn=warn)
-        drafted.approve(accept_unenforced, accept_unverified)
-        submitting.refuse_if_paused(host.root)
-        submitting.make_checkpoint_directory(drafted.job.checkpoint)
-        record = opening.open_job(host.root.open_to_act(), drafted, again, progress)
+        planned = plan(job, root=root, key=key, adapter=adapter, warn=warn)
+        planned.approve(accept_unenforced, accept_unverified)
+        enqueue.refuse_if_paused(host.root)
+        enqueue.make_checkpoint_directory(planned.job.checkpoint)
+        record = create.open_job(host.root.open_to_act(), planned, again, progress)
     try:
         if not record.state.finished:
-            submitting.queue(host, record)
+            enqueue.queue(host, record)
     except (DunscaithError, OSError) as trouble:
         error = trouble if isinstance(trouble, DunscaithError) else DunscaithError(str(trouble))
         error.job_id = None if record.state.outcome is State.FAILED else record.id
         raise error from None
-    if warning := submitting.follow_up_warning(record):
+    if warning := enqueue.follow_up_warning(record):
         warn(warning)
     return describe(record, record.state, host.root.now())
 
 
 def status(job: str, *, root: Place | None = None) -> JobStatus:
     """The scheduler's present view of a job. Changes nothing."""
-    from dunscaith.engine.present import present_in_full
+    from dunscaith.query.status import present_in_full
 
     host = open_root(root, "status")
     return present_in_full(host, find_job(host.root, job))
@@ -97,8 +96,8 @@ def wait(
     glance: "Callable[[Record], None]" = lambda record: None,
 ) -> JobStatus:
     """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError."""
-    from dunscaith.engine import wait as waiting
-    from dunscaith.engine.present import present_in_full
+    from dunscaith.control import wait as waiting
+    from dunscaith.query.status import present_in_full
 
     host = open_root(root, "wait")
     record = find_job(host.root, job)
@@ -131,13 +130,13 @@ def resubmit(
     return _give("resubmit", job, root, secrets)
 
 
-def draft(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Draft":
-    from dunscaith.engine import draft as drafting
+def plan(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Plan":
+    from dunscaith.submit.plan import make_plan
 
-    drafted = drafting.draft(open_root(root, "submit"), job, settings(), key, adapter)
-    for warning in drafted.warnings:
+    planned = make_plan(open_root(root, "submit"), job, settings(), key, adapter)
+    for warning in planned.warnings:
         warn(warning)
-    return drafted
+    return planned
 
 
 def settings() -> "Settings":
@@ -164,10 +163,10 @@ def open_root(given: Place | None, role: str) -> Host:
 
 
 def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:
-    from dunscaith.engine import owner
+    from dunscaith.control import actions
 
     host = open_root(root, word)
     record = find_job(host.root, job)
     host.root.open_to_act()
-    getattr(owner, word)(host, record, *terms)
+    getattr(actions, word)(host, record, *terms)
     return describe(record, record.state, host.root.now())

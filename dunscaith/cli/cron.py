@@ -8,7 +8,7 @@ from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER, find_adapter
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, show, show_json, tell
-from dunscaith.engine.cron import Table
+from dunscaith.control.cron import Table
 from dunscaith.errors import BadInputError, DunscaithError
 
 # Half of the time for which a pass counts as a watcher.

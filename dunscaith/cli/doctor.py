@@ -12,7 +12,7 @@ from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.cli import options
 from dunscaith.cli.text import field, show, show_json, tell
-from dunscaith.engine.doctor import Check, Verdict, check_root, check_scheduler
+from dunscaith.control.doctor import Check, Verdict, check_root, check_scheduler
 from dunscaith.errors import DunscaithError, WaitTimeoutError
 from dunscaith.spec.load import read_job
 from dunscaith.spec.settings import Settings

@@ -4,8 +4,8 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, show, show_json
-from dunscaith.engine.lookup import find_job
 from dunscaith.records import events as e
+from dunscaith.records.lookup import find_job
 
 
 @click.command()

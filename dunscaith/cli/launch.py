@@ -76,17 +76,17 @@ def _flags(
 
 
 def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
-    from dunscaith.cli.serving import await_ready
-    from dunscaith.engine.submit import refuse_if_paused
-    from dunscaith.serving import tending
-    from dunscaith.serving.service import Bounds
-    from dunscaith.serving.status import service_status
+    from dunscaith.cli.service import await_ready
+    from dunscaith.groups.service import actions
+    from dunscaith.groups.service.record import Bounds
+    from dunscaith.groups.service.status import service_status
+    from dunscaith.submit.enqueue import refuse_if_paused
 
     if terms.key is not None or terms.again or terms.follow:
         raise BadInputError("--key, --again and --follow are for one job, and a serve has several")
     host, cool_down = options.host(), api.settings().serving.cool_down
-    drafted = api.draft(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
-    drafted.approve()
+    planned = api.plan(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
+    planned.approve()
     refuse_if_paused(host.root)
     if replicas.max > max(replicas.min, 1) and not host.root.has_watcher():
         warn(
@@ -94,7 +94,7 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
         )
     bounds = Bounds(name=job.name, min=replicas.min, max=replicas.max, cool_down=cool_down)
     try:
-        service = tending.launch(host, drafted, bounds)
+        service = actions.launch(host, planned, bounds)
     except DunscaithError as error:
         if error.job_id and not terms.as_json:
             show(error.job_id)

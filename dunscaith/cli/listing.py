@@ -14,10 +14,10 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, fit, paint, show, span, tell
+from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
-from dunscaith.engine.listing import DAMAGED, Row, Selection, list_jobs
-from dunscaith.engine.status import NO_CAUSE
 from dunscaith.errors import BadInputError
+from dunscaith.query.listing import DAMAGED, Row, Selection, list_jobs
 
 BATCH = 200
 QUICKEST_WATCH = timedelta(seconds=2)
@@ -80,7 +80,7 @@ def _warnings(rows: Sequence[Row]) -> Iterator[str]:
 def _stopped(hosts: Sequence[Host]) -> Iterator[str]:
     """A service with no replica has no row to show that it is still there."""
     for root in (host.root for host in hosts if host.root.paths.services.exists()):
-        from dunscaith.serving.service import stopped_services
+        from dunscaith.groups.service.record import stopped_services
 
         for service_id, name in stopped_services(root):
             yield f"service {service_id}, {name}, is stopped"

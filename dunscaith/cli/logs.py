@@ -14,12 +14,12 @@ from dunscaith.cli import options
 from dunscaith.cli.pods import find_pods, pod_options
 from dunscaith.cli.text import tell
 from dunscaith.engine.host import Host
-from dunscaith.engine.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
-from dunscaith.engine.lookup import find_job
-from dunscaith.engine.pods import PodChoice
-from dunscaith.engine.present import present
 from dunscaith.engine.reconcile import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
+from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
+from dunscaith.query.pods import PodChoice
+from dunscaith.query.status import present
+from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.spec.words import Cause
 

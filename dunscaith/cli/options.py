@@ -14,7 +14,7 @@ from dunscaith.spec.words import Cause, State
 
 if TYPE_CHECKING:
     from dunscaith.engine.host import Host
-    from dunscaith.serving.service import Service
+    from dunscaith.groups.service.record import Service
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -110,7 +110,7 @@ def service(found: "Host", word: str) -> "Service | None":
     """A root that has no service pays nothing for them."""
     if not found.root.paths.services.exists():
         return None
-    from dunscaith.serving.service import find_service
+    from dunscaith.groups.service.record import find_service
 
     return find_service(found.root, word)
 

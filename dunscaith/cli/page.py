@@ -5,8 +5,8 @@ from datetime import datetime
 from html import escape
 
 from dunscaith.cli.text import percent, safe, span
-from dunscaith.engine.report import JobReport, Report, Span
-from dunscaith.engine.status import NO_CAUSE
+from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.query.report import JobReport, Report, Span
 
 COLOURS = {
     NO_CAUSE: "#2e9e6b",

@@ -5,9 +5,9 @@ import click
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, table
 from dunscaith.engine.host import Host
-from dunscaith.engine.lookup import find_job
-from dunscaith.engine.pods import Pod, PodChoice, pods_of
-from dunscaith.engine.present import present
+from dunscaith.query.pods import Pod, PodChoice, pods_of
+from dunscaith.query.status import present
+from dunscaith.records.lookup import find_job
 
 
 def pod_options(command: options.F) -> options.F:
@@ -23,7 +23,7 @@ def pod_options(command: options.F) -> options.F:
 
 def find_pods(host: Host, word: str, choice: PodChoice) -> list[Pod]:
     if service := options.service(host, word):
-        from dunscaith.serving.status import service_pods
+        from dunscaith.groups.service.status import service_pods
 
         return choice.among(service_pods(service))
     return choice.among(pods_of(find_job(host.root, word)))

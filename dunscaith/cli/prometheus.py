@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from dunscaith.cli.text import safe
-from dunscaith.engine.report import Report, Times
+from dunscaith.query.report import Report, Times
 from dunscaith.spec.words import State
 
 Sample = tuple[Mapping[str, str], float]

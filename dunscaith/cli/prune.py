@@ -7,9 +7,9 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
-from dunscaith.engine import prune as pruning
-from dunscaith.engine.prune import Fate
-from dunscaith.serving.prune import prune_services
+from dunscaith.control import prune as pruning
+from dunscaith.control.prune import Fate
+from dunscaith.groups.service.prune import prune_services
 
 
 @click.command()

@@ -7,8 +7,8 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.text import show, tell
-from dunscaith.engine.lookup import find_job
 from dunscaith.errors import BadInputError
+from dunscaith.records.lookup import find_job
 
 
 @click.command()

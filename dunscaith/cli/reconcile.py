@@ -29,7 +29,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
         root.disk.touch(root.paths.watched)
     rows = [*map(_row, results)]
     if root.paths.services.exists():
-        from dunscaith.serving.tending import tend_all
+        from dunscaith.groups.service.actions import tend_all
 
         for tended in tend_all(host, results):
             rows += [(tended.id, tended.deeds, tended.error), *map(_row, tended.results)]

@@ -10,12 +10,12 @@ from dunscaith.cli import options
 from dunscaith.cli.page import page
 from dunscaith.cli.prometheus import metrics
 from dunscaith.cli.text import clip, percent, show, show_json, span, table, tell
-from dunscaith.engine import report as reporting
 from dunscaith.engine.host import Host
-from dunscaith.engine.listing import Selection, list_jobs
-from dunscaith.engine.lookup import find_job, read_jobs
-from dunscaith.engine.present import present
 from dunscaith.errors import BadInputError
+from dunscaith.query import report as reporting
+from dunscaith.query.listing import Selection, list_jobs
+from dunscaith.query.status import present
+from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
 
 NODES_SHOWN = 10

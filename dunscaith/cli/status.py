@@ -8,7 +8,7 @@ import click
 from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
-from dunscaith.engine.status import NO_CAUSE, AttemptStatus, JobStatus
+from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.policy.fact import Fact
 from dunscaith.spec.words import State
 
@@ -28,8 +28,8 @@ def status(job: str, every: bool, as_json: bool) -> None:
     """
     found: Fact
     if service := options.service(host := options.host(), job):
-        from dunscaith.cli.serving import render_service
-        from dunscaith.serving.status import service_status
+        from dunscaith.cli.service import render_service
+        from dunscaith.groups.service.status import service_status
 
         lines = render_service(found := service_status(host, service))
     else:

@@ -12,11 +12,11 @@ from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
-from dunscaith.engine.draft import Draft
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
 from dunscaith.spec.layers import flag, setting, variable
+from dunscaith.submit.plan import Plan
 
 LARGE_SNAPSHOT = 32 << 20
 
@@ -121,9 +121,9 @@ def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
     """For a job that `stays_up`, --wait ends when it is ready."""
     root, waits = options.root(), terms.wait or terms.follow
     if terms.dry_run:
-        drafted = api.draft(job, root=root, key=terms.key, adapter=terms.adapter, warn=warn)
-        _show_draft(drafted, terms.as_json)
-        drafted.approve(terms.unenforced, terms.unverified)
+        planned = api.plan(job, root=root, key=terms.key, adapter=terms.adapter, warn=warn)
+        _show_plan(planned, terms.as_json)
+        planned.approve(terms.unenforced, terms.unverified)
         return 0
     try:
         status = api.submit(
@@ -174,7 +174,7 @@ class _Progress:
             tell(f"taking the snapshot: {copied >> 20} of {total >> 20} MiB")
 
 
-def _show_draft(drafted: Draft, as_json: bool) -> None:
+def _show_plan(planned: Plan, as_json: bool) -> None:
     if as_json:
         rules = [
             {
@@ -183,12 +183,12 @@ def _show_draft(drafted: Draft, as_json: bool) -> None:
                 "reasons": [flaw.reason for flaw in each.flaws],
                 "becomes": dict(each.becomes),
             }
-            for each in drafted.gradings
+            for each in planned.gradings
         ]
-        show_json({"script": drafted.script, "rules": rules})
+        show_json({"script": planned.script, "rules": rules})
     else:
-        click.echo(drafted.script.encode(errors="surrogateescape"), nl=False)
-        tell(*(line for each in drafted.gradings for line in _grading(each)))
+        click.echo(planned.script.encode(errors="surrogateescape"), nl=False)
+        tell(*(line for each in planned.gradings for line in _grading(each)))
 
 
 def _grading(grading: Grading) -> Iterator[str]:

@@ -10,8 +10,8 @@ from dunscaith.cli import options
 from dunscaith.cli.logs import Follower
 from dunscaith.cli.status import render
 from dunscaith.cli.text import show_json, tell
-from dunscaith.engine.lookup import find_job
 from dunscaith.errors import WaitTimeoutError
+from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
@@ -28,14 +28,14 @@ def wait(job: str, timeout: timedelta | None, as_json: bool) -> int:
     Example: dunscaith wait llama --timeout 12h
     """
     if service := options.service(host := options.host(), job):
-        from dunscaith.cli.serving import see_service_out
+        from dunscaith.cli.service import see_service_out
 
         return see_service_out(host, service, timeout, as_json)
     return see_out(job, timeout, as_json, follow=False)
 
 
 def see_up(job: str, as_json: bool) -> int:
-    from dunscaith.cli.serving import await_job
+    from dunscaith.cli.service import await_job
 
     host = options.host()
     try:

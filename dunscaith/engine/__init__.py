@@ -1,4 +1,5 @@
-"""Submit and reconcile: observe, classify, decide, record, act.
+"""One pass: observe, classify, decide, record, act.
 
-`reconcile` is the one function that the supervisor, a follow-up job, cron and `wait` all call.
+The supervisor, a follow-up job, cron and `wait` all call `reconcile`. It asks the `queue` once, and
+then calls `advance` for each job, which reads as the table of contents of the other files.
 """

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
-from dunscaith.engine.turn import Turn
+from dunscaith.engine.context import Context
 from dunscaith.policy.evidence import Evidence, Sign, SupervisorReport, TaskReport
 from dunscaith.spec.words import Cause
 
@@ -13,22 +13,22 @@ LOG_TAIL = 64 * 1024
 SUPERVISOR_LAG = timedelta(seconds=5)
 
 
-def gather(turn: Turn) -> Evidence:
-    attempt, job, run = turn.state.attempt, turn.job, turn.run
-    claim, paths = attempt.claim, turn.record.paths.attempt(attempt.number)
+def gather(context: Context) -> Evidence:
+    attempt, job, run = context.state.attempt, context.job, context.run
+    claim, paths = attempt.claim, context.record.paths.attempt(attempt.number)
     restarts = attempt.restarts - attempt.awaits_requeue
-    past = turn.sight.past_run(attempt.handle, attempt.token, restarts)
-    summary, tasks = turn.record.reports(attempt.number) if claim else (None, ())
+    past = context.view.past_run(attempt.handle, attempt.token, restarts)
+    summary, tasks = context.record.reports(attempt.number) if claim else (None, ())
 
-    adapter, disk = turn.host.adapter(job.adapter), turn.record.disk
-    submission = turn.state.submission
-    batch_log = turn.record.paths.attempt(submission.attempt).batch_log if submission else None
+    adapter, disk = context.host.adapter(job.adapter), context.record.disk
+    submission = context.state.submission
+    batch_log = context.record.paths.attempt(submission.attempt).batch_log if submission else None
     batch_text = disk.tail(batch_log, LOG_TAIL) if batch_log else ""
     job_id = attempt.handle.id if attempt.handle else ""
     batch_signs, batch_output = adapter.read_batch_log(batch_text, job_id, restarts)
     step_signs, step_output = adapter.read_step_log(disk.tail(paths.step_log, LOG_TAIL))
     signs = (
-        *_queue_signs(turn, restarts),
+        *_queue_signs(context, restarts),
         *(sign for sign in (past.signs if past else ()) if sign.attempt in (None, attempt.number)),
         *(summary.signs if summary else ()),
         *batch_signs,
@@ -36,8 +36,8 @@ def gather(turn: Turn) -> Evidence:
     )
     this_run = run if run and run.restarts == restarts else past
     if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
-        signs += turn.scheduler.launch_signs(this_run)
-    later_runs = [*filter(None, [run]), *turn.sight.past]
+        signs += context.scheduler.launch_signs(this_run)
+    later_runs = [*filter(None, [run]), *context.view.past]
     return Evidence(
         nodes=claim.nodes if claim else (),
         supervisor_node=claim.supervisor_node if claim else "",
@@ -45,49 +45,49 @@ def gather(turn: Turn) -> Evidence:
         tasks=tasks,
         supervisor=summary,
         signs=tuple(dict.fromkeys(signs)),
-        done_file=any(disk.modified(paths.done_file(part.role)) for part in turn.job.parts),
+        done_file=any(disk.modified(paths.done_file(part.role)) for part in context.job.parts),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
-        supervisor_lost=is_deserted(turn),
+        supervisor_lost=is_deserted(context),
         launch_output=step_output if claim else batch_output,
         launch_log=str(batch_log),
     )
 
 
-def is_deserted(turn: Turn) -> bool:
+def is_deserted(context: Context) -> bool:
     """Whether the attempt has lost its supervisor, although the scheduler's job may run on."""
-    attempt, run = turn.state.attempt, turn.run
-    if attempt.claim is None or turn.is_witness:
+    attempt, run = context.state.attempt, context.run
+    if attempt.claim is None or context.is_witness:
         return False
     if run and run.phase is Phase.RUNNING and run.restarts == attempt.restarts:
         if run.nodes and attempt.claim.supervisor_node not in run.nodes:
             return True
-        return is_orphaned(turn)
+        return is_orphaned(context)
     return False
 
 
-def is_orphaned(turn: Turn) -> bool:
+def is_orphaned(context: Context) -> bool:
     """Whether a shim gave the supervisor up a while ago, and the supervisor has not got through."""
-    summary, tasks = turn.record.reports(turn.state.attempt.number)
-    since = _orphaned_since(turn, summary, tasks)
+    summary, tasks = context.record.reports(context.state.attempt.number)
+    since = _orphaned_since(context, summary, tasks)
     if since is None:
         return False
-    turn.unsettled = True
-    return turn.now() - since >= SUPERVISOR_LAG
+    context.unsettled = True
+    return context.now() - since >= SUPERVISOR_LAG
 
 
 def _orphaned_since(
-    turn: Turn, summary: SupervisorReport | None, tasks: tuple[TaskReport, ...]
+    context: Context, summary: SupervisorReport | None, tasks: tuple[TaskReport, ...]
 ) -> datetime | None:
-    paths = turn.record.paths.attempt(turn.state.attempt.number)
-    written = (turn.record.disk.modified(paths.task_report(t.task)) for t in tasks if t.orphaned)
+    paths = context.record.paths.attempt(context.state.attempt.number)
+    written = (context.record.disk.modified(paths.task_report(t.task)) for t in tasks if t.orphaned)
     since = min(filter(None, written), default=None)
     return max(since, summary.at) if since and summary else since
 
 
-def _queue_signs(turn: Turn, restarts: int) -> Iterator[Sign]:
-    run, claim = turn.run, turn.state.attempt.claim
+def _queue_signs(context: Context, restarts: int) -> Iterator[Sign]:
+    run, claim = context.run, context.state.attempt.claim
     if run and run.restarts == restarts + 1:
         yield from run.earlier_signs
     if run is None or run.restarts != restarts:

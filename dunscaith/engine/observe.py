@@ -3,10 +3,10 @@
 from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase, Run
-from dunscaith.engine.conclude import conclude
+from dunscaith.engine.context import Context
+from dunscaith.engine.ending import conclude
 from dunscaith.engine.evidence import gather, is_deserted
-from dunscaith.engine.sight import Accounts
-from dunscaith.engine.turn import Turn
+from dunscaith.engine.queue import Accounts
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -24,30 +24,30 @@ BROKEN_ACCOUNTS = timedelta(minutes=15)
 FIRST_TRY = timedelta(seconds=90)
 
 
-def observe(turn: Turn) -> e.Event | None:
+def observe(context: Context) -> e.Event | None:
     """The next event that the evidence calls for."""
-    attempt, run = turn.state.attempt, turn.run
-    if turn.state.finished or not turn.fresh:
+    attempt, run = context.state.attempt, context.run
+    if context.state.finished or not context.fresh:
         return None
-    if turn.sight.error:
-        return _success_unseen(turn)
-    expired = expiry(turn.job, turn.state, turn.now())
-    if expired and not (attempt.claim and (run is None or _is_over(turn, run))):
+    if context.view.error:
+        return _success_unseen(context)
+    expired = expiry(context.job, context.state, context.now())
+    if expired and not (attempt.claim and (run is None or _is_over(context, run))):
         return expired
     if attempt.handle is None:
-        return _adoption(turn)
+        return _adoption(context)
     if run and run.phase is Phase.UNRECOGNISED:
         raise DunscaithError(f'the scheduler shows job {run.handle.id} as "{run.state}", which '
                              "this dunscaith does not know; nothing was done")  # fmt: skip
     if attempt.awaits_requeue:
-        return _requeue_awaited(turn)
-    if run is None or _is_over(turn, run):
-        return _over(turn)
+        return _requeue_awaited(context)
+    if run is None or _is_over(context, run):
+        return _over(context)
     if attempt.missing_since:
         return e.Found()
     if attempt.claim or attempt.via is Action.RESTART:
         return None
-    return _hold_changed(turn, run) or _hold_expired(turn) or _blocked(turn, run)
+    return _hold_changed(context, run) or _hold_expired(context) or _blocked(context, run)
 
 
 def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | None:
@@ -56,120 +56,120 @@ def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | No
     return None
 
 
-def _success_unseen(turn: Turn) -> e.Event | None:
+def _success_unseen(context: Context) -> e.Event | None:
     """Success outranks all that the scheduler could say, so it need not be asked."""
-    if turn.state.attempt.claim and (ending := success(evidence := gather(turn))):
-        return conclude(turn, ending, evidence)
+    if context.state.attempt.claim and (ending := success(evidence := gather(context))):
+        return conclude(context, ending, evidence)
     return None
 
 
-def _adoption(turn: Turn) -> e.Event | None:
-    token = turn.state.attempt.token
-    if token and (run := turn.sight.bearer(token)):
+def _adoption(context: Context) -> e.Event | None:
+    token = context.state.attempt.token
+    if token and (run := context.view.bearer(token)):
         return e.Submitted(token=token, handle=run.handle, adopted=True)
     return None
 
 
-def _is_over(turn: Turn, run: Run) -> bool:
+def _is_over(context: Context, run: Run) -> bool:
     """While a run is ending, its supervisor may still be deciding and its tasks saving."""
-    if turn.is_witness or run.phase is Phase.ENDED:
+    if context.is_witness or run.phase is Phase.ENDED:
         return True
     if run.phase is Phase.ENDING:
         return False
-    return run.restarts > turn.state.attempt.restarts or is_deserted(turn)
+    return run.restarts > context.state.attempt.restarts or is_deserted(context)
 
 
-def _requeue_awaited(turn: Turn) -> e.Event | None:
-    evidence = gather(turn)
+def _requeue_awaited(context: Context) -> e.Event | None:
+    evidence = gather(context)
     if evidence.restarted:
         return e.Requeued()
-    if (decided := turn.state.attempts[-2].end) and turn.in_flight(decided):
-        turn.unsettled = True
+    if (decided := context.state.attempts[-2].end) and context.in_flight(decided):
+        context.unsettled = True
         return None
-    return _unfulfilled(turn, evidence, "the scheduler was not seen to requeue it")
+    return _unfulfilled(context, evidence, "the scheduler was not seen to requeue it")
 
 
-def _unfulfilled(turn: Turn, evidence: Evidence, reason: str) -> e.Event:
+def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
     """A restart or requeue has not come about. A cancel that prevented it must stand."""
-    ending, before = classify(evidence), turn.state.attempts[-2].end
+    ending, before = classify(evidence), context.state.attempts[-2].end
     if ending.cause is Cause.CANCELLED and before and before.ending.cause is not Cause.CANCELLED:
-        return conclude(turn, ending, evidence)
+        return conclude(context, ending, evidence)
     return e.Widened(reason=reason)
 
 
-def _over(turn: Turn) -> e.Event | None:
-    attempt, evidence = turn.state.attempt, gather(turn)
+def _over(context: Context) -> e.Event | None:
+    attempt, evidence = context.state.attempt, gather(context)
     ending = classify(evidence)
-    if patience := _patience(turn, ending):
-        waited = turn.now() - (attempt.missing_since or turn.now())
+    if patience := _patience(context, ending):
+        waited = context.now() - (attempt.missing_since or context.now())
         if waited < patience:
-            turn.unsettled = True
-            return None if attempt.missing_since or turn.is_witness else e.Missing()
+            context.unsettled = True
+            return None if attempt.missing_since or context.is_witness else e.Missing()
     if attempt.via is Action.RESTART and not attempt.claim:
-        return _unfulfilled(turn, evidence, "the allocation is gone")
-    return conclude(turn, ending, evidence)
+        return _unfulfilled(context, evidence, "the allocation is gone")
+    return conclude(context, ending, evidence)
 
 
-def _patience(turn: Turn, ending: Ending) -> timedelta:
-    attempt, accounts = turn.state.attempt, turn.sight.accounts
+def _patience(context: Context, ending: Ending) -> timedelta:
+    attempt, accounts = context.state.attempt, context.view.accounts
     if not ending.inferred:
         return timedelta()
-    past = turn.sight.past_run(attempt.handle, attempt.token, attempt.restarts)
+    past = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
     if accounts is Accounts.NOT_KEPT or (past and past.phase is Phase.ENDED):
         return timedelta() if ending.cause is Cause.CANCELLED else LATE_REPORTS
     # With the job out of sight as well, accounts that fail or show it alive mean blindness.
-    blind = turn.run is None and (accounts is Accounts.FAILED or past is not None)
+    blind = context.run is None and (accounts is Accounts.FAILED or past is not None)
     return BROKEN_ACCOUNTS if blind else LATE_ACCOUNTS
 
 
-def _hold_changed(turn: Turn, run: Run) -> e.Event | None:
-    hold, known = turn.state.hold, turn.state.held_in_queue
+def _hold_changed(context: Context, run: Run) -> e.Event | None:
+    hold, known = context.state.hold, context.state.held_in_queue
     holder = run.holder if run.phase is Phase.PENDING else None
     if run.phase is Phase.ENDING:
         return None
     if holder is Actor.ADMINISTRATOR and not (hold and hold.actor is holder):
-        return _notice(turn, Cause.HELD, "an administrator held the job", holder)
+        return _notice(context, Cause.HELD, "an administrator held the job", holder)
     if holder and not known and not hold:
-        return _notice(turn, Cause.HELD, "someone held the job outside dunscaith", holder)
+        return _notice(context, Cause.HELD, "someone held the job outside dunscaith", holder)
     if known and not holder and hold:
-        return _notice(turn, Cause.RELEASED, "someone released the job outside dunscaith", None)
+        return _notice(context, Cause.RELEASED, "someone released the job outside dunscaith", None)
     if known != bool(holder):
         return e.HoldSet(token=run.token, held=not known)
     return None
 
 
-def _notice(turn: Turn, cause: Cause, detail: str, actor: Actor | None) -> e.Event:
-    policy = turn.job.policy
+def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) -> e.Event:
+    policy = context.job.policy
     position = policy.position(cause)
     if position is not None and policy.rules[position].action is Action.ESCALATE:
-        return conclude(turn, Ending(cause=cause, detail=detail, actor=actor), Evidence())
+        return conclude(context, Ending(cause=cause, detail=detail, actor=actor), Evidence())
     return e.Noticed(cause=cause, detail=detail, actor=actor)
 
 
-def _hold_expired(turn: Turn) -> e.Event | None:
-    hold = turn.state.hold
-    limit = turn.job.rules[hold.rule].hold_for if hold and hold.rule is not None else None
-    if hold and limit and turn.now() - hold.since >= limit:
+def _hold_expired(context: Context) -> e.Event | None:
+    hold = context.state.hold
+    limit = context.job.rules[hold.rule].hold_for if hold and hold.rule is not None else None
+    if hold and limit and context.now() - hold.since >= limit:
         return e.Escalated(reason=f"nobody released the hold within {format_duration(limit)}")
     return None
 
 
-def _blocked(turn: Turn, run: Run) -> e.Event | None:
-    first = len(turn.state.since_opening) == 1 and run.phase is Phase.PENDING
-    if first and not (turn.job.queue or turn.state.hold):
-        waited = turn.now() - (turn.state.attempt.submitted_at or turn.now())
+def _blocked(context: Context, run: Run) -> e.Event | None:
+    first = len(context.state.since_opening) == 1 and run.phase is Phase.PENDING
+    if first and not (context.job.queue or context.state.hold):
+        waited = context.now() - (context.state.attempt.submitted_at or context.now())
         if run.passed_over or waited > FIRST_TRY:
             detail = f"it cannot start now, and queue is false: {run.reason}"
-            return conclude(turn, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
-    if run.blocked and not turn.state.hold:
-        return no_capacity(turn, run.reason)
-    return e.Found() if turn.state.attempt.no_capacity else None
+            return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+    if run.blocked and not context.state.hold:
+        return no_capacity(context, run.reason)
+    return e.Found() if context.state.attempt.no_capacity else None
 
 
-def no_capacity(turn: Turn, detail: str) -> e.Event | None:
+def no_capacity(context: Context, detail: str) -> e.Event | None:
     """With a rule this ends the attempt. Without one the job keeps waiting, and says why."""
-    if turn.job.policy.position(Cause.NO_CAPACITY) is not None:
-        return conclude(turn, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
-    if turn.state.attempt.no_capacity != detail:
+    if context.job.policy.position(Cause.NO_CAPACITY) is not None:
+        return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+    if context.state.attempt.no_capacity != detail:
         return e.Noticed(cause=Cause.NO_CAPACITY, detail=detail)
     return None

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from dunscaith.engine.advance import advance, tidy
-from dunscaith.engine.errands import owes_errands
+from dunscaith.engine.context import IN_FLIGHT, Caller, Context
+from dunscaith.engine.delivery import owes_delivery
+from dunscaith.engine.delivery.notify import deliver
+from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.lookup import read_jobs
-from dunscaith.engine.notify import deliver
-from dunscaith.engine.sight import Sight, is_alive, look
-from dunscaith.engine.turn import IN_FLIGHT, Caller, Turn
-from dunscaith.engine.upload import upload
+from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
 from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.records.events import Event, Voided
+from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
 
@@ -30,14 +30,14 @@ class Result:
     record: Record
     # The version of the record when the pass began.
     since: int = 0
-    turn: Turn | None = None
+    context: Context | None = None
     cancelled: list[str] = field(default_factory=list)
     error: DunscaithError | None = None
     outrun: bool = False
 
     @property
     def unsettled(self) -> bool:
-        return bool(self.error or self.outrun or (self.turn and self.turn.unsettled))
+        return bool(self.error or self.outrun or (self.context and self.context.unsettled))
 
     @property
     def events(self) -> list[Event]:
@@ -48,32 +48,32 @@ class Result:
 def reconcile(
     host: Host, records: Sequence[Record], caller: Caller = Caller(), strays: bool = False
 ) -> list[Result]:
-    """With `strays`, also sweeps the queue for the root's other jobs."""
+    """With `strays`, also cancels what the root's finished jobs have left in the queue."""
     results = [Result(record) for record in records]
     waiting = results
     for round_number in range(MOST_ROUNDS):
         opened = [result for result in waiting if _read(result, first=round_number == 0)]
-        sights = look(host, [result.record for result in opened])
+        views = ask_scheduler(host, [result.record for result in opened])
         if strays and round_number == 0:
-            others = _strays(host, results, sights)
+            others = _strays(host, results, views)
             opened, results = opened + others, results + others
         for result in opened:
-            result.turn = Turn(host, result.record, sights[result.record.id], caller)
+            result.context = Context(host, result.record, views[result.record.id], caller)
             _take(result, advance)
         waiting = [result for result in opened if result.outrun]
         if not waiting:
             break
-    # Errands come last, so that none can hold up another job's recovery.
-    owing = [r for r in results if r.turn and owes_errands(r.turn.job, r.turn.state)]
-    for errand in (deliver, upload, _tidy_if_done) if caller.notify_timeout else ():
+    # Deliveries come last, so that none can hold up another job's recovery.
+    owing = [r for r in results if r.context and owes_delivery(r.context.job, r.context.state)]
+    for step in (deliver, upload, _tidy_if_done) if caller.notify_timeout else ():
         for result in owing:
-            _take(result, errand)
+            _take(result, step)
     return results
 
 
 def reconcile_root(host: Host) -> list[Result]:
     markers = host.root.markers()
-    # With nothing active the queue is still swept, through the newest job's way to the scheduler.
+    # With nothing active the queue is still cleaned, through the newest job's way to the scheduler.
     records = [*map(host.root.record, markers)] or _newest(host.root)
     results = reconcile(host, records, strays=True)
     for result in results:
@@ -119,17 +119,19 @@ def _read(result: Result, first: bool) -> bool:
     return False
 
 
-def _take(result: Result, step: Callable[[Turn], None]) -> None:
-    if turn := result.turn:
+def _take(result: Result, step: Callable[[Context], None]) -> None:
+    if context := result.context:
         with _reporting(result):
-            step(turn)
-        result.cancelled = sorted({*result.cancelled, *(handle.id for handle in turn.cancelled)})
+            step(context)
+        result.cancelled = sorted({*result.cancelled, *(handle.id for handle in context.cancelled)})
 
 
-def _tidy_if_done(turn: Turn) -> None:
-    if turn.state.finished and not (owes_errands(turn.job, turn.state) or turn.sight.error):
-        turn.unsettled = False
-        tidy(turn)
+def _tidy_if_done(context: Context) -> None:
+    if context.state.finished and not (
+        owes_delivery(context.job, context.state) or context.view.error
+    ):
+        context.unsettled = False
+        tidy(context)
 
 
 def _newest(root: Root) -> list[Record]:
@@ -137,13 +139,13 @@ def _newest(root: Root) -> list[Record]:
     return next(filter(None, sound), [])
 
 
-def _strays(host: Host, results: list[Result], sights: dict[str, Sight]) -> list[Result]:
+def _strays(host: Host, results: list[Result], views: dict[str, QueueView]) -> list[Result]:
     """Finished jobs of this root that still have something in the queue."""
     known = {result.record.id for result in results}
     others = [
         Result(host.root.record(job_id))
-        for job_id, sight in sights.items()
-        if job_id not in known and any(map(is_alive, sight.runs))
+        for job_id, view in views.items()
+        if job_id not in known and any(map(is_alive, view.runs))
     ]
     return [each for each in others if _read(each, first=True) and each.record.state.finished]
 

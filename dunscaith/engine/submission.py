@@ -4,9 +4,9 @@ from datetime import timedelta
 from math import ceil
 
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, SubmitError
+from dunscaith.engine.context import Context
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
-from dunscaith.engine.turn import Turn
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.nodes import shape
@@ -20,33 +20,33 @@ LATE_ARRIVAL = timedelta(seconds=15)
 LONGEST_RETRY_WAIT = timedelta(minutes=5)
 
 
-def submit_attempt(turn: Turn) -> bool:
+def submit_attempt(context: Context) -> bool:
     """Take one step towards a queued attempt. False when there is none to take now."""
-    state = turn.state
+    state = context.state
     if state.finished or state.attempt.handle:
         return False
     submission = state.submission
-    if submission and (verdict := _verdict(turn, submission)):
-        turn.record.commit(verdict)
+    if submission and (verdict := _verdict(context, submission)):
+        context.record.commit(verdict)
         return True
-    forbidden = turn.caller.on_compute and not turn.job.submit_from_compute
-    if forbidden or not _is_due(turn, submission) or turn.host.root.pause_file():
-        turn.unsettled = True
+    forbidden = context.caller.on_compute and not context.job.submit_from_compute
+    if forbidden or not _is_due(context, submission) or context.host.root.pause_file():
+        context.unsettled = True
         return False
-    token = submission.token if submission else new_token(turn)
-    send(turn, _intent(turn, token, plain=_was_refused(submission)))
-    turn.fresh = False
+    token = submission.token if submission else new_token(context)
+    send(context, _intent(context, token, plain=_was_refused(submission)))
+    context.fresh = False
     return True
 
 
-def new_token(turn: Turn) -> str:
-    return f"{turn.job.id}-{turn.state.version + 1}"
+def new_token(context: Context) -> str:
+    return f"{context.job.id}-{context.state.version + 1}"
 
 
-def send(turn: Turn, intent: e.Intended) -> None:
+def send(context: Context, intent: e.Intended) -> None:
     """Record the intent, submit, and record the answer."""
-    record, scheduler = turn.record, turn.scheduler
-    request = build_request(turn.job, turn.state, intent, turn.host.root.paths)
+    record, scheduler = context.record, context.scheduler
+    request = build_request(context.job, context.state, intent, context.host.root.paths)
     # The scheduler does not make the log's directory, and fails the job without a word.
     record.disk.make_directory(request.log.parent)
     record.commit(intent)
@@ -58,14 +58,14 @@ def send(turn: Turn, intent: e.Intended) -> None:
         answer = e.Submitted(token=intent.token, handle=scheduler.submit(request))
     except SubmitError as error:
         answer = e.NotSubmitted(token=intent.token, rebuff=error.rebuff, message=str(error))
-    turn.submitted.add(intent.token)
-    expected = turn.state.version + 1
+    context.submitted.add(intent.token)
+    expected = context.state.version + 1
     record.insist(answer)
-    if turn.state.version != expected:
-        turn.fresh = False
-    if isinstance(answer, e.Submitted) and turn.state.finished:
-        # Whoever finished the job meanwhile could not see this one, so it is this turn's to sweep.
-        turn.sight.runs.append(Run(answer.handle, intent.token, Phase.PENDING, ""))
+    if context.state.version != expected:
+        context.fresh = False
+    if isinstance(answer, e.Submitted) and context.state.finished:
+        # Whoever finished the job meanwhile could not see this one, so this pass cancels it.
+        context.view.runs.append(Run(answer.handle, intent.token, Phase.PENDING, ""))
 
 
 def retry_wait(submission: Submission) -> timedelta:
@@ -74,28 +74,28 @@ def retry_wait(submission: Submission) -> timedelta:
     return min(timedelta(seconds=2 ** min(submission.tries, 9)), LONGEST_RETRY_WAIT)
 
 
-def _is_due(turn: Turn, submission: Submission | None) -> bool:
+def _is_due(context: Context, submission: Submission | None) -> bool:
     if submission is None:
         # A refusal comes at once, so its back-off cannot be spent in the queue.
-        before = turn.state.since_opening[-2:-1]
+        before = context.state.since_opening[-2:-1]
         refused = bool(before) and before[0].handle is None
-        return not (refused and _delay_left(turn))
-    if _can_ask_for_less(turn, submission):
+        return not (refused and _delay_left(context))
+    if _can_ask_for_less(context, submission):
         return True
-    if submission.rebuff is None and turn.in_flight(submission.intent):
+    if submission.rebuff is None and context.in_flight(submission.intent):
         return False
-    if submission.unclear_tries and not turn.fresh:
+    if submission.unclear_tries and not context.fresh:
         return False  # the token has to be looked up first
-    return turn.now() - (submission.rebuff or submission.intent).at >= retry_wait(submission)
+    return context.now() - (submission.rebuff or submission.intent).at >= retry_wait(submission)
 
 
-def _verdict(turn: Turn, submission: Submission) -> e.Event | None:
+def _verdict(context: Context, submission: Submission) -> e.Event | None:
     """The event that a failed submission calls for, where trying again is not the answer."""
-    state, rebuff = turn.state, submission.rebuff
-    if submission.unclear_tries >= MOST_UNCLEAR_TRIES and _is_due(turn, submission):
+    state, rebuff = context.state, submission.rebuff
+    if submission.unclear_tries >= MOST_UNCLEAR_TRIES and _is_due(context, submission):
         said = f"; the last said: {rebuff.message}" if rebuff else ""
         return e.Escalated(reason=f"three tries to submit got no clear answer{said}")
-    if rebuff is None or submission.unclear_tries or _can_ask_for_less(turn, submission):
+    if rebuff is None or submission.unclear_tries or _can_ask_for_less(context, submission):
         return None
     if state.last_handle is None and len(state.since_opening) == 1:
         return e.Ended(
@@ -108,47 +108,50 @@ def _verdict(turn: Turn, submission: Submission) -> e.Event | None:
         return None
     if state.hold:
         return e.Escalated(reason=f"the held attempt could not be queued: {rebuff.message}")
-    return no_capacity(turn, rebuff.message)
+    return no_capacity(context, rebuff.message)
 
 
 def _was_refused(submission: Submission | None) -> bool:
     return bool(submission and submission.rebuff and submission.rebuff.rebuff is Rebuff.REFUSED)
 
 
-def _can_ask_for_less(turn: Turn, submission: Submission) -> bool:
+def _can_ask_for_less(context: Context, submission: Submission) -> bool:
     """Neither leaving nodes out nor spares may be what keeps a later attempt from starting."""
     extras = submission.intent.exclude or submission.intent.spare_nodes
-    return _was_refused(submission) and bool(extras) and turn.state.last_handle is not None
+    return _was_refused(submission) and bool(extras) and context.state.last_handle is not None
 
 
-def _intent(turn: Turn, token: str, plain: bool) -> e.Intended:
+def _intent(context: Context, token: str, plain: bool) -> e.Intended:
     intent = e.Intended(
         token=token,
-        after=_predecessor(turn),
-        delay_seconds=_delay_left(turn),
-        held=turn.state.hold is not None,
-        spare_nodes=0 if plain else turn.job.resilience.spare_nodes,
+        after=_predecessor(context),
+        delay_seconds=_delay_left(context),
+        held=context.state.hold is not None,
+        spare_nodes=0 if plain else context.job.resilience.spare_nodes,
     )
-    bad = turn.state.bad_nodes
+    bad = context.state.bad_nodes
     if plain or not (bad.broken or bad.suspect):
         return intent
-    request = build_request(turn.job, turn.state, intent, turn.host.root.paths)
-    usable = turn.scheduler.usable_nodes(request)
-    exclude, spares = shape(usable, turn.job.nodes, intent.spare_nodes, bad)
+    request = build_request(context.job, context.state, intent, context.host.root.paths)
+    usable = context.scheduler.usable_nodes(request)
+    exclude, spares = shape(usable, context.job.nodes, intent.spare_nodes, bad)
     return intent.model_copy(update={"exclude": tuple(exclude), "spare_nodes": spares})
 
 
-def _delay_left(turn: Turn) -> int:
-    attempt = turn.state.attempt
-    left = (attempt.opened_at + attempt.delay - turn.now()).total_seconds()
+def _delay_left(context: Context) -> int:
+    attempt = context.state.attempt
+    left = (attempt.opened_at + attempt.delay - context.now()).total_seconds()
     return max(ceil(left), 0) if attempt.delay else 0
 
 
-def _predecessor(turn: Turn) -> Handle | None:
+def _predecessor(context: Context) -> Handle | None:
     """The run to wait for. One that lost a node can take minutes to end, so the lease does that."""
-    last = next((each for each in reversed(turn.state.attempts) if each.claim), None)
+    last = next((each for each in reversed(context.state.attempts) if each.claim), None)
     if last is None or last.end is None or not last.end.run_alive:
         return None
-    if last.end.ending.cause is Cause.NODE_LOST or turn.sight.run(last.handle, last.token) is None:
+    if (
+        last.end.ending.cause is Cause.NODE_LOST
+        or context.view.run(last.handle, last.token) is None
+    ):
         return None
     return last.handle

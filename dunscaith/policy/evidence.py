@@ -89,7 +89,7 @@ class SupervisorReport(Fact):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Everything about one attempt that is over. `nodes` is empty if it never passed the gate."""
+    """Everything about one attempt that is over. `nodes` is empty if it was never claimed."""
 
     nodes: tuple[str, ...] = ()
     supervisor_node: str = ""

@@ -82,7 +82,7 @@ class NotSubmitted(Stamped):
 
 
 class Claimed(Stamped):
-    """A supervisor passed the gate. Only this run's evidence can end the attempt."""
+    """A supervisor took the attempt. Only this run's evidence can end the attempt."""
 
     kind: Literal["claimed"] = "claimed"
     attempt: int
@@ -95,7 +95,7 @@ class Claimed(Stamped):
 
 
 class TurnedAway(Stamped):
-    """The gate refused a run, which never started the command."""
+    """A run was refused its claim, and never started the command."""
 
     kind: Literal["turned-away"] = "turned-away"
     token: str

@@ -112,7 +112,7 @@ class ResolvedJob(Part):
         return self.nodes * self.tasks_per_node
 
     @property
-    def has_errands(self) -> bool:
+    def has_deliveries(self) -> bool:
         """Whether something can still be owed when the job has finished."""
         return bool(self.resilience.notify or self.upload)
 

@@ -120,7 +120,7 @@ class JobPaths:
     def outputs(self) -> Path:
         return self.directory / "outputs"
 
-    def orders(self, attempt: int, part: int) -> Path:
+    def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"orders-{attempt}-{part}.json"
 
     @property

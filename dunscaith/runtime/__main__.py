@@ -4,11 +4,11 @@ import os
 import sys
 from pathlib import Path
 
+from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.engine.supervise import follow_up
-from dunscaith.engine.turn import Caller
 from dunscaith.errors import DunscaithError
 from dunscaith.records.root import Root
+from dunscaith.runtime.attempts import follow_up
 from dunscaith.runtime.launchers import read_launches
 from dunscaith.runtime.supervisor import say, supervise
 

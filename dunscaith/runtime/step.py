@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from dunscaith.engine.gate import LEASE_MARGIN
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Outcome, SupervisorReport, TaskReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.claim import LEASE_MARGIN
+from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launch, Launchers
-from dunscaith.runtime.lookout import Lookout
-from dunscaith.runtime.orders import write_hosts, write_orders
-from dunscaith.runtime.probe import Probe
-from dunscaith.runtime.roster import Member, Roster
+from dunscaith.runtime.readiness import Readiness
 from dunscaith.runtime.shim import Order
 from dunscaith.runtime.signals import Signals
+from dunscaith.runtime.task_config import write_hosts, write_task_config
+from dunscaith.runtime.watch import Watch
 from dunscaith.spec.extensions import DEFAULT_GRACE
 from dunscaith.spec.words import Cause
 
@@ -46,10 +46,10 @@ class Step:
         self.host, self.record, self.claim, self.signals = host, record, claim, signals
         self.job, self.resilience = record.job, record.job.resilience
         self.timeout = self.resilience.node_timeout.total_seconds()
-        self.roster = Roster(self.timeout)
-        self.lookout = Lookout(host, record.id, claim, signals.ring)
+        self.heartbeat = Heartbeat(self.timeout)
+        self.watch = Watch(host, record.id, claim, signals.ring)
         server = self.job.server
-        self.probe = Probe(record, server, claim, signals.ring) if server else None
+        self.readiness = Readiness(record, server, claim, signals.ring) if server else None
         self.paths = record.paths.attempt(claim.attempt)
         self.launchers = Launchers(self.paths.step_log)
         # The tasks whose launcher has exited.
@@ -78,21 +78,21 @@ class Step:
                 self._steer()
             summary = self._summary()
         self._dismiss()
-        self.lookout.close()
-        if self.probe:
-            self.probe.close()
+        self.watch.close()
+        if self.readiness:
+            self.readiness.close()
         # A visitor reads the orders too, and under debug comes after the end.
         for part in range(0 if self.job.debug else len(launches)):
-            self.record.disk.remove(self.record.paths.orders(self.claim.attempt, part))
+            self.record.disk.remove(self.record.paths.task_config(self.claim.attempt, part))
         if not self.launchers.alive:
-            self.roster.socket.close()
+            self.heartbeat.socket.close()
         return summary
 
     def linger(self) -> None:
         """Tasks that are still saving keep their supervisor until the scheduler kills both."""
         while self.launchers.alive:
             self._listen()
-            if len(self.roster.reports) == self.job.task_count:
+            if len(self.heartbeat.reports) == self.job.task_count:
                 self._dismiss()
 
     def _launch(self, launches: Sequence[Launch]) -> None:
@@ -100,7 +100,7 @@ class Step:
         self.record.disk.make_directory(self.paths.directory)
         write_hosts(self.record, claim.attempt, ())
         for part, (launcher, command) in enumerate(launches):
-            shim = write_orders(self.host, self.record, claim, part, command, self.roster)
+            shim = write_task_config(self.host, self.record, claim, part, command, self.heartbeat)
             nodes = claim.nodes[self.job.span(part)]
             argv, environment = adapter.step(launcher, claim.attempt, nodes, os.environ)
             terms.append(([*argv, *shim], environment))
@@ -114,7 +114,7 @@ class Step:
         """A passing refusal has started nothing, so it is no failure of the attempt's."""
         parts = self.launchers.exited()
         tasks = {task for part in parts for task in self._tasks(part)}
-        begun = self.roster.order > Order.WAIT or tasks & self.roster.members.keys()
+        begun = self.heartbeat.order > Order.WAIT or tasks & self.heartbeat.members.keys()
         if parts and not begun and self.launch_pauses:
             with suppress(OSError):
                 text = self.paths.step_log.read_text(errors="replace")
@@ -128,55 +128,59 @@ class Step:
 
     def _listen(self) -> None:
         """Answer beats until there is news, or for a tick at most."""
-        roster, bell, start = self.roster, self.signals.bell, time.monotonic()
+        heartbeat, bell, start = self.heartbeat, self.signals.bell, time.monotonic()
         due = self._warning_due()
         until = start + (min(TICK, max(due - time.time(), 0)) if due else TICK)
-        roster.news = False
+        heartbeat.news = False
         while True:
             left = max(until - time.monotonic(), 0)
-            ready, _, _ = select.select([roster.socket, bell], [], [], left)
+            ready, _, _ = select.select([heartbeat.socket, bell], [], [], left)
             if (pause := time.monotonic() - until) > self.timeout / 4:
-                roster.excuse(pause)
-            roster.listen()
+                heartbeat.excuse(pause)
+            heartbeat.listen()
             if bell in ready:
                 bell.recv(4096)
-            if roster.news or bell in ready or time.monotonic() >= until:
+            if heartbeat.news or bell in ready or time.monotonic() >= until:
                 return
 
     def _steer(self) -> None:
-        roster, now = self.roster, time.monotonic()
+        heartbeat, now = self.heartbeat, time.monotonic()
         self._note_failures(now)
         if self._must_kill(now):
             self._give(Order.KILL)
-        elif roster.order is Order.WAIT and len(roster.ready) == self.job.task_count:
+        elif heartbeat.order is Order.WAIT and len(heartbeat.ready) == self.job.task_count:
             self._begin()
         self._note_finisher()
-        if roster.signalled and not self.lookout.signs and roster.order < Order.STOP:
-            self.lookout.ask_scheduler()
-        if roster.signalled or self.signals.terminated_at or self.lookout.end or self.finisher:
+        if heartbeat.signalled and not self.watch.signs and heartbeat.order < Order.STOP:
+            self.watch.ask_scheduler()
+        if heartbeat.signalled or self.signals.terminated_at or self.watch.end or self.finisher:
             self._give(Order.STOP)
         self._warn_if_due()
         limit = self.resilience.stall_after
-        if limit and roster.order is Order.RUN and now - roster.output_at > limit.total_seconds():
+        if (
+            limit
+            and heartbeat.order is Order.RUN
+            and now - heartbeat.output_at > limit.total_seconds()
+        ):
             self.stalled, self.ended_at = True, _now()
             self._give(Order.DUMP)
 
     def _begin(self) -> None:
-        roster = self.roster
-        firsts = [roster.members[self._tasks(part)[0]] for part in range(len(self.job.parts))]
-        roster.masters = [(self._master_address(first), first.port) for first in firsts]
+        heartbeat = self.heartbeat
+        firsts = [heartbeat.members[self._tasks(part)[0]] for part in range(len(self.job.parts))]
+        heartbeat.masters = [(self._master_address(first), first.port) for first in firsts]
         if self.job.roles:
-            addresses = [self._address(member) for _, member in sorted(roster.members.items())]
+            addresses = [self._address(member) for _, member in sorted(heartbeat.members.items())]
             with suppress(OSError):
                 write_hosts(self.record, self.claim.attempt, addresses)
-        if self.probe:
-            self.probe.start(firsts[0].node, self._address(firsts[0]), firsts[0].server_port)
+        if self.readiness:
+            self.readiness.start(firsts[0].node, self._address(firsts[0]), firsts[0].server_port)
         self._give(Order.RUN)
 
     def _note_finisher(self) -> None:
         """A role that has exited 0 and created the done file ends those that only serve it."""
-        reports = self.roster.reports
-        if self.roster.order is not Order.RUN or len(reports) == self.job.task_count:
+        reports = self.heartbeat.reports
+        if self.heartbeat.order is not Order.RUN or len(reports) == self.job.task_count:
             return
         clean = {task for task, report in reports.items() if report.outcome is Outcome.EXITED_ZERO}
         for at, part in enumerate(self.job.roles):
@@ -186,47 +190,53 @@ class Step:
                     self.finisher = part.role
 
     def _note_failures(self, now: float) -> None:
-        roster = self.roster
-        unwell = any(each.outcome is not Outcome.EXITED_ZERO for each in roster.reports.values())
-        if self.failing_since is None and (roster.failures or unwell):
+        heartbeat = self.heartbeat
+        unwell = any(each.outcome is not Outcome.EXITED_ZERO for each in heartbeat.reports.values())
+        if self.failing_since is None and (heartbeat.failures or unwell):
             self.failing_since = now
-        silent = roster.silent()
-        alone = len(silent) + len(roster.reports) == self.job.task_count
+        silent = heartbeat.silent()
+        alone = len(silent) + len(heartbeat.reports) == self.job.task_count
         # Without a lease, silence alone ends nothing: the network may be back in a minute.
-        if self.job.policy.leased or self.failing_since is not None or (alone and roster.reports):
+        if (
+            self.job.policy.leased
+            or self.failing_since is not None
+            or (alone and heartbeat.reports)
+        ):
             self.lost |= silent
 
     def _must_kill(self, now: float) -> bool:
-        roster, end, waited = self.roster, self.lookout.end, now - self.ordered_at
+        heartbeat, end, waited = self.heartbeat, self.watch.end, now - self.ordered_at
         if self.lost or (end and end.ending.cause is not Cause.CANCELLED):
             return True
-        if (self.probe and self.probe.problem) or (self.stranded and roster.order < Order.STOP):
+        if (self.readiness and self.readiness.problem) or (
+            self.stranded and heartbeat.order < Order.STOP
+        ):
             return True
-        if roster.order is Order.DUMP:
-            done = roster.dumped | roster.reports.keys()
+        if heartbeat.order is Order.DUMP:
+            done = heartbeat.dumped | heartbeat.reports.keys()
             return len(done) == self.job.task_count or waited > DUMP_LIMIT
-        if roster.order is Order.STOP:
+        if heartbeat.order is Order.STOP:
             if end or self.finisher:
                 return waited > self.job.kill_wait
             # The others may be saving. If no end of the allocation is coming, set one.
-            ending = self.warned_at or self.lookout.signs or self.signals.terminated_at
+            ending = self.warned_at or self.watch.signs or self.signals.terminated_at
             grace = (self.resilience.lead or DEFAULT_GRACE).total_seconds()
             return self.failing_since is not None and not ending and waited > grace
         if self.failing_since is None:
-            return len(roster.members) < self.job.task_count and waited > LAUNCH_LIMIT
-        echoes = [failure.follows_peer for failure in roster.failures.values()]
+            return len(heartbeat.members) < self.job.task_count and waited > LAUNCH_LIMIT
+        echoes = [failure.follows_peer for failure in heartbeat.failures.values()]
         return not (echoes and all(echoes)) or now - self.failing_since > PEER_FAILURE_WAIT
 
     def _give(self, order: Order) -> None:
-        if order > self.roster.order:
+        if order > self.heartbeat.order:
             self.ordered_at = time.monotonic()
             if order is Order.KILL:
                 self.ended_at = self.ended_at or _now()
-            self.roster.give(order)
+            self.heartbeat.give(order)
 
     def _warning_due(self) -> float | None:
-        lead, deadline = self.resilience.lead, self.lookout.deadline
-        if lead is None or deadline is None or self.roster.order >= Order.STOP:
+        lead, deadline = self.resilience.lead, self.watch.deadline
+        if lead is None or deadline is None or self.heartbeat.order >= Order.STOP:
             return None
         due = deadline - lead.total_seconds()
         # A partition's default limit can be shorter than the grace.
@@ -236,8 +246,8 @@ class Step:
         due = self._warning_due()
         if due is None:
             return
-        if time.time() >= due - ASK_AHEAD > self.lookout.asked_at:
-            self.lookout.ask_scheduler()
+        if time.time() >= due - ASK_AHEAD > self.watch.asked_at:
+            self.watch.ask_scheduler()
         elif time.time() >= due:
             self.warned_at = _now()
             self._give(Order.STOP)
@@ -249,61 +259,63 @@ class Step:
         """An address of its node that another node has been seen to reach."""
         if member.node != self.claim.supervisor_node:
             return str(member.address[0]).removeprefix("::ffff:")
-        others = (each.via for each in self.roster.members.values() if each.node != member.node)
+        others = (each.via for each in self.heartbeat.members.values() if each.node != member.node)
         return next(others, member.via)
 
     def _is_over(self) -> bool:
         self._note_exits()
-        roster, now = self.roster, time.monotonic()
+        heartbeat, now = self.heartbeat, time.monotonic()
         terminated = self.signals.terminated_at
         if terminated and now - terminated > self.job.kill_wait - DECISION_TIME:
             return True
         if len(self.stranded) == self.job.task_count:
-            roster.listen()
+            heartbeat.listen()
             return True
-        if roster.order is Order.KILL and now - self.ordered_at > KILL_LIMIT:
+        if heartbeat.order is Order.KILL and now - self.ordered_at > KILL_LIMIT:
             return True
-        awaited = roster.members.keys() - roster.reports.keys() - self.lost.keys() - self.stranded
-        if roster.order < Order.KILL:
-            return len(roster.reports) == self.job.task_count
+        awaited = (
+            heartbeat.members.keys() - heartbeat.reports.keys() - self.lost.keys() - self.stranded
+        )
+        if heartbeat.order < Order.KILL:
+            return len(heartbeat.reports) == self.job.task_count
         # A shim that has not been heard has not been told to run, and now never will be.
         return not awaited and (not self.job.policy.leased or self._leases_have_ended())
 
     def _leases_have_ended(self) -> bool:
         margin = self.timeout + LEASE_MARGIN.total_seconds()
-        unreported = (m for task, m in self.lost.items() if task not in self.roster.reports)
+        unreported = (m for task, m in self.lost.items() if task not in self.heartbeat.reports)
         return all(time.monotonic() > member.heard_at + margin for member in unreported)
 
     def _summary(self) -> SupervisorReport:
-        roster = self.roster
-        alive = roster.members.keys() - roster.reports.keys()
+        heartbeat = self.heartbeat
+        alive = heartbeat.members.keys() - heartbeat.reports.keys()
         if self.job.policy.leased and self._leases_have_ended():
             alive -= self.lost.keys()
-        heard = Counter(member.node for member in roster.members.values())
+        heard = Counter(member.node for member in heartbeat.members.values())
         unheard = Counter(self.claim.nodes * self.job.tasks_per_node) - heard
-        reports = roster.reports.values()
+        reports = heartbeat.reports.values()
         return SupervisorReport(
             at=self.ended_at or _now(),
-            tasks=tuple(map(self.probe.judge, reports) if self.probe else reports),
+            tasks=tuple(map(self.readiness.judge, reports) if self.readiness else reports),
             lost=tuple(dict.fromkeys(member.node for member in self.lost.values())),
-            tasks_dead=not (roster.masters and alive),
+            tasks_dead=not (heartbeat.masters and alive),
             unheard=tuple(unheard),
             stalled=self.stalled,
             finisher=self.finisher,
             warned_at=self.warned_at,
             terminated=self.signals.terminated_at is not None,
-            signs=self.lookout.signs,
+            signs=self.watch.signs,
         )
 
     def _dismiss(self) -> None:
         """Let the shims go. A launcher that has lost a node would wait for it for minutes."""
         launchers, terminated = self.launchers, self.signals.terminated_at
-        complete = len(self.roster.reports) == self.job.task_count
+        complete = len(self.heartbeat.reports) == self.job.task_count
         if terminated and not complete:
             return
         self._give(Order.LEAVE)
         limit = time.monotonic() + (LAUNCHER_LIMIT if complete else 0)
-        if not complete and not self.roster.masters:
+        if not complete and not self.heartbeat.masters:
             launchers.terminate()  # ends the tasks that are still on their way
             limit += 1
         if terminated:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from threading import Thread
 
 from dunscaith.adapter import Allocation
-from dunscaith.engine.errands import owes_errands
+from dunscaith.engine.context import Caller
+from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import settle
-from dunscaith.engine.supervise import PATIENCE, Supervision
-from dunscaith.engine.turn import Caller
 from dunscaith.policy.evidence import SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.attempts import PATIENCE, Attempts
 from dunscaith.runtime.launchers import Launch
 from dunscaith.runtime.signals import Signals
 from dunscaith.runtime.step import Step
@@ -37,14 +37,14 @@ def supervise(
 
     def run_attempt(claim: Claimed, unsettled: bool) -> SupervisorReport:
         nonlocal step
-        if unsettled or owes_errands(record.job, record.state):
+        if unsettled or owes_delivery(record.job, record.state):
             caller = Caller(own=allocation.handle, on_compute=True)
             arguments = (host, host.root.record(record.id), caller, PATIENCE)
             Thread(target=settle, args=arguments, daemon=True).start()
         step = Step(host, record, claim, signals)
         return step.run(launches)
 
-    succeeded = Supervision(host, record, allocation, token, run_attempt, say).run()
+    succeeded = Attempts(host, record, allocation, token, run_attempt, say).run()
     if step:
         step.linger()
         _keep_for_debug(host, record, signals)

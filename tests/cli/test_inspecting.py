@@ -12,12 +12,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dunscaith.cli.text import width
-from dunscaith.engine.opening import reopen
-from dunscaith.engine.prune import prune
+from dunscaith.control.prune import prune
 from dunscaith.errors import DunscaithError
 from dunscaith.records import events as e
 from dunscaith.records.disk import Disk
 from dunscaith.records.root import Root
+from dunscaith.submit.create import reopen
 from tests.records.making import lived
 
 SUCCESS = (10, 3590, None, "succeeded")

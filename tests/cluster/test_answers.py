@@ -1,14 +1,14 @@
 """The parsers read this cluster's real answers.
 
-With RECORD_ANSWERS=1 the answers are also kept, as fixtures for tests/slurm.
+With RECORD_ANSWERS=1 the answers are also kept, as fixtures for tests/adapters/slurm.
 """
 
 import os
 import re
 
 from dunscaith_slurm import site, tables
+from tests.adapters.slurm.answers import DIRECTORY, NAME, check_answers
 from tests.cluster.handle import wait_for
-from tests.slurm.answers import DIRECTORY, NAME, check_answers
 
 
 def test_the_answers_about_five_jobs(cluster, home):

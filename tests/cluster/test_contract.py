@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests import contract
+from tests.adapters import contract
 from tests.cluster.researcher import rule, story, trainer
 from tests.cluster.test_causes import preempt
 

@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 from ulid import ULID
 
-from dunscaith.engine.draft import Draft
-from dunscaith.engine.opening import open_job
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.records import events as e
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
+from dunscaith.submit.create import open_job
+from dunscaith.submit.plan import Plan
 
 
 def resolved(**changes):
@@ -26,7 +26,7 @@ def opened(directory, disk=None, **changes):
 
 def _open(root, job):
     private = {root.paths.job(job.id).connection: {"PATH": "/no/slurm"}}
-    return open_job(root, Draft(job, private, "", (), (), ()))
+    return open_job(root, Plan(job, private, "", (), (), ()))
 
 
 def lived(directory, *attempts, start=None, **changes):

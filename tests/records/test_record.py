@@ -8,13 +8,13 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from dunscaith.engine.host import Host
-from dunscaith.engine.opening import holder
 from dunscaith.engine.reconcile import reconcile_root
 from dunscaith.errors import RecordError
 from dunscaith.records import events as e
 from dunscaith.records import keys
 from dunscaith.records.disk import Disk
 from dunscaith.records.root import Root
+from dunscaith.submit.create import holder
 from tests.records.making import opened, resolved
 
 

@@ -1,6 +1,6 @@
 """What can go wrong, and what people can do, at any step of a history."""
 
-from dunscaith.engine import owner
+from dunscaith.control import actions
 from tests.simulation.slurm import UID
 
 
@@ -61,7 +61,7 @@ class Faults:
             self._for_a_while(lambda: (setattr(run.job, "blocked", False), self.slurm.schedule()))
 
     def owners_word(self):
-        word = self.random.choice([owner.cancel, owner.hold, owner.release, owner.resubmit])
+        word = self.random.choice([actions.cancel, actions.hold, actions.release, actions.resubmit])
         self.history.command(word)
 
     def outage(self):

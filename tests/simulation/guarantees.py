@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from greenlet import getcurrent
 
 from dunscaith.cli.events import sentence
-from dunscaith.engine.notify import owed
-from dunscaith.engine.upload import owes_upload
+from dunscaith.engine.delivery.notify import owed
+from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.records import events as e
 from dunscaith.records.fold import fold
 from dunscaith.records.state import JobState

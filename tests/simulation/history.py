@@ -7,22 +7,23 @@ from unittest.mock import patch
 from greenlet import getcurrent
 
 from dunscaith.adapter import Allocation, Handle
-from dunscaith.engine import notify, owner, upload
-from dunscaith.engine.draft import Draft
+from dunscaith.control import actions
+from dunscaith.engine.context import Caller
+from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.opening import open_job
 from dunscaith.engine.reconcile import reconcile_root
-from dunscaith.engine.secrets import ACCESS_KEY, SECRET_KEY, secret_files
-from dunscaith.engine.submit import queue
-from dunscaith.engine.supervise import Supervision, follow_up
-from dunscaith.engine.turn import Caller
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import SupervisorReport
 from dunscaith.records.events import Author
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.paths import RootPaths
 from dunscaith.records.root import Root
+from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
+from dunscaith.runtime.attempts import Attempts, follow_up
 from dunscaith.spec.words import Action, Cause
+from dunscaith.submit.create import open_job
+from dunscaith.submit.enqueue import queue
+from dunscaith.submit.plan import Plan
 from tests.simulation.disk import SharedDisk
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Broken, Guarantees, require
@@ -56,10 +57,10 @@ class SimulatedHost(Host):
 
 def draw_job(random):
     causes = random.sample(list(Cause), len(Cause))
-    actions = [*Action, Action.RESTART, Action.REQUEUE, Action.RESUBMIT, Action.RESUBMIT]
+    choices = [*Action, Action.RESTART, Action.REQUEUE, Action.RESUBMIT, Action.RESUBMIT]
     rules = []
     for _ in range(random.randint(1, 4)):
-        on, causes, action = causes[:3], causes[3:], random.choice(actions)
+        on, causes, action = causes[:3], causes[3:], random.choice(choices)
         more = {"budget": random.randint(1, 3)} if action.has_budget else {}
         more |= {"for": "2m"} if action is Action.HOLD and random.random() < 0.5 else {}
         rules.append({"on": [str(cause) for cause in on], "action": str(action), **more})
@@ -145,7 +146,7 @@ class History:
             require(guarantees.state.state != "pending", "nobody carries the job on")
         for _ in range(40):
             if guarantees.state and guarantees.state.hold:
-                self.command(owner.release)
+                self.command(actions.release)
             length = len(world.trace)
             self._spawn("reconcile", reconcile_root)
             world.run(600)
@@ -187,7 +188,7 @@ class History:
 
     def _submit(self, host, job_id):
         job, keys = self.job.model_copy(update={"id": job_id}), {ACCESS_KEY: "a", SECRET_KEY: "b"}
-        draft = Draft(job, secret_files(job, self.paths.job(job_id), 1, keys), "", (), (), ())
+        draft = Plan(job, secret_files(job, self.paths.job(job_id), 1, keys), "", (), (), ())
         record = open_job(host.root, draft)
         if not record.state.finished:
             queue(host, record)
@@ -220,7 +221,7 @@ class History:
 
         allocation = Allocation(Handle(id=run.job.id), run.restarts, run.nodes[0])
         token = run.job.request.token
-        Supervision(host, record, allocation, token, run_attempt, lambda text: None).run()
+        Attempts(host, record, allocation, token, run_attempt, lambda text: None).run()
 
 
 def _record(host, run):
@@ -231,7 +232,7 @@ def live(seed):
     """Returns the events, causes and actions that the history met. Raises Broken."""
     history = History(seed)
 
-    def send(turn, *status):
+    def send(context, *status):
         return None if history.world.chance(0.7) else "no answer"
 
     try:

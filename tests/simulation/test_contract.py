@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from tests.contract import keep_contract
+from tests.adapters.contract import keep_contract
 from tests.simulation.disk import SharedDisk
 from tests.simulation.slurm import Client, Slurm
 from tests.simulation.world import World

@@ -2,8 +2,8 @@
 
 import pytest
 
-from dunscaith.engine import gate, supervise
 from dunscaith.records import events, record
+from dunscaith.runtime import attempts, claim
 from dunscaith.spec.words import Action, Cause
 from tests.simulation.guarantees import Broken
 from tests.simulation.history import live
@@ -31,19 +31,19 @@ def some_history_breaks(guarantee=""):
 
 
 def test_it_turns_red_without_the_gate(monkeypatch):
-    def walk_in(turn, allocation, token):
-        return gate._claim(turn, allocation, turn.sight.run(allocation.handle, token))
+    def walk_in(context, allocation, token):
+        return claim._claim(context, allocation, context.view.run(allocation.handle, token))
 
-    def knock(turn, allocation, token):
-        run = turn.sight.run(allocation.handle, token)
-        return (walk_in if run and run.nodes else gate.knock)(turn, allocation, token)
+    def try_claim(context, allocation, token):
+        run = context.view.run(allocation.handle, token)
+        return (walk_in if run and run.nodes else claim.try_claim)(context, allocation, token)
 
-    monkeypatch.setattr(supervise, "knock", knock)
+    monkeypatch.setattr(attempts, "try_claim", try_claim)
     assert some_history_breaks("an attempt is claimed after")
 
 
 def test_it_turns_red_without_the_wait_for_earlier_tasks(monkeypatch):
-    monkeypatch.setattr(gate, "_may_be_alive", lambda turn, attempt: None)
+    monkeypatch.setattr(claim, "_may_be_alive", lambda context, attempt: None)
     assert some_history_breaks("two attempts run at once")
 
 

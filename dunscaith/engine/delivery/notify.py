@@ -1,0 +1,99 @@
+"""Tells people of a change of state, at least once."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from dunscaith.engine.context import Context
+from dunscaith.engine.describe import JobStatus, describe
+from dunscaith.records.events import Notified, Notifying
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.state import Change, JobState
+
+MOST_TRIES = 8
+FIRST_RETRY = timedelta(seconds=15)
+
+
+def owed(job: ResolvedJob, state: JobState) -> list[Change]:
+    notify = job.resilience.notify
+    if notify is None or state.never_queued:
+        return []
+    changes = [change for change in state.changes if change.state in notify.on]
+    return [change for change in changes if not change.delivered and change.tries < MOST_TRIES]
+
+
+def deliver(context: Context) -> None:
+    record = context.record
+    for change in owed(context.job, context.state):
+        if not _is_due(context, change):
+            continue
+        record.commit(Notifying(change=change.number))
+        status = describe(record, record.state_at(change.number), context.now())
+        record.insist(Notified(change=change.number, error=_send(context, status)))
+        context.fresh = False
+    context.unsettled |= bool(owed(context.job, context.state))
+
+
+def _is_due(context: Context, change: Change) -> bool:
+    last = next(
+        (
+            event
+            for event in reversed(context.record.events)
+            if isinstance(event, Notifying | Notified) and event.change == change.number
+        ),
+        None,
+    )
+    if isinstance(last, Notified):
+        return context.now() - last.at >= FIRST_RETRY * (1 << change.tries - 1)
+    return last is None or not context.in_flight(last)
+
+
+def _send(context: Context, status: JobStatus) -> str | None:
+    record, notify = context.record, context.job.resilience.notify
+    environment = record.read_private(record.paths.environment)
+    urls = list(record.read_private(record.paths.notify_urls).values())
+    errors = []
+    if notify and notify.command:
+        errors.append(_run(context, notify.command, status.model_dump_json(), environment))
+    if urls:
+        title = f"{status.name} is {status.state}"
+        last = next((each for each in reversed(status.attempts) if each.detail), None)
+        lines = [f"Job {status.id}", f"{last.cause}: {last.detail}" if last else "", status.next]
+        message = json.dumps({"urls": urls, "title": title, "body": "\n".join(filter(None, lines))})
+        argv = (sys.executable, "-P", "-m", "dunscaith.engine.apprise_sender")
+        errors.append(_run(context, argv, message, environment, name="Apprise"))
+    return "; ".join(filter(None, errors)) or None
+
+
+def _run(
+    context: Context, argv: Sequence[str], text: str, environment: Mapping[str, str], name: str = ""
+) -> str | None:
+    """What the notifier prints may hold a secret, so it goes to a private log."""
+    name, timeout = name or argv[0], context.caller.notify_timeout
+    work_dir = context.job.work_dir if os.path.isdir(context.job.work_dir) else "/"
+    try:
+        with context.record.paths.notify_log.open("wb") as log:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                cwd=work_dir,
+                start_new_session=True,
+            )
+    except OSError as error:
+        return f"{name} cannot be run: {error.strerror}"
+    try:
+        process.communicate(text.encode() + b"\n", timeout)
+    except subprocess.TimeoutExpired:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        return f"{name} did not finish in {timeout:g}s"
+    return f"{name} exited with code {process.returncode}" if process.returncode else None

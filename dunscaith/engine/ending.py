@@ -1,0 +1,113 @@
+"""An ending and the job's circumstances to the event that records the decision."""
+
+from datetime import datetime, timedelta
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.context import Context
+from dunscaith.engine.evidence import is_orphaned
+from dunscaith.policy.decide import History, Situation, decide
+from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.records.events import Ended
+from dunscaith.records.state import JobState
+from dunscaith.spec.words import Cause
+
+# A restart needs at least this long before the warning, or before the limit if there is none.
+SHORTEST_RESTART = timedelta(seconds=10)
+
+
+def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
+    state, run = context.state, context.run
+    history = History(
+        spent=state.spent,
+        lifetimes=[attempt.lifetime(context.now()) for attempt in state.since_opening],
+        memory=state.attempt.memory or context.job.memory,
+    )
+    return Ended(
+        attempt=state.attempt.number,
+        ending=ending,
+        decision=decide(ending, context.job.policy, history, _situation(context, ending, evidence)),
+        ended_at=_ended_at(context, evidence),
+        tasks_dead=_tasks_dead(context, evidence),
+        run_alive=bool(context.view.error or (run and run.phase in (Phase.RUNNING, Phase.ENDING))),
+    )
+
+
+def spoiled_nodes(state: JobState) -> set[str]:
+    """The nodes that have been lost or found unhealthy since the current allocation began."""
+    here = (state.attempt.token, state.attempt.restarts)
+    ends = [each.end for each in state.attempts if (each.token, each.restarts) == here]
+    return {node for end in ends if end for node in end.ending.bad_nodes}
+
+
+def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situation:
+    run, hold = context.run, context.state.hold
+    holder = run.holder if run else None
+    if holder is not Actor.ADMINISTRATOR and hold:
+        holder = hold.actor
+    # A job that the scheduler holds after a failed launch will not run again by itself.
+    stuck = run is not None and run.holder is Actor.SCHEDULER
+    return Situation(
+        restart_obstacle=_restart_obstacle(context, ending, evidence),
+        requeue_obstacle=_requeue_obstacle(context, ending, evidence),
+        already_requeued=evidence.restarted and not stuck,
+        holder=None if holder is Actor.SCHEDULER else holder,
+        debug_seconds=_debug_seconds(context, evidence),
+    )
+
+
+def _debug_seconds(context: Context, evidence: Evidence) -> int:
+    if context.job.debug is None or _is_allocation_gone(context, evidence):
+        return 0
+    ends = (context.run and context.run.end, context.job.expiry(context.state.opened_at))
+    left = min([context.job.debug, *(end - context.now() for end in ends if end)])
+    return max(int(left.total_seconds()), 1)
+
+
+def _is_allocation_gone(context: Context, evidence: Evidence) -> bool:
+    run = context.run
+    if not context.is_witness or run is None or run.phase is not Phase.RUNNING or run.signs:
+        return True
+    return evidence.supervisor is not None and evidence.supervisor.terminated
+
+
+def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    run = context.run
+    if run is None or _is_allocation_gone(context, evidence):
+        return "the allocation is gone"
+    lead = context.job.resilience.lead or timedelta()
+    if run.end and run.end - lead - context.now() < SHORTEST_RESTART:
+        return "the allocation's time is almost up"
+    bad = spoiled_nodes(context.state) | set(ending.bad_nodes)
+    if sum(node not in bad for node in run.nodes) < context.job.nodes:
+        return "too few good nodes are left in the allocation"
+    return None
+
+
+def _requeue_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    if context.run is None:
+        return "the scheduler has forgotten the job"
+    if context.run.holder or evidence.restarted:
+        return "the scheduler holds the job"
+    if context.host.root.pause_file():
+        return "submissions are paused"
+    if ending.bad_nodes and ending.cause is not Cause.NODE_LOST:
+        return "only a new job can leave the bad node out"
+    return None
+
+
+def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
+    if evidence.supervisor:
+        return evidence.supervisor.at
+    attempt, run = context.state.attempt, context.run
+    if not (run and run.phase is Phase.ENDED and run.restarts == attempt.restarts):
+        run = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
+    return (run.end if run else None) or attempt.missing_since
+
+
+def _tasks_dead(context: Context, evidence: Evidence) -> bool:
+    if not context.state.attempt.claim or len(evidence.tasks) == evidence.task_count:
+        return True
+    if evidence.supervisor and evidence.supervisor.tasks_dead:
+        return True
+    # A supervisor that is alive gives a shim up when that shim's lease ends, and kills the rest.
+    return context.job.policy.leased and evidence.supervisor_lost and is_orphaned(context)

@@ -1,0 +1,1 @@
+"""Ordinary jobs that are made from one template."""

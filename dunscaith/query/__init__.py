@@ -1,0 +1,1 @@
+"""Like squeue and sacct: the commands that only read, one to a file."""

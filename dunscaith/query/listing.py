@@ -1,0 +1,137 @@
+"""The jobs of one or more roots, with those that need a person first."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from heapq import merge
+from typing import NamedTuple
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.engine.host import Host
+from dunscaith.errors import DunscaithError
+from dunscaith.records.lookup import read_jobs
+from dunscaith.records.summary import Summary, read_summary, summarise
+from dunscaith.spec.words import Cause, State
+
+DAMAGED = "damaged"
+_PHASES = {Phase.PENDING: State.PENDING, Phase.RUNNING: State.RUNNING}
+
+
+class Row(NamedTuple):
+    """Its fields are those of `list --json`."""
+
+    id: str
+    root: str
+    name: str = ""
+    state: str = DAMAGED
+    cause: str = NO_CAUSE
+    attempt: int = 0
+    created: str | None = None
+    updated: str | None = None
+    warning: str = ""
+
+    @property
+    def needs_attention(self) -> bool:
+        blocked = self.state == State.PENDING and self.cause == Cause.NO_CAPACITY
+        return blocked or self.state in (State.ESCALATED, State.HELD, DAMAGED)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty part selects everything. Only `states` can rule a damaged job out."""
+
+    states: Collection[str] = ()
+    causes: Collection[str] = ()
+    names: Collection[str] = ()
+    since: timedelta | None = None
+    older_than: timedelta | None = None
+
+    def __call__(self, row: Row) -> bool:
+        if row.created is None:
+            return not self.states or DAMAGED in self.states
+        if self.since is not None or self.older_than is not None:
+            age = datetime.now(UTC) - datetime.fromisoformat(row.created)
+            if age < (self.older_than or timedelta.min) or (
+                self.since is not None and age > self.since
+            ):
+                return False
+        return (
+            (not self.states or row.state in self.states)
+            and (not self.causes or row.cause in self.causes)
+            and (
+                not self.names or any(row.name == n or fnmatchcase(row.name, n) for n in self.names)
+            )
+        )
+
+
+def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
+    """Those that need attention, the unfinished, and the rest, each newest first.
+
+    The rest are read only as they are asked for, so the first screen does not wait for them.
+    """
+    leading = [sorted({*host.root.markers(), *host.root.escalated()}) for host in hosts]
+    rows = [row for host, ids in zip(hosts, leading, strict=True) for row in _present(host, ids)]
+    rows.sort(key=lambda row: (row.needs_attention, not _is_finished(row), row.id), reverse=True)
+    yield from filter(selection, rows)
+    rest = (_recorded(host, set(ids)) for host, ids in zip(hosts, leading, strict=True))
+    yield from filter(selection, merge(*rest, reverse=True))
+
+
+def _is_finished(row: Row) -> bool:
+    return row.state != DAMAGED and State(row.state).finished
+
+
+def _row(job_id: str, root: str, summary: Summary) -> Row:
+    _, name, state, cause, attempts, created, updated, _ = summary
+    return Row(job_id, root, name, state, cause or NO_CAUSE, attempts, created, updated)
+
+
+def _recorded(host: Host, listed: Collection[str]) -> Iterator[Row]:
+    root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
+    for job_id in (each for each in host.root.job_ids() if each not in listed):
+        if summary := read_summary(f"{jobs}/{job_id}"):
+            yield _row(job_id, root, summary)
+        else:
+            yield from _folded(host, [job_id])
+
+
+def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
+    root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
+    queues: dict[tuple[str | int, ...], set[tuple[str | int | None, ...]]] = {}
+    doubtful = []
+    for job_id in ids:
+        summary = read_summary(f"{jobs}/{job_id}")
+        if summary and summary.run:
+            if (cluster := tuple(summary.run[:2])) not in queues:
+                queues[cluster] = _calm_runs(host, job_id)
+            settled = (*summary.run[2:], summary.state) in queues[cluster]
+        else:
+            settled = summary is not None and State(summary.state).finished
+        if summary and settled:
+            yield _row(job_id, root, summary)
+        else:
+            doubtful.append(job_id)
+    if doubtful:
+        yield from _folded(host, doubtful)
+
+
+def _calm_runs(host: Host, job_id: str) -> set[tuple[str | int | None, ...]]:
+    with suppress(DunscaithError, OSError):
+        runs = host.scheduler(host.root.record(job_id)).queue(None)
+        calm = (run for run in runs if not (run.holder or run.blocked or run.signs))
+        return {(run.handle.id, run.token, run.restarts, _PHASES.get(run.phase)) for run in calm}
+    return set()
+
+
+def _folded(host: Host, ids: list[str]) -> Iterator[Row]:
+    from dunscaith.query.status import present
+
+    root = str(host.root.paths.directory)
+    records, damaged = read_jobs(host.root, ids)
+    yield from (Row(job_id, root, warning=problem) for job_id, problem in damaged.items())
+    for record, status in zip(records, present(host, records), strict=True):
+        row = _row(record.id, root, summarise(record.job, record.state))
+        yield row._replace(warning=status.warning)

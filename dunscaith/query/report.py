@@ -1,0 +1,156 @@
+"""Where jobs' time went. The JSON of these models is a public contract.
+
+Running time is an upper bound on useful time: it includes start-up, and work that was lost since
+the last checkpoint.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.policy.fact import Fact
+from dunscaith.records.record import Record
+from dunscaith.records.state import Attempt
+from dunscaith.spec.words import Cause, State
+
+# Neither planned nor anybody's wish.
+FAILURES = (
+    *(Cause.PREEMPTED, Cause.NODE_LOST, Cause.OUT_OF_MEMORY),
+    *(Cause.NON_ZERO_EXIT, Cause.LAUNCH_FAILED, Cause.UNKNOWN),
+)
+FIRST_WAIT = "queued"
+
+
+class Span(Fact):
+    """An attempt that started. `cause` is none for one that succeeded or still runs."""
+
+    number: int
+    started: datetime
+    ended: datetime
+    cause: str
+    detail: str
+
+
+class Times(Fact):
+    """Wall time is running time and all that was lost."""
+
+    wall_seconds: float
+    running_seconds: float
+    gpu_hours: float
+    # By the cause that began each wait, and under "queued" the wait for the first start.
+    lost_seconds: dict[str, float]
+    failures: int
+    seconds_between_failures: float | None
+
+
+class JobReport(Times):
+    id: str
+    name: str
+    root: str
+    state: State
+    opened: datetime
+    spans: tuple[Span, ...]
+
+
+class NodeReport(Fact):
+    node: str
+    # Attempts in which it was lost or unhealthy, and those in which its task failed first.
+    broken: int
+    failed_first: int
+    jobs: int
+
+
+class Report(Fact):
+    at: datetime
+    total: Times
+    nodes: tuple[NodeReport, ...]
+    jobs: tuple[JobReport, ...]
+
+
+def report(records: Iterable[Record], now: datetime) -> Report:
+    jobs, broken, first = [], Counter[str](), Counter[str]()
+    victims: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        jobs.append(_job(record, now))
+        for ending in (each.end.ending for each in record.state.attempts if each.end):
+            culprits = [ending.failure.node] if ending.failure else []
+            broken.update(ending.bad_nodes)
+            first.update(culprits)
+            for node in (*ending.bad_nodes, *culprits):
+                victims[node].add(record.id)
+    nodes = [
+        NodeReport(node=node, broken=broken[node], failed_first=first[node], jobs=len(ids))
+        for node, ids in sorted(victims.items())
+    ]
+    nodes.sort(key=lambda each: (each.broken + each.failed_first, each.broken), reverse=True)
+    return Report(at=now, total=_total(jobs), nodes=tuple(nodes), jobs=tuple(jobs))
+
+
+def _job(record: Record, now: datetime) -> JobReport:
+    job, attempts = record.job, record.state.attempts
+    lost: dict[str, float] = defaultdict(float)
+    blame, gpu_hours = FIRST_WAIT, 0.0
+    for attempt in attempts:
+        ended = max(attempt.end.at if attempt.end else now, attempt.opened_at)
+        if attempt.claim:
+            lost[blame] += _seconds(attempt.opened_at, attempt.claim.at)
+            submission = record.state.submissions[attempt.claim.token]
+            gpus = sum(part.nodes * part.gpus_per_node for part in job.parts)
+            gpus += submission.intent.spare_nodes * job.gpus_per_node
+            gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
+        else:
+            lost[blame] += _seconds(attempt.opened_at, ended)
+        blame = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
+        if attempt.claim and attempt.ended_at and _cause(attempt) != NO_CAUSE:
+            lost[blame] += _seconds(attempt.ended_at, ended)  # until somebody noticed
+    spans = [_span(attempt, attempt.claim.at, now) for attempt in attempts if attempt.claim]
+    running = sum(_seconds(span.started, span.ended) for span in spans)
+    times = _times(running, gpu_hours, lost, sum(_cause(each) in FAILURES for each in attempts))
+    return JobReport(
+        **dict(times),
+        id=job.id,
+        name=job.name,
+        root=str(record.paths.directory.parents[1]),
+        state=record.state.state,
+        opened=attempts[0].opened_at,
+        spans=tuple(spans),
+    )
+
+
+def _cause(attempt: Attempt) -> str:
+    return (attempt.end.ending.cause if attempt.end else None) or NO_CAUSE
+
+
+def _span(attempt: Attempt, started: datetime, now: datetime) -> Span:
+    return Span(
+        number=attempt.number,
+        started=started,
+        ended=max(attempt.ended_at or now, started),
+        cause=_cause(attempt),
+        detail=attempt.end.ending.detail if attempt.end else "running",
+    )
+
+
+def _seconds(start: datetime, end: datetime) -> float:
+    return max((end - start).total_seconds(), 0)
+
+
+def _times(running: float, gpu_hours: float, lost: dict[str, float], failures: int) -> Times:
+    worst_first = sorted(lost.items(), key=lambda item: item[1], reverse=True)
+    return Times(
+        wall_seconds=round(running + sum(lost.values()), 3),
+        running_seconds=round(running, 3),
+        gpu_hours=round(gpu_hours, 4),
+        lost_seconds={cause: round(seconds, 3) for cause, seconds in worst_first if seconds},
+        failures=failures,
+        seconds_between_failures=round(running / failures, 3) if failures else None,
+    )
+
+
+def _total(jobs: Sequence[JobReport]) -> Times:
+    lost: dict[str, float] = defaultdict(float)
+    for cause, seconds in (item for job in jobs for item in job.lost_seconds.items()):
+        lost[cause] += seconds
+    running, gpu_hours = sum(j.running_seconds for j in jobs), sum(j.gpu_hours for j in jobs)
+    return _times(running, gpu_hours, lost, sum(job.failures for job in jobs))

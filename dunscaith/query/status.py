@@ -1,0 +1,72 @@
+"""Jobs as they stand now: the record, and what a pass would add to it. Changes nothing."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from dunscaith.engine.context import Context
+from dunscaith.engine.describe import JobStatus, describe
+from dunscaith.engine.host import Host
+from dunscaith.engine.observe import observe
+from dunscaith.engine.queue import QueueView, ask_scheduler
+from dunscaith.errors import DunscaithError
+from dunscaith.records.events import Ended
+from dunscaith.records.record import Record
+from dunscaith.spec.duration import format_duration
+from dunscaith.spec.words import State
+
+LAST_LINES = 8
+
+
+def present(host: Host, records: Sequence[Record]) -> list[JobStatus]:
+    """The records must have been read, and cannot be written to afterwards."""
+    views = ask_scheduler(host, [record for record in records if not record.state.finished])
+    return [
+        _present(Context(host, record, views.get(record.id, QueueView()))) for record in records
+    ]
+
+
+def present_in_full(host: Host, record: Record) -> JobStatus:
+    """Adds what only the logs can say."""
+    [status] = present(host, [record])
+    attempts = []
+    for attempt in status.attempts:
+        if failure := attempt.failure:
+            text = record.disk.tail(record.paths.directory / failure.log, 16 * 1024)
+            lines = [line.rpartition("\r")[2] for line in text.replace("\r\n", "\n").split("\n")]
+            last = tuple(filter(str.strip, lines))[-LAST_LINES:]
+            failure = failure.model_copy(update={"last_lines": last})
+        attempts.append(attempt.model_copy(update={"failure": failure}))
+    update = {"attempts": tuple(attempts), "seconds_since_output": _silence(host, record)}
+    return status.model_copy(update=update)
+
+
+def _present(context: Context) -> JobStatus:
+    updated, warning = context.state.updated_at, ""
+    try:
+        while event := observe(context):
+            context.record.suppose(event)
+            if isinstance(event, Ended) or context.state.attempt.missing_since:
+                warning = "this is not in the record yet; `dunscaith reconcile` acts on it"
+                break
+    except DunscaithError as error:
+        context.view.error = error
+    if context.view.error and updated:
+        age = format_duration(
+            timedelta(seconds=int(max((context.now() - updated).total_seconds(), 0)))
+        )
+        warning = f"this is the record as of {age} ago: {context.view.error}"
+    status = describe(context.record, context.state, context.now(), context.run)
+    update: dict[str, object] = {"warning": warning, "updated": updated}
+    if status.state is State.PENDING and not context.state.attempt.handle:
+        pause = context.host.root.pause_file()
+        update["next"] = f"nothing while {pause} exists" if pause else "the next pass submits it"
+    return status.model_copy(update=update)
+
+
+def _silence(host: Host, record: Record) -> float | None:
+    claim = record.state.attempt.claim
+    if record.state.finished or claim is None:
+        return None
+    logs, disk = record.paths.attempt(claim.attempt).logs, record.disk
+    last = max([claim.at, *filter(None, (disk.modified(logs / n) for n in disk.names(logs)))])
+    return round(max((host.root.now() - last).total_seconds(), 0), 1)

@@ -1,0 +1,174 @@
+"""A supervisor's dealings with the record: claim an attempt, run, report, decide, and again."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from dunscaith.adapter import Allocation
+from dunscaith.engine.context import IN_FLIGHT, Caller
+from dunscaith.engine.host import Host
+from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile, settle
+from dunscaith.errors import RecordError, SchedulerError
+from dunscaith.policy.evidence import SupervisorReport
+from dunscaith.records.events import Claimed, TurnedAway, Uploading
+from dunscaith.records.record import OutrunError, Record
+from dunscaith.runtime.claim import NotYet, try_claim
+from dunscaith.spec.words import Action, State
+
+# The longest that an allocation stands idle for a record or a run that will not settle.
+PATIENCE = timedelta(minutes=10)
+# Tries, half a second apart, for the accounts to explain an ending before it is left to others.
+UNCLEAR_TRIES = 4
+# A successor may be waiting for this job to end.
+BRIEF_NOTIFY_TIMEOUT = 2
+FOLLOW_UP_PATIENCE = timedelta(minutes=5)
+
+
+class Attempts:
+    """`run_attempt` returns when the attempt is over. `say` writes to the batch log."""
+
+    def __init__(
+        self,
+        host: Host,
+        record: Record,
+        allocation: Allocation,
+        token: str,
+        run_attempt: Callable[[Claimed, bool], SupervisorReport],
+        say: Callable[[str], None],
+    ) -> None:
+        self.host, self.record, self.allocation, self.token = host, record, allocation, token
+        self.run_attempt, self.say = run_attempt, say
+        self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
+        self._waited = 0.0
+
+    def run(self) -> bool:
+        """Returns whether the job succeeded."""
+        while entry := self._claim():
+            claim, unsettled = entry
+            self.say(f"attempt {claim.attempt} starts on {', '.join(claim.nodes)}")
+            self._conclude(claim, self.run_attempt(claim, unsettled))
+            if not self._restarts_here():
+                break
+        self._leave()
+        return self.record.state.outcome is State.SUCCEEDED
+
+    def _claim(self) -> tuple[Claimed, bool] | None:
+        """The claim, and whether the pass before it left something owed."""
+        self._waited = 0
+        while True:
+            result, answer = self._pass(self.caller), NotYet("the record is changing", 0)
+            try:
+                if result.error and (result.context is None or result.context.view.error):
+                    raise result.error
+                if result.context and not result.outrun:
+                    match try_claim(result.context, self.allocation, self.token):
+                        case Claimed() as claim:
+                            return claim, result.unsettled
+                        case TurnedAway() as refusal:
+                            self.say(f"not starting: {refusal.reason}")
+                            return None
+                        case NotYet() as answer:
+                            pass
+            except OutrunError:
+                continue
+            except (SchedulerError, RecordError, OSError) as error:
+                answer = NotYet(str(error))
+            if not self._wait(answer):
+                self.say(f"giving up: {answer.reason}")
+                return None
+
+    def _conclude(self, claim: Claimed, report: SupervisorReport) -> None:
+        self._waited, unclear = 0, 0
+        witness = replace(self.caller, witnessed=claim.attempt)
+        if not self._report(claim, report):
+            return
+        while True:
+            result = self._pass(witness)
+            if end := self.record.state.attempts[claim.attempt - 1].end:
+                cause = end.ending.cause or "success"
+                self.say(f"attempt {claim.attempt} ended: {cause}: {end.ending.detail}")
+                return
+            if isinstance(result.error, SchedulerError):
+                self._waited = min(self._waited, LONGEST_INTERVAL)  # the job cannot end without it
+            elif not result.error and (unclear := unclear + 1) == UNCLEAR_TRIES:
+                return
+            if not self._wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
+                return
+
+    def _report(self, claim: Claimed, report: SupervisorReport) -> bool:
+        while True:
+            try:
+                self.record.write_report(claim.attempt, report)
+            except OSError as error:
+                if not self._wait(NotYet(f"the end report cannot be written: {error.strerror}")):
+                    return False
+            else:
+                return True
+
+    def _restarts_here(self) -> bool:
+        state = self.record.state
+        ours = state.attempt.token == self.token and state.attempt.claim is None
+        return ours and not state.finished and state.attempt.via is Action.RESTART
+
+    def _leave(self) -> None:
+        """Stay for as long as it takes to queue the successor, or someone who will."""
+        self._waited = 0
+        while True:
+            pending = self.record.state.state is State.PENDING
+            timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
+            result = self._pass(replace(self.caller, leaving=True, notify_timeout=timeout))
+            reason = str(result.error) if result.error else "the next attempt is not queued yet"
+            if self._is_uploading():
+                self.host.sleep(LONGEST_INTERVAL / 6)
+            elif not self._is_stranded() or not self._wait(NotYet(reason)):
+                break
+        state = self.record.state
+        if self.record.job.policy.requeueable and (
+            state.finished or state.attempt.token != self.token
+        ):
+            # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
+            with suppress(SchedulerError):
+                self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
+
+    def _is_uploading(self) -> bool:
+        """Whether another thread of this process is, for an earlier attempt."""
+        last = self.record.state.upload.last
+        pulse = isinstance(last, Uploading) and self.record.disk.modified(
+            self.record.paths.uploaded
+        )
+        mine = last is not None and last.by == self.record.author
+        return bool(mine and pulse and self.host.root.now() - pulse < IN_FLIGHT)
+
+    def _is_stranded(self) -> bool:
+        """Whether nobody would be left to queue the next attempt."""
+        state = self.record.state
+        if state.finished or state.attempt.handle or self.host.root.pause_file():
+            return False
+        if not self.record.job.submit_from_compute:
+            return False
+        followed = any(f.handle for f in state.follow_ups if f.intent.after == state.last_handle)
+        return not followed and not self.host.root.has_watcher()
+
+    def _pass(self, caller: Caller) -> Result:
+        return reconcile(self.host, [self.record], caller)[0]
+
+    def _wait(self, why: NotYet) -> bool:
+        if self._waited >= PATIENCE.total_seconds():
+            return False
+        if why.reason and why.seconds != 0:
+            self.say(f"waiting: {why.reason}")
+        seconds = min(max(self._waited / 2, 1), LONGEST_INTERVAL)
+        seconds = seconds if why.seconds is None else min(why.seconds, LONGEST_INTERVAL)
+        self.host.sleep(seconds)
+        # A lease or a back-off ends by itself, however long it is.
+        self._waited += seconds if why.seconds is None else 0.1
+        return True
+
+
+def follow_up(host: Host, record: Record, caller: Caller) -> Result:
+    """What a follow-up job does, and a shim that has outlived its supervisor."""
+    result = settle(host, record, caller, FOLLOW_UP_PATIENCE)
+    if result.unsettled:
+        [result] = reconcile(host, [record], replace(caller, leaving=True))
+    return result

@@ -1,0 +1,82 @@
+"""Waits for an attempt's server to answer, and says where it does."""
+
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from threading import Event, Thread
+
+from dunscaith.policy.evidence import Outcome, TaskReport
+from dunscaith.query.endpoint import ask, is_ready
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.spec.duration import format_duration
+from dunscaith.spec.server import Server
+
+GLANCE = 0.5
+# Of the time left, so that the time limit is not taken for the cause, and tried again.
+MOST_OF_THE_LIMIT = 0.9
+
+
+class Readiness:
+    """`ring` is called when `problem` has been set."""
+
+    def __init__(
+        self, record: Record, server: Server, claim: Claimed, ring: Callable[[], None]
+    ) -> None:
+        self._record, self._server, self._claim, self._ring = record, server, claim, ring
+        self._paths = record.paths.attempt(claim.attempt)
+        self._closed = Event()
+        self.answered = False
+        self.problem = ""
+
+    def start(self, node: str, address: str, port: int) -> None:
+        Thread(target=self._watch, args=(node, address, port), daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def judge(self, report: TaskReport) -> TaskReport:
+        """A server that has never answered has not started, however it ended."""
+        if self.problem and report.task == 0:
+            message = self.problem
+        elif self.answered or self.problem or report.signalled_at:
+            return report
+        elif report.outcome in (Outcome.FAILED, Outcome.EXITED_ZERO):
+            code = report.failure.exit_code if report.failure else 0
+            log = self._paths.logs / f"{report.node}.task-{report.task}.log"
+            last = self._record.disk.tail(log, 400).strip().rpartition("\n")[2]
+            message = f"the server exited with code {code} before it answered: {last}"
+        else:
+            return report
+        update = {"outcome": Outcome.NOT_STARTED, "message": message.removesuffix(": ")}
+        return report.model_copy(update=update)
+
+    def _watch(self, node: str, address: str, port: int) -> None:
+        host = f"[{address}]" if ":" in address else address
+        with suppress(OSError):
+            socket.getaddrinfo(node, port)
+            host = node
+        patience = self._server.ready_within.total_seconds()
+        if deadline := self._claim.deadline:
+            patience = min(patience, (deadline.timestamp() - time.time()) * MOST_OF_THE_LIMIT)
+        self.problem = self._await(f"{host}:{port}", patience)
+        self._ring()
+
+    def _await(self, address: str, patience: float) -> str:
+        limit = time.monotonic() + patience
+        while not self._closed.wait(GLANCE):
+            answer = ask(address, self._server.probe)
+            if answer and answer.status == 200 and self._server.guarded:
+                return "the server answers without its token; mend your configuration of it"
+            if is_ready(answer):
+                with suppress(OSError):
+                    self._record.disk.write(self._paths.endpoint, f"{address}\n".encode())
+                    self.answered = True
+                    break
+            if time.monotonic() > limit:
+                within = format_duration(timedelta(seconds=round(patience)))
+                said = f"it says {answer.status}" if answer else "it must listen on 0.0.0.0:$PORT"
+                return f"the server was not ready at {address} within {within}; {said}"
+        return ""

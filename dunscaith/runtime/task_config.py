@@ -1,0 +1,110 @@
+"""The private files from which each shim learns what to run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.engine.host import Host
+from dunscaith.engine.request import runtime_argv
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.runtime.heartbeat import Heartbeat
+from dunscaith.runtime.image import SCRIPTS, entrance
+
+SHIM = Path(__file__).with_name("shim.py")
+WORKER = Path(__file__).with_name("worker.sh")
+
+
+def write_task_config(
+    host: Host,
+    record: Record,
+    claim: Claimed,
+    at: int,
+    command: Sequence[str],
+    heartbeat: Heartbeat,
+) -> list[str]:
+    """For the part at this position. Returns the argv of its shims."""
+    job, paths = record.job, record.paths.attempt(claim.attempt)
+    part, resilience = job.parts[at], job.resilience
+    for directory in (paths.logs, paths.ends):
+        record.disk.make_directory(directory)
+    environment = record.read_private(record.paths.environment)
+    given = {name: environment.pop(name) for name in job.env_names}
+    if part.role:
+        given |= record.read_private(record.paths.role_environment(part.role))
+    secrets = record.paths.secrets(record.state.first_attempt)
+    orders = {
+        "command": list(command),
+        "workDir": str(record.paths.snapshot) if job.snapshot else job.work_dir,
+        "checkpoint": job.checkpoint,
+        "setup": job.launch.setup,
+        "healthCheck": resilience.health_check,
+        # Logs are files, which Python would otherwise fill a block at a time.
+        "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
+        "given": given | _dispatch(record, claim, part.role),
+        "secrets": str(secrets) if job.secret_names else None,
+        "entrance": entrance(host, record, claim, at, terminal=False),
+        "terminalEntrance": entrance(host, record, claim, at, terminal=True),
+        "serves": job.server is not None,
+        "variables": asdict(host.adapter(job.adapter).rank_variables),
+        "role": part.role,
+        "part": at,
+        "firstNode": job.first_node(at),
+        "nodes": part.nodes,
+        "tasks": job.task_count,
+        "tasksPerNode": job.tasks_per_node,
+        "workersPerNode": part.workers_per_node if part.torchrun else part.gpus_per_node or 1,
+        "torchrun": part.torchrun.model_dump() if part.torchrun else None,
+        "worker": f"{SCRIPTS}/{WORKER.name}" if part.image else str(WORKER),
+        "stopSignal": resilience.stop_signal or "SIGTERM",
+        "watchOutput": resilience.stall_after is not None,
+        "supervisor": {
+            "node": claim.supervisor_node,
+            "host": os.uname().nodename,
+            "port": heartbeat.port,
+        },
+        "secret": heartbeat.secret,
+        "timeout": resilience.node_timeout.total_seconds(),
+        "leased": job.policy.leased,
+        "logs": str(paths.logs),
+        "ends": str(paths.ends),
+        "stacks": str(paths.stacks),
+        "rescue": runtime_argv(job.python, host.root.paths, "rescue", claim.token),
+    }
+    path = record.paths.task_config(claim.attempt, at)
+    record.write_private(path, orders)
+    return [job.python, "-I", "-S", "-Xutf8", str(SHIM), str(path)]
+
+
+def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
+    """For roles in images. Each pod's name leads to its address, and a role's to its first pod."""
+    job = record.job
+    if not (job.roles and job.containers):
+        return
+    lines = [
+        f"{address} {role.role}-{replica}{f' {role.role}' * (replica == 0)}\n"
+        for at, role in enumerate(job.roles)
+        for replica, address in enumerate(addresses[job.span(at)])
+    ]
+    text = "".join(lines).encode() + Path("/etc/hosts").read_bytes()
+    record.disk.write(record.paths.attempt(attempt).hosts, text)
+
+
+def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
+    job, state = record.job, record.state
+    ends = [attempt.end for attempt in state.attempts[: claim.attempt - 1] if attempt.end]
+    deadline = min(filter(None, (claim.deadline, job.expiry(state.opened_at))), default=None)
+    variables = {
+        "DISPATCH_JOB_ID": record.id,
+        "DISPATCH_ATTEMPT": str(claim.attempt),
+        "DISPATCH_LAST_CAUSE": (ends[-1].ending.cause if ends else None) or NO_CAUSE,
+        "DISPATCH_CHECKPOINT": job.checkpoint,
+        "DISPATCH_DEADLINE": deadline and f"{deadline.timestamp():.0f}",
+        "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file(own_role)),
+    }
+    for at, role in enumerate(job.roles):
+        hosts = map(job.host_name, claim.nodes[job.span(at)])
+        variables[f"DISPATCH_HOSTS_{role.role.upper().replace('-', '_')}"] = ",".join(hosts)
+    return {name: value for name, value in variables.items() if value}

@@ -1,0 +1,96 @@
+"""Opens and reopens a job's record, and settles who holds a key."""
+
+from collections.abc import Mapping
+from time import monotonic
+
+from dunscaith.engine.context import IN_FLIGHT
+from dunscaith.errors import DunscaithError
+from dunscaith.records import keys
+from dunscaith.records.events import Opened, Reopened
+from dunscaith.records.record import Record
+from dunscaith.records.root import Root
+from dunscaith.records.secrets import renew
+from dunscaith.submit.plan import Plan
+from dunscaith.submit.snapshot import Progress, Snapshot
+
+
+def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | None, Record | None]:
+    """The key's last claim, and the job that stands in the way of a new one."""
+    claim = keys.last_claim(root, key)
+    if claim is None or root.disk.modified(root.paths.job(claim.job).job) is None:
+        return claim, None
+    record = root.record(claim.job)
+    # Its claimant may have died. Whoever writes the event, there is only one.
+    if record.refresh().version + 1 == claim.event:
+        record.append(Opened() if claim.event == 1 else Reopened())
+    state = record.state
+    gives_way = not state.attempts or state.never_queued or (again and state.finished)
+    return claim, None if gives_way else record
+
+
+def open_job(
+    root: Root, plan: Plan, again: bool = False, progress: Progress = lambda done, total: None
+) -> Record:
+    """The new job's record, or that of the job that holds its key."""
+    record, key = root.record(plan.job.id), plan.job.key
+    root.mark(record.id, 1)
+    record.create(plan.job, plan.private)
+    if plan.job.containers and plan.job.containers.outputs:
+        root.disk.make_directory(record.paths.outputs)
+    if plan.snapshot:
+        _take_snapshot(root, record, plan.snapshot, progress)
+    while key is not None:
+        claim, other = holder(root, key, again)
+        if other:
+            _discard(root, record)
+            return other
+        if keys.claim(root, key, claim, record.id, 1):
+            break
+    if not record.append(Opened()) and not record.opens(1):
+        raise DunscaithError("opening the job took so long that a pass voided it; submit it again")
+    return record
+
+
+def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Progress) -> None:
+    marked_at = monotonic()
+
+    def go_on(done: int, total: int) -> None:
+        nonlocal marked_at
+        # A pass voids an opening whose marker has grown old.
+        if monotonic() - marked_at > IN_FLIGHT.total_seconds() / 4:
+            root.mark(record.id, 1)
+            marked_at = monotonic()
+        progress(done, total)
+
+    try:
+        snapshot.copy(record.paths.snapshot, go_on)
+    except BaseException:
+        _discard(root, record)
+        raise
+
+
+def _discard(root: Root, record: Record) -> None:
+    """Remove a job that has claimed no key, and so that nobody else can open."""
+    root.disk.remove_tree(record.paths.directory)
+    root.disk.remove(root.paths.marker(record.id, 1))
+
+
+def reopen(root: Root, record: Record, secrets: Mapping[str, str]) -> None:
+    key = record.job.key
+    while True:
+        state = record.refresh()
+        if not state.finished:
+            raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
+        if record.is_pruned:
+            raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
+        renew(record, secrets)
+        number = state.version + 1
+        root.mark(record.id, number)
+        if key is not None:
+            claim, other = holder(root, key, again=True)
+            if other and other.id != record.id:
+                raise DunscaithError(f"job {other.id} has the same key and is unfinished")
+            if not keys.claim(root, key, claim, record.id, number):
+                continue
+        if record.append(Reopened()) or record.opens(number):
+            return

@@ -1,0 +1,85 @@
+"""Sees an opened job into the queue."""
+
+import os
+from contextlib import suppress
+
+from dunscaith.adapter import Phase, Rebuff
+from dunscaith.engine.advance import advance
+from dunscaith.engine.context import Caller, Context
+from dunscaith.engine.host import Host
+from dunscaith.engine.queue import QueueView
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.records.record import OutrunError, Record
+from dunscaith.records.root import Root
+from dunscaith.spec.words import Cause, State
+
+# Passes in a row without an answer, after which an unclear submission is left to later ones.
+MOST_BLIND_PASSES = 3
+LOOK_INTERVAL = 5
+
+
+def refuse_if_paused(root: Root) -> None:
+    if pause := root.pause_file():
+        raise DunscaithError(f"nothing is submitted while {pause} exists")
+
+
+def make_checkpoint_directory(checkpoint: str | None) -> None:
+    """Each node tries again, and reports a failure as the attempt's."""
+    if checkpoint and checkpoint.startswith("/"):
+        with suppress(OSError):
+            os.makedirs(checkpoint, exist_ok=True)
+
+
+def queue(host: Host, record: Record) -> None:
+    """Return once the scheduler has the job. Raises if it has not, or if nobody can tell."""
+    if record.state.version == 1:
+        # A new job has nothing in the queue to look for.
+        with suppress(OutrunError):
+            advance(Context(host, record, QueueView(), fresh=False))
+    blind, pause = 0, 0
+    while not (record.state.finished or record.state.last_handle):
+        refuse_if_paused(host.root)
+        host.sleep(pause)
+        [result] = reconcile(host, [record], Caller(notify_timeout=0))
+        blind, pause = (blind + 1 if result.error else 0), LOOK_INTERVAL
+        if result.error and blind == MOST_BLIND_PASSES:
+            raise type(result.error)(
+                f"{result.error}\njob {record.id} is recorded and may be queued; do not submit it "
+                f"again: `dunscaith wait {record.id}` finds out and carries on"
+            )
+    _refuse_if_not_queued(record)
+    if not record.job.queue:
+        _await_start(host, record)
+
+
+def follow_up_warning(record: Record) -> str | None:
+    last = next(reversed(record.state.follow_ups), None)
+    if last is None or last.handle or last.rebuff is None:
+        return None
+    return f"no follow-up job is queued yet to see the first node fail: {last.rebuff.message}"
+
+
+def _await_start(host: Host, record: Record) -> None:
+    pause = 0.5
+    while (first := record.state.since_opening[0]).end is None and not record.state.hold:
+        [result] = reconcile(host, [record], Caller(notify_timeout=0))
+        if result.error:
+            raise result.error
+        if result.context and (run := result.context.run) and run.phase is not Phase.PENDING:
+            return
+        if record.state.since_opening[0].end is None:
+            host.sleep(pause := min(pause * 1.5, LOOK_INTERVAL))
+    if first.end and first.end.ending.cause is Cause.NO_CAPACITY and record.state.finished:
+        raise DunscaithError(f"no-capacity: {first.end.ending.detail}")
+
+
+def _refuse_if_not_queued(record: Record) -> None:
+    state = record.state
+    if state.last_handle:
+        return
+    rebuff = state.submission.rebuff if state.submission else None
+    if state.state is State.FAILED and rebuff:
+        kind = SchedulerError if rebuff.rebuff is Rebuff.BUSY else DunscaithError
+        raise kind(f"the job was not queued: {rebuff.message}")
+    raise DunscaithError(f"job {record.id} is {state.state}: {state.note}")

@@ -1,0 +1,98 @@
+"""A job resolved against this shell, the settings and this cluster, as the record keeps it."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ulid import ULID
+
+from dunscaith.adapter import Adapter, Survey
+from dunscaith.errors import BadInputError
+from dunscaith.records.job import Destination, Part, ResolvedJob, TorchrunWiring
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.job import Job
+from dunscaith.spec.launch import Resources, Start
+from dunscaith.spec.launch_plan import LaunchPlan
+from dunscaith.spec.settings import Settings
+from dunscaith.submit.containers import containers, locate_image
+
+
+def resolve(
+    job: Job,
+    settings: Settings,
+    key: str | None,
+    adapter: Adapter,
+    survey: Survey,
+    environ: Mapping[str, str],
+) -> ResolvedJob:
+    file, launch, bucket = job.file, job.launch, job.launch.outputs_s3
+
+    def part(
+        role: str, plan: LaunchPlan, nodes: int, gpus: int, image: str | None, size: Resources
+    ) -> Part:
+        given = job.options[adapter.namespace.name]
+        options, memory = adapter.resolve(given, environ, size, launch.priority)
+        return Part(
+            role=role,
+            command=plan.command,
+            nodes=nodes,
+            gpus_per_node=gpus,
+            tasks_per_node=plan.tasks_per_node,
+            workers_per_node=plan.workers_per_node,
+            torchrun=TorchrunWiring(**asdict(plan.torchrun)) if plan.torchrun else None,
+            image=locate_image(image, settings.images),
+            memory=memory,
+            options={**survey.options, **options},
+        )
+
+    image = None if job.roles else launch.image
+    return ResolvedJob(
+        **dict(part("", job.plan, file.nodes, file.gpus_per_node, image, job.resources)),
+        id=str(ULID()),
+        name=job.name,
+        description=launch.description,
+        created=datetime.now(UTC),
+        key=key,
+        roles=tuple(
+            part(role.name, plan, role.replicas, role.gpus_per_node or 0, role.image, role)
+            for role, plan in job.roles
+        ),
+        env_names=tuple(file.env),
+        secret_names=tuple(
+            {**launch.secrets, **dict.fromkeys(job.server.key_names if job.server else ())}
+        ),
+        work_dir=_work_dir(file.work_dir),
+        snapshot=launch.snapshot,
+        containers=containers(job, settings),
+        upload=Destination(url=bucket.url, region=bucket.region) if bucket else None,
+        server=job.server,
+        time_limit=file.time_limit,
+        ttl=launch.ttl,
+        queue=launch.queue,
+        debug=launch.debug,
+        checkpoint=file.checkpoint,
+        rules=file.recovery.rules,
+        launch=Start(launcher=launch.launcher, setup=launch.setup),
+        resilience=_without_secrets(job.resilience),
+        adapter=adapter.namespace.name,
+        cluster=survey.cluster,
+        python=settings.python or sys.executable,
+        rendezvous_host=settings.rendezvous_host,
+        follow_ups=settings.follow_ups,
+        submit_from_compute=settings.submit_from_compute,
+        kill_wait=survey.kill_wait,
+    )
+
+
+def _work_dir(given: str | None) -> str:
+    path = str(Path(given or ".").absolute())
+    if any("\ud800" <= character <= "\udfff" for character in path):
+        raise BadInputError("the path of the working directory is not UTF-8; rename it")
+    return path
+
+
+def _without_secrets(resilience: Resilience) -> Resilience:
+    notify = resilience.notify and resilience.notify.model_copy(update={"urls": ()})
+    return resilience.model_copy(update={"notify": notify})
