@@ -9,8 +9,9 @@ import sys
 import time
 from multiprocessing import Pipe, Process
 
+from dunscaith.node.protocol import Order
 from dunscaith.runtime.heartbeat import Heartbeat
-from dunscaith.runtime.shim import Order
+from dunscaith.runtime.machine import BatchMachine
 from tests.cluster.handle import Cluster, Site, wait_for
 from tests.cluster.researcher import Researcher, rule
 
@@ -40,7 +41,10 @@ def healthy():
         job = me.submit(["sh", "-c", TALKER], rule("node-lost", "resubmit"), resilience=resilience)
         wait_for(lambda: "step" in job.run("logs").stdout)
         [node] = job.state.attempt.claim.nodes
-        watched = {"supervisor": "^[^ ]*python.*runtime supervise", "shim": "^[^ ]*python.*shim.py"}
+        watched = {
+            "supervisor": "^[^ ]*python.*runtime supervise",
+            "shim": "^[^ ]*python.*node.zip",
+        }
         for phase in ("quiet", "1 GB of output"):
             before = {name: usage(cluster, node, pattern) for name, pattern in watched.items()}
             if phase != "quiet":
@@ -76,7 +80,7 @@ def simulated_shims(port, secret, results):
 
 
 def crowd():
-    heartbeat, (ours, theirs) = Heartbeat(NODE_TIMEOUT), Pipe()
+    heartbeat, (ours, theirs) = Heartbeat(BatchMachine(), SHIMS, NODE_TIMEOUT), Pipe()
     heartbeat.give(Order.RUN)
     shims = Process(target=simulated_shims, args=(heartbeat.port, heartbeat.secret, theirs))
     shims.start()
@@ -88,8 +92,8 @@ def crowd():
     share, (beats, answers, slowest) = (time.process_time() - start) / WINDOW, ours.recv()
     shims.join()
     print(
-        f"{len(heartbeat.members)} shims: {share:.2%} of a core, {answers} of {beats} beats answered, "
-        f"the slowest in {slowest * 1000:.0f} ms, {len(lost)} taken for lost"
+        f"{len(heartbeat.members)} shims: {share:.2%} of a core, {answers} of {beats} beats "
+        f"answered, the slowest in {slowest * 1000:.0f} ms, {len(lost)} taken for lost"
     )
 
 

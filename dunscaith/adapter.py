@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
@@ -61,6 +61,8 @@ class Run:
     earlier_signs: tuple[Sign, ...] = ()
     # When it ended, or when its time is up.
     end: datetime | None = None
+    # What was last given to `leave_note`.
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Request:
     script: Path
     log: Path
     work_dir: str
+    # A follow-up's runtime is started again for as long as it fails, and its log may be away.
     follow_up: bool = False
     command: tuple[str, ...] = ()
     nodes: int = 1
@@ -219,6 +222,14 @@ class Scheduler(Protocol):
     def requeue(self, handle: Handle) -> None: ...
 
     def forbid_requeue(self, handle: Handle) -> None: ...
+
+
+@runtime_checkable
+class NoteKeeper(Protocol):
+    """A scheduler that can keep a few words with a job, in its queue and in its accounts."""
+
+    def leave_note(self, run: Run, name: str, roles: int, note: str) -> None:
+        """`name` and `roles` are as in the request. The note is a URL's query."""
 
 
 class Adapter(Protocol):

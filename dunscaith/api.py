@@ -15,10 +15,9 @@ from typing import TYPE_CHECKING
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
-from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.errors import BadInputError
 from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
-from dunscaith.spec.words import State
 
 if TYPE_CHECKING:
     from dunscaith.records.record import Record
@@ -63,17 +62,16 @@ def submit(
         warn(f"job {record.id} has this key and is {record.state.state}; nothing new is submitted")
     else:
         planned = plan(job, root=root, key=key, adapter=adapter, warn=warn)
-        planned.approve(accept_unenforced, accept_unverified)
-        enqueue.refuse_if_paused(host.root)
-        enqueue.make_checkpoint_directory(planned.job.checkpoint)
-        record = create.open_job(host.root.open_to_act(), planned, again, progress)
-    try:
-        if not record.state.finished:
-            enqueue.queue(host, record)
-    except (DunscaithError, OSError) as trouble:
-        error = trouble if isinstance(trouble, DunscaithError) else DunscaithError(str(trouble))
-        error.job_id = None if record.state.outcome is State.FAILED else record.id
-        raise error from None
+        enqueue.approve(host.root, planned, accept_unenforced, accept_unverified)
+        record = create.open_job(
+            host.root.open_to_act(),
+            planned.job,
+            planned.private,
+            again=again,
+            snapshot=planned.snapshot,
+            progress=progress,
+        )
+    enqueue.queue(host, record)
     if warning := enqueue.follow_up_warning(record):
         warn(warning)
     return describe(record, record.state, host.root.now())
@@ -168,5 +166,5 @@ def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:
     host = open_root(root, word)
     record = find_job(host.root, job)
     host.root.open_to_act()
-    getattr(actions, word)(host, record, *terms)
-    return describe(record, record.state, host.root.now())
+    warning = getattr(actions, word)(host, record, *terms) or ""
+    return describe(record, record.state, host.root.now()).model_copy(update={"warning": warning})

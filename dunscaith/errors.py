@@ -25,7 +25,28 @@ class RecordError(DunscaithError):
     """A record is damaged, or was written by a newer release."""
 
 
+class NewerFormatError(RecordError):
+    """A job needs a newer release, and this one leaves it alone."""
+
+    # The job's name, if this release can tell it.
+    job_name: str | None = None
+
+
+class InternalError(DunscaithError):
+    """One job met a fault in dunscaith itself."""
+
+
 class WaitTimeoutError(DunscaithError):
     """The job was still unfinished when the wait ran out."""
 
     exit_code = 124
+
+
+def readable(error: Exception) -> DunscaithError:
+    """One job's trouble of any kind, as an error that can be told while the others go on."""
+    if isinstance(error, DunscaithError):
+        return error
+    if isinstance(error, OSError):
+        parts = (error.filename, error.strerror or error)
+        return DunscaithError(": ".join(str(part) for part in parts if part))
+    return InternalError(f"a fault in dunscaith: {error!r}")

@@ -70,4 +70,4 @@ def _show(status: JobStatus, as_json: bool) -> None:
     if as_json:
         show_json(status.model_dump(mode="json"))
     then = "" if status.state.finished else f": {status.next}"
-    tell(f"job {status.id} is {status.state}{then}")
+    tell(f"job {status.id} is {status.state}{then}", *filter(None, [status.warning]))

@@ -77,6 +77,8 @@ def sentence(event: e.Event) -> str:
             return f"telling people of event {event.change}"
         case e.Notified():
             return f"not told: {event.error}" if event.error else f"told of event {event.change}"
+        case e.FormatRaised():
+            return f"it now needs a dunscaith that knows format {event.format}"
         case e.Uploading():
             return f"uploading the outputs of attempt {event.attempt}"
         case e.Uploaded():

@@ -80,14 +80,13 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
     from dunscaith.groups.service import actions
     from dunscaith.groups.service.record import Bounds
     from dunscaith.groups.service.status import service_status
-    from dunscaith.submit.enqueue import refuse_if_paused
+    from dunscaith.submit.enqueue import approve
 
     if terms.key is not None or terms.again or terms.follow:
         raise BadInputError("--key, --again and --follow are for one job, and a serve has several")
     host, cool_down = options.host(), api.settings().serving.cool_down
     planned = api.plan(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
-    planned.approve()
-    refuse_if_paused(host.root)
+    approve(host.root, planned)
     if replicas.max > max(replicas.min, 1) and not host.root.has_watcher():
         warn(
             "only a pass scales it; run `dunscaith cron install`, or keep `dunscaith wait` running"

@@ -17,7 +17,7 @@ from dunscaith.cli.text import clock, fit, paint, show, span, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.query.listing import DAMAGED, Row, Selection, list_jobs
+from dunscaith.query.listing import DAMAGED, NEWER, UNREADABLE, Row, Selection, list_jobs
 
 BATCH = 200
 QUICKEST_WATCH = timedelta(seconds=2)
@@ -27,6 +27,7 @@ COLOURS = {
     "failed": "red",
     "escalated": "red",
     DAMAGED: "red",
+    NEWER: "yellow",
 }
 
 
@@ -59,7 +60,7 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     if not as_json and selection == Selection():
         tell(*_stopped(hosts))
     tell(*troubles, *_warnings(warned))
-    return int(bool(troubles) or any(row.state == DAMAGED for row in warned))
+    return int(bool(troubles) or any(row.state in UNREADABLE for row in warned))
 
 
 def _noting_warnings(rows: Iterable[Row], warned: list[Row]) -> Iterator[Row]:
@@ -70,8 +71,8 @@ def _noting_warnings(rows: Iterable[Row], warned: list[Row]) -> Iterator[Row]:
 
 
 def _warnings(rows: Sequence[Row]) -> Iterator[str]:
-    others = [row for row in rows if row.state != DAMAGED]
-    yield from (f"{row.id}: {row.warning}" for row in rows if row.state == DAMAGED)
+    others = [row for row in rows if row.state not in UNREADABLE]
+    yield from (f"{row.id}: {row.warning}" for row in rows if row.state in UNREADABLE)
     yield from (f"{row.id}: {row.warning}" for row in others[:3])
     if others[3:]:
         yield f"{len(others) - 3} more jobs have a warning, which --json shows"

@@ -9,7 +9,7 @@ import click
 
 from dunscaith.cli.options import root_option
 from dunscaith.cli.text import tell
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, readable
 
 # Each command's module, which is imported only when it is needed.
 COMMANDS = {
@@ -89,7 +89,7 @@ def main() -> None:
         tell(*str(error).split("\n"))
         code = error.exit_code
     except OSError as error:
-        tell(": ".join(str(part) for part in (error.filename, error.strerror or error) if part))
+        tell(str(readable(error)))
         code = 1
     gc.freeze()
     sys.exit(code or 0)

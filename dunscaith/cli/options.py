@@ -79,7 +79,8 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> timede
 def selection_options(command: F) -> F:
     """The fields of a Selection."""
     states, causes = (
-        click.Choice([*map(str, words)]) for words in ([*State, "damaged"], [*Cause, "none"])
+        click.Choice([*map(str, words)])
+        for words in ([*State, "damaged", "newer"], [*Cause, "none"])
     )
     for option in (
         click.option("--older-than", metavar="D", callback=duration, help="Submitted before then."),

@@ -46,6 +46,8 @@ def prune(
         tell(f"kept {len(kept)} that hold a key, so that they do not run again; see --with-keys")
     if kept := ids[Fate.NOT_UPLOADED]:
         tell(f"kept {len(kept)} whose outputs were not uploaded; see pull and --with-outputs")
+    if kept := ids[Fate.NEWER]:
+        tell(f"kept {len(kept)} that need a newer dunscaith")
     tell(
         *(f"{job_id} is damaged and was kept; run dunscaith doctor" for job_id in ids[Fate.DAMAGED])
     )

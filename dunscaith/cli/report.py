@@ -43,7 +43,7 @@ def report(
     records = (
         each for host in hosts for each in _read(host, Selection(**filters), named, troubles)
     )
-    found = reporting.report(records, datetime.now(UTC))
+    found = reporting.report(records, datetime.now(UTC), troubles)
     if html:
         with click.open_file(html, "wb") as file:
             file.write(page(found).encode(errors="backslashreplace"))
@@ -64,7 +64,7 @@ def _read(
     unfinished = []
     for row in list_jobs([host], selection):
         records, damaged = read_jobs(host.root, [row.id] if row.id in (named or {row.id}) else [])
-        troubles += damaged.values()
+        troubles += map(str, damaged.values())
         unfinished += [record for record in records if not record.state.finished]
         yield from (record for record in records if record.state.finished)
     present(host, unfinished)

@@ -3,24 +3,45 @@
 from collections.abc import Callable, Mapping
 
 from dunscaith.engine.context import Caller
+from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
+from dunscaith.engine.notes import leave_note
+from dunscaith.engine.queue import ask_scheduler, is_alive
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.errors import BadInputError, DunscaithError
-from dunscaith.policy.evidence import Actor
+from dunscaith.errors import BadInputError, DunscaithError, readable
+from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 from dunscaith.submit.create import reopen
 from dunscaith.submit.enqueue import queue, refuse_if_paused
 
+Word = Callable[[JobState], e.Event | None]
 
-def cancel(host: Host, record: Record) -> None:
-    """Recorded first, so that it holds even while the scheduler is out of reach."""
+
+def cancel(host: Host, record: Record) -> str | None:
+    """Recorded first, so that it holds even while the scheduler is out of reach.
+
+    Returns a warning if the record could not take it.
+    """
 
     def word(state: JobState) -> e.Event | None:
         return e.Cancelled() if state.can_be_cancelled(host.root.now()) else None
 
-    _give(host, record, word)
+    # Whatever was recorded while the note was being left may have queued a job that has none.
+    noted_at = None
+    while True:
+        try:
+            _record(host, record, word)
+        except OSError as error:
+            if noted_at != record.state.version:
+                noted_at = record.state.version
+                _cancel_unrecorded(host, record, error)
+                continue
+            record.suppose(e.Cancelled())
+            return f"{readable(error)}; the scheduler keeps the cancel until a pass can record it"
+        _carry_out(host, record)
+        return None
 
 
 def hold(host: Host, record: Record) -> None:
@@ -63,11 +84,38 @@ def _catch_up(host: Host, record: Record) -> None:
         reconcile(host, [record], Caller(notify_timeout=0))
 
 
-def _give(host: Host, record: Record, word: Callable[[JobState], e.Event | None]) -> None:
-    while (event := word(record.refresh())) and not record.append(event):
+def _give(host: Host, record: Record, word: Word) -> None:
+    _record(host, record, word)
+    _carry_out(host, record)
+
+
+def _record(host: Host, record: Record, word: Word) -> None:
+    while (event := word(record.refresh())) and not append(host, record, event):
         pass
+
+
+def _carry_out(host: Host, record: Record) -> None:
     [result] = reconcile(host, [record])
     if result.error:
         raise type(result.error)(
             f"{result.error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
+        )
+
+
+def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
+    """Stop the job's runs, and leave a note that keeps every rule from starting another."""
+    state, scheduler = record.state, host.scheduler(record)
+    view = ask_scheduler(host, [record])[record.id]
+    if view.error:
+        raise type(view.error)(f"{readable(cause)}\n{view.error}\nthe job is not cancelled")
+    noted = leave_note(host, record, view.runs, Note(attempt=state.attempt.number, by_owner=True))
+    follow_ups = {each.token for each in state.submissions.values() if each.intent.follow_up}
+    for run in view.runs:
+        if is_alive(run) and run.token not in follow_ups:
+            scheduler.cancel(run.handle)
+    followed = any(run.token in follow_ups for run in noted)
+    if not (followed or (noted and scheduler.survey().accounting)):
+        raise DunscaithError(
+            f"{readable(cause)}\njob {record.id} is stopped, but nothing can keep its cancel, so a "
+            "rule may start it again; cancel it again once the record root can be written"
         )

@@ -7,12 +7,12 @@ from enum import StrEnum
 from tempfile import TemporaryDirectory
 
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, NewerFormatError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.root import Root
 from dunscaith.spec.settings import Settings
-from dunscaith.submit.plan import NO_ACCOUNTS
+from dunscaith.submit.checks import NO_ACCOUNTS
 
 
 class Verdict(StrEnum):
@@ -91,7 +91,9 @@ def _integrity(root: Root) -> Iterator[Check]:
         remedy = (
             f"restore the file, or cancel its jobs and delete {root.paths.job(job_id).directory}"
         )
-        troubles += [(problem, remedy) for problem in damaged.values()]
+        for error in damaged.values():
+            newer = isinstance(error, NewerFormatError)
+            troubles.append((str(error), "upgrade this dunscaith" if newer else remedy))
         for record in (each for each in records if not each.state.finished):
             opening = max(n for n in range(1, record.state.version + 1) if record.opens(n))
             marker = root.paths.marker(job_id, opening)

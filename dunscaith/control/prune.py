@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from enum import StrEnum
 
-from dunscaith.errors import RecordError
+from dunscaith.errors import NewerFormatError, RecordError
 from dunscaith.records import keys
 from dunscaith.records.events import Pruned
 from dunscaith.records.record import Record
@@ -16,6 +16,7 @@ class Fate(StrEnum):
     HOLDS_KEY = "holdsKey"
     NOT_UPLOADED = "notUploaded"
     DAMAGED = "damaged"
+    NEWER = "newer"
 
 
 def prune(
@@ -34,7 +35,9 @@ def prune(
                 yield job_id, Fate.NOT_UPLOADED
             elif (dry_run or _remove(root, record)) and record.state.attempts:
                 yield job_id, Fate.REMOVED
-        except RecordError:
+        except NewerFormatError:
+            yield job_id, Fate.NEWER
+        except (RecordError, FileNotFoundError):
             if root.disk.modified(record.paths.directory):  # or another prune came first
                 yield job_id, Fate.DAMAGED
     if not dry_run:
@@ -45,6 +48,7 @@ def _is_due(root: Root, record: Record, age: timedelta) -> bool:
     state = record.refresh()
     if not state.is_closed or state.updated_at is None:
         return False
+    record.check_format()
     if state.attempts and state.is_kept(root.now()):
         return False
     return record.is_pruned or root.now() - state.updated_at >= age

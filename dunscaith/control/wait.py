@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 
 from dunscaith.engine.delivery import owes_delivery
@@ -30,8 +31,9 @@ def wait(
     start = next_pass = time.monotonic()
     interval, complaint, ended = 1.0, "", False
     while True:
-        if record.has_news() or time.monotonic() >= next_pass:
-            record.refresh()
+        with suppress(OSError):  # the root may be back in a minute, and a pass says what is wrong
+            if record.has_news() or time.monotonic() >= next_pass:
+                record.refresh()
         if record.state.finished and not ended:
             ended, next_pass, interval = True, time.monotonic(), 1.0
         if host.root.is_mine and _needs_pass(record, due=time.monotonic() >= next_pass):
@@ -42,13 +44,23 @@ def wait(
                 warn(complaint := str(result.error))
         if time.monotonic() >= next_pass:
             next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
-        if glance() or (record.state.finished and not _awaits_upload(record)):
+        if _glance(glance) or (record.state.finished and not _awaits_upload(record)):
             return
         waited = time.monotonic() - start
         if timeout is not None and waited >= timeout.total_seconds():
             doing = "uploading" if record.state.finished else record.state.state
             raise WaitTimeoutError(f"job {record.id} is still {doing}")
         host.sleep(min(GLANCE + waited / 200, LONGEST_GLANCE))
+
+
+def _glance(glance: Callable[[], object]) -> bool:
+    """A file of the root's that cannot be read now is read at the next glance."""
+    try:
+        return bool(glance())
+    except OSError as error:
+        if error.filename is None:  # such as a closed pipe
+            raise
+        return False
 
 
 def _needs_pass(record: Record, due: bool) -> bool:

@@ -4,10 +4,13 @@ from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
-from dunscaith.engine.evidence import is_orphaned
+from dunscaith.engine.evidence import orphaned_at
+from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide
 from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.policy.lease import last_answer_to_any
 from dunscaith.records.events import Ended
+from dunscaith.records.reports import Reports
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import Cause
 
@@ -98,6 +101,8 @@ def _requeue_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
 def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
     if evidence.supervisor:
         return evidence.supervisor.at
+    if evidence.note and evidence.note.at:
+        return evidence.note.at
     attempt, run = context.state.attempt, context.run
     if not (run and run.phase is Phase.ENDED and run.restarts == attempt.restarts):
         run = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
@@ -105,9 +110,7 @@ def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
 
 
 def _tasks_dead(context: Context, evidence: Evidence) -> bool:
-    if not context.state.attempt.claim or len(evidence.tasks) == evidence.task_count:
-        return True
-    if evidence.supervisor and evidence.supervisor.tasks_dead:
-        return True
-    # A supervisor that is alive gives a shim up when that shim's lease ends, and kills the rest.
-    return context.job.policy.leased and evidence.supervisor_lost and is_orphaned(context)
+    reports = Reports(evidence.supervisor, tasks=evidence.tasks)
+    since = orphaned_at(context, reports) if evidence.supervisor_lost else None
+    last_answer = since and last_answer_to_any(context.job.policy, since)
+    return alive_for(context, context.state.attempt, last_answer) == timedelta()

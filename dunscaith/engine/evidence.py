@@ -2,35 +2,41 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
-from dunscaith.policy.evidence import Evidence, Sign, SupervisorReport, TaskReport
+from dunscaith.engine.notes import note_on
+from dunscaith.policy.evidence import Evidence, Sign
+from dunscaith.records.record import Record
+from dunscaith.records.reports import Reports, read_reports
 from dunscaith.spec.words import Cause
 
 LOG_TAIL = 64 * 1024
-# A supervisor that is alive has reported, and heard from the scheduler, within this time.
+# A supervisor that is alive has reported, and heard from the scheduler, within this time. Without
+# a lease it does not notice a silent shim by itself, and has first to come upon its report.
 SUPERVISOR_LAG = timedelta(seconds=5)
+UNLEASED_LAG = timedelta(seconds=15)
 
 
 def gather(context: Context) -> Evidence:
-    attempt, job, run = context.state.attempt, context.job, context.run
-    claim, paths = attempt.claim, context.record.paths.attempt(attempt.number)
+    attempt, job, run, record = context.state.attempt, context.job, context.run, context.record
+    claim, paths = attempt.claim, record.paths.attempt(attempt.number)
     restarts = attempt.restarts - attempt.awaits_requeue
     past = context.view.past_run(attempt.handle, attempt.token, restarts)
-    summary, tasks = context.record.reports(attempt.number) if claim else (None, ())
+    reports = read_reports(record, attempt.number) if claim else Reports()
+    findings = reports.supervisor or reports.interim
 
-    adapter, disk = context.host.adapter(job.adapter), context.record.disk
-    submission = context.state.submission
-    batch_log = context.record.paths.attempt(submission.attempt).batch_log if submission else None
-    batch_text = disk.tail(batch_log, LOG_TAIL) if batch_log else ""
+    adapter, submission = context.host.adapter(job.adapter), context.state.submission
+    batch_log = record.paths.attempt(submission.attempt).batch_log if submission else None
+    batch_text = _tail(record, batch_log) if batch_log else ""
     job_id = attempt.handle.id if attempt.handle else ""
     batch_signs, batch_output = adapter.read_batch_log(batch_text, job_id, restarts)
-    step_signs, step_output = adapter.read_step_log(disk.tail(paths.step_log, LOG_TAIL))
+    step_signs, step_output = adapter.read_step_log(_tail(record, paths.step_log))
     signs = (
         *_queue_signs(context, restarts),
         *(sign for sign in (past.signs if past else ()) if sign.attempt in (None, attempt.number)),
-        *(summary.signs if summary else ()),
+        *(findings.signs if findings else ()),
         *batch_signs,
         *step_signs,
     )
@@ -42,48 +48,78 @@ def gather(context: Context) -> Evidence:
         nodes=claim.nodes if claim else (),
         supervisor_node=claim.supervisor_node if claim else "",
         task_count=job.task_count,
-        tasks=tasks,
-        supervisor=summary,
+        tasks=reports.tasks,
+        supervisor=reports.supervisor,
+        interim=reports.interim,
+        note=None if reports.supervisor else note_on(context.view, attempt.number),
         signs=tuple(dict.fromkeys(signs)),
-        done_file=any(disk.modified(paths.done_file(part.role)) for part in context.job.parts),
+        done_file=has_done_file(record, attempt.number),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
-        supervisor_lost=is_deserted(context),
+        supervisor_lost=_runs_on(context) and _has_lost_supervisor(context, reports),
         launch_output=step_output if claim else batch_output,
         launch_log=str(batch_log),
     )
 
 
+def has_done_file(record: Record, attempt: int) -> bool:
+    paths = record.paths.attempt(attempt)
+    names = record.listing(paths.directory)
+    return any(paths.done_file(part.role).name in names for part in record.job.parts)
+
+
 def is_deserted(context: Context) -> bool:
-    """Whether the attempt has lost its supervisor, although the scheduler's job may run on."""
-    attempt, run = context.state.attempt, context.run
-    if attempt.claim is None or context.is_witness:
+    """Whether no supervisor will end the attempt, although the scheduler's job runs on."""
+    if not _runs_on(context):
         return False
-    if run and run.phase is Phase.RUNNING and run.restarts == attempt.restarts:
-        if run.nodes and attempt.claim.supervisor_node not in run.nodes:
-            return True
-        return is_orphaned(context)
-    return False
+    reports = read_reports(context.record, context.state.attempt.number)
+    all_over = len(reports.tasks) == context.job.task_count
+    return _has_lost_supervisor(context, reports) or (
+        all_over and _has_waited(context, reports, orphaned_at(context, reports, any_end=True))
+    )
 
 
-def is_orphaned(context: Context) -> bool:
-    """Whether a shim gave the supervisor up a while ago, and the supervisor has not got through."""
-    summary, tasks = context.record.reports(context.state.attempt.number)
-    since = _orphaned_since(context, summary, tasks)
+def orphaned_at(context: Context, reports: Reports, any_end: bool = False) -> datetime | None:
+    """When a shim first gave the supervisor up. One whose task ended by itself proves little."""
+    leased, paths = context.job.policy.leased, context.record.paths
+    orphans = (t for t in reports.tasks if t.orphaned and (any_end or not t.is_own_doing(leased)))
+    files = (paths.attempt(context.state.attempt.number).task_report(t.task) for t in orphans)
+    return min(filter(None, map(context.record.disk.modified, files)), default=None)
+
+
+def _runs_on(context: Context) -> bool:
+    """Whether the scheduler shows a claimed attempt as running, to another than its supervisor."""
+    attempt, run = context.state.attempt, context.run
+    if attempt.claim is None or context.is_witness or run is None:
+        return False
+    return run.phase is Phase.RUNNING and run.restarts == attempt.restarts
+
+
+def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
+    claim, run = context.state.attempt.claim, context.run
+    if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
+        return True
+    return _has_waited(context, reports, orphaned_at(context, reports))
+
+
+def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:
+    """Whether a supervisor that is alive would have got through by now."""
     if since is None:
         return False
     context.unsettled = True
-    return context.now() - since >= SUPERVISOR_LAG
+    since = max(since, reports.supervisor.at) if reports.supervisor else since
+    lag = SUPERVISOR_LAG if context.job.policy.leased else UNLEASED_LAG
+    return context.now() - since >= lag
 
 
-def _orphaned_since(
-    context: Context, summary: SupervisorReport | None, tasks: tuple[TaskReport, ...]
-) -> datetime | None:
-    paths = context.record.paths.attempt(context.state.attempt.number)
-    written = (context.record.disk.modified(paths.task_report(t.task)) for t in tasks if t.orphaned)
-    since = min(filter(None, written), default=None)
-    return max(since, summary.at) if since and summary else since
+def _tail(record: Record, log: Path) -> str:
+    if log.name not in record.listing(log.parent):
+        return ""
+    try:
+        return record.disk.last_bytes(log, LOG_TAIL).decode(errors="replace")
+    except PermissionError:
+        return ""
 
 
 def _queue_signs(context: Context, restarts: int) -> Iterator[Sign]:

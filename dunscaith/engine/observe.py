@@ -6,6 +6,7 @@ from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.ending import conclude
 from dunscaith.engine.evidence import gather, is_deserted
+from dunscaith.engine.notes import is_cancelled
 from dunscaith.engine.queue import Accounts
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
@@ -31,6 +32,8 @@ def observe(context: Context) -> e.Event | None:
         return None
     if context.view.error:
         return _success_unseen(context)
+    if is_cancelled(context.view, context.state):
+        return e.Cancelled()
     expired = expiry(context.job, context.state, context.now())
     if expired and not (attempt.claim and (run is None or _is_over(context, run))):
         return expired

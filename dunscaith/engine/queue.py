@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import methodcaller
 
 from dunscaith.adapter import Handle, Phase, Run, Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError
+from dunscaith.engine.ways import Ways
+from dunscaith.errors import DunscaithError, readable
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 
@@ -57,14 +59,14 @@ def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]
     for group in groups.values():
         try:
             _ask_cluster(host, group, views)
-        except DunscaithError as error:
-            views.update({record.id: QueueView(error=error) for record in group})
+        except Exception as error:
+            views.update({record.id: QueueView(error=readable(error)) for record in group})
     return dict(views)
 
 
 def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView]) -> None:
-    scheduler = _newest_scheduler(host, records)
-    for run in scheduler.queue(None):
+    ways = Ways(host, records)
+    for run in ways.ask(lambda scheduler: _queue(scheduler, records)):
         views[run.token.partition("-")[0]].runs.append(run)
     elsewhere = defaultdict(list)
     for record in records:
@@ -72,27 +74,23 @@ def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView])
             elsewhere[cluster].append(record.id)
     for cluster, job_ids in elsewhere.items():
         try:
-            runs = scheduler.queue(cluster)
+            runs = ways.ask(methodcaller("queue", cluster))
         except DunscaithError as error:
             views.update({job_id: QueueView(error=error) for job_id in job_ids})
             continue
         for job_id in job_ids:
             views[job_id].runs += [run for run in runs if run.token.startswith(job_id)]
     unfinished = [r for r in records if not r.state.finished and not views[r.id].error]
+    _ask_accounts(host, ways, unfinished, views)
+
+
+def _queue(scheduler: Scheduler, records: list[Record]) -> list[Run]:
+    runs = scheduler.queue(None)
+    seen = {run.token.partition("-")[0] for run in runs}
     # A root can be shared by two clusters, and the queue of one knows nothing of the other's jobs.
-    if any(not views[record.id].runs for record in unfinished):
+    if any(record.id not in seen and not record.state.finished for record in records):
         scheduler.confirm()
-    _ask_accounts(host, scheduler, unfinished, views)
-
-
-def _newest_scheduler(host: Host, records: list[Record]) -> Scheduler:
-    *older, oldest = sorted(records, key=lambda record: record.id, reverse=True)
-    for record in older:
-        try:
-            return host.scheduler(record)
-        except DunscaithError:
-            continue  # that job's own turn reports the damage
-    return host.scheduler(oldest)
+    return runs
 
 
 def _other_clusters(state: JobState) -> set[str]:
@@ -100,7 +98,7 @@ def _other_clusters(state: JobState) -> set[str]:
 
 
 def _ask_accounts(
-    host: Host, scheduler: Scheduler, records: Iterable[Record], views: dict[str, QueueView]
+    host: Host, ways: Ways, records: Iterable[Record], views: dict[str, QueueView]
 ) -> None:
     """One question for each cluster's ended runs, and one for tokens that have no id yet."""
     questions = defaultdict(list)
@@ -113,7 +111,7 @@ def _ask_accounts(
         names = {r.state.attempt.token or "": r.job.name for r in group}
         age = host.root.now() - min(record.state.attempt.opened_at for record in group)
         try:
-            past = scheduler.accounts(handles, names, age)
+            past = ways.ask(methodcaller("accounts", handles, names, age))
             accounts = Accounts.NOT_KEPT if past is None else Accounts.ANSWERED
         except DunscaithError:
             past, accounts = None, Accounts.FAILED

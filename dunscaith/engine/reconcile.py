@@ -1,7 +1,7 @@
 """A pass over unfinished jobs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from dunscaith.engine.delivery.notify import deliver
 from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
-from dunscaith.errors import DunscaithError, RecordError
+from dunscaith.errors import DunscaithError, RecordError, readable
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
@@ -101,13 +101,10 @@ def _reporting(result: Result) -> Iterator[None]:
         yield
     except OutrunError:
         result.outrun = True
-    except DunscaithError as error:
-        result.error = error
-        if isinstance(error, RecordError):
-            with suppress(OSError):  # so that a list reads the record, and finds the damage too
-                result.record.disk.remove(result.record.paths.summary)
-    except OSError as error:
-        result.error = DunscaithError(f"{error.filename}: {error.strerror}")
+    except Exception as error:
+        result.error = readable(error)
+        if type(error) is RecordError:  # so that a list reads the record, and finds the damage too
+            result.record.disk.discard(result.record.paths.summary)
 
 
 def _read(result: Result, first: bool) -> bool:

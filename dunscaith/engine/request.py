@@ -14,6 +14,13 @@ def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[st
     return (python, "-P", "-Xutf8", "-m", "dunscaith.runtime", role, str(root.directory), name)
 
 
+def first_request(job: ResolvedJob, root: RootPaths, follow_up: bool = False) -> Request:
+    """What a job that has no record yet would ask for."""
+    spares = job.resilience.spare_nodes
+    intent = Intended(token=f"{job.id}-2", follow_up=follow_up, spare_nodes=spares)
+    return build_request(job, JobState(), intent, root)
+
+
 def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: RootPaths) -> Request:
     submission = state.submissions.get(intent.token)
     attempt = submission.attempt if submission else max(len(state.attempts), 1)

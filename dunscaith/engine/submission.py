@@ -48,13 +48,12 @@ def send(context: Context, intent: e.Intended) -> None:
     record, scheduler = context.record, context.scheduler
     request = build_request(context.job, context.state, intent, context.host.root.paths)
     # The scheduler does not make the log's directory, and fails the job without a word.
-    record.disk.make_directory(request.log.parent)
+    record.make_directory(request.log.parent)
+    script = scheduler.script(request).encode(errors="surrogateescape")
     record.commit(intent)
     answer: e.Event
     try:
-        record.disk.write(
-            request.script, scheduler.script(request).encode(errors="surrogateescape")
-        )
+        record.disk.write(request.script, script)
         answer = e.Submitted(token=intent.token, handle=scheduler.submit(request))
     except SubmitError as error:
         answer = e.NotSubmitted(token=intent.token, rebuff=error.rebuff, message=str(error))

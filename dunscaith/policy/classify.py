@@ -4,8 +4,10 @@ import signal
 from collections.abc import Iterable
 from datetime import datetime
 
-from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Outcome, Sign
+from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Note, Outcome, Sign
 from dunscaith.spec.words import Cause
+
+NOTED = ", by the supervisor's note while the record could not be written"
 
 
 def classify(evidence: Evidence) -> Ending:
@@ -13,6 +15,7 @@ def classify(evidence: Evidence) -> Ending:
     readings = (
         success,
         _cancelled,
+        _noted,
         _preempted,
         _node_lost,
         _time_limit,
@@ -29,9 +32,28 @@ def classify(evidence: Evidence) -> Ending:
     return _unknown(evidence)
 
 
+def in_brief(attempt: int, ending: Ending, evidence: Evidence) -> Note:
+    """The note from which `classify` would come to the same ending."""
+    clean = sum(task.outcome is Outcome.EXITED_ZERO for task in evidence.tasks)
+    note = Note(
+        attempt=attempt,
+        succeeded=ending.cause is None,
+        cause=ending.cause,
+        clean=clean == evidence.task_count and ending.cause is not None,
+        node=next(iter(ending.bad_nodes), ""),
+    )
+    if (first := ending.failure) is None:
+        return note
+    failure = {"node": first.node, "rank": first.rank, "code": first.exit_code}
+    at = first.at.replace(microsecond=0)
+    return note.model_copy(update={**failure, "gpu": first.gpu_out_of_memory, "at": at})
+
+
 def success(evidence: Evidence) -> Ending | None:
     """Every task exited 0, before any stop signal or with the done file created."""
-    finisher = evidence.supervisor.finisher if evidence.supervisor else ""
+    note, finisher = evidence.note, evidence.findings.finisher
+    if note and (note.succeeded or (note.clean and evidence.done_file)):
+        return Ending(cause=None, detail=f"the command finished{NOTED}")
     if finisher and not _failed_before_any_signal(evidence):
         return Ending(cause=None, detail=f"role {finisher} created its done file and exited 0")
     clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
@@ -56,6 +78,25 @@ def _cancelled(evidence: Evidence) -> Ending | None:
     )
 
 
+def _noted(evidence: Evidence) -> Ending | None:
+    """The supervisor named the cause from reports that never reached the record."""
+    if (note := evidence.note) is None or note.cause is None:
+        return None
+    if note.rank is None or note.code is None or note.at is None:
+        detail = f"the attempt ended{f' on {note.node}' * bool(note.node)}{NOTED}"
+        return Ending(cause=note.cause, detail=detail, bad_nodes=tuple(filter(None, [note.node])))
+    failure = Failure(
+        node=note.node,
+        rank=note.rank,
+        exit_code=note.code,
+        at=note.at,
+        log="",
+        gpu_out_of_memory=note.gpu,
+    )
+    memory = f"{'GPU' if note.gpu else 'host'} memory: " * (note.cause is Cause.OUT_OF_MEMORY)
+    return Ending(cause=note.cause, detail=memory + _describe(failure) + NOTED, failure=failure)
+
+
 def _preempted(evidence: Evidence) -> Ending | None:
     sign = _sign(evidence, Cause.PREEMPTED)
     if sign is None or _failed_by_itself(evidence):
@@ -67,7 +108,7 @@ def _node_lost(evidence: Evidence) -> Ending | None:
     if evidence.supervisor_lost:
         node = evidence.supervisor_node
         return _lost([node], f"{node}, which ran the supervisor, stopped answering")
-    if evidence.supervisor and (lost := evidence.supervisor.lost):
+    if lost := evidence.findings.lost:
         return _lost(lost, f"{', '.join(lost)} stopped answering")
     if sign := _sign(evidence, Cause.NODE_LOST):
         silent = _silent_nodes(evidence)
@@ -84,7 +125,7 @@ def _time_limit(evidence: Evidence) -> Ending | None:
         return None
     if sign := _sign(evidence, Cause.TIME_LIMIT):
         return Ending(cause=Cause.TIME_LIMIT, detail=sign.detail)
-    if evidence.supervisor and evidence.supervisor.warned_at:
+    if evidence.findings.warned_at:
         detail = "the command stopped after the warning of the time limit"
         return Ending(cause=Cause.TIME_LIMIT, detail=detail)
     return None
@@ -113,9 +154,15 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
     # Some schedulers say this of any script that a signal killed.
     if (sign := _sign(evidence, Cause.LAUNCH_FAILED)) and not evidence.nodes:
         return Ending(cause=Cause.LAUNCH_FAILED, detail=sign.detail + ("" if sign.node else where))
-    report = evidence.supervisor
-    if report and report.unheard and (sign or not report.terminated):
-        detail = f"no task was heard from on {', '.join(report.unheard)}{output}"
+    report, found = evidence.supervisor, evidence.findings
+    in_time = " within stallAfter" if found.stalled else ""
+    if found.unready:
+        nodes = ", ".join(found.unready)
+        detail = f"on {nodes}: healthCheck or the way to workDir did not finish{in_time}"
+        return Ending(cause=Cause.LAUNCH_FAILED, detail=detail, bad_nodes=found.unready)
+    if found.unheard and (sign or not (report and report.terminated)):
+        why = "; a prolog hangs, or the site does not allow UDP" if found.stalled else output
+        detail = f"no task was heard from on {', '.join(found.unheard)}{in_time}{why}"
         return Ending(cause=Cause.LAUNCH_FAILED, detail=detail)
     if _sign(evidence, Cause.REQUEUED) or evidence.restarted:
         return None
@@ -126,7 +173,7 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
 
 
 def _non_zero_exit(evidence: Evidence) -> Ending | None:
-    if evidence.supervisor and evidence.supervisor.stalled:
+    if evidence.findings.stalled:
         return Ending(cause=Cause.NON_ZERO_EXIT, detail="stalled: no task printed for stallAfter")
     failure = _first_failure(evidence)
     if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
@@ -196,7 +243,7 @@ def _stop_time(evidence: Evidence) -> datetime | None:
     """When the first stop signal was sent to any task."""
     times = [task.signalled_at for task in evidence.tasks]
     times += [sign.at for sign in evidence.signs if sign.cause is Cause.PREEMPTED]
-    times.append(evidence.supervisor.warned_at if evidence.supervisor else None)
+    times.append(evidence.findings.warned_at)
     return min(filter(None, times), default=None)
 
 

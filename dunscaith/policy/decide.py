@@ -6,7 +6,7 @@ from datetime import timedelta
 from math import ceil
 
 from dunscaith.policy.evidence import Actor, Ending
-from dunscaith.policy.fact import Fact
+from dunscaith.policy.fact import Stored
 from dunscaith.policy.rules import Policy
 from dunscaith.policy.table import is_possible
 from dunscaith.spec.words import Action, Cause, State
@@ -40,7 +40,7 @@ class Situation:
     debug_seconds: int = 0
 
 
-class Decision(Fact):
+class Decision(Stored):
     """What follows an ending. `action` is what is done, which may be wider than the rule's."""
 
     state: State

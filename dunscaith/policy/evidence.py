@@ -1,10 +1,11 @@
 """What is known about an attempt's end, from the scheduler and from inside the allocation."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from enum import StrEnum
 
-from dunscaith.policy.fact import Fact
+from pydantic import AwareDatetime
+
+from dunscaith.policy.fact import Fact, Stored
 from dunscaith.spec.words import Cause
 
 
@@ -23,7 +24,7 @@ class Sign(Fact):
 
     cause: Cause
     detail: str
-    at: datetime | None = None
+    at: AwareDatetime | None = None
     node: str | None = None
     actor: Actor | None = None
     # Set when the sign is about one attempt's step, not the whole run.
@@ -38,7 +39,7 @@ class Failure(Fact):
     node: str
     rank: int
     exit_code: int
-    at: datetime
+    at: AwareDatetime
     log: str
     # Set in a job that has roles.
     pod: str = ""
@@ -63,28 +64,59 @@ class TaskReport(Fact):
     outcome: Outcome
     failure: Failure | None = None
     message: str = ""
-    signalled_at: datetime | None = None
+    signalled_at: AwareDatetime | None = None
     # The shim stopped hearing the supervisor.
     orphaned: bool = False
 
+    def is_own_doing(self, leased: bool) -> bool:
+        """Whether the task ended in a way that no lost node or network can account for."""
+        if self.outcome is Outcome.FAILED:
+            # Not every peer's error is recognised, and with a lease a lost node is the safer guess.
+            return not leased and self.failure is not None and not self.failure.follows_peer
+        return self.outcome is not Outcome.KILLED
 
-class SupervisorReport(Fact):
-    """The supervisor's last word on an attempt."""
 
-    at: datetime
-    tasks: tuple[TaskReport, ...] = ()
+class Findings(Fact):
+    """What only the supervisor knows. It writes them down at once, in case it is killed."""
+
     lost: tuple[str, ...] = ()
-    tasks_dead: bool = False
-    # Nodes on which a task never started.
-    unheard: tuple[str, ...] = ()
     stalled: bool = False
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
-    warned_at: datetime | None = None
+    warned_at: AwareDatetime | None = None
+    # What the scheduler said when the tasks were told to stop, and what its launcher printed.
+    signs: tuple[Sign, ...] = ()
+    # Nodes on which a task never started, and those on which one was not ready in time.
+    unheard: tuple[str, ...] = ()
+    unready: tuple[str, ...] = ()
+
+
+class SupervisorReport(Findings):
+    """The supervisor's last word on an attempt."""
+
+    at: AwareDatetime
+    tasks: tuple[TaskReport, ...] = ()
+    tasks_dead: bool = False
     # The scheduler told the supervisor itself to end.
     terminated: bool = False
-    # What the scheduler said when the tasks were told to stop.
-    signs: tuple[Sign, ...] = ()
+
+
+class Note(Fact):
+    """An attempt's end in brief, left with the scheduler while the record cannot be written."""
+
+    attempt: int
+    # Said in so many words, so that a note that was cut short cannot pass for it.
+    succeeded: bool = False
+    cause: Cause | None = None
+    by_owner: bool = False
+    # Every task exited 0, so a done file would make it a success.
+    clean: bool = False
+    # The node that was lost or unhealthy, or else the first failure.
+    node: str = ""
+    rank: int | None = None
+    code: int | None = None
+    gpu: bool = False
+    at: AwareDatetime | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +128,9 @@ class Evidence:
     task_count: int = 1
     tasks: tuple[TaskReport, ...] = ()
     supervisor: SupervisorReport | None = None
+    # What is left of the supervisor's report where there is none.
+    interim: Findings | None = None
+    note: Note | None = None
     signs: tuple[Sign, ...] = ()
     done_file: bool = False
     # The scheduler's state for a run that has ended, in its own word.
@@ -108,8 +143,12 @@ class Evidence:
     launch_output: str = ""
     launch_log: str = ""
 
+    @property
+    def findings(self) -> Findings:
+        return self.supervisor or self.interim or Findings()
 
-class Ending(Fact):
+
+class Ending(Stored):
     """Why an attempt ended. No cause means success."""
 
     cause: Cause | None

@@ -1,4 +1,7 @@
-"""The base of every value that is stored in the record."""
+"""The bases of the values that are printed as JSON, and of those that the record keeps."""
+
+from dataclasses import dataclass
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -14,3 +17,22 @@ class Fact(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+
+
+class Stored(Fact):
+    """Part of a job.json or of an event, which a release must understand whole to act on.
+
+    It shares no model with the job file, whose keys and checks are free to change. A key that is
+    added here needs a `Since`, and a new kind of event a `FORMAT`.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    FORMAT: ClassVar[int] = 1
+
+
+@dataclass(frozen=True)
+class Since:
+    """Annotates a key that is left out at its default, and otherwise needs this format."""
+
+    format: int

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dunscaith.policy.rules import UNSUPERVISED, Policy
+from dunscaith.policy.rules import UNSUPERVISED, Policy, Rule
 from dunscaith.policy.table import POSSIBLE, is_possible
-from dunscaith.spec.rules import Rule
 from dunscaith.spec.words import Action, Cause
 
 # These end no run, so nothing in an allocation or after it is woken to see them.

@@ -1,15 +1,56 @@
 """A job's rules, and what follows from them before anything goes wrong."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
-from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.rules import Rule
-from dunscaith.spec.words import Action, Cause
+from pydantic import Field
+
+from dunscaith.policy.fact import Stored
+from dunscaith.spec.duration import Duration
+from dunscaith.spec.extensions import DEFAULT_GRACE
+from dunscaith.spec.size import Mebibytes
+from dunscaith.spec.words import Action, Cause, State
 
 # The supervisor never outlives these, so someone else has to see them.
 UNSUPERVISED = frozenset({Cause.NODE_LOST, Cause.CANCELLED, Cause.UNKNOWN})
 # The supervisor usually sees these, but they can also strike before it starts or as it is killed.
 HALF_SUPERVISED = frozenset({Cause.PREEMPTED, Cause.LAUNCH_FAILED, Cause.TIME_LIMIT})
+
+
+class Rule(Stored):
+    on: tuple[Cause, ...]
+    action: Action
+    budget: int | None = None
+    hold_for: Duration | None = Field(default=None, alias="for")
+
+
+class GrowMemory(Stored):
+    factor: float
+    max: Mebibytes
+
+
+class Notify(Stored):
+    on: tuple[State, ...] = (State.HELD, State.FAILED, State.ESCALATED)
+    command: tuple[str, ...] = ()
+    # Always empty, since they are secrets and are kept apart.
+    urls: tuple[()] = ()
+
+
+class Resilience(Stored):
+    stop_signal: str | None = None
+    grace: Duration | None = None
+    stall_after: Duration | None = None
+    spare_nodes: int = 0
+    node_timeout: Duration = timedelta(seconds=20)
+    health_check: tuple[str, ...] = ()
+    grow_memory: GrowMemory | None = None
+    fatal_exit_codes: tuple[int, ...] = ()
+    notify: Notify | None = None
+
+    @property
+    def lead(self) -> timedelta | None:
+        """How long before the time limit the workers are warned, or None for no warning."""
+        return self.grace or (DEFAULT_GRACE if self.stop_signal else None)
 
 
 @dataclass(frozen=True)

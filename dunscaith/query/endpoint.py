@@ -1,5 +1,6 @@
 """Where a job's server listens, and whether it answers."""
 
+from contextlib import closing
 from http.client import HTTPConnection, HTTPException
 from typing import NamedTuple
 
@@ -16,15 +17,14 @@ class Answer(NamedTuple):
 
 def ask(address: str, path: str, key: str | None = None) -> Answer | None:
     """`address` is HOST:PORT. It is asked directly, whatever proxy the environment names."""
-    connection = HTTPConnection(address, timeout=TIMEOUT)
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
-        connection.request("GET", path, headers={"Authorization": f"Bearer {key}"} if key else {})
-        response = connection.getresponse()
-        return Answer(response.status, response.read(MOST_BYTES).decode(errors="replace"))
-    except (OSError, HTTPException):
+        with closing(HTTPConnection(address, timeout=TIMEOUT)) as connection:
+            connection.request("GET", path, headers=headers)
+            response = connection.getresponse()
+            return Answer(response.status, response.read(MOST_BYTES).decode(errors="replace"))
+    except (OSError, HTTPException, ValueError, OverflowError):
         return None
-    finally:
-        connection.close()
 
 
 def is_ready(answer: Answer | None) -> bool:
@@ -37,6 +37,5 @@ def ready_address(record: Record) -> str | None:
     state, server = record.state, record.job.server
     if server is None or state.finished or state.attempt.claim is None:
         return None
-    written = record.disk.read(record.paths.attempt(state.attempt.number).endpoint)
-    address = written.decode().strip() if written else None
+    address = record.disk.tail(record.paths.attempt(state.attempt.number).endpoint, 300).strip()
     return address if address and is_ready(ask(address, server.probe)) else None

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from dunscaith.adapter import Phase
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, NewerFormatError
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.summary import Summary, read_summary, summarise
 from dunscaith.spec.words import Cause, State
 
-DAMAGED = "damaged"
-_PHASES = {Phase.PENDING: State.PENDING, Phase.RUNNING: State.RUNNING}
+# The states of a job whose record cannot be read.
+DAMAGED, NEWER = "damaged", "newer"
+UNREADABLE = (DAMAGED, NEWER)
 
 
 class Row(NamedTuple):
@@ -36,12 +37,12 @@ class Row(NamedTuple):
     @property
     def needs_attention(self) -> bool:
         blocked = self.state == State.PENDING and self.cause == Cause.NO_CAPACITY
-        return blocked or self.state in (State.ESCALATED, State.HELD, DAMAGED)
+        return blocked or self.state in (State.ESCALATED, State.HELD, *UNREADABLE)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty part selects everything. Only `states` can rule a damaged job out."""
+    """An empty part selects everything. Only `states` can rule an unreadable job out."""
 
     states: Collection[str] = ()
     causes: Collection[str] = ()
@@ -51,7 +52,7 @@ class Selection:
 
     def __call__(self, row: Row) -> bool:
         if row.created is None:
-            return not self.states or DAMAGED in self.states
+            return not self.states or row.state in self.states
         if self.since is not None or self.older_than is not None:
             age = datetime.now(UTC) - datetime.fromisoformat(row.created)
             if age < (self.older_than or timedelta.min) or (
@@ -81,7 +82,7 @@ def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
 
 
 def _is_finished(row: Row) -> bool:
-    return row.state != DAMAGED and State(row.state).finished
+    return row.state not in UNREADABLE and State(row.state).finished
 
 
 def _row(job_id: str, root: str, summary: Summary) -> Row:
@@ -99,15 +100,16 @@ def _recorded(host: Host, listed: Collection[str]) -> Iterator[Row]:
 
 
 def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
+    """Only a job that is finished, or calmly waits in the queue, is taken from its summary."""
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
-    queues: dict[tuple[str | int, ...], set[tuple[str | int | None, ...]]] = {}
+    queues: dict[tuple[str | int, ...], set[tuple[str | int, ...]]] = {}
     doubtful = []
     for job_id in ids:
         summary = read_summary(f"{jobs}/{job_id}")
-        if summary and summary.run:
+        if summary and summary.run and summary.state == State.PENDING:
             if (cluster := tuple(summary.run[:2])) not in queues:
-                queues[cluster] = _calm_runs(host, job_id)
-            settled = (*summary.run[2:], summary.state) in queues[cluster]
+                queues[cluster] = _waiting_runs(host, job_id)
+            settled = tuple(summary.run[2:]) in queues[cluster]
         else:
             settled = summary is not None and State(summary.state).finished
         if summary and settled:
@@ -118,11 +120,12 @@ def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
         yield from _folded(host, doubtful)
 
 
-def _calm_runs(host: Host, job_id: str) -> set[tuple[str | int | None, ...]]:
-    with suppress(DunscaithError, OSError):
+def _waiting_runs(host: Host, job_id: str) -> set[tuple[str | int, ...]]:
+    with suppress(Exception):  # then each job is read in full, which names the trouble
         runs = host.scheduler(host.root.record(job_id)).queue(None)
-        calm = (run for run in runs if not (run.holder or run.blocked or run.signs))
-        return {(run.handle.id, run.token, run.restarts, _PHASES.get(run.phase)) for run in calm}
+        waiting = (run for run in runs if run.phase is Phase.PENDING)
+        calm = (run for run in waiting if not (run.holder or run.blocked or run.signs or run.note))
+        return {(run.handle.id, run.token, run.restarts) for run in calm}
     return set()
 
 
@@ -131,7 +134,13 @@ def _folded(host: Host, ids: list[str]) -> Iterator[Row]:
 
     root = str(host.root.paths.directory)
     records, damaged = read_jobs(host.root, ids)
-    yield from (Row(job_id, root, warning=problem) for job_id, problem in damaged.items())
+    yield from (_unreadable(job_id, root, error) for job_id, error in damaged.items())
     for record, status in zip(records, present(host, records), strict=True):
         row = _row(record.id, root, summarise(record.job, record.state))
         yield row._replace(warning=status.warning)
+
+
+def _unreadable(job_id: str, root: str, error: DunscaithError) -> Row:
+    if isinstance(error, NewerFormatError):
+        return Row(job_id, root, str(error.job_name or ""), NEWER, warning=str(error))
+    return Row(job_id, root, warning=str(error))

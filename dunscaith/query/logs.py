@@ -1,17 +1,16 @@
 """Finds and reads what a job's tasks have printed."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from dunscaith.node.protocol import LOG_NAME
 from dunscaith.query.pods import Pod, pods_of
 from dunscaith.records.record import Record
 
 BLOCK = 1 << 20
-_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank)-([0-9]+)\.log")
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,11 @@ def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
     pods = choice.pods or pods_of(record)
     by_name = {pod.name if job.roles else pod.node(attempt): pod for pod in pods}
     logs = []
-    for match in filter(None, map(_NAME.fullmatch, record.disk.names(directory))):
+    for match in filter(None, map(LOG_NAME.fullmatch, record.disk.names(directory))):
         name, node, kind, number = match[1], match[2], match[3], int(match[4])
         pod = by_name.get(name or node)
+        if not (directory / match[0]).is_file():
+            continue
         torchrun = job.parts[pod.part if pod else 0].torchrun
         rank = (
             number if kind == ("rank" if torchrun and torchrun.wraps_workers else "task") else None
@@ -61,7 +62,7 @@ def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
 def launch_logs(record: Record, attempt: int) -> list[Log]:
     """What the scheduler printed, which is all there is of an attempt that did not start."""
     paths = record.paths.attempt(attempt)
-    found = (path for path in (paths.batch_log, paths.step_log) if path.exists())
+    found = (path for path in (paths.batch_log, paths.step_log) if path.is_file())
     return [Log(attempt, path.stem, path) for path in found]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.errors import readable
 from dunscaith.policy.fact import Fact
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt
@@ -68,11 +69,16 @@ class Report(Fact):
     jobs: tuple[JobReport, ...]
 
 
-def report(records: Iterable[Record], now: datetime) -> Report:
+def report(records: Iterable[Record], now: datetime, troubles: list[str]) -> Report:
+    """A job whose times make no sense is left out, and named in `troubles`."""
     jobs, broken, first = [], Counter[str](), Counter[str]()
     victims: dict[str, set[str]] = defaultdict(set)
     for record in records:
-        jobs.append(_job(record, now))
+        try:
+            jobs.append(_job(record, now))
+        except Exception as error:
+            troubles.append(f"{record.id}: {readable(error)}")
+            continue
         for ending in (each.end.ending for each in record.state.attempts if each.end):
             culprits = [ending.failure.node] if ending.failure else []
             broken.update(ending.bad_nodes)

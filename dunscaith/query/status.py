@@ -8,8 +8,9 @@ from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import observe
 from dunscaith.engine.queue import QueueView, ask_scheduler
-from dunscaith.errors import DunscaithError
-from dunscaith.records.events import Ended
+from dunscaith.errors import readable
+from dunscaith.node.protocol import LOG_NAME
+from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import State
@@ -45,11 +46,11 @@ def _present(context: Context) -> JobStatus:
     try:
         while event := observe(context):
             context.record.suppose(event)
-            if isinstance(event, Ended) or context.state.attempt.missing_since:
+            if isinstance(event, Ended | Cancelled) or context.state.attempt.missing_since:
                 warning = "this is not in the record yet; `dunscaith reconcile` acts on it"
                 break
-    except DunscaithError as error:
-        context.view.error = error
+    except Exception as error:
+        context.view.error = readable(error)
     if context.view.error and updated:
         age = format_duration(
             timedelta(seconds=int(max((context.now() - updated).total_seconds(), 0)))
@@ -68,5 +69,6 @@ def _silence(host: Host, record: Record) -> float | None:
     if record.state.finished or claim is None:
         return None
     logs, disk = record.paths.attempt(claim.attempt).logs, record.disk
-    last = max([claim.at, *filter(None, (disk.modified(logs / n) for n in disk.names(logs)))])
+    names = filter(LOG_NAME.fullmatch, disk.names(logs))
+    last = max([claim.at, *filter(None, (disk.modified(logs / name) for name in names))])
     return round(max((host.root.now() - last).total_seconds(), 0), 1)

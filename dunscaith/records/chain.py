@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from dunscaith.errors import RecordError
-from dunscaith.policy.fact import Fact
+from dunscaith.policy.fact import Stored
 from dunscaith.records.disk import Disk, publish
-from dunscaith.records.record import encode
+from dunscaith.records.format import encode
 
 
-class Link(Fact):
+class Link(Stored):
     number: int
 
 

@@ -4,8 +4,10 @@ They are the ones that NFS, Lustre and GPFS all get right: no lock, no append, a
 what a failed link says.
 """
 
+import errno
 import os
 import shutil
+import stat
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -20,31 +22,48 @@ class Disk:
 
     def read(self, path: Path) -> bytes | None:
         try:
-            with open(path, "rb", buffering=0) as file:
-                return file.read()
+            with open(path, "rb", buffering=0, opener=_without_blocking) as file:
+                return file.read() or b""
         except FileNotFoundError:
             return None
 
-    def tail(self, path: Path, size: int) -> str:
-        """The end of a log, or nothing if there is none."""
+    def last_bytes(self, path: Path, size: int) -> bytes:
+        """The end of a file that a job's own processes could have replaced with anything."""
         try:
-            with path.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-                return file.read(size).decode(errors="replace")
-        except (FileNotFoundError, PermissionError):
+            regular = stat.S_ISREG(path.stat().st_mode)
+        except OSError:
+            if not path.is_symlink():
+                raise
+            regular = False
+        if not regular:
+            return b""
+        with open(path, "rb", opener=_without_blocking) as file:
+            length = file.seek(0, os.SEEK_END)
+            return file.read(length - file.seek(max(length - size, 0)))
+
+    def tail(self, path: Path, size: int) -> str:
+        """The end of a log, or nothing if it cannot be read."""
+        try:
+            return self.last_bytes(path, size).decode(errors="replace")
+        except OSError:
             return ""
 
-    def names(self, directory: Path) -> list[str]:
-        """The entries of a directory, less files that are still being written."""
+    def entries(self, directory: Path) -> list[str] | None:
+        """Less files that are still being written. None if there is no such directory."""
         try:
             return [name for name in os.listdir(directory) if not name.startswith(".")]
-        except FileNotFoundError:
-            return []
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            return [] if error.errno != errno.ENOENT or directory.is_symlink() else None
+
+    def names(self, directory: Path) -> list[str]:
+        return self.entries(directory) or []
 
     def modified(self, path: Path) -> datetime | None:
         try:
-            return datetime.fromtimestamp(path.stat().st_mtime, UTC)
-        except FileNotFoundError:
+            return datetime.fromtimestamp(path.lstat().st_mtime, UTC)
+        except (FileNotFoundError, NotADirectoryError):
             return None
 
     def owner(self, path: Path) -> int | None:
@@ -66,6 +85,11 @@ class Disk:
     def remove(self, path: Path) -> None:
         path.unlink(missing_ok=True)
 
+    def discard(self, path: Path) -> None:
+        """Remove a file that does no harm if it stays."""
+        with suppress(OSError):
+            self.remove(path)
+
     def remove_tree(self, path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
         if os.path.isdir(path):
@@ -80,8 +104,14 @@ class Disk:
         draft = self.draft(path, data, mode)
         try:
             self.rename(draft, path)
-        finally:
-            self.remove(draft)
+        except OSError:
+            self.discard(draft)
+            raise
+
+    def append(self, path: Path, data: bytes) -> None:
+        """For a log that only one host writes."""
+        with open(path, "ab", opener=_without_blocking) as file:
+            file.write(data)
 
     def jot(self, path: Path, data: bytes) -> None:
         """Replace a cache, which a crash may leave damaged."""
@@ -91,7 +121,7 @@ class Disk:
                 file.write(data)
             draft.replace(path)
         except OSError:
-            self.remove(draft)
+            self.discard(draft)
             raise
 
     def draft(self, path: Path, data: bytes, mode: int = 0o644) -> Path:
@@ -103,7 +133,7 @@ class Disk:
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
-            self.remove(draft)
+            self.discard(draft)
             raise OSError(error.errno, error.strerror, str(path)) from None
         return draft
 
@@ -118,19 +148,26 @@ class Disk:
     def now(self, probe: Path) -> datetime:
         """The file server's time: the one clock that every host of a root shares."""
         if self._clock is None or time.monotonic() - self._clock[0] > CLOCK_LIFETIME:
-            self.touch(probe)
-            self._clock = (time.monotonic(), probe.stat().st_mtime)
-        read_at, reading = self._clock
+            # While the root cannot be written, the last reading runs on, or else this host's clock.
+            with suppress(OSError):
+                self.touch(probe)
+                self._clock = (time.monotonic(), probe.stat().st_mtime)
+        read_at, reading = self._clock or (time.monotonic(), time.time())
         return datetime.fromtimestamp(reading + time.monotonic() - read_at, UTC)
 
     def _sync(self, directory: Path) -> None:
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            # Some network file systems refuse this, having made the entry durable already.
-            with suppress(OSError):
+        # Some network file systems refuse this, having made the entry durable already.
+        with suppress(OSError):
+            descriptor = os.open(directory, os.O_RDONLY)
+            try:
                 os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    """A FIFO in a file's place would otherwise never open."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o644)
 
 
 def publish(disk: Disk, path: Path, data: bytes) -> bool:
@@ -148,5 +185,5 @@ def publish(disk: Disk, path: Path, data: bytes) -> bool:
             raise
         return found == data
     finally:
-        disk.remove(draft)
+        disk.discard(draft)
     return True

@@ -5,22 +5,22 @@ from enum import StrEnum
 from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import AwareDatetime, Field, TypeAdapter
 
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Actor, Ending
-from dunscaith.policy.fact import Fact
+from dunscaith.policy.fact import Since, Stored
 from dunscaith.spec.words import Cause
 
 
-class Handle(Fact):
+class Handle(Stored):
     """The scheduler's name for a job. No cluster means the one that the job was submitted to."""
 
     id: str
     cluster: str | None = None
 
 
-class Author(Fact):
+class Author(Stored):
     role: str = ""
     host: str = ""
     pid: int = 0
@@ -34,11 +34,11 @@ class Rebuff(StrEnum):
     UNCLEAR = "unclear"  # perhaps submitted
 
 
-class Stamped(Fact):
+class Stamped(Stored):
     """The record fills these in when it writes an event."""
 
     kind: str
-    at: datetime = datetime.fromtimestamp(0, UTC)
+    at: AwareDatetime = datetime.fromtimestamp(0, UTC)
     by: Author = Field(default_factory=Author)
     nonce: str = ""
 
@@ -91,7 +91,9 @@ class Claimed(Stamped):
     restarts: int
     supervisor_node: str
     nodes: tuple[str, ...]
-    deadline: datetime | None = None
+    deadline: AwareDatetime | None = None
+    # The highest format that the supervisor knows. No release is harmed by not reading it.
+    format: Annotated[int, Since(1)] = 1
 
 
 class TurnedAway(Stamped):
@@ -123,7 +125,7 @@ class Ended(Stamped):
     attempt: int
     ending: Ending
     decision: Decision
-    ended_at: datetime | None = None
+    ended_at: AwareDatetime | None = None
     tasks_dead: bool = False
     # The scheduler's job was still running, so a successor has to wait for it.
     run_alive: bool = False
@@ -213,6 +215,13 @@ class Uploaded(Stamped):
     error: str | None = None
 
 
+class FormatRaised(Stamped):
+    """From here on the job needs a release that knows this format."""
+
+    kind: Literal["format-raised"] = "format-raised"
+    format: int
+
+
 Event = (
     Opened
     | Voided
@@ -238,6 +247,7 @@ Event = (
     | Notified
     | Uploading
     | Uploaded
+    | FormatRaised
 )
 
 

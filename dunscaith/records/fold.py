@@ -67,6 +67,8 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return replace(job, changes=tuple(_told(change, event) for change in job.changes))
         case e.Uploading() | e.Uploaded():
             return replace(job, upload=_uploaded(job.upload, event))
+        case e.FormatRaised():
+            return replace(job, format=event.format)
         case e.Voided() | e.TurnedAway() | e.Pruned():
             return job
 
@@ -90,7 +92,7 @@ def _intended(job: JobState, event: e.Intended) -> JobState:
     if earlier := job.submissions.get(event.token):
         job = _with(job, replace(earlier, intent=event, tries=earlier.tries + 1, rebuff=None))
     else:
-        job = _with(job, Submission(event, job.attempt.number, event.at))
+        job = _with(job, Submission(event, job.attempt.number))
     if event.follow_up:
         return job
     return _attempt(replace(job, held_in_queue=event.held), token=event.token)
@@ -99,7 +101,7 @@ def _intended(job: JobState, event: e.Intended) -> JobState:
 def _submitted(job: JobState, event: e.Submitted) -> JobState:
     submission = job.submissions[event.token]
     if submission.handle is None:
-        job = _with(job, replace(submission, handle=event.handle, accepted_at=event.at))
+        job = _with(job, replace(submission, handle=event.handle))
     if job.attempt.token != event.token or job.attempt.handle:
         return job
     return _attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
@@ -189,5 +191,5 @@ def _told(change: Change, event: e.Notifying | e.Notified) -> Change:
     if change.number != event.change:
         return change
     if isinstance(event, e.Notifying):
-        return replace(change, tries=change.tries + 1, tried_at=event.at)
+        return replace(change, tries=change.tries + 1)
     return replace(change, delivered=change.delivered or event.error is None)

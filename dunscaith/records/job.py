@@ -3,25 +3,21 @@
 from datetime import datetime
 from functools import cached_property
 
-from pydantic import Field, JsonValue
+from pydantic import AwareDatetime, Field, JsonValue
 
-from dunscaith.policy.fact import Fact
-from dunscaith.policy.rules import Policy
+from dunscaith.policy.fact import Stored
+from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
-from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.launch import Start
-from dunscaith.spec.rules import Rule
-from dunscaith.spec.server import Server
 
 
-class TorchrunWiring(Fact):
+class TorchrunWiring(Stored):
     program_at: int | None
     wraps_workers: bool
     restarts: bool
     c10d: bool = Field(alias="c10d")
 
 
-class Part(Fact):
+class Part(Stored):
     """Nodes that run one command: a role, or all of a job that has no roles."""
 
     role: str = ""
@@ -38,13 +34,13 @@ class Part(Fact):
     options: dict[str, JsonValue]
 
 
-class Mount(Fact):
+class Mount(Stored):
     source: str
     target: str
     read_only: bool = False
 
 
-class Containers(Fact):
+class Containers(Stored):
     """How the job's images are entered."""
 
     runtime: str
@@ -55,9 +51,23 @@ class Containers(Fact):
     outputs: str | None = None
 
 
-class Destination(Fact):
+class Destination(Stored):
     url: str
     region: str | None = None
+
+
+class Start(Stored):
+    launcher: str | None = None
+    setup: tuple[str, ...] = ()
+
+
+class Server(Stored):
+    """As `spec.server.Server` describes it."""
+
+    probe: str
+    ready_within: Duration
+    key_names: tuple[str, ...]
+    guarded: bool = False
 
 
 class ResolvedJob(Part):
@@ -66,7 +76,7 @@ class ResolvedJob(Part):
     id: str
     name: str
     description: str = ""
-    created: datetime
+    created: AwareDatetime
     key: str | None = None
 
     roles: tuple[Part, ...] = ()
@@ -82,7 +92,7 @@ class ResolvedJob(Part):
     time_limit: Duration
     ttl: Duration | None = None
     # Where the ttl began, if not at each opening.
-    ttl_from: datetime | None = None
+    ttl_from: AwareDatetime | None = None
     queue: bool = True
     debug: Duration | None = None
     checkpoint: str | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.errors import BadInputError, DunscaithError, NewerFormatError, readable
 from dunscaith.records.record import Record
 from dunscaith.records.root import JOB_ID, Root
 from dunscaith.records.summary import read_summary
@@ -10,7 +10,8 @@ from dunscaith.records.summary import read_summary
 
 def find_job(root: Root, word: str) -> Record:
     """By ULID, else the newest with that name, else by scheduler's id, else by a unique prefix."""
-    if JOB_ID.fullmatch(word.upper()) and (record := root.record(word.upper())).refresh().attempts:
+    by_id = root.exists and JOB_ID.fullmatch(word.upper())
+    if by_id and _is_open(record := root.record(word.upper())):
         return record
     ids = root.job_ids()
     for matches in (_named(word), *([_scheduled_as(word)] if word.isdecimal() else [])):
@@ -18,7 +19,7 @@ def find_job(root: Root, word: str) -> Record:
             return found
     starting = [root.record(each) for each in ids if word and each.startswith(word.upper())]
     starting = [each for each in starting if root.disk.modified(each.paths.job)]
-    if len(starting) == 1 and starting[0].refresh().attempts:
+    if len(starting) == 1 and _is_open(starting[0]):
         return starting[0]
     if len(starting) > 1:
         raise BadInputError(
@@ -29,23 +30,30 @@ def find_job(root: Root, word: str) -> Record:
     raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
 
 
-def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, str]]:
-    """The records that have been opened, and by id what is wrong with those that are damaged."""
+def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, DunscaithError]]:
+    """The records that have been opened, and by id why the others cannot be read."""
     records, damaged = [], {}
     for job_id in ids:
         record = root.record(job_id)
         try:
-            if record.refresh().attempts and record.job:
+            if _is_open(record):
                 records.append(record)
-        except (DunscaithError, OSError) as error:
-            damaged[job_id] = str(error)
+        except Exception as error:
+            damaged[job_id] = readable(error)
     return records, damaged
+
+
+def _is_open(record: Record) -> bool:
+    return bool(record.refresh().attempts and record.job)
 
 
 def _named(name: str) -> Callable[[Record], bool]:
     def is_named(record: Record) -> bool:
         summary = read_summary(str(record.paths.directory))
-        return (summary or record.job).name == name
+        try:
+            return (summary or record.job).name == name
+        except NewerFormatError as error:
+            return error.job_name == name
 
     return is_named
 
@@ -58,8 +66,8 @@ def _opened(root: Root, ids: list[str], matches: Callable[[Record], bool]) -> It
     for record in map(root.record, ids):
         try:
             found = matches(record)
-        except DunscaithError:
+        except (DunscaithError, OSError):
             continue
         # Outside the guard: a damaged match must not give way to an older job.
-        if found and record.refresh().attempts:
+        if found and _is_open(record):
             yield record

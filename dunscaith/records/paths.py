@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from dunscaith.node.protocol import report_name
+
 
 @dataclass(frozen=True)
 class AttemptPaths:
@@ -43,8 +45,12 @@ class AttemptPaths:
     def supervisor_report(self) -> Path:
         return self.ends / "supervisor.json"
 
+    @property
+    def interim_report(self) -> Path:
+        return self.ends / "interim.json"
+
     def task_report(self, task: int) -> Path:
-        return self.ends / f"task-{task}.json"
+        return self.ends / report_name(task)
 
     @property
     def stacks(self) -> Path:
@@ -68,6 +74,10 @@ class AttemptPaths:
 @dataclass(frozen=True)
 class JobPaths:
     directory: Path
+
+    @property
+    def root(self) -> "RootPaths":
+        return RootPaths(self.directory.parents[1])
 
     @property
     def job(self) -> Path:
@@ -122,6 +132,9 @@ class JobPaths:
 
     def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"orders-{attempt}-{part}.json"
+
+    def code(self, digest: str) -> Path:
+        return self.directory / f"code/{digest}"
 
     @property
     def events(self) -> Path:

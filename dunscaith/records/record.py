@@ -1,7 +1,9 @@
 """One job's record: the only place where events are read and written."""
 
+import errno
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -11,18 +13,18 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from dunscaith.errors import RecordError
-from dunscaith.policy.evidence import SupervisorReport, TaskReport
-from dunscaith.policy.fact import Fact
+from dunscaith.errors import NewerFormatError, RecordError
 from dunscaith.records.disk import Disk, publish
-from dunscaith.records.events import Author, Event, parse_event
+from dunscaith.records.events import Author, Event
 from dunscaith.records.fold import fold
+from dunscaith.records.format import FORMAT, decode_event, decode_job, encode, encode_job, format_of
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.state import JobState
 from dunscaith.records.summary import encode_summary, summarise
 
 T = TypeVar("T")
+EVENT_NAME = re.compile(r"([0-9]{6,9})\.json")
 
 
 class OutrunError(Exception):
@@ -33,27 +35,41 @@ def new_nonce() -> str:
     return os.urandom(8).hex()
 
 
-def encode(fact: Fact) -> bytes:
-    return fact.model_dump_json().encode() + b"\n"
-
-
 class Record:
-    """The events as of the last `refresh`. An append succeeds only against that version."""
+    """The events as of the last `refresh`. An append succeeds only against that version.
+
+    A root that is out of order raises OSError, and only a file that is at fault RecordError.
+    """
 
     def __init__(
-        self, job_id: str, paths: JobPaths, disk: Disk, now: Callable[[], datetime], author: Author
+        self,
+        job_id: str,
+        paths: JobPaths,
+        disk: Disk,
+        now: Callable[[], datetime],
+        author: Author,
+        known_format: int = FORMAT,
     ) -> None:
         self.id = job_id
         self.paths = paths
         self.disk = disk
         self.now = now
         self.author = author
+        self.known_format = known_format
         self.events: list[Event] = []
         self.state = JobState()
 
     @cached_property
     def job(self) -> ResolvedJob:
-        return self._require(self.paths.job, ResolvedJob.model_validate_json)
+        return self._stored[0]
+
+    @property
+    def format(self) -> int:
+        return max(self._stored[1], self.state.format)
+
+    @cached_property
+    def _stored(self) -> tuple[ResolvedJob, int]:
+        return self._require(self.paths.job, lambda data: decode_job(data, self.known_format))
 
     def create(self, job: ResolvedJob, private: Mapping[Path, Mapping[str, str]]) -> None:
         """Write all that the job needs, short of the event that opens it."""
@@ -61,7 +77,7 @@ class Record:
         self.disk.make_directory(self.paths.events)
         for path, values in private.items():
             self.write_private(path, values)
-        self.disk.write(self.paths.job, job.model_dump_json(indent=1).encode())
+        self.disk.write(self.paths.job, encode_job(job))
 
     def write_private(self, path: Path, values: Mapping[str, object]) -> None:
         # Unlike pydantic, json carries bytes that are not UTF-8 through unchanged.
@@ -71,16 +87,17 @@ class Record:
         return self._require(path, lambda data: dict(json.loads(data)))
 
     def refresh(self) -> JobState:
-        listed = self.disk.names(self.paths.events)
+        listed = self.listing(self.paths.events)
         while self._read_next():
             pass
-        numbers = [int(name[:-5]) for name in listed if name[:-5].isdecimal()]
+        numbers = [int(match[1]) for match in map(EVENT_NAME.fullmatch, listed) if match]
         if max(numbers, default=0) > self.state.version:
-            raise RecordError(f"{self.paths.event(self.state.version + 1)} is missing")
+            raise self._missing(self.paths.event(self.state.version + 1))
         return self.state
 
     def append(self, event: Event) -> bool:
         """Write the next event. False means that another came first: look and decide again."""
+        self.check_format(format_of(event))
         stamp = {"at": self.now(), "by": self.author, "nonce": new_nonce()}
         event = event.model_copy(update=stamp)
         state = fold(self.state, event)
@@ -91,7 +108,8 @@ class Record:
         self.state = state
         if state.attempts:
             with suppress(OSError, RecordError):
-                self.disk.jot(self.paths.summary, encode_summary(summarise(self.job, state)))
+                summary = encode_summary(summarise(self.job, state), self.format)
+                self.disk.jot(self.paths.summary, summary)
         return True
 
     def commit(self, event: Event) -> None:
@@ -121,31 +139,58 @@ class Record:
     def has_news(self) -> bool:
         return self.disk.modified(self.paths.event(self.state.version + 1)) is not None
 
-    def reports(self, attempt: int) -> tuple[SupervisorReport | None, tuple[TaskReport, ...]]:
-        """The supervisor's end report, and those of the tasks, whether it has heard them or not."""
-        paths = self.paths.attempt(attempt)
-        names = self.disk.names(paths.ends)
-        summary = None
-        if paths.supervisor_report.name in names:
-            summary = self._require(paths.supervisor_report, SupervisorReport.model_validate_json)
-        tasks = {task.task: task for task in (summary.tasks if summary else ())}
-        for name in names:
-            if name.startswith("task-") and int(name[5:-5]) not in tasks:
-                task = self._require(paths.ends / name, TaskReport.model_validate_json)
-                tasks[task.task] = task
-        return summary, tuple(tasks[number] for number in sorted(tasks))
+    def listing(self, directory: Path) -> list[str]:
+        """Empty only if the directory is seen not to be there, and never for a root that is away.
 
-    def write_report(self, attempt: int, report: SupervisorReport) -> None:
-        self.disk.write(self.paths.attempt(attempt).supervisor_report, encode(report))
+        What is missing is evidence, so an outage must not pass for it.
+        """
+        if (names := self.disk.entries(directory)) is not None:
+            return names
+        parent, root = directory.parent, self.paths.root
+        if parent == root.directory:
+            siblings = self.disk.names(parent)
+            if root.format.name not in siblings:
+                raise self._away()
+        else:
+            siblings = self.listing(parent)
+        # It may have been made just now.
+        names = self.disk.entries(directory) if directory.name in siblings else []
+        if names is None:
+            raise self._away()
+        return names
+
+    def make_directory(self, directory: Path) -> None:
+        """Never on the bare mount point of a root that is away."""
+        if self.disk.modified(self.paths.job) is None:
+            raise self._away()
+        self.disk.make_directory(directory)
+
+    def is_writable(self) -> bool:
+        try:
+            self.disk.discard(self.disk.draft(self.paths.event(0), b"probe"))
+        except OSError:
+            return False
+        return True
+
+    def check_format(self, needed: int = 1) -> None:
+        """Raise if the job is a newer release's, or has a lower format than is needed."""
+        try:
+            allowed = self.format
+        except NewerFormatError:
+            raise
+        except RecordError:  # a job whose job.json is missing or damaged can still be closed
+            allowed = self.state.format
+        if needed > allowed:
+            raise ValueError(f"job {self.id} must be raised to format {needed} first")
 
     def _read_next(self) -> bool:
         path = self.paths.event(self.state.version + 1)
-        event = self._load(path, parse_event)
+        event = self._load(path, lambda data: decode_event(data, self.known_format))
         if event is None:
             return False
         try:
             self.state = fold(self.state, event)
-        except (LookupError, ValueError):
+        except (LookupError, ValueError, ArithmeticError):
             raise RecordError(f"{path} does not follow from the events before it") from None
         self.events.append(event)
         return True
@@ -153,14 +198,26 @@ class Record:
     def _require(self, path: Path, parse: Callable[[bytes], T]) -> T:
         value = self._load(path, parse)
         if value is None:
-            raise RecordError(f"{path} is missing")
+            raise self._missing(path)
         return value
 
     def _load(self, path: Path, parse: Callable[[bytes], T]) -> T | None:
         data = self.disk.read(path)
         try:
             return None if data is None else parse(data)
+        except NewerFormatError as error:
+            error.args = (f"job {self.id} needs a newer dunscaith, and is left alone: {error}",)
+            raise
         except ValidationError as error:
             raise RecordError(f"{path} is damaged: {error.errors()[0]['msg']}") from None
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise RecordError(f"{path} is damaged: {error}") from None
+
+    def _missing(self, path: Path) -> Exception:
+        if path.name in self.listing(path.parent):
+            return self._away()
+        return RecordError(f"{path} is missing")
+
+    def _away(self) -> OSError:
+        where = str(self.paths.root.directory)
+        return FileNotFoundError(errno.ENOENT, "the record root is out of reach", where)

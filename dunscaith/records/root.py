@@ -10,11 +10,13 @@ from pathlib import Path
 from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.records.disk import Disk, publish
 from dunscaith.records.events import Author
-from dunscaith.records.paths import RootPaths
+from dunscaith.records.format import FORMAT
+from dunscaith.records.paths import JobPaths, RootPaths
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
-FORMAT = 1
+# Of the root as a whole. It never rises, since that would lock every older release out.
+ROOT_FORMAT = 1
 JOB_ID = re.compile(r"[0-9A-HJKMNP-TV-Z]{26}")
 TOKEN = re.compile(JOB_ID.pattern + "-[0-9]+")
 WATCHER_LAPSE = timedelta(minutes=30)
@@ -27,14 +29,15 @@ class Root:
         self.paths = RootPaths(directory)
         self.disk = disk or Disk()
         self.author = Author(role=role, host=os.uname().nodename, pid=os.getpid())
+        self.known_format = FORMAT
         self._acting = False
         found = self.disk.read(self.paths.format)
         self.exists = found is not None
-        if found is not None and found.strip() != b"%d" % FORMAT:
+        if found is not None and found.strip() != b"%d" % ROOT_FORMAT:
             version = found[:20].decode(errors="replace").strip()
             raise RecordError(
                 f"the record root {directory} has format {version} and this dunscaith knows "
-                f"format {FORMAT}; upgrade dunscaith"
+                f"format {ROOT_FORMAT}; upgrade dunscaith"
             )
 
     @cached_property
@@ -56,7 +59,7 @@ class Root:
         if not self.exists:
             for path in (self.paths.jobs, self.paths.active):
                 self.disk.make_directory(path)
-            publish(self.disk, self.paths.format, b"%d\n" % FORMAT)
+            publish(self.disk, self.paths.format, b"%d\n" % ROOT_FORMAT)
             self.exists = True
         self._acting = True
         return self
@@ -67,7 +70,10 @@ class Root:
 
     def record(self, job_id: str) -> Record:
         """A job's record, not yet read."""
-        return Record(job_id, self.paths.job(job_id), self.disk, self.now, self.author)
+        return self.record_at(job_id, self.paths.job(job_id))
+
+    def record_at(self, job_id: str, paths: JobPaths) -> Record:
+        return Record(job_id, paths, self.disk, self.now, self.author, self.known_format)
 
     def job_ids(self) -> list[str]:
         """Newest first."""

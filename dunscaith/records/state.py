@@ -24,14 +24,12 @@ class Submission:
 
     intent: Intended
     attempt: int
-    first_at: datetime
     tries: int = 1
     # Tries that failed with a definite answer. The others may have left a job behind.
     clear_failures: int = 0
     # The latest try's failure; None while that try is in flight.
     rebuff: NotSubmitted | None = None
     handle: Handle | None = None
-    accepted_at: datetime | None = None
 
     @property
     def token(self) -> str:
@@ -91,7 +89,6 @@ class Change:
     number: int
     state: State
     tries: int = 0
-    tried_at: datetime | None = None
     delivered: bool = False
 
 
@@ -111,6 +108,8 @@ class JobState:
     """`attempts` is empty until the job has been opened."""
 
     version: int = 0
+    # The format to which an event has raised the job.
+    format: int = 1
     attempts: tuple[Attempt, ...] = ()
     submissions: dict[str, Submission] = field(default_factory=dict)
     outcome: State | None = None
@@ -226,11 +225,6 @@ class JobState:
             for each in self.submissions.values()
             if each.intent.follow_up and each.attempt >= self.first_attempt
         ]
-
-    def claimant(self, token: str) -> Claimed | None:
-        """The latest claim made under a token."""
-        claims = (attempt.claim for attempt in reversed(self.attempts))
-        return next((claim for claim in claims if claim and claim.token == token), None)
 
     @property
     def never_queued(self) -> bool:

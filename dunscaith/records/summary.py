@@ -3,10 +3,15 @@
 import json
 import os
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import JobState
+from dunscaith.spec.words import State
+
+LONGEST_SUMMARY = 1 << 16
+_STATES = frozenset(State)
 
 
 class Summary(NamedTuple):
@@ -17,15 +22,15 @@ class Summary(NamedTuple):
     attempts: int
     created: str
     updated: str
-    # The adapter, cluster, id, token and restart count of an unfinished job's run. If the queue
-    # shows that run in this state, a pass would change nothing.
+    # The adapter, cluster, id, token and restart count of a queued job's run. If the queue shows
+    # that run waiting, a pass would change nothing.
     run: list[str | int] | None
 
 
 def summarise(job: ResolvedJob, state: JobState) -> Summary:
     attempt = state.attempt
     run: list[str | int] | None = None
-    troubled = state.finished or state.hold or attempt.missing_since or attempt.no_capacity
+    troubled = state.state is not State.PENDING or attempt.missing_since or attempt.no_capacity
     timed = job.ttl or not job.queue
     if attempt.handle and attempt.token and not (troubled or timed or attempt.handle.cluster):
         run = [job.adapter, job.cluster, attempt.handle.id, attempt.token, attempt.restarts]
@@ -34,17 +39,28 @@ def summarise(job: ResolvedJob, state: JobState) -> Summary:
     return Summary(state.version, job.name, state.state, state.cause, count, created, updated, run)
 
 
-def encode_summary(summary: Summary) -> bytes:
-    return json.dumps(summary._asdict()).encode() + b"\n"
+def encode_summary(summary: Summary, job_format: int) -> bytes:
+    """A later format adds a key, for which an older release reads the record instead."""
+    mark = {"format": job_format} if job_format > 1 else {}
+    return json.dumps(summary._asdict() | mark).encode() + b"\n"
 
 
 def read_summary(directory: str) -> Summary | None:
     """None unless it is whole and no event has come since. Paths are text here, for speed."""
-    with (
-        suppress(OSError, ValueError, TypeError),
-        open(f"{directory}/summary.json", "rb", 0) as file,
-    ):
-        summary = Summary(**json.loads(file.read()))
-        if not os.access(f"{directory}/events/{summary.version + 1:06}.json", os.F_OK):
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        file = os.open(f"{directory}/summary.json", os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            summary = Summary(**json.loads(os.read(file, LONGEST_SUMMARY)))
+        finally:
+            os.close(file)
+        newest = not os.access(f"{directory}/events/{summary.version + 1:06}.json", os.F_OK)
+        if newest and _is_sound(summary):
             return summary
     return None
+
+
+def _is_sound(summary: Summary) -> bool:
+    _, name, state, cause, attempts, created, updated, run = summary
+    typed = type(name) is type(cause or "") is type(updated) is str and type(attempts) is int
+    dated = datetime.fromisoformat(created).tzinfo is not None
+    return typed and dated and state in _STATES and all(type(x) in (str, int) for x in run or ())

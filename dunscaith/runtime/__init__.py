@@ -1,1 +1,6 @@
-"""What runs inside an allocation: the supervisor, and a shim before each task."""
+"""What runs on an allocation's first node, and in a follow-up job.
+
+The batch script becomes the `supervisor`. For each of its `attempts` it makes a `claim` and runs a
+`step`, whose shims are the package `node`. shim.py, visitor.py and the two shell scripts are called
+by their paths, also by supervisors of earlier releases.
+"""

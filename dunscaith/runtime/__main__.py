@@ -1,4 +1,7 @@
-"""What a batch script runs: python -m dunscaith.runtime ROLE ROOT TOKEN."""
+"""What a batch script runs: python -m dunscaith.runtime ROLE ROOT TOKEN.
+
+With `format` in place of those, it prints the highest format of a job that it knows.
+"""
 
 import os
 import sys
@@ -7,9 +10,12 @@ from pathlib import Path
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
+from dunscaith.records.format import FORMAT
 from dunscaith.records.root import Root
-from dunscaith.runtime.attempts import follow_up
+from dunscaith.runtime.code import read_code
+from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import read_launches
+from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.supervisor import say, supervise
 
 ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim"}
@@ -22,20 +28,22 @@ def main(verb: str, directory: str, token: str) -> bool:
     host, record = Host(root.open_to_act()), root.record(token.partition("-")[0])
     allocation = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
     if verb == "supervise":
+        read_code()
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
-        return supervise(host, record, allocation, token, read_launches(words))
+        return supervise(host, record, allocation, token, read_launches(words), BatchMachine())
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
-    result = follow_up(host, record, Caller(own=own, on_compute=True))
-    if result.error:
-        raise result.error
-    say(f"job {record.id} is {record.state.state}")
+    say(follow_up(host, record, Caller(own=own, on_compute=True)))
     return True
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] == ["format"]:
+        print(FORMAT)
+        sys.exit()
     try:
         sys.exit(not main(*sys.argv[1:]))
     except (DunscaithError, OSError) as error:
         say(str(error))
-        sys.exit(1)
+        # The scheduler would take a shim's failure for its task's, and end the others.
+        sys.exit(sys.argv[1] != "rescue")

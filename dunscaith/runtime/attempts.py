@@ -6,13 +6,16 @@ from dataclasses import replace
 from datetime import timedelta
 
 from dunscaith.adapter import Allocation
-from dunscaith.engine.context import IN_FLIGHT, Caller
+from dunscaith.engine.context import Caller
+from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile, settle
-from dunscaith.errors import RecordError, SchedulerError
-from dunscaith.policy.evidence import SupervisorReport
-from dunscaith.records.events import Claimed, TurnedAway, Uploading
+from dunscaith.engine.notes import note_ending
+from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
+from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
+from dunscaith.policy.evidence import Note, SupervisorReport
+from dunscaith.records.events import Claimed, TurnedAway
 from dunscaith.records.record import OutrunError, Record
+from dunscaith.records.reports import write_report
 from dunscaith.runtime.claim import NotYet, try_claim
 from dunscaith.spec.words import Action, State
 
@@ -22,7 +25,6 @@ PATIENCE = timedelta(minutes=10)
 UNCLEAR_TRIES = 4
 # A successor may be waiting for this job to end.
 BRIEF_NOTIFY_TIMEOUT = 2
-FOLLOW_UP_PATIENCE = timedelta(minutes=5)
 
 
 class Attempts:
@@ -41,6 +43,8 @@ class Attempts:
         self.run_attempt, self.say = run_attempt, say
         self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
         self._waited = 0.0
+        # The note of an end that could not be reported.
+        self._note: Note | None = None
 
     def run(self) -> bool:
         """Returns whether the job succeeded."""
@@ -51,7 +55,8 @@ class Attempts:
             if not self._restarts_here():
                 break
         self._leave()
-        return self.record.state.outcome is State.SUCCEEDED
+        noted = self._note is not None and self._note.succeeded
+        return noted or self.record.state.outcome is State.SUCCEEDED
 
     def _claim(self) -> tuple[Claimed, bool] | None:
         """The claim, and whether the pass before it left something owed."""
@@ -72,7 +77,10 @@ class Attempts:
                             pass
             except OutrunError:
                 continue
-            except (SchedulerError, RecordError, OSError) as error:
+            except NewerFormatError as error:
+                self.say(f"not starting: {error}")
+                return None
+            except (DunscaithError, OSError) as error:
                 answer = NotYet(str(error))
             if not self._wait(answer):
                 self.say(f"giving up: {answer.reason}")
@@ -97,13 +105,16 @@ class Attempts:
                 return
 
     def _report(self, claim: Claimed, report: SupervisorReport) -> bool:
+        """The scheduler may end this process before the root is back, so it is told meanwhile."""
         while True:
             try:
-                self.record.write_report(claim.attempt, report)
+                write_report(self.record, claim.attempt, report)
             except OSError as error:
+                self._note = self._note or note_ending(self.host, self.record, claim, report)
                 if not self._wait(NotYet(f"the end report cannot be written: {error.strerror}")):
                     return False
             else:
+                self._note = None
                 return True
 
     def _restarts_here(self) -> bool:
@@ -119,26 +130,27 @@ class Attempts:
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
             result = self._pass(replace(self.caller, leaving=True, notify_timeout=timeout))
             reason = str(result.error) if result.error else "the next attempt is not queued yet"
-            if self._is_uploading():
+            try:
+                uploading, stranded = self._is_uploading(result), self._is_stranded()
+            except OSError:
+                uploading, stranded = False, True
+            if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
-            elif not self._is_stranded() or not self._wait(NotYet(reason)):
+            elif not (stranded and self._wait(NotYet(reason))):
                 break
         state = self.record.state
         if self.record.job.policy.requeueable and (
             state.finished or state.attempt.token != self.token
         ):
             # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
-            with suppress(SchedulerError):
+            with suppress(DunscaithError, OSError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
 
-    def _is_uploading(self) -> bool:
+    def _is_uploading(self, result: Result) -> bool:
         """Whether another thread of this process is, for an earlier attempt."""
         last = self.record.state.upload.last
-        pulse = isinstance(last, Uploading) and self.record.disk.modified(
-            self.record.paths.uploaded
-        )
         mine = last is not None and last.by == self.record.author
-        return bool(mine and pulse and self.host.root.now() - pulse < IN_FLIGHT)
+        return mine and result.context is not None and is_uploading(result.context)
 
     def _is_stranded(self) -> bool:
         """Whether nobody would be left to queue the next attempt."""
@@ -164,11 +176,3 @@ class Attempts:
         # A lease or a back-off ends by itself, however long it is.
         self._waited += seconds if why.seconds is None else 0.1
         return True
-
-
-def follow_up(host: Host, record: Record, caller: Caller) -> Result:
-    """What a follow-up job does, and a shim that has outlived its supervisor."""
-    result = settle(host, record, caller, FOLLOW_UP_PATIENCE)
-    if result.unsettled:
-        [result] = reconcile(host, [record], replace(caller, leaving=True))
-    return result

@@ -7,13 +7,10 @@ from dunscaith.adapter import Allocation, Phase, Run
 from dunscaith.engine.cleanup import is_retired
 from dunscaith.engine.context import Context
 from dunscaith.engine.ending import spoiled_nodes
+from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
 from dunscaith.records.state import Attempt
-from dunscaith.spec.words import Cause
-
-# Between the end of a lease and the death of the processes that it covered.
-LEASE_MARGIN = timedelta(seconds=2)
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,14 @@ def try_claim(
     """Follows a pass, which has settled whatever earlier run it could. Raises OutrunError."""
     state, handle, restarts = context.state, allocation.handle, allocation.restarts
     attempt, run = state.attempt, context.view.run(handle, token)
+    # The root can fail a write that it has made, and then nobody else will run this attempt.
+    mine, author = attempt.claim, context.record.author
+    if (
+        mine
+        and (mine.by, mine.handle, mine.restarts) == (author, handle, restarts)
+        and not attempt.end
+    ):
+        return mine
     me = Run(handle, token, Phase.RUNNING, "", restarts)
     if not (reason := _refusal(context, me, run)):
         if attempt.handle == handle and restarts > attempt.restarts:
@@ -68,26 +73,11 @@ def _wait(context: Context) -> NotYet | None:
 
 
 def _may_be_alive(context: Context, attempt: Attempt) -> NotYet | None:
-    end = attempt.end
-    if not attempt.claim or not end or end.tasks_dead:
-        return None
-    run = context.view.run(attempt.handle, attempt.token)
-    in_queue = run is not None and run.restarts == attempt.restarts
-    alive = in_queue and run is not None and run.phase not in (Phase.ENDED, Phase.PENDING)
-    # Whatever the cause, a node may have been cut off too. The scheduler gives such a node up
-    # without knowing that it is dead, so only the lease tells.
-    leased = context.job.policy.leased
-    if not alive and not leased:
-        return None
-    summary, tasks = context.record.reports(attempt.number)
-    if len(tasks) == context.job.task_count or (summary and summary.tasks_dead):
+    left = alive_for(context, attempt)
+    if left == timedelta():
         return None
     reason = f"tasks of attempt {attempt.number} may still be alive"
-    if not leased or (alive and end.ending.cause not in (Cause.NODE_LOST, Cause.UNKNOWN)):
-        return NotYet(reason)
-    lease_end = end.at + context.job.resilience.node_timeout + LEASE_MARGIN
-    left = (lease_end - context.now()).total_seconds()
-    return NotYet(reason, left) if left > 0 else None
+    return NotYet(reason, None if left is None else left.total_seconds())
 
 
 def _claim(context: Context, allocation: Allocation, run: Run) -> Claimed | NotYet:
@@ -105,6 +95,7 @@ def _claim(context: Context, allocation: Allocation, run: Run) -> Claimed | NotY
         supervisor_node=allocation.node,
         nodes=nodes,
         deadline=run.end,
+        format=context.record.known_format,
     )
     context.record.commit(claim)
     return claim

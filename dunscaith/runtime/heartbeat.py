@@ -4,20 +4,35 @@ Each shim sends its whole state over UDP, ten times in a node time-out and at on
 Each is answered with the whole of the current order. So a lost datagram only costs time.
 """
 
-import json
+import math
 import os
-import socket
-import time
 from contextlib import suppress
 from dataclasses import dataclass
-from hmac import compare_digest
 from typing import Any
 
-from dunscaith.policy.evidence import Failure, TaskReport
-from dunscaith.runtime.shim import Order
+from pydantic import FiniteFloat, ValidationError
 
-# Room for the answers of some thousand shims to one order.
-RECEIVE_BUFFER = 8 << 20
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, is_sealed, seal
+from dunscaith.policy.evidence import Failure, TaskReport
+from dunscaith.policy.fact import Fact
+from dunscaith.runtime.machine import BatchMachine
+
+
+class Beat(Fact):
+    task: int
+    node: str
+    sent: FiniteFloat
+    # The seconds that are left of it.
+    lease: FiniteFloat
+    via: str
+    port: int
+    server_port: int
+    output: int
+    ready: bool
+    signalled: bool
+    dumped: bool
+    failure: Failure | None
+    report: TaskReport | None
 
 
 @dataclass
@@ -25,7 +40,7 @@ class Member:
     node: str
     address: Any = None
     # The shim's own clock at its latest beat. An answer renews its lease from that time.
-    sent: float = 0
+    sent: float = -math.inf
     heard_at: float = 0
     expires_at: float = 0
     # Where it reaches the supervisor, and the ports that it has found free, if it needs any.
@@ -38,16 +53,11 @@ class Member:
 class Heartbeat:
     """The sets hold task numbers. `news` says that one of them has grown."""
 
-    def __init__(self, timeout: float) -> None:
-        dual = socket.has_dualstack_ipv6()
-        self.socket = socket.socket(socket.AF_INET6 if dual else socket.AF_INET, socket.SOCK_DGRAM)
-        if dual:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
-        self.socket.bind(("", 0))
-        self.socket.setblocking(False)
+    def __init__(self, machine: BatchMachine, tasks: int, timeout: float) -> None:
+        self._machine, self._tasks, self._timeout = machine, range(tasks), timeout
+        self.socket = machine.listen()
         self.port: int = self.socket.getsockname()[1]
-        self.secret, self._timeout = os.urandom(16).hex(), timeout
+        self.secret = os.urandom(16).hex()
         self.order = Order.WAIT
         # Where each part's workers meet. Empty until the tasks are told to run.
         self.masters: list[tuple[str, int]] = []
@@ -58,7 +68,7 @@ class Heartbeat:
         self.failures: dict[int, Failure] = {}
         self.reports: dict[int, TaskReport] = {}
         self.news = False
-        self.output_at = time.monotonic()
+        self.output_at = self._machine.monotonic()
         # Not heard from since this process was itself paused.
         self._doubted: set[int] = set()
 
@@ -67,26 +77,38 @@ class Heartbeat:
         for _ in range(4096):
             try:
                 data, address = self.socket.recvfrom(65536)
-            except BlockingIOError:
+            except OSError:
                 return
-            with suppress(ValueError, TypeError, LookupError):
-                beat = json.loads(data)
-                if compare_digest(beat["secret"], self.secret):
-                    self._answer(self._hear(beat, address))
+            if is_sealed(self.secret, data):
+                with suppress(ValidationError):
+                    self._hear(Beat.model_validate_json(data), address)
+
+    def take_report(self, report: TaskReport) -> None:
+        """One that came in a beat, or by its file."""
+        if report.task not in self.reports:
+            self.reports[report.task], self.news = report, True
+        if report.failure:
+            self.failures.setdefault(report.task, report.failure)
 
     def give(self, order: Order) -> None:
         """Orders only ever go forward."""
         if order > self.order:
             self.order = order
-            self.output_at = time.monotonic()
+            self.output_at = self._machine.monotonic()
             for member in self.members.values():
                 self._answer(member)
 
     def silent(self) -> dict[int, Member]:
         """Those whose lease has run out before they reported."""
-        now = time.monotonic()
+        now = self._machine.monotonic()
         unreported = ((t, m) for t, m in self.members.items() if t not in self.reports)
         return {task: member for task, member in unreported if member.expires_at < now}
+
+    def quiet(self, since: float) -> set[int]:
+        """Those that have missed two beats and not reported. `since` is when they were launched."""
+        limit = self._machine.monotonic() - 2.5 * self._timeout / BEATS_PER_TIMEOUT
+        heard = {task for task, member in self.members.items() if member.heard_at > limit}
+        return set(self._tasks) - heard - self.reports.keys() if since < limit else set()
 
     def excuse(self, seconds: float) -> None:
         """Silence proves nothing while this process was paused, as by a suspended job."""
@@ -95,37 +117,46 @@ class Heartbeat:
         for member in self.members.values():
             member.expires_at += seconds
 
-    def _hear(self, beat: dict[str, Any], address: Any) -> Member:
-        task, now = beat["task"], time.monotonic()
-        member = self.members.get(task) or self.members.setdefault(task, Member(beat["node"]))
-        if beat["sent"] < member.sent:
-            return member
-        member.address, member.sent, member.heard_at = address, beat["sent"], now
-        member.via, member.port, member.server_port = beat["via"], beat["port"], beat["serverPort"]
+    def _hear(self, beat: Beat, address: Any) -> None:
+        task, now = beat.task, self._machine.monotonic()
+        if task not in self._tasks or (beat.report and beat.report.task != task):
+            return
+        if task not in self.members:
+            self.members[task], self.output_at = Member(beat.node), now
+        member = self.members[task]
+        if beat.sent >= member.sent:
+            self._update(member, beat, address, now)
+        self._answer(member)
+
+    def _update(self, member: Member, beat: Beat, address: Any, now: float) -> None:
+        member.address, member.sent, member.heard_at = address, beat.sent, now
+        member.via, member.port, member.server_port = beat.via, beat.port, beat.server_port
         # A shim that hears no answers is given up when it gives the supervisor up.
-        left = beat["lease"]
-        member.expires_at = now + (left if left < self._timeout / 2 else self._timeout)
-        self._doubted.discard(task)
-        if beat["output"] != member.output:
-            member.output, self.output_at = beat["output"], now
-        for name in ("ready", "signalled", "dumped"):
-            if beat[name] and task not in (tasks := getattr(self, name)):
-                tasks.add(task)
+        member.expires_at = now + (beat.lease if beat.lease < self._timeout / 2 else self._timeout)
+        self._doubted.discard(beat.task)
+        if beat.output != member.output:
+            member.output, self.output_at = beat.output, now
+        flags = (
+            (beat.ready, self.ready),
+            (beat.signalled, self.signalled),
+            (beat.dumped, self.dumped),
+        )
+        for flag, tasks in flags:
+            if flag and beat.task not in tasks:
+                tasks.add(beat.task)
                 self.news = True
-        if beat["failure"] and task not in self.failures:
-            self.failures[task], self.news = Failure.model_validate(beat["failure"]), True
-        if beat["report"] and task not in self.reports:
-            self.reports[task], self.news = TaskReport.model_validate(beat["report"]), True
-        return member
+        if beat.failure and beat.task not in self.failures:
+            self.failures[beat.task], self.news = beat.failure, True
+        if beat.report:
+            self.take_report(beat.report)
 
     def _answer(self, member: Member) -> None:
         answer = {
-            "secret": self.secret,
             "order": self.order,
             "sent": member.sent,
-            "now": time.time(),
+            "now": self._machine.time(),
             "masters": self.masters,
             "doubt": bool(self._doubted),
         }
         with suppress(OSError):
-            self.socket.sendto(json.dumps(answer).encode(), member.address)
+            self.socket.sendto(seal(self.secret, answer), member.address)

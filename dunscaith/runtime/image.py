@@ -6,26 +6,28 @@ from pathlib import Path
 
 from dunscaith.adapter import Visit
 from dunscaith.engine.host import Host
+from dunscaith.node.protocol import THIS_NODE
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Containers, Mount
 from dunscaith.records.record import Record
-from dunscaith.runtime.shim import THIS_NODE
 from dunscaith.spec.launch import WORKSPACE
 
-# Where the scripts beside this file are, inside an image.
+# Where worker.sh and enter.sh are, inside an image.
 SCRIPTS = "/.dunscaith"
 # Under Pyxis the image is a step of its own, whose first process the scheduler signals. This one
 # takes those signals, so that the command gets only the shim's.
 SHIELD = ("/bin/sh", "-c", 'trap : HUP INT TERM USR1 USR2; "$@"; exit', "shield")
 
 
-def entrance(host: Host, record: Record, claim: Claimed, part: int, terminal: bool) -> list[str]:
+def entrance(
+    host: Host, record: Record, claim: Claimed, part: int, scripts: Path, terminal: bool
+) -> list[str]:
     """Nothing for a part that runs on the host."""
     job, containers = record.job, record.job.containers
     image = job.parts[part].image
     if containers is None or image is None:
         return []
-    mounts = _mounts(record, containers, claim.attempt)
+    mounts = _mounts(record, containers, claim.attempt, scripts)
     work_dir = WORKSPACE if job.snapshot else job.work_dir
     if containers.runtime == "pyxis":
         role = part if len(job.parts) > 1 else None
@@ -38,13 +40,15 @@ def entrance(host: Host, record: Record, claim: Claimed, part: int, terminal: bo
     return [*argv, "/bin/sh", f"{SCRIPTS}/enter.sh"]
 
 
-def _mounts(record: Record, containers: Containers, attempt: int) -> tuple[Mount, ...]:
+def _mounts(
+    record: Record, containers: Containers, attempt: int, scripts: Path
+) -> tuple[Mount, ...]:
     job, paths = record.job, record.paths.attempt(attempt)
     in_place = [str(paths.directory)]
     in_place += [job.checkpoint] if job.checkpoint and job.checkpoint.startswith("/") else []
     in_place += [] if job.snapshot or job.work_dir == "/" else [job.work_dir]
     mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]
-    mounts.append(Mount(source=str(Path(__file__).parent), target=SCRIPTS, read_only=True))
+    mounts.append(Mount(source=str(scripts), target=SCRIPTS, read_only=True))
     if job.snapshot:
         mounts.append(Mount(source=str(record.paths.snapshot), target=WORKSPACE, read_only=True))
     if containers.outputs:

@@ -1,8 +1,17 @@
 """The scheduler's commands that start an attempt's tasks, one for each part of the job."""
 
 import subprocess
+from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
+
+from dunscaith.engine.evidence import LOG_TAIL
+from dunscaith.records.disk import Disk
+from dunscaith.runtime.machine import BatchMachine
+
+# Seconds for the last words of a launcher that has exited.
+LAST_OUTPUT = 0.2
 
 
 class Launch(NamedTuple):
@@ -23,10 +32,15 @@ def read_launches(words: list[str]) -> list[Launch]:
 
 
 class Launchers:
-    def __init__(self, log: Path) -> None:
-        self.log = log
+    """What they print is kept in memory too, since a full disk must not hide a kill for memory."""
+
+    def __init__(self, machine: BatchMachine, disk: Disk, log: Path) -> None:
+        self._machine, self._disk, self._log = machine, disk, log
         self._terms: list[tuple[list[str], dict[str, str]]] = []
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._relays: dict[int, Thread] = {}
+        self._tail = b""
+        self.started_at = 0.0
 
     def start(self, terms: list[tuple[list[str], dict[str, str]]]) -> None:
         """Each part's argv and environment."""
@@ -34,20 +48,25 @@ class Launchers:
         self.restart(set(range(len(terms))))
 
     def restart(self, parts: set[int]) -> None:
-        self.log.write_bytes(b"")
-        with self.log.open("ab") as log:
-            for part in sorted(parts):
-                argv, environment = self._terms[part]
-                self._processes[part] = subprocess.Popen(
-                    argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
-                )
+        self._tail, self.started_at = b"", self._machine.monotonic()
+        with suppress(OSError):
+            self._disk.jot(self._log, b"")
+        for part in sorted(parts):
+            started = self._machine.spawn(*self._terms[part], self._heard)
+            self._processes[part], self._relays[part] = started
 
     def exited(self) -> set[int]:
         return {part for part, process in self._processes.items() if process.poll() is not None}
 
     @property
     def alive(self) -> bool:
-        return len(self.exited()) < len(self._processes)
+        return any(process.poll() is None for process in self._processes.values())
+
+    def output(self) -> str:
+        """The end of what they have printed."""
+        for part in self.exited():
+            self._relays[part].join(LAST_OUTPUT)
+        return self._tail.decode(errors="replace")
 
     def terminate(self) -> None:
         for process in self._processes.values():
@@ -57,3 +76,8 @@ class Launchers:
         for process in self._processes.values():
             process.kill()
             process.wait()
+
+    def _heard(self, block: bytes) -> None:
+        self._tail = (self._tail + block)[-LOG_TAIL:]
+        with suppress(OSError):
+            self._disk.append(self._log, block)

@@ -7,12 +7,13 @@ from contextlib import suppress
 from datetime import timedelta
 from threading import Event, Thread
 
+from dunscaith.node.protocol import task_log
 from dunscaith.policy.evidence import Outcome, TaskReport
 from dunscaith.query.endpoint import ask, is_ready
 from dunscaith.records.events import Claimed
+from dunscaith.records.job import Server
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import format_duration
-from dunscaith.spec.server import Server
 
 GLANCE = 0.5
 # Of the time left, so that the time limit is not taken for the cause, and tried again.
@@ -45,7 +46,7 @@ class Readiness:
             return report
         elif report.outcome in (Outcome.FAILED, Outcome.EXITED_ZERO):
             code = report.failure.exit_code if report.failure else 0
-            log = self._paths.logs / f"{report.node}.task-{report.task}.log"
+            log = self._paths.logs / task_log(report.node, report.task)
             last = self._record.disk.tail(log, 400).strip().rpartition("\n")[2]
             message = f"the server exited with code {code} before it answered: {last}"
         else:
@@ -71,11 +72,11 @@ class Readiness:
             if answer and answer.status == 200 and self._server.guarded:
                 return "the server answers without its token; mend your configuration of it"
             if is_ready(answer):
-                with suppress(OSError):
+                self.answered = True
+                with suppress(OSError):  # it is written once the root is in order again
                     self._record.disk.write(self._paths.endpoint, f"{address}\n".encode())
-                    self.answered = True
                     break
-            if time.monotonic() > limit:
+            if not self.answered and time.monotonic() > limit:
                 within = format_duration(timedelta(seconds=round(patience)))
                 said = f"it says {answer.status}" if answer else "it must listen on 0.0.0.0:$PORT"
                 return f"the server was not ready at {address} within {within}; {said}"

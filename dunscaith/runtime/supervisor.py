@@ -3,19 +3,19 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from threading import Thread
 
 from dunscaith.adapter import Allocation
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import settle
+from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
 from dunscaith.runtime.launchers import Launch
-from dunscaith.runtime.signals import Signals
+from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.step import Step
 
 
@@ -31,29 +31,29 @@ def supervise(
     allocation: Allocation,
     token: str,
     launches: Sequence[Launch],
+    machine: BatchMachine,
 ) -> bool:
-    signals = Signals()
     step: Step | None = None
 
     def run_attempt(claim: Claimed, unsettled: bool) -> SupervisorReport:
         nonlocal step
         if unsettled or owes_delivery(record.job, record.state):
             caller = Caller(own=allocation.handle, on_compute=True)
-            arguments = (host, host.root.record(record.id), caller, PATIENCE)
-            Thread(target=settle, args=arguments, daemon=True).start()
-        step = Step(host, record, claim, signals)
+            machine.background(lambda: settle(host, host.root.record(record.id), caller, PATIENCE))
+        step = Step(host, record, claim, machine)
         return step.run(launches)
 
     succeeded = Attempts(host, record, allocation, token, run_attempt, say).run()
     if step:
         step.linger()
-        _keep_for_debug(host, record, signals)
+        _keep_for_debug(host, record, machine)
     return succeeded
 
 
-def _keep_for_debug(host: Host, record: Record, signals: Signals) -> None:
+def _keep_for_debug(host: Host, record: Record, machine: BatchMachine) -> None:
     if until := record.state.kept_until:
         say(f"debug keeps the nodes until {until:%F %TZ}")
-    while until and host.root.now() < until and not signals.terminated_at:
+    while until and host.root.now() < until and not machine.terminated_at:
         host.sleep(1)
-        until = record.refresh().kept_until if record.has_news() else until
+        with suppress(DunscaithError, OSError):
+            until = record.refresh().kept_until if record.has_news() else until

@@ -4,17 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.code import WORKER, copy_code
 from dunscaith.runtime.heartbeat import Heartbeat
 from dunscaith.runtime.image import SCRIPTS, entrance
 
-SHIM = Path(__file__).with_name("shim.py")
-WORKER = Path(__file__).with_name("worker.sh")
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config
 
 
 def write_task_config(
@@ -27,26 +29,24 @@ def write_task_config(
 ) -> list[str]:
     """For the part at this position. Returns the argv of its shims."""
     job, paths = record.job, record.paths.attempt(claim.attempt)
-    part, resilience = job.parts[at], job.resilience
-    for directory in (paths.logs, paths.ends):
-        record.disk.make_directory(directory)
+    part, resilience, code = job.parts[at], job.resilience, copy_code(record)
     environment = record.read_private(record.paths.environment)
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets = record.paths.secrets(record.state.first_attempt)
-    orders = {
+    config: Config = {
         "command": list(command),
         "workDir": str(record.paths.snapshot) if job.snapshot else job.work_dir,
         "checkpoint": job.checkpoint,
-        "setup": job.launch.setup,
-        "healthCheck": resilience.health_check,
+        "setup": list(job.launch.setup),
+        "healthCheck": list(resilience.health_check),
         # Logs are files, which Python would otherwise fill a block at a time.
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
         "given": given | _dispatch(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
-        "entrance": entrance(host, record, claim, at, terminal=False),
-        "terminalEntrance": entrance(host, record, claim, at, terminal=True),
+        "entrance": entrance(host, record, claim, at, code.scripts, terminal=False),
+        "terminalEntrance": entrance(host, record, claim, at, code.scripts, terminal=True),
         "serves": job.server is not None,
         "variables": asdict(host.adapter(job.adapter).rank_variables),
         "role": part.role,
@@ -57,7 +57,7 @@ def write_task_config(
         "tasksPerNode": job.tasks_per_node,
         "workersPerNode": part.workers_per_node if part.torchrun else part.gpus_per_node or 1,
         "torchrun": part.torchrun.model_dump() if part.torchrun else None,
-        "worker": f"{SCRIPTS}/{WORKER.name}" if part.image else str(WORKER),
+        "worker": f"{SCRIPTS if part.image else code.scripts}/{WORKER}",
         "stopSignal": resilience.stop_signal or "SIGTERM",
         "watchOutput": resilience.stall_after is not None,
         "supervisor": {
@@ -71,11 +71,12 @@ def write_task_config(
         "logs": str(paths.logs),
         "ends": str(paths.ends),
         "stacks": str(paths.stacks),
-        "rescue": runtime_argv(job.python, host.root.paths, "rescue", claim.token),
+        "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
+        "code": str(code.shim),
     }
     path = record.paths.task_config(claim.attempt, at)
-    record.write_private(path, orders)
-    return [job.python, "-I", "-S", "-Xutf8", str(SHIM), str(path)]
+    record.write_private(path, config)
+    return [job.python, "-I", "-S", "-Xutf8", str(code.shim), str(path)]
 
 
 def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:

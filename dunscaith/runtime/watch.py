@@ -1,59 +1,114 @@
-"""A step's questions to the scheduler and the record, which must not stall its heartbeat."""
+"""A step's dealings with the scheduler and the record root, which must not stall its heartbeat."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Collection
 from contextlib import suppress
-from threading import Event, Thread
 
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import expiry
 from dunscaith.errors import DunscaithError
-from dunscaith.policy.evidence import Sign
+from dunscaith.policy.evidence import Findings, Sign, TaskReport
 from dunscaith.records.events import Claimed, Ended
+from dunscaith.records.record import Record
+from dunscaith.records.reports import read_task_reports, write_report
+from dunscaith.runtime.machine import BatchMachine
 
+FIRST_GLANCE = 0.5
 LONGEST_GLANCE = 5
 
 
 class Watch:
-    """The answers appear as attributes, and `ring` is called when one has."""
+    """The step sets what it wants as attributes. The answers appear so too, and ring the bell."""
 
-    def __init__(self, host: Host, job_id: str, claim: Claimed, ring: Callable[[], None]) -> None:
-        self._host, self._claim, self._ring = host, claim, ring
-        self._record = host.root.record(job_id)
-        self._closed = Event()
+    def __init__(self, host: Host, record: Record, claim: Claimed, machine: BatchMachine) -> None:
+        self._host, self._claim, self._machine = host, claim, machine
+        # The step's own record belongs to the main thread.
+        self._record, self._steps_record = host.root.record(record.id), record
+        timeout = record.job.resilience.node_timeout.total_seconds()
+        self._interval = min(timeout / 4, LONGEST_GLANCE)
+        self._woken, self._closed = machine.event(), False
+
         self.deadline = claim.deadline.timestamp() if claim.deadline else None
         self.asked_at = 0.0
         self.signs: tuple[Sign, ...] = ()
         # Someone else has recorded the attempt's end.
         self.end: Ended | None = None
-        Thread(target=self._watch_record, daemon=True).start()
+        # The tasks whose reports are looked for in their files, and those that have been found.
+        self.quiet: Collection[int] = ()
+        self.reports: dict[int, TaskReport] = {}
+        # For each role that has exited 0, whether it created its done file, once that is known.
+        self.done: dict[str, bool | None] = {}
+        # Whether to try the root, and when it last could and could not be written.
+        self.probing = False
+        self.well_at = self.sick_at = 0.0
+        self._findings = self._written = Findings()
+        machine.background(self._watch)
 
     def ask_scheduler(self) -> None:
-        self.asked_at = time.time()
-        Thread(target=self._ask_scheduler, daemon=True).start()
+        self.asked_at = self._machine.time()
+        self._machine.background(self._ask_scheduler)
+
+    def ask_if_done(self, role: str) -> None:
+        if role not in self.done:
+            self.done[role] = None
+            self._woken.set()
+
+    def keep(self, findings: Findings) -> None:
+        """Write them down, in case this process is killed before it can report."""
+        self._findings = findings
+        self._woken.set()
 
     def close(self) -> None:
-        self._closed.set()
+        self._closed = True
+        self._woken.set()
 
     def _ask_scheduler(self) -> None:
         claim = self._claim
         with suppress(DunscaithError, OSError):
-            for run in self._host.scheduler(self._record).queue(claim.handle.cluster):
+            for run in self._host.scheduler(self._steps_record).queue(claim.handle.cluster):
                 if (run.handle, run.token) != (claim.handle, claim.token):
                     continue
                 self.signs += run.signs if run.restarts == claim.restarts else run.earlier_signs
                 if run.restarts == claim.restarts:
                     self.deadline = run.end.timestamp() if run.end else None
-        self._ring()
+        self._machine.ring()
 
-    def _watch_record(self) -> None:
-        interval = None
-        while self.end is None and not self._closed.wait(interval or 0.5):
-            with suppress(DunscaithError, OSError):
-                timeout = self._record.job.resilience.node_timeout.total_seconds()
-                interval = min(timeout / 4, LONGEST_GLANCE)
-                state = self._record.refresh()
-                if expired := expiry(self._record.job, state, self._host.root.now()):
-                    self._record.append(expired)
-                self.end = self._record.state.attempts[self._claim.attempt - 1].end
-        self._ring()
+    def _watch(self) -> None:
+        interval = FIRST_GLANCE
+        while True:
+            self._woken.wait(interval)
+            self._woken.clear()
+            if self._closed:
+                return
+            for look in (self._write_findings, self._read_record, self._read_files, self._probe):
+                with suppress(DunscaithError, OSError):  # the next glance tries again
+                    look()
+            interval = self._interval
+
+    def _write_findings(self) -> None:
+        if (findings := self._findings) is not self._written:
+            write_report(self._record, self._claim.attempt, findings)
+            self._written = findings
+
+    def _read_record(self) -> None:
+        record = self._record
+        if self.end is None:
+            if expired := expiry(record.job, record.refresh(), self._host.root.now()):
+                record.append(expired)
+            self.end = record.state.attempts[self._claim.attempt - 1].end
+            if self.end:
+                self._machine.ring()
+
+    def _read_files(self) -> None:
+        record, paths = self._record, self._record.paths.attempt(self._claim.attempt)
+        if self.quiet and (found := read_task_reports(record, self._claim.attempt, self.quiet)):
+            self.reports = self.reports | found
+            self._machine.ring()
+        for role in [role for role, done in dict(self.done).items() if done is None]:
+            self.done[role] = paths.done_file(role).name in record.listing(paths.directory)
+            self._machine.ring()
+
+    def _probe(self) -> None:
+        if self.probing and self._record.is_writable():
+            self.well_at = self._machine.monotonic()
+        elif self.probing:
+            self.sick_at = self._machine.monotonic()

@@ -11,14 +11,12 @@ from pydantic import (
     Field,
     StrictFloat,
     StrictInt,
-    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 
 from dunscaith.spec.duration import Duration, format_duration
 from dunscaith.spec.model import (
-    FROM_FILE,
     NOT_EMPTY,
     NOTHING_IS_NONE,
     Argv,
@@ -57,9 +55,8 @@ class Notify(Model):
     urls: tuple[Annotated[Line, AfterValidator(_url)], ...] = Field(default=(), repr=False)
 
     @model_validator(mode="after")
-    def _tells_someone(self, info: ValidationInfo) -> Self:
-        """A stored copy may have neither, since its urls are secrets and are kept apart."""
-        if info.context == FROM_FILE and not self.command and not self.urls:
+    def _tells_someone(self) -> Self:
+        if not self.command and not self.urls:
             raise ValueError("give it a command, urls or both")
         return self
 

@@ -142,14 +142,9 @@ class Role(Resources):
     image: Line | None = None
 
 
-class Start(Model):
-    """The part that the record keeps as it is written."""
-
+class Launch(Model):
     launcher: Literal["torchrun"] | None = None
     setup: Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)] = ()
-
-
-class Launch(Start):
     description: Text = ""
     env_file: Line | None = None
     secrets_file: Line | None = None

@@ -1,44 +1,55 @@
 """Opens and reopens a job's record, and settles who holds a key."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from time import monotonic
 
 from dunscaith.engine.context import IN_FLIGHT
 from dunscaith.errors import DunscaithError
 from dunscaith.records import keys
 from dunscaith.records.events import Opened, Reopened
+from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import renew
-from dunscaith.submit.plan import Plan
 from dunscaith.submit.snapshot import Progress, Snapshot
 
 
 def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | None, Record | None]:
     """The key's last claim, and the job that stands in the way of a new one."""
     claim = keys.last_claim(root, key)
-    if claim is None or root.disk.modified(root.paths.job(claim.job).job) is None:
-        return claim, None
+    if claim is None:
+        return None, None
     record = root.record(claim.job)
+    if record.paths.job.name not in record.listing(record.paths.directory):
+        return claim, None
     # Its claimant may have died. Whoever writes the event, there is only one.
     if record.refresh().version + 1 == claim.event:
         record.append(Opened() if claim.event == 1 else Reopened())
     state = record.state
+    if state.attempts:
+        record.check_format()
     gives_way = not state.attempts or state.never_queued or (again and state.finished)
     return claim, None if gives_way else record
 
 
 def open_job(
-    root: Root, plan: Plan, again: bool = False, progress: Progress = lambda done, total: None
+    root: Root,
+    job: ResolvedJob,
+    private: Mapping[Path, Mapping[str, str]],
+    *,
+    again: bool = False,
+    snapshot: Snapshot | None = None,
+    progress: Progress = lambda done, total: None,
 ) -> Record:
     """The new job's record, or that of the job that holds its key."""
-    record, key = root.record(plan.job.id), plan.job.key
+    record, key = root.record(job.id), job.key
     root.mark(record.id, 1)
-    record.create(plan.job, plan.private)
-    if plan.job.containers and plan.job.containers.outputs:
+    record.create(job, private)
+    if job.containers and job.containers.outputs:
         root.disk.make_directory(record.paths.outputs)
-    if plan.snapshot:
-        _take_snapshot(root, record, plan.snapshot, progress)
+    if snapshot:
+        _take_snapshot(root, record, snapshot, progress)
     while key is not None:
         claim, other = holder(root, key, again)
         if other:

@@ -1,6 +1,7 @@
 """Sees an opened job into the queue."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
 from dunscaith.adapter import Phase, Rebuff
@@ -9,14 +10,27 @@ from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
 from dunscaith.spec.words import Cause, State
+from dunscaith.submit.plan import Plan
 
 # Passes in a row without an answer, after which an unclear submission is left to later ones.
 MOST_BLIND_PASSES = 3
 LOOK_INTERVAL = 5
+
+
+def approve(
+    root: Root, plan: Plan, unenforced: Collection[int] = (), unverified: Collection[int] = ()
+) -> None:
+    """The last that comes before any job is recorded. Raises if this one must not be."""
+    plan.approve(unenforced, unverified)
+    refuse_if_paused(root)
+    if (checkpoint := plan.job.checkpoint) and checkpoint.startswith("/"):
+        # Each node tries again, and reports a failure as the attempt's.
+        with suppress(OSError):
+            os.makedirs(checkpoint, exist_ok=True)
 
 
 def refuse_if_paused(root: Root) -> None:
@@ -24,15 +38,21 @@ def refuse_if_paused(root: Root) -> None:
         raise DunscaithError(f"nothing is submitted while {pause} exists")
 
 
-def make_checkpoint_directory(checkpoint: str | None) -> None:
-    """Each node tries again, and reports a failure as the attempt's."""
-    if checkpoint and checkpoint.startswith("/"):
-        with suppress(OSError):
-            os.makedirs(checkpoint, exist_ok=True)
-
-
 def queue(host: Host, record: Record) -> None:
-    """Return once the scheduler has the job. Raises if it has not, or if nobody can tell."""
+    """Return once the scheduler has the job. Raises if it has not, or if nobody can tell.
+
+    The error has a `job_id` if the job lives on.
+    """
+    try:
+        if not record.state.finished:
+            _queue(host, record)
+    except (DunscaithError, OSError) as trouble:
+        error = readable(trouble)
+        error.job_id = None if record.state.outcome is State.FAILED else record.id
+        raise error from None
+
+
+def _queue(host: Host, record: Record) -> None:
     if record.state.version == 1:
         # A new job has nothing in the queue to look for.
         with suppress(OutrunError):

@@ -10,13 +10,16 @@ from ulid import ULID
 
 from dunscaith.adapter import Adapter, Survey
 from dunscaith.errors import BadInputError
-from dunscaith.records.job import Destination, Part, ResolvedJob, TorchrunWiring
-from dunscaith.spec.extensions import Resilience
+from dunscaith.policy.rules import Resilience, Rule
+from dunscaith.records.job import Destination, Part, ResolvedJob, Server, Start, TorchrunWiring
 from dunscaith.spec.job import Job
-from dunscaith.spec.launch import Resources, Start
+from dunscaith.spec.launch import Resources
 from dunscaith.spec.launch_plan import LaunchPlan
 from dunscaith.spec.settings import Settings
 from dunscaith.submit.containers import containers, locate_image
+
+# Of `resilience`, which are kept apart.
+SECRETS = {"notify": {"urls"}}
 
 
 def resolve(
@@ -67,15 +70,15 @@ def resolve(
         snapshot=launch.snapshot,
         containers=containers(job, settings),
         upload=Destination(url=bucket.url, region=bucket.region) if bucket else None,
-        server=job.server,
+        server=job.server and Server.model_validate(job.server.model_dump()),
         time_limit=file.time_limit,
         ttl=launch.ttl,
         queue=launch.queue,
         debug=launch.debug,
         checkpoint=file.checkpoint,
-        rules=file.recovery.rules,
+        rules=tuple(Rule.model_validate(rule.model_dump()) for rule in file.recovery.rules),
         launch=Start(launcher=launch.launcher, setup=launch.setup),
-        resilience=_without_secrets(job.resilience),
+        resilience=Resilience.model_validate(job.resilience.model_dump(exclude=SECRETS)),
         adapter=adapter.namespace.name,
         cluster=survey.cluster,
         python=settings.python or sys.executable,
@@ -91,8 +94,3 @@ def _work_dir(given: str | None) -> str:
     if any("\ud800" <= character <= "\udfff" for character in path):
         raise BadInputError("the path of the working directory is not UTF-8; rename it")
     return path
-
-
-def _without_secrets(resilience: Resilience) -> Resilience:
-    notify = resilience.notify and resilience.notify.model_copy(update={"urls": ()})
-    return resilience.model_copy(update={"notify": notify})

@@ -1,8 +1,6 @@
 """Policies from a few words."""
 
-from dunscaith.policy.rules import Policy
-from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.rules import Rule
+from dunscaith.policy.rules import Policy, Resilience, Rule
 from tests.cluster.researcher import rule
 
 

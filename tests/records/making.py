@@ -10,7 +10,6 @@ from dunscaith.records import events as e
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.submit.create import open_job
-from dunscaith.submit.plan import Plan
 
 
 def resolved(**changes):
@@ -26,7 +25,7 @@ def opened(directory, disk=None, **changes):
 
 def _open(root, job):
     private = {root.paths.job(job.id).connection: {"PATH": "/no/slurm"}}
-    return open_job(root, Plan(job, private, "", (), (), ()))
+    return open_job(root, job, private)
 
 
 def lived(directory, *attempts, start=None, **changes):

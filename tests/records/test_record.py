@@ -84,7 +84,7 @@ def test_a_full_disk_keeps_the_old_record(tmp_path, monkeypatch, call):
     [
         (b"", "is damaged"),
         (b"\0" * 100, "is damaged"),
-        (b'{"kind": "invented"}', "is damaged"),
+        (b'{"kind": "submitted"}', "is damaged"),
         (b'{"kind": "submitted", "token": "x", "handle": {"id": "1"}}', "does not follow"),
         (None, "is missing"),
     ],

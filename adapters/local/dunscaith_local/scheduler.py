@@ -35,6 +35,7 @@ SPOOL = "DUNSCAITH_LOCAL_SPOOL"
 NODES = tuple(f"local{number}" for number in range(1, 17))
 MEMORY = timedelta(days=7)
 ORDER_LIMIT = 10
+FOLLOW_UP_TRIES = 120
 
 _SIGNS = {
     "cancelled": Sign(cause=Cause.CANCELLED, detail="its owner cancelled it", actor=Actor.USER),
@@ -84,6 +85,9 @@ class LocalScheduler:
         return [], dict(self._connection)
 
     def script(self, request: Request) -> str:
+        if request.follow_up:
+            once = f"{shlex.join(request.runtime)} && exit"
+            return f"#!/bin/bash\nfor _ in {{1..{FOLLOW_UP_TRIES}}}; do {once}; sleep 5; done\n"
         step = [sys.executable, "-I", "-S", str(Path(__file__).with_name("step.py"))]
         parts = ([*step, str(part.tasks_per_node), "--", *part.command] for part in request.parts)
         launch = shlex.join(word for words in parts for word in (str(len(words)), *words))

@@ -14,6 +14,7 @@ from dunscaith_slurm import logs, script
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
+from dunscaith_slurm.stored import read_options
 from dunscaith_slurm.transport import TRANSPORTS, VARIABLE, check_pyslurm
 
 # Slurm's commands see these and no other variable, since about 200 others change what they do.
@@ -45,7 +46,7 @@ class SlurmAdapter:
     crontab = "scrontab"
 
     def crontab_directives(self, options: Model) -> list[str]:
-        return script.scrontab_directives(_settings(options))
+        return script.scrontab_directives(read_options(_stored(_settings(options))))
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         if transport not in TRANSPORTS:
@@ -83,8 +84,7 @@ class SlurmAdapter:
                 if not value.isprintable():
                     raise BadInputError(f"${name} holds a control character; unset it")
                 settings = settings.model_copy(update={key: value})
-        stored = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        return stored, settings.memory
+        return _stored(settings), settings.memory
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:
         variables = dict(connection)
@@ -129,3 +129,7 @@ class SlurmAdapter:
 
 def _settings(options: Model) -> SlurmSettings:
     return SlurmSettings().overlaid(options)
+
+
+def _stored(settings: SlurmSettings) -> Options:
+    return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)

@@ -1,16 +1,29 @@
 """Slurm's lists of hosts, such as gpu[01-04,07],login."""
 
 import re
+from math import prod
 
-_ITEM = re.compile(r"(?:[A-Za-z0-9_.-]|\[[0-9]+(?:[-,][0-9]+)*\])+")
-_LIST = re.compile(f"{_ITEM.pattern}(?:,{_ITEM.pattern})*")
+_SPAN = "[0-9]{1,20}(?:-[0-9]{1,20})?"
+_ITEM = re.compile(rf"(?:[A-Za-z0-9_.-]|\[{_SPAN}(?:,{_SPAN})*\])+")
+LIST = re.compile(f"{_ITEM.pattern}(?:,{_ITEM.pattern})*")
 
 
 def expand(hosts: str) -> tuple[str, ...]:
     """Nothing for a placeholder such as "None assigned" or "(null)"."""
-    if hosts == "None" or not _LIST.fullmatch(hosts):
+    if hosts == "None" or not LIST.fullmatch(hosts):
         return ()
     return tuple(name for item in _ITEM.findall(hosts) for name in _names(item))
+
+
+def count(hosts: str) -> int:
+    """How many names a list stands for, without making them. A range that is empty counts one."""
+    brackets = (re.findall(r"\[(.*?)\]", item) for item in _ITEM.findall(hosts))
+    return sum(prod(sum(map(_length, each.split(","))) for each in ranges) for ranges in brackets)
+
+
+def _length(span: str) -> int:
+    first, _, last = span.partition("-")
+    return max(int(last or first) - int(first) + 1, 1)
 
 
 def _names(item: str) -> list[str]:

@@ -8,7 +8,7 @@ from dunscaith_slurm.states import STATE_SIGNS
 
 SEPARATOR = "=== Slurm job {id}, restart {restarts}"
 
-_SEPARATOR = re.compile(SEPARATOR.format(id="([0-9]+)", restarts="([0-9]+)"))
+_SEPARATOR = re.compile(SEPARATOR.format(id="([0-9]+)", restarts="([0-9]{1,9})"))
 # Only the notice to the job counts. The one to a step gives no cause at the start of a grace.
 _NOTICE = re.compile(r"\*\*\* JOB ([0-9]+) ON \S+ CANCELLED AT \S+(?: DUE TO ([^*,]*))?.* \*\*\*")
 _STATES = {

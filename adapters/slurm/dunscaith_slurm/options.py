@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Line, Model, PositiveCount
 from dunscaith.spec.size import Mebibytes
+from dunscaith_slurm import hostlist
 
 _LONG_OPTION = re.compile(r"--([a-z][a-z0-9_-]*)(=.*)?")
-_HOST = r"(?:[A-Za-z0-9_.-]|\[[0-9]+(?:[-,][0-9]+)*\])+"
-_HOSTS = re.compile(f"{_HOST}(?:,{_HOST})*")
+MOST_EXCLUDED = 65536
 _LARGEST_NICE = 2147483645
 
 # The options that may not be passed, each with the key to use where there is one.
@@ -92,9 +92,15 @@ def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
 
 
 def _hosts(text: str) -> str:
-    if not _HOSTS.fullmatch(text):
+    if not hostlist.LIST.fullmatch(text):
         raise ValueError('write a node\'s name or a quoted range, such as "gpu[01-04,07]"')
     return text
+
+
+def _few_hosts(lists: tuple[str, ...]) -> tuple[str, ...]:
+    if sum(map(hostlist.count, lists)) > MOST_EXCLUDED:
+        raise ValueError(f"name at most {MOST_EXCLUDED:,} nodes")
+    return lists
 
 
 def _one_or_more(value: object) -> object:
@@ -126,7 +132,9 @@ class SlurmOptions(Model):
     constraint: Line | None = None
     gpu_type: Line | None = None
     exclude: Annotated[
-        tuple[_Hosts, ...], BeforeValidator(_one_or_more, tuple[Line, ...] | Line)
+        tuple[_Hosts, ...],
+        BeforeValidator(_one_or_more, tuple[Line, ...] | Line),
+        AfterValidator(_few_hosts),
     ] = ()
     cpus_per_node: PositiveCount | None = None
     memory: Mebibytes | None = None

@@ -120,6 +120,13 @@ class SlurmScheduler:
     def forbid_requeue(self, handle: Handle) -> None:
         self._control(handle, "update", f"JobId={handle.id}", "Requeue=0")
 
+    def leave_note(self, run: Run, name: str, roles: int, note: str) -> None:
+        """In the job's name: the one thing that its owner may set and that all accounts keep."""
+        # The id alone would rename every component.
+        job = run.handle.id + "+0" * (roles > 1)
+        renamed = script.noted_name(name, run.token, note)
+        self._control(run.handle, "update", f"JobId={job}", f"JobName={renamed}")
+
     def _partitions(self) -> list[site.Partition]:
         text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
         return site.read_partitions(text)

@@ -10,18 +10,32 @@ from pathlib import Path
 from dunscaith.adapter import Request
 from dunscaith.spec.size import format_size
 from dunscaith_slurm.logs import SEPARATOR
-from dunscaith_slurm.options import SlurmSettings
+from dunscaith_slurm.stored import StoredOptions, read_options
 
 FOLLOW_UP_MINUTES = 10
+# A follow-up that still fails after this many seconds goes back in the queue, for about a day.
+FOLLOW_UP_PATIENCE = 240
+MOST_FOLLOW_UP_RESTARTS = 200
+# With the note, the name must fit the 255 bytes that the accounts keep.
+NOTED_NAME = 24
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
 # --dependency and --begin, by their shortest abbreviations.
 _FIRST_START_ONLY = ("--dep", "--be")
+_ECHO_SEPARATOR = 'echo "{}"'.format(
+    SEPARATOR.format(id="$SLURM_JOB_ID", restarts="${SLURM_RESTART_COUNT:-0}")
+)
 
 
 def job_name(name: str, token: str) -> str:
     """Slurm escapes nothing in its answers, and splits a list of names at commas."""
     return re.sub(r"[^\w .+@=:-]", "_", name).strip()[:80] + "." + token
+
+
+def noted_name(name: str, token: str, note: str) -> str:
+    """No name that `job_name` makes has a bracket."""
+    short = job_name(name, "").removesuffix(".").encode()[:NOTED_NAME].decode(errors="ignore")
+    return f"{short}[{note}].{token}"
 
 
 def minutes(limit: timedelta) -> int:
@@ -37,7 +51,7 @@ def sbatch_options(request: Request) -> list[str]:
 
 
 def _component(request: Request, suffix: str) -> list[str]:
-    settings = SlurmSettings.model_validate(request.options)
+    settings = read_options(request.options)
     shape = _follow_up(settings) if request.follow_up else _allocation(request, settings)
     name = f"{request.name}.follow-up" if request.follow_up else request.name
     options = [f"--job-name={job_name(name, request.token)}{suffix}", *shape]
@@ -52,41 +66,53 @@ def _component(request: Request, suffix: str) -> list[str]:
     if request.held:
         options.append("--hold")
     options.append("--requeue" if request.requeueable else "--no-requeue")
+    # Slurm fails a job whose log it cannot open, and a follow-up must outlast such an outage.
+    log = "/dev/null" if request.follow_up else _pattern(request.log)
     # The tasks change to workDir by themselves: Slurm would fall back to /tmp.
-    options += ["--chdir=/", f"--output={_pattern(request.log)}", "--open-mode=append"]
+    options += ["--chdir=/", f"--output={log}", "--open-mode=append"]
     return options + extra
 
 
 def script(request: Request) -> str:
-    separator = SEPARATOR.format(id="$SLURM_JOB_ID", restarts="${SLURM_RESTART_COUNT:-0}")
-    runtime = _words(request.runtime)
-    lines = ["#!/bin/bash", *_directives(sbatch_options(request)), ""]
-    lines.append(f'echo "{separator}"')
-    if not request.follow_up:
-        lines += [
-            "",
-            "# The supervisor runs this once for each attempt, with a shim before each task.",
-        ]
-        arrays = []
-        for position, part in enumerate(request.parts):
-            group = position if len(request.roles) > 1 else None
-            name = "launch" if group is None else f"role{group}"
-            lines.append(f"{name}=({_words(_srun(part, group))} -- {_words(part.command)})")
-            arrays.append(f'"${{#{name}[@]}}" "${{{name}[@]}}"')
-        lines.append("")
-        runtime += f" < <(printf '%s\\0' {' '.join(arrays)})"
+    body = _follow_up_body(request) if request.follow_up else _supervisor_body(request)
+    return "\n".join(["#!/bin/bash", *_directives(sbatch_options(request)), "", *body]) + "\n"
+
+
+def _supervisor_body(request: Request) -> Iterator[str]:
+    yield from (_ECHO_SEPARATOR, "")
+    yield "# The supervisor runs this once for each attempt, with a shim before each task."
+    arrays = []
+    for position, part in enumerate(request.parts):
+        group = position if len(request.roles) > 1 else None
+        name = "launch" if group is None else f"role{group}"
+        yield f"{name}=({_words(_srun(part, group))} -- {_words(part.command)})"
+        arrays.append(f'"${{#{name}[@]}}" "${{{name}[@]}}"')
     complaint = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
-    lines += ["shopt -s execfail", f"exec {runtime}", f"echo {_word(complaint)} >&2", "exit 127"]
-    return "\n".join(lines) + "\n"
+    yield from ("", "shopt -s execfail")
+    yield f"exec {_words(request.runtime)} < <(printf '%s\\0' {' '.join(arrays)})"
+    yield from (f"echo {_word(complaint)} >&2", "exit 127")
 
 
-def scrontab_directives(settings: SlurmSettings) -> list[str]:
+def _follow_up_body(request: Request) -> list[str]:
+    return [
+        "# The record root and the Python may be away for a while, or in the middle of an upgrade.",
+        f"while ((SECONDS < {FOLLOW_UP_PATIENCE})); do",
+        f"  exec >>{_word(str(request.log))} 2>&1",
+        f"  {_words(request.runtime)} && exit",
+        "  sleep 5",
+        "done",
+        f'((SLURM_RESTART_COUNT < {MOST_FOLLOW_UP_RESTARTS})) && scontrol requeue "$SLURM_JOB_ID"',
+        "exit 1",
+    ]
+
+
+def scrontab_directives(settings: StoredOptions) -> list[str]:
     """#SCRON lines have no quotes, so the entry's own command names the log."""
     options = ["--job-name=dunscaith-reconcile", *_follow_up(settings), "--output=/dev/null"]
     return [f"#SCRON {option}" for option in options]
 
 
-def _allocation(request: Request, settings: SlurmSettings) -> Iterator[str]:
+def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
     yield f"--nodes={request.nodes + request.spare_nodes}"
     if cpus := settings.cpus_per_node:
         yield "--ntasks-per-node=1"
@@ -118,7 +144,7 @@ def _allocation(request: Request, settings: SlurmSettings) -> Iterator[str]:
         yield "--no-kill"
 
 
-def _follow_up(settings: SlurmSettings) -> Iterator[str]:
+def _follow_up(settings: StoredOptions) -> Iterator[str]:
     yield from ("--nodes=1", "--ntasks=1", f"--time={FOLLOW_UP_MINUTES}")
     if settings.schedules_memory:
         yield "--mem=256M"  # the default can be a whole node's
@@ -143,7 +169,7 @@ def _srun(request: Request, group: int | None) -> list[str]:
         # All of each node's share, even while a step that lost a node is still stuck.
         *("--cpu-bind=none", "--overlap", "--mem=0"),
         *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
-        *SlurmSettings.model_validate(request.options).srun_args,
+        *read_options(request.options).srun_args,
     ]
 
 

@@ -9,8 +9,8 @@ from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
-from dunscaith_slurm.options import SlurmSettings
 from dunscaith_slurm.script import minutes
+from dunscaith_slurm.stored import StoredOptions, read_options
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
 DRAINS_FORMAT = "%N|%H|%E"
@@ -51,19 +51,19 @@ def read_partitions(text: str) -> list[Partition]:
 
 def obstacle(request: Request, partitions: list[Partition]) -> str | None:
     """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
-    settings = SlurmSettings.model_validate(request.options)
+    settings = read_options(request.options)
     chosen = _chosen(settings, partitions)
     reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
     return reasons[0] if reasons and all(reasons) else None
 
 
 def longest_time(request: Request, partitions: list[Partition]) -> timedelta | None:
-    chosen = _chosen(SlurmSettings.model_validate(request.options), partitions)
+    chosen = _chosen(read_options(request.options), partitions)
     limits = [_most_minutes(each) for each in chosen]
     return timedelta(minutes=max(filter(None, limits))) if limits and all(limits) else None
 
 
-def _chosen(settings: SlurmSettings, partitions: list[Partition]) -> list[Partition]:
+def _chosen(settings: StoredOptions, partitions: list[Partition]) -> list[Partition]:
     if not settings.partition:
         return [each for each in partitions if each.get("Default") == "YES"]
     by_name = {each["PartitionName"]: each for each in partitions}
@@ -78,7 +78,7 @@ def _most_minutes(partition: Partition) -> int | None:
     return (days * 24 + hours) * 60 + rest
 
 
-def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> Iterator[str]:
+def _limits(request: Request, settings: StoredOptions, partition: Partition) -> Iterator[str]:
     where = f"partition {partition['PartitionName']}"
     # Roles start only where each can have nodes of its own. MaxNodes and MinNodes are for each.
     counts = [part.nodes + part.spare_nodes for part in request.parts]
@@ -109,7 +109,7 @@ def _limits(request: Request, settings: SlurmSettings, partition: Partition) -> 
 
 
 def _cpus(request: Request) -> int:
-    each = SlurmSettings.model_validate(request.options).cpus_per_node or request.workers_per_node
+    each = read_options(request.options).cpus_per_node or request.workers_per_node
     return each * (request.nodes + request.spare_nodes)
 
 
@@ -128,14 +128,14 @@ def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
 
 
 def usable_nodes(request: Request, text: str) -> list[str]:
-    settings = SlurmSettings.model_validate(request.options)
+    settings = read_options(request.options)
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
     usable = (row[0] for row in rows if row[0] not in excluded and _suits(request, settings, row))
     return list(dict.fromkeys(usable))
 
 
-def _suits(request: Request, settings: SlurmSettings, row: list[str]) -> bool:
+def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
     _, partition, state, cpus, memory, gres, features = row
     named = partition.rstrip("*") in (settings.partition or "").split(",")
     if not (named if settings.partition else partition.endswith("*")):

@@ -49,7 +49,7 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
         if token:
             handle = Handle(id=number, cluster=cluster)
             run = _accounted(handle, token, counts[number, token], state, end, uid)
-            runs.append(replace(run, nodes=expand(nodes)))
+            runs.append(replace(run, nodes=expand(nodes), note=_note(name, token)))
             positions.append(components.position(name, token))
             # A job that loses a node and goes on gets a second row for the same run.
             counts[number, token] += state != "RESIZING"
@@ -70,6 +70,11 @@ def _token(text: str) -> str | None:
     return next(reversed([match[0] for match in TOKEN.finditer(text)]), None)
 
 
+def _note(name: str, token: str) -> str:
+    head, noted, _ = name.rpartition(f"].{token}")
+    return head.rpartition("[")[2] if noted else ""
+
+
 def _time(text: str) -> datetime | None:
     return datetime.fromtimestamp(int(text), UTC) if re.fullmatch("[0-9]{9,11}", text) else None
 
@@ -78,7 +83,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
     handle = Handle(id=fields[0], cluster=cluster)
     if len(fields) < 8 or not fields[2].isdecimal():
         return Run(handle, token, Phase.UNRECOGNISED, "|".join(fields)[:80])
-    _, state, restarts, preempted, end, nodes, _, reason = fields
+    _, state, restarts, preempted, end, nodes, name, reason = fields
     phase = states.PHASES.get(state, Phase.UNRECOGNISED)
     signs = tuple(_signs(state, phase, reason, _time(preempted), _time(end)))
     words, blocked = states.explain(reason) if phase is Phase.PENDING else ("", False)
@@ -97,6 +102,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
         # A job that is being requeued has its new count while it still shows the old run's fate.
         earlier_signs=signs if phase in (Phase.PENDING, Phase.ENDING) else (),
         end=None if phase is Phase.PENDING else _time(end),
+        note=_note(name, token),
     )
 
 

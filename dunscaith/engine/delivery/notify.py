@@ -7,16 +7,13 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
 
 from dunscaith.engine.context import Context
+from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.records.events import Notified, Notifying
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import Change, JobState
-
-MOST_TRIES = 8
-FIRST_RETRY = timedelta(seconds=15)
 
 
 def owed(job: ResolvedJob, state: JobState) -> list[Change]:
@@ -49,7 +46,7 @@ def _is_due(context: Context, change: Change) -> bool:
         None,
     )
     if isinstance(last, Notified):
-        return context.now() - last.at >= FIRST_RETRY * (1 << change.tries - 1)
+        return context.now() >= retry_at(last.at, change.tries)
     return last is None or not context.in_flight(last)
 
 

@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+from datetime import timedelta
 
-from dunscaith.adapter import Phase
 from dunscaith.engine.context import IN_FLIGHT, Context
-from dunscaith.engine.delivery.notify import FIRST_RETRY, MOST_TRIES
+from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
+from dunscaith.engine.tasks import alive_for
 from dunscaith.records.events import Uploaded, Uploading
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY
@@ -42,18 +43,14 @@ def is_uploading(context: Context) -> bool:
 
 def _has_stopped_writing(context: Context, attempt: Attempt) -> bool:
     """A cancel ends an attempt in the record while its tasks are still saving."""
-    if (attempt.end and attempt.end.tasks_dead) or context.state.attempts[attempt.number :]:
-        return True
-    if len(context.record.reports(attempt.number)[1]) == context.job.task_count:
-        return True
-    run = context.view.run(attempt.handle, attempt.token)
-    return not context.view.error and (run is None or run.phase in (Phase.ENDED, Phase.PENDING))
+    later = context.state.attempts[attempt.number :]
+    return bool(later) or alive_for(context, attempt) == timedelta()
 
 
 def _is_due(context: Context, attempt: Attempt) -> bool:
     progress = context.state.upload
     if isinstance(progress.last, Uploaded) and progress.attempt == attempt.number:
-        return context.now() - progress.last.at >= FIRST_RETRY * (1 << max(progress.tries - 1, 0))
+        return context.now() >= retry_at(progress.last.at, progress.tries)
     return not is_uploading(context)
 
 

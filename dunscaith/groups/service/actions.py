@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from dunscaith.control.actions import cancel
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile
-from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.errors import BadInputError, DunscaithError, readable
 from dunscaith.groups.service.record import Bounds, Count, Service, living_service, services
 from dunscaith.groups.service.replicas import align
 from dunscaith.groups.service.scaling import next_count, waiting_requests
@@ -62,7 +63,15 @@ def scale(host: Host, service: Service, wanted: int) -> None:
 
 
 def take_down(host: Host, service: Service, reason: str = "its owner took it down") -> None:
-    _recount(service, 0, service.lapse() or reason, final=True)
+    try:
+        _recount(service, 0, service.lapse() or reason, final=True)
+    except OSError as error:
+        for record in service.replicas().values():
+            cancel(host, record)
+        raise DunscaithError(
+            f"{readable(error)}\nthe replicas of service {service.id} are stopped; take it down "
+            "again once the record root can be written"
+        ) from None
     _carry_out(host, service)
 
 
@@ -83,10 +92,8 @@ def tend(host: Host, service: Service) -> Tended:
             if service.recount(count, wanted, reason, by_owner=False, final=not wanted):
                 tended.deeds.append(f"from {count.wanted} replicas to {wanted}: {reason}")
         tended.results = reconcile(host, align(service))
-    except DunscaithError as error:
-        tended.error = error
-    except OSError as error:
-        tended.error = DunscaithError(f"{error.filename}: {error.strerror}")
+    except Exception as error:
+        tended.error = readable(error)
     return tended
 
 

@@ -7,17 +7,18 @@ from functools import cached_property
 from pathlib import Path
 
 from dunscaith.errors import BadInputError, RecordError
-from dunscaith.policy.fact import Fact
-from dunscaith.records import keys
+from dunscaith.groups.record import Group
+from dunscaith.policy.fact import Stored
 from dunscaith.records.chain import Link, add_link, last_link
+from dunscaith.records.format import encode
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import find_job
-from dunscaith.records.record import Record, encode, new_nonce
+from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.root import JOB_ID, Root
 from dunscaith.spec.duration import Duration
 
 
-class Bounds(Fact):
+class Bounds(Stored):
     name: str
     min: int
     max: int
@@ -34,23 +35,19 @@ class Count(Link):
     nonce: str
 
 
-class Service:
-    """Replica N is the job that holds the key ID/N, so there are never more than `max`."""
+class Service(Group):
+    """Its members are its replicas, of which there are never more than `max`."""
 
     def __init__(self, root: Root, service_id: str) -> None:
-        self.root, self.id, self.paths = root, service_id, root.paths.service(service_id)
-        self.template = Record(service_id, self.paths.template, root.disk, root.now, root.author)
+        self.paths = root.paths.service(service_id)
+        super().__init__(root, service_id, self.paths.template)
 
     def create(
         self, bounds: Bounds, job: ResolvedJob, private: Mapping[Path, Mapping[str, str]]
     ) -> None:
-        paths, disk = self.template.paths, self.root.disk
-        disk.make_directory(paths.private, 0o700)
-        for path, values in private.items():
-            self.template.write_private(paths.private / path.name, values)
-        disk.write(paths.job, encode(job))
+        self.write_template(job, private)
         self.recount(None, bounds.min, "it was launched so", by_owner=True)
-        disk.write(self.paths.service, encode(bounds))
+        self.root.disk.write(self.paths.service, encode(bounds))
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -58,11 +55,6 @@ class Service:
             return Bounds.model_validate_json(self.root.disk.read(self.paths.service) or b"")
         except ValueError:
             raise RecordError(f"{self.paths.service} is damaged") from None
-
-    @property
-    def is_cleared(self) -> bool:
-        """It is down, and its replicas and secrets have been seen to."""
-        return self.root.disk.modified(self.template.paths.private) is None
 
     def lapse(self) -> str | None:
         """Says so if its ttl has passed, whether or not a pass has recorded that."""
@@ -78,6 +70,7 @@ class Service:
         self, after: Count | None, wanted: int, reason: str, by_owner: bool, final: bool = False
     ) -> bool:
         """False if another count came first."""
+        self.template.check_format()
         count = Count(
             number=after.number + 1 if after else 1,
             wanted=wanted,
@@ -89,16 +82,8 @@ class Service:
         )
         return add_link(self.root.disk, self.paths.counts, count)
 
-    def key(self, number: int) -> str:
-        return f"{self.id}/{number}"
-
-    def replica(self, number: int) -> Record | None:
-        claim = keys.last_claim(self.root, self.key(number))
-        record = self.root.record(claim.job) if claim else None
-        return record if record and record.refresh().attempts else None
-
     def replicas(self) -> dict[int, Record]:
-        found = ((number, self.replica(number)) for number in range(self.bounds.max))
+        found = ((number, self.member(number)) for number in range(self.bounds.max))
         return {number: record for number, record in found if record}
 
 

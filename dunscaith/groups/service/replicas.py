@@ -1,9 +1,5 @@
 """Brings a service's jobs into line with its count."""
 
-from datetime import UTC, datetime
-
-from ulid import ULID
-
 from dunscaith.errors import DunscaithError
 from dunscaith.groups.service.record import Count, Service
 from dunscaith.records.events import Cancelled
@@ -11,7 +7,6 @@ from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import State
 from dunscaith.submit.create import holder, open_job, reopen
-from dunscaith.submit.plan import Plan
 
 
 def align(service: Service) -> list[Record]:
@@ -37,7 +32,7 @@ def align(service: Service) -> list[Record]:
 def _start(service: Service, number: int, count: Count) -> Record | None:
     record = _replica(service, number)
     if record is None:
-        return open_job(service.root, _plan(service, number))
+        return open_job(service.root, *service.new_member(number))
     if not (record.state.finished and _may_reopen(record.state, count)):
         return None
     template = service.template
@@ -67,14 +62,4 @@ def _end(service: Service, number: int, count: Count) -> Record | None:
 
 def _replica(service: Service, number: int) -> Record | None:
     holder(service.root, service.key(number))  # completes an opening whose writer died
-    return service.replica(number)
-
-
-def _plan(service: Service, number: int) -> Plan:
-    template = service.template
-    own = {"id": str(ULID()), "created": datetime.now(UTC), "key": service.key(number)}
-    job = template.job.model_copy(update=own | {"name": f"{service.bounds.name}-{number}"})
-    old, new = template.paths, service.root.paths.job(job.id)
-    files = (old.environment, old.connection, old.notify_urls, old.secrets(1))
-    private = {new.private / path.name: template.read_private(path) for path in files}
-    return Plan(job, private, "", (), (), ())
+    return service.member(number)

@@ -1,0 +1,32 @@
+"""Collects what `policy.lease` needs to say whether an attempt's tasks are dead."""
+
+from datetime import datetime, timedelta
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.context import Context
+from dunscaith.policy.lease import Tasks, time_to_live
+from dunscaith.records.reports import read_reports
+from dunscaith.records.state import Attempt
+from dunscaith.spec.words import Cause
+
+# With these causes the supervisor answers nobody, whatever the queue still shows.
+SUPERVISOR_GONE = (Cause.NODE_LOST, Cause.UNKNOWN)
+
+
+def alive_for(
+    context: Context, attempt: Attempt, last_answer: datetime | None = None
+) -> timedelta | None:
+    """Zero when its tasks are dead, and None when only more evidence can tell."""
+    end = attempt.end
+    if attempt.claim is None or (end and end.tasks_dead):
+        return timedelta()
+    run = context.view.run(attempt.handle, attempt.token)
+    here = run is not None and run.restarts == attempt.restarts
+    over = not here or (run is not None and run.phase in (Phase.ENDED, Phase.PENDING))
+    in_queue = context.view.error is not None or not over
+    if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE):
+        last_answer = end.at
+    reports = read_reports(context.record, attempt.number)
+    reported = len(reports.tasks) == context.job.task_count
+    seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
+    return time_to_live(Tasks(seen_dead, in_queue, last_answer), context.job.policy, context.now())

@@ -1,0 +1,52 @@
+"""The ways to one cluster's scheduler. Each job keeps its own, and any of them can go stale."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from dunscaith.adapter import Scheduler
+from dunscaith.engine.host import Host
+from dunscaith.errors import DunscaithError, readable
+from dunscaith.records.record import Record
+
+# Seconds of failures after which the scheduler itself is taken to be out of reach. A way that is
+# stale fails at once, and a controller that is down takes its time.
+PATIENCE = 8
+
+T = TypeVar("T")
+
+
+class Ways:
+    def __init__(self, host: Host, records: Sequence[Record]) -> None:
+        self._host = host
+        self._records = sorted(records, key=lambda record: record.id, reverse=True)
+        self._working: list[Scheduler] = []
+
+    def ask(self, question: Callable[[Scheduler], T]) -> T:
+        """Raises the first error unless some way gives an answer."""
+        errors: list[Exception] = []
+        tried: list[Scheduler] = []
+        start = self._host.monotonic()
+        for scheduler in (each for each in self._each(errors) if each not in tried):
+            try:
+                answer = question(scheduler)
+            except Exception as error:
+                errors.append(error)
+                tried.append(scheduler)
+                if self._host.monotonic() - start > PATIENCE:
+                    break
+            else:
+                self._working = [scheduler]
+                return answer
+        raise readable(errors[0])
+
+    def _each(self, errors: list[Exception]) -> Iterator[Scheduler]:
+        """The one that last worked, each job's from the newest, and this process's own."""
+        yield from self._working
+        for record in self._records:
+            try:
+                yield self._host.scheduler(record)
+            except Exception as error:
+                errors.append(error)
+        with suppress(DunscaithError):
+            yield self._host.own_scheduler(self._records[0])

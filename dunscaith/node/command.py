@@ -1,0 +1,106 @@
+"""A task's argv and environment: its ranks, its setup and its image."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+from contextlib import suppress
+
+from dunscaith.node import torchrun
+from dunscaith.node.failure import NotStartedError
+from dunscaith.node.protocol import THIS_NODE, Place
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config, Json
+
+SIOCGIFADDR = 0x8915
+
+
+class Command:
+    def __init__(self, config: Config, place: Place) -> None:
+        self.config, self.place = config, place
+        self._secrets: dict[str, str] = {}
+
+    def read_secrets(self) -> None:
+        if self.config["secrets"]:
+            with open(self.config["secrets"]) as file:
+                self._secrets = json.load(file)
+
+    def enter_work_dir(self) -> None:
+        try:
+            os.chdir(self.config["workDir"])
+        except OSError as error:
+            raise NotStartedError(f"workDir {self.config['workDir']}: {error.strerror}") from None
+
+    def environment(self) -> dict[str, str]:
+        own = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+        # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
+        own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}
+        return {**own, **self.config["inherited"], **self._given()}
+
+    def build(
+        self, masters: list[tuple[str, int]], server_port: int, pipe: str
+    ) -> tuple[list[str], dict[str, str]]:
+        """`masters` says where each part's workers meet."""
+        wiring = {name: str(value) for name, value in self._wiring(masters, server_port).items()}
+        if not torchrun.wraps_workers(self.config):
+            return self.dress(list(self.config["command"]), wiring, pipe)
+        argv, wrapping = torchrun.wrap(self.config, self.place, self._given(), pipe)
+        return self.dress(argv, wiring, pipe, **wrapping)
+
+    def dress(
+        self, argv: list[str], wiring: dict[str, str], pipe: str, **wrapping: str
+    ) -> tuple[list[str], dict[str, str]]:
+        """Put the setup and the image before a command. Each says on `pipe` that it is through."""
+        meant = wiring | self._given() | wrapping
+        environment = self.environment() | meant
+        if entrance := self.config["entrance"]:
+            argv = [word.replace(THIS_NODE, self.place.node) for word in entrance] + argv
+            for at, (name, value) in enumerate(meant.items()):
+                environment[f"DISPATCH_ENTER_{at}"] = f"{name}={value}"
+            environment |= {"DISPATCH_ENTER_PIPE": pipe, "DISPATCH_ENTER_SHIM": str(os.getpid())}
+            environment["PATH"] = self.config["inherited"].get("PATH", os.defpath)
+        if setup := self.config["setup"]:
+            # The command is kept aside, since a sourced script would take it for its arguments.
+            lines = ['__pipe=$1 __command=("${@:2}"); set --; set -e', *setup]
+            lines += ['type -- "$__command" >/dev/null', 'echo set-up 0 0 >"$__pipe"']
+            lines += ['exec -- "${__command[@]}"']
+            argv = ["/bin/bash", "-c", "\n".join(lines), "setup", pipe, *argv]
+        return argv, environment
+
+    def _given(self) -> dict[str, str]:
+        pod = {"DISPATCH_ROLE": self.config["role"], "DISPATCH_REPLICA": str(self.place.node_rank)}
+        return {**self._secrets, **self.config["given"], **(pod if self.place.pod else {})}
+
+    def _wiring(self, masters: list[tuple[str, int]], server_port: int) -> Json:
+        """These ranks count through the whole job."""
+        config, place, (address, port) = self.config, self.place, masters[0]
+        wiring: Json = {"MASTER_ADDR": address, "MASTER_PORT": port}
+        wiring["NODE_RANK"] = config["firstNode"] + place.node_rank
+        if not config["torchrun"]:
+            wiring |= {"RANK": place.number, "WORLD_SIZE": config["tasks"]}
+            wiring |= {"LOCAL_RANK": place.local, "LOCAL_WORLD_SIZE": config["tasksPerNode"]}
+        if config["serves"]:
+            wiring |= {"PORT": server_port, "LWS_LEADER_ADDRESS": address}
+            wiring |= {"LWS_WORKER_INDEX": place.node_rank, "LWS_GROUP_SIZE": config["nodes"]}
+            if config["nodes"] > 1 and (interface := _interface_to(address)):
+                names = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"} - config["inherited"].keys()
+                wiring |= dict.fromkeys(names, interface)
+        if config["tasksPerNode"] == 1:
+            wiring |= torchrun.rendezvous(config, place, *masters[config["part"]])
+        return wiring
+
+
+def _interface_to(address: str) -> str | None:
+    """The one by which this node reaches an IPv4 host."""
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect((address, 9))
+        own = socket.inet_aton(probe.getsockname()[0])
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                if fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24] == own:
+                    return name
+    return None

@@ -1,0 +1,159 @@
+"""The shim's side of the heartbeat, and its lease.
+
+It has the main thread and never touches the shared file system, whose stalls must not end training.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import signal
+from contextlib import suppress
+
+from dunscaith.node.machine import ENDING_SIGNALS
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, is_sealed, seal
+from dunscaith.node.task import Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Json
+
+# All in seconds. For an answer, while the command has not started and no lease runs.
+CONTACT_LIMIT = 60
+# Between beats while the supervisor has something to decide.
+URGENT_BEAT = 0.25
+# For the supervisor to hear the report, once the scheduler has told this process to end.
+LAST_WORDS = 2
+# The year 3000, so that an answer's time can be written as a date.
+LATEST_TIME = 32_503_680_000
+
+
+class Heartbeat:
+    def __init__(self, task: Task, launcher_address: str) -> None:
+        self.task, self.config, self.machine = task, task.config, task.machine
+        self.timeout, self.leased = float(self.config["timeout"]), self.config["leased"]
+        supervisor, self.via = self.config["supervisor"], launcher_address
+        remote = task.place.node != supervisor["node"]
+        if not self.via or (remote and self.via.startswith(("127.", "::1"))):
+            self.via = supervisor["host"]
+        self.socket, self.address = self.machine.socket_to(self.via, supervisor["port"])
+        # When the latest beat that has been answered was sent. The lease runs from then.
+        self.answered_at = self.machine.monotonic()
+        self.heard = self.terminated = False
+        # It has given the supervisor up.
+        self.orphaned = False
+        self.frozen_at: float | None = None
+        for number in (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, task.stop_signal):
+            self.machine.on_signal(number, self._signalled)
+
+    def keep(self) -> None:
+        """Until the task has reported, and the supervisor has let it go or is gone."""
+        task, machine = self.task, self.machine
+        runner, next_beat, reported_at = machine.background(task.run), 0.0, math.inf
+        while True:
+            now = machine.monotonic()
+            self._check_lease(now, saved=bool(task.report) and not runner.is_alive())
+            if task.order >= Order.KILL and not task.report:
+                task.program.signal_all(signal.SIGKILL)
+            if now >= next_beat:
+                next_beat = now + self._beat(now)
+            if task.report:
+                reported_at = min(reported_at, now)
+                unheeded = self.terminated and now - reported_at > LAST_WORDS
+                if task.order is Order.LEAVE or self.orphaned or task.obstacle or unheeded:
+                    break
+            lease_end = self._lease_end()
+            until = min(next_beat, lease_end) if lease_end > now else next_beat
+            if machine.wait(self.socket, until - now):
+                next_beat = 0
+            if machine.monotonic() - until > self.timeout / 2:
+                self._resumed()
+            self._hear()
+            task.woken.set()
+        self._beat(now)
+        task.dismissed.set()
+        runner.join(self.timeout)
+
+    def _signalled(self, number: int) -> None:
+        self.terminated |= number in ENDING_SIGNALS
+        if number in ENDING_SIGNALS or number == self.task.stop_signal:
+            self.task.stop()
+        else:
+            self.task.forward(number)
+
+    def _lease_end(self) -> float:
+        patient = self.task.order is Order.WAIT and not (self.leased and self.heard)
+        return self.answered_at + max(self.timeout, CONTACT_LIMIT * patient)
+
+    def _check_lease(self, now: float, saved: bool) -> None:
+        """Without a lease, silence ends no command, and the shim stays until its report is safe."""
+        task = self.task
+        if now < self._lease_end() or task.obstacle:
+            return
+        if self.leased and self.heard:
+            self.orphaned = True
+            task.obey(Order.KILL)
+        elif task.order is Order.WAIT:
+            task.obstacle = (
+                f"no answer by UDP from the supervisor at {self.via}; ask an administrator to "
+                "allow UDP between the nodes of a job, or use one node and no spare"
+            )
+            task.obey(Order.KILL)
+        else:
+            self.orphaned = saved
+
+    def _beat(self, now: float) -> float:
+        """Returns the seconds to the next."""
+        task = self.task
+        beat = {
+            "task": task.place.number,
+            "node": task.place.node,
+            "sent": now,
+            "lease": self._lease_end() - now if self.leased else self.timeout,
+            "via": self.via,
+            "port": task.program.port,
+            "serverPort": task.program.server_port,
+            "output": task.output,
+            "ready": task.ready,
+            "signalled": task.signalled_at is not None,
+            "dumped": task.dumped,
+            "failure": task.failure,
+            "report": task.report,
+        }
+        with suppress(OSError):
+            self.socket.sendto(seal(self.config["secret"], beat), self.address)
+        urgent = task.order is not Order.RUN or task.report or self.frozen_at
+        return min(self.timeout / BEATS_PER_TIMEOUT, URGENT_BEAT if urgent else math.inf)
+
+    def _hear(self) -> None:
+        try:
+            datagram = self.socket.recv(65536)
+        except OSError:
+            return
+        if is_sealed(self.config["secret"], datagram) and not self.orphaned:
+            with suppress(ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
+                self._obey(json.loads(datagram))
+
+    def _obey(self, answer: Json) -> None:
+        """Raises, having changed nothing, if the answer makes no sense."""
+        task, now, order = self.task, self.machine.monotonic(), Order(answer["order"])
+        sent, their_time, doubt = float(answer["sent"]), float(answer["now"]), answer["doubt"]
+        masters = [(str(address), int(port)) for address, port in answer["masters"]]
+        unplaced = order is Order.RUN and len(masters) <= self.config["part"]
+        if unplaced or not (0 <= sent <= now and 0 <= their_time < LATEST_TIME):
+            raise ValueError(answer)
+        if not self.heard or now - sent < 0.1:
+            task.clock_offset = their_time - self.machine.time()
+        self.answered_at, self.heard = max(self.answered_at, sent), True
+        if self.frozen_at and sent >= self.frozen_at and not doubt:
+            self.frozen_at = None
+            task.program.signal_all(signal.SIGCONT)
+        task.masters = task.masters or masters
+        task.obey(order)
+
+    def _resumed(self) -> None:
+        """This process was paused, perhaps with its whole job. Nothing runs until that is clear."""
+        self.answered_at = self.machine.monotonic()
+        if self.leased and not self.frozen_at:
+            self.frozen_at = self.machine.monotonic()
+            self.task.program.signal_all(signal.SIGSTOP)

@@ -1,0 +1,69 @@
+"""A shim from its start to its exit: python -I -S node.zip CONFIG."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import sys
+from contextlib import suppress
+
+from dunscaith.node.exec import enter
+from dunscaith.node.heartbeat import Heartbeat
+from dunscaith.node.machine import Machine
+from dunscaith.node.program import Program
+from dunscaith.node.protocol import Place
+from dunscaith.node.task import RETRY, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+    from dunscaith.node.protocol import Config
+
+PR_SET_CHILD_SUBREAPER = 36
+# So many nodes make a pass when the supervisor is lost: enough that one can, and no crowd.
+RESCUERS = 3
+# Seconds for which a shim that has lost its supervisor waits for the record root.
+ROOT_PATIENCE = 600
+
+
+def main(path: str, *visit: str) -> int:
+    """With more arguments than the config's path, this is `dunscaith exec`."""
+    with open(path) as file:
+        config: Config = json.load(file)
+    if visit:
+        return enter(config, *visit)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    told = {key: os.environ.get(name, "") for key, name in config["variables"].items()}
+    ranks = (int(told[key]) for key in ("node_rank", "task", "local_task"))
+    place = Place(config, told["node"], *ranks)
+    task = Task(config, place, Program(config, place), Machine())
+    code = see_through(Heartbeat(task, told["launcher_address"]))
+    if task.obstacle:
+        print(task.obstacle, file=sys.stderr)
+    return _rescue(config, place) if code is None else code
+
+
+def see_through(heartbeat: Heartbeat) -> int | None:
+    """Run the task. Returns the shim's exit code, or None if it is now to make a pass."""
+    heartbeat.keep()
+    task, machine = heartbeat.task, heartbeat.machine
+    report = task.report or {}
+    if not heartbeat.orphaned:
+        code = task.failure["exitCode"] if task.failure else 0
+        return int(code or report["outcome"] not in ("exited-zero", "killed"))
+    limit = machine.monotonic() + ROOT_PATIENCE
+    while not task.program.save(report | {"orphaned": True}) and machine.monotonic() < limit:
+        machine.sleep(RETRY)
+    return None if task.place.local == 0 and task.place.node_rank < RESCUERS else 0
+
+
+def _rescue(config: Config, place: Place) -> NoReturn:
+    # What used to take this process's output went with the supervisor.
+    path = os.path.join(os.path.dirname(config["logs"]), f"rescue.{place.node}.log")
+    with suppress(OSError):
+        log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+    os.execv(config["rescue"][0], config["rescue"])

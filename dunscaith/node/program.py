@@ -1,0 +1,202 @@
+"""A task's processes and files on this node, which the simulation replaces with its own."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from dunscaith.node import processes
+from dunscaith.node.command import Command
+from dunscaith.node.failure import NotStartedError, last_line, shell_code
+from dunscaith.node.protocol import Place, report_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config, Json
+
+HEALTH_CHECK_LIMIT = 300
+# What a shared file system says while it is read-only, full or away.
+OUTAGES = (
+    *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
+    *(errno.ENOENT, errno.ESTALE, errno.EIO, errno.ENOTCONN),
+)
+# A line from the setup, enter.sh or worker.sh: a word, a rank, and a process id or an exit code.
+MESSAGE = re.compile(rb"(set-up|entered|absent|start|exit|end) ([0-9]{1,9}) ([0-9]{1,9})\n")
+
+
+class Program:
+    def __init__(self, config: Config, place: Place) -> None:
+        self.config, self.place, self.command = config, place, Command(config, place)
+        # Two that are free, where the workers meet and where a server listens.
+        self.port = self.server_port = 0
+        self._port_holders: list[socket.socket] = []
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log = self._reading = self._writing = -1
+        self._pipe = ""
+
+    def open(self) -> bool:
+        """Open all that lies in the record root. False while that is out of order."""
+        try:
+            self.command.read_secrets()
+            if self._log < 0:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
+                self._log = os.open(self._path(self.place.log), flags, 0o666)
+                os.set_blocking(self._log, True)
+            self._open_pipe()
+        except OSError as error:
+            if error.errno not in OUTAGES:
+                raise
+            return False
+        return True
+
+    def prepare(self) -> None:
+        self.command.enter_work_dir()
+        if (checkpoint := self.config["checkpoint"] or "").startswith("/"):
+            os.makedirs(checkpoint, exist_ok=True)
+        if self.config["healthCheck"] and self.place.local == 0:
+            self._check_health()
+        if self.place.leads or self.config["serves"]:
+            self._port_holders = [_hold_port(), _hold_port()]
+            self.port, self.server_port = (each.getsockname()[1] for each in self._port_holders)
+
+    def start(self, masters: list[tuple[str, int]]) -> None:
+        if not self.config["torchrun"]:  # torch can bind a port that is held so, and others may not
+            for holder in self._port_holders:
+                holder.close()
+        self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
+
+    def wait(self) -> int:
+        """The command's exit code. Orphans come to this process, and are reaped on the way."""
+        while True:
+            pid, status = os.wait()
+            if self._process and pid == self._process.pid:
+                self._process.returncode = os.waitstatus_to_exitcode(status)
+                os.write(self._writing, b"\nend 0 0\n")
+                return shell_code(self._process.returncode)
+
+    def messages(self) -> Iterator[tuple[str, int, int]]:
+        """What the scripts around the command say, until it has exited."""
+        with open(self._reading, "rb", closefd=False) as pipe:
+            for match in filter(None, map(MESSAGE.fullmatch, iter(lambda: pipe.readline(80), b""))):
+                word, rank, number = match[1].decode(), int(match[2]), int(match[3])
+                if word == "end":
+                    return
+                if word == "entered" and number:
+                    processes.adopted.add(number)
+                if number or word != "start":  # a signal to process 0 would reach this one
+                    yield word, rank, number
+
+    def signal(self, number: int, workers: list[int], search: bool) -> None:
+        """To these workers or, with `search`, to those that are found under the command."""
+        processes.send(self._recipients(number, workers, search), number)
+
+    def signal_all(self, number: int) -> None:
+        processes.send(processes.descendants(), number)
+
+    def end(self) -> None:
+        """Returns when every process is dead."""
+        processes.end_all()
+        if self.config["entrance"]:
+            with suppress(OSError):
+                os.unlink(self._pipe)
+
+    def dump_stacks(self, number: int, workers: list[int], search: bool) -> None:
+        """Of the processes that would get this signal."""
+        environment = self.command.environment()
+        environment["PATH"] = f"{environment.get('PATH', '')}:{os.path.dirname(sys.executable)}"
+        with suppress(OSError, subprocess.TimeoutExpired):
+            stacks = []
+            for pid in self._recipients(number, workers, search):
+                argv = ("py-spy", "dump", "--pid", str(pid))
+                done = subprocess.run(argv, env=environment, capture_output=True, timeout=10)
+                stacks.append(done.stdout + done.stderr)
+            os.makedirs(directory := self.config["stacks"], exist_ok=True)
+            with open(os.path.join(directory, self.place.log[:-3] + "txt"), "wb") as file:
+                file.write(b"\n".join(stacks))
+
+    def tail(self, log: str, size: int = 8192) -> str:
+        try:
+            with open(self._path(log), "rb", opener=_without_blocking) as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+                return file.read(size).decode(errors="replace")
+        except OSError:
+            return ""
+
+    def size(self, logs: Iterable[str]) -> int:
+        return sum(os.stat(self._path(log)).st_size for log in logs)
+
+    def save(self, report: Json) -> bool:
+        """False if the report could not be written."""
+        name, directory = report_name(self.place.number), self.config["ends"]
+        draft = os.path.join(directory, f".{name}")
+        try:
+            with open(draft, "w", opener=_without_blocking) as file:
+                json.dump(report, file)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, os.path.join(directory, name))
+        except OSError:
+            return False
+        return True
+
+    def _path(self, log: str) -> str:
+        return os.path.join(self.config["logs"], log)
+
+    def _recipients(self, number: int, workers: list[int], search: bool) -> list[int]:
+        command = self._process.pid if search and self._process else 0
+        return processes.recipients(number, workers, command)
+
+    def _open_pipe(self) -> None:
+        if not self.config["entrance"]:
+            self._reading, self._writing = os.pipe()
+            self._pipe = f"/proc/{os.getpid()}/fd/{self._writing}"
+            return
+        # A container may not look into this process.
+        self._pipe = os.path.join(self.config["ends"], f".pipe-{self.place.number}")
+        with suppress(FileNotFoundError):
+            os.unlink(self._pipe)
+        os.mkfifo(self._pipe, 0o600)
+        self._reading = self._writing = os.open(self._pipe, os.O_RDWR)
+
+    def _check_health(self) -> None:
+        check = self._spawn(self.config["healthCheck"], self.command.environment())
+        try:
+            code = check.wait(HEALTH_CHECK_LIMIT)
+        except subprocess.TimeoutExpired:
+            message = f"healthCheck did not finish in {HEALTH_CHECK_LIMIT}s"
+            raise NotStartedError(message, "unhealthy") from None
+        if code:
+            message = f"healthCheck exited with code {code}{last_line(self.tail(self.place.log))}"
+            raise NotStartedError(message, "unhealthy")
+
+    def _spawn(self, argv: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=environment,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise NotStartedError(f"{argv[0]} cannot be run: {error.strerror}") from None
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    """A FIFO in a file's place would otherwise never open."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
+
+
+def _hold_port() -> socket.socket:
+    holder = socket.socket()
+    holder.bind(("", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder

@@ -1,0 +1,109 @@
+"""What a supervisor and its shims agree on: the config, the datagrams and the names of files.
+
+A supervisor of the first release starts whichever shim is installed, so a shim must be able to do
+without any key that `Config` or a datagram has gained since.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from enum import IntEnum
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NotRequired, TypedDict
+
+    Json = dict[str, Any]
+
+    class Config(TypedDict):
+        """One part's instructions for one attempt. `runtime.task_config` writes them."""
+
+        command: list[str]
+        workDir: str
+        checkpoint: str | None
+        setup: list[str]
+        healthCheck: list[str]
+        # The submitter's variables, and those that the job and dunscaith set.
+        inherited: dict[str, str]
+        given: dict[str, str]
+        secrets: str | None
+        # The words that put a command inside its image.
+        entrance: list[str]
+        terminalEntrance: list[str]
+        serves: bool
+        # The scheduler's variables from which a task learns its place.
+        variables: dict[str, str]
+        role: str
+        part: int
+        firstNode: int
+        nodes: int
+        tasks: int
+        tasksPerNode: int
+        workersPerNode: int
+        torchrun: Json | None
+        worker: str
+        stopSignal: str
+        watchOutput: bool
+        supervisor: Json
+        secret: str
+        timeout: float
+        leased: bool
+        logs: str
+        ends: str
+        stacks: str
+        rescue: list[str]
+        # The zip file that this attempt's shims run.
+        code: NotRequired[str]
+
+
+class Order(IntEnum):
+    WAIT = 0
+    RUN = 1
+    STOP = 2  # send the stop signal
+    DUMP = 3  # save the workers' stacks
+    KILL = 4
+    LEAVE = 5
+
+
+BEATS_PER_TIMEOUT = 10
+# Stands for the node's name in the words that enter an image.
+THIS_NODE = "\0"
+# The pod, the node, the kind and the number. worker.sh spells a worker's too.
+LOG_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank)-([0-9]+)\.log")
+
+
+class Place:
+    """Where a task stands. A launcher counts within its own part."""
+
+    def __init__(
+        self, config: Config, node: str, node_rank: int, task: int, local_task: int
+    ) -> None:
+        self.node, self.node_rank, self.local = node, node_rank, local_task
+        # Each role has one task on a node.
+        self.leads, self.number = task == 0, config["firstNode"] + task
+        self.pod = config["role"] and f"{config['role']}-{node_rank}"
+        self.stem = f"{self.pod}@{node}" if self.pod else node
+        self.log = task_log(self.stem, self.number)
+
+    def worker_log(self, rank: int) -> str:
+        return f"{self.stem}.rank-{rank}.log"
+
+
+def task_log(stem: str, task: int) -> str:
+    return f"{stem}.task-{task}.log"
+
+
+def report_name(task: int) -> str:
+    return f"task-{task}.json"
+
+
+def seal(secret: str, message: Json) -> bytes:
+    return json.dumps({"secret": secret, **message}).encode()
+
+
+def is_sealed(secret: str, datagram: bytes) -> bool:
+    """The secret comes first, so that a stranger's datagram is dropped before it is parsed."""
+    expected = f'{{"secret": "{secret}"'.encode()
+    # As numbers, which takes the same time wherever they differ. hmac would cost megabytes.
+    return not int.from_bytes(expected) ^ int.from_bytes(datagram[: len(expected)])

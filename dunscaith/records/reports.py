@@ -1,0 +1,71 @@
+"""The end reports in an attempt's directory. Whatever else lies there is passed over."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from dunscaith.policy.evidence import Findings, SupervisorReport, TaskReport
+from dunscaith.policy.fact import Fact
+from dunscaith.records.record import Record
+
+# The supervisor's has one of each task's in it.
+LONGEST_REPORT = 64 << 20
+TASK_REPORT = re.compile(r"task-(0|[1-9][0-9]*)\.json")
+
+F = TypeVar("F", bound=Fact)
+
+
+@dataclass(frozen=True)
+class Reports:
+    supervisor: SupervisorReport | None = None
+    interim: Findings | None = None
+    # Whether the supervisor has heard them or not.
+    tasks: tuple[TaskReport, ...] = ()
+
+
+def read_reports(record: Record, attempt: int) -> Reports:
+    paths = record.paths.attempt(attempt)
+    if not (names := record.listing(paths.ends)):
+        return Reports()
+    summary = interim = None
+    if paths.supervisor_report.name in names:
+        summary = _read(record, paths.supervisor_report, SupervisorReport)
+    if summary is None and paths.interim_report.name in names:
+        interim = _read(record, paths.interim_report, Findings)
+    every = range(record.job.task_count)
+    tasks = {each.task: each for each in (summary.tasks if summary else ()) if each.task in every}
+    listed = (int(match[1]) for match in map(TASK_REPORT.fullmatch, names) if match)
+    tasks |= _tasks(record, attempt, [n for n in listed if n in every and n not in tasks])
+    return Reports(summary, interim, tuple(tasks[number] for number in sorted(tasks)))
+
+
+def read_task_reports(
+    record: Record, attempt: int, tasks: Collection[int]
+) -> dict[int, TaskReport]:
+    """Those of these tasks that have been written."""
+    paths = record.paths.attempt(attempt)
+    names = set(record.listing(paths.ends))
+    return _tasks(record, attempt, [n for n in tasks if paths.task_report(n).name in names])
+
+
+def write_report(record: Record, attempt: int, report: Findings) -> None:
+    paths = record.paths.attempt(attempt)
+    path = paths.supervisor_report if isinstance(report, SupervisorReport) else paths.interim_report
+    record.make_directory(paths.ends)
+    record.disk.write(path, report.model_dump_json().encode() + b"\n")
+
+
+def _tasks(record: Record, attempt: int, tasks: list[int]) -> dict[int, TaskReport]:
+    paths = record.paths.attempt(attempt)
+    found = ((task, _read(record, paths.task_report(task), TaskReport)) for task in tasks)
+    return {task: report for task, report in found if report and report.task == task}
+
+
+def _read(record: Record, path: Path, kind: type[F]) -> F | None:
+    """One that is damaged says nothing, and nothing is never success."""
+    try:
+        return kind.model_validate_json(record.disk.last_bytes(path, LONGEST_REPORT))
+    except ValueError:
+        return None

@@ -1,0 +1,52 @@
+"""The code that runs on each node, copied into a job's record so that no upgrade can change it."""
+
+import io
+import os
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from zipfile import ZipFile, ZipInfo
+
+from dunscaith.records.record import Record
+
+INSTALLED = Path(__file__).parent
+SHIM, WORKER, ENTER = "node.zip", "worker.sh", "enter.sh"
+MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
+
+
+@dataclass(frozen=True)
+class Code:
+    shim: Path
+    # The directory that has worker.sh and enter.sh.
+    scripts: Path
+
+
+@cache
+def read_code() -> dict[str, bytes]:
+    """A supervisor calls this at its start, while the installation is still its own."""
+    sources = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""}
+    for path in sorted((INSTALLED.parent / "node").glob("*.py")):
+        sources[f"dunscaith/node/{path.name}"] = path.read_bytes()
+    # Unlike zipapp, this stores no time, so the same code always has the same digest.
+    with ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(ZipInfo(name), source)
+    scripts = {name: (INSTALLED / name).read_bytes() for name in (WORKER, ENTER)}
+    return {SHIM: packed.getvalue(), **scripts}
+
+
+@cache
+def _digest() -> str:
+    return sha256(b"".join(read_code().values())).hexdigest()[:16]
+
+
+def copy_code(record: Record) -> Code:
+    directory = record.paths.code(_digest())
+    record.make_directory(directory)
+    present = record.disk.names(directory)
+    for name, content in read_code().items():
+        if name not in present:
+            record.disk.write(directory / name, content, 0o755)
+    noexec = not os.access(directory / WORKER, os.X_OK)
+    return Code(directory / SHIM, INSTALLED if noexec else directory)

@@ -1,0 +1,24 @@
+"""What a follow-up job does, and a shim that has outlived its supervisor."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from dunscaith.engine.context import Caller
+from dunscaith.engine.host import Host
+from dunscaith.engine.reconcile import reconcile, settle
+from dunscaith.errors import RecordError
+from dunscaith.records.record import Record
+
+PATIENCE = timedelta(minutes=4)
+
+
+def follow_up(host: Host, record: Record, caller: Caller) -> str:
+    """Returns what became of the job. Raises if that is worth another try."""
+    result = settle(host, record, caller, PATIENCE)
+    if result.unsettled:
+        [result] = reconcile(host, [record], replace(caller, leaving=True))
+    if isinstance(result.error, RecordError):
+        return str(result.error)
+    if result.error:
+        raise result.error
+    return f"job {record.id} is {record.state.state}"

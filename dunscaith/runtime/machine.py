@@ -1,0 +1,56 @@
+"""The supervisor's node: its signals, its socket and its children. The simulation replaces it."""
+
+import signal
+import socket
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from threading import Thread
+
+from dunscaith.node.machine import ENDING_SIGNALS, Machine
+
+# Room for the answers of some thousand shims to one order.
+RECEIVE_BUFFER = 8 << 20
+
+
+class BatchMachine(Machine):
+    def __init__(self) -> None:
+        super().__init__()
+        # When the scheduler told this process to end.
+        self.terminated_at: float | None = None
+        for number in ENDING_SIGNALS:
+            self.on_signal(number, self._terminated)
+        for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2):
+            self.on_signal(number, lambda number: None)
+
+    def listen(self) -> socket.socket:
+        """A UDP socket on a free port, which never blocks."""
+        dual = socket.has_dualstack_ipv6()
+        opened = socket.socket(socket.AF_INET6 if dual else socket.AF_INET, socket.SOCK_DGRAM)
+        if dual:
+            opened.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, RECEIVE_BUFFER)
+        opened.bind(("", 0))
+        opened.setblocking(False)
+        return opened
+
+    def spawn(
+        self, argv: Sequence[str], environment: Mapping[str, str], heard: Callable[[bytes], None]
+    ) -> tuple[subprocess.Popen[bytes], Thread]:
+        """The thread gives `heard` all that the process prints."""
+        process = subprocess.Popen(
+            argv,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            bufsize=0,
+        )
+
+        def relay() -> None:
+            while process.stdout and (block := process.stdout.read(65536)):
+                heard(block)
+
+        return process, self.background(relay)
+
+    def _terminated(self, number: int) -> None:
+        self.terminated_at = self.terminated_at or self.monotonic()
