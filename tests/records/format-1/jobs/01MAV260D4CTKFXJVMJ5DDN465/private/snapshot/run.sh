@@ -1,0 +1,1 @@
+echo weights >/out/model; echo saved
