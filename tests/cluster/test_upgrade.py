@@ -1,0 +1,238 @@
+"""pip replaces dunscaith under queued and running jobs, and two releases share one root."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.cluster.handle import PYTHON, wait_for
+from tests.cluster.installation import (
+    CHECKOUT,
+    FIRST_RELEASE,
+    Installation,
+    Project,
+    build_wheel,
+    export,
+    has_commit,
+)
+from tests.cluster.researcher import rule, slurm_ids, story, trainer
+from tests.cluster.test_causes import preempt
+from tests.cluster.test_resilience import RECEIVER
+from tests.cluster.test_serve import Service
+
+pytestmark = pytest.mark.native
+
+RESTART = rule("non-zero-exit", "restart")
+# A job waits in this partition for as long as the test keeps it down.
+CLOSED = {"partition": "grace"}
+# Seconds for a wait that includes torchrun's start or cron's next minute, on a busy machine.
+PATIENCE = 240
+
+
+@pytest.fixture(scope="session")
+def old_wheel(slot, tmp_path_factory):
+    if not has_commit(FIRST_RELEASE):
+        pytest.skip(f"git finds no commit {FIRST_RELEASE[:7]} here to build the old release from")
+    directory = tmp_path_factory.mktemp("old")
+    return build_wheel(export(FIRST_RELEASE, directory), directory)
+
+
+@pytest.fixture(scope="session")
+def new_wheel(slot, tmp_path_factory):
+    return build_wheel(CHECKOUT, tmp_path_factory.mktemp("new"))
+
+
+@pytest.fixture
+def old(old_wheel, cluster, home):
+    return Installation(cluster, home / "old", old_wheel)
+
+
+@pytest.fixture
+def new(new_wheel, cluster, home):
+    return Installation(cluster, home / "new", new_wheel)
+
+
+def submit(me, installation, name, command, *rules, **keys):
+    job = Project(me, name, installation).submit(command, *rules, name=name, **keys)
+    assert job.record.job.python == str(installation.python)
+    return job
+
+
+def set_partition(cluster, state):
+    cluster.admin("scontrol", "update", f"PartitionName={CLOSED['partition']}", f"State={state}")
+
+
+def starts(job):
+    """For each attempt, how many ranks started. None may have run twice or beside another."""
+    assert job.me.violations() == []
+    counts = Counter(int(path.name.split(".")[0]) for path in job.me.journal.glob("*.started"))
+    return dict(counts)
+
+
+def supervisors(job):
+    """The process that claimed each attempt."""
+    return [(each.claim.by.host, each.claim.by.pid) for each in job.state.attempts if each.claim]
+
+
+def visit(job):
+    return job.run("exec", "--", "printenv", "DISPATCH_JOB_ID").stdout.strip()
+
+
+def test_running_and_queued_jobs_recover_and_end_across_an_upgrade(me, cluster, old, new_wheel):
+    set_partition(cluster, "DOWN")
+    receiver = cluster.start(PYTHON, "-c", RECEIVER)
+    notify = {"on": ["succeeded"], "urls": [f"json://login:{receiver.stdout.readline().strip()}"]}
+    lease, retry = rule("node-lost preempted", "resubmit"), rule("non-zero-exit", "resubmit")
+
+    finished = submit(me, old, "finished", trainer("done"))
+    wired = submit(me, old, "wired", ["torchrun", "trainer.py", "trip", "done"], RESTART)
+    leased = submit(me, old, "leased", trainer("trip", "train", "done"), RESTART, lease, nodes=2)
+    retried = submit(me, old, "retried", trainer("trip", "done"), retry)
+    told = submit(me, old, "told", trainer("train"), resilience={"notify": notify})
+    queued = submit(me, old, "queued", trainer("done"), slurm=CLOSED)
+    followed = submit(
+        me, old, "followed", trainer("done"), rule("cancelled", "resubmit"), slurm=CLOSED
+    )
+    before = finished.await_end()
+    for job in (wired, leased, retried, told):
+        job.await_training(timeout=PATIENCE)
+    assert followed.state.follow_ups[0].handle.id in me.queue()
+
+    old.install(new_wheel)
+
+    assert story(before) == ["succeeded", "none"]
+    assert [finished.status()[key] for key in ("id", "updated")] == [
+        before["id"],
+        before["updated"],
+    ]
+    assert visit(leased) == leased.id
+    for job in (wired, leased, retried):
+        job.me.tell("trip")
+    told.me.tell("finish")
+    finished.run("resubmit")
+    # No supervisor sees the end of a job that never started, so it is the follow-up job's to see.
+    cluster.run("scancel", followed.slurm_id)
+    set_partition(cluster, "UP")
+
+    assert story(finished.await_end()) == ["succeeded", "none", "none"]
+    assert story(queued.await_end()) == ["succeeded", "none"]
+    assert story(retried.await_end()) == ["succeeded", "non-zero-exit resubmit", "none"]
+    assert story(wired.await_end(PATIENCE)) == ["succeeded", "non-zero-exit restart", "none"]
+    assert len(set(supervisors(wired))) == 1
+    assert "attempt 2 rank 0 starts" in wired.run("logs", "--rank", 0).stdout
+    assert story(followed.await_end()) == ["succeeded", "cancelled resubmit", "none"]
+    assert followed.state.attempts[0].end.by.role == "follow-up"
+    assert story(told.await_end()) == ["succeeded", "none"]
+    wait_for(lambda: told.state.changes[-1].delivered, "the notification")
+    assert json.loads(receiver.stdout.readline())["title"] == "told is succeeded"
+
+    # The old supervisor now has the new shims, which must hold its lease and pass on its signal.
+    leased.await_training(2)
+    assert len(set(supervisors(leased))) == 1
+    assert visit(leased) == leased.id
+    preempt(cluster)
+    status = leased.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "preempted resubmit", "none"]
+    assert len(set(slurm_ids(status))) == 2
+    assert len(leased.marks(2, "saved")) == 2
+    assert [budget["left"] for budget in status["budgets"]] == [1, 1]
+
+    me.await_empty_queue()
+    assert starts(leased) == {1: 2, 2: 2, 3: 2}
+    assert [starts(job) for job in (finished, wired, retried)] == [{1: 1, 2: 1}] * 3
+    assert [starts(job) for job in (queued, told, followed)] == [{1: 1}, {1: 1}, {2: 1}]
+
+
+def test_a_cron_entry_and_a_service_go_on_across_an_upgrade(me, cluster, old, new_wheel):
+    set_partition(cluster, "DOWN")
+    project = Project(me, "serving", old)
+    project.run("cron", "install")
+    table = cluster.run("crontab", "-l").stdout
+    assert str(old.python) in table
+    project.watch()
+    watched = submit(me, old, "watched", trainer("done"), rule("held", "escalate"), slurm=CLOSED)
+    service = Service(project, 1, 2)
+    [url], key, replica = service.await_urls(1), service.run("key").stdout, service.replica()
+
+    old.install(new_wheel)
+
+    cluster.admin("scontrol", "hold", watched.slurm_id)
+    assert (service.run("url").stdout, service.run("key").stdout) == (f"{url}\n", key)
+    assert service.ask(url)["DISPATCH_ATTEMPT"] == "1"
+    service.run("scale", 2)
+    assert service.await_urls(2)[0] == url
+    service.ask(url, "/crash")
+    wait_for(replica.record.paths.attempt(2).endpoint.exists, "a new server", PATIENCE)
+    assert [service.ask(each)["DISPATCH_ATTEMPT"] for each in service.await_urls(2)] == ["2", "1"]
+    assert story(replica.status()) == ["running", "non-zero-exit resubmit", "none"]
+    service.run("down")
+    assert service.status()["state"] == "cancelled"
+
+    # Only a pass over the whole root sees that hold, and the test has made none since.
+    assert story(watched.await_end(PATIENCE)) == ["escalated", "held escalate"]
+    assert watched.state.attempts[0].end.by.role == "reconcile"
+    me.await_empty_queue()
+    assert starts(watched) == {}
+    assert json.loads(project.run("cron", "show", "--json").stdout)["table"] == "crontab"
+    project.run("cron", "install")
+    assert cluster.run("crontab", "-l").stdout == table
+    project.run("cron", "remove")
+    assert cluster.run("crontab", "-l", check=False).stdout == ""
+
+
+@pytest.mark.parametrize("submitter", ["old", "new"])
+def test_one_release_looks_after_the_jobs_of_the_other(me, cluster, old, new, submitter):
+    theirs, mine = (old, new) if submitter == "old" else (new, old)
+    other = Project(me, "other", mine)
+    set_partition(cluster, "DOWN")
+    me.watch()
+    finished = submit(me, theirs, "finished", trainer("crash:3", "done"), RESTART)
+    running = submit(me, theirs, "running", trainer("train"), rule("node-lost", "resubmit"))
+    queued = submit(
+        me, theirs, "queued", trainer("done"), rule("cancelled", "resubmit"), slurm=CLOSED
+    )
+    finished.await_end()
+    running.await_training()
+
+    def answer(*argv):
+        return json.loads(other.run(*argv, "--json").stdout)
+
+    states = {"finished": "succeeded", "running": "running", "queued": "pending"}
+    assert {row["name"]: row["state"] for row in answer("list")} == states
+    report = answer("report")
+    assert {row["name"]: row["state"] for row in report["jobs"]} == states
+    assert report["total"]["failures"] == 1
+    assert story(answer("status", "finished")) == ["succeeded", "non-zero-exit restart", "none"]
+    assert visit(other.job(running.id)) == running.id
+
+    # The other release submits attempt 2, which the submitter's Python then runs.
+    cluster.run("scancel", queued.slurm_id)
+    set_partition(cluster, "UP")
+    other.job(queued.id).reconcile_until(lambda state: state.attempts[0].end)
+    other.run("cancel", "running")
+    assert story(queued.await_end()) == ["succeeded", "cancelled resubmit", "none"]
+    me.await_empty_queue()
+    assert running.status()["state"] == "cancelled"
+    assert running.marks(1, "saved")
+    assert [starts(job) for job in (finished, running, queued)] == [{1: 1, 2: 1}, {1: 1}, {2: 1}]
+    for project in (other, running.me):
+        checks = json.loads(project.run("doctor", "--json").stdout)
+        assert [each["verdict"] for each in checks if each["name"] == "records"] == ["ok"]
+
+
+def test_a_restart_needs_nothing_of_the_shim_that_is_installed_by_then(me, new):
+    job = submit(me, new, "wired", ["torchrun", "trainer.py", "trip", "done"], RESTART)
+    job.await_training(timeout=PATIENCE)
+
+    package = new.packages / "dunscaith"
+    for module in (package / "runtime/shim.py", *package.glob("node/**/*.py")):
+        module.write_text("raise SystemExit('this shim is of another release')\n")
+    (package / "runtime/worker.sh").write_text("#!/bin/sh\nexit 97\n")
+    job.me.tell("trip")
+
+    # The tests' own dunscaith asks, since this one is broken.
+    status = me.job(job.id).await_end(PATIENCE)
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert len(set(supervisors(job))) == 1
+    assert starts(job) == {1: 1, 2: 1}
+    assert len(list(job.record.paths.directory.glob("code/*"))) == 1
