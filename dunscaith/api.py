@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dunscaith.spec.job import Job
     from dunscaith.spec.layers import Override
     from dunscaith.spec.settings import Settings
-    from dunscaith.submit.plan import Plan
+    from dunscaith.submitting.plan import Plan
 
 Place = str | os.PathLike[str]
 Warn = Callable[[str], None]
@@ -50,7 +50,7 @@ def submit(
     progress: Callable[[int, int], None] = lambda copied, total: None,
 ) -> JobStatus:
     """Queue a job. If an error has a `job_id`, that job lives on: do not submit it again."""
-    from dunscaith.submit import create, enqueue
+    from dunscaith.submitting import create, enqueue
 
     if key is not None and not (key and key.isprintable()):
         raise BadInputError("--key takes printable text, and must not be empty")
@@ -129,7 +129,7 @@ def resubmit(
 
 
 def plan(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Plan":
-    from dunscaith.submit.plan import make_plan
+    from dunscaith.submitting.plan import make_plan
 
     planned = make_plan(open_root(root, "submit"), job, settings(), key, adapter)
     for warning in planned.warnings:

@@ -80,7 +80,7 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
     from dunscaith.groups.service import actions
     from dunscaith.groups.service.record import Bounds
     from dunscaith.groups.service.status import service_status
-    from dunscaith.submit.enqueue import approve
+    from dunscaith.submitting.enqueue import approve
 
     if terms.key is not None or terms.again or terms.follow:
         raise BadInputError("--key, --again and --follow are for one job, and a serve has several")

@@ -16,7 +16,7 @@ from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
 from dunscaith.spec.layers import flag, setting, variable
-from dunscaith.submit.plan import Plan
+from dunscaith.submitting.plan import Plan
 
 LARGE_SNAPSHOT = 32 << 20
 

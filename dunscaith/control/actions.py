@@ -13,8 +13,8 @@ from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
-from dunscaith.submit.create import reopen
-from dunscaith.submit.enqueue import queue, refuse_if_paused
+from dunscaith.submitting.create import reopen
+from dunscaith.submitting.enqueue import queue, refuse_if_paused
 
 Word = Callable[[JobState], e.Event | None]
 

@@ -12,7 +12,7 @@ from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.root import Root
 from dunscaith.spec.settings import Settings
-from dunscaith.submit.checks import NO_ACCOUNTS
+from dunscaith.submitting.checks import NO_ACCOUNTS
 
 
 class Verdict(StrEnum):

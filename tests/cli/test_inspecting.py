@@ -17,7 +17,7 @@ from dunscaith.errors import DunscaithError
 from dunscaith.records import events as e
 from dunscaith.records.disk import Disk
 from dunscaith.records.root import Root
-from dunscaith.submit.create import reopen
+from dunscaith.submitting.create import reopen
 from tests.records.making import lived
 
 SUCCESS = (10, 3590, None, "succeeded")

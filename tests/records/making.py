@@ -9,7 +9,7 @@ from dunscaith.policy.evidence import Ending
 from dunscaith.records import events as e
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
-from dunscaith.submit.create import open_job
+from dunscaith.submitting.create import open_job
 
 
 def resolved(**changes):

@@ -14,7 +14,7 @@ from dunscaith.records import events as e
 from dunscaith.records import keys
 from dunscaith.records.disk import Disk
 from dunscaith.records.root import Root
-from dunscaith.submit.create import holder
+from dunscaith.submitting.create import holder
 from tests.records.making import opened, resolved
 
 

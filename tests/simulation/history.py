@@ -21,9 +21,9 @@ from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.runtime.attempts import Attempts, follow_up
 from dunscaith.spec.words import Action, Cause
-from dunscaith.submit.create import open_job
-from dunscaith.submit.enqueue import queue
-from dunscaith.submit.plan import Plan
+from dunscaith.submitting.create import open_job
+from dunscaith.submitting.enqueue import queue
+from dunscaith.submitting.plan import Plan
 from tests.simulation.disk import SharedDisk
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Broken, Guarantees, require

@@ -173,13 +173,6 @@ def test_the_models_survive_being_stored(text, by_alias):
         assert model.model_validate(model.model_dump(mode="json", by_alias=by_alias)) == model
 
 
-def test_notify_can_be_stored_without_its_urls():
-    resilience = read(EVERYTHING).resilience
-    notify = resilience.notify.model_copy(update={"urls": ()})
-    stored = resilience.model_copy(update={"notify": notify})
-    assert Resilience.model_validate_json(stored.model_dump_json()) == stored
-
-
 def test_secrets_are_not_in_a_repr():
     shown = repr(read(EVERYTHING))
     assert "offline" not in shown

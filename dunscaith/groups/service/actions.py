@@ -14,8 +14,8 @@ from dunscaith.groups.service.scaling import next_count, waiting_requests
 from dunscaith.query.endpoint import ask, ready_address
 from dunscaith.records.record import Record
 from dunscaith.records.secrets import server_key
-from dunscaith.submit import enqueue
-from dunscaith.submit.plan import Plan
+from dunscaith.submitting import enqueue
+from dunscaith.submitting.plan import Plan
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dunscaith.records.events import Cancelled
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import State
-from dunscaith.submit.create import holder, open_job, reopen
+from dunscaith.submitting.create import holder, open_job, reopen
 
 
 def align(service: Service) -> list[Record]:

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from dunscaith.errors import BadInputError
-from dunscaith.submit.snapshot import plan_snapshot
+from dunscaith.submitting.snapshot import plan_snapshot
 
 
 def make(directory, files):

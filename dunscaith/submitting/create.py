@@ -12,7 +12,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import renew
-from dunscaith.submit.snapshot import Progress, Snapshot
+from dunscaith.submitting.snapshot import Progress, Snapshot
 
 
 def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | None, Record | None]:

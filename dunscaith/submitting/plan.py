@@ -16,10 +16,10 @@ from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.spec.job import Job
 from dunscaith.spec.settings import Settings
-from dunscaith.submit import checks
-from dunscaith.submit.environment import inherited
-from dunscaith.submit.resolve import resolve
-from dunscaith.submit.snapshot import Snapshot, plan_snapshot
+from dunscaith.submitting import checks
+from dunscaith.submitting.environment import inherited
+from dunscaith.submitting.resolve import resolve
+from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
 # So that it is the ttl that ends a job, and not the time limit that was made from it.
 TTL_MARGIN = timedelta(minutes=1)

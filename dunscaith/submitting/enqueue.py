@@ -14,7 +14,7 @@ from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
 from dunscaith.spec.words import Cause, State
-from dunscaith.submit.plan import Plan
+from dunscaith.submitting.plan import Plan
 
 # Passes in a row without an answer, after which an unclear submission is left to later ones.
 MOST_BLIND_PASSES = 3

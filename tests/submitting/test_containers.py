@@ -4,7 +4,7 @@ import pytest
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.settings import Images, Settings
-from dunscaith.submit.containers import containers, locate_image
+from dunscaith.submitting.containers import containers, locate_image
 from tests.manifest.reading import manifest, read
 
 IMAGES = Images(presets={"pytorch": "/images/pytorch.sif", "@mine": "registry.invalid/mine:2"})

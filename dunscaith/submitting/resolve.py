@@ -16,7 +16,7 @@ from dunscaith.spec.job import Job
 from dunscaith.spec.launch import Resources
 from dunscaith.spec.launch_plan import LaunchPlan
 from dunscaith.spec.settings import Settings
-from dunscaith.submit.containers import containers, locate_image
+from dunscaith.submitting.containers import containers, locate_image
 
 # Of `resilience`, which are kept apart.
 SECRETS = {"notify": {"urls"}}

@@ -1,4 +1,0 @@
-"""Like sbatch: from a job file to a record, and into the queue.
-
-Read `plan`, `create` and `enqueue`, in that order.
-"""
