@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dunscaith.engine.context import Caller
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
-from dunscaith.engine.notes import leave_note
-from dunscaith.engine.queue import ask_scheduler, is_alive
+from dunscaith.engine.notes import is_cancelled, leave_note
+from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.errors import BadInputError, DunscaithError, readable
 from dunscaith.policy.evidence import Actor, Note
@@ -108,11 +108,14 @@ def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
     view = ask_scheduler(host, [record])[record.id]
     if view.error:
         raise type(view.error)(f"{readable(cause)}\n{view.error}\nthe job is not cancelled")
-    noted = leave_note(host, record, view.runs, Note(attempt=state.attempt.number, by_owner=True))
+    leave_note(host, record, view.runs, Note(attempt=state.attempt.number, by_owner=True))
     follow_ups = {each.token for each in state.submissions.values() if each.intent.follow_up}
     for run in view.runs:
         if is_alive(run) and run.token not in follow_ups:
             scheduler.cancel(run.handle)
+    # Read back, since the supervisor may have put a note of its own in its place.
+    runs = ask_scheduler(host, [record])[record.id].runs
+    noted = [run for run in runs if is_cancelled(QueueView([run]), state)]
     followed = any(run.token in follow_ups for run in noted)
     if not (followed or (noted and scheduler.survey().accounting)):
         raise DunscaithError(

@@ -3,14 +3,13 @@
 import sys
 from multiprocessing import Pool
 
-from tests.simulation.guarantees import Broken
 from tests.simulation.history import live
 
 
 def verdict(seed):
     try:
         live(seed)
-    except Broken as broken:
+    except AssertionError as broken:
         return str(broken)
 
 

@@ -1,101 +1,131 @@
-"""A shared file system in memory, which can be full and can lie about a link as NFS does."""
+"""A shared file system in memory. It can be full, read-only or away, and can lie as NFS does."""
 
 import errno
 import itertools
 import os
-from collections import defaultdict
 
 from dunscaith.records.disk import Disk
+from tests.simulation.world import Spells
 
 
 class SharedDisk(Disk):
     def __init__(self, world):
-        self.world = world
-        self.full, self.lying = False, 0.0
+        self.world, self.lying = world, 0.0
+        self.full, self.read_only, self.absent, self.sick = (Spells(world) for _ in range(4))
         self.on_link = lambda path, data: None
-        self._directories = defaultdict(dict)
+        self._directories = {"": {}, "/etc/dunscaith": {}}
         self._drafts = itertools.count()
 
-    def put(self, path, data):
-        """Write, as something that is no process of dunscaith's."""
-        if not self.full:
-            directory, name = self._place(path)
-            directory[name] = (data, self.world.now())
+    # As the world sees it, whoever is running
+
+    def put(self, path, data, always=False):
+        if self.sick and not always:
+            return False
+        directory, _, name = str(path).rpartition("/")
+        self._directories.setdefault(directory, {})[name] = (data, self.world.now())
+        return True
 
     def get(self, path):
-        directory, name = self._place(path)
-        return directory.get(name, (None, None))
+        directory, _, name = str(path).rpartition("/")
+        return self._directories.get(directory, {}).get(name, (None, None))
+
+    def get_if_there(self, path):
+        return None if self.absent else self.get(path)[0]
+
+    def forget(self, path):
+        directory, _, name = str(path).rpartition("/")
+        self._directories.get(directory, {}).pop(name, None)
+
+    # As a process does
 
     def read(self, path):
         self.world.step()
-        return self.get(path)[0]
+        return self.get_if_there(path)
 
-    def tail(self, path, size):
-        return (self.read(path) or b"").decode()
+    def last_bytes(self, path, size):
+        if (data := self.read(path)) is None:
+            raise _error(errno.ENOENT, path)
+        return data
 
-    def names(self, directory):
+    def entries(self, directory):
         self.world.step()
-        return [name for name in self._directories[str(directory)] if not name.startswith(".")]
+        names = None if self.absent else self._directories.get(str(directory))
+        return None if names is None else [name for name in names if name[0] != "."]
 
     def modified(self, path):
         self.world.step()
-        return self.get(path)[1]
+        return None if self.absent else self.get(path)[1]
 
     def owner(self, path):
         return None
 
     def make_directory(self, path, mode=0o755):
-        if self.get(path)[1] is None:
-            self.make_directory(path.parent) if path.parent.name else None
+        if self.absent or str(path) not in self._directories:
+            if path.parent.name:
+                self.make_directory(path.parent)
             self.touch(path)
+            self._directories.setdefault(str(path), {})
 
     def touch(self, path):
-        self.world.step()
-        if self.full:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+        self._change(path, grows=True)
         self.put(path, b"")
 
     def remove(self, path):
         self.world.step()
-        directory, name = self._place(path)
-        directory.pop(name, None)
+        if self.read_only and not self.absent:
+            raise _error(errno.EROFS, path)
+        if not self.absent:
+            self.forget(path)
 
     def remove_tree(self, path):
-        self.remove(path)
-        self._directories.pop(str(path), None)
+        self.world.step()
+        if not (self.absent or self.read_only):
+            self.forget(path)
+            for each in [d for d in self._directories if f"{d}/".startswith(f"{path}/")]:
+                del self._directories[each]
 
     def jot(self, path, data):
-        self.put(path, data)
+        if not self.put(path, data):
+            raise _error(errno.EIO, path)
+
+    def append(self, path, data):
+        self.jot(path, (self.get(path)[0] or b"") + data)
 
     def draft(self, path, data, mode=0o644):
-        draft = f"{path.parent}/.{next(self._drafts)}"
-        self.touch(draft)
+        draft = f"{str(path).rpartition('/')[0]}/.{next(self._drafts)}"
+        self._change(draft, grows=True)
         self.put(draft, data)
         return draft
 
     def rename(self, source, target):
-        self.world.step()
-        directory, name = self._place(target)
-        directory[name] = self._source(source)
+        self._change(target)
+        self.put(target, self._source(source), always=True)
+        self.forget(source)
 
     def link(self, source, target):
-        self.world.step()
-        directory, name = self._place(target)
-        made = name not in directory
+        self._change(target)
+        made = self.get(target)[0] is None
         if made:
-            directory[name] = self._source(source)
-            self.on_link(target, directory[name][0])
+            self.put(target, data := self._source(source), always=True)
+            self.on_link(target, data)
         if not made or self.world.chance(self.lying):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+            raise _error(errno.EEXIST, target)
 
     def now(self, probe):
         return self.world.now()
 
-    def _source(self, path):
-        if self.get(path)[0] is None:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-        return self.get(path)
+    def _change(self, path, grows=False):
+        self.world.step()
+        if self.absent or str(path).rpartition("/")[0] not in self._directories:
+            raise _error(errno.ENOENT, path)
+        if self.read_only or (grows and self.full):
+            raise _error(errno.EROFS if self.read_only else errno.ENOSPC, path)
 
-    def _place(self, path):
-        directory, _, name = str(path).rpartition("/")
-        return self._directories[directory], name
+    def _source(self, path):
+        if (data := self.get(path)[0]) is None:
+            raise _error(errno.ENOENT, path)
+        return data
+
+
+def _error(number, path):
+    return OSError(number, os.strerror(number), str(path))

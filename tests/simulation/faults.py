@@ -1,39 +1,61 @@
 """What can go wrong, and what people can do, at any step of a history."""
 
 from dunscaith.control import actions
+from dunscaith.engine import format as formats
+from dunscaith.groups.service import actions as service_actions
+from dunscaith.groups.service.record import services
+from dunscaith.records.events import Voided
 from tests.simulation.slurm import UID
+
+STRAYS = {"task-1.json~": b"{}", "task-7.json": b"", "task-0.json.orig": b"[", "notes": b"x"}
+
+
+class LaterEvent(Voided):
+    """Stands for an event of a later release, and changes nothing."""
+
+    FORMAT = 2
 
 
 class Faults:
     def __init__(self, history):
         self.history, self.world, self.slurm = history, history.world, history.slurm
-        self.random = history.world.random
-        self.of_the_cluster = [self.preempt, self.lose_node, self.time_limit, self.requeue]
-        self.all = [
-            *self.of_the_cluster,
-            *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
-            *(self.outage, self.accounts_outage, self.full_disk, self.pause),
+        self.random, self.disk = history.world.random, history.disk
+        self.of_the_root = [self.full_disk, self.read_only_root, self.absent_root]
+        self.unattended = [
+            *(self.preempt, self.lose_node, self.time_limit, self.requeue),
+            *self.of_the_root,
         ]
+        self.all = [
+            *self.unattended,
+            *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
+            *(self.outage, self.accounts_outage, self.pause),
+            *(self.drop_udp, self.send_garbage, self.leave_stray),
+            *(self.kill_supervisor, self.hang_supervisor),
+        ]
+
+    # Of the cluster
 
     def preempt(self):
         if run := self._run("preempted", "RUNNING"):
             run.preempted_at, grace = self.world.time, self.random.choice([0, 0, 15])
-            if grace and run.tasks:
-                run.tasks.signal()
+            for execution in run.executions if grace else ():
+                execution.sigterm()
             self.world.after(grace, self._reclaim, run, self.world.chance(0.5))
 
     def lose_node(self):
         if run := self._run("node-lost", "RUNNING"):
             node = self.random.choice(run.nodes)
             # Without a lease nothing can stop a node that is cut off, as the manual says.
-            cut = self.history.job.policy.leased and self.world.chance(0.5)
+            cut = self.history.terms.leased and self.world.chance(0.5)
             self.world.note(f"{node} is {'cut off' if cut else 'powered off'}")
             run.dead_nodes.add(node)
             if node == run.nodes[0]:
                 run.script.cut_off = True
-                self.world.after(900 if cut else 0, self.world.kill, run.script)
-            if run.tasks:
-                run.tasks.lose(node, cut)
+                run.script.troubles.begin(float("inf"))
+                self.world.after(400 if cut else 0, self._power_off, run, node)
+            for execution in run.executions:
+                execution.lose(node, cut)
+                self.history.guarantees.on_silence(execution, node)
             self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node)
 
     def time_limit(self):
@@ -41,42 +63,87 @@ class Faults:
             self.slurm.stop(run.job, "TIMEOUT", reason="TimeLimit")
 
     def requeue(self):
-        if self.history.job.policy.requeueable and (run := self._run("requeued", "RUNNING")):
+        if self.history.terms.requeueable and (run := self._run("requeued", "RUNNING")):
             self.slurm.stop(run.job, "REQUEUED", requeue=True)
 
     def cancel(self):
         if run := self._run("cancelled", "RUNNING", "PENDING"):
             uid = self.random.choice([0, UID])
-            run.truths.add("user" if uid else "administrator")
+            run.befall("user" if uid else "administrator")
             self.slurm.stop(run.job, f"CANCELLED by {uid}")
 
     def hold(self):
         if run := self._run("held", "RUNNING", "PENDING"):
             run.job.hold = self.random.choice(["JobHeldAdmin", run.job.hold or "JobHeldUser"])
-            self._for_a_while(lambda: self._release(run.job))
+            self.world.after(self._while(), self._release, run.job)
 
     def block(self):
         if run := self._run("no-capacity", "PENDING"):
             run.job.blocked = True
-            self._for_a_while(lambda: (setattr(run.job, "blocked", False), self.slurm.schedule()))
-
-    def owners_word(self):
-        word = self.random.choice([actions.cancel, actions.hold, actions.release, actions.resubmit])
-        self.history.command(word)
+            self.world.after(self._while(), self._unblock, run.job)
 
     def outage(self):
-        self._switch(self.slurm, "down")
+        self._begin("the controller is down", self.slurm.down, self.slurm.troubles)
 
     def accounts_outage(self):
-        self._switch(self.slurm, "accounts_down")
+        self._begin("the accounts are down", self.slurm.accounts_down)
+
+    # Of the root
 
     def full_disk(self):
-        self._switch(self.history.disk, "full")
+        self._begin("the disk is full", self.disk.full, self.disk.sick)
+
+    def read_only_root(self):
+        self._begin("the root is read-only", self.disk.read_only, self.disk.sick)
+
+    def absent_root(self):
+        self._begin("the root is away", self.disk.absent, self.disk.sick)
 
     def pause(self):
-        disk, path = self.history.disk, self.history.paths.pause_files[0]
-        disk.put(path, b"")
-        self._for_a_while(lambda: disk.remove(path))
+        path = self.history.paths.pause_files[0]
+        self.disk.put(path, b"", always=True)
+        self.world.after(self._while(), self.disk.forget, path)
+
+    def leave_stray(self):
+        if (run := self._run(None, "RUNNING")) and run.executions:
+            execution, name = run.executions[-1], self.random.choice(list(STRAYS))
+            ends = self.history.paths.job(execution.job_id).attempt(execution.attempt).ends
+            self.disk.put(ends / name, STRAYS[name])
+
+    # Of the network and the supervisor
+
+    def drop_udp(self):
+        if run := self._run(None, "RUNNING"):
+            node = self.random.choice(run.nodes)
+            self._begin(f"{node} sends no UDP", run.network.dropped[node])
+
+    def send_garbage(self):
+        if run := self._run(None, "RUNNING"):
+            for socket in run.network.sockets:
+                socket.deliver(self.random.choice([b"[" * 2000, b"", b'{"secret": 1}']), ("x", 1))
+
+    def kill_supervisor(self):
+        if run := self._run(None, "RUNNING"):
+            self.world.kill(run.script)
+
+    def hang_supervisor(self):
+        if run := self._run("node-lost", "RUNNING"):
+            self._begin("the supervisor hangs", run.script.frozen, run.script.troubles)
+            self.world.after(26, self.history.compare_list_with_status)
+
+    # Of people
+
+    def owners_word(self):
+        history = self.history
+        if history.terms.replicas and self.world.chance(0.7):
+            history.act("scale", self._scale, self.random.choice([0, 1, 2]))
+            return
+        words = [actions.cancel, actions.hold, actions.release, actions.resubmit]
+        history.command(self.random.choice(words + [use_later_event] * 4 * history.mixed))
+
+    def _scale(self, host, wanted):
+        for service in services(host.root):
+            service_actions.scale(host, service, wanted)
 
     def _run(self, truth, *states):
         jobs = [job for job in self.slurm.queue.values() if not job.request.follow_up]
@@ -84,9 +151,15 @@ class Faults:
         if not runs:
             return None
         run = self.random.choice(runs)
-        run.truths.add(truth)
-        self.world.note(f"fault: {truth} befalls job {run.job.id}")
+        if truth:
+            run.befall(truth)
+            self.world.note(f"fault: {truth} befalls job {run.job.id}")
         return run
+
+    def _power_off(self, run, node):
+        self.world.kill(run.script)
+        for execution in run.executions:
+            execution.sigkill([node])
 
     def _reclaim(self, run, requeue):
         if run.state == "RUNNING":
@@ -94,13 +167,24 @@ class Faults:
 
     def _release(self, job):
         job.hold = None
-        job.run.truths |= {"held", "released"}
+        job.run.befall("held")
+        job.run.befall("released")
         self.slurm.schedule()
 
-    def _switch(self, thing, name):
-        self.world.note(f"fault: {name}")
-        setattr(thing, name, True)
-        self._for_a_while(lambda: setattr(thing, name, False))
+    def _unblock(self, job):
+        job.blocked = False
+        self.slurm.schedule()
 
-    def _for_a_while(self, undo):
-        self.world.after(self.random.choice([0.01, 2, 30, 400]), undo)
+    def _begin(self, what, *spells):
+        seconds = self._while()
+        self.world.note(f"fault: {what} for {seconds} s")
+        for each in spells:
+            each.begin(seconds)
+
+    def _while(self):
+        return self.random.choice([0.01, 2, 30, 30, 400])
+
+
+def use_later_event(host, record):
+    if host.root.known_format > 1:
+        formats.append(host, record, LaterEvent())

@@ -1,151 +1,246 @@
-"""Holds what really happened against the guarantees, at each step that could break one."""
+"""Holds what really happened against the guarantees, at each step that could break one.
 
+It reads the events as text, and folds nothing with the code under test.
+"""
+
+import json
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
-from greenlet import getcurrent
+from tests.simulation.terms import NODE_TIMEOUT, RETRIES, STALL_AFTER
+from tests.simulation.truth import Truth
+from tests.simulation.world import current, require
 
-from dunscaith.cli.events import sentence
-from dunscaith.engine.delivery.notify import owed
-from dunscaith.engine.delivery.upload import owes_upload
-from dunscaith.records import events as e
-from dunscaith.records.fold import fold
-from dunscaith.records.state import JobState
-from tests.simulation.slurm import UID
-
-
-class Broken(AssertionError):
-    pass
+MOST_TRIES = 8
+FINISHED = ("succeeded", "failed", "escalated", "cancelled")
+# Seconds past its lease, or past stallAfter, by which a task must be dead.
+LEASE_MARGIN, STALL_MARGIN = 2, 45
 
 
-def require(condition, guarantee):
-    if not condition:
-        raise Broken(guarantee)
+@dataclass
+class Ledger:
+    """What is known of one job."""
+
+    key: str | None = None
+    open: bool = False
+    format: int = 1
+    # Why the command must not start again, until its owner reopens the job.
+    barred: str | None = None
+    # The token of the current attempt's submission, and its run once it has been claimed.
+    token: str | None = None
+    handles: dict = field(default_factory=dict)
+    claimed_run: object = None
+    unstarted_claims: dict = field(default_factory=dict)
+    # Since the job was last opened: each real start, and what each rule has paid for.
+    starts: list = field(default_factory=list)
+    spent: Counter = field(default_factory=Counter)
+    requeues: int = 0
+    # By event: the tries to tell people of it, or None once they have been told.
+    untold: dict = field(default_factory=dict)
+    uploaded_at: float = -1
+    upload_tries: int = 0
 
 
 class Guarantees:
-    def __init__(self, world, slurm, job):
-        self.world, self.slurm, self.job = world, slurm, job
-        self.states = defaultdict(JobState)
-        self.tasks = []
-        self.claims, self.submits, self.requeues = {}, Counter(), Counter()
-        # Starts that no budget pays for: the first, and those that a person asked for.
-        self.allowance, self.starts = 0, 0
-        # Why the command must not start again, until its owner reopens the job.
-        self.barred = None
+    def __init__(self, history):
+        self.history, self.world, self.slurm = history, history.world, history.slurm
+        self.terms, self.ledgers = history.terms, defaultdict(Ledger)
+        self.executions, self.intents, self.submits = [], Counter(), Counter()
         self.met = set()
-
-    @property
-    def state(self):
-        """Of the job that holds the key."""
-        return next((s for s in self.states.values() if s.attempts and not s.never_queued), None)
 
     def on_link(self, path, data):
         if path.parent.name != "events":
             return
-        job_id, event = path.parent.parent.name, e.parse_event(data)
-        self.world.note(f"{path.stem}: {sentence(event)}")
-        before = self.states[job_id]
-        state = self.states[job_id] = fold(before, event)
-        self.met |= {event.kind, event.cause} if isinstance(event, e.Noticed) else {event.kind}
-        for position, count in state.spent.items():
-            require(count <= self.job.rules[position].budget, "a budget is passed")
-        unfinished = [each for each in self.states.values() if not each.is_closed]
-        require(len(unfinished) <= 1, "two unfinished jobs have one key")
-        match event:
-            case e.Opened() | e.Reopened():
-                self.allowance = self.starts + 1 + sum(r.budget or 0 for r in self.job.rules)
-                self.allowance += len(self.claims)
-                self.barred = None
-            case e.Claimed():
-                require(not self.barred, f"an attempt is claimed after {self.barred}")
-                self.claims[job_id, event.attempt] = getcurrent()
-            case e.Cancelled():
-                self.barred = "its owner's cancel"
-            case e.Ended():
-                self._check_ending(job_id, before, event)
+        job_id, event = path.parent.parent.name, json.loads(data)
+        ledger, kind = self.ledgers[job_id], event["kind"]
+        self.world.trace.append((self.world.time, current().name, job_id[-2:], path.stem, data))
+        self.met |= {kind, event.get("cause")}
+        require(ledger.format <= current().known_format, "an older release acts on a newer job")
+        match kind:
+            case "opened" | "reopened":
+                self._opened(job_id, ledger)
+            case "intended":
+                self.intents[event["token"]] += 1
+                if not event["followUp"]:
+                    ledger.token, ledger.claimed_run = event["token"], None
+            case "submitted":
+                ledger.handles.setdefault(event["token"], event["handle"]["id"])
+            case "claimed":
+                self._claimed(ledger, event)
+            case "ended":
+                self._ended(job_id, ledger, event, int(path.stem))
+            case "cancelled" | "escalated":
+                self._finished(ledger, kind, int(path.stem))
+            case "notifying" if ledger.untold.get(event["change"]) is not None:
+                ledger.untold[event["change"]] += 1
+            case "uploading":
+                ledger.upload_tries += 1
+            case "format-raised":
+                ledger.format = event["format"]
+                held = (each for each in ledger.starts if each.alive and ledger.open)
+                for supervisor in (each.run.script for each in held):
+                    gone = not supervisor.alive or supervisor.cut_off or not ledger.claimed_run
+                    require(gone or supervisor.known_format > 1, "a format is raised too soon")
 
-    def on_start(self, record, claim, tasks):
-        """`tasks` is None if the allocation ended before they could start."""
-        self.claims.pop((record.id, claim.attempt), None)
-        if tasks is None:
-            return
-        for other in self.tasks:
-            require(not other.alive, "two attempts run at once")
-            same = (other.record.id, other.claim.attempt) == (record.id, claim.attempt)
-            require(not same, "an attempt runs twice")
-        self.tasks.append(tasks)
-        self.starts += 1
-        require(self.starts <= self.allowance, "the command runs more often than the rules allow")
+    def on_start(self, execution):
+        """The first process of an attempt has started."""
+        ledger = self.ledgers[execution.job_id]
+        for other in (each for each in self.executions if each.job_id == execution.job_id):
+            require(not other.alive or self._is_out_of_reach(other), "two attempts run at once")
+            require(other.attempt != execution.attempt, "an attempt runs twice")
+        self.executions.append(execution)
+        ledger.starts.append(execution)
+        ledger.upload_tries = 0
+        causes = [Truth(self.history, [each.run], each).causes() for each in ledger.starts[:-1]]
+        require(self._can_pay(causes, Counter()), "the command runs more often than a rule allows")
+
+    def on_launch(self, execution):
+        self.ledgers[execution.job_id].unstarted_claims.pop(execution.attempt, None)
+
+    def on_silence(self, execution, node):
+        """A node has gone. Under a lease, no task on another can outlive that for long."""
+
+        def check():
+            lives = any(p.alive for p in execution.programs.values() if p.node != first)
+            require(not lives, "a task outlives its lease")
+
+        if self.terms.leased and node == (first := execution.run.nodes[0]):
+            self.world.after(NODE_TIMEOUT + LEASE_MARGIN, check)
+
+    def on_hang(self, execution):
+        def check():
+            run, span = execution.run, (execution.met_at, self.world.time)
+            upsets = (self.history.disk.sick, run.script.troubles, *run.network.dropped.values())
+            excused = run.truths or execution.warned or any(each.touch(*span) for each in upsets)
+            require(execution.exited or excused or run.ended_at is not None, "the nodes idle")
+
+        self.world.after(STALL_AFTER + STALL_MARGIN, check)
 
     def on_submit(self, request):
         self.submits[request.token] += 1
-        intent = self.states[request.token.partition("-")[0]].submissions.get(request.token)
-        require(intent, "a job is submitted with no intent on record")
-        require(self.submits[request.token] <= intent.tries, "one intent is submitted twice")
+        require(self.intents[request.token], "a job is submitted with no intent on record")
+        twice = self.submits[request.token] > self.intents[request.token]
+        require(not twice, "one intent is submitted twice")
 
     def on_order(self, verb, job):
-        state = self.states[job.request.token.partition("-")[0]]
+        ledger = self.ledgers[job.request.token.partition("-")[0]]
         self.world.note(f"{verb} job {job.id}")
         if verb == "requeue":
-            self.requeues[job.request.token] += 1
-            ends = [a.end for a in state.attempts if a.end and a.token == job.request.token]
-            decided = sum(
-                end.decision.action == "requeue" and not end.decision.done for end in ends
-            )
-            widened = sum(end.decision.note.startswith("requeue widened") for end in ends)
+            ledger.requeues -= 1
+            require(ledger.requeues >= 0, "one requeue is made twice")
+        if verb == "cancel" and ledger.open and not current().name.startswith(("cancel", "down")):
+            require(job.run is not ledger.claimed_run, "a running attempt is cancelled")
+
+    def on_told(self, job_id, change):
+        self.ledgers[job_id].untold[change] = None
+
+    def on_upload(self, job_id):
+        self.ledgers[job_id].uploaded_at = self.world.time
+
+    def on_failed_cancel(self, job_id, since):
+        """A root that is full or read-only must not keep a running job from being stopped."""
+        span, process, run = (since, self.world.time), current(), self.ledgers[job_id].claimed_run
+        upsets = (self.history.disk.absent, self.slurm.troubles, process.troubles)
+        if run and self.ledgers[job_id].open and not any(each.touch(*span) for each in upsets):
             require(
-                self.requeues[job.request.token] <= decided + widened, "one requeue is made twice"
+                run.state != "RUNNING" or process.known_format < self.ledgers[job_id].format,
+                "a cancel stops nothing",
             )
-        if verb == "cancel" and not state.finished and (claim := state.attempt.claim):
-            mine = (claim.handle.id, claim.token) == (job.id, job.request.token)
-            require(not mine, "a running attempt is cancelled")
 
     def at_rest(self, markers):
-        for process in self.claims.values():
-            require(process.killed, "an attempt was claimed and never started")
-        for state in self.states.values():
-            require(state.is_closed, "a job never finishes")
-            require(not owed(self.job, state), "somebody is never told")
-            require(not owes_upload(self.job, state), "an upload is never tried")
+        for job_id, ledger in self.ledgers.items():
+            if job_id == self.history.neighbour:
+                continue
+            for process in ledger.unstarted_claims.values():
+                require(process.troubles.spans, "an attempt was claimed and never started")
+            require(not ledger.open, "a job never finishes")
+            tries = [each for each in ledger.untold.values() if each is not None]
+            require(all(each >= MOST_TRIES for each in tries), "somebody is never told")
+            if self.terms.uploads and ledger.starts and ledger.upload_tries < MOST_TRIES:
+                last = max(each.died_at or 0 for each in ledger.starts[-1].programs.values())
+                late = self._is_out_of_reach(ledger.starts[-1], ever=True)
+                require(ledger.uploaded_at >= last or late, "the last outputs are never uploaded")
         require(all(job.is_over for job in self.slurm.all), "a job is left in the queue")
         require(not markers, "a marker is left")
 
-    def _check_ending(self, job_id, before, event):
-        attempt, cause = before.attempt, event.ending.cause
-        self.met |= {cause or "success", event.decision.action}
-        key = (job_id, attempt.number)
-        tasks = next((t for t in self.tasks if (t.record.id, t.claim.attempt) == key), None)
-        if tasks and tasks.completed and tasks.reported == self.job.task_count:
-            require(cause is None, "a success is missed")
-        if cause is None:
-            require(tasks and tasks.completed, "a false success")
-        else:
-            truths = self._truths(attempt) | (tasks.truths if tasks else set())
-            if tasks and event.ending.inferred and tasks.reported < self.job.task_count:
-                truths.add("node-lost")  # which is also the name for a node that never reported
-            require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
-        if cause == "cancelled" and "administrator" in self._truths(attempt):
-            self.barred = "an administrator's cancel"
-        if event.decision.state.finished:
-            self.barred = f"the job {event.decision.state}"
-        elif not event.decision.spends:
-            require(cause == "requeued" or event.decision.action == "hold", "a retry is free")
-            self.allowance += 1
+    def _opened(self, job_id, ledger):
+        ledger.key = json.loads(self.history.disk.get(self.history.paths.job(job_id).job)[0])["key"]
+        ledger.open, ledger.barred, ledger.token, ledger.claimed_run = True, None, None, None
+        ledger.starts, ledger.spent = [], Counter()
+        holders = [each for each in self.ledgers.values() if each.open and each.key == ledger.key]
+        require(len(holders) == 1, "two unfinished jobs have one key")
 
-    def _truths(self, attempt):
-        """The causes that befell the attempt's run, and what is left of them without evidence."""
-        if attempt.handle is None:
-            return {"no-capacity"}
-        jobs = [job for job in self.slurm.all if job.request.token == attempt.token]
-        runs = [run for job in jobs if job.id == attempt.handle.id for run in job.runs]
-        runs = [run for run in runs if run.restarts >= attempt.restarts - 1]
-        truths = {truth for run in runs for truth in run.truths}
-        for run in runs:
-            if run.ended_at is not None:
-                truths.add("unknown")
-                truths |= set() if attempt.claim else {"launch-failed"}
-            if run is not run.job.run:
-                truths.add("requeued")
-            if run.state == f"CANCELLED by {UID}":
-                truths.add("cancelled")
-        return truths
+    def _claimed(self, ledger, event):
+        require(not ledger.barred, f"an attempt is claimed after {ledger.barred}")
+        ledger.token, ledger.handles[event["token"]] = event["token"], event["handle"]["id"]
+        ledger.claimed_run = next(r for r in self._runs(ledger) if r.restarts == event["restarts"])
+        ledger.unstarted_claims[event["attempt"]] = current()
+
+    def _ended(self, job_id, ledger, event, number):
+        cause, decision = event["ending"]["cause"] or "success", event["decision"]
+        self.met |= {cause, decision["action"]}
+        runs = [ledger.claimed_run] if ledger.claimed_run else self._runs(ledger)[-2:]
+        launched = (each for run in runs for each in run.executions)
+        execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
+        truths = Truth(self.history, runs, execution, current()).causes()
+        truths |= set() if ledger.claimed_run else {"no-capacity"}
+        require(cause != "success" or cause in truths, "a false success")
+        require(cause in truths or truths != {"success"}, "a success is missed")
+        require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
+        ledger.claimed_run = None
+        if current() is ledger.unstarted_claims.get(event["attempt"]):
+            del ledger.unstarted_claims[event["attempt"]]  # it has said why it launched nothing
+        if decision["state"] in FINISHED:
+            self._finished(ledger, decision["state"], number if ledger.handles else None)
+            return
+        require("administrator" not in truths or cause != "cancelled", "a cancel is undone")
+        seen = (run.job for run in (*current().in_queue, *current().in_accounts) if run in runs)
+        noted = [job for job in seen if "Owner" in job.note and job.run.ended_at is not None]
+        stale = all(job.run.ended_at >= current().looked_at for job in noted)
+        require(stale, "a rule undoes its owner's cancel")
+        ledger.requeues += decision["action"] == "requeue" and not decision["done"]
+        self._spend(ledger, cause, event["ending"]["inferred"])
+
+    def _spend(self, ledger, cause, inferred):
+        position, rules = self.terms.rule_for(cause), self.terms.rules
+        if position is None:
+            require(cause == "requeued", "a job goes on with no rule")
+            requeues = (i for i, rule in enumerate(rules) if rule["action"] == "requeue")
+            position = next(requeues, None) if inferred else None
+        if position is not None and rules[position]["action"] != "hold":
+            ledger.spent[position] += 1
+            require(
+                ledger.spent[position] <= rules[position].get("budget", 0), "a budget is passed"
+            )
+
+    def _can_pay(self, causes, spent):
+        """Whether each of these ends of a real start has a rule, with budget left, for the next."""
+        if not causes:
+            return True
+        for cause in causes[0]:
+            position, action = self.terms.rule_for(cause), self.terms.action_for(cause)
+            if action == "hold" or (cause == "requeued" and action is None):
+                return self._can_pay(causes[1:], spent)
+            if action in RETRIES and spent[position] < self.terms.rules[position]["budget"]:
+                if self._can_pay(causes[1:], spent + Counter([position])):
+                    return True
+        return False
+
+    def _finished(self, ledger, state, number):
+        ledger.open, ledger.barred = False, f"the job {state}"
+        if self.terms.notifies and state in ("failed", "escalated") and number:
+            ledger.untold[number] = 0
+
+    def _runs(self, ledger):
+        handle = ledger.handles.get(ledger.token)
+        jobs = (
+            job for job in self.slurm.all if (job.request.token, job.id) == (ledger.token, handle)
+        )
+        return [run for job in jobs for run in job.runs]
+
+    def _is_out_of_reach(self, execution, ever=False):
+        """The manual's limit: a first node that is cut off stops once it can read the record."""
+        now, run = self.world.time, execution.run
+        since = 0 if ever else now - 5
+        unread = self.history.disk.absent.touch(since, now) or run.script.troubles.spans[1:]
+        return run.script.cut_off and bool(unread)

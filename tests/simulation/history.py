@@ -1,51 +1,80 @@
-"""One seeded life of a job, lived by the real engine and the real record."""
+"""One seeded life of a job, lived by the real engine, record, supervisor and shims."""
 
-from contextlib import suppress
+import itertools
+import json
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from greenlet import getcurrent
-
 from dunscaith.adapter import Allocation, Handle
+from dunscaith.cli.events import sentence
 from dunscaith.control import actions
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile_root
-from dunscaith.errors import DunscaithError
-from dunscaith.policy.evidence import SupervisorReport
-from dunscaith.records.events import Author
-from dunscaith.records.job import ResolvedJob
+from dunscaith.errors import DunscaithError, InternalError, SchedulerError
+from dunscaith.groups import record as groups
+from dunscaith.groups.service import actions as service_actions
+from dunscaith.groups.service.record import Bounds, services
+from dunscaith.query import listing
+from dunscaith.query.status import present
+from dunscaith.records.events import Author, parse_event
+from dunscaith.records.lookup import read_jobs
 from dunscaith.records.paths import RootPaths
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
-from dunscaith.runtime.attempts import Attempts, follow_up
-from dunscaith.spec.words import Action, Cause
+from dunscaith.records.summary import Summary
+from dunscaith.runtime import supervisor
+from dunscaith.runtime.follow_up import follow_up
+from dunscaith.runtime.launchers import Launch
 from dunscaith.submitting.create import open_job
 from dunscaith.submitting.enqueue import queue
 from dunscaith.submitting.plan import Plan
+from dunscaith_slurm import script
 from tests.simulation.disk import SharedDisk
+from tests.simulation.execution import FATES, HANGS, spawner
 from tests.simulation.faults import Faults
-from tests.simulation.guarantees import Broken, Guarantees, require
+from tests.simulation.guarantees import Guarantees
+from tests.simulation.machine import Machine
 from tests.simulation.slurm import Client, Slurm
-from tests.simulation.tasks import Tasks
-from tests.simulation.world import EPOCH, World
+from tests.simulation.terms import Terms
+from tests.simulation.world import Broken, World, current, require
 
-STORM = 400
-FATES = ("success", "non-zero-exit", "non-zero-exit", "out-of-memory", "launch-failed")
+STORM = 300
+LAUNCHES = [Launch(["srun"], ["x"])]
+SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
+
+
+class StaleWay:
+    """The scheduler as a job reaches it whose PATH no longer has its commands."""
+
+    def __getattr__(self, name):
+        raise SchedulerError("squeue cannot be run")
 
 
 class SimulatedHost(Host):
     def __init__(self, history, role):
         super().__init__(Root(history.paths.directory, role, history.disk))
-        self.history, process = history, getcurrent()
-        # In containers, hosts and process ids repeat.
-        pid = 1 if history.containers else len(history.world.processes) + id(process)
-        self.root.author = process.author = Author(role=role, host="host", pid=pid)
+        self.history, process = history, current()
+        if process:
+            # In containers, hosts and process ids repeat.
+            pid = 1 if history.containers else int(process.name.rpartition(".")[2])
+            self.root.author = process.author = Author(role=role, host="host", pid=pid)
+        self.root.known_format = process.known_format if process else 2
         self.root.open_to_act()
 
-    def scheduler(self, record):
-        return self.history.client
+    def _connect(self, record, connection):
+        return StaleWay() if connection else self.history.client
+
+    def own_scheduler(self, record):
+        raise SchedulerError("cron's PATH has no sbatch")
+
+    def known_format(self, python):
+        return self.history.installed_format
+
+    def monotonic(self):
+        return self.history.world.time
 
     def sleep(self, seconds):
         self.history.world.sleep(seconds)
@@ -55,188 +84,294 @@ class SimulatedHost(Host):
         return self.history.one_host and author not in living
 
 
-def draw_job(random):
-    causes = random.sample(list(Cause), len(Cause))
-    choices = [*Action, Action.RESTART, Action.REQUEUE, Action.RESUBMIT, Action.RESUBMIT]
-    rules = []
-    for _ in range(random.randint(1, 4)):
-        on, causes, action = causes[:3], causes[3:], random.choice(choices)
-        more = {"budget": random.randint(1, 3)} if action.has_budget else {}
-        more |= {"for": "2m"} if action is Action.HOLD and random.random() < 0.5 else {}
-        rules.append({"on": [str(cause) for cause in on], "action": str(action), **more})
-    resilience = {"spareNodes": random.choice([0, 0, 1])}
-    resilience |= {"notify": {"command": ["tell"]}} if random.random() < 0.2 else {}
-    return ResolvedJob.model_validate(
-        {
-            "id": "",
-            "name": "x",
-            "created": EPOCH,
-            "key": "key",
-            "command": ["x"],
-            "workDir": "/",
-            "nodes": random.choice([1, 2]),
-            "timeLimit": "0s",
-            "launch": {},
-            "adapter": "slurm",
-            "cluster": "test",
-            "options": {},
-            "python": "python",
-            "rules": rules,
-            "resilience": resilience,
-            "upload": {"url": "s3://bucket"} if random.random() < 0.2 else None,
-            "ttl": "3m" if random.random() < 0.1 else None,
-        }
-    )
-
-
 class History:
-    """A storm of faults, then calm. An unattended one has no cron, and fewer kinds of fault."""
+    """A storm of faults, then calm. An unattended one has no cron, and fewer kinds of fault.
 
-    def __init__(self, seed):
+    `tune` may change what the seed has drawn, to aim the history at one kind of fault.
+    """
+
+    def __init__(self, seed, tune=lambda history: None):
         world = self.world = World(seed)
-        pick = world.random.choice
-        self.disk, self.paths = SharedDisk(world), RootPaths(Path("/root"))
-        self.job = draw_job(world.random)
+        pick, chance = world.random.choice, world.chance
+        self.disk, self.paths, self.terms = (
+            SharedDisk(world),
+            RootPaths(Path("/root")),
+            Terms(world),
+        )
         self.slurm = slurm = Slurm(world, self.disk, self._start)
-        self.guarantees = Guarantees(world, slurm, self.job)
+        self.guarantees = Guarantees(self)
         self.client, self.faults = Client(slurm, self.guarantees), Faults(self)
         self.disk.on_link, world.on_step = self.guarantees.on_link, self._on_step
-        self.unattended = world.chance(0.2) and self.job.policy.wants_follow_up
-        self.containers, self.one_host, self.cron = (world.chance(0.5) for _ in range(3))
+        self.unattended = chance(0.2) and self.terms.needs_no_cron and not self.terms.replicas
+        self.containers, self.one_host, self.cron = (chance(0.5) for _ in range(3))
+        # Two releases share the root, and the jobs' own Python is upgraded on the way.
+        self.mixed = chance(0.1) and not self.unattended
+        # A newer job whose way to the scheduler has gone stale.
+        self.neighbour = "Z" * 26 if chance(0.05) and not self.unattended else None
         self.disk.lying, self.calm = pick([0, 0.2]), False
         self.fault_rate, self.crash_rate = pick([0, 0.003, 0.01]), pick([0, 0.003, 0.02])
-        slurm.accounting, slurm.accounts_lag = world.chance(0.7), pick([0, 0, 5, 100])
-        slurm.min_job_age, slurm.node_timeout = pick([2, 300]), pick([10, 300])
+        slurm.accounting, slurm.accounts_lag = chance(0.7), pick([0, 0, 5, 100])
+        slurm.min_job_age, slurm.node_timeout = pick([2, 300]), pick([10, 100])
         slurm.flakiness, slurm.largest_id = pick([0, 0.02, 0.1]), pick([10**6, 10**6, 40])
+        self.kinds = self.faults.unattended if self.unattended else self.faults.all
+        if chance(0.3):  # some faults do harm only together
+            self.kinds = world.random.sample(self.kinds, 2) + [pick(self.faults.of_the_root)]
+        self.fates = FATES + HANGS * self.terms.stalls
+        tune(self)
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
+        self.installed_format, self._submitting = 1, 0
 
     def live(self):
         world = self.world
         try:
-            for number in range(1 if self.unattended else world.random.randint(1, 2)):
-                self._spawn("submit", self._submit, f"{number:026}")
+            for number in range(
+                1 if self.unattended or self.terms.replicas else world.random.randint(1, 2)
+            ):
+                self.act("submit", self._submit, f"{number:026}")
+            if self.neighbour:
+                self.act("neighbour", self._open_neighbour)
+            if self.mixed:
+                world.after(self._moment(), setattr, self, "installed_format", 2)
             for _ in range(world.random.randint(0, 6)):
-                world.after(world.random.uniform(0, STORM) * world.random.random(), self._fault)
-            for _ in range(0 if self.unattended else 5):
-                world.after(world.random.uniform(0, STORM) * world.random.random(), self._race)
+                world.after(self._moment(), self._fault)
+            for _ in range(0 if self.unattended else 4):
+                world.after(self._moment(), self._race)
             world.run(STORM)
             self._calm_down()
-        except Broken as broken:
-            raise Broken("\n".join([str(broken), str(self.job.rules), *world.trace])) from None
         finally:
             world.end()
         return self.guarantees.met
 
+    def draw_fate(self):
+        """What the next attempt's command will do, and after how many seconds."""
+        pick = self.world.random.choice
+        if self.calm:
+            return "success", 0.5
+        return pick(self.fates), pick([0.5, 0.5, 5, 5, 25, 70])
+
+    def spawn(self, role, work):
+        """No process of dunscaith's may die of an exception, but for those that it tells of."""
+
+        def main():
+            try:
+                work()
+            except Exception as error:
+                raise Broken(f"a {role} crashes: {error!r}") from error
+
+        process = self.world.spawn(role, main)
+        on_login_node = role not in ("supervisor", "follow-up", "shim")
+        newer = self.mixed and (self.calm or self.world.chance(0.6))
+        process.known_format = 1 + newer if on_login_node else self.installed_format
+        return process
+
+    def act(self, role, work, *arguments):
+        """Run a command on a login node."""
+
+        def main():
+            with suppress(DunscaithError, OSError):
+                work(SimulatedHost(self, role), *arguments)
+
+        return self.spawn(role, main)
+
     def command(self, word):
         def give(host):
-            for job_id in host.root.job_ids():
-                record = host.root.record(job_id)
-                if record.refresh().attempts and not record.state.never_queued:
+            for job_id in (each for each in host.root.job_ids() if each != self.neighbour):
+                record, since = host.root.record(job_id), self.world.time
+                if not record.refresh().attempts or record.state.never_queued:
+                    continue
+                try:
                     word(host, record)
+                except (DunscaithError, OSError):
+                    if word is actions.cancel:
+                        self.guarantees.on_failed_cancel(job_id, since)
 
-        self._spawn(word.__name__, give)
+        self.act(word.__name__, give)
+
+    def rescue(self, run):
+        with suppress(DunscaithError, OSError):
+            self._follow_up(run, "shim", None)
+
+    def compare_list_with_status(self):
+        """Both at one instant, and with no bad luck between them."""
+        if self.disk.sick or self.disk.get(self.paths.format)[0] is None:
+            return
+        flakiness, self.slurm.flakiness = self.slurm.flakiness, 0
+        host = SimulatedHost(self, "list")
+        listed = {row.id: row.state for row in listing.list_jobs([host], listing.Selection())}
+        for status in present(host, read_jobs(host.root, listed)[0]):
+            require(listed[status.id] == status.state, "list and status disagree")
+        self.slurm.flakiness = flakiness
+
+    def _moment(self):
+        return self.world.random.uniform(0, STORM) * self.world.random.random() ** 2
 
     def _calm_down(self):
         self.calm, self.slurm.flakiness = True, 0
-        world, guarantees = self.world, self.guarantees
+        world, ledgers = self.world, self.guarantees.ledgers.values()
         world.run(7200 if self.unattended else 450)
         if self.unattended:
-            require(guarantees.state.state != "running", "nobody sees the job's end")
-            require(guarantees.state.state != "pending", "nobody carries the job on")
+            waiting = any(job.hold for job in self.slurm.queue.values() if not job.is_over)
+            require(waiting or not any(each.open for each in ledgers), "nobody carries the job on")
         for _ in range(40):
-            if guarantees.state and guarantees.state.hold:
+            if any(each.open for each in ledgers):
                 self.command(actions.release)
+            if self.terms.replicas:
+                self.act("down", self._take_down)
             length = len(world.trace)
-            self._spawn("reconcile", reconcile_root)
+            self.act("reconcile", _reconcile)
             world.run(600)
-            if len(world.trace) == length and not self.disk.names(self.paths.active):
+            if len(world.trace) == length and not self._markers():
                 break
-        guarantees.at_rest(self.disk.names(self.paths.active))
+        self.guarantees.at_rest(self._markers())
+
+    def _markers(self):
+        names = self.disk.names(self.paths.active)
+        return [name for name in names if name.partition(".")[0] != self.neighbour]
 
     def _on_step(self, process):
         world, draw = self.world, self.world.random.random()
         if self.calm or draw > self.fault_rate + 2 * self.crash_rate:
             return
-        in_attempt = any(t.run.script is process and t.alive for t in self.guarantees.tasks)
         if draw < self.fault_rate:
             world.after(0, self._fault)
             world.sleep(0)
         elif draw < self.fault_rate + self.crash_rate:
             world.kill(process)
-        elif not in_attempt:
-            world.sleep(world.random.choice([0.5, 5, 20, 120]))
+        else:
+            process.troubles.begin(seconds := world.random.choice([0.5, 5, 20, 120]))
+            world.sleep(seconds)
 
     def _fault(self):
-        faults = self.faults.of_the_cluster if self.unattended else self.faults.all
-        self.world.random.choice(faults)()
-        if not self.unattended and self.world.chance(0.5):
+        # A submit that fails says so, and then somebody attends.
+        if not (self.unattended and self._submitting):
+            self.world.random.choice(self.kinds)()
+        if not self.unattended and self.world.chance(0.4):
             self.world.after(self.world.random.choice([0, 1, 11, 70]), self._race)
 
     def _race(self):
         if self.cron:
             self.disk.put(self.paths.watched, b"")
-        for _ in range(self.world.random.randint(1, 3)):
-            self._spawn("reconcile", reconcile_root)
+        for _ in range(self.world.random.choice([1, 1, 2, 3])):
+            self.act("reconcile", _reconcile)
 
-    def _spawn(self, role, work, *arguments):
-        def main():
-            with suppress(DunscaithError, OSError):
-                work(SimulatedHost(self, role), *arguments)
-
-        return self.world.spawn(role, main)
+    def _private(self, job, connection=()):
+        paths = self.paths.job(job.id)
+        plain = {paths.environment: {}, paths.connection: dict(connection)}
+        return plain | secret_files(job, paths, 1, SECRETS)
 
     def _submit(self, host, job_id):
-        job, keys = self.job.model_copy(update={"id": job_id}), {ACCESS_KEY: "a", SECRET_KEY: "b"}
-        draft = Plan(job, secret_files(job, self.paths.job(job_id), 1, keys), "", (), (), ())
-        record = open_job(host.root, draft)
-        if not record.state.finished:
-            queue(host, record)
+        self._submitting += 1
+        job = self.terms.job(job_id, key=None if self.terms.replicas else "key")
+        if self.terms.replicas:
+            bounds = Bounds(name="x", min=1, max=2, cool_down="1m")
+            service_actions.launch(host, Plan(job, self._private(job), "", (), (), ()), bounds)
+        else:
+            queue(host, open_job(host.root, job, self._private(job)))
+        self._submitting -= 1
+
+    def _open_neighbour(self, host):
+        job = self.terms.job(self.neighbour, key="another", ttl=None)
+        open_job(host.root, job, self._private(job, {"PATH": "/gone"}))
+
+    def _take_down(self, host):
+        for service in services(host.root):
+            service_actions.take_down(host, service)
 
     def _start(self, run):
         if run.job.request.follow_up:
-            return self._spawn("follow-up", self._follow_up, run, Handle(id=run.job.id))
-        return self._spawn("supervisor", self._supervise, run)
+            return self.spawn("follow-up", lambda: self._follow_up_script(run))
+        return self.spawn("supervisor", lambda: self._supervise(run))
 
-    def _follow_up(self, host, run, own):
-        follow_up(host, _record(host, run), Caller(own=own, on_compute=True))
+    def _open(self, run, role):
+        """As `runtime.__main__` does."""
+        if self.disk.read(self.paths.format) is None:
+            raise DunscaithError("this node cannot see the record root")
+        host = SimulatedHost(self, role)
+        record = host.root.record(run.job.request.token.partition("-")[0])
+        return host, record, record.job
 
-    def _rescue(self, run):
-        shim = self._spawn("shim", self._follow_up, run, None)
-        self.world.after(self.world.random.choice([1, 15, 400]), self.world.kill, shim)
+    def _follow_up(self, run, role, own):
+        host, record, _ = self._open(run, role)
+        follow_up(host, record, Caller(own=own, on_compute=True))
 
-    def _supervise(self, host, run):
-        record, world = _record(host, run), self.world
+    def _follow_up_script(self, run):
+        """The batch script's loop, which the cluster tests run for real."""
+        began = self.world.time
+        while self.world.time - began < script.FOLLOW_UP_PATIENCE:
+            with suppress(DunscaithError, OSError):
+                return self._follow_up(run, "follow-up", Handle(id=run.job.id))
+            self.world.sleep(5)
+        if run.restarts < script.MOST_FOLLOW_UP_RESTARTS and not self.slurm.down:
+            self.slurm.stop(run.job, "REQUEUED", requeue=True)
+        return None
 
-        def run_attempt(claim, unsettled):
-            if run.state != "RUNNING" or run.dead_nodes & {run.nodes[0], *claim.nodes}:
-                self.guarantees.on_start(record, claim, None)
-                run.truths.add("launch-failed")
-                ended = {"terminated": run.terminated, "tasks_dead": True}
-                return SupervisorReport(at=world.now(), unheard=claim.nodes, **ended)
-            run.tasks = Tasks(self.slurm, run, host.root.record(record.id), claim, self._rescue)
-            self.guarantees.on_start(record, claim, run.tasks)
-            fate = "success" if self.calm else world.random.choice(FATES)
-            return run.tasks.play(fate, world.random.choice([0.5, 10, 40, 90]))
-
+    def _supervise(self, run):
+        try:
+            host, record, _ = self._open(run, "supervisor")
+        except (DunscaithError, OSError):
+            return
+        machine = Machine(run.network, run.nodes[0], spawner(self, run))
         allocation = Allocation(Handle(id=run.job.id), run.restarts, run.nodes[0])
         token = run.job.request.token
-        Attempts(host, record, allocation, token, run_attempt, lambda text: None).run()
+        current().code = not supervisor.supervise(
+            host, record, allocation, token, LAUNCHES, machine
+        )
 
 
-def _record(host, run):
-    return host.root.record(run.job.request.token.partition("-")[0])
+def _reconcile(host):
+    results = reconcile_root(host)
+    list(service_actions.tend_all(host, results))
 
 
-def live(seed):
-    """Returns the events, causes and actions that the history met. Raises Broken."""
-    history = History(seed)
+def _stand_ins(history):
+    """For what would leave the simulation: a notifier, an upload, a real file or a random id."""
+    world, disk, guarantees, ids = (
+        history.world,
+        history.disk,
+        history.guarantees,
+        itertools.count(5),
+    )
 
-    def send(context, *status):
-        return None if history.world.chance(0.7) else "no answer"
+    def tell(context, status):
+        if not world.chance(0.7):
+            return "no answer"
+        return guarantees.on_told(status.id, context.record.events[-1].change)
 
+    def send(context):
+        return guarantees.on_upload(context.record.id) if world.chance(0.7) else "no answer"
+
+    def read_summary(directory):
+        content = json.loads(disk.get(f"{directory}/summary.json")[0] or "{}")
+        later = disk.get(f"{directory}/events/{content.get('version', 0) + 1:06}.json")[0]
+        return Summary(**content) if content and "format" not in content and not later else None
+
+    def internal_error(self, message):
+        raise Broken(f"a pass crashes: {message}")
+
+    yield patch.object(notify, "_send", tell)
+    yield patch.object(upload, "_send", send)
+    yield patch.object(supervisor, "say", lambda message: None)
+    yield patch.object(listing, "read_summary", read_summary)
+    yield patch.object(groups, "ULID", lambda: f"{next(ids):026}")
+    yield patch.object(InternalError, "__init__", internal_error)
+
+
+def _line(entry):
+    if isinstance(entry, str):
+        return entry
+    time, who, job, number, data = entry
+    return f"{time:8.2f} {who:<14} {job}/{int(number)}: {sentence(parse_event(data))}"
+
+
+def live(seed, tune=lambda history: None):
+    """Returns the events, causes and actions that the history met. Raises AssertionError."""
+    history = History(seed, tune)
     try:
-        with patch.object(notify, "_send", send), patch.object(upload, "_send", send):
+        with ExitStack() as stack:
+            for stand_in in _stand_ins(history):
+                stack.enter_context(stand_in)
             return history.live()
     except Broken as broken:
-        raise Broken(f"seed {seed}: {broken}") from None
+        lines = [f"seed {seed}: {broken}", str(history.terms), *map(_line, history.world.trace)]
+        raise AssertionError("\n".join(lines)) from broken

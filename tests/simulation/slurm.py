@@ -1,18 +1,19 @@
 """A scheduler in memory that behaves as Slurm does. Its answers go through the real parsers."""
 
 import itertools
+import signal
 from dataclasses import dataclass, field
 
-from greenlet import getcurrent
-
-from dunscaith.adapter import Handle, Rebuff, Request, SubmitError
+from dunscaith.adapter import Handle, Rebuff, Request, SubmitError, Survey
 from dunscaith.errors import SchedulerError
-from dunscaith_slurm import tables
-from tests.simulation.world import EPOCH
+from dunscaith_slurm import script, tables
+from tests.simulation.machine import Network
+from tests.simulation.world import EPOCH, Spells, current
 
 UID = 1000
 NODES = ("n1", "n2", "n3", "n4")
 KILL_WAIT = 10
+GRACE = 20
 NOTICES = {
     "PREEMPTED": " DUE TO PREEMPTION",
     "TIMEOUT": " DUE TO TIME LIMIT",
@@ -23,7 +24,7 @@ NOTICES = {
 
 @dataclass(eq=False)
 class Run:
-    """One start of a job's batch script. `truths` are the causes that really befell it."""
+    """One start of a job's batch script. `truths` says when each cause really befell it."""
 
     job: "Job"
     restarts: int
@@ -32,22 +33,39 @@ class Run:
     reason: str = "None"
     preempted_at: float | None = None
     ended_at: float | None = None
-    terminated: bool = False
+    deadline: float | None = None
     script: object = None
-    tasks: object = None
+    network: object = None
+    executions: list = field(default_factory=list)
     dead_nodes: set = field(default_factory=set)
     out_of_memory: list = field(default_factory=list)
-    truths: set = field(default_factory=set)
+    truths: dict = field(default_factory=dict)
+    # Slurm has written why it ended into the batch log.
+    logged_at: float | None = None
+
+    def befall(self, truth):
+        self.truths.setdefault(truth, self.job.world.time)
+
+    @property
+    def is_near_limit(self):
+        return self.deadline is not None and self.job.world.time >= self.deadline - GRACE - 1
+
+    @property
+    def is_busy(self):
+        shims = (item for each in self.executions for item in each.shims.items())
+        return any(shim.alive for node, shim in shims if node not in self.dead_nodes)
 
 
 @dataclass(eq=False)
 class Job:
+    world: object
     id: str
     request: Request
     eligible_at: float
     requeueable: bool
     hold: str | None = None
     blocked: bool = False
+    note: str = ""
     after: "Job | None" = None
     runs: list = field(default_factory=list)
     # The run that is COMPLETING.
@@ -56,6 +74,11 @@ class Job:
     @property
     def run(self):
         return self.runs[-1]
+
+    @property
+    def name(self):
+        token = self.request.token
+        return script.noted_name("x", token, self.note) if self.note else f"x.{token}"
 
     @property
     def is_over(self):
@@ -70,14 +93,17 @@ class Slurm:
         self.queue, self.all = {}, []
         self.accounting, self.accounts_lag, self.min_job_age = True, 0, 300
         self.node_timeout, self.largest_id = 300, 10**6
-        self.down = self.accounts_down = False
+        self.down, self.accounts_down = Spells(world), Spells(world)
+        # Also the single calls that failed.
+        self.troubles = Spells(world)
         # How likely a call is to fail.
         self.flakiness = 0.0
         self._ids = itertools.count()
 
     def accept(self, request):
         number = next(i for n in self._ids if (i := str(n % self.largest_id + 1)) not in self.queue)
-        job = Job(number, request, self.world.time + request.delay_seconds, request.requeueable)
+        eligible_at = self.world.time + request.delay_seconds
+        job = Job(self.world, number, request, eligible_at, request.requeueable)
         job.hold = "JobHeldUser" if request.held else None
         job.after = self.queue.get(request.after.id) if request.after else None
         job.runs.append(Run(job, 0))
@@ -111,14 +137,22 @@ class Slurm:
             return
         if job.request.spare_nodes and node != run.nodes[0]:
             run.nodes = tuple(each for each in run.nodes if each != node)
-            if run.tasks:
-                run.tasks.end_step(node)
+            for execution in run.executions:
+                execution.give_up_on(node)
         else:
             self.stop(job, "NODE_FAIL", job.requeueable, "NodeDown")
 
     def log(self, run, line):
         path = run.job.request.log
-        self.disk.put(path, (self.disk.get(path)[0] or b"") + f"{line}\n".encode())
+        return self.disk.put(path, (self.disk.get(path)[0] or b"") + f"{line}\n".encode())
+
+    def on_step_change(self, run):
+        """A job that is ending is cleared as soon as its last process has gone."""
+        if run.job.ending is run and not (run.script.alive or run.is_busy):
+            self._kill(run)
+
+    def is_accounted(self, run):
+        return run.ended_at is not None and run.ended_at <= self.world.time - self.accounts_lag
 
     def squeue(self):
         rows = ["JOBID|STATE|"]
@@ -126,21 +160,22 @@ class Slurm:
             run = job.ending or job.run
             state = "COMPLETING" if job.ending else run.state.split()[0]
             reason = job.hold or ("PartitionTimeLimit" if job.blocked else run.reason)
-            times = f"{self._time(run.preempted_at)}|{self._time(run.ended_at)}"
-            place = f"{','.join(run.nodes)}|x.{job.request.token}|{reason}"
+            end = run.deadline if run.ended_at is None else run.ended_at
+            times = f"{self._time(run.preempted_at)}|{self._time(end)}"
+            place = f"{','.join(run.nodes)}|{job.name}|{reason}"
             rows.append(f"{job.id}|{state}|{job.run.restarts}|{times}|{place}")
         return "\n".join(rows)
 
     def sacct(self, jobs):
-        rows, horizon = ["JobIDRaw|State|"], self.world.time - self.accounts_lag
+        rows = ["JobIDRaw|State|"]
         for run in (run for each in jobs for run in each.runs):
             job = run.job
-            if run.ended_at is None or run.ended_at > horizon:
+            if not self.is_accounted(run):
                 if self.world.chance(0.7):
                     state = "RUNNING" if run.nodes else "PENDING"
                     rows.append(f"{job.id}|{state}|Unknown||x.{job.request.token}")
                 continue
-            rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}||x.{job.request.token}")
+            rows.append(f"{job.id}|{run.state}|{self._time(run.ended_at)}||{job.name}")
             rows += [f"{job.id}.0|OUT_OF_MEMORY|0||attempt-{each}" for each in run.out_of_memory]
         return "\n".join(rows)
 
@@ -158,36 +193,52 @@ class Slurm:
         count = 1 if request.follow_up else request.nodes + request.spare_nodes
         usable = [node for node in NODES if node not in request.exclude]
         run.nodes, run.state = tuple(sorted(self.world.random.sample(usable, count))), "RUNNING"
+        run.network = Network(self.world, run.dead_nodes)
+        limit = script.FOLLOW_UP_MINUTES * 60 if request.follow_up else request.time_limit.seconds
+        if limit:
+            run.deadline = self.world.time + limit
+            self.world.after(limit, self._time_out, run)
+        unwritable = self.disk.absent or self.disk.read_only
+        if unwritable and f"--output={request.log}" in script.sbatch_options(request):
+            run.befall("launch-failed")
+            run.script = self.world.spawn("unlaunched", lambda: None)
+            self.stop(run.job, "FAILED", reason="JobLaunchFailure")
+            return
         self.log(run, f"=== Slurm job {run.job.id}, restart {run.restarts}")
         run.script = self.start(run)
         run.script.on_exit = lambda: self._script_exited(run)
 
+    def _time_out(self, run):
+        if run.state == "RUNNING":
+            run.befall("time-limit")
+            self.stop(run.job, "TIMEOUT", reason="TimeLimit")
+
     def _script_exited(self, run):
-        if run.tasks:
-            run.tasks.orphan()
         if run.nodes[0] in run.dead_nodes:
             return
         if run.state == "RUNNING":
-            self.stop(run.job, "FAILED")
-        elif not (run.tasks and run.tasks.alive):
-            self._kill(run)
+            self.stop(run.job, "FAILED" if run.script.code else "COMPLETED")
+        else:
+            self.on_step_change(run)
 
     def _terminate(self, run):
-        if run.nodes[0] not in run.dead_nodes and run.script.alive:
+        if run.nodes[0] not in run.dead_nodes and run.script.alive and run.state != "FAILED":
             due_to = NOTICES.get(run.state, "")
-            self.log(run, f"*** JOB {run.job.id} ON {run.nodes[0]} CANCELLED AT then{due_to} ***")
-            run.terminated = True
-            self.world.wake(run.script)
-        if run.tasks:
-            run.tasks.signal()
-        busy = run.script.alive or (run.tasks and run.tasks.alive)
-        self.world.after(KILL_WAIT if busy else 0.1, self._kill, run)
+            if self.log(run, f"*** JOB {run.job.id} ON n CANCELLED AT then{due_to} ***"):
+                run.logged_at = self.world.time
+            if run.script.machine:
+                run.script.machine.terminate(signal.SIGTERM)
+            else:
+                self.world.kill(run.script)
+        for execution in run.executions:
+            execution.sigterm()
+        self.world.after(KILL_WAIT if run.script.alive or run.is_busy else 0.1, self._kill, run)
 
     def _kill(self, run):
         if run.nodes[0] not in run.dead_nodes:
             self.world.kill(run.script)
-        if run.tasks:
-            run.tasks.sigkill()
+        for execution in run.executions if run.is_busy else ():
+            execution.sigkill()
         stuck = run.dead_nodes & set(run.nodes) and run.state != "NODE_FAIL"
         self.world.after(self.node_timeout if stuck else 0, self._cleared, run)
 
@@ -219,6 +270,10 @@ class Client:
     def confirm(self):
         self._reach()
 
+    def survey(self):
+        self._reach()
+        return Survey("test", self.slurm.accounting, True, KILL_WAIT, "")
+
     def usable_nodes(self, request):
         self._reach()
         return list(NODES)
@@ -240,6 +295,11 @@ class Client:
 
     def queue(self, cluster):
         self._reach()
+        if process := current():
+            slurm, process.looked_at = self.slurm, self.world.time
+            process.in_queue = {job.run for job in slurm.queue.values() if not job.ending}
+            ended = (run for job in slurm.all for run in job.runs if slurm.is_accounted(run))
+            process.in_accounts = set(ended) if slurm.accounting else set()
         return self._answer(tables.read_queue(self.slurm.squeue(), cluster))
 
     def accounts(self, handles, names, age):
@@ -247,7 +307,7 @@ class Client:
             return None
         self._reach()
         if self.slurm.accounts_down:
-            raise SchedulerError("sacct failed")
+            raise self._failure("sacct failed")
         ids = {handle.id for handle in handles}
         jobs = [j for j in self.slurm.all if (j.id in ids if ids else j.request.token in names)]
         return self._answer(tables.read_accounts(self.slurm.sacct(jobs), None, UID))
@@ -289,6 +349,16 @@ class Client:
     def forbid_requeue(self, handle):
         self._living(handle, "forbid requeue").requeueable = False
 
+    def leave_note(self, run, name, roles, note):
+        self._living(run.handle, f"note {note} on").note = note
+        self._answer(None)
+
+    def _failure(self, message):
+        if process := current():
+            process.in_accounts = set()
+        self.slurm.troubles.begin(0)
+        return SchedulerError(message)
+
     def _living(self, handle, verb):
         self._reach()
         job = self.slurm.queue.get(handle.id)
@@ -308,12 +378,12 @@ class Client:
     def _reach(self, may_fail=True):
         self.world.step()
         unlucky = may_fail and self.world.chance(self.slurm.flakiness)
-        if self.slurm.down or unlucky or getattr(getcurrent(), "cut_off", False):
-            raise SchedulerError("the controller does not answer")
+        if self.slurm.down or unlucky or getattr(current(), "cut_off", False):
+            raise self._failure("the controller does not answer")
 
     def _answer(self, answer):
         """It may be stale, or lost, by the time that it arrives."""
         self.world.step()
         if self.world.chance(self.slurm.flakiness):
-            raise SchedulerError("the answer was lost")
+            raise self._failure("the answer was lost")
         return answer

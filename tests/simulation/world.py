@@ -10,18 +10,57 @@ from greenlet import GreenletExit, getcurrent, greenlet
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-class Process(greenlet):
-    def __init__(self, work, name):
-        super().__init__(work)
-        self.name, self.author = name, None
-        self.killed = self.cut_off = False
-        self.on_exit = lambda: None
-        # Counts its sleeps, so that a late alarm does not end a later one.
-        self.nap, self.asleep, self.wakeable = 0, False, False
+class Broken(BaseException):
+    """A guarantee does not hold. It is no Exception, so that no code under test can catch it."""
 
-    @property
-    def alive(self):
-        return not (self.killed or self.dead)
+
+def require(condition, guarantee):
+    if not condition:
+        raise Broken(guarantee)
+
+
+class Spells:
+    """The times during which something was out of order."""
+
+    def __init__(self, world):
+        self.world, self.spans, self.until = world, [], -1.0
+
+    def begin(self, seconds):
+        self.spans.append((self.world.time, self.world.time + seconds))
+        self.until = max(self.until, self.world.time + seconds)
+
+    def __bool__(self):
+        return self.world.time < self.until
+
+    def touch(self, start, end):
+        return any(begun <= end and start <= ended for begun, ended in self.spans)
+
+
+class Process:
+    def __init__(self, world, name):
+        self.name, self.threads = name, []
+        self.alive, self.killed, self.cut_off = True, False, False
+        self.author = self.machine = None
+        self.known_format, self.code = 1, 1
+        self.on_exit = lambda: None
+        # When the world held it up or killed it, and when it could not run at all.
+        self.troubles, self.frozen = Spells(world), Spells(world)
+        # When it last asked for the queue, and which runs' fates the scheduler could tell it then.
+        self.looked_at, self.in_queue, self.in_accounts = 0.0, set(), set()
+
+
+class Thread(greenlet):
+    def __init__(self, work, process):
+        super().__init__(work)
+        self.process = process
+        # Counts its sleeps, so that a late alarm does not end a later one.
+        self.nap, self.asleep = 0, False
+        self.joiner = None
+
+
+def current():
+    """The process that is running. None for the world's own doings."""
+    return getattr(getcurrent(), "process", None)
 
 
 class World:
@@ -41,69 +80,92 @@ class World:
         return self.random.random() < probability
 
     def note(self, text):
-        self.trace.append(f"{self.time:8.2f} {getattr(getcurrent(), 'name', '-'):<14} {text}")
+        self.trace.append(f"{self.time:8.2f} {getattr(current(), 'name', '-'):<14} {text}")
 
     def after(self, seconds, callback, *arguments):
         heapq.heappush(self._timers, (self.time + seconds, next(self._order), callback, arguments))
 
     def spawn(self, name, work):
-        process = Process(work, f"{name}.{len(self.processes)}")
-        process.parent = self._main
+        process = Process(self, f"{name}.{len(self.processes)}")
         self.processes.append(process)
-        self._runnable.append(process)
+        self.start_thread(process, work)
         return process
+
+    def start_thread(self, process, work):
+        thread = Thread(work, process)
+        thread.parent = self._main
+        process.threads.append(thread)
+        self._runnable.append(thread)
+        return thread
 
     def kill(self, process):
         """As SIGKILL does: nothing more of it runs, not even a `finally`."""
         if process and process.alive:
             self.note(f"kills {process.name}")
-            process.killed = True
+            process.alive, process.killed = False, True
+            process.troubles.begin(float("inf"))
             self.after(0, process.on_exit)
 
     def step(self):
         """What a process calls before anything that another could see."""
-        process = getcurrent()
-        if process is self._main:
+        thread = getcurrent()
+        if thread is self._main:
             return
-        if process.killed:
+        if not thread.process.alive:
             raise GreenletExit
-        self.on_step(process)
-        if process.killed:
+        self.on_step(thread.process)
+        if not thread.process.alive:
             self._main.switch()
         elif self._runnable and self.chance(0.4):
-            self._runnable.append(process)
+            self._runnable.append(thread)
             self._main.switch()
 
-    def sleep(self, seconds, wakeable=False):
-        process = getcurrent()
-        process.nap, process.asleep, process.wakeable = process.nap + 1, True, wakeable
-        self.after(max(seconds, 0.001), self._alarm, process, process.nap)
+    def sleep(self, seconds):
+        """Until woken, if `seconds` is None."""
+        thread = getcurrent()
+        if not thread.process.alive:
+            raise GreenletExit
+        thread.nap, thread.asleep = thread.nap + 1, True
+        if seconds is not None:
+            self.after(max(seconds, 0.001), self._alarm, thread, thread.nap)
         self._main.switch()
 
-    def wake(self, process):
-        if process.wakeable:
-            self._alarm(process, process.nap)
+    def wake(self, thread):
+        if thread is not None:
+            self._alarm(thread, thread.nap)
 
     def run(self, seconds):
-        until = self.time + seconds
-        while self._runnable or (self._timers and self._timers[0][0] <= until):
-            if self._timers and (not self._runnable or self._timers[0][0] <= self.time):
-                self.time, _, callback, arguments = heapq.heappop(self._timers)
+        until, runnable, timers = self.time + seconds, self._runnable, self._timers
+        while runnable or (timers and timers[0][0] <= until):
+            if timers and (not runnable or timers[0][0] <= self.time):
+                self.time, _, callback, arguments = heapq.heappop(timers)
                 callback(*arguments)
                 continue
-            process = self._runnable.pop(self.random.randrange(len(self._runnable)))
-            if process.alive:
-                process.switch()
-                if process.dead:
-                    process.on_exit()
+            thread = runnable.pop(int(self.random.random() * len(runnable)))
+            process = thread.process
+            if process.frozen.until > self.time:
+                self.after(process.frozen.until - self.time, runnable.append, thread)
+            elif process.alive:
+                thread.switch()
+                if thread.dead:
+                    self._ended(thread)
         self.time = until
 
     def end(self):
         for process in self.processes:
-            process.killed = True
-            process.throw()
+            process.alive = False
+        for process in self.processes:
+            for thread in process.threads:
+                thread.throw()
 
-    def _alarm(self, process, nap):
-        if process.asleep and process.nap == nap:
-            process.asleep = False
-            self._runnable.append(process)
+    def _ended(self, thread):
+        process = thread.process
+        self.wake(thread.joiner)
+        if thread is process.threads[0] and process.alive:
+            process.alive = False
+            process.on_exit()
+
+    def _alarm(self, thread, nap):
+        if thread.asleep and thread.nap == nap:
+            thread.asleep = False
+            self._runnable.append(thread)

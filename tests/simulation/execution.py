@@ -1,0 +1,277 @@
+"""One attempt as it really goes: srun, a real shim on each node, and the command's processes."""
+
+import json
+import signal
+from types import SimpleNamespace
+
+from dunscaith.node.failure import NotStartedError
+from dunscaith.node.heartbeat import Heartbeat
+from dunscaith.node.main import see_through
+from dunscaith.node.protocol import Place
+from dunscaith.node.task import Task
+from tests.simulation.machine import Event, Machine
+from tests.simulation.slurm import KILL_WAIT
+from tests.simulation.world import current
+
+FATES = ("success", "crash", "crash", "out-of-memory", "no-program")
+HANGS = ("hang", "hung-prolog", "hung-check")
+CAUSES = {
+    "success": "success",
+    "crash": "non-zero-exit",
+    "hang": "non-zero-exit",
+    "out-of-memory": "out-of-memory",
+    **dict.fromkeys(("no-program", "hung-prolog", "hung-check"), "launch-failed"),
+}
+
+
+class Execution:
+    """It is also what the supervisor holds as srun's process."""
+
+    def __init__(self, history, run, argv, heard):
+        self.history, self.world, self.run, self.heard = history, history.world, run, heard
+        options = dict(word.split("=") for word in argv if "=" in word)
+        self.nodes, self.config = options["--nodelist"].split(","), argv[-1]
+        self.attempt = int(options["--job-name"].removeprefix("attempt-"))
+        self.job_id = run.job.request.token.partition("-")[0]
+        self.fate, self.seconds = history.draw_fate()
+        self.culprit = self.world.random.choice(self.nodes)
+        self.launched_at, self.exited = self.world.time, False
+        # When its fate befell it, when a process first got a stop signal, and when one started.
+        self.met_at = self.signalled_at = self.started_at = None
+        self.warned = False
+        self.programs = {node: Program(self, node) for node in self.nodes}
+        self.shims, self._awaited = {}, set(self.nodes)
+        run.executions.append(self)
+        history.guarantees.on_launch(self)
+        if run.state != "RUNNING":
+            self.exited = True
+            return
+        for rank, node in enumerate(self.nodes):
+            if self.fate == "hung-prolog" and node == self.culprit:
+                self.meet()
+            elif node not in run.dead_nodes:
+                self._start_shim(rank, node)
+
+    @property
+    def alive(self):
+        return any(program.alive for program in self.programs.values())
+
+    @property
+    def completed_at(self):
+        """When the last process exited 0, if all did so without being told to stop."""
+        times = [program.finished_at for program in self.programs.values()]
+        return None if None in times else max(times)
+
+    # As the supervisor sees srun
+
+    def poll(self):
+        return 0 if self.exited else None
+
+    def terminate(self):
+        self.kill()
+
+    def kill(self):
+        if not self.exited:
+            self.exited = True
+            unplugged = self.run.nodes[0] in self.run.dead_nodes
+            self.sigkill([self.run.nodes[0]] if unplugged else None)
+
+    def wait(self):
+        return 0
+
+    # What Slurm and the faults do to it
+
+    def sigterm(self):
+        for node, shim in self.shims.items():
+            if node not in self.run.dead_nodes and shim.alive:
+                self.signalled_at = (
+                    self.world.time if self.signalled_at is None else self.signalled_at
+                )
+                shim.machine.terminate(signal.SIGTERM) if shim.machine else self.sigkill([node])
+
+    def sigkill(self, nodes=None):
+        """By default on the nodes that Slurm can reach."""
+        for node in set(self.nodes) - self.run.dead_nodes if nodes is None else nodes:
+            if node in self.programs:
+                self.programs[node].exit(137)
+                self.world.kill(self.shims.get(node))
+                if node not in self.shims:
+                    self._gone(node)
+
+    def lose(self, node, cut):
+        """The node is powered off, or is cut off and runs on."""
+        if not cut:
+            self.sigkill([node])
+        if node in self.nodes:
+            self.fail_peers(node)
+
+    def give_up_on(self, node):
+        """Slurm has taken the node out, and kills the step that spans it."""
+        if node in self.nodes and not self.exited:
+            self.heard(f"srun: error: Node failure on {node}\n".encode())
+            self._gone(node)
+            self.sigkill()
+
+    def fail_peers(self, node):
+        """The others hang, or die of the broken connection."""
+        for other in self.programs.values():
+            if other.node != node and other.alive and self.world.chance(0.5):
+                self.world.after(1, other.exit, 1, "RuntimeError: Connection closed by peer")
+
+    # Its own course
+
+    def started(self):
+        if self.started_at is None:
+            self.started_at = self.world.time
+            self.history.guarantees.on_start(self)
+        if all(program.alive for program in self.programs.values()):
+            self.world.after(self.seconds, self._play)
+
+    def meet(self):
+        self.met_at = self.world.time
+        self.world.note(f"attempt {self.attempt}: {self.fate} on {self.culprit}")
+        if self.fate in HANGS:
+            self.history.guarantees.on_hang(self)
+
+    def _play(self):
+        programs = self.programs.values()
+        whole = all(each.alive for each in programs) and not self.run.dead_nodes & {*self.nodes}
+        if self.signalled_at is not None or not whole:
+            return
+        self.meet()
+        culprit = self.programs[self.culprit]
+        if self.fate == "success":
+            for program in programs:
+                lag = 0 if program is culprit else self.world.random.choice([0, 0, 0, 1, 30])
+                self.world.after(lag, program.finish)
+        elif self.fate != "hang":
+            if self.fate == "out-of-memory":
+                self.run.out_of_memory.append(self.attempt)
+                self.heard(b"task 0: Out Of Memory\n")
+            culprit.exit(137 if self.fate == "out-of-memory" else 3)
+            self.fail_peers(self.culprit)
+
+    def _start_shim(self, rank, node):
+        def shim():
+            if (text := self.history.disk.get_if_there(self.config)) is None:
+                return
+            config, machine = json.loads(text), Machine(self.run.network, node)
+            task = Task(config, Place(config, node, rank, rank, 0), self.programs[node], machine)
+            self.programs[node].ends = config["ends"]
+            code = see_through(Heartbeat(task, self.run.nodes[0]))
+            current().code = code or 0
+            if code is None:
+                current().cut_off = node in self.run.dead_nodes
+                self.history.rescue(self.run)
+
+        self.shims[node] = process = self.history.spawn("shim", shim)
+        process.on_exit = lambda: self._shim_exited(node)
+
+    def _shim_exited(self, node):
+        if node in self.run.dead_nodes:
+            return
+        if self.shims[node].code and not self.shims[node].killed:
+            self.world.after(0.1, self.sigterm)
+            self.world.after(KILL_WAIT, self.sigkill)
+        self._gone(node)
+
+    def _gone(self, node):
+        self._awaited.discard(node)
+        if not self._awaited and not self.exited:
+            self.exited = True
+            self.run.script.machine.ring()
+        self.history.slurm.on_step_change(self.run)
+
+
+def spawner(history, run):
+    def spawn(argv, environment, heard):
+        return Execution(history, run, argv, heard), SimpleNamespace(join=lambda seconds: None)
+
+    return spawn
+
+
+class Program:
+    """Stands for `node.program.Program`: the command's process on one node."""
+
+    port = server_port = 1
+
+    def __init__(self, execution, node):
+        self.execution, self.node, self.world = execution, node, execution.world
+        self.disk, self.ends = execution.history.disk, None
+        self.alive = self.saving = False
+        self.code, self.text, self._exited = None, "", Event(self.world)
+        # When it exited 0 of its own accord, when it died, and when its report reached the root.
+        self.finished_at = self.died_at = self.reported_at = None
+        self._printed = 0
+
+    def _has(self, fate):
+        return (self.execution.fate, self.execution.culprit) == (fate, self.node)
+
+    def finish(self):
+        if self.alive and not self.saving:
+            self.finished_at = self.world.time
+            self.exit(0)
+
+    def exit(self, code, text=""):
+        if self.alive:
+            self.alive, self.code, self.text, self.died_at = False, code, text, self.world.time
+        if self.code is not None or code == 137:
+            self._exited.set()
+
+    def open(self):
+        return not self.disk.sick
+
+    def prepare(self):
+        if self._has("hung-check"):
+            self.execution.meet()
+            self._exited.wait()
+            raise NotStartedError("healthCheck exited with code -9", "unhealthy")
+
+    def start(self, masters):
+        if self._has("no-program"):
+            self.execution.meet()
+            raise NotStartedError("x cannot be run")
+        self.alive = True
+        self._exited.clear()
+        self.execution.started()
+
+    def wait(self):
+        self._exited.wait()
+        return self.code
+
+    def messages(self):
+        return iter(())
+
+    def signal(self, number, workers, search):
+        if self.alive and search and not self.saving:
+            execution, self.saving = self.execution, True
+            if execution.signalled_at is None:
+                execution.signalled_at = self.world.time
+                execution.warned = execution.run.is_near_limit
+            self.world.after(self.world.random.choice([0, 1, 8, 8, 600]), self.exit, 0)
+
+    def signal_all(self, number):
+        if number == signal.SIGKILL:
+            self.exit(137)
+
+    def end(self):
+        self.exit(137)
+
+    def dump_stacks(self, number, workers, search):
+        pass
+
+    def tail(self, log):
+        return self.text
+
+    def size(self, logs):
+        hangs = self.execution.met_at is not None and self.execution.fate in HANGS
+        self._printed += self.alive and not hangs and not self.disk.sick
+        return self._printed
+
+    def save(self, report):
+        saved = self.disk.put(
+            f"{self.ends}/task-{report['task']}.json", json.dumps(report).encode()
+        )
+        if saved and self.reported_at is None:
+            self.reported_at = self.world.time
+        return saved
