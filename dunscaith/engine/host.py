@@ -22,18 +22,14 @@ class Host:
 
     def scheduler(self, record: Record) -> Scheduler:
         """Reached as it was at submit. Nobody but the owner runs what a record names."""
-        if not self.root.is_mine:
-            return self.own_scheduler(record)
         if record.id not in self._ways:
-            connection = record.read_private(record.paths.connection)
+            if self.root.is_mine:
+                connection: Connection = record.read_private(record.paths.connection)
+            else:
+                adapter = self.adapter(record.job.adapter)
+                connection = adapter.locate(os.environ, adapter.namespace.settings(), "commands")
             self._ways[record.id] = self._connect(record, connection)
         return self._ways[record.id]
-
-    def own_scheduler(self, record: Record) -> Scheduler:
-        """The job's scheduler, reached as this process would reach it."""
-        adapter = self.adapter(record.job.adapter)
-        connection = adapter.locate(os.environ, adapter.namespace.settings(), "commands")
-        return self._connect(record, connection)
 
     def known_format(self, python: str) -> int:
         """The highest that the dunscaith of this Python knows. The first release cannot say."""

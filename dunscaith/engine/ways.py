@@ -1,12 +1,11 @@
 """The ways to one cluster's scheduler. Each job keeps its own, and any of them can go stale."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from dunscaith.adapter import Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError, readable
+from dunscaith.errors import readable
 from dunscaith.records.record import Record
 
 # Seconds of failures after which the scheduler itself is taken to be out of reach. A way that is
@@ -41,12 +40,10 @@ class Ways:
         raise readable(errors[0])
 
     def _each(self, errors: list[Exception]) -> Iterator[Scheduler]:
-        """The one that last worked, each job's from the newest, and this process's own."""
+        """The one that last worked, and then each job's, from the newest."""
         yield from self._working
         for record in self._records:
             try:
                 yield self._host.scheduler(record)
             except Exception as error:
                 errors.append(error)
-        with suppress(DunscaithError):
-            yield self._host.own_scheduler(self._records[0])

@@ -30,7 +30,7 @@ class Faults:
             *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
             *(self.outage, self.accounts_outage, self.pause),
             *(self.drop_udp, self.send_garbage, self.leave_stray),
-            *(self.kill_supervisor, self.hang_supervisor),
+            *(self.kill_supervisor, self.hang_supervisor, self.blink, self.later_event),
         ]
 
     # Of the cluster
@@ -99,6 +99,12 @@ class Faults:
     def absent_root(self):
         self._begin("the root is away", self.disk.absent, self.disk.sick)
 
+    def blink(self):
+        """The root is away for one step or two of whoever is running."""
+        for spells in (self.disk.absent, self.disk.sick):
+            spells.begin(0.0015)
+        self.history.slow_steps = 4
+
     def pause(self):
         path = self.history.paths.pause_files[0]
         self.disk.put(path, b"", always=True)
@@ -139,7 +145,11 @@ class Faults:
             history.act("scale", self._scale, self.random.choice([0, 1, 2]))
             return
         words = [actions.cancel, actions.hold, actions.release, actions.resubmit]
-        history.command(self.random.choice(words + [use_later_event] * 4 * history.mixed))
+        history.command(self.random.choice(words))
+
+    def later_event(self):
+        if self.history.mixed:
+            self.history.command(use_later_event)
 
     def _scale(self, host, wanted):
         for service in services(host.root):

@@ -179,7 +179,7 @@ class Guarantees:
     def _ended(self, job_id, ledger, event, number):
         cause, decision = event["ending"]["cause"] or "success", event["decision"]
         self.met |= {cause, decision["action"]}
-        runs = [ledger.claimed_run] if ledger.claimed_run else self._runs(ledger)[-2:]
+        runs = [ledger.claimed_run] if ledger.claimed_run else self._unclaimed_runs(ledger)
         launched = (each for run in runs for each in run.executions)
         execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
         truths = Truth(self.history, runs, execution, current()).causes()
@@ -221,9 +221,9 @@ class Guarantees:
             position, action = self.terms.rule_for(cause), self.terms.action_for(cause)
             if action == "hold" or (cause == "requeued" and action is None):
                 return self._can_pay(causes[1:], spent)
-            if action in RETRIES and spent[position] < self.terms.rules[position]["budget"]:
-                if self._can_pay(causes[1:], spent + Counter([position])):
-                    return True
+            left = action in RETRIES and spent[position] < self.terms.rules[position]["budget"]
+            if left and self._can_pay(causes[1:], spent + Counter([position])):
+                return True
         return False
 
     def _finished(self, ledger, state, number):
@@ -237,6 +237,11 @@ class Guarantees:
             job for job in self.slurm.all if (job.request.token, job.id) == (ledger.token, handle)
         )
         return [run for job in jobs for run in job.runs]
+
+    def _unclaimed_runs(self, ledger):
+        """Those since the last that launched anything, which may have been meant to restart."""
+        runs = self._runs(ledger)
+        return runs[max((run.restarts for run in runs if run.executions), default=0) :]
 
     def _is_out_of_reach(self, execution, ever=False):
         """The manual's limit: a first node that is cut off stops once it can read the record."""

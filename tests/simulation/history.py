@@ -67,9 +67,6 @@ class SimulatedHost(Host):
     def _connect(self, record, connection):
         return StaleWay() if connection else self.history.client
 
-    def own_scheduler(self, record):
-        raise SchedulerError("cron's PATH has no sbatch")
-
     def known_format(self, python):
         return self.history.installed_format
 
@@ -115,12 +112,15 @@ class History:
         slurm.flakiness, slurm.largest_id = pick([0, 0.02, 0.1]), pick([10**6, 10**6, 40])
         self.kinds = self.faults.unattended if self.unattended else self.faults.all
         if chance(0.3):  # some faults do harm only together
-            self.kinds = world.random.sample(self.kinds, 2) + [pick(self.faults.of_the_root)]
+            self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
+        self.kinds = self.kinds + [self.faults.later_event] * len(self.kinds) * self.mixed
         self.fates = FATES + HANGS * self.terms.stalls
         tune(self)
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
         self.installed_format, self._submitting = 1, 0
+        # So many of the next steps each take a millisecond.
+        self.slow_steps = 0
 
     def live(self):
         world = self.world
@@ -231,13 +231,18 @@ class History:
 
     def _on_step(self, process):
         world, draw = self.world, self.world.random.random()
+        if self.slow_steps:
+            self.slow_steps -= 1
+            world.sleep(0)
         if self.calm or draw > self.fault_rate + 2 * self.crash_rate:
             return
         if draw < self.fault_rate:
             world.after(0, self._fault)
             world.sleep(0)
         elif draw < self.fault_rate + self.crash_rate:
-            world.kill(process)
+            # A submit has so many steps that most histories would otherwise end with it.
+            if not process.name.startswith("submit") or world.chance(0.3):
+                world.kill(process)
         else:
             process.troubles.begin(seconds := world.random.choice([0.5, 5, 20, 120]))
             world.sleep(seconds)

@@ -48,7 +48,8 @@ class Run:
 
     @property
     def is_near_limit(self):
-        return self.deadline is not None and self.job.world.time >= self.deadline - GRACE - 1
+        last = self.job.world.time if self.ended_at is None else self.ended_at + KILL_WAIT
+        return self.deadline is not None and last >= self.deadline - GRACE - 1
 
     @property
     def is_busy(self):

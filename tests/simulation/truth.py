@@ -1,5 +1,7 @@
 """Which causes an attempt may be given, from what befell it and what the world let be known."""
 
+import math
+
 from tests.simulation.execution import CAUSES, HANGS
 from tests.simulation.slurm import GRACE, NOTICES, UID
 from tests.simulation.terms import NODE_TIMEOUT
@@ -11,13 +13,13 @@ CHANCE, BRIEF_CHANCE = 5, 1
 
 
 class Truth:
-    """`execution` is None if nothing was launched. `decider` is the process that names the cause."""
+    """`execution` is None if nothing was launched. `decider` is the process that names a cause."""
 
     def __init__(self, history, runs, execution, decider=None):
         self.history, self.runs, self.execution, self.decider = history, runs, execution, decider
 
     def causes(self):
-        """All that are true. The command's own end, if it came first and is known, excludes most."""
+        """All that are true. The command's own end excludes most, if it is first and known."""
         befell = self._befell()
         if (fate := self._known_fate()) == "success":
             return {fate}
@@ -87,12 +89,15 @@ class Truth:
         if execution is None or self.decider is None:
             return None
         programs, run = execution.programs, execution.run
+        signalled_at = math.inf if execution.signalled_at is None else execution.signalled_at
         if (at := execution.completed_at) is not None:
-            if execution.signalled_at is not None and execution.signalled_at <= at + LATE_SIGNAL:
+            if signalled_at <= at + LATE_SIGNAL:
                 return None
             filed = all(self._was_read(each.reported_at) for each in programs.values())
             return "success" if filed or self._had_chance(at) else None
         if (at := execution.met_at) is not None and execution.fate not in ("success", *HANGS):
+            if signalled_at <= at:
+                return None
             filed = execution.fate == "crash" and self._was_read(
                 programs[execution.culprit].reported_at
             )
@@ -105,7 +110,7 @@ class Truth:
         return None
 
     def _had_chance(self, at):
-        """Whether the supervisor heard of the end, and could tell the root or else the scheduler."""
+        """Whether the supervisor heard of the end, and could tell the root or the scheduler."""
         run, history, window = self.execution.run, self.history, (at - NODE_TIMEOUT, at + CHANCE)
         deaf = any(each.touch(*window) for each in run.network.dropped.values())
         if deaf or run.dead_nodes or run.script.troubles.touch(*window):

@@ -42,9 +42,8 @@ def is_uploading(context: Context) -> bool:
 
 
 def _has_stopped_writing(context: Context, attempt: Attempt) -> bool:
-    """A cancel ends an attempt in the record while its tasks are still saving."""
-    later = context.state.attempts[attempt.number :]
-    return bool(later) or alive_for(context, attempt) == timedelta()
+    """An attempt can end in the record while its tasks are still saving."""
+    return alive_for(context, attempt) == timedelta()
 
 
 def _is_due(context: Context, attempt: Attempt) -> bool:

@@ -1,0 +1,314 @@
+"""Each check catches a bug that is put in on purpose, and misses each mend for an outage.
+
+A case aims the histories at its fault, so that a few of them find it whatever the seeds.
+"""
+
+import json
+from dataclasses import dataclass, field
+from unittest.mock import patch
+
+import pytest
+
+from dunscaith.control import actions
+from dunscaith.engine import advance, evidence, observe, ways
+from dunscaith.engine import format as formats
+from dunscaith.engine.delivery import notify, upload
+from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
+from dunscaith.policy import classify
+from dunscaith.policy.evidence import Ending, TaskReport
+from dunscaith.query import listing
+from dunscaith.records import keys, record, reports
+from dunscaith.records.state import JobState
+from dunscaith.runtime import attempts, claim, heartbeat, step, watch
+from dunscaith.submitting import create
+from dunscaith_slurm import script
+from tests.simulation.history import live
+
+MOST_HISTORIES = 600
+
+
+def rules(**actions_by_cause):
+    return [
+        {"on": [cause.replace("_", "-")], "action": action, "budget": 2}
+        for cause, action in actions_by_cause.items()
+    ]
+
+
+@dataclass
+class Bug:
+    """`caught` is part of the guarantee that must break. `change` is as for `patch.object`."""
+
+    caught: str
+    change: tuple
+    faults: str = ""
+    fates: str = ""
+    terms: dict = field(default_factory=dict)
+    history: dict = field(default_factory=dict)
+
+    def tune(self, history):
+        """No chance but the aimed faults, unless the case asks for more."""
+        plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
+        vars(history).update(plain | {"fault_rate": 0.02 * bool(self.faults)} | self.history)
+        plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
+        vars(history.terms).update(plain | {"uploads": False, "stalls": False} | self.terms)
+        history.slurm.flakiness, history.disk.lying = 0, 0.2
+        history.fates = self.fates.split() or ["success", "crash"]
+        history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
+
+
+def walk_in(context, allocation, token, real=claim.try_claim):
+    run = context.view.run(allocation.handle, token)
+    if run and run.nodes:
+        return claim._claim(context, allocation, run)
+    return real(context, allocation, token)
+
+
+def believe_a_failed_link(disk, path, data):
+    try:
+        disk.link(disk.draft(path, data), path)
+    except FileExistsError:
+        return False
+    return True
+
+
+def any_exit_zero_is_success(found, real=classify.success):
+    clean = found.tasks and all(task.outcome == "exited-zero" for task in found.tasks)
+    return Ending(cause=None, detail="") if clean else real(found)
+
+
+def requeue_twice(context, real=advance._requeue):
+    context.scheduler.requeue(context.state.attempt.handle)
+    real(context)
+
+
+def run_again(self, claimed, report):
+    self.run_attempt(claimed, False)
+
+
+def run_another(self, claimed, report):
+    self.run_attempt(claimed.model_copy(update={"attempt": claimed.attempt + 1}), False)
+
+
+def close_or_die(self, real=step.Step._close):
+    self.record.disk.remove(self.record.paths.task_config(self.claim.attempt, 0))
+    real(self)
+
+
+def log_in_the_root(request, real=script.sbatch_options):
+    return [*real(request), f"--output={request.log}"]
+
+
+def give_up(host, job, cause):
+    raise cause
+
+
+def count_strays(job, attempt, real=reports.read_reports):
+    for name in job.listing(job.paths.attempt(attempt).ends):
+        name.startswith("task-") and int(name[5:-5])
+    return real(job, attempt)
+
+
+def only_the_newest_way(self, errors):
+    yield self._host.scheduler(self._records[0])
+
+
+def parse_first(secret, datagram, real=heartbeat.is_sealed):
+    return datagram[:1] in (b"[", b"{") and json.loads(datagram) and real(secret, datagram)
+
+
+def trust_the_summary(host, ids, real=listing._present):
+    for job_id in ids:
+        summary = listing.read_summary(f"{host.root.paths.jobs}/{job_id}")
+        running = summary and summary.state == "running"
+        yield from [listing._row(job_id, "", summary)] if running else real(host, [job_id])
+
+
+def nothing(*arguments):
+    return None
+
+
+RETRY_ALL = rules(non_zero_exit="resubmit", preempted="resubmit", cancelled="resubmit")
+LEASED = {"rules": rules(node_lost="resubmit"), "nodes": 2}
+UNLEASED = {"rules": rules(non_zero_exit="restart"), "nodes": 2}
+PREEMPTIBLE = {"rules": rules(preempted="resubmit", launch_failed="resubmit")}
+
+GUARANTEES = {
+    "no claim is refused": Bug(
+        "an attempt is claimed after",
+        (attempts, "try_claim", walk_in),
+        "requeue",
+        terms={"rules": [{"on": ["requeued"], "action": "escalate"}]},
+    ),
+    "earlier tasks are not waited for": Bug(
+        "two attempts run at once", (claim, "_may_be_alive", nothing), "lose_node", terms=LEASED
+    ),
+    "a shim keeps no lease": Bug(
+        "a task outlives its lease",
+        (ShimHeartbeat, "_lease_end", lambda self: self.answered_at + 60),
+        "lose_node",
+        terms=LEASED,
+    ),
+    "events have no nonce": Bug(
+        "one intent is submitted twice",
+        (record, "new_nonce", lambda: ""),
+        "cancel",
+        terms={"rules": RETRY_ALL},
+        history={"containers": True},
+    ),
+    "a failed link is believed": Bug("", (record, "publish", believe_a_failed_link), "preempt"),
+    "a requeue is repeated": Bug(
+        "one requeue is made twice",
+        (advance, "_requeue", requeue_twice),
+        terms={"rules": rules(non_zero_exit="requeue")},
+    ),
+    "budgets are miscounted": Bug(
+        "a budget is passed",
+        (JobState, "spent", property(lambda self, real=JobState.spent: real.fget(JobState()))),
+        fates="crash",
+        terms=UNLEASED,
+    ),
+    "a supervisor runs its attempt again": Bug(
+        "an attempt runs twice", (attempts.Attempts, "_conclude", run_again)
+    ),
+    "a job goes on past its budget unrecorded": Bug(
+        "the command runs more often than a rule allows",
+        (attempts.Attempts, "_conclude", run_another),
+        fates="crash",
+        terms={"rules": []},
+    ),
+    "a save passes for success": Bug(
+        "a false success", (classify, "success", any_exit_zero_is_success), "preempt"
+    ),
+    "Slurm's word is ignored": Bug(
+        "the cause is unknown", (classify, "_sign", nothing), "time_limit", terms={"nodes": 1}
+    ),
+    "nobody is told": Bug(
+        "somebody is never told", (notify, "MOST_TRIES", 1), terms={"notifies": True}
+    ),
+    "an upload does not wait for the tasks": Bug(
+        "the last outputs are never uploaded",
+        (upload, "_has_stopped_writing", lambda context, attempt: True),
+        "owners_word",
+        terms={"uploads": True},
+    ),
+    "a replica is opened whoever holds its key": Bug(
+        "two unfinished jobs have one key",
+        (create, "holder", lambda root, key, again: (keys.last_claim(root, key), None)),
+        "owners_word owners_word",
+        terms={"replicas": True},
+    ),
+    "a format is raised under an older supervisor": Bug(
+        "a format is raised too soon",
+        (formats, "_older_supervisor", nothing),
+        "later_event",
+        history={"mixed": True},
+    ),
+    "a newer format is not refused": Bug(
+        "an older release acts on a newer job",
+        (record, "decode_event", lambda data, known, real=record.decode_event: real(data, 2)),
+        "later_event",
+        history={"mixed": True},
+    ),
+}
+OUTAGES = {
+    "the supervisor cannot tidy a read-only root": Bug(
+        "a supervisor crashes", (step.Step, "_close", close_or_die), "read_only_root"
+    ),
+    "a success is not noted in Slurm": Bug(
+        "a success is missed",
+        (attempts, "note_ending", nothing),
+        "full_disk",
+        "success",
+        {"warns": True},
+    ),
+    "a crash is not noted in Slurm": Bug(
+        "and the truth is ['non-zero-exit']",
+        (attempts, "note_ending", nothing),
+        "full_disk",
+        "crash",
+        {"warns": True},
+    ),
+    "a follow-up job logs to the root": Bug(
+        "nobody carries the job on",
+        (script, "sbatch_options", log_in_the_root),
+        "absent_root preempt",
+        terms=PREEMPTIBLE,
+        history={"unattended": True},
+    ),
+    "a follow-up job does not outlast an outage": Bug(
+        "nobody carries the job on",
+        (script, "MOST_FOLLOW_UP_RESTARTS", 0),
+        "absent_root preempt",
+        terms=PREEMPTIBLE,
+        history={"unattended": True},
+    ),
+    "a root that is away passes for an empty one": Bug(
+        "",
+        (record.Record, "listing", lambda self, directory: self.disk.names(directory)),
+        "blink kill_supervisor",
+    ),
+    "cancel needs the disk": Bug(
+        "a cancel stops nothing", (actions, "_cancel_unrecorded", give_up), "full_disk owners_word"
+    ),
+    "a cancel's note is ignored": Bug(
+        "a rule undoes its owner's cancel",
+        (observe, "is_cancelled", nothing),
+        "full_disk owners_word",
+        terms={"rules": RETRY_ALL},
+    ),
+    "a stray file is read": Bug(
+        "a pass crashes", (evidence, "read_reports", count_strays), "leave_stray"
+    ),
+    "only the newest job's way to Slurm is tried": Bug(
+        "",
+        (ways.Ways, "_each", only_the_newest_way),
+        "kill_supervisor",
+        terms=UNLEASED,
+        history={"neighbour": "Z" * 26},
+    ),
+    "a datagram is parsed before its token is checked": Bug(
+        "a supervisor crashes", (heartbeat, "is_sealed", parse_first), "send_garbage"
+    ),
+    "a task that has ended unheard blames the supervisor": Bug(
+        "the cause is node-lost",
+        (TaskReport, "is_own_doing", lambda self, leased: False),
+        "drop_udp",
+        "success",
+        UNLEASED,
+    ),
+    "the warning is not written down": Bug(
+        "the cause is",
+        (watch.Watch, "keep", nothing),
+        "kill_supervisor",
+        "success",
+        {"warns": True},
+    ),
+    "a hung launch is not timed": Bug(
+        "the nodes idle",
+        (step, "SHORTEST_LAUNCH_LIMIT", step.LAUNCH_LIMIT),
+        fates="hung-prolog hung-check",
+        terms={"stalls": True},
+    ),
+    "list trusts the summary of a running job": Bug(
+        "list and status disagree",
+        (listing, "_present", trust_the_summary),
+        "hang_supervisor outage",
+        terms=LEASED,
+    ),
+}
+BUGS = GUARANTEES | OUTAGES
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_the_simulation_catches_it_when(name):
+    bug = BUGS[name]
+    for seed in range(MOST_HISTORIES):
+        try:
+            with patch.object(*bug.change):
+                live(seed, bug.tune)
+        except AssertionError as broken:
+            if bug.caught in str(broken).partition("\n")[0]:
+                print(seed, str(broken).partition("\n")[0])
+                assert live(seed, bug.tune), "the same history is sound without the bug"
+                return
+    pytest.fail("no history caught it")
