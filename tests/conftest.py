@@ -1,8 +1,23 @@
-"""Ends every run by saying what was skipped, and why."""
+"""The options and the fixtures that several folders share, and a last word on what was skipped."""
 
+import json
+import signal
 from collections import Counter, defaultdict
 
 import pytest
+
+from tests.commands import run_command
+from tests.records.making import HOSTILE, RUNNING, SUCCESS, ago, lived
+from tests.scheduling import MemoryScheduler
+
+# Seconds. Far more than a test needs on a busy machine.
+HANG = 120
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--histories", type=int, default=1000, help="how many histories the simulation lives"
+    )
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -16,3 +31,69 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.line(f"{files.total()} skipped, because {reason}")
         for file, count in sorted(files.items()):
             terminalreporter.line(f"  {count} in {file}")
+
+
+@pytest.fixture
+def no_hang():
+    """Fails a test that blocks, with an exception that no `except Exception` can swallow."""
+    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hangs"))
+    signal.alarm(HANG)
+    yield
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, before)
+
+
+@pytest.fixture
+def no_fsync(monkeypatch):
+    """For a test that writes hundreds of records."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "root"
+
+
+@pytest.fixture
+def environment(tmp_path, root):
+    """That of a machine with no Slurm."""
+    return {"PATH": str(tmp_path), "HOME": str(tmp_path), "DUNSCAITH_ROOT": str(root)}
+
+
+@pytest.fixture
+def run(tmp_path, environment):
+    def run(*argv, input=None, **variables):
+        return run_command(argv, tmp_path, environment | variables, input)
+
+    return run
+
+
+@pytest.fixture
+def scheduler(monkeypatch):
+    """Stands in for Slurm in every job's way to it, within this process."""
+    scheduler = MemoryScheduler()
+    monkeypatch.setattr("dunscaith_slurm.adapter.SlurmAdapter.connect", lambda *_: scheduler)
+    return scheduler
+
+
+@pytest.fixture
+def jobs(root):
+    """Four records that no scheduler made."""
+    recovered = (60, 1800, "preempted", "pending"), (300, 1800, "node-lost", "pending"), SUCCESS
+    return {
+        "escalated": lived(root, (0, 5, "node-lost", "escalated"), start=ago(9), name=HOSTILE),
+        "running": lived(root, RUNNING, start=ago(8), name="fit-b"),
+        "recovered": lived(root, *recovered, start=ago(5), name="fit-a", nodes=2, gpusPerNode=4),
+        "failed": lived(root, (0, 5, "non-zero-exit", "failed"), start=ago(1), name="eval"),
+    }
+
+
+@pytest.fixture
+def listed(run, jobs):
+    """Those of `jobs` that `list` shows with these flags."""
+
+    def listed(*flags):
+        names = {record.id: name for name, record in jobs.items()}
+        return [names[row["id"]] for row in json.loads(run("list", "--json", *flags).stdout)]
+
+    return listed

@@ -11,6 +11,14 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.submitting.create import open_job
 
+RUNNING = (0, 0, None, None)
+SUCCESS = (10, 3590, None, "succeeded")
+HOSTILE = '<script>x</script>"\\\n\x1b[2J訓練訓練訓練訓練訓練訓練'
+
+
+def ago(days):
+    return datetime.now(UTC) - timedelta(days=days)
+
 
 def resolved(**changes):
     job = {"id": str(ULID()), "name": "fit", "created": datetime.now(UTC), "command": ["fit"]}
@@ -58,3 +66,11 @@ def lived(directory, *attempts, start=None, **changes):
     if record.state.finished:
         root.unmark(record)
     return record
+
+
+def contents(directory):
+    """Every path, with the bytes and the time of each file."""
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) if path.is_file() else None
+        for path in directory.rglob("*")
+    }

@@ -23,6 +23,7 @@ from pathlib import Path
 import pytest
 
 from dunscaith.records.root import Root
+from tests.records.making import contents
 
 FIXTURE = Path(__file__).with_name("format-1")
 EXPECTED = FIXTURE.with_suffix(".json")
@@ -100,14 +101,6 @@ def as_known(found, known):
 def stored_events(name):
     paths = sorted(FIXTURE.glob(f"jobs/{IDS[name]}/events/*.json"))
     return [json.loads(path.read_text()) for path in paths]
-
-
-def contents(root):
-    """Every path, with the bytes and the time of each file."""
-    return {
-        path: (path.read_bytes(), path.stat().st_mtime_ns) if path.is_file() else None
-        for path in root.rglob("*")
-    }
 
 
 @pytest.fixture(scope="module")

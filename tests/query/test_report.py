@@ -1,0 +1,43 @@
+"""`report`, on records that no scheduler made."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+
+def test_the_report_accounts_for_all_of_the_wall_time(run, jobs):
+    [job] = json.loads(run("report", "fit-a", "--json").stdout)["jobs"]
+    assert job["lostSeconds"] == {"preempted": 300, "queued": 60, "node-lost": 10}
+    assert (job["runningSeconds"], job["wallSeconds"]) == (7190, 7560)
+    assert job["gpuHours"] == pytest.approx(8 * 7190 / 3600, abs=0.001)
+    assert (job["failures"], job["secondsBetweenFailures"]) == (2, 3595)
+    whole = json.loads(run("report", "--json").stdout)
+    assert whole["nodes"] == [{"node": "n2", "broken": 2, "failedFirst": 0, "jobs": 2}]
+    assert whole["total"]["failures"] == 4
+    assert "upper bound" in run("report").stdout
+
+
+def test_prometheus_reads_the_metrics(run, jobs):
+    families = text_string_to_metric_families(run("report", "--prometheus").stdout)
+    samples = [sample for family in families for sample in family.samples]
+    [lost] = [s for s in samples if s.labels == {"cause": "preempted"}]
+    assert (lost.name, lost.value) == ("dunscaith_lost_seconds", 300)
+    names = {sample.labels["name"][:21] for sample in samples if "name" in sample.labels}
+    assert names == {"fit-b", '<script>x</script>"\\\\'}
+
+
+def test_the_page_has_a_bar_for_each_attempt_and_users_text_stays_text(run, jobs, tmp_path):
+    class Page(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes)))
+
+    tags = []
+    run("report", "--html", "page.html")
+    Page().feed((tmp_path / "page.html").read_text())
+    assert not {tag for tag, _ in tags} & {"script", "b", "link", "img"}
+    bars = [attributes for _, attributes in tags if "title" in attributes]
+    assert len(bars) == 6
+    assert "Attempt 1, 30m00s: preempted: <b>why</b>" in [bar["title"] for bar in bars]
+    assert len({bar["style"].partition("background")[2] for bar in bars}) == 4
