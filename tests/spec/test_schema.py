@@ -13,6 +13,14 @@ from tests.spec.reading import EVERYTHING, SLURM, read
 
 SCHEMA = json.loads(json.dumps(job_schema([SLURM])))
 WHOLE = yaml.safe_load(EVERYTHING.replace(" on:", ' "on":'))
+VALIDATOR = Draft202012Validator(SCHEMA)
+# Each section is tried in a small file of its own, since thousands of files are read.
+SMALL = {"command": ["fit"], "nodes": 3}
+PARTS = {
+    "top": {key: WHOLE[key] for key in WHOLE if key not in ("recovery", "extensions")},
+    "recovery": SMALL | {"recovery": WHOLE["recovery"]},
+    **{each["namespace"]: SMALL | {"extensions": [each]} for each in WHOLE["extensions"]},
+}
 ABSENT = object()
 VALUES = [
     *(ABSENT, None, True, -1, 0, 3, 300, 2.5, "", "word", "a\0b", "90m", "0", "-5m", "2d", "1.5G"),
@@ -44,8 +52,16 @@ def places(value, path=()):
         yield from ((*path, key) for key in ("novel", "budget", "for") if key not in value)
 
 
-def changed(path, value):
-    document = parent = copy.deepcopy(WHOLE)
+PLACES = {
+    "/".join(map(str, (name, *path))): (part, path)
+    for name, part in PARTS.items()
+    for path in places(part)
+    if name == "top" or path[0] in ("recovery", "extensions")
+}
+
+
+def changed(part, path, value):
+    document = parent = copy.deepcopy(part)
     for key in path[:-1]:
         parent = parent[key]
     parent[path[-1]] = value
@@ -56,19 +72,18 @@ def changed(path, value):
 
 def test_it_is_a_schema():
     Draft202012Validator.check_schema(SCHEMA)
-    assert Draft202012Validator(SCHEMA).is_valid(WHOLE)
+    for document in (WHOLE, *PARTS.values()):
+        assert VALIDATOR.is_valid(document)
+        assert read(json.dumps(document), "job.json")
 
 
-@pytest.mark.parametrize("path", list(places(WHOLE)), ids=lambda path: "/".join(map(str, path)))
-def test_both_give_one_verdict_on_any_value_at_any_place(path):
+@pytest.mark.parametrize(("part", "path"), PLACES.values(), ids=PLACES)
+def test_both_give_one_verdict_on_any_value_at_any_place(part, path):
     for value in VALUES:
-        document, refusal = changed(path, value), ""
+        document, refusal = changed(part, path, value), ""
         try:
             read(json.dumps(document), "job.json")
         except BadInputError as error:
             refusal = str(error)
         if not any(words in refusal for words in BEYOND_THE_SCHEMA):
-            assert Draft202012Validator(SCHEMA).is_valid(document) == (not refusal), (
-                value,
-                refusal,
-            )
+            assert VALIDATOR.is_valid(document) == (not refusal), (value, refusal)
