@@ -71,7 +71,9 @@ def test_cancel_lets_the_command_save(home):
     assert wait_for((home / "journal/1.0.saved").exists)
 
 
-def test_no_task_outlives_its_supervisor(home):
+def test_no_task_outlives_its_supervisor(home, monkeypatch):
+    # The sooner the next attempt starts, the more surely it would meet a task that is left.
+    monkeypatch.setattr("dunscaith.engine.observe.LATE_REPORTS", timedelta(seconds=1))
     job = submit("deaf done", rule("unknown", "resubmit"))
     wait_for((home / "journal/1.0.started").exists)
     events = [json.loads(path.read_text()) for path in home.glob("*/jobs/*/events/0*.json")]
@@ -84,6 +86,23 @@ def test_a_worker_that_exits_0_before_its_shim_handles_the_stop_signal_has_not_f
     wake_the_shim = "while grep -qs 'State:.[^Z]' /proc/$$/status; do :; done; kill -CONT $PPID"
     script = f"kill -STOP $PPID; kill -TERM $PPID; ({wake_the_shim}) & exit 0"
     assert told(submit("", command=["bash", "-c", script])) == ["cancelled", "cancelled"]
+
+
+@pytest.mark.parametrize("make", ["mkfifo", "mkdir", "ln -s nowhere"])
+def test_a_supervisor_gives_the_true_cause_whatever_lies_in_the_place_of_its_files(home, make):
+    names = "step.log endpoint ends/task-0.json ends/interim.json ends/supervisor.json"
+    script = f"for each in {names}; do rm -f $each; {make} $each; done; exit 3"
+    job = submit("", command=["bash", "-c", f'cd "${{DISPATCH_DONE_FILE%/*}}" || exit; {script}'])
+
+    def takes_it_for_an_outage():
+        return any(
+            "cannot be written" in log.read_text()
+            for log in home.glob("*/jobs/*/attempts/1/batch.log")
+        )
+
+    wait_for(lambda: dunscaith.status(job).state.finished or takes_it_for_an_outage())
+    assert not takes_it_for_an_outage()
+    assert told(job) == ["failed", "non-zero-exit"]
 
 
 @pytest.mark.parametrize("cause", ["preempted", "node-lost", "out-of-memory", "held"])
