@@ -4,11 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from dunscaith.policy.classify import classify
+from dunscaith.policy.classify import classify, in_brief
 from dunscaith.policy.evidence import (
     Actor,
     Evidence,
     Failure,
+    Findings,
+    Note,
     Outcome,
     Sign,
     SupervisorReport,
@@ -38,6 +40,10 @@ def sign(cause, **more):
 
 def report(**more):
     return SupervisorReport(at=at(10), **more)
+
+
+def noted(**more):
+    return Note(attempt=1, **more)
 
 
 def ran(*tasks, signs=(), **more):
@@ -113,6 +119,42 @@ CASES = {
     "a requeue": (ran(*SAVED, signs=[sign("requeued")], restarted=True), "requeued"),
     "an unexplained restart": (ran(restarted=True), "requeued"),
     "nothing at all": (ran(), "unknown"),
+    "a note of success": (ran(note=noted(succeeded=True), signs=[sign("time-limit")]), None),
+    "a note that was cut short": (ran(note=noted()), "unknown"),
+    "a note outranks the time limit that came while the disk was full": (
+        ran(note=noted(cause="non-zero-exit"), signs=[sign("time-limit")]),
+        "non-zero-exit",
+    ),
+    "a cancel outranks a note": (ran(note=noted(cause="preempted"), signs=[BY_OWNER]), "cancelled"),
+    "a note of a clean stop": (ran(note=noted(cause="preempted", clean=True)), "preempted"),
+    "the same, with the done file": (
+        ran(note=noted(cause="preempted", clean=True), done_file=True),
+        None,
+    ),
+    "a note of a crash, with the done file": (
+        ran(note=noted(cause="non-zero-exit"), done_file=True),
+        "non-zero-exit",
+    ),
+    "the supervisor is killed after the warning": (
+        ran(*SAVED, interim=Findings(warned_at=at(1)), final_state="FAILED"),
+        "time-limit",
+    ),
+    "it is killed after a stall": (ran(KILLED, interim=Findings(stalled=True)), "non-zero-exit"),
+    "it is killed after a lost node": (ran(interim=Findings(lost=("n1",))), "node-lost"),
+    "it is killed after a role has finished": (ran(task(0), interim=Findings(finisher="a")), None),
+    "its report outranks its interim findings": (
+        ran(failed(0), KILLED, supervisor=report(), interim=Findings(lost=("n1",))),
+        "non-zero-exit",
+    ),
+    "a health check hangs": (
+        ran(KILLED, supervisor=report(unready=("n1",), stalled=True)),
+        "launch-failed",
+    ),
+    "the same, and the supervisor is killed": (
+        ran(interim=Findings(unready=("n1",))),
+        "launch-failed",
+    ),
+    "a prolog hangs": (ran(supervisor=report(unheard=("n1",), stalled=True)), "launch-failed"),
 }
 
 
@@ -142,3 +184,21 @@ def test_a_node_is_blamed_only_when_silence_singles_it_out():
     assert classify(ran(signs=[sign("node-lost")])).bad_nodes == ()
     assert classify(ran(KILLED, signs=[sign("node-lost")])).bad_nodes == ("n0",)
     assert classify(ran(task(0, Outcome.UNHEALTHY), KILLED)).bad_nodes == ("n0",)
+
+
+def test_a_node_that_was_not_ready_in_time_is_named_and_blamed():
+    ending = classify(ran(supervisor=report(unready=("n1",), stalled=True)))
+    assert ending.bad_nodes == ("n1",)
+    assert ending.detail.startswith("on n1: healthCheck")
+    assert ending.detail.endswith("within stallAfter")
+
+
+@pytest.mark.parametrize("evidence", [evidence for evidence, _ in CASES.values()], ids=CASES)
+def test_a_note_alone_gives_the_ending_that_it_was_made_from(evidence):
+    def essence(ending):
+        first = ending.failure
+        failure = first and (first.node, first.rank, first.exit_code, first.at)
+        return ending.cause, ending.bad_nodes[:1], failure, ending.host_out_of_memory
+
+    ending = classify(evidence)
+    assert essence(classify(ran(note=in_brief(1, ending, evidence)))) == essence(ending)
