@@ -1,5 +1,6 @@
 # make demo          run a training job on a throwaway Slurm, preempt it, and see it finish
 # make test          run every test; WORKERS=1 and PYTEST_ARGS='-k name' change how
+# make test-quick    run all that needs no cluster, in about a minute and with no root
 # make test-docker   run the cluster tests in Docker; RELEASE=bookworm, trixie or forky
 # make cluster       leave a cluster running in Docker, until `make cluster-down`
 # make simulate      live 100,000 simulated histories
@@ -23,6 +24,9 @@ SUDO ?= $(if $(ROOT)$(DOCKER),,$(shell command -v sudo))
 CACHE := $(if $(ROOT)$(SUDO),/var/cache,$(HOME)/.cache)/dunscaith
 VENV := $(CACHE)/venv-$(firstword $(shell pwd -P | cksum))
 BIN := $(VENV)/bin
+# test-quick never uses sudo, so it has a venv of its own.
+OWN_CACHE := $(if $(ROOT),/var/cache,$(HOME)/.cache)/dunscaith
+QUICK := $(OWN_CACHE)/quick-$(notdir $(VENV))
 
 # Under sudo, nothing may leave root's files in the checkout.
 RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) TOOLS=$(TOOLS) \
@@ -30,7 +34,7 @@ RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) TOOLS=$(TOOLS) 
 WITH_CLUSTER = $(RUN) containers/with-cluster '$(VENV)'
 PYTEST = '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1
 
-.PHONY: demo test test-docker cluster cluster-down simulate bench lint clean
+.PHONY: demo test test-quick test-docker cluster cluster-down simulate bench lint clean
 
 demo:
 	@$(if $(filter native,$(DRIVER)),$(SUDO) containers/native/cluster check)
@@ -39,6 +43,14 @@ demo:
 test: TOOLS = yes
 test:
 	@$(WITH_CLUSTER) $(PYTEST) $(PYTEST_ARGS)
+
+# Many of these tests wait for a process, so there is one worker more than there are cores.
+test-quick: WORKERS = $(shell cores=$$(nproc); echo $$((cores < 6 ? cores + 1 : 6)))
+test-quick:
+	@containers/setup '$(QUICK)' --quick
+	@env -u PYTHONDONTWRITEBYTECODE HYPOTHESIS_STORAGE_DIRECTORY='$(QUICK)/hypothesis' \
+	  '$(QUICK)/bin/pytest' -o cache_dir='$(QUICK)/pytest' -n $(WORKERS) --dist worksteal \
+	  tests --ignore tests/cluster --histories 150 $(PYTEST_ARGS)
 
 test-docker cluster cluster-down: DRIVER = docker
 
@@ -78,4 +90,5 @@ clean:
 	$(SUDO) containers/docker/engine down
 	@if ls -d '$(CACHE)'/*/*/shared 2>/dev/null; then \
 	  echo 'Stop the clusters above first.' >&2; exit 1; fi
+	rm -rf '$(OWN_CACHE)'/quick-*
 	$(SUDO) rm -rf '$(CACHE)' .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
