@@ -20,6 +20,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """The simulation goes first, so that a parallel run does not end with one worker on it."""
+    items.sort(key=lambda item: item.path.parent.name != "simulation")
+
+
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     files_by_reason: dict[str, Counter[str]] = defaultdict(Counter)
     for report in terminalreporter.stats.get("skipped", []):
