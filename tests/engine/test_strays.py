@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
-from itertools import product
 from random import Random
 from urllib.parse import urlencode
 
@@ -38,7 +37,7 @@ NOT_UTF_8 = os.fsdecode(b"\xff\xfe")
 STRAYS = (
     *("ends/task-1.json~", "ends/task-1.json.bak", "ends/.task-1.json.swp", "ends/task-01.json"),
     *("ends/task--1.json", "ends/task-2.json", f"ends/task-{'9' * 200}.json", "ends/task-.json"),
-    *("ends/task-١.json", "ends/task-1.json\n", "ends/supervisor.json~", f"ends/{NOT_UTF_8}"),  # noqa: RUF001
+    *("ends/task-\u0661.json", "ends/task-1.json\n", "ends/supervisor.json~", f"ends/{NOT_UTF_8}"),
     *("logs/n1.task-0.log~", "logs/n9.task-7.log", f"logs/n1.rank-{'9' * 200}.log", "done~"),
     *(
         f"logs/{NOT_UTF_8}.task-0.log",
@@ -227,6 +226,7 @@ def test_a_note_ends_only_its_own_attempt(crashed, troubles, note, state, cause)
     assert (record.state.state, record.state.cause) == (state, cause)
 
 
+# A function that is made to raise, and what in its arguments tells whose job it is working on.
 FAULTS = {
     "its record is read": (records, "fold", lambda state, event: getattr(event, "token", "")),
     "it is observed": (advance, "observe", lambda context: context.record.id),
@@ -238,7 +238,8 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize(("where", "position"), list(product(FAULTS, (0, 2))))
+@pytest.mark.parametrize("position", [0, 2], ids=["the oldest", "the newest"])
+@pytest.mark.parametrize("where", FAULTS)
 def test_a_fault_in_one_job_stops_no_other(root, crashed, run, monkeypatch, where, position):
     jobs = sorted((crashed(Phase.ENDED) for _ in range(3)), key=lambda record: record.id)
     bad, (owner, name, whose) = jobs.pop(position), FAULTS[where]

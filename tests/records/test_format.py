@@ -182,6 +182,7 @@ def test_a_later_releases_job_is_named_and_left_alone(root, run, scheduler, way,
     assert [row["id"] for row in json.loads(run("list", "--json", "--state", "newer").stdout)] == [
         newer.id
     ]
+    assert NEWER in run("list").stderr
     assert len(json.loads(run("report", "--json").stdout)["jobs"]) == 2
     pruned = run("prune", "--older-than", "1d", "--with-keys")
     assert (pruned.returncode, pruned.stdout.split()) == (0, [done.id])
