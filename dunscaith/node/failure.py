@@ -18,7 +18,7 @@ PEER_ERROR = re.compile(
 )
 EXCEPTION = re.compile(r"^(?:\[\w+\]: ?)* *([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 GPU_OUT_OF_MEMORY = re.compile(r"torch\.(cuda\.)?OutOfMemoryError|.*(CUDA|HIP).* out of memory")
-ROOT_CAUSE = re.compile(r"Root Cause.*?rank *: (\d{1,9}).*?exitcode *: (-?\d{1,9})", re.DOTALL)
+ROOT_CAUSE = re.compile(r"(?>Root Cause.*?rank *: (\d{1,9})).*?exitcode *: (-?\d{1,9})", re.DOTALL)
 
 
 class NotStartedError(Exception):

@@ -188,6 +188,8 @@ class Program:
             )
         except OSError as error:
             raise NotStartedError(f"{argv[0]} cannot be run: {error.strerror}") from None
+        except ValueError as error:
+            raise NotStartedError(f"{argv[0]} cannot be run: {error}") from None
 
 
 def _without_blocking(path: str, flags: int) -> int:

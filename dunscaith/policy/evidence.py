@@ -33,7 +33,7 @@ class Sign(Fact):
     explains_cancel: bool = False
 
 
-class Failure(Fact):
+class Failure(Stored):
     """A task, or one of torchrun's workers, that exited non-zero by itself."""
 
     node: str

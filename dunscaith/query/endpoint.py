@@ -1,7 +1,9 @@
 """Where a job's server listens, and whether it answers."""
 
-from contextlib import closing
+import socket
+from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
+from threading import Timer
 from typing import NamedTuple
 
 from dunscaith.records.record import Record
@@ -21,10 +23,22 @@ def ask(address: str, path: str, key: str | None = None) -> Answer | None:
     try:
         with closing(HTTPConnection(address, timeout=TIMEOUT)) as connection:
             connection.request("GET", path, headers=headers)
-            response = connection.getresponse()
-            return Answer(response.status, response.read(MOST_BYTES).decode(errors="replace"))
+            with connection.sock.dup() as line:
+                (timer := Timer(TIMEOUT, _hang_up, [line])).start()
+                try:
+                    response = connection.getresponse()
+                    text = response.read(MOST_BYTES).decode(errors="replace")
+                finally:
+                    timer.cancel()
+            return Answer(response.status, text)
     except (OSError, HTTPException, ValueError, OverflowError):
         return None
+
+
+def _hang_up(line: socket.socket) -> None:
+    """The socket's own time-out starts again with each byte."""
+    with suppress(OSError):
+        line.shutdown(socket.SHUT_RDWR)
 
 
 def is_ready(answer: Answer | None) -> bool:

@@ -45,7 +45,7 @@ class Disk:
         """The end of a log, or nothing if it cannot be read."""
         try:
             return self.last_bytes(path, size).decode(errors="replace")
-        except OSError:
+        except (OSError, ValueError):
             return ""
 
     def entries(self, directory: Path) -> list[str] | None:

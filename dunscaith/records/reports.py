@@ -54,7 +54,12 @@ def write_report(record: Record, attempt: int, report: Findings) -> None:
     paths = record.paths.attempt(attempt)
     path = paths.supervisor_report if isinstance(report, SupervisorReport) else paths.interim_report
     record.make_directory(paths.ends)
-    record.disk.write(path, report.model_dump_json().encode() + b"\n")
+    data = report.model_dump_json().encode() + b"\n"
+    try:
+        record.disk.write(path, data)
+    except IsADirectoryError:
+        record.disk.remove_tree(path)
+        record.disk.write(path, data)
 
 
 def _tasks(record: Record, attempt: int, tasks: list[int]) -> dict[int, TaskReport]:
@@ -66,6 +71,8 @@ def _tasks(record: Record, attempt: int, tasks: list[int]) -> dict[int, TaskRepo
 def _read(record: Record, path: Path, kind: type[F]) -> F | None:
     """One that is damaged says nothing, and nothing is never success."""
     try:
-        return kind.model_validate_json(record.disk.last_bytes(path, LONGEST_REPORT))
+        report = kind.model_validate_json(record.disk.last_bytes(path, LONGEST_REPORT))
     except ValueError:
         return None
+    roles = ("", *(part.role for part in record.job.roles))
+    return None if isinstance(report, Findings) and report.finisher not in roles else report

@@ -63,4 +63,5 @@ def _is_sound(summary: Summary) -> bool:
     _, name, state, cause, attempts, created, updated, run = summary
     typed = type(name) is type(cause or "") is type(updated) is str and type(attempts) is int
     dated = datetime.fromisoformat(created).tzinfo is not None
-    return typed and dated and state in _STATES and all(type(x) in (str, int) for x in run or ())
+    flat = run is None or (type(run) is list and all(type(each) in (str, int) for each in run))
+    return typed and dated and flat and state in _STATES

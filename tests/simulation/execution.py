@@ -126,6 +126,7 @@ class Execution:
             self.history.guarantees.on_start(self)
         if all(program.alive for program in self.programs.values()):
             self.world.after(self.seconds, self._play)
+            self.history.ambush(self.seconds)
 
     def meet(self):
         self.met_at = self.world.time
@@ -248,6 +249,7 @@ class Program:
             if execution.signalled_at is None:
                 execution.signalled_at = self.world.time
                 execution.warned = execution.run.is_near_limit
+                execution.history.ambush(2)
             self.world.after(self.world.random.choice([0, 1, 8, 8, 600]), self.exit, 0)
 
     def signal_all(self, number):

@@ -30,7 +30,7 @@ class Faults:
             *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
             *(self.outage, self.accounts_outage, self.pause),
             *(self.drop_udp, self.send_garbage, self.leave_stray),
-            *(self.kill_supervisor, self.hang_supervisor, self.blink, self.later_event),
+            *(self.kill_supervisor, self.hang_supervisor, self.flicker, self.later_event),
         ]
 
     # Of the cluster
@@ -99,11 +99,8 @@ class Faults:
     def absent_root(self):
         self._begin("the root is away", self.disk.absent, self.disk.sick)
 
-    def blink(self):
-        """The root is away for one step or two of whoever is running."""
-        for spells in (self.disk.absent, self.disk.sick):
-            spells.begin(0.0015)
-        self.history.slow_steps = 4
+    def flicker(self):
+        self._begin("the root comes and goes between one step and the next", self.history.flickers)
 
     def pause(self):
         path = self.history.paths.pause_files[0]

@@ -39,9 +39,11 @@ from tests.simulation.guarantees import Guarantees
 from tests.simulation.machine import Machine
 from tests.simulation.slurm import Client, Slurm
 from tests.simulation.terms import Terms
-from tests.simulation.world import Broken, World, current, require
+from tests.simulation.world import Broken, Spells, World, current, require
 
 STORM = 300
+# A fault can start a process, whose steps can bring more faults.
+MOST_FAULTS = 25
 LAUNCHES = [Launch(["srun"], ["x"])]
 SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
 
@@ -114,13 +116,14 @@ class History:
         if chance(0.3):  # some faults do harm only together
             self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
         self.kinds = self.kinds + [self.faults.later_event] * len(self.kinds) * self.mixed
+        self.ambush_rate = pick([0, 0.2, 0.5])
+        self.lengths = [0.5, 0.5, 5, 5, 25, 70]
         self.fates = FATES + HANGS * self.terms.stalls
         tune(self)
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
-        self.installed_format, self._submitting = 1, 0
-        # So many of the next steps each take a millisecond.
-        self.slow_steps = 0
+        self.installed_format, self._submitting, self._faults_left = 1, 0, MOST_FAULTS
+        self.flickers = Spells(world)
 
     def live(self):
         world = self.world
@@ -148,7 +151,13 @@ class History:
         pick = self.world.random.choice
         if self.calm:
             return "success", 0.5
-        return pick(self.fates), pick([0.5, 0.5, 5, 5, 25, 70])
+        return pick(self.fates), pick(self.lengths)
+
+    def ambush(self, seconds):
+        """Something is to happen in so many seconds, and a fault may come just around it."""
+        if self.world.chance(self.ambush_rate):
+            offset = self.world.random.choice([-4, -0.2, -0.2, 0.1, 0.35, 2])
+            self.world.after(max(seconds + offset, 0), self._fault)
 
     def spawn(self, role, work):
         """No process of dunscaith's may die of an exception, but for those that it tells of."""
@@ -231,9 +240,10 @@ class History:
 
     def _on_step(self, process):
         world, draw = self.world, self.world.random.random()
-        if self.slow_steps:
-            self.slow_steps -= 1
-            world.sleep(0)
+        if self.flickers:
+            world.sleep(0.001)
+            for spells in (self.disk.absent, self.disk.sick) if world.chance(0.1) else ():
+                spells.begin(0.0005)
         if self.calm or draw > self.fault_rate + 2 * self.crash_rate:
             return
         if draw < self.fault_rate:
@@ -249,8 +259,10 @@ class History:
 
     def _fault(self):
         # A submit that fails says so, and then somebody attends.
-        if not (self.unattended and self._submitting):
-            self.world.random.choice(self.kinds)()
+        if self.calm or self._faults_left == 0 or (self.unattended and self._submitting):
+            return
+        self._faults_left -= 1
+        self.world.random.choice(self.kinds)()
         if not self.unattended and self.world.chance(0.4):
             self.world.after(self.world.random.choice([0, 1, 11, 70]), self._race)
 

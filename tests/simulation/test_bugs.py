@@ -10,14 +10,18 @@ from unittest.mock import patch
 import pytest
 
 from dunscaith.control import actions
-from dunscaith.engine import advance, evidence, observe, ways
+from dunscaith.engine import advance, cleanup, evidence, observe, submission, ways
 from dunscaith.engine import format as formats
 from dunscaith.engine.delivery import notify, upload
+from dunscaith.engine.request import build_request
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
-from dunscaith.policy import classify
+from dunscaith.policy import classify, decide
+from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending, TaskReport
 from dunscaith.query import listing
 from dunscaith.records import keys, record, reports
+from dunscaith.records.events import TurnedAway
+from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.runtime import attempts, claim, heartbeat, step, watch
 from dunscaith.submitting import create
@@ -48,7 +52,9 @@ class Bug:
     def tune(self, history):
         """No chance but the aimed faults, unless the case asks for more."""
         plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
-        vars(history).update(plain | {"fault_rate": 0.02 * bool(self.faults)} | self.history)
+        vars(history).update(
+            plain | {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8} | self.history
+        )
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
         vars(history.terms).update(plain | {"uploads": False, "stalls": False} | self.terms)
         history.slurm.flakiness, history.disk.lying = 0, 0.2
@@ -63,12 +69,19 @@ def walk_in(context, allocation, token, real=claim.try_claim):
     return real(context, allocation, token)
 
 
-def believe_a_failed_link(disk, path, data):
-    try:
-        disk.link(disk.draft(path, data), path)
-    except FileExistsError:
-        return False
-    return True
+def claim_and_leave(context, allocation, token, real=claim.try_claim):
+    real(context, allocation, token)
+    return TurnedAway(token=token, handle=allocation.handle, restarts=0, reason="")
+
+
+def submit_first(context, intent, real=submission.send):
+    paths = context.host.root.paths
+    context.scheduler.submit(build_request(context.job, context.state, intent, paths))
+    real(context, intent)
+
+
+def retry_anyway(cause, history, situation):
+    return Decision(state="pending", action="resubmit")
 
 
 def any_exit_zero_is_success(found, real=classify.success):
@@ -144,9 +157,10 @@ GUARANTEES = {
     ),
     "a shim keeps no lease": Bug(
         "a task outlives its lease",
-        (ShimHeartbeat, "_lease_end", lambda self: self.answered_at + 60),
+        (ShimHeartbeat, "_lease_end", lambda self: self.answered_at + 40),
         "lose_node",
         terms=LEASED,
+        history={"lengths": [70]},
     ),
     "events have no nonce": Bug(
         "one intent is submitted twice",
@@ -155,7 +169,27 @@ GUARANTEES = {
         terms={"rules": RETRY_ALL},
         history={"containers": True},
     ),
-    "a failed link is believed": Bug("", (record, "publish", believe_a_failed_link), "preempt"),
+    "a claim is dropped": Bug(
+        "claimed and never started", (attempts, "try_claim", claim_and_leave)
+    ),
+    "sbatch comes before its intent": Bug("with no intent", (submission, "send", submit_first)),
+    "a running job passes for a leftover": Bug(
+        "a running attempt is cancelled",
+        (cleanup, "is_retired", lambda state, run: state.attempt.claim),
+    ),
+    "leftovers stay": Bug(
+        "a job is left in the queue",
+        (advance, "cancel_leftovers", lambda context, phases, keep_follow_up: None),
+        terms={"rules": [{"on": ["non-zero-exit"], "action": "hold", "for": "2m"}]},
+    ),
+    "a marker stays": Bug("a marker is left", (Root, "unmark", nothing)),
+    "no end is seen": Bug("a job never finishes", (observe, "_over", nothing)),
+    "a job is retried with no rule": Bug(
+        "a job goes on with no rule", (decide, "_without_rule", retry_anyway), terms={"rules": []}
+    ),
+    "an administrator is overruled": Bug(
+        "a cancel is undone", (decide, "_veto", nothing), "cancel", terms={"rules": RETRY_ALL}
+    ),
     "a requeue is repeated": Bug(
         "one requeue is made twice",
         (advance, "_requeue", requeue_twice),
@@ -194,7 +228,7 @@ GUARANTEES = {
     "a replica is opened whoever holds its key": Bug(
         "two unfinished jobs have one key",
         (create, "holder", lambda root, key, again: (keys.last_claim(root, key), None)),
-        "owners_word owners_word",
+        "owners_word",
         terms={"replicas": True},
     ),
     "a format is raised under an older supervisor": Bug(
@@ -245,7 +279,8 @@ OUTAGES = {
     "a root that is away passes for an empty one": Bug(
         "",
         (record.Record, "listing", lambda self, directory: self.disk.names(directory)),
-        "blink kill_supervisor",
+        "blink blink blink kill_supervisor",
+        history={"fault_rate": 0.1},
     ),
     "cancel needs the disk": Bug(
         "a cancel stops nothing", (actions, "_cancel_unrecorded", give_up), "full_disk owners_word"
@@ -264,7 +299,7 @@ OUTAGES = {
         (ways.Ways, "_each", only_the_newest_way),
         "kill_supervisor",
         terms=UNLEASED,
-        history={"neighbour": "Z" * 26},
+        history={"neighbour": "Z" * 26, "fault_rate": 0.05},
     ),
     "a datagram is parsed before its token is checked": Bug(
         "a supervisor crashes", (heartbeat, "is_sealed", parse_first), "send_garbage"
@@ -282,6 +317,7 @@ OUTAGES = {
         "kill_supervisor",
         "success",
         {"warns": True},
+        {"fault_rate": 0, "lengths": [70]},
     ),
     "a hung launch is not timed": Bug(
         "the nodes idle",

@@ -7,6 +7,7 @@ from dunscaith.spec.words import Cause
 from dunscaith_slurm.states import STATE_SIGNS
 
 SEPARATOR = "=== Slurm job {id}, restart {restarts}"
+LONGEST_NOTICE = 1000
 
 _SEPARATOR = re.compile(SEPARATOR.format(id="([0-9]+)", restarts="([0-9]{1,9})"))
 # Only the notice to the job counts. The one to a step gives no cause at the start of a grace.
@@ -40,7 +41,7 @@ def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...]
         if separator := _SEPARATOR.search(line):
             writer = separator[1]
             restart = int(separator[2]) if writer == job else restart
-        elif notice := _NOTICE.search(line):
+        elif notice := _NOTICE.search(line[-LONGEST_NOTICE:]):
             state = _STATES.get((notice[2] or "").upper().strip())
             if state and (notice[1], restart) == (job, restarts):
                 signs.append(STATE_SIGNS[state])
