@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from dunscaith.adapter import Phase
+from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.policy.lease import Tasks, time_to_live
 from dunscaith.records.reports import read_reports
@@ -21,12 +21,17 @@ def alive_for(
     if attempt.claim is None or (end and end.tasks_dead):
         return timedelta()
     run = context.view.run(attempt.handle, attempt.token)
-    here = run is not None and run.restarts == attempt.restarts
-    over = not here or (run is not None and run.phase in (Phase.ENDED, Phase.PENDING))
-    in_queue = context.view.error is not None or not over
+    in_queue = context.view.error is not None or (run is not None and _carries(run, attempt))
     if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE):
         last_answer = end.at
     reports = read_reports(context.record, attempt.number)
     reported = len(reports.tasks) == context.job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
     return time_to_live(Tasks(seen_dead, in_queue, last_answer), context.job.policy, context.now())
+
+
+def _carries(run: Run, attempt: Attempt) -> bool:
+    """A job that is being requeued has its new count while the old run's tasks still save."""
+    if run.phase is Phase.ENDING:
+        return run.restarts - attempt.restarts in (0, 1)
+    return run.restarts == attempt.restarts and run.phase not in (Phase.ENDED, Phase.PENDING)

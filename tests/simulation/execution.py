@@ -100,10 +100,10 @@ class Execution:
 
     def lose(self, node, cut):
         """The node is powered off, or is cut off and runs on."""
+        if node in self.nodes and self.programs[node].alive:
+            self.fail_peers(node)
         if not cut:
             self.sigkill([node])
-        if node in self.nodes:
-            self.fail_peers(node)
 
     def give_up_on(self, node):
         """Slurm has taken the node out, and kills the step that spans it."""
@@ -143,7 +143,7 @@ class Execution:
         culprit = self.programs[self.culprit]
         if self.fate == "success":
             for program in programs:
-                lag = 0 if program is culprit else self.world.random.choice([0, 0, 0, 1, 30])
+                lag = 0 if program is culprit else self.world.random.choice(self.history.lags)
                 self.world.after(lag, program.finish)
         elif self.fate != "hang":
             if self.fate == "out-of-memory":
@@ -244,12 +244,13 @@ class Program:
         return iter(())
 
     def signal(self, number, workers, search):
+        execution = self.execution
+        if execution.signalled_at is None:
+            execution.signalled_at = self.world.time
+            execution.warned = execution.run.is_near_limit and search and self.alive
+            execution.history.ambush(2)
         if self.alive and search and not self.saving:
-            execution, self.saving = self.execution, True
-            if execution.signalled_at is None:
-                execution.signalled_at = self.world.time
-                execution.warned = execution.run.is_near_limit
-                execution.history.ambush(2)
+            self.saving = True
             self.world.after(self.world.random.choice([0, 1, 8, 8, 600]), self.exit, 0)
 
     def signal_all(self, number):

@@ -22,7 +22,14 @@ class Faults:
         self.random, self.disk = history.world.random, history.disk
         self.of_the_root = [self.full_disk, self.read_only_root, self.absent_root]
         self.unattended = [
-            *(self.preempt, self.lose_node, self.time_limit, self.requeue),
+            *(
+                self.preempt,
+                self.preempt,
+                self.lose_node,
+                self.lose_node,
+                self.time_limit,
+                self.requeue,
+            ),
             *self.of_the_root,
         ]
         self.all = [
@@ -189,7 +196,7 @@ class Faults:
             each.begin(seconds)
 
     def _while(self):
-        return self.random.choice([0.01, 2, 30, 30, 400])
+        return self.random.choice(self.history.whiles)
 
 
 def use_later_event(host, record):

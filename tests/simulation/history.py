@@ -117,7 +117,9 @@ class History:
             self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
         self.kinds = self.kinds + [self.faults.later_event] * len(self.kinds) * self.mixed
         self.ambush_rate = pick([0, 0.2, 0.5])
-        self.lengths = [0.5, 0.5, 5, 5, 25, 70]
+        # In seconds: a command's life, how much later its other ranks finish, and an outage.
+        self.lengths, self.lags = [0.5, 0.5, 5, 5, 25, 70], [0, 0, 0, 1, 30]
+        self.whiles = [0.01, 2, 30, 30, 400]
         self.fates = FATES + HANGS * self.terms.stalls
         tune(self)
         if self.unattended:
@@ -160,15 +162,7 @@ class History:
             self.world.after(max(seconds + offset, 0), self._fault)
 
     def spawn(self, role, work):
-        """No process of dunscaith's may die of an exception, but for those that it tells of."""
-
-        def main():
-            try:
-                work()
-            except Exception as error:
-                raise Broken(f"a {role} crashes: {error!r}") from error
-
-        process = self.world.spawn(role, main)
+        process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "follow-up", "shim")
         newer = self.mixed and (self.calm or self.world.chance(0.6))
         process.known_format = 1 + newer if on_login_node else self.installed_format
@@ -224,7 +218,7 @@ class History:
             require(waiting or not any(each.open for each in ledgers), "nobody carries the job on")
         for _ in range(40):
             if any(each.open for each in ledgers):
-                self.command(actions.release)
+                self.command(release)
             if self.terms.replicas:
                 self.act("down", self._take_down)
             length = len(world.trace)
@@ -334,6 +328,11 @@ class History:
         current().code = not supervisor.supervise(
             host, record, allocation, token, LAUNCHES, machine
         )
+
+
+def release(host, record):
+    if record.state.hold:
+        actions.release(host, record)
 
 
 def _reconcile(host):

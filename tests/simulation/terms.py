@@ -9,6 +9,7 @@ NODE_TIMEOUT = 20
 STALL_AFTER = 15
 RETRIES = ("restart", "requeue", "resubmit")
 ACTIONS = (*map(str, Action), *RETRIES, "resubmit")
+COMMON = ("non-zero-exit", "out-of-memory", "launch-failed", "node-lost", "preempted", "time-limit")
 # The causes that can strike when no supervisor runs.
 UNSUPERVISED = {"node-lost", "cancelled", "unknown", "preempted", "launch-failed", "time-limit"}
 
@@ -17,7 +18,9 @@ class Terms:
     def __init__(self, world):
         random, chance = world.random, world.chance
         causes, self.rules = random.sample(list(map(str, Cause)), len(Cause)), []
-        for _ in range(random.randint(1, 4)):
+        if chance(0.6):  # so that the job lives through several attempts
+            causes.sort(key=lambda cause: cause not in COMMON)
+        for _ in range(random.choice([1, 2, 2, 3, 3, 4])):
             on, causes, action = causes[:3], causes[3:], random.choice(ACTIONS)
             more = {"budget": random.randint(1, 3)} if action in RETRIES else {}
             more |= {"for": "2m"} if action == "hold" and chance(0.5) else {}

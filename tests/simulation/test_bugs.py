@@ -28,7 +28,7 @@ from dunscaith.submitting import create
 from dunscaith_slurm import script
 from tests.simulation.history import live
 
-MOST_HISTORIES = 600
+MOST_HISTORIES = 2000
 
 
 def rules(**actions_by_cause):
@@ -52,9 +52,8 @@ class Bug:
     def tune(self, history):
         """No chance but the aimed faults, unless the case asks for more."""
         plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
-        vars(history).update(
-            plain | {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8} | self.history
-        )
+        rates = {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8}
+        vars(history).update(plain | rates | self.history)
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
         vars(history.terms).update(plain | {"uploads": False, "stalls": False} | self.terms)
         history.slurm.flakiness, history.disk.lying = 0, 0.2
@@ -153,7 +152,12 @@ GUARANTEES = {
         terms={"rules": [{"on": ["requeued"], "action": "escalate"}]},
     ),
     "earlier tasks are not waited for": Bug(
-        "two attempts run at once", (claim, "_may_be_alive", nothing), "lose_node", terms=LEASED
+        "two attempts run at once",
+        (claim, "_may_be_alive", nothing),
+        "lose_node",
+        "success",
+        LEASED | {"spares": 0},
+        {"lengths": [70]},
     ),
     "a shim keeps no lease": Bug(
         "a task outlives its lease",
@@ -240,8 +244,8 @@ GUARANTEES = {
     "a newer format is not refused": Bug(
         "an older release acts on a newer job",
         (record, "decode_event", lambda data, known, real=record.decode_event: real(data, 2)),
-        "later_event",
-        history={"mixed": True},
+        "later_event owners_word",
+        history={"mixed": True, "lengths": [0.5]},
     ),
 }
 OUTAGES = {
@@ -277,10 +281,11 @@ OUTAGES = {
         history={"unattended": True},
     ),
     "a root that is away passes for an empty one": Bug(
-        "",
+        "a supervisor crashes",
         (record.Record, "listing", lambda self, directory: self.disk.names(directory)),
-        "blink blink blink kill_supervisor",
-        history={"fault_rate": 0.1},
+        "flicker preempt",
+        terms=PREEMPTIBLE,
+        history={"fault_rate": 0},
     ),
     "cancel needs the disk": Bug(
         "a cancel stops nothing", (actions, "_cancel_unrecorded", give_up), "full_disk owners_word"
@@ -295,11 +300,11 @@ OUTAGES = {
         "a pass crashes", (evidence, "read_reports", count_strays), "leave_stray"
     ),
     "only the newest job's way to Slurm is tried": Bug(
-        "",
+        "a job never finishes",
         (ways.Ways, "_each", only_the_newest_way),
         "kill_supervisor",
         terms=UNLEASED,
-        history={"neighbour": "Z" * 26, "fault_rate": 0.05},
+        history={"neighbour": "Z" * 26, "fault_rate": 0},
     ),
     "a datagram is parsed before its token is checked": Bug(
         "a supervisor crashes", (heartbeat, "is_sealed", parse_first), "send_garbage"
@@ -310,6 +315,7 @@ OUTAGES = {
         "drop_udp",
         "success",
         UNLEASED,
+        {"fault_rate": 0, "lengths": [5], "lags": [60], "whiles": [400]},
     ),
     "the warning is not written down": Bug(
         "the cause is",
@@ -344,7 +350,6 @@ def test_the_simulation_catches_it_when(name):
                 live(seed, bug.tune)
         except AssertionError as broken:
             if bug.caught in str(broken).partition("\n")[0]:
-                print(seed, str(broken).partition("\n")[0])
                 assert live(seed, bug.tune), "the same history is sound without the bug"
                 return
     pytest.fail("no history caught it")

@@ -71,17 +71,13 @@ class Truth:
         return {"unknown", "node-lost"} if silent else {"unknown"}
 
     def _slurm_tells(self):
-        decider = self.decider
-        for run in self.runs if decider else ():
-            telling = run.state in NOTICES or run.state.startswith("CANCELLED")
-            shown = run in decider.in_queue or run in decider.in_accounts
-            if (
-                telling
-                and self._was_read(run.ended_at)
-                and (shown or self._was_read(run.logged_at))
-            ):
-                return run is self.runs[-1] or len(self.runs) == 1
-        return False
+        """Of several runs that were never claimed, it may have forgotten the one that counts."""
+        if self.decider is None or len(self.runs) != 1:
+            return False
+        [run], decider = self.runs, self.decider
+        telling = run.state in NOTICES or run.state.startswith("CANCELLED")
+        shown = run in decider.in_queue or run in decider.in_accounts
+        return telling and self._was_read(run.ended_at) and (shown or self._was_read(run.logged_at))
 
     def _known_fate(self):
         """The cause that only the allocation could see, if the world let it come through."""

@@ -51,11 +51,17 @@ class Process:
 
 class Thread(greenlet):
     def __init__(self, work, process):
-        super().__init__(work)
-        self.process = process
+        super().__init__()
+        self.work, self.process = work, process
         # Counts its sleeps, so that a late alarm does not end a later one.
         self.nap, self.asleep = 0, False
         self.joiner = None
+
+    def run(self):
+        try:
+            self.work()
+        except Exception as error:
+            raise Broken(f"a {self.process.name.partition('.')[0]} crashes: {error!r}") from error
 
 
 def current():
