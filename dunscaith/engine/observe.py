@@ -134,7 +134,7 @@ def _hold_changed(context: Context, run: Run) -> e.Event | None:
         return _notice(context, Cause.HELD, "an administrator held the job", holder)
     if holder and not known and not hold:
         return _notice(context, Cause.HELD, "someone held the job outside dunscaith", holder)
-    if known and not holder and hold:
+    if hold and not holder and (known or hold.actor is Actor.ADMINISTRATOR):
         return _notice(context, Cause.RELEASED, "someone released the job outside dunscaith", None)
     if known != bool(holder):
         return e.HoldSet(token=run.token, held=not known)

@@ -178,7 +178,8 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
     failure = _first_failure(evidence)
     if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
         return None
-    if failure.follows_peer and _silent_nodes(evidence):
+    cut_off = any(task.orphaned and task.outcome is Outcome.KILLED for task in evidence.tasks)
+    if failure.follows_peer and (cut_off or _silent_nodes(evidence)):
         return None  # these are the survivors of a node that is gone
     return Ending(cause=Cause.NON_ZERO_EXIT, detail=_describe(failure), failure=failure)
 

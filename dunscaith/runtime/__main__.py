@@ -14,7 +14,7 @@ from dunscaith.records.format import FORMAT
 from dunscaith.records.root import Root
 from dunscaith.runtime.code import read_code
 from dunscaith.runtime.follow_up import follow_up
-from dunscaith.runtime.launchers import read_launches
+from dunscaith.runtime.launchers import read_commands
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.supervisor import say, supervise
 
@@ -30,7 +30,7 @@ def main(verb: str, directory: str, token: str) -> bool:
     if verb == "supervise":
         read_code()
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
-        return supervise(host, record, allocation, token, read_launches(words), BatchMachine())
+        return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
     say(follow_up(host, record, Caller(own=own, on_compute=True)))

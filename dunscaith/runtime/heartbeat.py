@@ -94,9 +94,13 @@ class Heartbeat:
         """Orders only ever go forward."""
         if order > self.order:
             self.order = order
-            self.output_at = self._machine.monotonic()
+            self.expect_output()
             for member in self.members.values():
                 self._answer(member)
+
+    def expect_output(self) -> None:
+        """Silence counts from now."""
+        self.output_at = self._machine.monotonic()
 
     def silent(self) -> dict[int, Member]:
         """Those whose lease has run out before they reported."""

@@ -14,21 +14,21 @@ from dunscaith.runtime.machine import BatchMachine
 LAST_OUTPUT = 0.2
 
 
-class Launch(NamedTuple):
+class PartCommand(NamedTuple):
     """What the batch script says of one part."""
 
     launcher: list[str]
     command: list[str]
 
 
-def read_launches(words: list[str]) -> list[Launch]:
-    launches = []
+def read_commands(words: list[str]) -> list[PartCommand]:
+    commands = []
     while words:
         end = int(words[0]) + 1
         split = words.index("--")
-        launches.append(Launch(words[1:split], words[split + 1 : end]))
+        commands.append(PartCommand(words[1:split], words[split + 1 : end]))
         words = words[end:]
-    return launches
+    return commands
 
 
 class Launchers:
@@ -41,6 +41,10 @@ class Launchers:
         self._relays: dict[int, Thread] = {}
         self._tail = b""
         self.started_at = 0.0
+
+    @property
+    def age(self) -> float:
+        return self._machine.monotonic() - self.started_at
 
     def start(self, terms: list[tuple[list[str], dict[str, str]]]) -> None:
         """Each part's argv and environment."""

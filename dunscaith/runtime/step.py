@@ -1,24 +1,21 @@
 """Runs one attempt's tasks, from their launch to the report of their end."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
-from dunscaith.node.heartbeat import CONTACT_LIMIT
 from dunscaith.node.protocol import Order
 from dunscaith.policy.evidence import Findings, Outcome, SupervisorReport, TaskReport
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.heartbeat import Heartbeat, Member
-from dunscaith.runtime.launchers import Launch, Launchers
+from dunscaith.runtime.launch import Launch
+from dunscaith.runtime.launchers import Launchers, PartCommand
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.readiness import Readiness
-from dunscaith.runtime.task_config import write_hosts, write_task_config
 from dunscaith.runtime.warning import TimeWarning
 from dunscaith.runtime.watch import Watch
 from dunscaith.spec.extensions import DEFAULT_GRACE
@@ -30,9 +27,6 @@ TICK = 0.5
 LAUNCH_LIMIT = 600
 # stallAfter shortens that, but no further than this.
 SHORTEST_LAUNCH_LIMIT = 20
-LAUNCH_PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
-# For a record root that is out of order to take what the tasks need.
-ROOT_PATIENCE = 600
 # For the first failure to show, once tasks have begun to fail for the loss of a peer.
 PEER_FAILURE_WAIT = 3
 DUMP_LIMIT = 20
@@ -59,7 +53,7 @@ class Step:
         server = self.job.server
         self.readiness = Readiness(record, server, claim, machine.ring) if server else None
         self.launchers = Launchers(machine, record.disk, self.paths.step_log)
-        self.launch_pauses = list(LAUNCH_PAUSES)
+        self.launch = Launch(host, record, claim, self.heartbeat, self.launchers, self._pause)
         # The tasks whose launcher has exited.
         self.stranded: set[int] = set()
         self.lost: dict[int, Member] = {}
@@ -68,15 +62,14 @@ class Step:
         self.failing_since: float | None = None
         self.ended_at: datetime | None = None
 
-    def run(self, launches: Sequence[Launch]) -> SupervisorReport:
+    def run(self, commands: Sequence[PartCommand]) -> SupervisorReport:
         try:
-            self.launchers.start(self._prepare(launches))
+            self.launch.start(commands)
         except (OSError, DunscaithError) as error:
             node, message = self.claim.supervisor_node, f"the tasks cannot be launched: {error}"
             report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
             summary = SupervisorReport(at=self._now(), tasks=(report,), tasks_dead=True)
         else:
-            self.heartbeat.output_at = self.machine.monotonic()
             while not self._is_over():
                 self._listen()
                 self._steer()
@@ -93,87 +86,14 @@ class Step:
             if len(self.heartbeat.reports) == self.count:
                 self._dismiss()
 
-    # The launch
-
-    def _prepare(self, launches: Sequence[Launch]) -> list[tuple[list[str], dict[str, str]]]:
-        """Each part's argv and environment. A root that is out of order is waited for."""
-        for _ in range(2):  # an outage may have ended just before the root is tried
-            with suppress(OSError, DunscaithError):
-                return self._write_configs(launches)
-            self._await_root()
-        return self._write_configs(launches)
-
-    def _write_configs(self, launches: Sequence[Launch]) -> list[tuple[list[str], dict[str, str]]]:
-        claim, terms = self.claim, []
-        for directory in (self.paths.logs, self.paths.ends):
-            self.record.make_directory(directory)
-        write_hosts(self.record, claim.attempt, ())
-        for part, (launcher, command) in enumerate(launches):
-            shim = write_task_config(self.host, self.record, claim, part, command, self.heartbeat)
-            nodes = claim.nodes[self.job.span(part)]
-            argv, environment = self.adapter.step(launcher, claim.attempt, nodes, os.environ)
-            terms.append(([*argv, *shim], environment))
-        return terms
-
-    def _await_root(self) -> None:
-        limit = self.ordered_at + ROOT_PATIENCE
-        while self.machine.monotonic() < limit and not self.record.is_writable() and self._pause(2):
-            pass
-
-    def _pause(self, seconds: float) -> bool:
-        """False if the scheduler is ending the job."""
-        until = self.machine.monotonic() + seconds
-        while self.machine.monotonic() < until and not self.machine.terminated_at:
-            self._listen()
-        return not self.machine.terminated_at
-
-    def _note_exits(self) -> None:
-        """A launch that has started nothing, for a reason that passes, is no failure."""
-        heartbeat, parts = self.heartbeat, self.launchers.exited()
-        tasks = {task for part in parts for task in self._tasks(part)}
-        begun = heartbeat.order > Order.WAIT or tasks & heartbeat.members.keys()
-        if parts and not begun and self.launch_pauses and self._may_launch_again():
-            self._pause(self.launch_pauses.pop(0))
-            self._await_root()
-            with suppress(OSError):
-                self.launchers.restart(self.launchers.exited())
-                heartbeat.output_at = self.machine.monotonic()
-                return
-        self.stranded = tasks
-
-    def _may_launch_again(self) -> bool:
-        # A shim reads its code from the root. One that has had time to give up may have reported.
-        early = self.machine.monotonic() - self.launchers.started_at < CONTACT_LIMIT
-        passing = self.adapter.is_passing(self.launchers.output())
-        return passing or (early and not (self.machine.terminated_at or self.record.is_writable()))
-
     def _begin(self) -> None:
-        heartbeat = self.heartbeat
-        firsts = [heartbeat.members[self._tasks(part)[0]] for part in range(len(self.job.parts))]
-        heartbeat.masters = [(self._master_address(first), first.port) for first in firsts]
-        if self.job.roles:
-            addresses = [self._address(member) for _, member in sorted(heartbeat.members.items())]
-            with suppress(OSError):
-                write_hosts(self.record, self.claim.attempt, addresses)
+        heartbeat, launch = self.heartbeat, self.launch
+        firsts = [heartbeat.members[launch.tasks(part)[0]] for part in range(len(self.job.parts))]
+        heartbeat.masters = [(launch.master_address(first), first.port) for first in firsts]
+        launch.name_pods()
         if self.readiness:
-            self.readiness.start(firsts[0].node, self._address(firsts[0]), firsts[0].server_port)
+            self.readiness.start(firsts[0].node, launch.address(firsts[0]), firsts[0].server_port)
         self._give(Order.RUN)
-
-    def _master_address(self, first: Member) -> str:
-        return self.job.host_name(first.node) if self.job.rendezvous_host else self._address(first)
-
-    def _address(self, member: Member) -> str:
-        """An address of its node that another node has been seen to reach."""
-        if member.node != self.claim.supervisor_node:
-            return str(member.address[0]).removeprefix("::ffff:")
-        others = (each.via for each in self.heartbeat.members.values() if each.node != member.node)
-        return next(others, member.via)
-
-    def _tasks(self, part: int) -> range:
-        span, each = self.job.span(part), self.job.tasks_per_node
-        return range(span.start * each, span.stop * each)
-
-    # The run
 
     def _listen(self) -> None:
         """Answer beats until there is news, or for a tick at most."""
@@ -189,6 +109,13 @@ class Step:
             heartbeat.listen()
             if heartbeat.news or rung or machine.monotonic() >= until:
                 return
+
+    def _pause(self, seconds: float) -> bool:
+        """False if the scheduler is ending the job."""
+        until = self.machine.monotonic() + seconds
+        while self.machine.monotonic() < until and not self.machine.terminated_at:
+            self._listen()
+        return not self.machine.terminated_at
 
     def _steer(self) -> None:
         heartbeat, watch, now = self.heartbeat, self.watch, self.machine.monotonic()
@@ -232,7 +159,7 @@ class Step:
             return
         clean = {task for task, report in reports.items() if report.outcome is Outcome.EXITED_ZERO}
         for at, part in enumerate(self.job.roles):
-            if clean.issuperset(self._tasks(at)):
+            if clean.issuperset(self.launch.tasks(at)):
                 self.watch.ask_if_done(part.role)
             if self.watch.done.get(part.role):
                 self._find(finisher=part.role)
@@ -298,10 +225,8 @@ class Step:
     def _now(self) -> datetime:
         return datetime.fromtimestamp(self.machine.time(), UTC)
 
-    # The end
-
     def _is_over(self) -> bool:
-        self._note_exits()
+        self.stranded = self.launch.stranded()
         heartbeat, now = self.heartbeat, self.machine.monotonic()
         terminated = self.machine.terminated_at
         if terminated and now - terminated > self.job.kill_wait - DECISION_TIME:

@@ -14,7 +14,7 @@ from dunscaith.policy.evidence import SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
-from dunscaith.runtime.launchers import Launch
+from dunscaith.runtime.launchers import PartCommand
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.step import Step
 
@@ -30,7 +30,7 @@ def supervise(
     record: Record,
     allocation: Allocation,
     token: str,
-    launches: Sequence[Launch],
+    commands: Sequence[PartCommand],
     machine: BatchMachine,
 ) -> bool:
     step: Step | None = None
@@ -41,7 +41,7 @@ def supervise(
             caller = Caller(own=allocation.handle, on_compute=True)
             machine.background(lambda: settle(host, host.root.record(record.id), caller, PATIENCE))
         step = Step(host, record, claim, machine)
-        return step.run(launches)
+        return step.run(commands)
 
     succeeded = Attempts(host, record, allocation, token, run_attempt, say).run()
     if step:

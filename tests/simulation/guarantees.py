@@ -71,6 +71,7 @@ class Guarantees:
                 self._ended(job_id, ledger, event, int(path.stem))
             case "cancelled" | "escalated":
                 self._finished(ledger, kind, int(path.stem))
+                ledger.unstarted_claims.clear()
             case "notifying" if ledger.untold.get(event["change"]) is not None:
                 ledger.untold[event["change"]] += 1
             case "uploading":
@@ -188,8 +189,9 @@ class Guarantees:
         require(cause in truths or truths != {"success"}, "a success is missed")
         require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
         ledger.claimed_run = None
-        if current() is ledger.unstarted_claims.get(event["attempt"]):
-            del ledger.unstarted_claims[event["attempt"]]  # it has said why it launched nothing
+        claimant = ledger.unstarted_claims.get(event["attempt"])
+        if claimant and (claimant is current() or runs[0].truths):  # it had a reason
+            del ledger.unstarted_claims[event["attempt"]]
         if decision["state"] in FINISHED:
             self._finished(ledger, decision["state"], number if ledger.handles else None)
             return

@@ -27,7 +27,7 @@ from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.summary import Summary
 from dunscaith.runtime import supervisor
 from dunscaith.runtime.follow_up import follow_up
-from dunscaith.runtime.launchers import Launch
+from dunscaith.runtime.launchers import PartCommand
 from dunscaith.submitting.create import open_job
 from dunscaith.submitting.enqueue import queue
 from dunscaith.submitting.plan import Plan
@@ -44,7 +44,7 @@ from tests.simulation.world import Broken, Spells, World, current, require
 STORM = 300
 # A fault can start a process, whose steps can bring more faults.
 MOST_FAULTS = 25
-LAUNCHES = [Launch(["srun"], ["x"])]
+COMMANDS = [PartCommand(["srun"], ["x"])]
 SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
 
 
@@ -326,7 +326,7 @@ class History:
         allocation = Allocation(Handle(id=run.job.id), run.restarts, run.nodes[0])
         token = run.job.request.token
         current().code = not supervisor.supervise(
-            host, record, allocation, token, LAUNCHES, machine
+            host, record, allocation, token, COMMANDS, machine
         )
 
 

@@ -48,7 +48,8 @@ class Run:
 
     @property
     def is_near_limit(self):
-        last = self.job.world.time if self.ended_at is None else self.ended_at + KILL_WAIT
+        runs_on = self.ended_at is None or (self.script and self.script.cut_off)
+        last = self.job.world.time if runs_on else self.ended_at + KILL_WAIT
         return self.deadline is not None and last >= self.deadline - GRACE - 1
 
     @property

@@ -245,7 +245,9 @@ GUARANTEES = {
         "an older release acts on a newer job",
         (record, "decode_event", lambda data, known, real=record.decode_event: real(data, 2)),
         "later_event owners_word",
-        history={"mixed": True, "lengths": [0.5]},
+        "crash",
+        {"rules": [{"on": ["non-zero-exit"], "action": "hold"}]},
+        history={"mixed": True, "lengths": [0.5], "ambush_rate": 1},
     ),
 }
 OUTAGES = {
