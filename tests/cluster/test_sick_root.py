@@ -5,10 +5,13 @@ import time
 
 import pytest
 
+from dunscaith.adapter import Request
+from dunscaith_slurm import script
 from tests.cluster.handle import wait_for
 from tests.cluster.outages import Share, give_time_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer, trainer_line
 from tests.cluster.test_causes import preempt
+from tests.cluster.test_serve import Service
 
 pytestmark = pytest.mark.native
 
@@ -151,6 +154,21 @@ def test_a_cancel_that_cannot_be_recorded_stops_the_job_for_good(me, share, outa
     assert runs(job) == [1]
 
 
+def test_down_stops_a_services_replicas_on_a_read_only_root_and_says_what_is_left(me, share):
+    service = Service(me)
+    service.await_urls(1)
+    replica = service.replica()
+    with share.read_only():
+        answer = service.run("down", check=False)
+        assert answer.returncode == 1
+        assert "take it down again" in answer.stderr
+        wait_for(lambda: replica.slurm_id not in me.queue(), "the replica to leave the queue")
+    replica.reconcile_until(lambda state: state.finished)
+    assert story(replica.status()) == ["cancelled", "cancelled"]
+    service.run("down")
+    me.await_empty_queue()
+
+
 @pytest.mark.parametrize("outage", [Share.absent, Share.read_only])
 def test_wait_sees_a_job_out_through_an_outage(me, cluster, share, outage):
     shell = me.wrap("squeue", '[[ $(hostname) != login ]] || touch $home/asked; exec $real "$@"')
@@ -166,3 +184,18 @@ def test_wait_sees_a_job_out_through_an_outage(me, cluster, share, outage):
     _, said = waiter.communicate(timeout=90)
     assert waiter.returncode == 0, said
     assert story(job.await_end()) == ["succeeded", "none"]
+
+
+def test_a_follow_up_job_that_keeps_failing_goes_back_in_the_queue(cluster, home, monkeypatch):
+    monkeypatch.setattr(script, "FOLLOW_UP_PATIENCE", 1)
+    monkeypatch.setattr(script, "MOST_FOLLOW_UP_RESTARTS", 1)
+    runtime = ("sh", "-c", f'echo "$SLURM_RESTART_COUNT." >>{home}/tries; exit 1')
+    paths = {"script": home / "follow-up.sbatch", "log": home / "away/follow-up.log"}
+    request = Request(
+        "x", "t", {}, runtime, work_dir="/", follow_up=True, requeueable=True, **paths
+    )
+    request.script.write_text(script.script(request))
+    job = cluster.run("sbatch", "--parsable", request.script).stdout.strip()
+    ended = ("squeue", "-h", "-t", "FAILED", "-j", job)
+    wait_for(lambda: cluster.run(*ended).stdout, "its last restart to fail", 120)
+    assert (home / "tries").read_text().split() == [".", "1."]
