@@ -1,6 +1,7 @@
 """dunscaith reconcile"""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import click
 
@@ -26,7 +27,8 @@ def reconcile(cron: bool, as_json: bool) -> int:
     results = reconcile_root(host)
     blind = bool(results) and all(isinstance(each.error, SchedulerError) for each in results)
     if cron and not blind:
-        root.disk.touch(root.paths.watched)
+        with suppress(OSError):  # a job that needed the root to be written has said so
+            root.disk.touch(root.paths.watched)
     rows = [*map(_row, results)]
     if root.paths.services.exists():
         from dunscaith.groups.service.actions import tend_all

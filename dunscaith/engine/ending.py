@@ -10,7 +10,6 @@ from dunscaith.policy.decide import History, Situation, decide
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.policy.lease import last_answer_to_any
 from dunscaith.records.events import Ended
-from dunscaith.records.reports import Reports
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import Cause
 
@@ -110,7 +109,6 @@ def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
 
 
 def _tasks_dead(context: Context, evidence: Evidence) -> bool:
-    reports = Reports(evidence.supervisor, tasks=evidence.tasks)
-    since = orphaned_at(context, reports) if evidence.supervisor_lost else None
+    since = orphaned_at(context, evidence.tasks) if evidence.supervisor_lost else None
     last_answer = since and last_answer_to_any(context.job.policy, since)
     return alive_for(context, context.state.attempt, last_answer) == timedelta()

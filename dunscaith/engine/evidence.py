@@ -1,13 +1,13 @@
 """Collects what the scheduler, the end reports and the logs say of the current attempt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.notes import note_on
-from dunscaith.policy.evidence import Evidence, Sign
+from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, read_reports
 from dunscaith.spec.words import Cause
@@ -74,17 +74,22 @@ def is_deserted(context: Context) -> bool:
     if not _runs_on(context):
         return False
     reports = read_reports(context.record, context.state.attempt.number)
+    # A supervisor that is alive ends the attempt on reading of one failure, or of the last exit.
     all_over = len(reports.tasks) == context.job.task_count
-    return _has_lost_supervisor(context, reports) or (
-        all_over and _has_waited(context, reports, orphaned_at(context, reports, any_end=True))
-    )
+    ends = [task for task in reports.tasks if all_over or task.outcome is not Outcome.EXITED_ZERO]
+    lost = _has_lost_supervisor(context, reports)
+    return lost or _has_waited(context, reports, _first_orphan(context, ends))
 
 
-def orphaned_at(context: Context, reports: Reports, any_end: bool = False) -> datetime | None:
+def orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
     """When a shim first gave the supervisor up. One whose task ended by itself proves little."""
-    leased, paths = context.job.policy.leased, context.record.paths
-    orphans = (t for t in reports.tasks if t.orphaned and (any_end or not t.is_own_doing(leased)))
-    files = (paths.attempt(context.state.attempt.number).task_report(t.task) for t in orphans)
+    leased = context.job.policy.leased
+    return _first_orphan(context, (task for task in tasks if not task.is_own_doing(leased)))
+
+
+def _first_orphan(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
+    paths = context.record.paths.attempt(context.state.attempt.number)
+    files = (paths.task_report(task.task) for task in tasks if task.orphaned)
     return min(filter(None, map(context.record.disk.modified, files)), default=None)
 
 
@@ -100,7 +105,7 @@ def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
         return True
-    return _has_waited(context, reports, orphaned_at(context, reports))
+    return _has_waited(context, reports, orphaned_at(context, reports.tasks))
 
 
 def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:

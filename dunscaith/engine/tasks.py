@@ -21,7 +21,9 @@ def alive_for(
     if attempt.claim is None or (end and end.tasks_dead):
         return timedelta()
     run = context.view.run(attempt.handle, attempt.token)
-    in_queue = context.view.error is not None or (run is not None and _carries(run, attempt))
+    # An ending keeps its answer for ever, so that must not rest on one look at the queue.
+    unsure = end is None or context.view.error is not None
+    in_queue = unsure or (run is not None and _carries(run, attempt))
     if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE):
         last_answer = end.at
     reports = read_reports(context.record, attempt.number)

@@ -8,8 +8,8 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import readable
 from dunscaith.records.record import Record
 
-# Seconds of failures after which the scheduler itself is taken to be out of reach. A way that is
-# stale fails at once, and a controller that is down takes its time.
+# Once two ways have failed and this many seconds have gone, the scheduler itself is taken to be out
+# of reach. Most ways that are stale fail at once, and a controller that is down takes its time.
 PATIENCE = 8
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Ways:
             except Exception as error:
                 errors.append(error)
                 tried.append(scheduler)
-                if self._host.monotonic() - start > PATIENCE:
+                if len(tried) > 1 and self._host.monotonic() - start > PATIENCE:
                     break
             else:
                 self._working = [scheduler]

@@ -31,7 +31,10 @@ class Group:
     @property
     def is_cleared(self) -> bool:
         """It is over, and its members and secrets have been seen to."""
-        return self.root.disk.modified(self.template.paths.private) is None
+        try:
+            return self.root.disk.modified(self.template.paths.private) is None
+        except OSError:
+            return False
 
     def key(self, number: int) -> str:
         return f"{self.id}/{number}"

@@ -98,6 +98,7 @@ class Heartbeat:
                 f"no answer by UDP from the supervisor at {self.via}; ask an administrator to "
                 "allow UDP between the nodes of a job, or use one node and no spare"
             )
+            self.orphaned = self.heard
             task.obey(Order.KILL)
         else:
             self.orphaned = saved

@@ -153,6 +153,10 @@ class Record:
                 raise self._away()
         else:
             siblings = self.listing(parent)
+        if directory == self.paths.directory and self.events and directory.name not in siblings:
+            made = self.disk.modified(root.format)
+            if made is None or made > self.events[0].at:  # cron has made a new root in its place
+                raise self._away()
         # It may have been made just now.
         names = self.disk.entries(directory) if directory.name in siblings else []
         if names is None:

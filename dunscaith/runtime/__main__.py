@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.records.format import FORMAT
 from dunscaith.records.root import Root
 from dunscaith.runtime.code import read_code
@@ -26,7 +26,14 @@ def main(verb: str, directory: str, token: str) -> bool:
     if not root.exists:
         raise DunscaithError(f"launch-failed: this node cannot see the record root {directory}")
     host, record = Host(root.open_to_act()), root.record(token.partition("-")[0])
-    allocation = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
+    try:
+        job = record.job
+    except RecordError as error:
+        if verb == "supervise" or root.disk.modified(record.paths.job) is None:
+            raise
+        say(str(error))  # no later try could read it either
+        return True
+    allocation = host.adapter(job.adapter).allocation(os.environ, job.cluster)
     if verb == "supervise":
         read_code()
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]

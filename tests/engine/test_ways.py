@@ -11,9 +11,9 @@ from dunscaith.errors import DunscaithError, InternalError, SchedulerError
 class Site:
     """A host whose jobs have these ways, the oldest first. A way's name says how it behaves."""
 
-    def __init__(self, ways, own):
+    def __init__(self, ways):
         self.records = [SimpleNamespace(id=n, way=way) for n, way in enumerate(ways.split())]
-        self.own, self.asked, self.clock = own, [], 0
+        self.asked, self.clock = [], 0
 
     def monotonic(self):
         return self.clock
@@ -22,11 +22,6 @@ class Site:
         if record.way == "unreadable":
             raise PermissionError(13, "Permission denied", "connection.json")
         return record.way
-
-    def own_scheduler(self, record):
-        if not self.own:
-            raise SchedulerError("there is no scheduler here")
-        return self.own
 
     def question(self, way):
         self.asked.append(way)
@@ -37,34 +32,32 @@ class Site:
 
 
 ANSWERED = {
-    "the newest comes first": ("good-1 good-2", None, "good-2"),
-    "the newest is stale": ("good stale", None, "stale good"),
-    "the newest cannot be read": ("good unreadable", None, "good"),
-    "the newest meets a fault": ("good faulty", None, "faulty good"),
-    "jobs share a stale way": ("good stale stale", None, "stale good"),
-    "only this process has a way": ("stale-1 stale-2", "good", "stale-2 stale-1 good"),
+    "the newest comes first": ("good-1 good-2", "good-2"),
+    "the newest is stale": ("good stale", "stale good"),
+    "the newest cannot be read": ("good unreadable", "good"),
+    "the newest meets a fault": ("good faulty", "faulty good"),
+    "jobs share a stale way": ("good stale stale", "stale good"),
+    "the newest takes long to fail": ("good down", "down good"),
 }
 UNANSWERED = {
-    "all are stale": ("stale-1 stale-2", None, "stale-2 stale-1", SchedulerError, "stale-2"),
-    "the scheduler is down": ("good down", "good", "down", SchedulerError, "down"),
-    "none can be read": ("unreadable", None, "", DunscaithError, "connection.json: Permission"),
-    "the only one meets a fault": ("faulty", "faulty", "faulty", InternalError, "a fault"),
+    "all are stale": ("stale-1 stale-2", "stale-2 stale-1", SchedulerError, "stale-2"),
+    "the scheduler is down": ("good down-1 down-2", "down-2 down-1", SchedulerError, "down-2"),
+    "none can be read": ("unreadable", "", DunscaithError, "connection.json: Permission"),
+    "the only one meets a fault": ("faulty", "faulty", InternalError, "a fault"),
 }
 
 
-@pytest.mark.parametrize(("ways", "own", "asked"), ANSWERED.values(), ids=ANSWERED)
-def test_the_first_way_that_works_answers_and_is_kept(ways, own, asked):
-    site, asked = Site(ways, own), asked.split()
+@pytest.mark.parametrize(("ways", "asked"), ANSWERED.values(), ids=ANSWERED)
+def test_the_first_way_that_works_answers_and_is_kept(ways, asked):
+    site, asked = Site(ways), asked.split()
     ways = Ways(site, site.records)
     assert [ways.ask(site.question), ways.ask(site.question)] == [asked[-1]] * 2
     assert site.asked == [*asked, asked[-1]]
 
 
-@pytest.mark.parametrize(
-    ("ways", "own", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED
-)
-def test_with_no_answer_the_first_error_is_raised(ways, own, asked, kind, said):
-    site = Site(ways, own)
+@pytest.mark.parametrize(("ways", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED)
+def test_with_no_answer_the_first_error_is_raised(ways, asked, kind, said):
+    site = Site(ways)
     with pytest.raises(kind, match=said):
         Ways(site, site.records).ask(site.question)
     assert site.asked == asked.split()

@@ -1,11 +1,14 @@
 """A directory is empty only if it is seen to be, and never because the root is away."""
 
+import os
 import shutil
+import time
 
 import pytest
 
 from dunscaith.records.reports import read_reports
-from tests.records.making import RUNNING, contents, lived
+from dunscaith.records.root import Root
+from tests.records.making import RUNNING, contents, lived, opened
 
 
 @pytest.fixture
@@ -20,10 +23,19 @@ def away(request, root, record):
         root.mkdir()
 
 
-def test_a_directory_that_is_seen_not_to_be_there_is_empty(record):
+def test_a_directory_that_is_seen_not_to_be_there_is_empty(root):
+    record = opened(root)
     assert record.listing(record.paths.attempt(1).ends) == []
     shutil.rmtree(record.paths.directory)
     assert record.listing(record.paths.attempt(1).ends) == []
+
+
+def test_a_new_root_in_the_place_of_one_that_is_away_is_an_outage_too(root, record):
+    root.rename(root.with_name("away"))
+    made = Root(root, "cron").open_to_act().paths.format
+    os.utime(made, (later := time.time() + 1, later))
+    with pytest.raises(OSError, match="the record root is out of reach"):
+        record.refresh()
 
 
 def test_a_file_that_is_still_being_written_is_not_listed(record):

@@ -16,6 +16,7 @@ import dunscaith
 from dunscaith.engine.host import Host
 from dunscaith.records.format import FORMAT
 from dunscaith.records.root import Root
+from tests.records.making import opened
 
 API = ("load", "submit", "status", "wait", "cancel", "hold", "release", "resubmit", "JobStatus")
 PROGRAMS = (
@@ -114,3 +115,13 @@ def test_a_python_that_cannot_say_its_format_has_the_first_release(root, tmp_pat
     (other := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
     other.chmod(0o755)
     assert Host(Root(root, "test")).known_format(str(other)) == known
+
+
+@pytest.mark.parametrize(
+    ("content", "code"), [('{"format": 2, "job": {}}', 0), ("{", 0), (None, 1)], ids=str
+)
+def test_a_follow_up_job_tries_again_only_for_a_job_that_may_come_back(root, content, code):
+    record = opened(root)
+    record.paths.job.write_text(content) if content else record.paths.job.unlink()
+    argv = [sys.executable, "-m", "dunscaith.runtime", "follow-up", root, f"{record.id}-2"]
+    assert subprocess.run(argv, capture_output=True).returncode == code

@@ -151,6 +151,7 @@ class Execution:
                 self.heard(b"task 0: Out Of Memory\n")
             culprit.exit(137 if self.fate == "out-of-memory" else 3)
             self.fail_peers(self.culprit)
+            self.history.guarantees.on_failure(self)
 
     def _start_shim(self, rank, node):
         def shim():

@@ -117,6 +117,22 @@ class Guarantees:
 
         self.world.after(STALL_AFTER + STALL_MARGIN, check)
 
+    def on_failure(self, execution):
+        """Whatever has become of the supervisor, the others do not run on beside a failed task."""
+
+        def check():
+            run, span = execution.run, (execution.met_at, self.world.time)
+            upsets = (self.history.disk.sick, self.slurm.troubles, *run.network.dropped.values())
+            rescuer = execution.shims[execution.culprit].troubles
+            excused = run.dead_nodes or any(each.touch(*span) for each in (*upsets, rescuer))
+            told = (
+                execution.signalled_at is not None or not self.ledgers[execution.job_id].claimed_run
+            )
+            newer = self.ledgers[execution.job_id].format > 1
+            require(not execution.alive or excused or told or newer, "a failure ends nothing")
+
+        self.world.after(NODE_TIMEOUT + STALL_MARGIN, check)
+
     def on_submit(self, request):
         self.submits[request.token] += 1
         require(self.intents[request.token], "a job is submitted with no intent on record")

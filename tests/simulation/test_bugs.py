@@ -327,6 +327,14 @@ OUTAGES = {
         {"warns": True},
         {"fault_rate": 0, "lengths": [70]},
     ),
+    "a failure is left to a supervisor that hangs": Bug(
+        "a failure ends nothing",
+        (observe, "is_deserted", nothing),
+        "hang_supervisor",
+        "crash",
+        UNLEASED,
+        {"fault_rate": 0, "lengths": [5], "whiles": [400]},
+    ),
     "a hung launch is not timed": Bug(
         "the nodes idle",
         (step, "SHORTEST_LAUNCH_LIMIT", step.LAUNCH_LIMIT),

@@ -8,6 +8,8 @@ from tests.simulation.terms import NODE_TIMEOUT
 
 # Seconds. A signal that comes this soon after an exit 0 may have been its reason.
 LATE_SIGNAL = 0.4
+# Slurm gives its times in whole seconds.
+SLURM_TICK = 1
 # For a supervisor to put an ending beyond loss, and to write down that it has sent a warning.
 CHANCE, BRIEF_CHANCE = 5, 1
 
@@ -121,7 +123,7 @@ class Truth:
     def _came_first(self):
         execution = self.execution
         others = [*execution.run.truths.values(), execution.signalled_at]
-        first = all(at is None or at > execution.met_at + LATE_SIGNAL for at in others)
+        first = all(at is None or at > execution.met_at + SLURM_TICK for at in others)
         near = execution.run.deadline and execution.met_at > execution.run.deadline - GRACE - 2
         return first and not near and not self._of_silence()
 

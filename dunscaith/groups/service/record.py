@@ -92,8 +92,11 @@ def services(root: Root) -> Iterator[Service]:
     for name in sorted(
         filter(JOB_ID.fullmatch, root.disk.names(root.paths.services)), reverse=True
     ):
-        if root.disk.modified(root.paths.service(name).service):
-            yield Service(root, name)
+        service = Service(root, name)
+        with suppress(OSError):  # whoever goes on to read it says what is wrong
+            if root.disk.modified(service.paths.service) is None:
+                continue
+        yield service
 
 
 def find_service(root: Root, word: str) -> Service | None:
@@ -119,7 +122,7 @@ def living_service(root: Root, name: str) -> Service | None:
 def stopped_services(root: Root) -> Iterator[tuple[str, str]]:
     """The id and name of each that wants no replica and is not down."""
     for service in (each for each in services(root) if not each.is_cleared):
-        with suppress(RecordError):  # which a pass reports
+        with suppress(RecordError, OSError):  # which a pass reports
             count = service.count()
             if not (count.wanted or count.final or service.lapse()):
                 yield service.id, service.bounds.name
@@ -128,5 +131,5 @@ def stopped_services(root: Root) -> Iterator[tuple[str, str]]:
 def _is_named(service: Service, name: str) -> bool:
     try:
         return service.bounds.name == name
-    except RecordError:
+    except (RecordError, OSError):
         return False  # one damaged service hides no job
