@@ -103,6 +103,9 @@ def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
 def _over(context: Context) -> e.Event | None:
     attempt, evidence = context.state.attempt, gather(context)
     ending = classify(evidence)
+    if ending.cause and _may_be_cancelled(context, evidence):
+        context.unsettled = True
+        return None
     if patience := _patience(context, ending):
         waited = context.now() - (attempt.missing_since or context.now())
         if waited < patience:
@@ -111,6 +114,13 @@ def _over(context: Context) -> e.Event | None:
     if attempt.via is Action.RESTART and not attempt.claim:
         return _unfulfilled(context, evidence, "the allocation is gone")
     return conclude(context, ending, evidence)
+
+
+def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
+    """The scheduler is ending the run, and its log could not say why. Its last state will."""
+    run, causes = context.run, {sign.cause for sign in evidence.signs}
+    is_ending = run is not None and run.phase is Phase.ENDING and not evidence.restarted
+    return is_ending and causes <= {Cause.OUT_OF_MEMORY}
 
 
 def _patience(context: Context, ending: Ending) -> timedelta:

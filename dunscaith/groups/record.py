@@ -49,7 +49,6 @@ class Group:
         template = self.template
         own = {"id": str(ULID()), "created": datetime.now(UTC), "key": self.key(number)}
         job = template.job.model_copy(update=own | {"name": f"{template.job.name}-{number}"})
-        old, new = template.paths.private, self.root.paths.job(job.id).private
-        return job, {
-            new / name: template.read_private(old / name) for name in template.listing(old)
-        }
+        old, new = template.paths, self.root.paths.job(job.id).private
+        files = (old.environment, old.connection, old.notify_urls, old.secrets(1))
+        return job, {new / path.name: template.read_private(path) for path in files}

@@ -91,7 +91,7 @@ class Execution:
 
     def sigkill(self, nodes=None):
         """By default on the nodes that Slurm can reach."""
-        for node in set(self.nodes) - self.run.dead_nodes if nodes is None else nodes:
+        for node in sorted({*self.nodes} - self.run.dead_nodes) if nodes is None else nodes:
             if node in self.programs:
                 self.programs[node].exit(137)
                 self.world.kill(self.shims.get(node))

@@ -35,7 +35,7 @@ class Faults:
         self.all = [
             *self.unattended,
             *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
-            *(self.outage, self.accounts_outage, self.pause),
+            *(self.outage, self.accounts_outage, self.pause, self.cancel_unlogged),
             *(self.drop_udp, self.send_garbage, self.leave_stray),
             *(self.kill_supervisor, self.hang_supervisor, self.flicker, self.later_event),
         ]
@@ -78,6 +78,10 @@ class Faults:
             uid = self.random.choice([0, UID])
             run.befall("user" if uid else "administrator")
             self.slurm.stop(run.job, f"CANCELLED by {uid}")
+
+    def cancel_unlogged(self):
+        self.full_disk()
+        self.world.after(1, self.cancel)
 
     def hold(self):
         if run := self._run("held", "RUNNING", "PENDING"):

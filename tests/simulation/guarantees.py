@@ -4,6 +4,7 @@ It reads the events as text, and folds nothing with the code under test.
 """
 
 import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -211,7 +212,10 @@ class Guarantees:
         if decision["state"] in FINISHED:
             self._finished(ledger, decision["state"], number if ledger.handles else None)
             return
-        require("administrator" not in truths or cause != "cancelled", "a cancel is undone")
+        # The supervisor can only have missed one that came after it looked.
+        cancelled_at = runs[-1].truths.get("administrator", math.inf) if runs else math.inf
+        knowing = cause == "cancelled" or current() is (runs and runs[-1].script)
+        require(not knowing or cancelled_at >= current().looked_at, "a cancel is undone")
         seen = (run.job for run in (*current().in_queue, *current().in_accounts) if run in runs)
         noted = [job for job in seen if "Owner" in job.note and job.run.ended_at is not None]
         stale = all(job.run.ended_at >= current().looked_at for job in noted)

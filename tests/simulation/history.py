@@ -268,7 +268,7 @@ class History:
 
     def _private(self, job, connection=()):
         paths = self.paths.job(job.id)
-        plain = {paths.environment: {}, paths.connection: dict(connection)}
+        plain = {paths.environment: {}, paths.notify_urls: {}, paths.connection: dict(connection)}
         return plain | secret_files(job, paths, 1, SECRETS)
 
     def _submit(self, host, job_id):

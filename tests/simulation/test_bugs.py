@@ -298,6 +298,14 @@ OUTAGES = {
         "full_disk owners_word",
         terms={"rules": RETRY_ALL},
     ),
+    "a cancel that no log could record is overlooked": Bug(
+        "a cancel is undone",
+        (observe, "_may_be_cancelled", nothing),
+        "cancel_unlogged",
+        "crash",
+        {"rules": RETRY_ALL},
+        {"fault_rate": 0, "lengths": [0.5], "whiles": [2]},
+    ),
     "a stray file is read": Bug(
         "a pass crashes", (evidence, "read_reports", count_strays), "leave_stray"
     ),

@@ -70,7 +70,9 @@ class Truth:
             return set()
         programs = execution.programs.values() if execution else ()
         silent = any(not self._was_read(each.reported_at) for each in programs)
-        return {"unknown", "node-lost"} if silent else {"unknown"}
+        guesses = {"unknown", "node-lost"} if silent else {"unknown"}
+        # With no word of the lost node, a survivor's broken connection is the first failure.
+        return guesses | ({"non-zero-exit"} if any(each.text for each in programs) else set())
 
     def _slurm_tells(self):
         """Of several runs that were never claimed, it may have forgotten the one that counts."""
