@@ -24,6 +24,7 @@ def advance(context: Context) -> None:
     if context.view.error:
         _remove_secrets(context)
         raise context.view.error
+    context.caught_up = True
     # What is pending goes first, to make room under a limit on submitted jobs. What is running
     # goes last, since this process may be part of it.
     cancel_leftovers(context, (Phase.PENDING,), keep_follow_up=True)

@@ -38,6 +38,8 @@ class Context:
     caller: Caller = Caller()
     # False once this pass has changed what the scheduler would say of the current attempt.
     fresh: bool = True
+    # The record now holds all that the scheduler's answer called for.
+    caught_up: bool = False
     # Something is owed that only a later pass can do.
     unsettled: bool = False
     submitted: set[str] = field(default_factory=set)

@@ -140,11 +140,14 @@ def _hold_changed(context: Context, run: Run) -> e.Event | None:
     holder = run.holder if run.phase is Phase.PENDING else None
     if run.phase is Phase.ENDING:
         return None
-    if holder is Actor.ADMINISTRATOR and not (hold and hold.actor is holder):
+    by_administrator = hold is not None and hold.actor is Actor.ADMINISTRATOR
+    if holder is Actor.ADMINISTRATOR and not by_administrator:
         return _notice(context, Cause.HELD, "an administrator held the job", holder)
+    if holder is Actor.USER and by_administrator:
+        return _notice(context, Cause.HELD, "the owner may now release the hold", holder)
     if holder and not known and not hold:
         return _notice(context, Cause.HELD, "someone held the job outside dunscaith", holder)
-    if hold and not holder and (known or hold.actor is Actor.ADMINISTRATOR):
+    if hold and not holder and (known or by_administrator):
         return _notice(context, Cause.RELEASED, "someone released the job outside dunscaith", None)
     if known != bool(holder):
         return e.HoldSet(token=run.token, held=not known)

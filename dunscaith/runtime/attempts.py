@@ -64,7 +64,7 @@ class Attempts:
         while True:
             result, answer = self._pass(self.caller), NotYet("the record is changing", 0)
             try:
-                if result.error and (result.context is None or result.context.view.error):
+                if result.error and not (result.context and result.context.caught_up):
                     raise result.error
                 if result.context and not result.outrun:
                     match try_claim(result.context, self.allocation, self.token):

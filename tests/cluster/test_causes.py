@@ -283,6 +283,17 @@ def test_an_administrators_hold_is_recorded_and_never_undone(me, cluster):
     assert "released" in job.run("events").stdout
 
 
+def test_the_owner_releases_a_hold_that_an_administrator_has_handed_over(me, cluster):
+    job = submit_pending(me)
+    cluster.admin("scontrol", "hold", job.slurm_id)
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")
+    assert "an administrator held the job" in me.run("reconcile").stdout
+    cluster.admin("scontrol", "uhold", job.slurm_id)
+    assert me.queue("%r") == ["JobHeldUser"]
+    job.run("release")
+    assert story(job.await_end()) == ["succeeded", "none"]
+
+
 @with_and_without_accounts
 @pytest.mark.parametrize(
     ("action", "expected"),

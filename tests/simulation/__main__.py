@@ -14,10 +14,12 @@ def verdict(seed):
 
 
 def main(count, first=0):
+    broken = 0
     with Pool() as pool:
-        broken = list(filter(None, pool.imap(verdict, range(first, first + count), 50)))
-    print(*broken[:1], *(each.partition("\n")[0] for each in broken[1:]), sep="\n")
-    print(f"{count} histories, {len(broken)} broke a guarantee")
+        for trace in filter(None, pool.imap(verdict, range(first, first + count), 50)):
+            print(trace.partition("\n")[0] if broken else trace, flush=True)
+            broken += 1
+    print(f"{count} histories, {broken} broke a guarantee")
     return bool(broken)
 
 

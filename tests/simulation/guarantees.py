@@ -36,6 +36,8 @@ class Ledger:
     starts: list = field(default_factory=list)
     spent: Counter = field(default_factory=Counter)
     requeues: int = 0
+    # Who was last seen to hold the attempt in Slurm.
+    holder: str | None = None
     # By event: the tries to tell people of it, or None once they have been told.
     untold: dict = field(default_factory=dict)
     uploaded_at: float = -1
@@ -68,7 +70,12 @@ class Guarantees:
                 ledger.handles.setdefault(event["token"], event["handle"]["id"])
             case "claimed":
                 self._claimed(ledger, event)
+            case "noticed" if event["cause"] in ("held", "released"):
+                ledger.holder = event.get("actor")
+            case "turned-away" if "to be held" in event["reason"]:
+                require(ledger.holder != "administrator", "a released job is turned away")
             case "ended":
+                ledger.holder = None
                 self._ended(job_id, ledger, event, int(path.stem))
             case "cancelled" | "escalated":
                 self._finished(ledger, kind, int(path.stem))

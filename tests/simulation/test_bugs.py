@@ -12,6 +12,7 @@ import pytest
 from dunscaith.control import actions
 from dunscaith.engine import advance, cleanup, evidence, observe, submission, ways
 from dunscaith.engine import format as formats
+from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.request import build_request
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
@@ -305,6 +306,12 @@ OUTAGES = {
         "crash",
         {"rules": RETRY_ALL},
         {"fault_rate": 0, "lengths": [0.5], "whiles": [2]},
+    ),
+    "a run is judged by a record that is behind Slurm": Bug(
+        "a released job is turned away",
+        (Context, "caught_up", property(lambda self: not self.view.error, nothing)),
+        "hold flicker",
+        history={"fault_rate": 0.05},
     ),
     "a stray file is read": Bug(
         "a pass crashes", (evidence, "read_reports", count_strays), "leave_stray"
