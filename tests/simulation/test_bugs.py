@@ -310,8 +310,9 @@ OUTAGES = {
     "a run is judged by a record that is behind Slurm": Bug(
         "a released job is turned away",
         (Context, "caught_up", property(lambda self: not self.view.error, nothing)),
-        "hold flicker",
-        history={"fault_rate": 0.05},
+        "hold hold flicker",
+        terms={"rules": rules(non_zero_exit="resubmit")},
+        history={"fault_rate": 0.05, "whiles": [30], "lengths": [0.5]},
     ),
     "a stray file is read": Bug(
         "a pass crashes", (evidence, "read_reports", count_strays), "leave_stray"
