@@ -44,6 +44,13 @@ class Ledger:
     upload_tries: int = 0
 
 
+def _passes_for_preemption(run):
+    """Whether it ended so soon after its preemption that Slurm's whole seconds cannot part them."""
+    if run.preempted_at is None or run.ended_at is None:
+        return False
+    return int(run.ended_at) - int(run.preempted_at) <= 1
+
+
 class Guarantees:
     def __init__(self, history):
         self.history, self.world, self.slurm = history, history.world, history.slurm
@@ -221,7 +228,8 @@ class Guarantees:
             return
         # The supervisor can only have missed one that came after it looked.
         cancelled_at = runs[-1].truths.get("administrator", math.inf) if runs else math.inf
-        knowing = cause == "cancelled" or current() is (runs and runs[-1].script)
+        witness = current() is (runs and runs[-1].script) and not _passes_for_preemption(runs[-1])
+        knowing = cause == "cancelled" or witness
         require(not knowing or cancelled_at >= current().looked_at, "a cancel is undone")
         seen = (run.job for run in (*current().in_queue, *current().in_accounts) if run in runs)
         noted = [job for job in seen if "Owner" in job.note and job.run.ended_at is not None]

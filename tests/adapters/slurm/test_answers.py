@@ -41,6 +41,13 @@ def test_one_bad_row_spoils_no_other():
     assert [run.phase for run in runs] == [Phase.UNRECOGNISED, Phase.RUNNING]
 
 
+@pytest.mark.parametrize(("later", "explained"), [(0, True), (1, True), (2, False)])
+def test_a_preemption_explains_only_a_cancel_in_its_second_or_the_next(later, explained):
+    times = f"1893456000|{1893456000 + later}"
+    [run] = queued(f"7|COMPLETING|0|{times}|n1|fit.{TOKEN}|None")
+    assert [(sign.cause, sign.explains_cancel) for sign in run.signs] == [("preempted", explained)]
+
+
 def test_a_reason_is_free_text():
     [run] = queued(row("PENDING", "", "ReqNodeNotAvail, UnavailableNodes:n[1|2]"))
     assert run.reason.startswith("nodes that it needs are down")
