@@ -109,6 +109,8 @@ def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
 
 
 def _tasks_dead(context: Context, evidence: Evidence) -> bool:
-    since = orphaned_at(context, evidence.tasks) if evidence.supervisor_lost else None
+    # Once a task has failed on being told to stop, the others save on whatever befalls its shim.
+    unstopped = (task for task in evidence.tasks if not task.signalled_at)
+    since = orphaned_at(context, unstopped) if evidence.supervisor_lost else None
     last_answer = since and last_answer_to_any(context.job.policy, since)
     return alive_for(context, context.state.attempt, last_answer) == timedelta()

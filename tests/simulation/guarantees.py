@@ -80,7 +80,8 @@ class Guarantees:
             case "noticed" if event["cause"] in ("held", "released"):
                 ledger.holder = event.get("actor")
             case "turned-away" if "to be held" in event["reason"]:
-                require(ledger.holder != "administrator", "a released job is turned away")
+                twin = event["handle"]["id"] != ledger.handles.get(event["token"])
+                require(twin or ledger.holder != "administrator", "a released job is turned away")
             case "ended":
                 ledger.holder = None
                 self._ended(job_id, ledger, event, int(path.stem))
@@ -192,7 +193,8 @@ class Guarantees:
                 last = max(each.died_at or 0 for each in ledger.starts[-1].programs.values())
                 late = self._is_out_of_reach(ledger.starts[-1], ever=True)
                 require(ledger.uploaded_at >= last or late, "the last outputs are never uploaded")
-        require(all(job.is_over for job in self.slurm.all), "a job is left in the queue")
+        left = (job for job in self.slurm.all if not job.is_over)
+        require(all(map(self._is_out_of_sight, left)), "a job is left in the queue")
         require(not markers, "a marker is left")
 
     def _opened(self, job_id, ledger):
@@ -279,6 +281,12 @@ class Guarantees:
         """Those since the last that launched anything, which may have been meant to restart."""
         runs = self._runs(ledger)
         return runs[max((run.restarts for run in runs if run.executions), default=0) :]
+
+    def _is_out_of_sight(self, job):
+        """The manual's limit: a held twin that came late, where no pass has a way to Slurm."""
+        ledger = self.ledgers[job.request.token.partition("-")[0]]
+        twin = ledger.handles.get(job.request.token) != job.id
+        return twin and job.request.held and self.history.neighbour
 
     def _is_out_of_reach(self, execution, ever=False):
         """The manual's limit: a first node that is cut off stops once it can read the record."""

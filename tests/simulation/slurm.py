@@ -42,6 +42,8 @@ class Run:
     truths: dict = field(default_factory=dict)
     # Slurm has written why it ended into the batch log.
     logged_at: float | None = None
+    # The line that parts it from the run before reached the batch log.
+    announced: bool = False
 
     def befall(self, truth):
         self.truths.setdefault(truth, self.job.world.time)
@@ -206,7 +208,7 @@ class Slurm:
             run.script = self.world.spawn("unlaunched", lambda: None)
             self.stop(run.job, "FAILED", reason="JobLaunchFailure")
             return
-        self.log(run, f"=== Slurm job {run.job.id}, restart {run.restarts}")
+        run.announced = self.log(run, f"=== Slurm job {run.job.id}, restart {run.restarts}")
         run.script = self.start(run)
         run.script.on_exit = lambda: self._script_exited(run)
 

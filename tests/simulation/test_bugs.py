@@ -351,6 +351,14 @@ OUTAGES = {
         UNLEASED,
         {"fault_rate": 0, "lengths": [5], "whiles": [400]},
     ),
+    "tasks save on after a shim has given the supervisor up": Bug(
+        "two attempts run at once",
+        (heartbeat.Heartbeat, "has_orphan", nothing),
+        "drop_udp",
+        "success",
+        LEASED | {"warns": True},
+        {"fault_rate": 0, "lengths": [70], "whiles": [30]},
+    ),
     "a hung launch is not timed": Bug(
         "the nodes idle",
         (step, "SHORTEST_LAUNCH_LIMIT", step.LAUNCH_LIMIT),

@@ -34,6 +34,11 @@ class Truth:
         for run in self.runs:
             truths |= {"requeued"} if run is not run.job.run else set()
             truths |= {"cancelled"} if run.state == f"CANCELLED by {UID}" else set()
+            # The manual's limit: nothing in the batch log parts this run from the next.
+            for later in run.job.runs[run.restarts + 1 :] if run.logged_at is None else ():
+                if later.announced:
+                    break
+                truths |= set(later.truths) if later.logged_at is not None else set()
         if (execution := self.execution) is None:
             ended = any(run.ended_at is not None for run in self.runs)
             return truths | ({"launch-failed"} if ended or self.history.disk.sick.spans else set())

@@ -36,14 +36,18 @@ PASSING_REFUSAL = re.compile(
 def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
     """Every job that is submitted for an attempt writes here, twins even at the same time."""
     signs, output = [], []
-    writer, restart = job, 0
+    writer, restart, noticed = job, 0, False
     for line in text.splitlines():
         if separator := _SEPARATOR.search(line):
-            writer = separator[1]
-            restart = int(separator[2]) if writer == job else restart
+            if (writer := separator[1]) == job:
+                restart, noticed = int(separator[2]), False
         elif notice := _NOTICE.search(line[-LONGEST_NOTICE:]):
+            if notice[1] != job:
+                continue
+            # A run gets one notice. A second is a later run's, whose separator met a full disk.
+            restart, noticed = restart + noticed, True
             state = _STATES.get((notice[2] or "").upper().strip())
-            if state and (notice[1], restart) == (job, restarts):
+            if state and restart == restarts:
                 signs.append(STATE_SIGNS[state])
         elif (writer, restart) == (job, restarts):
             output.append(line)

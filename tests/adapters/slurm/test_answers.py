@@ -183,6 +183,15 @@ def test_a_batch_log_is_evidence_only_for_the_run_that_it_names(job, restarts, c
     assert ([sign.cause for sign in signs], rest) == (causes, output)
 
 
+@pytest.mark.parametrize(("restarts", "cause"), [(0, "requeued"), (1, "time-limit")])
+def test_a_run_whose_separator_was_lost_lends_its_notice_to_no_earlier_one(restarts, cause):
+    notice = "*** JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:00 DUE TO {} ***\n"
+    text = (
+        "=== Slurm job 7, restart 0\n" + notice.format("JOB REQUEUE") + notice.format("TIME LIMIT")
+    )
+    assert [sign.cause for sign in logs.read_batch_log(text, "7", restarts)[0]] == [cause]
+
+
 def test_a_command_that_hangs_is_ended_with_its_children(tmp_path):
     commands = Commands({"PATH": "/usr/bin:/bin"}, None)
     answer = commands.run("sh", "-c", "(sleep 1; touch late) & wait", cwd=tmp_path, timeout=0.1)
