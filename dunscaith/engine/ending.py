@@ -4,11 +4,9 @@ from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
-from dunscaith.engine.evidence import orphaned_at
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide
 from dunscaith.policy.evidence import Actor, Ending, Evidence
-from dunscaith.policy.lease import last_answer_to_any
 from dunscaith.records.events import Ended
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import Cause
@@ -29,7 +27,7 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
         ending=ending,
         decision=decide(ending, context.job.policy, history, _situation(context, ending, evidence)),
         ended_at=_ended_at(context, evidence),
-        tasks_dead=_tasks_dead(context, evidence),
+        tasks_dead=alive_for(context, state.attempt) == timedelta(),
         run_alive=bool(context.view.error or (run and run.phase in (Phase.RUNNING, Phase.ENDING))),
     )
 
@@ -106,11 +104,3 @@ def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
     if not (run and run.phase is Phase.ENDED and run.restarts == attempt.restarts):
         run = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
     return (run.end if run else None) or attempt.missing_since
-
-
-def _tasks_dead(context: Context, evidence: Evidence) -> bool:
-    # Once a task has failed on being told to stop, the others save on whatever befalls its shim.
-    unstopped = (task for task in evidence.tasks if not task.signalled_at)
-    since = orphaned_at(context, unstopped) if evidence.supervisor_lost else None
-    last_answer = since and last_answer_to_any(context.job.policy, since)
-    return alive_for(context, context.state.attempt, last_answer) == timedelta()

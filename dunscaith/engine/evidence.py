@@ -81,7 +81,7 @@ def is_deserted(context: Context) -> bool:
     return lost or _has_waited(context, reports, _first_orphan(context, ends))
 
 
-def orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
+def _orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
     """When a shim first gave the supervisor up. One whose task ended by itself proves little."""
     leased = context.job.policy.leased
     return _first_orphan(context, (task for task in tasks if not task.is_own_doing(leased)))
@@ -105,7 +105,7 @@ def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
         return True
-    return _has_waited(context, reports, orphaned_at(context, reports.tasks))
+    return _has_waited(context, reports, _orphaned_at(context, reports.tasks))
 
 
 def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:

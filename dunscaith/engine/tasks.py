@@ -1,6 +1,6 @@
 """Collects what `policy.lease` needs to say whether an attempt's tasks are dead."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
@@ -13,9 +13,7 @@ from dunscaith.spec.words import Cause
 SUPERVISOR_GONE = (Cause.NODE_LOST, Cause.UNKNOWN)
 
 
-def alive_for(
-    context: Context, attempt: Attempt, last_answer: datetime | None = None
-) -> timedelta | None:
+def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     """Zero when its tasks are dead, and None when only more evidence can tell."""
     end = attempt.end
     if attempt.claim is None or (end and end.tasks_dead):
@@ -24,8 +22,8 @@ def alive_for(
     # An ending keeps its answer for ever, so that must not rest on one look at the queue.
     unsure = end is None or context.view.error is not None
     in_queue = unsure or (run is not None and _carries(run, attempt))
-    if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE):
-        last_answer = end.at
+    # No earlier time is safe: a supervisor that one shim has given up may have answered the others.
+    last_answer = end.at if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE) else None
     reports = read_reports(context.record, attempt.number)
     reported = len(reports.tasks) == context.job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)

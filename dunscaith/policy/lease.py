@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from dunscaith.node.protocol import BEATS_PER_TIMEOUT
 from dunscaith.policy.rules import Policy
 
 # Between the end of a lease and the death of the processes that it covered.
@@ -25,12 +24,6 @@ class Tasks:
 def lease(policy: Policy) -> timedelta:
     """From the last answer that a shim had to the death of its task."""
     return policy.resilience.node_timeout + MARGIN
-
-
-def last_answer_to_any(policy: Policy, orphaned_at: datetime) -> datetime:
-    """From when one shim gave up. A supervisor that is alive then gives up on the others too."""
-    timeout = policy.resilience.node_timeout
-    return orphaned_at - timeout + timeout / BEATS_PER_TIMEOUT
 
 
 def time_to_live(tasks: Tasks, policy: Policy, now: datetime) -> timedelta | None:

@@ -108,12 +108,6 @@ class Heartbeat:
         unreported = ((t, m) for t, m in self.members.items() if t not in self.reports)
         return {task: member for task, member in unreported if member.expires_at < now}
 
-    def has_orphan(self) -> bool:
-        """Whether a shim has said that its lease ran out. It will tell others that all are dead."""
-        ended = (t for t, report in self.reports.items() if not report.is_own_doing(leased=True))
-        members = filter(None, map(self.members.get, ended))
-        return any(member.expires_at <= member.heard_at for member in members)
-
     def quiet(self, since: float) -> set[int]:
         """Those that have missed two beats and not reported. `since` is when they were launched."""
         limit = self._machine.monotonic() - 2.5 * self._timeout / BEATS_PER_TIMEOUT

@@ -192,8 +192,6 @@ class Step:
         heartbeat, end, waited = self.heartbeat, self.watch.end, now - self.ordered_at
         if self.lost or (end and end.ending.cause is not Cause.CANCELLED):
             return True
-        if self.failing_since is not None and heartbeat.has_orphan():
-            return True
         if self.readiness and self.readiness.problem:
             return True
         if self.stranded and heartbeat.order < Order.STOP:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from dunscaith.policy.lease import Tasks, last_answer_to_any, lease, time_to_live
+from dunscaith.policy.lease import Tasks, lease, time_to_live
 from tests.policy.rules import policy
 from tests.policy.test_classify import at
 
@@ -36,7 +36,3 @@ def test_the_time_to_live(rules, tasks, seconds):
 
 def test_the_lease_follows_the_node_timeout():
     assert lease(policy(nodeTimeout="5m")) == timedelta(minutes=5, seconds=2)
-
-
-def test_another_shim_may_have_been_answered_one_beat_after_the_one_that_gave_up():
-    assert last_answer_to_any(LEASED, orphaned_at=at(100)) == at(82)

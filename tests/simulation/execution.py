@@ -252,7 +252,8 @@ class Program:
             execution.history.ambush(2)
         if self.alive and search and not self.saving:
             self.saving = True
-            self.world.after(self.world.random.choice([0, 1, 8, 8, 600]), self.exit, 0)
+            seconds = self.world.random.choice([0, 1, 8, 8, 600])
+            self.world.after(seconds, self.exit, execution.history.stopped_code)
 
     def signal_all(self, number):
         if number == signal.SIGKILL:

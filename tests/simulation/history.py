@@ -121,6 +121,8 @@ class History:
         self.lengths, self.lags = [0.5, 0.5, 5, 5, 25, 70], [0, 0, 0, 1, 30]
         self.whiles = [0.01, 2, 30, 30, 400]
         self.fates = FATES + HANGS * self.terms.stalls
+        # What a process exits with when it has been told to stop.
+        self.stopped_code = pick([0, 0, 143])
         tune(self)
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
@@ -290,6 +292,7 @@ class History:
             service_actions.take_down(host, service)
 
     def _start(self, run):
+        run.grace = self.terms.grace
         if run.job.request.follow_up:
             return self.spawn("follow-up", lambda: self._follow_up_script(run))
         return self.spawn("supervisor", lambda: self._supervise(run))

@@ -13,7 +13,6 @@ from tests.simulation.world import EPOCH, Spells, current
 UID = 1000
 NODES = ("n1", "n2", "n3", "n4")
 KILL_WAIT = 10
-GRACE = 20
 NOTICES = {
     "PREEMPTED": " DUE TO PREEMPTION",
     "TIMEOUT": " DUE TO TIME LIMIT",
@@ -44,6 +43,8 @@ class Run:
     logged_at: float | None = None
     # The line that parts it from the run before reached the batch log.
     announced: bool = False
+    # Seconds before its limit at which the command is warned.
+    grace: float = 0
 
     def befall(self, truth):
         self.truths.setdefault(truth, self.job.world.time)
@@ -52,7 +53,7 @@ class Run:
     def is_near_limit(self):
         runs_on = self.ended_at is None or (self.script and self.script.cut_off)
         last = self.job.world.time if runs_on else self.ended_at + KILL_WAIT
-        return self.deadline is not None and last >= self.deadline - GRACE - 1
+        return self.deadline is not None and last >= self.deadline - self.grace - 1
 
     @property
     def is_busy(self):

@@ -2,7 +2,7 @@
 
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.words import Action, Cause
-from tests.simulation.slurm import GRACE, KILL_WAIT
+from tests.simulation.slurm import KILL_WAIT
 from tests.simulation.world import EPOCH
 
 NODE_TIMEOUT = 20
@@ -29,6 +29,8 @@ class Terms:
         self.stalls, self.warns = chance(0.2), chance(0.3)
         self.nodes, self.spares = random.choice([1, 2]), random.choice([0, 0, 1])
         self.ttl, self.replicas = chance(0.1), chance(0.06)
+        # A stop can last longer than a lease.
+        self.grace = random.choice([20, 50])
 
     def rule_for(self, cause):
         return next((i for i, rule in enumerate(self.rules) if cause in rule["on"]), None)
@@ -53,7 +55,7 @@ class Terms:
         resilience = {"spareNodes": self.spares, "nodeTimeout": f"{NODE_TIMEOUT}s"}
         resilience |= {"notify": {"command": ["tell"]}} if self.notifies else {}
         resilience |= {"stallAfter": f"{STALL_AFTER}s"} if self.stalls else {}
-        resilience |= {"grace": f"{GRACE}s"} if self.warns else {}
+        resilience |= {"grace": f"{self.grace}s"} if self.warns else {}
         job = {"id": job_id, "name": "x", "created": EPOCH, "command": ["x"], "workDir": "/"}
         job |= {"adapter": "slurm", "cluster": "test", "options": {}, "python": "python"}
         job |= {"nodes": self.nodes, "timeLimit": "1m" if self.warns else "0s", "launch": {}}

@@ -5,12 +5,13 @@ A case aims the histories at its fault, so that a few of them find it whatever t
 
 import json
 from dataclasses import dataclass, field
+from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
 
 from dunscaith.control import actions
-from dunscaith.engine import advance, cleanup, evidence, observe, submission, ways
+from dunscaith.engine import advance, cleanup, ending, evidence, observe, submission, ways
 from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
@@ -351,12 +352,12 @@ OUTAGES = {
         UNLEASED,
         {"fault_rate": 0, "lengths": [5], "whiles": [400]},
     ),
-    "tasks save on after a shim has given the supervisor up": Bug(
+    "one shim's lease vouches for every task": Bug(
         "two attempts run at once",
-        (heartbeat.Heartbeat, "has_orphan", nothing),
+        (ending, "alive_for", lambda context, attempt: timedelta()),
         "drop_udp",
         "success",
-        LEASED | {"warns": True},
+        LEASED | {"warns": True, "grace": 50},
         {"fault_rate": 0, "lengths": [70], "whiles": [30]},
     ),
     "a hung launch is not timed": Bug(

@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.execution import CAUSES, HANGS
-from tests.simulation.slurm import GRACE, NOTICES, UID
+from tests.simulation.slurm import NOTICES, UID
 from tests.simulation.terms import NODE_TIMEOUT
 
 # Seconds. A signal that comes this soon after an exit 0 may have been its reason.
@@ -131,7 +131,8 @@ class Truth:
         execution = self.execution
         others = [*execution.run.truths.values(), execution.signalled_at]
         first = all(at is None or at > execution.met_at + SLURM_TICK for at in others)
-        near = execution.run.deadline and execution.met_at > execution.run.deadline - GRACE - 2
+        run = execution.run
+        near = run.deadline and execution.met_at > run.deadline - run.grace - 2
         return first and not near and not self._of_silence()
 
     def _was_read(self, at):
