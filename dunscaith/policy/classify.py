@@ -160,7 +160,7 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
         nodes = ", ".join(found.unready)
         detail = f"on {nodes}: healthCheck or the way to workDir did not finish{in_time}"
         return Ending(cause=Cause.LAUNCH_FAILED, detail=detail, bad_nodes=found.unready)
-    if found.unheard and (sign or not (report and report.terminated)):
+    if found.unheard and (sign or found.stalled or not (report and report.terminated)):
         why = "; a prolog hangs, or the site does not allow UDP" if found.stalled else output
         detail = f"no task was heard from on {', '.join(found.unheard)}{in_time}{why}"
         return Ending(cause=Cause.LAUNCH_FAILED, detail=detail)

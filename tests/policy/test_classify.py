@@ -155,6 +155,10 @@ CASES = {
         "launch-failed",
     ),
     "a prolog hangs": (ran(supervisor=report(unheard=("n1",), stalled=True)), "launch-failed"),
+    "the job is ended just after a prolog has hung": (
+        ran(supervisor=report(unheard=("n1",), stalled=True, terminated=True)),
+        "launch-failed",
+    ),
 }
 
 
