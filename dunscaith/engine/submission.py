@@ -96,7 +96,7 @@ def _verdict(context: Context, submission: Submission) -> e.Event | None:
         return e.Escalated(reason=f"three tries to submit got no clear answer{said}")
     if rebuff is None or submission.unclear_tries or _can_ask_for_less(context, submission):
         return None
-    if state.last_handle is None and len(state.since_opening) == 1:
+    if state.awaits_first_job:
         return e.Ended(
             attempt=state.attempt.number,
             ending=Ending(cause=Cause.NO_CAPACITY, detail=rebuff.message),

@@ -90,7 +90,8 @@ def _opened(job: JobState, event: e.Opened | e.Reopened) -> JobState:
 
 def _intended(job: JobState, event: e.Intended) -> JobState:
     if earlier := job.submissions.get(event.token):
-        job = _with(job, replace(earlier, intent=event, tries=earlier.tries + 1, rebuff=None))
+        again = replace(earlier, intent=event, tries=earlier.tries + 1, rebuff=None)
+        job = _with(job, replace(again, mixed=earlier.mixed or earlier.intent.held != event.held))
     else:
         job = _with(job, Submission(event, job.attempt.number))
     if event.follow_up:
@@ -104,6 +105,9 @@ def _submitted(job: JobState, event: e.Submitted) -> JobState:
         job = _with(job, replace(submission, handle=event.handle))
     if job.attempt.token != event.token or job.attempt.handle:
         return job
+    if event.adopted and submission.mixed:
+        # It may be from either try, so the hold is taken to be wrong until it is seen or set.
+        job = replace(job, held_in_queue=job.hold is None)
     return _attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
 
 

@@ -30,6 +30,8 @@ class Submission:
     # The latest try's failure; None while that try is in flight.
     rebuff: NotSubmitted | None = None
     handle: Handle | None = None
+    # Some tries were held and some were not.
+    mixed: bool = False
 
     @property
     def token(self) -> str:
@@ -229,4 +231,10 @@ class JobState:
     @property
     def never_queued(self) -> bool:
         """The first submission failed for certain, so the scheduler never had this job."""
-        return self.outcome is State.FAILED and not any(each.handle for each in self.attempts)
+        return self.outcome is State.FAILED and not self.handles
+
+    @property
+    def awaits_first_job(self) -> bool:
+        """Since it was last opened, no attempt has ended and the scheduler has taken nothing."""
+        recent = (each for each in self.submissions.values() if each.attempt >= self.first_attempt)
+        return len(self.since_opening) == 1 and not any(each.handle for each in recent)

@@ -91,10 +91,14 @@ class Watch:
 
     def _read_record(self) -> None:
         record = self._record
-        if self.end is None:
+        if self.end is not None:
+            return
+        try:
             if expired := expiry(record.job, record.refresh(), self._host.root.now()):
                 record.append(expired)
-            self.end = record.state.attempts[self._claim.attempt - 1].end
+        finally:  # the end may lie before an event that cannot be read
+            mine = (each for each in record.state.attempts if each.number == self._claim.attempt)
+            self.end = next((each.end for each in mine), None)
             if self.end:
                 self._machine.ring()
 

@@ -137,6 +137,11 @@ def trust_the_summary(host, ids, real=listing._present):
         yield from [listing._row(job_id, "", summary)] if running else real(host, [job_id])
 
 
+def read_all_or_nothing(self, real=watch.Watch._read_record):
+    self._record.refresh()
+    real(self)
+
+
 def nothing(*arguments):
     return None
 
@@ -359,6 +364,14 @@ OUTAGES = {
         "success",
         LEASED | {"warns": True, "grace": 50},
         {"fault_rate": 0, "lengths": [70], "whiles": [30]},
+    ),
+    "an end goes unread if a newer release has written after it": Bug(
+        "two attempts run at once",
+        (watch.Watch, "_read_record", read_all_or_nothing),
+        "lose_node later_event later_event",
+        "success",
+        LEASED | {"nodes": 1},
+        {"mixed": True, "lengths": [400], "fault_rate": 0.03},
     ),
     "a hung launch is not timed": Bug(
         "the nodes idle",
