@@ -15,7 +15,7 @@ MOST_HISTORIES = 20_000
 def test_the_guarantees_hold(batch, pytestconfig):
     count = pytestconfig.getoption("histories")
     met = set().union(*map(live, range(batch, count, BATCHES)))
-    assert met >= {"resubmit", "escalate", "success"}
+    assert met >= {*Action, "success"} - {"hold"}
 
 
 def test_every_event_cause_and_action_happens_in_some_history(pytestconfig):
