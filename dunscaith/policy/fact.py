@@ -30,6 +30,11 @@ class Stored(Fact):
 
     FORMAT: ClassVar[int] = 1
 
+    @property
+    def least_format(self) -> int:
+        """Overridden where an old key has gained a value."""
+        return self.FORMAT
+
 
 @dataclass(frozen=True)
 class Since:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Annotated
 
 from pydantic import Field
 
-from dunscaith.policy.fact import Stored
+from dunscaith.policy.fact import Since, Stored
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.extensions import DEFAULT_GRACE
+from dunscaith.spec.extensions import DEFAULT_GRACE, NO_SIGNAL
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.words import Action, Cause, State
 
@@ -46,6 +47,12 @@ class Resilience(Stored):
     grow_memory: GrowMemory | None = None
     fatal_exit_codes: tuple[int, ...] = ()
     notify: Notify | None = None
+    require_done: Annotated[bool, Since(2)] = False
+    attempts_without_progress: Annotated[int | None, Since(2)] = None
+
+    @property
+    def least_format(self) -> int:
+        return 2 if self.stop_signal == NO_SIGNAL else 1
 
     @property
     def lead(self) -> timedelta | None:

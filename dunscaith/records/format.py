@@ -16,7 +16,7 @@ from dunscaith.records.events import Event, FormatRaised, parse_event
 from dunscaith.records.job import ResolvedJob
 
 # The highest format of a job that this release knows.
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ def _whole(parse: Callable[[bytes], T], data: bytes) -> T:
 
 def _survey(value: object) -> tuple[int, dict[Any, Any]]:
     """The format that a value needs, and the keys to leave out, as pydantic's `exclude`."""
-    needed, left_out = value.FORMAT if isinstance(value, Stored) else 1, dict[Any, Any]()
+    needed, left_out = value.least_format if isinstance(value, Stored) else 1, dict[Any, Any]()
     parts: dict[Any, object] = dict(enumerate(value)) if isinstance(value, tuple) else {}
     for name, field in type(value).model_fields.items() if isinstance(value, BaseModel) else ():
         since = next((each.format for each in field.metadata if isinstance(each, Since)), None)

@@ -2,10 +2,11 @@
 
 from datetime import datetime
 from functools import cached_property
+from typing import Annotated
 
 from pydantic import AwareDatetime, Field, JsonValue
 
-from dunscaith.policy.fact import Stored
+from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
 
@@ -59,6 +60,9 @@ class Destination(Stored):
 class Start(Stored):
     launcher: str | None = None
     setup: tuple[str, ...] = ()
+    prepare_job: Annotated[tuple[str, ...], Since(2)] = ()
+    prepare_node: Annotated[tuple[str, ...], Since(2)] = ()
+    clean_up_node: Annotated[tuple[str, ...], Since(2)] = ()
 
 
 class Server(Stored):
@@ -120,6 +124,10 @@ class ResolvedJob(Part):
     @property
     def task_count(self) -> int:
         return self.nodes * self.tasks_per_node
+
+    @property
+    def local_checkpoint(self) -> str | None:
+        return self.checkpoint if (self.checkpoint or "").startswith("/") else None
 
     @property
     def has_deliveries(self) -> bool:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
+from dunscaith.records.format import FORMAT
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import State
@@ -50,11 +51,12 @@ def read_summary(directory: str) -> Summary | None:
     with suppress(OSError, ValueError, TypeError, RecursionError):
         file = os.open(f"{directory}/summary.json", os.O_RDONLY | os.O_NONBLOCK)
         try:
-            summary = Summary(**json.loads(os.read(file, LONGEST_SUMMARY)))
+            content = dict(json.loads(os.read(file, LONGEST_SUMMARY)))
         finally:
             os.close(file)
+        known, summary = content.pop("format", 1) <= FORMAT, Summary(**content)
         newest = not os.access(f"{directory}/events/{summary.version + 1:06}.json", os.F_OK)
-        if newest and _is_sound(summary):
+        if known and newest and _is_sound(summary):
             return summary
     return None
 

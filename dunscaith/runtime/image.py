@@ -45,7 +45,7 @@ def _mounts(
 ) -> tuple[Mount, ...]:
     job, paths = record.job, record.paths.attempt(attempt)
     in_place = [str(paths.directory)]
-    in_place += [job.checkpoint] if job.checkpoint and job.checkpoint.startswith("/") else []
+    in_place += filter(None, [job.local_checkpoint])
     in_place += [] if job.snapshot or job.work_dir == "/" else [job.work_dir]
     mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]
     mounts.append(Mount(source=str(scripts), target=SCRIPTS, read_only=True))

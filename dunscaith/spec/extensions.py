@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    StrictBool,
     StrictFloat,
     StrictInt,
     WithJsonSchema,
@@ -23,12 +24,14 @@ from dunscaith.spec.model import (
     Count,
     Line,
     Model,
+    PositiveCount,
 )
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.spelling import one_of
 from dunscaith.spec.words import State
 
 DEFAULT_GRACE = timedelta(minutes=2)
+NO_SIGNAL = "none"
 
 
 class GrowMemory(Model):
@@ -61,15 +64,18 @@ class Notify(Model):
         return self
 
 
+_STOP_SIGNALS = [*sorted(Signals.__members__.keys() - {"SIGKILL", "SIGSTOP"}), NO_SIGNAL]
+
+
 def _catchable_signal(name: object) -> object:
     if name in ("SIGKILL", "SIGSTOP"):
         raise ValueError("name a signal that a program can catch, such as SIGUSR1")
-    if not isinstance(name, str) or name not in Signals.__members__:
-        raise ValueError("write a signal's full name, such as SIGUSR1 or SIGTERM")
+    if name not in _STOP_SIGNALS:
+        raise ValueError("write a signal's full name, such as SIGUSR1 or SIGTERM, or none")
     return name
 
 
-_SIGNALS = WithJsonSchema({"enum": sorted(Signals.__members__.keys() - {"SIGKILL", "SIGSTOP"})})
+_SIGNALS = WithJsonSchema({"enum": _STOP_SIGNALS})
 
 
 def _at_least(least: timedelta, duration: timedelta) -> timedelta:
@@ -92,6 +98,8 @@ class Resilience(Model):
     grow_memory: GrowMemory | None = None
     fatal_exit_codes: tuple[Annotated[StrictInt, Field(ge=1, le=255)], ...] = ()
     notify: Notify | None = None
+    require_done: StrictBool = False
+    attempts_without_progress: PositiveCount | None = None
 
     @property
     def lead(self) -> timedelta | None:

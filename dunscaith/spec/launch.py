@@ -113,6 +113,7 @@ MountPoint = Annotated[Line, AfterValidator(_mount_point)]
 VolumeText = Annotated[Line, AfterValidator(_volume)]
 Ttl = Annotated[Duration, AfterValidator(_positive)]
 Priority = Annotated[StrictInt, Field(ge=1, le=HIGHEST_PRIORITY)]
+ShellLines = Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)]
 FEW_ROLES = AfterValidator(_few)
 
 
@@ -144,7 +145,10 @@ class Role(Resources):
 
 class Launch(Model):
     launcher: Literal["torchrun"] | None = None
-    setup: Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)] = ()
+    setup: ShellLines = ()
+    prepare_job: ShellLines = ()
+    prepare_node: ShellLines = ()
+    clean_up_node: ShellLines = ()
     description: Text = ""
     env_file: Line | None = None
     secrets_file: Line | None = None

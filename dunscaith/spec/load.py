@@ -74,6 +74,7 @@ def read_job(
     resilience = Resilience().overlaid(options.pop(RESILIENCE.name))
     _check_causes(document)
     _check_lead(document, file, resilience, places.get(RESILIENCE.name, []))
+    _check_progress(document, file, places.get(RESILIENCE.name, []))
     inside = next(iter(places.get(LAUNCH.name, [])), ("extensions", LAUNCH.name))
     env, launch = merge(document, lambda key: (*inside, to_camel(key)), file.env, launch)
     roles = plan_roles(document, (*inside, "roles"), file, launch)
@@ -159,6 +160,14 @@ def _check_lead(
             "write a longer limit, or a shorter grace in the resilience extension"
         )
         document.complain(("timeLimit",), remedy)
+
+
+def _check_progress(document: Document, file: JobFile, places: list[KeyPath]) -> None:
+    if (file.checkpoint or "").startswith("/") or not document.is_sound("checkpoint"):
+        return
+    for path in ((*place, "attemptsWithoutProgress") for place in places):
+        if document.has(*path) and document.is_sound(*path):
+            document.complain(path, "set checkpoint to the directory in which the command saves")
 
 
 def _plan(document: Document, file: JobFile, launch: Launch) -> LaunchPlan | None:

@@ -77,7 +77,7 @@ def resolve(
         debug=launch.debug,
         checkpoint=file.checkpoint,
         rules=tuple(Rule.model_validate(rule.model_dump()) for rule in file.recovery.rules),
-        launch=Start(launcher=launch.launcher, setup=launch.setup),
+        launch=Start(**{key: getattr(launch, key) for key in Start.model_fields}),
         resilience=Resilience.model_validate(job.resilience.model_dump(exclude=SECRETS)),
         adapter=adapter.namespace.name,
         cluster=survey.cluster,

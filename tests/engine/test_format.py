@@ -1,5 +1,6 @@
 """An event raises its job's format only if all who have to go on with the job know that format."""
 
+import json
 from typing import Annotated
 
 import pytest
@@ -76,9 +77,12 @@ def test_the_format_is_raised_once_and_older_releases_then_keep_off(root, steps)
     assert append(host, record, LATER)
     assert append(host, record, LATER)
     assert [each.kind for each in record.events[-3:]] == ["format-raised", "noticed", "noticed"]
-    assert (record.format, read_summary(str(record.paths.directory))) == (2, None)
+    assert (record.format, json.loads(record.paths.summary.read_text())["format"]) == (2, 2)
+    assert read_summary(str(record.paths.directory)).version == record.state.version
+    older = Root(root, "test")
+    older.known_format = 1
     with pytest.raises(NewerFormatError, match="has format 2"):
-        Root(root, "test").record(record.id).refresh()
+        older.record(record.id).refresh()
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from tests.records.making import RUNNING, ago, contents, lived, resolved
 
 FIRST_RELEASE = Path(__file__).with_name("format-1") / "jobs"
 NEWER = "needs a newer dunscaith"
+NEXT = format.FORMAT + 1
 
 
 def models_in(annotation):
@@ -142,10 +143,10 @@ def add_event(record, **keys):
 
 
 WAYS = {
-    "an envelope": lambda r: rewrite_job(r, lambda old: {"format": 2, "job": old}),
+    "an envelope": lambda r: rewrite_job(r, lambda old: {"format": NEXT, "job": old}),
     "a key of the job": lambda r: rewrite_job(r, lambda old: old | {"novel": 1}),
     "a key of resilience": lambda r: rewrite_job(r, lambda old: old | {"resilience": {"novel": 1}}),
-    "a raised format": lambda r: add_event(r, kind="format-raised", format=2),
+    "a raised format": lambda r: add_event(r, kind="format-raised", format=NEXT),
     "a kind of event": lambda r: add_event(r, kind="novel"),
     "a key of an event": lambda r: add_event(r, novel=1),
 }
@@ -162,7 +163,7 @@ def test_a_later_releases_job_is_named_and_left_alone(root, run, scheduler, way,
     scheduler.show(namesake, Phase.RUNNING)
     scheduler.show(newer, Phase.RUNNING)
     WAYS[way](newer)
-    newer.paths.summary.write_bytes(encode_summary(summarise(newer.job, newer.state), 2))
+    newer.paths.summary.write_bytes(encode_summary(summarise(newer.job, newer.state), NEXT))
     before = contents(newer.paths.directory), sorted(root.glob(f"*/{newer.id}*"))
 
     words = (newer.id, newer.id[:12], "fit")

@@ -118,7 +118,7 @@ def test_a_python_that_cannot_say_its_format_has_the_first_release(root, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("content", "code"), [('{"format": 2, "job": {}}', 0), ("{", 0), (None, 1)], ids=str
+    ("content", "code"), [('{"format": 99, "job": {}}', 0), ("{", 0), (None, 1)], ids=str
 )
 def test_a_follow_up_job_tries_again_only_for_a_job_that_may_come_back(root, content, code):
     record = opened(root)

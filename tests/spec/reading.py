@@ -52,6 +52,7 @@ extensions:
     healthCheck: [nvidia-smi]
     growMemory: {factor: 1.5, max: 2T}
     fatalExitCodes: [2, 64]
+    requireDone: true
     notify:
       on: [failed]
       urls: ["mailto://someone@example.invalid"]

@@ -40,7 +40,16 @@ def test_every_resilience_key():
         "growMemory": {"factor": 1.5, "max": "2T"},
         "fatalExitCodes": [2, 64],
         "notify": {"on": ["failed"], "command": [], "urls": ["mailto://someone@example.invalid"]},
+        "requireDone": True,
+        "attemptsWithoutProgress": None,
     }
+
+
+@pytest.mark.parametrize("checkpoint", ["", "checkpoint: s3://models/fit"], ids=["none", "bucket"])
+def test_progress_is_seen_only_in_a_local_checkpoint(checkpoint):
+    text = extension("resilience", "attemptsWithoutProgress: 3")
+    assert "attemptsWithoutProgress is 3; set checkpoint to" in refusal(text + checkpoint)
+    assert read(text + "checkpoint: /saves").resilience.attempts_without_progress == 3
 
 
 @pytest.mark.parametrize(
