@@ -149,6 +149,8 @@ class Survey:
     never: frozenset[Cause] = frozenset()
     # What the adapter has learnt of the site, to be kept under each job's own options.
     options: Options = field(default_factory=dict)
+    # Its own signals go to each of a task's processes, and not to the first alone.
+    signals_every_process: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,8 @@ class Allocation:
     handle: Handle
     restarts: int
     node: str
+    # All that it began with, spares included, if the scheduler says.
+    nodes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -271,6 +275,16 @@ class Adapter(Protocol):
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
         """The argv, short of the task's own, and the environment that start one part's tasks."""
+
+
+@runtime_checkable
+class NodeStepper(Protocol):
+    """An adapter that can run something on each node of an allocation, beside its tasks."""
+
+    def node_step(
+        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """As `step`, for one process on each node, whatever becomes of the others."""
 
 
 @cache

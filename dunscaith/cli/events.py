@@ -71,6 +71,8 @@ def sentence(event: e.Event) -> str:
             return "held in the queue" if event.held else "released in the queue"
         case e.Reopened():
             return "reopened by its owner, with fresh budgets"
+        case e.Prepared():
+            return "prepareJob has succeeded"
         case e.Pruned():
             return "about to be deleted"
         case e.Notifying():

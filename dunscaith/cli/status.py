@@ -51,6 +51,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield ""
     if job.state not in (State.SUCCEEDED, State.RUNNING):
         yield from _last_ending(job)
+    yield from field("Unsaved", next(filter(None, (a.warning for a in job.attempts[::-1])), ""))
     if job.seconds_since_output is not None:
         yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
     for each in job.budgets:
@@ -96,7 +97,8 @@ def _last_ending(job: JobStatus) -> Iterator[str]:
     attempt = next((each for each in reversed(job.attempts) if each.ended), None)
     if attempt and (failure := attempt.failure):
         who = f"{failure.pod} rank {failure.rank} on {failure.node}".lstrip()
-        yield f"First failure: {who}, exit code {attempt.exit_code}"
+        which = f" of attempt {attempt.number}" if len(job.attempts) > 1 else ""
+        yield f"First failure{which}: {who}, exit code {attempt.exit_code}"
         yield from (f"  | {clip(line, 2 * WIDTH - 4)}" for line in failure.last_lines)
         yield from field("Log", failure.log)
     elif attempt:

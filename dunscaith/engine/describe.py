@@ -33,6 +33,8 @@ class AttemptStatus(Fact):
     rule: int | None = None
     # Why the action is not the rule's, or why there is none.
     note: str = ""
+    # That it did not save when it was asked to stop.
+    warning: str = ""
     submitted: datetime | None
     started: datetime | None
     ended: datetime | None

@@ -3,12 +3,13 @@
 from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
+from dunscaith.engine.checkpoint import is_unchanged
 from dunscaith.engine.context import Context
+from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.records.events import Ended
-from dunscaith.records.state import JobState
 from dunscaith.spec.words import Cause
 
 # A restart needs at least this long before the warning, or before the limit if there is none.
@@ -21,6 +22,7 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
         spent=state.spent,
         lifetimes=[attempt.lifetime(context.now()) for attempt in state.since_opening],
         memory=state.attempt.memory or context.job.memory,
+        stuck=_is_stuck(context, ending),
     )
     return Ended(
         attempt=state.attempt.number,
@@ -32,11 +34,16 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
     )
 
 
-def spoiled_nodes(state: JobState) -> set[str]:
-    """The nodes that have been lost or found unhealthy since the current allocation began."""
-    here = (state.attempt.token, state.attempt.restarts)
-    ends = [each.end for each in state.attempts if (each.token, each.restarts) == here]
-    return {node for end in ends if end for node in end.ending.bad_nodes}
+def _is_stuck(context: Context, ending: Ending) -> bool:
+    job, (*earlier, last) = context.job, context.state.since_opening
+    limit, directory = job.resilience.attempts_without_progress, job.local_checkpoint
+    if not (limit and directory and last.claim) or ending.cause in (None, Cause.LAUNCH_FAILED):
+        return False
+    ran = (
+        each for each in earlier if each.end and each.end.ending.cause is not Cause.LAUNCH_FAILED
+    )
+    starts = [each.claim.at for each in (*ran, last) if each.claim]
+    return len(starts) >= limit and is_unchanged(directory, starts[-limit])
 
 
 def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situation:

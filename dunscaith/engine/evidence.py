@@ -1,12 +1,14 @@
 """Collects what the scheduler, the end reports and the logs say of the current attempt."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.notes import note_on
+from dunscaith.engine.stop import foreknown, is_overtaken
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, read_reports
@@ -44,16 +46,16 @@ def gather(context: Context) -> Evidence:
     if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
         signs += context.scheduler.launch_signs(this_run)
     later_runs = [*filter(None, [run]), *context.view.past]
-    return Evidence(
-        nodes=claim.nodes if claim else (),
-        supervisor_node=claim.supervisor_node if claim else "",
-        task_count=job.task_count,
+    return replace(
+        foreknown(job, claim),
         tasks=reports.tasks,
         supervisor=reports.supervisor,
         interim=reports.interim,
         note=None if reports.supervisor else note_on(context.view, attempt.number),
         signs=tuple(dict.fromkeys(signs)),
         done_file=has_done_file(record, attempt.number),
+        stop_file=paths.stop_file.name in record.listing(paths.directory),
+        overtaken=is_overtaken(context, reports.tasks, signs, this_run),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),

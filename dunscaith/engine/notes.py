@@ -6,14 +6,17 @@ attempt's run. Where there are none, the follow-up job keeps its own for as long
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
 from dunscaith.adapter import NoteKeeper, Run
+from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.stop import foreknown, is_overtaken
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.policy.classify import classify, in_brief
-from dunscaith.policy.evidence import Evidence, Note, SupervisorReport
+from dunscaith.policy.evidence import Note, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
@@ -45,13 +48,14 @@ def note_ending(
     view = ask_scheduler(host, [record])[record.id]
     run = view.run(claim.handle, claim.token)
     here = run is not None and run.restarts == claim.restarts
-    evidence = Evidence(
-        nodes=claim.nodes,
-        supervisor_node=claim.supervisor_node,
-        task_count=record.job.task_count,
+    signs = (*report.signs, *((run.signs if here else run.earlier_signs) if run else ()))
+    context = Context(host, record, view, Caller(witnessed=claim.attempt))
+    evidence = replace(
+        foreknown(record.job, claim),
         tasks=report.tasks,
         supervisor=report,
-        signs=(*report.signs, *((run.signs if here else run.earlier_signs) if run else ())),
+        signs=signs,
+        overtaken=is_overtaken(context, report.tasks, signs, run),
         in_queue=here,
     )
     if view.error or (ending := classify(evidence)).inferred or is_cancelled(view, record.state):

@@ -5,6 +5,7 @@ from math import ceil
 
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, SubmitError
 from dunscaith.engine.context import Context
+from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
 from dunscaith.policy.decide import Decision
@@ -128,7 +129,7 @@ def _intent(context: Context, token: str, plain: bool) -> e.Intended:
         held=context.state.hold is not None,
         spare_nodes=0 if plain else context.job.resilience.spare_nodes,
     )
-    bad = context.state.bad_nodes
+    bad = judge_nodes(context.record)
     if plain or not (bad.broken or bad.suspect):
         return intent
     request = build_request(context.job, context.state, intent, context.host.root.paths)

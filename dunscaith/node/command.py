@@ -11,6 +11,7 @@ from contextlib import suppress
 from dunscaith.node import torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
+from dunscaith.node.shell import set_up
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class Command:
     def __init__(self, config: Config, place: Place) -> None:
         self.config, self.place = config, place
         self._secrets: dict[str, str] = {}
+        # Where the setup's EXIT trap learns that the command has ended. With none it never runs.
+        self.end_pipe = ""
 
     def read_secrets(self) -> None:
         if self.config["secrets"]:
@@ -64,11 +67,7 @@ class Command:
             environment |= {"DISPATCH_ENTER_PIPE": pipe, "DISPATCH_ENTER_SHIM": str(os.getpid())}
             environment["PATH"] = self.config["inherited"].get("PATH", os.defpath)
         if setup := self.config["setup"]:
-            # The command is kept aside, since a sourced script would take it for its arguments.
-            lines = ['__pipe=$1 __command=("${@:2}"); set --; set -e', *setup]
-            lines += ['type -- "$__command" >/dev/null', 'echo set-up 0 0 >"$__pipe"']
-            lines += ['exec -- "${__command[@]}"']
-            argv = ["/bin/bash", "-c", "\n".join(lines), "setup", pipe, *argv]
+            argv = set_up(setup, pipe, self.end_pipe, argv)
         return argv, environment
 
     def _given(self) -> dict[str, str]:

@@ -118,6 +118,7 @@ class Heartbeat:
             "ready": task.ready,
             "signalled": task.signalled_at is not None,
             "dumped": task.dumped,
+            "lingering": task.lingering,
             "failure": task.failure,
             "report": task.report,
         }

@@ -13,6 +13,7 @@ from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.machine import Machine
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Place
+from dunscaith.node.stage import Stage
 from dunscaith.node.task import RETRY, Task
 
 TYPE_CHECKING = False
@@ -38,6 +39,8 @@ def main(path: str, *visit: str) -> int:
     told = {key: os.environ.get(name, "") for key, name in config["variables"].items()}
     ranks = (int(told[key]) for key in ("node_rank", "task", "local_task"))
     place = Place(config, told["node"], *ranks)
+    if "stage" in config:
+        return Stage(config, place, path).run()
     task = Task(config, place, Program(config, place), Machine())
     code = see_through(Heartbeat(task, told["launcher_address"]))
     if task.obstacle:
@@ -50,6 +53,8 @@ def see_through(heartbeat: Heartbeat) -> int | None:
     heartbeat.keep()
     task, machine = heartbeat.task, heartbeat.machine
     report = task.report or {}
+    if task.signalled_at and not heartbeat.orphaned:
+        return 0  # at any other code the scheduler would end the tasks that are still saving
     if not heartbeat.orphaned:
         code = task.failure["exitCode"] if task.failure else 0
         return int(code or report["outcome"] not in ("exited-zero", "killed"))

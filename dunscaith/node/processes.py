@@ -1,35 +1,94 @@
 """Finds a task's processes in /proc, and signals them."""
 
 import os
-import re
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+Tree = dict[int, list[int]]
+
+# Positions in /proc/PID/stat, counted from after the name.
+STATE, PARENT, FLAGS, THREADS, STARTED = 0, 1, 6, 17, 19
 
 # The first process of an image. Under Pyxis it is not this process's descendant.
 adopted: set[int] = set()
+# What waits to run the setup's EXIT trap. It outlives the command, and is no part of it.
+spared: set[int] = set()
 
 
 def descendants() -> list[int]:
-    tree = _children()
+    tree = children()
     adopted.intersection_update({pid for each in tree.values() for pid in each})
-    found = [*tree.get(os.getpid(), []), *adopted]
+    return family([*tree.get(os.getpid(), []), *adopted], tree)
+
+
+def family(roots: Iterable[int], tree: Tree) -> list[int]:
+    found = list(roots)
     for pid in found:
         found += tree.get(pid, [])
     return found
 
 
-def recipients(number: int, workers: list[int], command: int) -> list[int]:
-    """Who is to get a signal: these workers, or with a `command`, those that are found under it."""
-    tree = _children()
-    if command:
-        first = next(iter(adopted), command)
-        workers = _topmost(first, _is_worker, tree) or [first]
-    below = (_topmost(root, lambda pid: _answers(pid, number), tree) or [root] for root in workers)
-    return [found for each in below for found in each]
+def children() -> Tree:
+    """The living children of every process."""
+    tree: Tree = {}
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        if (fields := stat(pid)) and pid not in spared:
+            tree.setdefault(int(fields[PARENT]), []).append(pid)
+    return tree
+
+
+def stat(pid: int) -> list[str]:
+    """Nothing for one that has ended. A zombie that still has threads has only lost its first."""
+    fields = about(pid, "stat").rpartition(")")[2].split()
+    return fields if fields and (fields[STATE] != "Z" or fields[THREADS] != "1") else []
+
+
+def about(pid: int, name: str) -> str:
+    try:
+        with open(f"/proc/{pid}/{name}", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def link(pid: int, name: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+def pipes(pid: int) -> set[str]:
+    """Those that take its output, by the name that their readers' `fd/0` has too."""
+    return {name for name in (link(pid, "fd/1"), link(pid, "fd/2")) if name.startswith("pipe:")}
+
+
+def variable(pid: int, name: str) -> str | None:
+    """As it was when the program started."""
+    _, found, rest = f"\0{about(pid, 'environ')}".partition(f"\0{name}=")
+    return rest.partition("\0")[0] if found else None
+
+
+def cpu_time(pid: int) -> float:
+    """In seconds, of all its threads. The clock's number is made as clock_getcpuclockid does."""
+    try:
+        return time.clock_gettime(~pid << 3 | 2)
+    except OSError:
+        return 0
+
+
+def ranks(command: int, tree: Tree) -> list[int]:
+    """The processes that a launcher under this command has given a rank each."""
+    marks = ["TORCHELASTIC_RUN_ID"] + ["LOCAL_RANK"] * (variable(command, "LOCAL_RANK") is None)
+    found, waiting = [], list(tree.get(command, []))
+    for pid in waiting:
+        if any(variable(pid, name) is not None for name in marks):
+            found.append(pid)
+        else:
+            waiting += tree.get(pid, [])
+    return found
 
 
 def send(pids: Iterable[int], number: int) -> None:
@@ -44,39 +103,3 @@ def end_all() -> None:
         send(pids, signal.SIGKILL)
         time.sleep(pause)
         pause = min(pause * 2, 1)
-
-
-def _children() -> dict[int, list[int]]:
-    """The living children of every process."""
-    tree: dict[int, list[int]] = {}
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        fields = _about(int(name), "stat").rpartition(")")[2].split()
-        # A zombie that still has threads has only lost its first one.
-        if fields and (fields[0] != "Z" or fields[17] != "1"):
-            tree.setdefault(int(fields[1]), []).append(int(name))
-    return tree
-
-
-def _about(pid: int, name: str) -> str:
-    try:
-        with open(f"/proc/{pid}/{name}", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
-def _topmost(pid: int, wanted: Callable[[int], bool], tree: dict[int, list[int]]) -> list[int]:
-    if wanted(pid):
-        return [pid]
-    return [found for child in tree.get(pid, []) for found in _topmost(child, wanted, tree)]
-
-
-def _is_worker(pid: int) -> bool:
-    return "\0TORCHELASTIC_RUN_ID=" in "\0" + _about(pid, "environ")
-
-
-def _answers(pid: int, number: int) -> bool:
-    """False for a shell with no trap, which would die and leave its program running."""
-    caught = re.search(r"SigCgt:\s*(\w+)", _about(pid, "status"))
-    is_shell = os.path.basename(os.path.realpath(f"/proc/{pid}/exe")) in SHELLS
-    return not is_shell or bool(caught and int(caught[1], 16) >> (number - 1) & 1)

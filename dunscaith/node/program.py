@@ -9,26 +9,33 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from threading import Thread
 
 from dunscaith.node import processes
 from dunscaith.node.command import Command
-from dunscaith.node.failure import NotStartedError, last_line, shell_code
+from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_cause, shell_code
+from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
+from dunscaith.node.route import GLANCE, Route
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
 
+# All in seconds.
 HEALTH_CHECK_LIMIT = 300
+# For the setup's EXIT trap, and for the far ends of pipes once the workers have left.
+TRAP_LIMIT, DRAIN_LIMIT = 60, 1
 # What a shared file system says while it is read-only, full or away.
 OUTAGES = (
     *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
     *(errno.ENOENT, errno.ESTALE, errno.EIO, errno.ENOTCONN),
 )
 # A line from the setup, enter.sh or worker.sh: a word, a rank, and a process id or an exit code.
-MESSAGE = re.compile(rb"(set-up|entered|absent|start|exit|end) ([0-9]{1,9}) ([0-9]{1,9})\n")
+MESSAGE = re.compile(rb"(set-up|trap|entered|absent|start|exit|end) ([0-9]{1,9}) ([0-9]{1,9})\n")
 
 
 class Program:
@@ -40,6 +47,8 @@ class Program:
         self._process: subprocess.Popen[bytes] | None = None
         self._log = self._reading = self._writing = -1
         self._pipe = ""
+        self._redirections: Redirections | None = None
+        self._end_writing = -1
 
     def open(self) -> bool:
         """Open all that lies in the record root. False while that is out of order."""
@@ -70,7 +79,13 @@ class Program:
         if not self.config["torchrun"]:  # torch can bind a port that is held so, and others may not
             for holder in self._port_holders:
                 holder.close()
+        if self.config["setup"]:
+            reading, self._end_writing = os.pipe()
+            self.command.end_pipe = f"/proc/{os.getpid()}/fd/{reading}"
+        self._redirections = Redirections(os.fstat(self._log))
         self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
+        terms = (self._process.pid, self.config.get("stallAfter"))
+        Thread(target=self._redirections.follow, args=terms, daemon=True).start()
 
     def wait(self) -> int:
         """The command's exit code. Orphans come to this process, and are reaped on the way."""
@@ -90,12 +105,35 @@ class Program:
                     return
                 if word == "entered" and number:
                     processes.adopted.add(number)
-                if number or word != "start":  # a signal to process 0 would reach this one
+                if word == "trap":
+                    processes.spared.add(number)
+                elif number or word != "start":  # a signal to process 0 would reach this one
                     yield word, rank, number
 
-    def signal(self, number: int, workers: list[int], search: bool) -> None:
-        """To these workers or, with `search`, to those that are found under the command."""
-        processes.send(self._recipients(number, workers, search), number)
+    def create_stop_file(self) -> bool:
+        """False if that is worth another try. Each node does it, so that none waits for a cache."""
+        try:
+            if path := self.config["given"].get("DISPATCH_STOP_FILE"):
+                os.close(_without_blocking(path, os.O_WRONLY | os.O_CREAT))
+        except OSError:
+            return False
+        return True
+
+    def stop(self, number: int, workers: list[int], search: bool) -> None:
+        """These workers or, with `search`, those that are found under the command.
+
+        Returns when all who may be saving have left.
+        """
+        self._route(number, workers, search).stop()
+
+    def drain(self) -> None:
+        """Give what is left of a stopped command a moment to end by itself."""
+        limit = time.monotonic() + DRAIN_LIMIT
+        while processes.descendants() and time.monotonic() < limit:
+            time.sleep(GLANCE)
+
+    def forward(self, number: int, workers: list[int], search: bool) -> None:
+        self._route(number, workers, search).forward()
 
     def signal_all(self, number: int) -> None:
         processes.send(processes.descendants(), number)
@@ -107,13 +145,24 @@ class Program:
             with suppress(OSError):
                 os.unlink(self._pipe)
 
+    def run_exit_trap(self, code: int) -> None:
+        """After `end`. The setup's trap sees this as the command's exit code."""
+        if not processes.spared:
+            return
+        os.write(self._end_writing, b"%d\n" % code)
+        limit = time.monotonic() + TRAP_LIMIT
+        while any(map(processes.stat, processes.spared)) and time.monotonic() < limit:
+            time.sleep(GLANCE)
+        processes.spared.clear()
+        processes.end_all()
+
     def dump_stacks(self, number: int, workers: list[int], search: bool) -> None:
         """Of the processes that would get this signal."""
         environment = self.command.environment()
         environment["PATH"] = f"{environment.get('PATH', '')}:{os.path.dirname(sys.executable)}"
         with suppress(OSError, subprocess.TimeoutExpired):
             stacks = []
-            for pid in self._recipients(number, workers, search):
+            for pid in self._route(number, workers, search).workers:
                 argv = ("py-spy", "dump", "--pid", str(pid))
                 done = subprocess.run(argv, env=environment, capture_output=True, timeout=10)
                 stacks.append(done.stdout + done.stderr)
@@ -121,16 +170,22 @@ class Program:
             with open(os.path.join(directory, self.place.log[:-3] + "txt"), "wb") as file:
                 file.write(b"\n".join(stacks))
 
-    def tail(self, log: str, size: int = 8192) -> str:
-        try:
-            with open(self._path(log), "rb", opener=_without_blocking) as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-                return file.read(size).decode(errors="replace")
-        except OSError:
-            return ""
+    def tail(self, log: str) -> str:
+        return tail(self._path(log))
+
+    def bring_back_last_words(self, code: int) -> None:
+        """Copy the end of a failed worker's own files to the task's log."""
+        blamed = root_cause(code, self.tail(self.place.log))
+        for name in self._redirections.names(blamed and blamed[0]) if self._redirections else ():
+            with suppress(OSError):
+                text = f"dunscaith: the end of {name}:\n{tail(name, LONG_TAIL // 4)}"
+                os.write(self._log, text.encode(errors="replace"))
 
     def size(self, logs: Iterable[str]) -> int:
-        return sum(os.stat(self._path(log)).st_size for log in logs)
+        """Of all that the task has printed."""
+        paths = filter(os.path.exists, map(self._path, logs))
+        elsewhere = self._redirections.size() if self._redirections else 0
+        return sum(map(os.path.getsize, paths)) + elsewhere
 
     def save(self, report: Json) -> bool:
         """False if the report could not be written."""
@@ -149,9 +204,9 @@ class Program:
     def _path(self, log: str) -> str:
         return os.path.join(self.config["logs"], log)
 
-    def _recipients(self, number: int, workers: list[int], search: bool) -> list[int]:
-        command = self._process.pid if search and self._process else 0
-        return processes.recipients(number, workers, command)
+    def _route(self, number: int, workers: list[int], search: bool) -> Route:
+        command = next(iter(processes.adopted), self._process.pid if self._process else 0)
+        return Route(number, workers, command if search else 0)
 
     def _open_pipe(self) -> None:
         if not self.config["entrance"]:
@@ -190,6 +245,15 @@ class Program:
             raise NotStartedError(f"{argv[0]} cannot be run: {error.strerror}") from None
         except ValueError as error:
             raise NotStartedError(f"{argv[0]} cannot be run: {error}") from None
+
+
+def tail(path: str, size: int = LONG_TAIL) -> str:
+    try:
+        with open(path, "rb", opener=_without_blocking) as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            return file.read(size).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 def _without_blocking(path: str, flags: int) -> int:

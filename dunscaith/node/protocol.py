@@ -55,6 +55,10 @@ if TYPE_CHECKING:
         rescue: list[str]
         # The zip file that this attempt's shims run.
         code: NotRequired[str]
+        # In seconds.
+        stallAfter: NotRequired[float | None]
+        # The name and the lines of what `node.stage` is to run, in place of the command.
+        stage: NotRequired[Json]
 
 
 class Order(IntEnum):
@@ -70,7 +74,12 @@ BEATS_PER_TIMEOUT = 10
 # Stands for the node's name in the words that enter an image.
 THIS_NODE = "\0"
 # The pod, the node, the kind and the number. worker.sh spells a worker's too.
-LOG_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank)-([0-9]+)\.log")
+LOG_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank|node)-([0-9]+)\.log")
+# What the name of a task's config starts with.
+TASK_CONFIG = "orders-"
+PREPARE_JOB, PREPARE_NODE, CLEAN_UP = "prepareJob", "prepareNode", "cleanUpNode"
+# What a stage's line to the supervisor starts with. Its node, a word and a problem follow, in JSON.
+ANSWER = "dunscaith: "
 
 
 class Place:
@@ -84,7 +93,7 @@ class Place:
         self.leads, self.number = task == 0, config["firstNode"] + task
         self.pod = config["role"] and f"{config['role']}-{node_rank}"
         self.stem = f"{self.pod}@{node}" if self.pod else node
-        self.log = task_log(self.stem, self.number)
+        self.log, self.node_log = task_log(self.stem, self.number), f"{self.stem}.node-0.log"
 
     def worker_log(self, rank: int) -> str:
         return f"{self.stem}.rank-{rank}.log"

@@ -14,11 +14,15 @@ from dunscaith.node.torchrun import Workers, wraps_workers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from threading import Thread
+
     from dunscaith.node.protocol import Config, Json
 
 LATE_SIGNAL = 0.3
 # Between tries to use a record root that is out of order.
 RETRY = 2
+# For the stop file, which comes before the signal unless the root is stalling.
+STOP_FILE_LIMIT = 1
 
 
 class Task:
@@ -26,7 +30,10 @@ class Task:
 
     def __init__(self, config: Config, place: Place, program: Program, machine: Machine) -> None:
         self.config, self.place, self.program, self.machine = config, place, program, machine
-        self.stop_signal = signal.Signals[config["stopSignal"]]
+        named = signal.Signals.__members__.get(config["stopSignal"])
+        # With `stopSignal: none` there is only the stop file.
+        self.stop_signal, self.sends_signal = named or signal.SIGTERM, named is not None
+        self._stopper: Thread | None = None
         self.wraps, self.workers = wraps_workers(config), Workers(config)
         self.order, self._ordered = Order.WAIT, machine.event()
         # Set each time that the main thread, which handles the signals, has woken.
@@ -40,9 +47,13 @@ class Task:
         self.clock_offset = 0.0
         self.output = 0
         self.ready = self.started = self.running = self.dumped = self.stopping = False
+        # The command has exited, and has left processes that may be saving.
+        self.lingering = False
+        self.code = 1
         # Why the command will never be told to run.
         self.obstacle = ""
         self.signalled_at: str | None = None
+        self.exited_at: str | None = None
         self.failure: Json | None = None
         self.report: Json | None = None
 
@@ -59,6 +70,7 @@ class Task:
         elif outcome != "exited-zero" and self.order >= Order.KILL and not self.ready:
             outcome, message = "killed", ""
         self.program.end()
+        self.program.run_exit_trap(self.failure["exitCode"] if self.failure else self.code)
         self.report = {
             "task": self.place.number,
             "node": self.place.node,
@@ -66,6 +78,8 @@ class Task:
             "failure": self.failure,
             "message": message[:1000],
             "signalledAt": self.signalled_at,
+            "exitedAt": self.exited_at,
+            "outlived": self.workers.unfinished,
         }
         self.machine.ring()
         while not (self.program.save(self.report) or self.dismissed.wait(RETRY)):
@@ -90,12 +104,24 @@ class Task:
         if not self.started or (self.running and not self.workers.have_left):
             self.signalled_at = self._now()
             self._ordered.set()
-            self.forward(self.stop_signal)
+            self._stop_workers(*self._recipients())
 
     def forward(self, number: int) -> None:
         """Who the workers are is fixed now. Finding them can block, so that is left for later."""
         workers, search = self._recipients()
-        self.machine.background(lambda: self.program.signal(number, workers, search))
+        self.machine.background(lambda: self.program.forward(number, workers, search))
+
+    def _stop_workers(self, workers: list[int], search: bool) -> None:
+        def stop() -> None:
+            self.machine.background(self._create_stop_file).join(STOP_FILE_LIMIT)
+            if self.sends_signal:
+                self.program.stop(self.stop_signal, workers, search)
+
+        self._stopper = self.machine.background(stop)
+
+    def _create_stop_file(self) -> None:
+        while not (self.program.create_stop_file() or self.report):
+            self.machine.sleep(RETRY)
 
     def _recipients(self) -> tuple[list[int], bool]:
         unwrapped = bool(self.stages) or not self.wraps
@@ -122,14 +148,21 @@ class Task:
         self.program.start(self.masters)
         self.running = self.started = True
         if self.signalled_at and not self.wraps:
-            self.forward(self.stop_signal)
+            self._stop_workers(*self._recipients())
         listener = self.machine.background(self._listen)
-        code = self.program.wait()
+        self.code = code = self.program.wait()
         if not self.wraps:
+            self.exited_at = self._now()
             self._await_late_signal(code)
         listener.join()
         self.running = False
-        return self._outcome(code)
+        outcome = self._outcome(code)
+        if self._stopper:
+            self._stopper.join(LATE_SIGNAL)
+            self.lingering = self._stopper.is_alive()
+            self._stopper.join()
+            self.program.drain()
+        return outcome
 
     def _await_late_signal(self, code: int) -> None:
         """A scheduler that signals every process reaches this one last. A worker that has saved
@@ -151,6 +184,8 @@ class Task:
         if workers.absent:
             raise NotStartedError("the workers' program cannot be found")
         if code and not self.failure:
+            if not self.wraps:
+                self.program.bring_back_last_words(code)
             self.failure = workers.failure_to_retry or self._failed(place.number, code, place.log)
         return "failed" if self.failure else "killed" if workers.unfinished else "exited-zero"
 
@@ -163,12 +198,12 @@ class Task:
             elif word == "start":
                 self.workers.started(rank, number)
                 if self.signalled_at:
-                    self.program.signal(self.stop_signal, [number], search=False)
+                    self._stop_workers([number], search=False)
             else:
                 self._worker_ended(rank, number)
 
     def _worker_ended(self, rank: int, code: int) -> None:
-        workers = self.workers
+        workers, self.exited_at = self.workers, self._now()
         if code or len(workers.living) == 1:
             self._await_late_signal(code)
         workers.living.pop(rank, None)

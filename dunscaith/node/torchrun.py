@@ -51,6 +51,7 @@ def wrap(
     wrapping["DISPATCH_WORKER_PIPE"] = pipe
     wrapping["DISPATCH_WORKER_LOGS"] = os.path.join(config["logs"], place.stem)
     wrapping["DISPATCH_WORKER_RESTARTS"] = "yes" if flags["restarts"] else ""
+    wrapping["DISPATCH_WORKER_REDIRECTED"] = "yes" if flags.get("redirects") else ""
     return argv, wrapping
 
 

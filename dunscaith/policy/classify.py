@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Note, Outcome, Sign
+from dunscaith.policy.nodes import hung_nodes
 from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
+# The causes of which the workers are told, so that they can save.
+STOPS = frozenset({Cause.PREEMPTED, Cause.TIME_LIMIT, Cause.REQUEUED, Cause.CANCELLED})
 
 
 def classify(evidence: Evidence) -> Ending:
@@ -16,9 +19,11 @@ def classify(evidence: Evidence) -> Ending:
         success,
         _cancelled,
         _noted,
+        _requeued_itself,
         _preempted,
         _node_lost,
         _time_limit,
+        _unfinished,
         _out_of_memory,
         _launch_failed,
         _non_zero_exit,
@@ -28,18 +33,17 @@ def classify(evidence: Evidence) -> Ending:
     )
     for reading in readings:
         if ending := reading(evidence):
-            return ending
+            return _with_failed_save(ending, evidence)
     return _unknown(evidence)
 
 
 def in_brief(attempt: int, ending: Ending, evidence: Evidence) -> Note:
     """The note from which `classify` would come to the same ending."""
-    clean = sum(task.outcome is Outcome.EXITED_ZERO for task in evidence.tasks)
     note = Note(
         attempt=attempt,
         succeeded=ending.cause is None,
         cause=ending.cause,
-        clean=clean == evidence.task_count and ending.cause is not None,
+        clean=_all_exited_zero(evidence) and ending.cause is not None,
         node=next(iter(ending.bad_nodes), ""),
     )
     if (first := ending.failure) is None:
@@ -50,16 +54,18 @@ def in_brief(attempt: int, ending: Ending, evidence: Evidence) -> Note:
 
 
 def success(evidence: Evidence) -> Ending | None:
-    """Every task exited 0, before any stop signal or with the done file created."""
+    """Every task exited 0, with the done file created or with no sign that it was cut short."""
     note, finisher = evidence.note, evidence.findings.finisher
-    if note and (note.succeeded or (note.clean and evidence.done_file)):
+    if note and (note.succeeded or note.clean) and evidence.done_file:
+        return Ending(cause=None, detail=f"the command finished{NOTED}")
+    if note and note.succeeded and not evidence.stop_file:
         return Ending(cause=None, detail=f"the command finished{NOTED}")
     if finisher and not _failed_before_any_signal(evidence):
         return Ending(cause=None, detail=f"role {finisher} created its done file and exited 0")
-    clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
-    if len(clean) < evidence.task_count:
+    if not _all_exited_zero(evidence):
         return None
-    if not any(task.signalled_at for task in evidence.tasks):
+    signalled = evidence.overtaken or any(task.signalled_at for task in evidence.tasks)
+    if not (signalled or evidence.stop_file or evidence.require_done):
         return Ending(cause=None, detail="every task exited 0")
     if evidence.done_file:
         return Ending(cause=None, detail="every task exited 0 and the done file was created")
@@ -95,6 +101,18 @@ def _noted(evidence: Evidence) -> Ending | None:
     )
     memory = f"{'GPU' if note.gpu else 'host'} memory: " * (note.cause is Cause.OUT_OF_MEMORY)
     return Ending(cause=note.cause, detail=memory + _describe(failure) + NOTED, failure=failure)
+
+
+def _requeued_itself(evidence: Evidence) -> Ending | None:
+    """A command may answer a stop by requeueing its job, and leave it to the rule for that."""
+    stop = _preempted(evidence) or _time_limit(evidence)
+    if stop is None or stop.cause in evidence.covered or Cause.REQUEUED not in evidence.covered:
+        return None
+    if _node_lost(evidence):
+        return None
+    # Of the two, only a preemption makes the scheduler requeue a job by itself.
+    unexplained = evidence.restarted and stop.cause is Cause.TIME_LIMIT
+    return _requeued(evidence) or (_unknown(evidence) if unexplained else None)
 
 
 def _preempted(evidence: Evidence) -> Ending | None:
@@ -134,7 +152,7 @@ def _time_limit(evidence: Evidence) -> Ending | None:
 def _out_of_memory(evidence: Evidence) -> Ending | None:
     failure = _first_failure(evidence)
     if failure and failure.gpu_out_of_memory:
-        detail = f"GPU memory: {_describe(failure)} after logging PyTorch's out-of-memory error"
+        detail = f"GPU memory: {_describe(failure)} after logging an out-of-memory error"
         return Ending(cause=Cause.OUT_OF_MEMORY, detail=detail, failure=failure)
     if sign := _sign(evidence, Cause.OUT_OF_MEMORY):
         detail = f"host memory: {sign.detail}" + (f"; {_describe(failure)}" if failure else "")
@@ -181,7 +199,10 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
     cut_off = any(task.orphaned and task.outcome is Outcome.KILLED for task in evidence.tasks)
     if failure.follows_peer and (cut_off or _silent_nodes(evidence)):
         return None  # these are the survivors of a node that is gone
-    return Ending(cause=Cause.NON_ZERO_EXIT, detail=_describe(failure), failure=failure)
+    detail = _describe(failure)
+    if failure.follows_peer and (hung := hung_nodes(evidence.tasks)):
+        detail += f", waiting for a peer; {', '.join(hung)} gave no error"
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, failure=failure)
 
 
 def _requeued(evidence: Evidence) -> Ending | None:
@@ -212,6 +233,27 @@ def _stopped(evidence: Evidence) -> Ending | None:
     return Ending(cause=Cause.CANCELLED, detail="someone sent the tasks a stop signal")
 
 
+def _unfinished(evidence: Evidence) -> Ending | None:
+    """Nobody asked the command to stop, so it went by a clock of its own."""
+    clean = _all_exited_zero(evidence) or (evidence.note and evidence.note.succeeded)
+    if not clean or evidence.overtaken or _stop_time(evidence):
+        return None
+    detail = "the command exited 0 without creating $DISPATCH_DONE_FILE"
+    return Ending(cause=Cause.TIME_LIMIT, detail=detail)
+
+
+def _with_failed_save(ending: Ending, evidence: Evidence) -> Ending:
+    """A crash after the stop does not change the cause, and is still worth knowing of."""
+    by_the_stop = (128 + signal.SIGTERM, 128 + evidence.stop_signal)
+    failures = (task.failure for task in evidence.tasks if task.failure and task.signalled_at)
+    own = [each for each in failures if not (each.follows_peer or each.exit_code in by_the_stop)]
+    if ending.cause not in STOPS or ending.failure or not own:
+        return ending
+    failure = min(own, key=lambda each: each.at)
+    detail = f"{ending.detail}; {_describe(failure)}"
+    return ending.model_copy(update={"detail": detail, "failure": failure})
+
+
 def _unknown(evidence: Evidence) -> Ending:
     if evidence.restarted:
         detail = "the scheduler restarted the job, and nothing says why"
@@ -228,6 +270,11 @@ def _sign(evidence: Evidence, cause: Cause) -> Sign | None:
 
 def _lost(nodes: Iterable[str], detail: str) -> Ending:
     return Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=tuple(nodes))
+
+
+def _all_exited_zero(evidence: Evidence) -> bool:
+    clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
+    return len(clean) >= evidence.task_count
 
 
 def _silent_nodes(evidence: Evidence) -> list[str]:

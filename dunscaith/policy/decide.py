@@ -7,6 +7,7 @@ from math import ceil
 
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.policy.fact import Stored
+from dunscaith.policy.nodes import CRASHES
 from dunscaith.policy.rules import Policy
 from dunscaith.policy.table import is_possible
 from dunscaith.spec.words import Action, Cause, State
@@ -14,7 +15,6 @@ from dunscaith.spec.words import Action, Cause, State
 SHORT_LIFE = timedelta(minutes=1)
 LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
-CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class History:
     # How long each attempt ran, oldest first.
     lifetimes: Sequence[timedelta] = ()
     memory: int | None = None
+    # As many attempts as the job allows have run in a row and saved nothing.
+    stuck: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,13 @@ def _veto(
     code = ending.failure.exit_code if ending.failure else None
     if ending.cause is Cause.NON_ZERO_EXIT and code in policy.resilience.fatal_exit_codes:
         return f"exit code {code} is one of fatalExitCodes"
+    retries = ending.cause is Cause.REQUEUED
+    if history.stuck and (
+        retries if position is None else policy.rules[position].action.has_budget
+    ):
+        count = policy.resilience.attempts_without_progress
+        attempts = "the attempt" if count == 1 else f"{count} attempts in a row"
+        return f"no progress: {attempts} changed nothing under checkpoint (attemptsWithoutProgress)"
     if position is None or (rule := policy.rules[position]).action is Action.ESCALATE:
         return None
     if ending.cause is Cause.CANCELLED and ending.actor is not Actor.USER:

@@ -1,5 +1,6 @@
 """What is known about an attempt's end, from the scheduler and from inside the allocation."""
 
+import signal
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -65,6 +66,10 @@ class TaskReport(Fact):
     failure: Failure | None = None
     message: str = ""
     signalled_at: AwareDatetime | None = None
+    # When its last worker exited.
+    exited_at: AwareDatetime | None = None
+    # A worker had to be killed, since it neither finished nor failed.
+    outlived: bool = False
     # The shim stopped hearing the supervisor.
     orphaned: bool = False
 
@@ -133,6 +138,14 @@ class Evidence:
     note: Note | None = None
     signs: tuple[Sign, ...] = ()
     done_file: bool = False
+    stop_file: bool = False
+    # The scheduler may have signalled the workers itself, and their shims too late to tell.
+    overtaken: bool = False
+    # Of the job: whether only the done file makes a success, the signal of which a worker dies
+    # when it is stopped, and the causes that its rules cover.
+    require_done: bool = False
+    stop_signal: int = signal.SIGTERM
+    covered: frozenset[Cause] = frozenset()
     # The scheduler's state for a run that has ended, in its own word.
     final_state: str | None = None
     # The queue still shows this run, so it would show a preemption.

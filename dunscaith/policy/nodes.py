@@ -4,7 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dunscaith.policy.evidence import Ending
+from dunscaith.policy.evidence import Ending, Outcome, TaskReport
+from dunscaith.spec.words import Cause
+
+CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
 
 
 @dataclass(frozen=True)
@@ -13,16 +16,32 @@ class BadNodes:
 
     # Lost, or failed the health check.
     broken: tuple[str, ...] = ()
-    # The first to fail in two attempts running, which a bug in the command can also cause.
+    # To blame in two attempts running, which a bug in the command can also cause.
     suspect: tuple[str, ...] = ()
 
 
-def bad_nodes(endings: Sequence[Ending]) -> BadNodes:
-    """Judge the nodes by a job's endings, oldest first."""
-    broken = [node for ending in endings for node in ending.bad_nodes]
-    first = [ending.failure.node if ending.failure else None for ending in endings]
-    suspect = [node for node, again in pairwise(first) if node and node == again]
+def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNodes:
+    """Judge the nodes by a job's endings, oldest first. Reports count only for a peer's error."""
+    broken = [node for ending, _ in endings for node in ending.bad_nodes]
+    blamed = [_blamed(ending, tasks) for ending, tasks in endings]
+    suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
+
+
+def hung_nodes(tasks: Sequence[TaskReport]) -> tuple[str, ...]:
+    """Those with a worker that neither finished nor failed. If most have one, that says nothing."""
+    hung = {task.node: None for task in tasks if task.outlived or task.outcome is Outcome.KILLED}
+    return tuple(hung) if 2 * len(hung) <= len({task.node for task in tasks}) else ()
+
+
+def _blamed(ending: Ending, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
+    """A rank that gave up on a peer is a victim, unless all its peers are on its node."""
+    if ending.failure is None or ending.cause not in CRASHES:
+        return ()
+    alone = {task.node for task in tasks} == {ending.failure.node}
+    return (
+        hung_nodes(tasks) if ending.failure.follows_peer and not alone else (ending.failure.node,)
+    )
 
 
 def choose(allocated: Sequence[str], count: int, bad: BadNodes, supervisor: str) -> tuple[str, ...]:

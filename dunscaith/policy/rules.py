@@ -70,6 +70,10 @@ class Policy:
         return next((i for i, rule in enumerate(self.rules) if cause in rule.on), None)
 
     @property
+    def covered(self) -> frozenset[Cause]:
+        return frozenset(cause for rule in self.rules for cause in rule.on)
+
+    @property
     def requeueable(self) -> bool:
         """Whether the scheduler may put the job back in its queue."""
         return any(
@@ -84,5 +88,4 @@ class Policy:
 
     @property
     def wants_follow_up(self) -> bool:
-        causes = {cause for rule in self.rules for cause in rule.on}
-        return bool(causes & (UNSUPERVISED | HALF_SUPERVISED))
+        return bool(self.covered & (UNSUPERVISED | HALF_SUPERVISED))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from dunscaith.engine.context import Context
-from dunscaith.engine.describe import JobStatus, describe
+from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import observe
 from dunscaith.engine.queue import QueueView, ask_scheduler
@@ -27,7 +27,7 @@ def present(host: Host, records: Sequence[Record]) -> list[JobStatus]:
 
 
 def present_in_full(host: Host, record: Record) -> JobStatus:
-    """Adds what only the logs can say."""
+    """Adds what only the attempts' own files can say."""
     [status] = present(host, [record])
     attempts = []
     for attempt in status.attempts:
@@ -36,7 +36,8 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
             lines = [line.rpartition("\r")[2] for line in text.replace("\r\n", "\n").split("\n")]
             last = tuple(filter(str.strip, lines))[-LAST_LINES:]
             failure = failure.model_copy(update={"last_lines": last})
-        attempts.append(attempt.model_copy(update={"failure": failure}))
+        warning = _warning(record, attempt)
+        attempts.append(attempt.model_copy(update={"failure": failure, "warning": warning}))
     update = {"attempts": tuple(attempts), "seconds_since_output": _silence(host, record)}
     return status.model_copy(update=update)
 
@@ -62,6 +63,17 @@ def _present(context: Context) -> JobStatus:
         pause = context.host.root.pause_file()
         update["next"] = f"nothing while {pause} exists" if pause else "the next pass submits it"
     return status.model_copy(update=update)
+
+
+def _warning(record: Record, attempt: AttemptStatus) -> str:
+    directory, mark = record.job.local_checkpoint, record.paths.attempt(attempt.number).unsaved
+    if not directory or attempt.cause == NO_CAUSE or record.disk.modified(mark) is None:
+        return ""
+    return (
+        f"attempt {attempt.number} did not save: nothing under {directory} changed after it was "
+        "asked to stop. Add SaveOnStop or should_stop() from dunscaith.callbacks to the trainer, "
+        "or have it save on the stop signal"
+    )
 
 
 def _silence(host: Host, record: Record) -> float | None:

@@ -106,6 +106,14 @@ class TurnedAway(Stamped):
     reason: str
 
 
+class Prepared(Stamped):
+    """prepareJob has succeeded, and is never run again."""
+
+    FORMAT = 2
+
+    kind: Literal["prepared"] = "prepared"
+
+
 class Missing(Stamped):
     """The run is over and nothing says why yet. Starts the bounded wait for evidence."""
 
@@ -230,6 +238,7 @@ Event = (
     | NotSubmitted
     | Claimed
     | TurnedAway
+    | Prepared
     | Missing
     | Found
     | Ended

@@ -40,6 +40,8 @@ def _apply(job: JobState, event: e.Event) -> JobState:
                 no_capacity=None,
                 awaits_requeue=False,
             )
+        case e.Prepared():
+            return replace(job, prepared=True)
         case e.Missing():
             return _attempt(job, missing_since=event.at)
         case e.Found():

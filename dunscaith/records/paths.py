@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from dunscaith.node.protocol import report_name
+from dunscaith.node.protocol import TASK_CONFIG, report_name
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class AttemptPaths:
         """What the launcher of the tasks printed. The tasks have logs of their own."""
         return self.directory / "step.log"
 
+    def stage_log(self, stage: str) -> Path:
+        """The same for the launcher of prepareJob, prepareNode or cleanUpNode."""
+        return self.directory / f"{stage}.log"
+
     @property
     def logs(self) -> Path:
         return self.directory / "logs"
@@ -59,6 +63,15 @@ class AttemptPaths:
     def done_file(self, role: str) -> Path:
         """Each role has its own, so that one role's exit cannot pass for another's completion."""
         return self.directory / (f"done-{role}" if role else "done")
+
+    @property
+    def stop_file(self) -> Path:
+        return self.directory / "stop"
+
+    @property
+    def unsaved(self) -> Path:
+        """Marks an attempt that was asked to stop and then changed nothing under `checkpoint`."""
+        return self.directory / "unsaved"
 
     @property
     def hosts(self) -> Path:
@@ -131,7 +144,10 @@ class JobPaths:
         return self.directory / "outputs"
 
     def task_config(self, attempt: int, part: int) -> Path:
-        return self.private / f"orders-{attempt}-{part}.json"
+        return self.private / f"{TASK_CONFIG}{attempt}-{part}.json"
+
+    def stage_config(self, attempt: int, part: int, stage: str) -> Path:
+        return self.private / f"{stage}-{attempt}-{part}.json"
 
     def code(self, digest: str) -> Path:
         return self.directory / f"code/{digest}"

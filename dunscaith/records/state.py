@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor
-from dunscaith.policy.nodes import BadNodes, bad_nodes
 from dunscaith.records.events import (
     Claimed,
     Ended,
@@ -122,6 +121,7 @@ class JobState:
     hold: Hold | None = None
     # Whether the scheduler is known to hold the current attempt's job.
     held_in_queue: bool = False
+    prepared: bool = False
     changes: tuple[Change, ...] = ()
     upload: Upload = Upload()
     updated_at: datetime | None = None
@@ -198,10 +198,6 @@ class JobState:
     def spent(self) -> Counter[int]:
         decisions = [attempt.end.decision for attempt in self.since_opening if attempt.end]
         return Counter(each.rule for each in decisions if each.spends and each.rule is not None)
-
-    @property
-    def bad_nodes(self) -> BadNodes:
-        return bad_nodes([attempt.end.ending for attempt in self.since_opening if attempt.end])
 
     @property
     def submission(self) -> Submission | None:

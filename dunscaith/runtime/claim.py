@@ -6,7 +6,7 @@ from datetime import timedelta
 from dunscaith.adapter import Allocation, Phase, Run
 from dunscaith.engine.cleanup import is_retired
 from dunscaith.engine.context import Context
-from dunscaith.engine.ending import spoiled_nodes
+from dunscaith.engine.nodes import judge_nodes, spoiled_nodes
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
@@ -83,7 +83,7 @@ def _may_be_alive(context: Context, attempt: Attempt) -> NotYet | None:
 def _claim(context: Context, allocation: Allocation, run: Run) -> Claimed | NotYet:
     spoiled = spoiled_nodes(context.state)
     allocated = [node for node in run.nodes if node not in spoiled]
-    nodes = choose(allocated, context.job.nodes, context.state.bad_nodes, allocation.node)
+    nodes = choose(allocated, context.job.nodes, judge_nodes(context.record), allocation.node)
     if len(nodes) < context.job.nodes:
         context.record.commit(Widened(reason="too few good nodes are left in the allocation"))
         return NotYet("the attempt needs a new allocation", 0)

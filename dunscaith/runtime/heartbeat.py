@@ -31,6 +31,7 @@ class Beat(Fact):
     ready: bool
     signalled: bool
     dumped: bool
+    lingering: bool = False
     failure: Failure | None
     report: TaskReport | None
 
@@ -65,6 +66,7 @@ class Heartbeat:
         self.ready: set[int] = set()
         self.signalled: set[int] = set()
         self.dumped: set[int] = set()
+        self.lingering: set[int] = set()
         self.failures: dict[int, Failure] = {}
         self.reports: dict[int, TaskReport] = {}
         self.news = False
@@ -144,6 +146,7 @@ class Heartbeat:
             (beat.ready, self.ready),
             (beat.signalled, self.signalled),
             (beat.dumped, self.dumped),
+            (beat.lingering, self.lingering),
         )
         for flag, tasks in flags:
             if flag and beat.task not in tasks:

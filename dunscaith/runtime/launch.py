@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
@@ -12,7 +13,11 @@ from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launchers, PartCommand
-from dunscaith.runtime.task_config import write_hosts, write_task_config
+from dunscaith.runtime.preparation import Occasion, Preparation
+from dunscaith.runtime.task_config import task_config, write_config, write_hosts
+
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config
 
 # All in seconds.
 PAUSES = (1, 2, 4, 8, 15, 30, 30, 30)
@@ -36,15 +41,19 @@ class Launch:
         self._heartbeat, self._launchers, self._pause = heartbeat, launchers, pause
         self._adapter = host.adapter(self._job.adapter)
         self._pauses, self._patience = list(PAUSES), ROOT_PATIENCE
+        self._parts: list[tuple[Sequence[str], Config]] = []
 
-    def start(self, commands: Sequence[PartCommand]) -> None:
+    def start(self, commands: Sequence[PartCommand], preparation: Preparation) -> None:
+        """Raises NotPreparedError, besides the errors of the root and the scheduler."""
         terms = None
         for _ in range(2):  # an outage may have ended just before the root is tried
             with suppress(OSError, DunscaithError):
                 terms = self._prepare(commands)
                 break
             self._await_root()
-        self._launchers.start(terms or self._prepare(commands))
+        terms = terms or self._prepare(commands)
+        preparation.run(Occasion(self._claim, self._parts, self._pause))
+        self._launchers.start(terms)
         self._heartbeat.expect_output()
 
     def stranded(self) -> set[int]:
@@ -84,13 +93,15 @@ class Launch:
 
     def _prepare(self, commands: Sequence[PartCommand]) -> list[tuple[list[str], dict[str, str]]]:
         """Write what the shims read. Returns each launcher's argv and environment."""
-        record, claim, terms = self._record, self._claim, []
+        record, claim, terms, self._parts = self._record, self._claim, [], []
         paths = record.paths.attempt(claim.attempt)
         for directory in (paths.logs, paths.ends):
             record.make_directory(directory)
         write_hosts(record, claim.attempt, ())
         for part, (launcher, command) in enumerate(commands):
-            shim = write_task_config(self._host, record, claim, part, command, self._heartbeat)
+            config = task_config(self._host, record, claim, part, command, self._heartbeat)
+            shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
+            self._parts.append((launcher, config))
             nodes = claim.nodes[self._job.span(part)]
             argv, environment = self._adapter.step(launcher, claim.attempt, nodes, os.environ)
             terms.append(([*argv, *shim], environment))

@@ -34,12 +34,16 @@ class BatchMachine(Machine):
         return opened
 
     def spawn(
-        self, argv: Sequence[str], environment: Mapping[str, str], heard: Callable[[bytes], None]
+        self,
+        argv: Sequence[str],
+        environment: Mapping[str, str],
+        heard: Callable[[bytes], None],
+        stdin: int = subprocess.DEVNULL,
     ) -> tuple[subprocess.Popen[bytes], Thread]:
         """The thread gives `heard` all that the process prints."""
         process = subprocess.Popen(
             argv,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,

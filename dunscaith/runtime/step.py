@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import Order
-from dunscaith.policy.evidence import Findings, Outcome, SupervisorReport, TaskReport
+from dunscaith.policy.evidence import Findings, Outcome, Sign, SupervisorReport, TaskReport
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -15,7 +15,9 @@ from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launch import Launch
 from dunscaith.runtime.launchers import Launchers, PartCommand
 from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.preparation import NotPreparedError, Preparation
 from dunscaith.runtime.readiness import Readiness
+from dunscaith.runtime.unsaved import Unsaved
 from dunscaith.runtime.warning import TimeWarning
 from dunscaith.runtime.watch import Watch
 from dunscaith.spec.extensions import DEFAULT_GRACE
@@ -54,26 +56,32 @@ class Step:
         self.readiness = Readiness(record, server, claim, machine.ring) if server else None
         self.launchers = Launchers(machine, record.disk, self.paths.step_log)
         self.launch = Launch(host, record, claim, self.heartbeat, self.launchers, self._pause)
+        self.unsaved = Unsaved(record, claim.attempt)
         # The tasks whose launcher has exited.
         self.stranded: set[int] = set()
         self.lost: dict[int, Member] = {}
         self.findings = Findings()
         self.ordered_at = machine.monotonic()
         self.failing_since: float | None = None
+        self.stopped_at: datetime | None = None
         self.ended_at: datetime | None = None
 
-    def run(self, commands: Sequence[PartCommand]) -> SupervisorReport:
+    def run(self, commands: Sequence[PartCommand], preparation: Preparation) -> SupervisorReport:
         try:
-            self.launch.start(commands)
+            self.launch.start(commands, preparation)
+        except NotPreparedError as error:
+            summary = self._not_started(error.node, error.message, error.signs)
+            if self.machine.terminated_at:
+                summary = summary.model_copy(update={"tasks": (), "terminated": True})
         except (OSError, DunscaithError) as error:
-            node, message = self.claim.supervisor_node, f"the tasks cannot be launched: {error}"
-            report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
-            summary = SupervisorReport(at=self._now(), tasks=(report,), tasks_dead=True)
+            message = f"the tasks cannot be launched: {error}"
+            summary = self._not_started(self.claim.supervisor_node, message)
         else:
             while not self._is_over():
                 self._listen()
                 self._steer()
             summary = self._summary()
+            self._look_for_a_save()
         self._dismiss()
         self._close()
         printed, _ = self.adapter.read_step_log(self.launchers.output())
@@ -83,8 +91,19 @@ class Step:
         """Tasks that are still saving keep their supervisor until the scheduler kills both."""
         while self.launchers.alive:
             self._listen()
+            self.unsaved.look_again()
             if len(self.heartbeat.reports) == self.count:
                 self._dismiss()
+
+    def _not_started(self, node: str, message: str, signs: Iterable[Sign] = ()) -> SupervisorReport:
+        report = TaskReport(task=0, node=node, outcome=Outcome.NOT_STARTED, message=message)
+        return SupervisorReport(at=self._now(), tasks=(report,), tasks_dead=True, signs=(*signs,))
+
+    def _look_for_a_save(self) -> None:
+        heartbeat = self.heartbeat
+        times = (self.stopped_at, *(each.signalled_at for each in heartbeat.reports.values()))
+        if heartbeat.masters and heartbeat.signalled and self.stopped_at:
+            self.unsaved.look(min(filter(None, times)), self._now())
 
     def _begin(self) -> None:
         heartbeat, launch = self.heartbeat, self.launch
@@ -111,15 +130,20 @@ class Step:
                 return
 
     def _pause(self, seconds: float) -> bool:
-        """False if the scheduler is ending the job."""
+        """False if the scheduler is ending the job, or someone else has ended the attempt."""
         until = self.machine.monotonic() + seconds
         while self.machine.monotonic() < until and not self.machine.terminated_at:
             self._listen()
-        return not self.machine.terminated_at
+        return not (self.machine.terminated_at or self.watch.end)
 
     def _steer(self) -> None:
         heartbeat, watch, now = self.heartbeat, self.watch, self.machine.monotonic()
         self._note_failures(now)
+        # First, so that a task which dies of the stop does not cost the others their save.
+        if heartbeat.signalled and heartbeat.order < Order.STOP:
+            if not watch.signs:
+                watch.ask_scheduler()
+            self._give(Order.STOP)
         if self._must_kill(now):
             self._give(Order.KILL)
         elif heartbeat.order is Order.WAIT and len(heartbeat.ready) == self.count:
@@ -127,9 +151,7 @@ class Step:
         self._note_finisher()
         if watch.signs != self.findings.signs:
             self._find(signs=watch.signs)
-        if heartbeat.signalled and not watch.signs and heartbeat.order < Order.STOP:
-            watch.ask_scheduler()
-        if heartbeat.signalled or self.machine.terminated_at or watch.end or self.findings.finisher:
+        if self.machine.terminated_at or watch.end or self.findings.finisher:
             self._give(Order.STOP)
         if heartbeat.order < Order.STOP and self.warning.has_come(self.machine.time()):
             self._find(warned_at=self._now())
@@ -205,7 +227,8 @@ class Step:
             # The others may be saving. If no end of the allocation is coming, set one.
             ending = self.findings.warned_at or self.watch.signs or self.machine.terminated_at
             grace = (self.resilience.lead or DEFAULT_GRACE).total_seconds()
-            return self.failing_since is not None and not ending and waited > grace
+            troubled = self.failing_since is not None or bool(heartbeat.lingering)
+            return troubled and not ending and waited > grace
         if self.failing_since is None:
             return False
         echoes = [failure.follows_peer for failure in heartbeat.failures.values()]
@@ -218,6 +241,8 @@ class Step:
     def _give(self, order: Order) -> None:
         if order > self.heartbeat.order:
             self.ordered_at = self.machine.monotonic()
+            if order is Order.STOP:
+                self.stopped_at = self._now()
             if order is Order.KILL:
                 self.ended_at = self.ended_at or self._now()
             self.heartbeat.give(order)

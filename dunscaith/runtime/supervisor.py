@@ -10,12 +10,13 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import settle
 from dunscaith.errors import DunscaithError
-from dunscaith.policy.evidence import SupervisorReport
+from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.preparation import Preparation
 from dunscaith.runtime.step import Step
 
 
@@ -34,6 +35,11 @@ def supervise(
     machine: BatchMachine,
 ) -> bool:
     step: Step | None = None
+    preparation = Preparation(host, record, allocation, machine)
+
+    def clean_up() -> None:
+        for problem in preparation.clean_up():
+            say(problem)
 
     def run_attempt(claim: Claimed, unsettled: bool) -> SupervisorReport:
         nonlocal step
@@ -41,12 +47,17 @@ def supervise(
             caller = Caller(own=allocation.handle, on_compute=True)
             machine.background(lambda: settle(host, host.root.record(record.id), caller, PATIENCE))
         step = Step(host, record, claim, machine)
-        return step.run(commands)
+        report = step.run(commands, preparation)
+        finished = (t.outcome is Outcome.EXITED_ZERO and not t.signalled_at for t in report.tasks)
+        if sum(finished) == record.job.task_count:
+            clean_up()  # no restart can follow, and whoever waits for the job finds it done
+        return report
 
     succeeded = Attempts(host, record, allocation, token, run_attempt, say).run()
     if step:
         step.linger()
         _keep_for_debug(host, record, machine)
+    clean_up()
     return succeeded
 
 

@@ -10,24 +10,32 @@ from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
+from dunscaith.records.job import Part
 from dunscaith.records.record import Record
 from dunscaith.runtime.code import WORKER, copy_code
 from dunscaith.runtime.heartbeat import Heartbeat
 from dunscaith.runtime.image import SCRIPTS, entrance
+from dunscaith.spec.torchrun import find_arguments, read_arguments
 
 if TYPE_CHECKING:
-    from dunscaith.node.protocol import Config
+    from dunscaith.node.protocol import Config, Json
 
 
-def write_task_config(
+def write_config(record: Record, path: Path, config: "Config") -> list[str]:
+    """Returns the argv of the processes that are to read it."""
+    record.write_private(path, config)
+    return [record.job.python, "-I", "-S", "-Xutf8", config["code"], str(path)]
+
+
+def task_config(
     host: Host,
     record: Record,
     claim: Claimed,
     at: int,
     command: Sequence[str],
     heartbeat: Heartbeat,
-) -> list[str]:
-    """For the part at this position. Returns the argv of its shims."""
+) -> "Config":
+    """For the part at this position."""
     job, paths = record.job, record.paths.attempt(claim.attempt)
     part, resilience, code = job.parts[at], job.resilience, copy_code(record)
     environment = record.read_private(record.paths.environment)
@@ -35,7 +43,7 @@ def write_task_config(
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets = record.paths.secrets(record.state.first_attempt)
-    config: Config = {
+    return {
         "command": list(command),
         "workDir": str(record.paths.snapshot) if job.snapshot else job.work_dir,
         "checkpoint": job.checkpoint,
@@ -56,10 +64,11 @@ def write_task_config(
         "tasks": job.task_count,
         "tasksPerNode": job.tasks_per_node,
         "workersPerNode": part.workers_per_node if part.torchrun else part.gpus_per_node or 1,
-        "torchrun": part.torchrun.model_dump() if part.torchrun else None,
+        "torchrun": _torchrun(part),
         "worker": f"{SCRIPTS if part.image else code.scripts}/{WORKER}",
         "stopSignal": resilience.stop_signal or "SIGTERM",
         "watchOutput": resilience.stall_after is not None,
+        "stallAfter": resilience.stall_after.total_seconds() if resilience.stall_after else None,
         "supervisor": {
             "node": claim.supervisor_node,
             "host": os.uname().nodename,
@@ -74,9 +83,6 @@ def write_task_config(
         "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
         "code": str(code.shim),
     }
-    path = record.paths.task_config(claim.attempt, at)
-    record.write_private(path, config)
-    return [job.python, "-I", "-S", "-Xutf8", str(code.shim), str(path)]
 
 
 def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
@@ -93,6 +99,17 @@ def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
     record.disk.write(record.paths.attempt(attempt).hosts, text)
 
 
+def _torchrun(part: Part) -> "Json | None":
+    """Where torchrun takes the workers' output they have no logs here, and are still wrapped."""
+    if part.torchrun is None:
+        return None
+    start = None if part.torchrun.wraps_workers else find_arguments(part.command)
+    redirects = start is not None and "run-path" not in read_arguments(part.command, start).flags
+    return part.torchrun.model_dump() | (
+        {"wrapsWorkers": True, "redirects": True} if redirects else {}
+    )
+
+
 def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
     job, state = record.job, record.state
     ends = [attempt.end for attempt in state.attempts[: claim.attempt - 1] if attempt.end]
@@ -104,6 +121,8 @@ def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
         "DISPATCH_CHECKPOINT": job.checkpoint,
         "DISPATCH_DEADLINE": deadline and f"{deadline.timestamp():.0f}",
         "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file(own_role)),
+        "DISPATCH_STOP_FILE": str(record.paths.attempt(claim.attempt).stop_file),
+        "DISPATCH_STOP_SIGNAL": job.resilience.stop_signal or "SIGTERM",
     }
     for at, role in enumerate(job.roles):
         hosts = map(job.host_name, claim.nodes[job.span(at)])

@@ -6,6 +6,10 @@ from dunscaith.runtime.watch import Watch
 
 # Seconds before the warning, to learn of a limit that has been extended.
 ASK_AHEAD = 2
+# An older answer is asked for again, since suspending a job moves its limit.
+FRESH = 4
+# The most that a scheduler which is slow to answer may take from the grace.
+LONGEST_WAIT = 20
 
 
 class TimeWarning:
@@ -23,9 +27,13 @@ class TimeWarning:
         return due if due > self._began else (self._began + deadline) / 2
 
     def has_come(self, now: float) -> bool:
-        if (due := self.due()) is None:
+        watch, due = self._watch, self.due()
+        if due is None or self._lead is None or now < due - ASK_AHEAD:
             return False
-        if now >= due - ASK_AHEAD > self._watch.asked_at:
-            self._watch.ask_scheduler()
+        if watch.answered_at < watch.asked_at:
+            patience = ASK_AHEAD + min(self._lead.total_seconds() / 4, LONGEST_WAIT)
+            return now >= max(due, watch.asked_at + patience)
+        if watch.answered_at < max(due - ASK_AHEAD, now - FRESH):
+            watch.ask_scheduler()
             return False
         return now >= due

@@ -28,7 +28,7 @@ class Watch:
         self._woken, self._closed = machine.event(), False
 
         self.deadline = claim.deadline.timestamp() if claim.deadline else None
-        self.asked_at = 0.0
+        self.asked_at = self.answered_at = 0.0
         self.signs: tuple[Sign, ...] = ()
         # Someone else has recorded the attempt's end.
         self.end: Ended | None = None
@@ -70,6 +70,7 @@ class Watch:
                 self.signs += run.signs if run.restarts == claim.restarts else run.earlier_signs
                 if run.restarts == claim.restarts:
                     self.deadline = run.end.timestamp() if run.end else None
+        self.answered_at = self._machine.time()
         self._machine.ring()
 
     def _watch(self) -> None:

@@ -4,7 +4,7 @@
 #
 # -p keeps bash from reading $BASH_ENV.
 
-shim=$DISPATCH_WORKER_PIPE
+shim=$DISPATCH_WORKER_PIPE log=$DISPATCH_WORKER_LOGS.rank-$RANK.log
 if [[ $DISPATCH_WORKER_PYTHON == parent ]]; then
   # torchrun's own interpreter, by the name that keeps its virtual environment.
   IFS= read -r -d '' python <"/proc/$PPID/cmdline"
@@ -19,15 +19,22 @@ fi
 
 # Signals to the whole group are the worker's to answer.
 trap : HUP INT QUIT TERM USR1 USR2
-exec 2>/dev/null
+[[ $DISPATCH_WORKER_REDIRECTED ]] || exec 2>/dev/null
 (
   echo "start $RANK $BASHPID" >"$shim"
-  exec >>"$DISPATCH_WORKER_LOGS.rank-$RANK.log" 2>&1
+  [[ $DISPATCH_WORKER_REDIRECTED ]] || exec >>"$log" 2>&1
   if [[ $DISPATCH_WORKER_PYTHON == parent ]]; then unset PYTHON_EXEC; fi
   unset "${!DISPATCH_WORKER_@}"
   exec -- "$@"
 )
 code=$?
+
+# Where torchrun has taken the output, only a failed worker's last words go to its log.
+if ((code)) && [[ $DISPATCH_WORKER_REDIRECTED ]]; then
+  out=/proc/$$/fd/1 errors=/proc/$$/fd/2
+  [[ ! -f $out || $out -ef $errors ]] || tail -c 8192 "$out" >>"$log"
+  [[ ! -f $errors ]] || tail -c 49152 "$errors" >>"$log"
+fi
 
 # When a worker fails torchrun kills the others, which may be saving. So unless it is to restart
 # them, it is told that all went well, once the shim knows better.

@@ -8,7 +8,10 @@ files named ATTEMPT.RANK.MARK.
     train     run until `journal/finish` exists; on a stop signal, save and exit 0
     save:S    the same, but a save takes S seconds
     finish    the same, but create the done file when told to stop
+    spill     the same, but the disk is full
+    poll      the same, but with no handler: it stops when the stop file exists
     deaf      run, and ignore stop signals
+    stock     run, and die of a stop signal
     crash:N   once all ranks are there, exit N
     trip      train until `journal/trip` exists, then exit 3
     eat       take 400 MB
@@ -78,19 +81,27 @@ def main(*acts):
     act, _, rank = acts[min(ATTEMPT, len(acts)) - 1].partition("@")
     act, _, number = (act if rank in ("", str(RANK)) else "train").partition(":")
     for each in (signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(each, on_signal)
+        signal.signal(each, signal.SIG_DFL if act in ("poll", "stock") else on_signal)
     check_alone()
     place = {"node": socket.gethostname(), "pid": os.getpid(), "cwd": os.getcwd()}
     mark("started", json.dumps({**place, "at": time.time(), "env": dict(os.environ)}))
     print(f"attempt {ATTEMPT} rank {RANK} starts")
     match act:
-        case "train" | "save" | "finish":
+        case "train" | "save" | "finish" | "spill":
             train()
             time.sleep(float(number or 0))
+            print("saving")
+            if act == "spill":
+                Path("/dev/full").write_text("weights")
+            if directory := os.environ.get("DISPATCH_CHECKPOINT"):
+                Path(directory, "weights").write_text(str(ATTEMPT))
             if act == "finish":
                 Path(os.environ["DISPATCH_DONE_FILE"]).touch()
             mark("saved")
-        case "deaf":
+        case "poll":
+            train(until=os.environ["DISPATCH_STOP_FILE"])
+            mark("saved")
+        case "deaf" | "stock":
             train(heeds=False)
         case "crash":
             meet()

@@ -7,7 +7,8 @@ import dunscaith.node
 
 PERMITTED = {
     *("__future__", "collections.abc", "contextlib", "ctypes", "enum", "errno", "fcntl", "json"),
-    *("math", "os", "re", "select", "signal", "socket", "subprocess", "sys", "threading", "time"),
+    *("math", "os", "re", "select", "signal", "socket", "stat", "subprocess", "sys"),
+    *("threading", "time"),
 }
 TREES = {
     path.name: ast.parse(path.read_text())

@@ -27,7 +27,7 @@ def lost(node):
     ],
 )
 def test_who_is_bad(endings, expected):
-    assert bad_nodes(endings) == expected
+    assert bad_nodes([(each, ()) for each in endings]) == expected
 
 
 @pytest.mark.parametrize(

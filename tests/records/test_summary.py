@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dunscaith.records.format import FORMAT
 from dunscaith.records.summary import encode_summary, read_summary, summarise
 from tests import noise
 from tests.records.making import RUNNING, SUCCESS, ago, lived
@@ -30,7 +31,8 @@ def test_one_that_is_not_whole_is_not_read(record):
 
 
 def test_one_of_a_later_format_is_not_read(record):
-    record.paths.summary.write_bytes(encode_summary(read(record), 2))
+    record.paths.summary.write_bytes(encode_summary(read(record), FORMAT))
+    record.paths.summary.write_bytes(encode_summary(read(record), FORMAT + 1))
     assert read(record) is None
 
 

@@ -244,7 +244,19 @@ class Program:
     def messages(self):
         return iter(())
 
-    def signal(self, number, workers, search):
+    def create_stop_file(self):
+        return True
+
+    def drain(self):
+        pass
+
+    def run_exit_trap(self, code):
+        pass
+
+    def bring_back_last_words(self, code):
+        pass
+
+    def stop(self, number, workers, search):
         execution = self.execution
         if execution.signalled_at is None:
             execution.signalled_at = self.world.time

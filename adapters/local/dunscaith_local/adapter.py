@@ -77,3 +77,9 @@ class LocalAdapter:
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
         return [*launcher, ",".join(nodes)], dict(environ)
+
+    def node_step(
+        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        *step, _tasks_per_node = launcher
+        return self.step([*step, "1"], 0, nodes, environ)

@@ -12,6 +12,7 @@ from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith_slurm import logs, script
 from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
 from dunscaith_slurm.stored import read_options
@@ -111,6 +112,7 @@ class SlurmAdapter:
             Handle(id=environ["SLURM_JOB_ID"], cluster=None if here == cluster else here),
             int(environ.get("SLURM_RESTART_COUNT", 0)),
             environ["SLURMD_NODENAME"],
+            expand(environ.get("SLURM_JOB_NODELIST", "")),
         )
 
     def step(
@@ -125,6 +127,14 @@ class SlurmAdapter:
         argv = [srun, *place, *options, "--"]
         kept = (name for name in environ if name.partition("_HET_GROUP_")[0] not in TASK_SHAPE)
         return argv, {name: environ[name] for name in kept}
+
+    def node_step(
+        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        # Of an option that is given twice, srun takes the last.
+        shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1")
+        own = (f"--job-name={name}", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill")
+        return self.step([*launcher, *shape, *own], 0, nodes, environ)
 
 
 def _settings(options: Model) -> SlurmSettings:

@@ -41,6 +41,8 @@ def survey(config: Mapping[str, str]) -> Survey:
         kill_wait=max(int(config.get("KillWait", "30").split()[0]), 5),
         version=config.get("SLURM_VERSION", ""),
         options={"schedulesMemory": "MEMORY" in config.get("SelectTypeParameters", "").upper()},
+        signals_every_process="cgroup" not in config.get("ProctrackType", "")
+        or config.get("SignalChildrenProcesses") == "yes",
     )
 
 

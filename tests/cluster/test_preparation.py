@@ -1,0 +1,152 @@
+"""setup, prepareJob, prepareNode and cleanUpNode."""
+
+import pytest
+
+from tests.cluster.handle import wait_for
+from tests.cluster.researcher import rule, story, trainer, trainer_line
+from tests.cluster.test_causes import preempt
+
+SPARE = {"spareNodes": 1, "nodeTimeout": "6s"}
+
+
+def note(word):
+    return f"echo {word} $(hostname) >>diary"
+
+
+STAGES = {
+    "prepareJob": [note("job")],
+    "prepareNode": [note("node")],
+    "cleanUpNode": [note("clean")],
+}
+
+
+def diary(home):
+    path = home / "diary"
+    return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def words(home):
+    return [word for word, _ in diary(home)]
+
+
+def nodes_of(home, wanted):
+    return sorted(node for word, node in diary(home) if word == wanted)
+
+
+def test_a_sourced_file_and_a_function_run_as_in_any_shell(me, home):
+    (home / "activate").write_text("old=$(command -v no-such-tool)\nexport ACTIVE=yes\n")
+    setup = "source ./activate\nload() { false; export LOADED=yes; }\nif true; then\n  load\nfi"
+    env = me.submit(trainer("done"), launch={"setup": setup}).await_training()[0]["env"]
+    assert (env["ACTIVE"], env["LOADED"]) == ("yes", "yes")
+
+
+@pytest.mark.parametrize(
+    ("setup", "state"),
+    [
+        (["source missing", "true"], "failed"),
+        (["for each in 1 2; do", "false", "done", "true"], "failed"),
+        (["trap 'echo oh' ERR", "false", "true"], "failed"),
+        (["set +e", "false"], "succeeded"),
+    ],
+    ids=["missing", "loop", "own-trap", "set+e"],
+)
+def test_a_line_that_itself_fails_still_fails_the_launch(me, setup, state):
+    status = me.submit(trainer("done"), launch={"setup": setup}).await_end()
+    assert story(status) == [state, "launch-failed" if state == "failed" else "none"]
+
+
+def test_the_setups_exit_trap_runs_after_the_command_however_that_ends(me, home):
+    setup = [
+        "mkdir scratch.$RANK",
+        "trap 'echo $? $RANK >>diary; sleep 1; rmdir scratch.$RANK' EXIT",
+    ]
+    job = me.submit(trainer("trip@0"), nodes=2, launch={"setup": setup})
+    job.await_training()
+    job.run("exec", "--", "true", check=False)
+    assert len(list(home.glob("scratch.*"))) == 2
+    me.tell("trip")
+    assert job.await_end()["attempts"][0]["exitCode"] == 3
+    assert sorted(diary(home)) == [["137", "1"], ["3", "0"]]
+    assert list(home.glob("scratch.*")) == []
+
+
+@pytest.mark.native
+def test_the_setups_exit_trap_waits_for_the_save(me, cluster, home):
+    launch = {"setup": ["trap 'cp journal/1.0.saved copied' EXIT"]}
+    job = me.submit(trainer("save:2"), launch=launch, slurm={"partition": "spot"})
+    job.await_training()
+    preempt(cluster)
+    assert story(job.await_end()) == ["failed", "preempted"]
+    assert (home / "copied").exists()
+
+
+def test_each_stage_runs_once_in_its_turn_on_the_spare_too(me, home):
+    command = ["sh", "-c", f"{note('task')}; exec {trainer_line('crash:3', 'crash:4', 'done')}"]
+    rules = rule("non-zero-exit", "restart")
+    status = me.submit(command, rules, nodes=2, launch=STAGES, resilience=SPARE).await_end()
+    assert story(status) == ["succeeded", *["non-zero-exit restart"] * 2, "none"]
+    assert words(home) == ["job", *["node"] * 3, *["task"] * 6, *["clean"] * 3]
+    assert nodes_of(home, "node") == nodes_of(home, "clean") == ["n1", "n2", "n3"]
+
+
+def test_a_new_allocation_prepares_its_nodes_and_not_the_job(me, home):
+    rules = rule("non-zero-exit", "resubmit", 1)
+    job = me.submit(trainer("crash:3", "crash:3", "done"), rules, launch=STAGES, procsPerNode=2)
+    assert job.await_end()["state"] == "escalated"
+    me.await_empty_queue()
+    job.run("resubmit")
+    assert job.await_end()["state"] == "succeeded"
+    assert words(home) == ["job", *["node", "clean"] * 3]
+    assert "prepareJob has succeeded" in job.run("events").stdout
+    assert not list(job.record.paths.private.glob("*[eJ][do]*-*-*.json"))
+
+
+@pytest.mark.parametrize("stage", ["prepareJob", "prepareNode"])
+def test_a_failed_preparation_is_run_again_where_it_failed(me, home, stage):
+    flaky = '[ $DISPATCH_ATTEMPT$(hostname) != 1n1 ] || { echo "no $WHAT"; false; }'
+    launch = STAGES | {stage: [flaky, *STAGES[stage]], "secrets": {"WHAT": "data"}}
+    job = me.submit(trainer("done"), rule("launch-failed", "restart"), nodes=2, launch=launch)
+    status = job.await_end()
+    assert story(status) == ["succeeded", "launch-failed restart", "none"]
+    assert status["attempts"][0]["detail"] == f"on n1: {stage} exited with code 1: no data"
+    assert "no data" in job.run("logs", "--attempt", 1).stdout
+    assert job.marks(1, "started") == []
+    assert words(home) == ["job", "node", "node", "clean", "clean"]
+
+
+@pytest.mark.parametrize("end", ["preempt", "cancel"])
+def test_nodes_are_cleaned_up_after_the_save_when_slurm_ends_the_job(me, cluster, home, end):
+    clean = ["test -e journal/1.$SLURM_NODEID.saved", note("clean")]
+    job = me.submit(trainer("save:1"), nodes=2, launch={"cleanUpNode": clean})
+    job.await_training()
+    preempt(cluster) if end == "preempt" else job.run("cancel")
+    me.await_empty_queue()
+    assert nodes_of(home, "clean") == ["n1", "n2"]
+
+
+def test_a_preemption_in_a_long_preparation_is_a_preemption(me, cluster, home):
+    stages = STAGES | {"prepareJob": [note("job"), "[ $DISPATCH_ATTEMPT = 2 ] || sleep 600"]}
+    keys = {"launch": stages, "slurm": {"partition": "spot"}}
+    job = me.submit(trainer("done"), rule("preempted", "resubmit"), **keys)
+    wait_for(lambda: diary(home))
+    preempt(cluster)
+    assert story(job.await_end()) == ["succeeded", "preempted resubmit", "none"]
+    assert words(home) == ["job", "job", "node", "clean"]
+
+
+def test_a_spare_is_ready_and_what_its_preparation_started_still_runs(me, cluster, home):
+    daemon = "sleep 600 & echo $! >pid.$(hostname)"
+    stages = STAGES | {"prepareNode": [daemon, note("node")]}
+    command = ["sh", "-c", f"kill -0 $(cat pid.$(hostname)) && exec {trainer_line('deaf', 'done')}"]
+    rules = rule("node-lost", "restart")
+    job = me.submit(command, rules, nodes=2, launch=stages, resilience=SPARE)
+    cluster.kill(job.await_training()[1]["node"])
+    assert story(job.await_end()) == ["succeeded", "node-lost restart", "none"]
+    assert (nodes_of(home, "node"), nodes_of(home, "clean")) == (["n1", "n2", "n3"], ["n1", "n3"])
+
+
+def test_each_role_has_its_nodes_prepared(me, home):
+    roles = [{"name": "trainer"}, {"name": "rollout", "replicas": 2}]
+    assert me.submit(["true"], nodes=3, launch=STAGES | {"roles": roles}).await_end()
+    assert words(home) == ["job", *["node"] * 3, *["clean"] * 3]
+    assert nodes_of(home, "node") == ["n1", "n2", "n3"]
