@@ -24,7 +24,7 @@ class Command:
     def __init__(self, config: Config, place: Place) -> None:
         self.config, self.place = config, place
         self._secrets: dict[str, str] = {}
-        # Where the setup's EXIT trap learns that the command has ended. With none it never runs.
+        # Where the setup's EXIT trap learns that the command has ended.
         self.end_pipe = ""
 
     def read_secrets(self) -> None:

@@ -19,8 +19,8 @@ def enter(config: Config, node: str, node_rank: str, *words: str) -> int:
     """Becomes the command, or returns the exit code that a shell would."""
     if os.isatty(0):
         config["entrance"] = config["terminalEntrance"]
-    # What setup prints must not get into the command's output.
-    config["setup"] = ["{ :", *config["setup"], "} >&2"] if config["setup"] else []
+    # What setup prints must not get into the command's output, nor its traps undo the task's setup.
+    config["setup"] = ["{ trap() { :; }", *config["setup"], "} >&2"] if config["setup"] else []
     rank = int(node_rank)
     command = Command(config, Place(config, node, rank, rank * config["tasksPerNode"], 0))
     try:

@@ -25,7 +25,7 @@ ECHO = re.compile(r"[\w.]*(ChildFailedError|CalledProcessError|ProcessExitedExce
 GPU_OUT_OF_MEMORY = re.compile(
     r"^(torch|cupy)[\w.]*\.OutOfMemoryError|(\b|_)(CUDA|HIP|XPU|NPU|MPS|GPU).{0,200}out.of.memory"
     r"|(\b|_)(cu|hip|roc|miopen)\w{0,40}(alloc(ation)?_?failed|memory_?(alloc|error)|OutOfMemory)"
-    r"|RESOURCE_EXHAUSTED.{0,200}(out of memory|\bOOM\b|(to|while) allocat)",
+    r"|RESOURCE_EXHAUSTED.{0,200}(out of memory|\bOOM\b|to allocate)",
     re.IGNORECASE,
 )
 # NCCL and TensorFlow give the reason some lines below the error.

@@ -6,7 +6,7 @@ import re
 STRICT = """trap '__code=$?; [[ ${BASH_SOURCE[0]-} ]] || exit $__code' ERR"""
 # An EXIT trap would be lost at the exec. It waits in a shell of its own for the command's code.
 KEEP_TRAP = """
-if [[ $__ended && $(trap -p EXIT) ]]; then
+if [[ $(trap -p EXIT) ]]; then
   __trap=$(trap -p EXIT)
   (
     (trap '' HUP INT TERM USR1 USR2; eval "$__trap"; read -r __code <"$__ended"; exit "$__code") &

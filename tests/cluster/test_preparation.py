@@ -57,12 +57,12 @@ def test_a_line_that_itself_fails_still_fails_the_launch(me, setup, state):
 
 def test_the_setups_exit_trap_runs_after_the_command_however_that_ends(me, home):
     setup = [
-        "mkdir scratch.$RANK",
-        "trap 'echo $? $RANK >>diary; sleep 1; rmdir scratch.$RANK' EXIT",
+        "mkdir scratch.$HOSTNAME",
+        "trap 'echo $? $RANK >>diary; sleep 1; rmdir scratch.$HOSTNAME' EXIT",
     ]
     job = me.submit(trainer("trip@0"), nodes=2, launch={"setup": setup})
     job.await_training()
-    job.run("exec", "--", "true", check=False)
+    assert job.run("exec", "--", "true", check=False).returncode  # its mkdir fails
     assert len(list(home.glob("scratch.*"))) == 2
     me.tell("trip")
     assert job.await_end()["attempts"][0]["exitCode"] == 3

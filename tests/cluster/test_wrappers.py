@@ -141,8 +141,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, trainer.on_signal)
     helper = subprocess.Popen([sys.executable, "-c", HELPER], stdout=subprocess.PIPE)
     helper.stdout.readline()
-    data = torch.utils.data.DataLoader(range(99), num_workers=1, multiprocessing_context=sys.argv[1])
-    batches = iter(data)
+    workers = {'num_workers': 1, 'multiprocessing_context': sys.argv[1]}
+    batches = iter(torch.utils.data.DataLoader(range(99), **workers))
     next(batches)
     trainer.main("save:2")
     assert (helper.poll(), len(list(batches))) == (None, 98)
@@ -193,9 +193,7 @@ def test_a_crash_in_the_save_is_shown_and_blames_no_node(me, cluster, launch):
 
 @pytest.mark.parametrize("in_image", [False, True], ids=["host", "image"])
 def test_with_no_signal_the_stop_file_says_it(me, home, request, in_image):
-    script = (
-        'trap "echo signalled" TERM; touch up; until [ -e $DISPATCH_STOP_FILE ]; do sleep 0.1; done'
-    )
+    script = 'trap "echo signalled" TERM; touch up; until [ -e $DISPATCH_STOP_FILE ]; do :; done'
     launch = request.getfixturevalue("images") and {"image": "small"} if in_image else None
     keys = {"slurm": SPOT, "resilience": {"stopSignal": "none"}, "launch": launch}
     job = me.submit(["sh", "-c", f"{script}; sleep 1; echo saved"], **keys)

@@ -53,6 +53,8 @@ def ran(*tasks, signs=(), **more):
 
 KILLED = task(1, Outcome.KILLED)
 SAVED = (task(0, signalled=1), task(1, signalled=1))
+CLEAN = (task(0), task(1))
+SELF_REQUEUED = {"supervisor": report(warned_at=at(1)), "signs": [sign("requeued")]}
 BY_ROOT, BY_OWNER = (sign("cancelled", actor=who) for who in (Actor.ADMINISTRATOR, Actor.USER))
 PREEMPTED = sign("preempted", at=at(1), explains_cancel=True)
 NOT_LAUNCHED = sign("launch-failed", explains_cancel=True)
@@ -62,6 +64,29 @@ CASES = {
     "success outranks a later cancel": (ran(task(0), task(1), signs=[BY_ROOT]), None),
     "exit 0 after a signal, with the done file": (ran(*SAVED, done_file=True), None),
     "exit 0 after a signal, without it": (ran(*SAVED, signs=[PREEMPTED]), "preempted"),
+    "exit 0 where only the done file counts": (ran(*CLEAN, require_done=True), "time-limit"),
+    "the same, with it": (ran(*CLEAN, require_done=True, done_file=True), None),
+    "exit 0 after making the stop file": (ran(*CLEAN, stop_file=True), "time-limit"),
+    "a noted success, and a stop file": (
+        ran(note=noted(succeeded=True), stop_file=True),
+        "time-limit",
+    ),
+    "exit 0 on a signal that no shim had yet": (
+        ran(*CLEAN, signs=[PREEMPTED], overtaken=True),
+        "preempted",
+    ),
+    "it answers the warning with a requeue": (
+        ran(*SAVED, **SELF_REQUEUED, covered={"requeued"}),
+        "requeued",
+    ),
+    "the same, with a rule for the limit": (
+        ran(*SAVED, **SELF_REQUEUED, covered={"requeued", "time-limit"}),
+        "time-limit",
+    ),
+    "Slurm requeues what it preempts": (
+        ran(*SAVED, signs=[PREEMPTED], restarted=True, covered={"requeued"}),
+        "preempted",
+    ),
     "a role finishes, and the others die of the stop signal": (
         ran(task(0), failed(1, code=143, signalled=1), supervisor=report(finisher="trainer")),
         None,
@@ -188,6 +213,22 @@ def test_a_node_is_blamed_only_when_silence_singles_it_out():
     assert classify(ran(signs=[sign("node-lost")])).bad_nodes == ()
     assert classify(ran(KILLED, signs=[sign("node-lost")])).bad_nodes == ("n0",)
     assert classify(ran(task(0, Outcome.UNHEALTHY), KILLED)).bad_nodes == ("n0",)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shown"),
+    [
+        ({"code": 1}, True),
+        ({"code": 143}, False),
+        ({"code": 138}, False),
+        ({"follows_peer": True}, False),
+    ],
+    ids=["a crash", "SIGTERM", "the stop signal", "a peer has left"],
+)
+def test_a_failure_after_the_stop_is_shown_if_it_is_the_saves(kind, shown):
+    tasks = (task(0, signalled=1), failed(1, signalled=1, **kind))
+    ending = classify(ran(*tasks, signs=[PREEMPTED], stop_signal=10))
+    assert (ending.cause, ending.failure) == ("preempted", tasks[1].failure if shown else None)
 
 
 def test_a_node_that_was_not_ready_in_time_is_named_and_blamed():

@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dunscaith.policy.evidence import Ending, Failure
+from dunscaith.policy.evidence import Ending, Failure, TaskReport
 from dunscaith.policy.nodes import BadNodes, bad_nodes, choose, shape
 
 
-def crash(node):
-    failure = Failure(node=node, rank=0, exit_code=1, at=datetime.now(UTC), log="")
-    return Ending(cause="non-zero-exit", detail="", failure=failure)
+def crash(node, cause="non-zero-exit", **kind):
+    failure = Failure(node=node, rank=0, exit_code=1, at=datetime.now(UTC), log="", **kind)
+    return Ending(cause=cause, detail="", failure=failure)
 
 
 def lost(node):
@@ -23,11 +23,31 @@ def lost(node):
         ([crash("a")], BadNodes()),
         ([crash("a"), crash("b"), crash("a")], BadNodes()),
         ([crash("a"), crash("a")], BadNodes(suspect=("a",))),
+        ([crash("a", "preempted"), crash("a", "preempted")], BadNodes()),
         ([lost("a"), lost("b"), lost("a")], BadNodes(broken=("a", "b"))),
     ],
 )
 def test_who_is_bad(endings, expected):
     assert bad_nodes([(each, ()) for each in endings]) == expected
+
+
+@pytest.mark.parametrize(
+    ("tasks", "suspect"),
+    [
+        ("a:failed b:killed", "b"),
+        ("a:failed b:failed c:killed", "c"),
+        ("a:failed b:failed:outlived", "b"),
+        ("a:failed b:killed c:killed", ""),
+        ("a:failed b:failed", ""),
+        ("a:failed a:killed", "a"),
+    ],
+)
+def test_a_rank_that_gives_up_on_a_peer_is_not_to_blame(tasks, suspect):
+    reports = [
+        TaskReport(task=number, node=node, outcome=outcome, outlived=bool(more))
+        for number, (node, outcome, *more) in enumerate(each.split(":") for each in tasks.split())
+    ]
+    assert bad_nodes([(crash("a", follows_peer=True), reports)] * 2).suspect == tuple(suspect)
 
 
 @pytest.mark.parametrize(
