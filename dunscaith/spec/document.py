@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.json_tokens import json_tokens
-from dunscaith.spec.layers import VARIABLES, Override, lay
+from dunscaith.spec.layers import BRACKETS, VARIABLES, Override, lay
 from dunscaith.spec.mistakes import (
     MOST_SHOWN,
     KeyPath,
@@ -23,6 +23,7 @@ from dunscaith.spec.mistakes import (
 )
 from dunscaith.spec.model import FROM_FILE, Model
 from dunscaith.spec.remedies import keys_at, remedy
+from dunscaith.spec.scalars import Ambiguous
 from dunscaith.spec.spelling import closest
 from dunscaith.spec.tree import MOST_BYTES, Node, build
 
@@ -73,6 +74,7 @@ class Document:
         """Raises BadInputError for a file that cannot be parsed."""
         self._subject = f"{kind} {name}"
         self._faulty: set[KeyPath] = set()
+        self._is_layered = False
         try:
             self._root, self._mistakes = _parse(data, name)
         except MistakesError as error:
@@ -80,7 +82,7 @@ class Document:
 
     def lay(self, overrides: Iterable[Override]) -> None:
         for override in overrides:
-            self._root = lay(self._root, override)
+            self._root, self._is_layered = lay(self._root, override), True
 
     def keep_text(self, path: KeyPath) -> None:
         """Take the scalar at this path, or those of the mapping there, as they are written."""
@@ -106,6 +108,8 @@ class Document:
         if not self._has_room(path):
             return
         node, found = self._nearest(path)
+        if _is_bracketed(node):
+            remedy = "--set takes one scalar; set each item by itself"
         if found == path or not (node.levels or node.value is None):
             self._note(node, f"{pointer(found)}{_shown(found, node)}; {remedy}")
         else:
@@ -138,9 +142,8 @@ class Document:
         `besides` are the keys that the caller reads itself. `elsewhere` has a remedy for keys that
         belong in another place. `stand_ins` take the place of required keys that are wrong.
         """
-        value = self.value(*path)
-        given = value if isinstance(value, dict) else {}
-        given = {key: item for key, item in given.items() if key not in besides}
+        self._take_as_typed(model, path, besides)
+        given = self._mapping(path, besides)
         try:
             return _validate(model, given)
         except ValidationError as failure:
@@ -161,6 +164,29 @@ class Document:
         """Raises BadInputError if any mistake was found."""
         if self._mistakes:
             raise self.refusal
+
+    def _mapping(self, path: KeyPath, besides: Collection[str]) -> dict[str, object]:
+        value = self.value(*path)
+        given = value if isinstance(value, dict) else {}
+        return {key: item for key, item in given.items() if key not in besides}
+
+    def _take_as_typed(self, model: type[Model], path: KeyPath, besides: Collection[str]) -> None:
+        """A value from `--set` that the model refuses becomes text, if the model takes that."""
+        if not self._is_layered:
+            return
+
+        def faults() -> dict[KeyPath, str]:
+            errors = _errors(model, self._mapping(path, besides))
+            return {path + _location(error): error["type"] for error in errors}
+
+        for place, fault in faults().items():
+            (node, found), before = self._nearest(place), self._root
+            is_meant_as_list = fault == "tuple_type" and _is_bracketed(node)
+            is_scalar = found == place and not isinstance(node.value, list | dict | str)
+            if node.layer and is_scalar and not is_meant_as_list:
+                self.lay([Override(tuple(map(str, place)), node._replace(value=node.written))])
+                if place in faults():
+                    self._root = before
 
     def _unknown_key(
         self,
@@ -210,6 +236,18 @@ def _as_text(node: Node) -> Node:
 
 def _validate(model: type[M], given: Mapping[str, object]) -> M:
     return model.model_validate(given, context=FROM_FILE, by_alias=True, by_name=False)
+
+
+def _errors(model: type[Model], given: Mapping[str, object]) -> list[ErrorDetails]:
+    try:
+        _validate(model, given)
+    except ValidationError as failure:
+        return failure.errors(include_url=False)
+    return []
+
+
+def _is_bracketed(node: Node) -> bool:
+    return isinstance(node.value, Ambiguous) and node.written.startswith(BRACKETS)
 
 
 def _location(error: ErrorDetails) -> KeyPath:

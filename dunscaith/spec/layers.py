@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.mistakes import MistakesError, key_excerpt
-from dunscaith.spec.scalars import resolve
+from dunscaith.spec.scalars import Ambiguous, resolve
 from dunscaith.spec.tree import MOST_LEVELS, Node, build
 
 # The mappings whose keys are names of variables, and whose values are always text.
 VARIABLES = ("env", "secrets")
+BRACKETS = ("[", "{")
 # The keys by which a path can name an item of a list.
 _NAMING_KEYS = ("namespace", "name")
 
@@ -44,7 +45,7 @@ def variable(name: str, path: Sequence[str], text: str) -> Override:
 
 
 def setting(text: str) -> Override:
-    """Reads path=value, where the value is one YAML scalar."""
+    """Reads path=value, where the value is one YAML scalar, or text for a key that takes that."""
     dotted, equals, written = text.partition("=")
     path = tuple(dotted.split("."))
     if not equals or not all(path) or len(path) > MOST_LEVELS:
@@ -53,9 +54,9 @@ def setting(text: str) -> Override:
     if written.startswith(("'", '"')):
         written = _unquoted(layer, written)
     elif not set(path[:-1]) & set(VARIABLES):
-        if written.startswith(("[", "{")):
-            raise BadInputError(f"{layer} takes one scalar; quote it, or set each item by itself")
-        return Override(path, Node(resolve(written), 0, written, layer=layer))
+        # No key takes an Ambiguous, so brackets can only come to be text.
+        value = Ambiguous() if written.startswith(BRACKETS) else resolve(written)
+        return Override(path, Node(value, 0, written, layer=layer))
     return flag(layer, path, written)
 
 

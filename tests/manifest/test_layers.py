@@ -75,6 +75,42 @@ def test_set_reaches_a_job_file_and_its_extensions():
     assert job.file.command == ("python", "fit.py", "--fast")
 
 
+def job_with(*sets, text=SMALLEST):
+    return read_job(text.encode(), "job.yaml", [SLURM], Settings(), list(map(setting, sets)))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["0.01", "1e-4", "1.10", "010", "0x1F", "7", "true", "null", "~", "", "[1,2]", '{"a":1}'],
+)
+def test_set_gives_an_argument_as_it_was_typed(typed):
+    assert job_with(f"command.1={typed}").file.command == ("python", typed)
+    roles = SMALLEST + "extensions: [{namespace: launch, roles: [{name: a, command: [x]}]}]"
+    [(role, _)] = job_with(f"extensions.launch.roles.a.command.1={typed}", text=roles).roles
+    assert role.command == ("x", typed)
+
+
+def test_set_gives_text_to_each_key_that_takes_it_and_leaves_the_others_their_types():
+    slurm = ["account=1234", "constraint=[a|b]", "exclusive=true", "cpusPerNode=3"]
+    others = ["launch.setup=true", "resilience.healthCheck.0=false", "resilience.spareNodes=1"]
+    extensions = [f"extensions.{each}" for each in (*(f"slurm.{key}" for key in slurm), *others)]
+    job = job_with("name=1.0", "nodes=2", *extensions)
+    options = job.options["slurm"]
+    assert (job.name, options.account, options.constraint) == ("1.0", "1234", "[a|b]")
+    assert (job.launch.setup, job.resilience.health_check) == (("true",), ("false",))
+    assert (job.file.nodes, options.exclusive, options.cpus_per_node) == (2, True, 3)
+    assembly = read(manifest(), *map(setting, ["workdir=2030", "run={ a; b; }", "nodes=2"]))
+    assert (assembly.manifest.workdir, assembly.manifest.run) == ("2030", "{ a; b; }")
+
+
+def test_set_still_clears_a_key_and_converts_nothing_in_the_file():
+    assert job_with("name=null", text=SMALLEST + "name: old").name == "job"
+    with pytest.raises(BadInputError, match="/command/1 is 1; quote it"):
+        job_with("command.2=2", text="command: [x, 1]\nnodes: 1")
+    with pytest.raises(BadInputError, match="--set takes one scalar"):
+        job_with("extensions.launch.setup=[a, b]")
+
+
 @pytest.mark.parametrize(
     ("override", "said"),
     [
@@ -84,6 +120,8 @@ def test_set_reaches_a_job_file_and_its_extensions():
         (setting("priority=9"), "--set priority: /priority is 9"),
         (setting("resources.gpus=1"), "--set resources.gpus: /resources/gpus: unknown"),
         (setting("dev.ide=vscode"), "--set dev.ide: /dev is a mapping; remove it"),
+        (setting("volumes=[a]"), "--set volumes: /volumes is [a]; --set takes one scalar"),
+        (setting("nodes=1.5"), "--set nodes: /nodes is 1.5; write a whole number"),
         (setting("run.x=1"), "--set run.x: run is one value"),
     ],
 )
@@ -91,7 +129,7 @@ def test_a_mistake_names_its_layer(override, said):
     assert said in refusal(manifest(), override)
 
 
-@pytest.mark.parametrize("text", ["nodes", "=1", "a..b=1", "volumes=[a]", "name='open"])
+@pytest.mark.parametrize("text", ["nodes", "=1", "a..b=1", "name='open"])
 def test_a_malformed_set_is_refused(text):
     with pytest.raises(BadInputError, match="--set"):
         setting(text)
