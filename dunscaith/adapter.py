@@ -104,6 +104,19 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Shape:
+    """What the job file makes of one part's nodes."""
+
+    nodes: int
+    spare_nodes: int
+    gpus_per_node: int
+    tasks_per_node: int
+    workers_per_node: int
+    # Nothing but `gpus_per_node` says how many workers its launcher starts.
+    worker_for_each_gpu: bool
+
+
+@dataclass(frozen=True)
 class Visit:
     """One more process on a node of a running job."""
 
@@ -169,6 +182,9 @@ class RankVariables:
     node_rank: str
     node: str
     launcher_address: str
+    # Variables that the command gets from another one: whole, or as its share of a node's count.
+    copies: Mapping[str, str] = field(default_factory=dict)
+    shares: Mapping[str, str] = field(default_factory=dict)
 
 
 class Scheduler(Protocol):
@@ -247,6 +263,9 @@ class Adapter(Protocol):
         self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
     ) -> tuple[Options, int | None]:
         """Freeze a job's options. Also returns the mebibytes a node that they ask for."""
+
+    def settle(self, options: Options, shape: Shape) -> tuple[Options, int]:
+        """Fit frozen options to a part, or raise BadInputError. Also returns its GPUs a node."""
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
 

@@ -8,7 +8,7 @@ import os
 import socket
 from contextlib import suppress
 
-from dunscaith.node import torchrun
+from dunscaith.node import launchers, resources, torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
 
@@ -47,7 +47,9 @@ class Command:
         """`masters` says where each part's workers meet."""
         wiring = {name: str(value) for name, value in self._wiring(masters, server_port).items()}
         if not torchrun.wraps_workers(self.config):
-            return self.dress(list(self.config["command"]), wiring, pipe)
+            master = masters[self.config["part"]]
+            argv = launchers.wire(self.config, self.place, master, self.environment(), pipe)
+            return self.dress(argv, wiring, pipe)
         argv, wrapping = torchrun.wrap(self.config, self.place, self._given(), pipe)
         return self.dress(argv, wiring, pipe, **wrapping)
 
@@ -91,7 +93,7 @@ class Command:
                 wiring |= dict.fromkeys(names, interface)
         if config["tasksPerNode"] == 1:
             wiring |= torchrun.rendezvous(config, place, *masters[config["part"]])
-        return wiring
+        return wiring | resources.variables(config, place, self.environment())
 
 
 def _interface_to(address: str) -> str | None:

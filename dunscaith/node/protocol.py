@@ -55,6 +55,11 @@ if TYPE_CHECKING:
         rescue: list[str]
         # The zip file that this attempt's shims run.
         code: NotRequired[str]
+        # For `accelerate launch` and `deepspeed`, which count as torchrun in all else.
+        launcher: NotRequired[Json | None]
+        # As `adapter.RankVariables` describes them.
+        copies: NotRequired[dict[str, str]]
+        shares: NotRequired[dict[str, str]]
 
 
 class Order(IntEnum):

@@ -18,6 +18,16 @@ class TorchrunWiring(Stored):
     c10d: bool = Field(alias="c10d")
 
 
+class LauncherWiring(Stored):
+    """As `spec.launcher_plan.Launcher` describes it."""
+
+    name: str
+    flags_at: int
+    config_file: str | None
+    supplies_mode: bool
+    supplies_count: bool
+
+
 class Part(Stored):
     """Nodes that run one command: a role, or all of a job that has no roles."""
 
@@ -28,6 +38,7 @@ class Part(Stored):
     tasks_per_node: int = 1
     workers_per_node: int = 1
     torchrun: TorchrunWiring | None = None
+    launcher: Annotated[LauncherWiring | None, Since(2)] = None
     image: str | None = None
     # Mebibytes a node, if it asks for an amount.
     memory: int | None = None

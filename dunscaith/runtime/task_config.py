@@ -35,6 +35,7 @@ def write_task_config(
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets = record.paths.secrets(record.state.first_attempt)
+    variables = asdict(host.adapter(job.adapter).rank_variables)
     config: Config = {
         "command": list(command),
         "workDir": str(record.paths.snapshot) if job.snapshot else job.work_dir,
@@ -48,7 +49,9 @@ def write_task_config(
         "entrance": entrance(host, record, claim, at, code.scripts, terminal=False),
         "terminalEntrance": entrance(host, record, claim, at, code.scripts, terminal=True),
         "serves": job.server is not None,
-        "variables": asdict(host.adapter(job.adapter).rank_variables),
+        "copies": variables.pop("copies"),
+        "shares": variables.pop("shares"),
+        "variables": variables,
         "role": part.role,
         "part": at,
         "firstNode": job.first_node(at),
@@ -57,6 +60,7 @@ def write_task_config(
         "tasksPerNode": job.tasks_per_node,
         "workersPerNode": part.workers_per_node if part.torchrun else part.gpus_per_node or 1,
         "torchrun": part.torchrun.model_dump() if part.torchrun else None,
+        "launcher": part.launcher.model_dump() if part.launcher else None,
         "worker": f"{SCRIPTS if part.image else code.scripts}/{WORKER}",
         "stopSignal": resilience.stop_signal or "SIGTERM",
         "watchOutput": resilience.stall_after is not None,

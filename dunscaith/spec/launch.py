@@ -19,7 +19,7 @@ from dunscaith.spec.model import (
     Text,
     matching,
 )
-from dunscaith.spec.size import Mebibytes
+from dunscaith.spec.size import Memory
 from dunscaith.spec.variables import Variables
 
 WORKSPACE = "/workspace"
@@ -131,7 +131,7 @@ class Resources(Model):
 
     gpu_type: Line | None = None
     cpus_per_node: PositiveCount | None = None
-    memory: Mebibytes | None = None
+    memory: Memory | None = None
 
 
 class Role(Resources):

@@ -1,9 +1,10 @@
 """Decides how many tasks a node gets and what each of them runs."""
 
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from dunscaith.spec.launcher_plan import Counts, Launcher, wire
+from dunscaith.spec.launchers import Call, find_call
 from dunscaith.spec.torchrun import (
     MODULE,
     CommandError,
@@ -11,6 +12,7 @@ from dunscaith.spec.torchrun import (
     find_arguments,
     is_python,
     read_arguments,
+    read_number,
 )
 
 _ONE_NODE_ONLY = ("standalone", "node-rank", "master-addr", "rdzv-endpoint")
@@ -34,6 +36,10 @@ class LaunchPlan:
     workers_per_node: int
     """An estimate, where torchrun is told to count the devices itself."""
     torchrun: Torchrun | None
+    """Set for each launcher that gives its workers their ranks."""
+    launcher: Launcher | None = None
+    worker_for_each_gpu: bool = False
+    """Nothing but gpusPerNode says how many workers the launcher starts."""
 
 
 def plan_launch(
@@ -44,14 +50,29 @@ def plan_launch(
     procs_per_node: int = 0,
     launcher: str | None = None,
 ) -> LaunchPlan:
-    """Raises CommandError for a torchrun command that is incomplete or contradicts the file."""
-    workers = procs_per_node or gpus_per_node or 1
+    """Raises CommandError for a launcher's command that is incomplete or contradicts the file."""
+    counts = Counts(nodes, gpus_per_node, procs_per_node)
+    workers = counts.workers
     if (start := find_arguments(command)) is not None:
         return _plan_torchrun(command, start, nodes, procs_per_node, workers)
-    if launcher == "torchrun":
-        return _wrap(command, nodes, workers)
-    tasks = procs_per_node or 1
+    call = find_call(command)
+    if call and (plan := _plan_launcher(command, call, counts)):
+        return plan
+    if launcher == "torchrun" and not call:
+        return replace(_wrap(command, nodes, workers), worker_for_each_gpu=not procs_per_node)
+    # A launcher that starts one child is not put inside another. Its tasks stand for the workers.
+    tasks = workers if launcher == "torchrun" else procs_per_node or 1
     return LaunchPlan(command, tasks, tasks, None)
+
+
+def _plan_launcher(command: tuple[str, ...], call: Call, counts: Counts) -> LaunchPlan | None:
+    if not (wired := wire(command, call, counts)):
+        return None
+    restarts, backend = read_number(call.value("max_restarts")), call.value("rdzv_backend")
+    agent = Torchrun(None, wraps_workers=False, restarts=bool(restarts), c10d=backend == "c10d")
+    return LaunchPlan(
+        wired.command, 1, wired.workers, agent, wired.launcher, wired.worker_for_each_gpu
+    )
 
 
 def _wrap(command: tuple[str, ...], nodes: int, workers: int) -> LaunchPlan:
@@ -77,11 +98,13 @@ def _plan_torchrun(
     torchrun = Torchrun(
         program_at=arguments.script_at + len(added) if "no-python" in flags else None,
         wraps_workers=not any(name in flags for name in _OWN_LOGS_OR_PROCESS),
-        restarts=bool(_number(_value(flags, "max-restarts"))),
+        restarts=bool(read_number(_value(flags, "max-restarts"))),
         c10d=_value(flags, "rdzv-backend") == "c10d",
     )
-    workers = _number(_value(flags, "nproc-per-node")) or workers
-    return LaunchPlan(command[:start] + added + command[start:], 1, workers, torchrun)
+    workers = read_number(_value(flags, "nproc-per-node")) or workers
+    command = command[:start] + added + command[start:]
+    follows_gpus = not (procs_per_node or "nproc-per-node" in flags)
+    return LaunchPlan(command, 1, workers, torchrun, worker_for_each_gpu=follows_gpus)
 
 
 def _counts(flags: Mapping[str, Flag], nodes: int, workers: int) -> tuple[str, ...]:
@@ -92,14 +115,14 @@ def _counts(flags: Mapping[str, Flag], nodes: int, workers: int) -> tuple[str, .
 def _count_conflicts(
     flags: Mapping[str, Flag], nodes: int, procs_per_node: int
 ) -> Iterator[tuple[int, str]]:
-    if (flag := flags.get("nnodes")) and set(map(_number, flag.value.split(":", 1))) != {nodes}:
+    if (flag := flags.get("nnodes")) and set(map(read_number, flag.value.split(":", 1))) != {nodes}:
         yield flag.at, f"it contradicts nodes, which is {nodes}; remove --nnodes"
     if (flag := flags.get("nproc-per-node")) and not flag.value.isalpha():
-        if not (count := _number(flag.value)):
+        if not (count := read_number(flag.value)):
             yield flag.at, "give it a number that is at least 1, or gpu, cpu or auto"
         elif procs_per_node not in (0, count):
             yield flag.at, f"it contradicts procsPerNode, which is {procs_per_node}; keep only one"
-    if (flag := flags.get("max-restarts")) and _number(flag.value) is None:
+    if (flag := flags.get("max-restarts")) and read_number(flag.value) is None:
         yield flag.at, "give it a number that is at least 0"
 
 
@@ -117,7 +140,3 @@ def _wiring_conflicts(flags: Mapping[str, Flag], nodes: int) -> Iterator[tuple[i
 
 def _value(flags: Mapping[str, Flag], name: str) -> str:
     return flags[name].value if name in flags else ""
-
-
-def _number(text: str) -> int | None:
-    return int(text) if re.fullmatch("[0-9]{1,10}", text) else None

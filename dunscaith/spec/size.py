@@ -1,15 +1,18 @@
 """Amounts of memory, such as 480G. Every unit is a power of 1024, as it is to Slurm."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Final, Literal
 
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo, WithJsonSchema
 
 from dunscaith.spec.model import FROM_FILE, matching
+
+ALL: Final = "all"
 
 _MEBIBYTES = {"T": 1024**2, "G": 1024, "M": 1}
 _LARGEST = 1024**3
 _SIZE = re.compile(r"([0-9]{1,12})(?:\.([0-9]{1,12}))? ?([MGT])I?B?", re.ASCII | re.IGNORECASE)
+_PATTERN = r"[0-9]+(\.[0-9]+)? ?[MGTmgt][Ii]?[Bb]?"
 _REMEDY = 'write a size with its unit, such as "512M", "480G" or "1.5T"'
 
 
@@ -43,9 +46,27 @@ def _size(value: object, info: ValidationInfo) -> int:
     return mebibytes
 
 
+def _memory(value: object, info: ValidationInfo) -> int | Literal["all"]:
+    """Slurm's own word for all of it is 0."""
+    if value in (ALL, "0") or (type(value) is int and value == 0):
+        return ALL
+    try:
+        return _size(value, info)
+    except ValueError as error:
+        raise ValueError(f"{error}, or all for the whole of a node's memory") from None
+
+
+def _format_memory(memory: int | Literal["all"]) -> str:
+    return memory if memory == ALL else format_size(memory)
+
+
 Mebibytes = Annotated[
-    int,
-    PlainValidator(_size),
-    PlainSerializer(format_size, when_used="json"),
-    matching(r"[0-9]+(\.[0-9]+)? ?[MGTmgt][Ii]?[Bb]?"),
+    int, PlainValidator(_size), PlainSerializer(format_size, when_used="json"), matching(_PATTERN)
 ]
+Memory = Annotated[
+    int | Literal["all"],
+    PlainValidator(_memory),
+    PlainSerializer(_format_memory, when_used="json"),
+    WithJsonSchema({"anyOf": [matching(_PATTERN).json_schema, {"enum": [ALL, "0", 0]}]}),
+]
+"""What a job asks for on each node."""

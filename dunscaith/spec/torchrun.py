@@ -72,10 +72,20 @@ def is_python(program: str) -> bool:
     return bool(_PYTHON.fullmatch(program.rpartition("/")[2]))
 
 
+def read_number(text: str) -> int | None:
+    return int(text) if re.fullmatch("[0-9]{1,10}", text) else None
+
+
 def find_arguments(command: Sequence[str]) -> int | None:
     """Where torchrun's arguments start, or None for a command that is not torchrun."""
     if command[0].rpartition("/")[2] == "torchrun":
         return 1
+    module, start = find_module(command) or ("", 0)
+    return start if module == MODULE else None
+
+
+def find_module(command: Sequence[str]) -> tuple[str, int] | None:
+    """What `python -m` runs, and where its arguments start."""
     if not is_python(command[0]):
         return None
     words = enumerate(command[1:], start=1)
@@ -86,7 +96,7 @@ def find_arguments(command: Sequence[str]) -> int | None:
         if letter and not value:
             at, value = next(words, (at, ""))
         if letter == "m":
-            return at + 1 if value == MODULE else None
+            return value, at + 1
     return None
 
 

@@ -67,7 +67,7 @@ def warnings(host: Host, job: ResolvedJob, survey: Survey) -> Iterator[str]:
 def _contradictions(job: Job, memory: int | None) -> Iterator[str]:
     growth, notify = job.resilience.grow_memory, job.resilience.notify
     if growth and memory is None:
-        yield "growMemory needs an amount to start from; set memory in the adapter's extension"
+        yield "growMemory needs an amount to start from; set memory to a size, such as 64G"
     elif growth and memory and growth.max <= memory:
         yield f"growMemory's max leaves no room above memory, {format_size(memory)}; raise it"
     if notify and notify.urls and find_spec("apprise") is None:

@@ -8,10 +8,18 @@ from pathlib import Path
 
 from ulid import ULID
 
-from dunscaith.adapter import Adapter, Survey
+from dunscaith.adapter import Adapter, Shape, Survey
 from dunscaith.errors import BadInputError
 from dunscaith.policy.rules import Resilience, Rule
-from dunscaith.records.job import Destination, Part, ResolvedJob, Server, Start, TorchrunWiring
+from dunscaith.records.job import (
+    Destination,
+    LauncherWiring,
+    Part,
+    ResolvedJob,
+    Server,
+    Start,
+    TorchrunWiring,
+)
 from dunscaith.spec.job import Job
 from dunscaith.spec.launch import Resources
 from dunscaith.spec.launch_plan import LaunchPlan
@@ -37,6 +45,10 @@ def resolve(
     ) -> Part:
         given = job.options[adapter.namespace.name]
         options, memory = adapter.resolve(given, environ, size, launch.priority)
+        if role or not job.roles:
+            counts = (plan.tasks_per_node, plan.workers_per_node, plan.worker_for_each_gpu)
+            shape = Shape(nodes, job.resilience.spare_nodes, gpus, *counts)
+            options, gpus = adapter.settle(options, shape)
         return Part(
             role=role,
             command=plan.command,
@@ -45,6 +57,7 @@ def resolve(
             tasks_per_node=plan.tasks_per_node,
             workers_per_node=plan.workers_per_node,
             torchrun=TorchrunWiring(**asdict(plan.torchrun)) if plan.torchrun else None,
+            launcher=LauncherWiring(**asdict(plan.launcher)) if plan.launcher else None,
             image=locate_image(image, settings.images),
             memory=memory,
             options={**survey.options, **options},

@@ -81,6 +81,16 @@ def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home, 
     assert [path.read_text() for path in (home / "saves").iterdir()] == ["USR1\n"] * 2
 
 
+def test_under_pyxis_a_task_keeps_its_place_in_slurms_variables(me, images):
+    me.configure(images=images | {"runtime": "pyxis"})
+    shell = me.wrap("srun", f"apptainer={images['program']}\n{PYXIS_STAND_IN}")
+    command = ["sh", "-c", "echo $SLURM_PROCID $SLURM_NTASKS $SLURM_CPUS_PER_TASK"]
+    keys = {"nodes": 2, "slurm": {"cpusPerNode": 3}, "launch": {"image": "small"}}
+    job = me.submit(command, shell=shell, **keys)
+    assert story(job.await_end()) == ["succeeded", "none"]
+    assert job.run("logs").stdout == "0 2 3\n1 2 3\n"
+
+
 def test_torchrun_in_an_image_gives_the_first_failure_and_restarts(me):
     command = [f"{sys.prefix}/bin/torchrun", "trainer.py", "crash:7@3", "done"]
     launch = {"image": "small", "volumes": WITH_PYTHON}

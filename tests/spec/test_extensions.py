@@ -95,6 +95,11 @@ def test_sizes(size, mebibytes):
     assert slurm(f"memory: {size}").memory == mebibytes
 
 
+@pytest.mark.parametrize("written", ["all", "0", '"0"'])
+def test_all_of_a_nodes_memory(written):
+    assert slurm(f"memory: {written}").memory == "all"
+
+
 @pytest.mark.parametrize(
     "option", ["--time-min=10", "--mem-per-gpu=4G", "--gpus=2", "--exclusive=user", "--contiguous"]
 )
@@ -152,6 +157,8 @@ BAD_KEYS = [
     ("slurm", "exclude: /etc/hosts", "write a node's name"),
     ("slurm", "sbatchArgs: --contiguous", "write a list"),
     ("slurm", "sbatchArgs: [--mem=4G]", "use the memory key"),
+    ("slurm", "sbatchArgs: [--mem=0]", "write memory: all"),
+    ("slurm", "memory: false", "or all for the whole"),
     ("slurm", "srunArgs: [--ntasks=2]", "use the procsPerNode key"),
     ("slurm", "srunArgs: [--label]", "must be the one to control --label"),
 ]

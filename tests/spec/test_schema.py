@@ -24,7 +24,7 @@ PARTS = {
 ABSENT = object()
 VALUES = [
     *(ABSENT, None, True, -1, 0, 3, 300, 2.5, "", "word", "a\0b", "90m", "0", "-5m", "2d", "1.5G"),
-    *("/path", "s3://b/p?q", "SIGTERM", "SIGKILL", "hold", "restart", "torchrun", "launch"),
+    *("/path", "s3://b/p?q", "SIGTERM", "SIGKILL", "hold", "restart", "torchrun", "launch", "all"),
     *([], [""], ["word"], [3], ["failed"], ["unknown"], {}, {"word": "x"}, {"DISPATCH_X": "x"}),
 ]
 # What depends on a second key or on the arithmetic of a value, which the schema leaves out.

@@ -4,13 +4,22 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
+from dunscaith.adapter import (
+    Allocation,
+    Connection,
+    Handle,
+    Options,
+    RankVariables,
+    Resources,
+    Shape,
+)
 from dunscaith.errors import BadInputError, SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
-from dunscaith_slurm import logs, script
+from dunscaith.spec.size import ALL
+from dunscaith_slurm import arguments, logs, script, variables
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
@@ -26,11 +35,6 @@ PREFIXES = (
     *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_"),
     *("SCONTROL_", "SINFO_", "SCRON_"),
 )
-# sbatch sets these to reserve CPUs for the workers, and srun would take them for its tasks.
-TASK_SHAPE = (
-    *("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
-    *("SLURM_NTASKS_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
-)
 NICE_STEP = 100
 
 
@@ -42,11 +46,13 @@ class SlurmAdapter:
         node_rank="SLURM_NODEID",
         node="SLURMD_NODENAME",
         launcher_address="SLURM_LAUNCH_NODE_IPADDR",
+        copies=variables.COPIES,
+        shares=variables.SHARES,
     )
     crontab = "scrontab"
 
     def crontab_directives(self, options: Model) -> list[str]:
-        return script.scrontab_directives(read_options(_stored(_settings(options))))
+        return script.scrontab_directives(read_options(_stored(_settings(options), "memory")))
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         if transport not in TRANSPORTS:
@@ -84,12 +90,20 @@ class SlurmAdapter:
                 if not value.isprintable():
                     raise BadInputError(f"${name} holds a control character; unset it")
                 settings = settings.model_copy(update={key: value})
+        if settings.memory == ALL:
+            # As an option, which every release knows how to pass on.
+            extra = (*settings.sbatch_args, script.ALL_MEMORY)
+            return _stored(settings.model_copy(update={"sbatch_args": extra}), "memory"), None
         return _stored(settings), settings.memory
 
+    def settle(self, options: Options, shape: Shape) -> tuple[Options, int]:
+        settings, gpus = arguments.settle(read_options(options), shape)
+        return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
+
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:
-        variables = dict(connection)
-        transport = TRANSPORTS[variables.pop(VARIABLE, "commands")]
-        return SlurmScheduler(Commands(variables, cluster), uid, transport)
+        kept = dict(connection)
+        transport = TRANSPORTS[kept.pop(VARIABLE, "commands")]
+        return SlurmScheduler(Commands(kept, cluster), uid, transport)
 
     def owns_variable(self, name: str) -> bool:
         return name.startswith(PREFIXES)
@@ -123,13 +137,14 @@ class SlurmAdapter:
         srun, *options = launcher
         place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
         argv = [srun, *place, *options, "--"]
-        kept = (name for name in environ if name.partition("_HET_GROUP_")[0] not in TASK_SHAPE)
-        return argv, {name: environ[name] for name in kept}
+        return argv, variables.for_step(environ, options)
 
 
 def _settings(options: Model) -> SlurmSettings:
     return SlurmSettings().overlaid(options)
 
 
-def _stored(settings: SlurmSettings) -> Options:
-    return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+def _stored(settings: SlurmSettings, *without: str) -> Options:
+    return settings.model_dump(
+        mode="json", by_alias=True, exclude_defaults=True, exclude={*without}
+    )

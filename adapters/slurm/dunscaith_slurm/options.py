@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictI
 
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Line, Model, PositiveCount
-from dunscaith.spec.size import Mebibytes
+from dunscaith.spec.size import Memory
 from dunscaith_slurm import hostlist
 
 _LONG_OPTION = re.compile(r"--([a-z][a-z0-9_-]*)(=.*)?")
@@ -86,6 +86,8 @@ def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
     meant = min((name for name in reserved if name.startswith(match[1])), key=len, default=None)
     if meant is None or argument.startswith(_ALLOWED):
         return argument
+    if meant == "mem" and re.fullmatch("=0+[KMGT]?", match[2] or "", re.IGNORECASE):
+        raise ValueError("write memory: all, which asks for all of a node's memory")
     if key := reserved[meant]:
         raise ValueError(f"use the {key} key instead of --{meant}")
     raise ValueError(f"remove it, since dunscaith must be the one to control --{meant}")
@@ -137,7 +139,7 @@ class SlurmOptions(Model):
         AfterValidator(_few_hosts),
     ] = ()
     cpus_per_node: PositiveCount | None = None
-    memory: Mebibytes | None = None
+    memory: Memory | None = None
     exclusive: StrictBool = False
     nice: Annotated[StrictInt, Field(ge=-_LARGEST_NICE, le=_LARGEST_NICE)] | None = None
     sbatch_args: tuple[_SbatchOption, ...] = ()

@@ -21,7 +21,7 @@ _REFUSED = re.compile(
     r"|[Ii]nvalid|too long|violates accounting/QOS policy|can not be satisfied|not permitted"
     r"|[Aa]ccess(/permission)? denied|not available|More processors requested|specification"
     r"|Node count|unrecognized option|ambiguous|requires an argument|doesn't allow an argument"
-    r"|cli_filter|Unspecified error|Unable to open file"
+    r"|cli_filter|Unspecified error|Unable to open file|mutually exclusive"
 )
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith_slurm import gpus, sbatch, script, site, tables, visiting
+from dunscaith_slurm import gpus, sbatch, script, site, tables, variables, visiting
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.transport import Transport
 
@@ -54,7 +54,14 @@ class SlurmScheduler:
 
     def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
         cluster = self._commands.cluster_flag(visit.handle.cluster)
-        return ["srun", *cluster, *visiting.options(visit), "--"], self._commands.environment
+        clean = ["env", *(f"--unset={name}" for name in variables.NARROWING)] * bool(visit.image)
+        return [
+            *clean,
+            "srun",
+            *cluster,
+            *visiting.options(visit),
+            "--",
+        ], self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:
         text = self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")

@@ -18,6 +18,7 @@ FOLLOW_UP_PATIENCE = 240
 MOST_FOLLOW_UP_RESTARTS = 200
 # With the note, the name must fit the 255 bytes that the accounts keep.
 NOTED_NAME = 24
+ALL_MEMORY = "--mem=0"
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
 # --dependency and --begin, by their shortest abbreviations.
@@ -40,6 +41,10 @@ def noted_name(name: str, token: str, note: str) -> str:
 
 def minutes(limit: timedelta) -> int:
     return ceil(limit / timedelta(minutes=1))
+
+
+def gpu_count(settings: StoredOptions, gpus: int) -> str:
+    return f"{settings.gpu_type}:{gpus}" if settings.gpu_type else str(gpus)
 
 
 def sbatch_options(request: Request) -> list[str]:
@@ -121,7 +126,7 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
         # A CPU for each worker. Unlike --cpus-per-task, this leaves DefCpuPerGPU in force.
         yield f"--ntasks-per-node={request.workers_per_node}"
     if request.gpus_per_node and settings.gpu_request != "none":
-        count = ":".join(filter(None, (settings.gpu_type, str(request.gpus_per_node))))
+        count = gpu_count(settings, request.gpus_per_node)
         yield (
             f"--gres=gpu:{count}" if settings.gpu_request == "gres" else f"--gpus-per-node={count}"
         )

@@ -1,0 +1,161 @@
+"""Holds `sbatchArgs` and `srunArgs` against the keys that ask for the same things."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dunscaith.adapter import Shape
+from dunscaith.errors import BadInputError
+from dunscaith_slurm.script import ALL_MEMORY, gpu_count
+from dunscaith_slurm.stored import StoredOptions
+
+# The options that matter here, each with the shortest abbreviation that Slurm takes for it.
+_SHORTEST = {
+    "cpus-per-gpu": "cpus-per-g",
+    "dependency": "dep",
+    "gpus": "gpus",
+    "gpus-per-node": "gpus-per-n",
+    "gpus-per-socket": "gpus-per-s",
+    "gpus-per-task": "gpus-per-t",
+    "gres": "gres",
+    "mem-per-cpu": "mem-per-c",
+    "mem-per-gpu": "mem-per-g",
+    "ntasks-per-gpu": "ntasks-per-g",
+    "ntasks-per-tres": "ntasks-per-t",
+    "sockets-per-node": "so",
+    "tres-per-task": "tres-p",
+}
+_GPU = re.compile(r"(?:gres[/:])?gpu(?::(?![0-9]+\Z)([^:=]+))?(?:[:=]([0-9]{1,9}))?")
+
+
+@dataclass(frozen=True)
+class _Option:
+    key: str
+    written: str
+    name: str
+    value: str
+
+    def refusal(self, reason: str) -> str:
+        return f"{self.key} has {self.written}, {reason}"
+
+    @property
+    def gpus(self) -> list[tuple[str | None, int]]:
+        """The type and the count of each request for GPUs in it."""
+        if self.name == "gres" and self.value.lower() == "none":
+            return [(None, 0)]
+        items = self.value.split(",") if self.name in ("gres", "tres-per-task") else []
+        if self.name.startswith("gpus"):
+            items = [f"gpu:{item}" for item in self.value.split(",")]
+        return [(each[1], int(each[2] or 1)) for each in map(_GPU.fullmatch, items) if each]
+
+
+def settle(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
+    """The options to keep, and the GPUs that a node gets. Raises BadInputError."""
+    batch, step = _read("sbatchArgs", settings.sbatch_args), _read("srunArgs", settings.srun_args)
+    options = [*batch.values(), *step.values()]
+    counts = {
+        option: _gpus_per_node(option, settings, shape, beside)
+        for beside in (batch, step)
+        for option in beside.values()
+        if option.gpus
+    }
+    gpus = shape.gpus_per_node or next(filter(None, counts.values()), 0)
+    reasons = [(each, _clash(each, settings)) for each in options]
+    reasons += [(each, _gpu_clash(each, n, gpus, settings, shape)) for each, n in counts.items()]
+    if refusals := [option.refusal(reason) for option, reason in reasons if reason]:
+        raise BadInputError("\n".join(refusals))
+    if gpus != shape.gpus_per_node:
+        settings = settings.model_copy(update={"gpu_request": "none"})
+    joined = {
+        "sbatch_args": tuple(_join(settings.sbatch_args, batch, settings, gpus)),
+        "srun_args": tuple(_join(settings.srun_args, step, settings, gpus)),
+    }
+    return settings.model_copy(update=joined), gpus
+
+
+def _read(key: str, arguments: Sequence[str]) -> dict[str, _Option]:
+    """The last use of each option, which is the one that Slurm heeds."""
+    options = {}
+    for argument in arguments:
+        spelt, _, value = argument[2:].partition("=")
+        for name, shortest in _SHORTEST.items():
+            if name.startswith(spelt) and spelt.startswith(shortest):
+                options[name] = _Option(key, argument, name, value)
+    return options
+
+
+def _clash(option: _Option, settings: StoredOptions) -> str | None:
+    name, value = option.name, option.value.lower()
+    if name == "dependency" and "singleton" in value:
+        return (
+            "but singleton compares Slurm's job names, and dunscaith makes each one unique; run "
+            "`dunscaith wait` on the earlier job before you submit, or use afterany:SLURM_JOB_ID"
+        )
+    if name.startswith("ntasks-per-"):
+        return "which Slurm refuses beside a count of tasks; use gpusPerNode and procsPerNode"
+    if name.startswith("mem-per-") and option.key == "srunArgs":
+        return "but the tasks share all of the job's memory; use the memory key, or sbatchArgs"
+    if name.startswith("mem-per-") and (settings.memory or ALL_MEMORY in settings.sbatch_args):
+        return "which contradicts the memory key; keep only one"
+    asks_for_cpus = name == "cpus-per-gpu" or (
+        name == "tres-per-task" and re.search("(^|,)cpu[:=]", value)
+    )
+    if asks_for_cpus and option.key == "sbatchArgs" and settings.cpus_per_node:
+        return "which contradicts cpusPerNode; keep only one"
+    return None
+
+
+def _gpus_per_node(
+    option: _Option, settings: StoredOptions, shape: Shape, beside: dict[str, _Option]
+) -> int | None:
+    """None where it is not one number for every node, in the allocation and in the step alike."""
+    count, in_step = sum(count for _, count in option.gpus), option.key == "srunArgs"
+    match option.name:
+        case "gpus":
+            each, rest = divmod(count, shape.nodes)
+            # Slurm spreads a total as it likes, unless the job has a count for each node too.
+            is_held = shape.gpus_per_node and not in_step
+            is_even = not rest and (is_held or 1 in (each, shape.nodes))
+            return each if is_even and (in_step or not shape.spare_nodes) else None
+        case "gpus-per-task" | "tres-per-task":
+            allocated = 1 if settings.cpus_per_node else shape.workers_per_node
+            return (
+                count * shape.tasks_per_node
+                if in_step or allocated == shape.tasks_per_node
+                else None
+            )
+        case "gpus-per-socket":
+            sockets = beside["sockets-per-node"].value if "sockets-per-node" in beside else ""
+            return count * int(sockets) if re.fullmatch("[0-9]{1,9}", sockets) else None
+        case _:
+            return count
+
+
+def _gpu_clash(
+    option: _Option, count: int | None, gpus: int, settings: StoredOptions, shape: Shape
+) -> str | None:
+    if count is None:
+        return "which would not give each node's workers their GPUs; use gpusPerNode instead"
+    if count != gpus and shape.gpus_per_node:
+        return f"which makes {count} GPUs on a node, where gpusPerNode is {gpus}; remove it"
+    if count != gpus:
+        return f"which makes {count} GPUs on a node, and not {gpus}; use gpusPerNode instead"
+    if gpus > shape.workers_per_node and shape.worker_for_each_gpu:
+        return f"but the workers are counted by gpusPerNode; write gpusPerNode: {gpus} instead"
+    if settings.gpu_type and {kind for kind, _ in option.gpus} - {None, settings.gpu_type}:
+        return f"but gpuType is {settings.gpu_type}; use gpusPerNode and gpuType instead"
+    return None
+
+
+def _join(
+    arguments: Sequence[str], options: dict[str, _Option], settings: StoredOptions, gpus: int
+) -> Iterator[str]:
+    """One --gres replaces another, so the user's takes in the job's GPUs and their type."""
+    gres = options.get("gres")
+    is_needed = gres and gpus and settings.gpu_request == "gres"
+    for argument in arguments:
+        if gres and is_needed and argument == gres.written and not any(k for k, _ in gres.gpus):
+            others = [item for item in gres.value.split(",") if item and not _GPU.fullmatch(item)]
+            yield "--gres=" + ",".join([f"gpu:{gpu_count(settings, gpus)}", *others])
+        else:
+            yield argument
