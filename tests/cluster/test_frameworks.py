@@ -9,6 +9,7 @@ import pytest
 
 from tests.cluster.handle import PYTHON
 from tests.cluster.researcher import rule, story
+from tests.cluster.test_causes import preempt
 from tests.cluster.test_habits import NOT_ON_N1, seen
 from tests.cluster.test_images import WITH_PYTHON
 
@@ -129,6 +130,20 @@ def test_deepspeed_keeps_to_the_gpu_that_the_job_was_given(me):
     me.submit(["sleep", str(PATIENCE)], **keys).await_state("running")
     job = finish(me, ["ds", "--num_gpus", "1", "--no_local_rank", "trainer.py", "done"], **keys)
     assert ranks(job, "CUDA_VISIBLE_DEVICES") == ["0 1 1"]
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [ACCELERATE, pytest.param(["deepspeed", "--no_local_rank"], marks=needs("deepspeed"))],
+)
+def test_a_launchers_workers_save_on_one_signal_when_preempted(me, cluster, launcher):
+    keys = {"nodes": 2, "procsPerNode": 2, "slurm": {"partition": "grace"}}
+    job = me.submit([*launcher, "trainer.py", "save:2"], **keys)
+    job.await_training(timeout=PATIENCE)
+    preempt(cluster)
+    assert story(job.await_end()) == ["failed", "preempted"]
+    assert len(job.marks(1, "saved")) == 4
+    assert [job.stop_signals(1, rank) for rank in range(4)] == [["SIGTERM"]] * 4
 
 
 def test_lightning_sums_over_two_nodes_of_which_one_was_spare(me):

@@ -21,6 +21,7 @@ from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.size import ALL
 from dunscaith_slurm import arguments, logs, script, variables
 from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
 from dunscaith_slurm.stored import read_options
@@ -125,6 +126,7 @@ class SlurmAdapter:
             Handle(id=environ["SLURM_JOB_ID"], cluster=None if here == cluster else here),
             int(environ.get("SLURM_RESTART_COUNT", 0)),
             environ["SLURMD_NODENAME"],
+            expand(environ.get("SLURM_JOB_NODELIST", "")),
         )
 
     def step(
@@ -138,6 +140,14 @@ class SlurmAdapter:
         place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
         argv = [srun, *place, *options, "--"]
         return argv, variables.for_step(environ, options)
+
+    def node_step(
+        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        # Of an option that is given twice, srun takes the last.
+        shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1")
+        own = (f"--job-name={name}", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill")
+        return self.step([*launcher, *shape, *own], 0, nodes, environ)
 
 
 def _settings(options: Model) -> SlurmSettings:

@@ -44,7 +44,7 @@ def for_step(environ: Mapping[str, str], options: Sequence[str]) -> dict[str, st
     given = dict(each.partition("=")[::2] for each in options)
     own = f"_HET_GROUP_{given['--het-group']}" if "--het-group" in given else ""
     added = {
-        _MEMORY_ASIDE: kept.get(_MEMORY + own),
+        **dict.fromkeys((_MEMORY, _MEMORY_ASIDE), kept.get(_MEMORY + own)),
         _GPUS_ASIDE: kept.get(_GPUS + own, kept.get(_GPUS)),
         "SLURM_NTASKS_PER_NODE": given.get("--ntasks-per-node"),
     }
