@@ -1,8 +1,7 @@
 """Runs a training job on a cluster and keeps it running."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
-
-from dunscaith import errors
 
 __all__ = [
     "JobStatus",
@@ -18,6 +17,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from dunscaith import errors
     from dunscaith.api import cancel, hold, load, release, resubmit, status, submit, wait
     from dunscaith.engine.describe import JobStatus
 else:
@@ -25,6 +25,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "errors":
+            return import_module("dunscaith.errors")
         from dunscaith import api
 
         return getattr(api, name)

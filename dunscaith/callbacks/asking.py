@@ -1,0 +1,93 @@
+"""Whether this process has been asked to stop, by a signal or by the stop file."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+VARIABLES = ("JOB_ID", "DONE_FILE", "STOP_FILE", "STOP_SIGNAL")
+# The wait between two looks for the stop file, as a multiple of a look's own time, and at most.
+REST, LONGEST_REST = 500, 2.0
+
+_asked = False
+_next_look = 0.0
+
+
+def under_dunscaith() -> bool:
+    return any(os.environ.get(f"DISPATCH_{name}") for name in VARIABLES)
+
+
+def listen_from_the_start() -> None:
+    """Not in a child of multiprocessing, which may be a pool's worker that SIGTERM must end."""
+    if not under_dunscaith():
+        return
+    os.register_at_fork(after_in_child=_let_sigterm_kill)
+    atexit.register(_ignore_signals)
+    process = sys.modules.get("multiprocessing.process")
+    if not process or process.current_process().name == "MainProcess":
+        listen()
+
+
+def listen() -> None:
+    """Replaces other handlers, since those of the frameworks exit or start a collective."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _signals():
+            signal.signal(number, _note)
+
+
+def ask() -> None:
+    """Stop by the trainer's own wish. The file tells dunscaith that exit 0 is not success."""
+    _note()
+    if path := os.environ.get("DISPATCH_STOP_FILE"):
+        Path(path).touch()
+
+
+def is_asked(look: bool) -> bool:
+    if look and not _asked and time.monotonic() >= _next_look:
+        _look()
+    return _asked
+
+
+def _look() -> None:
+    global _next_look
+    began = time.monotonic()
+    if (path := os.environ.get("DISPATCH_STOP_FILE")) and _exists(Path(path)):
+        _note()
+    now = time.monotonic()
+    _next_look = now + min((now - began) * REST, LONGEST_REST)
+
+
+def _exists(path: Path) -> bool:
+    """By a listing, since NFS remembers for up to a minute that a name was absent."""
+    try:
+        return path.name in os.listdir(path.parent)
+    except OSError:
+        return os.path.exists(path)
+
+
+def _signals() -> set[signal.Signals]:
+    named = signal.Signals.__members__.get(os.environ.get("DISPATCH_STOP_SIGNAL", ""))
+    wanted = {signal.SIGTERM, signal.SIGUSR1, named or signal.SIGTERM}
+    return wanted - {signal.SIGKILL, signal.SIGSTOP}
+
+
+def _note(*_: object) -> None:
+    global _asked
+    _asked = True
+
+
+def _let_sigterm_kill() -> None:
+    if signal.getsignal(signal.SIGTERM) is _note:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _ignore_signals() -> None:
+    """Python drops its handlers before it unloads the modules, which with torch is slow."""
+    for number in _signals():
+        if signal.getsignal(number) is _note:
+            signal.signal(number, signal.SIG_IGN)

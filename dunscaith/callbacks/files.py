@@ -1,0 +1,72 @@
+"""Puts a checkpoint's files in place, and tells those that a kill has cut short."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import shutil
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+from dunscaith.callbacks.attempt import say
+
+# Beside the checkpoints, and so on their file system. No framework's resume looks into it.
+STAGE = ".saving"
+
+
+def clear_stage(directory: Path) -> None:
+    """What is there never became a checkpoint."""
+    shutil.rmtree(directory / STAGE, ignore_errors=True)
+
+
+def publish(staged: Path, target: Path) -> None:
+    """One rename, unless a directory is saved again: then one for each file."""
+    for path in (staged, *staged.rglob("*")):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+    _move(staged, target)
+    with suppress(OSError):
+        staged.parent.rmdir()
+
+
+def set_aside(path: Path) -> None:
+    names = (f"incomplete{number or ''}-{path.name}" for number in itertools.count())
+    aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
+    path.rename(aside)
+    say(f"{path} is not whole, and is now {aside.name}")
+
+
+def is_torn(path: Path) -> bool:
+    """Reads only the ends of a file. One of a format that is not known here passes."""
+    if path.is_dir():
+        return False
+    try:
+        if path.suffix == ".safetensors":
+            return _lacks_tensors(path)
+        with path.open("rb") as file:
+            return b"PK\3\4".startswith(file.read(4)) and not zipfile.is_zipfile(file)
+    except (FileNotFoundError, ValueError):
+        return True
+
+
+def _lacks_tensors(path: Path) -> bool:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = 8 + int.from_bytes(file.read(8), "little")
+        if start > size:
+            return True
+        header = json.loads(file.read(start - 8))
+    header.pop("__metadata__", None)
+    return any(start + tensor["data_offsets"][1] > size for tensor in header.values())
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_dir() and target.is_dir():
+        for path in sorted(source.iterdir()):
+            _move(path, target / path.name)
+        source.rmdir()
+    else:
+        source.replace(target)

@@ -1,0 +1,14 @@
+# Two workers on two nodes. Submit it from this directory: dunscaith submit job.yaml
+name: accelerate-example
+command: [torchrun, train.py]
+env:
+  OMP_NUM_THREADS: "1"
+nodes: 2
+timeLimit: 15m
+# Without this, train.py saves in checkpoints/ here, and a second job resumes the first.
+# checkpoint: /shared/checkpoints/accelerate-example
+recovery:
+  rules:
+    - on: [preempted, node-lost, time-limit]
+      action: resubmit
+      budget: 3
