@@ -1,0 +1,102 @@
+"""Runs a script of scripts/ as the attempts of a job would, with no scheduler."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).with_name("scripts")
+CHECKOUT = Path(__file__).parents[2]
+
+
+@contextmanager
+def warm(*modules):
+    """Importing a framework takes ten times as long as a run, so the runs share one import."""
+    for package in {name.partition(".")[0] for name in modules}:
+        if not find_spec(package):
+            pytest.skip(f"{package} is not installed")
+    variables = {"PATH": os.defpath, "PYTHONPATH": str(CHECKOUT), "PYTHONDONTWRITEBYTECODE": "1"}
+    variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    argv = [sys.executable, SCRIPTS / "warm.py", *modules]
+    with subprocess.Popen(argv, env=variables, **pipes) as server:
+        yield server
+
+
+@dataclass
+class Attempt:
+    codes: list[int]
+    journal: list[str]
+    done: bool
+
+    def reached(self, kind):
+        words = (line.split() for line in self.journal)
+        return list(dict.fromkeys(int(each[1]) for each in words if each[0] == kind))
+
+    @property
+    def steps(self):
+        return self.reached("step")
+
+    @property
+    def ending(self):
+        if any(self.codes):
+            return "killed" if -9 in self.codes else f"exit codes {self.codes}"
+        endings = {(True, True): "done", (False, False): "stopped", (True, False): "unmarked"}
+        return endings.get(("final" in self.journal, self.done), "falsely done")
+
+    @property
+    def story(self):
+        return self.ending, self.steps
+
+
+class Job:
+    def __init__(self, server, script, directory):
+        self.server, self.script, self.directory = server, SCRIPTS / script, directory
+        directory.mkdir(exist_ok=True)
+        self.out = directory / "out"
+        self.done_file, self.stop_file = directory / "done", directory / "stop"
+        self.variables = {
+            "DISPATCH_DONE_FILE": str(self.done_file),
+            "DISPATCH_STOP_FILE": str(self.stop_file),
+        }
+
+    def run(self, at=None, ranks=1, **plan):
+        journal, log = self.directory / "journal", self.directory / "log"
+        for path in (journal, log, self.done_file, self.stop_file):
+            path.unlink(missing_ok=True)
+        variables = self.variables | {"PLAN": json.dumps({"at": at or {}, **plan})}
+        request = [(str(self.script), variables | each, str(log)) for each in wiring(ranks)]
+        print(json.dumps(request), file=self.server.stdin, flush=True)
+        codes = json.loads(self.server.stdout.readline())
+        print(log.read_text())
+        return Attempt(codes, journal.read_text().splitlines(), self.done_file.exists())
+
+    def saved(self):
+        return sorted(path.name for path in self.out.glob("[!.]*"))
+
+
+def wiring(ranks):
+    """As torchrun's, with one rank a node."""
+    if ranks == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": ranks}
+    shared |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1, "TORCHELASTIC_RUN_ID": "test"}
+    each = (shared | {"RANK": rank, "GROUP_RANK": rank} for rank in range(ranks))
+    return [{name: str(value) for name, value in rank.items()} for rank in each]
+
+
+def steps(first, last):
+    return list(range(first, last + 1))
+
+
+def cut_short(path):
+    os.truncate(path, path.stat().st_size // 2)

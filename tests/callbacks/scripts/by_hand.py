@@ -1,0 +1,30 @@
+"""A loop that needs torch only if it has several ranks."""
+
+import atexit
+import os
+
+from plan import RANK, note_handlers, reach
+
+from dunscaith.callbacks import last_checkpoint, mark_done, saving, should_stop
+
+reach("start")
+if "WORLD_SIZE" in os.environ:
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    atexit.register(dist.destroy_process_group)
+last = last_checkpoint("out")
+first = int((last.path / f"rank-{RANK}").read_text()) if last else 0
+for step in range(first + 1, 9):
+    reach(f"step {step}")
+    stop = should_stop()
+    if stop or step % 3 == 0:
+        with saving("out", step) as directory, open(directory / f"rank-{RANK}", "w") as file:
+            reach(f"save {step}")
+            file.write(str(step))
+    if stop:
+        break
+else:
+    reach("final")
+    note_handlers()
+    mark_done()

@@ -1,0 +1,136 @@
+"""SaveOnStop in the real Lightning: two epochs of 4 steps, with a save after every third step."""
+
+import pytest
+
+from tests.callbacks.running import Job, cut_short, steps, warm
+
+EACH_EPOCH = {"save_last": True}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with warm("lightning.pytorch", "pytorch_lightning", "torch._dynamo") as server:
+        yield server
+
+
+@pytest.fixture
+def job(server, tmp_path):
+    return Job(server, "with_lightning.py", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("moment", "last", "plan"),
+    [
+        ("step 2", 2, {"ranks": 2}),
+        ("step 5", 5, {"workers": 1, "package": "pytorch_lightning"}),
+        ("step 4", 4, {"patience": 9, "keeper": EACH_EPOCH}),
+        ("evaluation 4", 4, {"ranks": 2, "patience": 9, "keeper": {"monitor": "score"}}),
+        ("evaluation 4", 4, {"options": {"max_epochs": -1, "max_steps": 8}}),
+        ("evaluation 2", 2, {"options": {"val_check_interval": 2}}),
+        ("epoch 4", 4, {"patience": 9}),
+        ("step 4", 4, {"options": {"max_epochs": -1, "max_steps": 8, "limit_val_batches": 0}}),
+        ("step 2", 2, {"keeper": None}),
+        ("step 2", 2, {"keeper": None, "options": {"logger": True}}),
+        ("step 2", 2, {"keeper": None, "options": {"enable_checkpointing": False}}),
+        ("step 5", 5, {"keeper": {"every_n_train_steps": 3, "save_last": "link"}}),
+        ("step 2", 2, {"keeper": EACH_EPOCH | {"save_on_exception": True}}),
+        ("start", 0, {"ranks": 2}),
+    ],
+    ids=lambda value: "" if isinstance(value, int) else str(value),
+)
+def test_a_stop_loses_no_step_no_validation_and_no_epochs_end(job, moment, last, plan):
+    stopped = job.run({moment: "SIGTERM"}, **plan)
+    assert stopped.story == ("stopped", steps(1, last))
+    resumed = job.run(**plan)
+    assert resumed.story == ("done", steps(last + 1, 8))
+    both = stopped.journal + resumed.journal
+    assert {"epoch 4", "epoch 8"} <= set(both)
+    if "limit_val_batches" not in plan.get("options", {}):
+        assert max(each.journal.count("evaluation 4") for each in (stopped, resumed)) == 4
+
+
+def test_a_stop_waits_for_the_accumulated_step(job):
+    options = {"accumulate_grad_batches": 2}
+    stopped = job.run({"step 1": "SIGUSR1"}, options=options)
+    assert (stopped.ending, stopped.journal.count("step 1")) == ("stopped", 2)
+    assert job.run(options=options).story == ("done", steps(2, 4))
+
+
+def test_each_stop_overwrites_only_this_runs_last_checkpoint(job):
+    job.out.mkdir()
+    (job.out / "last.ckpt").write_text("of another run")
+    job.run({"step 1": "SIGTERM"}, resume=None, keeper={"save_top_k": 0})
+    assert job.run({"step 2": "SIGTERM"}, keeper={"save_top_k": 0}).steps == [2]
+    assert job.saved() == ["last-v1.ckpt", "last.ckpt"]
+    assert (job.out / "last.ckpt").read_text() == "of another run"
+
+
+def test_the_stop_file_alone(job):
+    job.variables["DISPATCH_STOP_SIGNAL"] = "none"
+    assert job.run({"start": "file"}, ranks=2).story == ("stopped", [])
+
+
+def test_under_its_slurm_detection_sigusr1_is_a_stop_and_no_requeue(job):
+    slurm = {"NTASKS": 1, "JOB_ID": 1, "JOB_NAME": "a", "PROCID": 0, "LOCALID": 0, "NODEID": 0}
+    job.variables |= {f"SLURM_{name}": str(value) for name, value in slurm.items()}
+    assert job.run({"step 2": "SIGUSR1"}).story == ("stopped", steps(1, 2))
+    assert list(job.directory.glob("hpc_*")) == []
+
+
+@pytest.mark.parametrize("moment", ["step 8", "evaluation 8", "final"])
+def test_a_stop_at_the_very_end_is_done(job, moment):
+    assert job.run({moment: "SIGTERM"}).story == ("done", steps(1, 8))
+
+
+def test_a_kill_in_the_final_save_after_a_stop_costs_no_step_and_adds_none(job):
+    assert job.run({"step 8": "SIGTERM", "final": "SIGKILL"}).ending == "killed"
+    assert job.run().story == ("done", [])
+
+
+def test_early_stopping_is_done_even_with_a_stop(job):
+    attempt = job.run({"epoch 8": "SIGTERM"}, patience=1, options={"max_epochs": 9})
+    assert attempt.story == ("done", steps(1, 8))
+
+
+def test_a_stop_in_a_second_fit_is_not_done(job):
+    assert job.run({"again": "SIGTERM"}, twice=True).ending == "stopped"
+
+
+def test_max_time_is_not_done_and_each_attempt_has_all_of_it(job):
+    """A busy machine can run out of time before the slow step."""
+    plan = {"ranks": 2, "options": {"max_time": {"seconds": 3}}}
+    first = job.run(slow=2, **plan)
+    assert (first.ending, job.stop_file.exists()) == ("stopped", True)
+    assert first.steps in ([1], [1, 2])
+    second = job.run(**plan)
+    assert second.steps[:2] == [first.steps[-1] + 1, first.steps[-1] + 2]
+
+
+@pytest.mark.parametrize(
+    ("at", "whole"),
+    [
+        ({"save 3 last": "SIGKILL"}, 0),
+        ({"save 6 last": "SIGKILL"}, 3),
+        ({"step 5": "SIGTERM", "save 5 last": "SIGKILL"}, 3),
+    ],
+    ids=["first", "periodic", "on-a-stop"],
+)
+def test_a_kill_in_a_save(job, at, whole):
+    assert job.run(at).ending == "killed"
+    assert job.run().story == ("done", steps(whole + 1, 8))
+    assert not [name for name in job.saved() if "incomplete" in name]
+
+
+@pytest.mark.parametrize("resume", ["last", "out/last.ckpt"])
+def test_a_half_written_checkpoint_that_lies_there_is_set_aside(job, resume):
+    job.run({"step 5": "SIGTERM"})
+    cut_short(job.out / "last.ckpt")
+    assert job.run(resume=resume).story == ("done", steps(4, 8))
+    assert "incomplete-last.ckpt" in job.saved()
+
+
+def test_outside_dunscaith_it_does_nothing(job):
+    job.variables = {}
+    attempt = job.run(options={"max_time": {"seconds": 0}})
+    assert (attempt.ending, attempt.journal[-1]) == ("unmarked", "handlers")
+    assert job.run({"step 2": "SIGUSR1"}).codes == [-10]

@@ -1,0 +1,122 @@
+"""should_stop, mark_done and saving, in a loop written by hand."""
+
+import ast
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.callbacks.running import CHECKOUT, Job, steps, warm
+
+
+@pytest.fixture(scope="module")
+def server():
+    with warm() as server:
+        yield server
+
+
+@pytest.fixture
+def job(server, tmp_path):
+    return Job(server, "by_hand.py", tmp_path)
+
+
+def bare(code, **variables):
+    """In an interpreter that has only the standard library and the checkout."""
+    variables = {"PYTHONPATH": str(CHECKOUT), "DISPATCH_JOB_ID": "1", **variables}
+    argv = [sys.executable, "-S", "-B", "-c", code]
+    return subprocess.run(argv, env=variables, stdout=subprocess.PIPE, text=True, timeout=120)
+
+
+def test_it_loads_nothing_else_of_ours():
+    loaded = bare("import sys, dunscaith.callbacks; print(*sys.modules)").stdout.split()
+    ours = {name.partition(".")[2].partition(".")[0] for name in loaded if "dunscaith" in name}
+    assert ours == {"", "callbacks"}
+
+
+def test_its_syntax_is_that_of_python_3_9():
+    paths = [CHECKOUT / "dunscaith/__init__.py", *CHECKOUT.glob("dunscaith/callbacks/*.py")]
+    for source in (path.read_text() for path in paths):
+        ast.parse(source, feature_version=(3, 9))
+        assert " | " not in source or "from __future__ import annotations" in source
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGUSR2"])
+def test_a_signal_stops_it_even_when_repeated_in_the_save(job, name):
+    job.variables["DISPATCH_STOP_SIGNAL"] = "SIGUSR2"
+    assert job.run({"step 4": name, "save 4": name}).story == ("stopped", steps(1, 4))
+    assert job.run().story == ("done", steps(5, 8))
+
+
+def test_a_signal_before_the_first_call_under_an_old_release(job):
+    job.variables = {"DISPATCH_JOB_ID": "1"}
+    assert job.run({"start": "SIGUSR1"}).story == ("stopped", [1])
+
+
+def test_the_stop_file_alone(job):
+    job.variables["DISPATCH_STOP_SIGNAL"] = "none"
+    assert job.run({"start": "file"}).story == ("stopped", [1])
+
+
+def test_a_stop_file_that_comes_later(tmp_path):
+    code = """
+import os, pathlib, dunscaith.callbacks as c
+print(c.should_stop())
+pathlib.Path(os.environ["DISPATCH_STOP_FILE"]).touch()
+while not c.should_stop(): pass
+print(c.should_stop())"""
+    assert bare(code, DISPATCH_STOP_FILE=str(tmp_path / "stop")).stdout == "False\nTrue\n"
+
+
+def test_two_ranks_agree_and_survive_a_kill(tmp_path):
+    with warm("torch.distributed") as server:
+        job = Job(server, "by_hand.py", tmp_path)
+        assert job.run({"start": "file"}, ranks=2).story == ("stopped", [1])
+        assert job.run({"step 4": "SIGTERM"}, ranks=2).story == ("stopped", steps(2, 4))
+        assert job.run({"save 6": "SIGKILL"}, ranks=2).story == ("killed", steps(5, 6))
+        assert job.run(ranks=2).story == ("done", steps(5, 8))
+
+
+@pytest.mark.parametrize(("step", "resumed"), [(3, 1), (6, 4)])
+def test_a_kill_in_a_save(job, step, resumed):
+    assert job.run({f"save {step}": "SIGKILL"}).ending == "killed"
+    assert job.run().story == ("done", steps(resumed, 8))
+    assert sorted(os.listdir(job.out)) == ["step-3", "step-6"]
+
+
+def test_a_directory_that_it_did_not_complete_is_kept_but_not_resumed(job):
+    (job.out / "step-6").mkdir(parents=True)
+    (job.out / "step-6/rank-0").write_text("half")
+    assert job.run().story == ("done", steps(1, 8))
+    assert (job.out / "incomplete-step-6/rank-0").read_text() == "half"
+
+
+def test_outside_dunscaith_it_only_saves(job):
+    job.variables = {}
+    attempt = job.run()
+    assert (attempt.ending, attempt.journal[-1]) == ("unmarked", "handlers")
+    assert sorted(os.listdir(job.directory)) == ["journal", "log", "out"]
+    assert job.run({"step 7": "SIGTERM"}).codes == [-signal.SIGTERM]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_sigterm_still_ends_a_pools_worker(tmp_path, method):
+    (tmp_path / "pooled.py").write_text("import signal, dunscaith.callbacks\n")
+    code = f"""
+import multiprocessing, pooled
+with multiprocessing.get_context({method!r}).Pool(1) as pool:
+    print(pool.apply(eval, ["int(__import__('pooled').signal.getsignal(15))"]))"""
+    assert bare(code, PYTHONPATH=f"{CHECKOUT}:{tmp_path}").stdout == "0\n"
+
+
+def test_a_signal_while_python_unloads_its_modules_is_ignored():
+    code = """
+import os, dunscaith.callbacks
+class Late:
+    def __del__(self, kill=os.kill, write=os.write, pid=os.getpid()):
+        kill(pid, 15)
+        write(1, b"alive")
+late = Late()"""
+    answer = bare(code)
+    assert (answer.returncode, answer.stdout) == (0, "alive")
