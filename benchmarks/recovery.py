@@ -1,4 +1,4 @@
-"""Eight faults under four launchers, with Slurm's default timers."""
+"""Eight faults under four launchers, three also with a stock Trainer, on Slurm's default timers."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.launchers import LAUNCHERS
-from benchmarks.trial import FAULTS, Outcome, run_bare, run_trial
+from benchmarks.trial import FAULTS, STOCK_FAULTS, Outcome, run_bare, run_trial
 
 
 def arguments():
@@ -17,13 +17,14 @@ def arguments():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--clusters", type=int, default=10, help="at once, for the slow trials")
     parser.add_argument("--only", nargs="+", default=[*LAUNCHERS, "bare"], help="launchers")
+    parser.add_argument("--faults", default="", help="only those with this in their name: stock")
     parser.add_argument("--results", type=Path, help="keep the trials here, and skip those in it")
     return parser.parse_args()
 
 
 def is_quick(launcher, fault):
     """These run alone. The others are nearly all waiting, so several run at once."""
-    quick = {"bare": [fault], "dunscaith": FAULTS[:4], "script": FAULTS[:2]}
+    quick = {"bare": [fault], "dunscaith": FAULTS[:4] + STOCK_FAULTS[:2], "script": FAULTS[:2]}
     return fault in quick.get(launcher, ())
 
 
@@ -41,26 +42,27 @@ def main():
             with options.results.open("a") as results:
                 results.write(json.dumps([launcher, fault, asdict(outcome)]) + "\n")
 
-    wanted = [(launcher, fault) for fault in FAULTS for launcher in LAUNCHERS]
-    wanted += [("bare", "srun"), ("bare", "sbatch")]
+    faults = [fault for fault in FAULTS + STOCK_FAULTS if options.faults in fault]
+    wanted = [(launcher, fault) for fault in faults for launcher in LAUNCHERS]
+    wanted += [] if options.faults else [("bare", "srun"), ("bare", "sbatch")]
     due = [cell for n in range(options.runs) for cell in wanted if len(cells[cell]) <= n]
     for quick, clusters in ((True, 1), (False, options.clusters)):
         mine = [cell for cell in due if cell[0] in options.only and is_quick(*cell) == quick]
         with ThreadPoolExecutor(clusters) as pool:
             for trial in [pool.submit(run, *cell) for cell in mine]:
                 trial.result()
-    report(cells)
+    report(cells, faults)
 
 
-def report(cells):
+def report(cells, faults):
     for title, cell in (("Seconds", seconds), ("Steps lost", steps_lost), ("Reported", says)):
         print(f"\n| {title} | {' | '.join(LAUNCHERS)} |\n|---|{'---|' * len(LAUNCHERS)}")
-        for fault in FAULTS:
+        for fault in faults:
             print(f"| {fault} | {' | '.join(cell(cells[each, fault]) for each in LAUNCHERS)} |")
     print(
         f"\nBare srun {seconds(cells['bare', 'srun'])}, sbatch {seconds(cells['bare', 'sbatch'])}"
     )
-    for fault in FAULTS[2:4]:
+    for fault in FAULTS[2:4] + STOCK_FAULTS[:2]:
         if free := [each.seconds_once_free for each in cells["dunscaith", fault] if each.finished]:
             print(f"dunscaith once nodes are free, {fault}: {median(free):.1f}")
 

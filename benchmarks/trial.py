@@ -14,6 +14,8 @@ FAULTS = (
     *("crash", "host out-of-memory", "preemption, requeue mode", "preemption, cancel mode"),
     *("first node lost", "second node lost", "time limit", "hang"),
 )
+# The same faults, befalling Hugging Face's Trainer.
+STOCK_FAULTS = tuple(f"{fault}, stock Trainer" for fault in (*FAULTS[2:4], "time limit"))
 FAULT_STEP = 15
 # Seconds after which a job that has not resumed counts as not finished.
 PATIENCE = 720
@@ -52,6 +54,8 @@ def run_trial(launcher, fault):
     with ExitStack() as stack:
         with STARTING:
             cluster, home = stack.enter_context(fresh_cluster())
+            if fault in STOCK_FAULTS:
+                shutil.copy(home / "stock_trainer.py", home / "trainer.py")
             job = LAUNCHERS[launcher].submit(cluster, home, partition, minutes)
             wait_for(lambda: steps(home), "the trainer to start", 300)
         wait_for(lambda: len(steps(home)) >= FAULT_STEP, "the trainer to go on")
@@ -79,7 +83,7 @@ def inflict(cluster, home, fault):
         began = time.time()
         cluster.kill(node)
         return began
-    if fault != "time limit":
+    if not fault.startswith("time limit"):
         (home / fault.split("-")[-1]).touch()
     return None
 
