@@ -6,13 +6,10 @@ from statistics import mean, median
 from benchmarks.trial import fresh_cluster
 from tests.cluster.researcher import Researcher
 
-# Where the release sets no stop file, there is still one to look for.
-STOP_FILE = 'export DISPATCH_STOP_FILE="${DISPATCH_STOP_FILE:-$PWD/stop}"'
-
 
 def main():
     with fresh_cluster() as (cluster, home):
-        command = ["bash", "-c", f"{STOP_FILE}; exec torchrun voter.py"]
+        command = ["torchrun", "voter.py"]
         job = Researcher(cluster, home).submit(command, nodes=2, env={"OMP_NUM_THREADS": "1"})
         job.await_end(300)
         for rank in (0, 1):
