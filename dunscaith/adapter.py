@@ -268,9 +268,6 @@ class Adapter(Protocol):
     ) -> tuple[Options, int | None]:
         """Freeze a job's options. Also returns the mebibytes a node that they ask for."""
 
-    def settle(self, options: Options, shape: Shape) -> tuple[Options, int]:
-        """Fit frozen options to a part, or raise BadInputError. Also returns its GPUs a node."""
-
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
 
     def owns_variable(self, name: str) -> bool:
@@ -294,6 +291,14 @@ class Adapter(Protocol):
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
         """The argv, short of the task's own, and the environment that start one part's tasks."""
+
+
+@runtime_checkable
+class Fitter(Protocol):
+    """An adapter whose options can ask for what the keys of a job file ask for too."""
+
+    def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
+        """Fit frozen options to a part, or raise BadInputError. Also returns its GPUs a node."""
 
 
 @runtime_checkable

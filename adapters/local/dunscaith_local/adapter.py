@@ -5,15 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dunscaith.adapter import (
-    Allocation,
-    Connection,
-    Handle,
-    Options,
-    RankVariables,
-    Resources,
-    Shape,
-)
+from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.model import Model
@@ -54,9 +46,6 @@ class LocalAdapter:
         self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
     ) -> tuple[Options, int | None]:
         return {}, None
-
-    def settle(self, options: Options, shape: Shape) -> tuple[Options, int]:
-        return options, shape.gpus_per_node
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> LocalScheduler:
         return LocalScheduler(connection, cluster, uid)

@@ -97,8 +97,8 @@ class SlurmAdapter:
             return _stored(settings.model_copy(update={"sbatch_args": extra}), "memory"), None
         return _stored(settings), settings.memory
 
-    def settle(self, options: Options, shape: Shape) -> tuple[Options, int]:
-        settings, gpus = arguments.settle(read_options(options), shape)
+    def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
+        settings, gpus = arguments.fit(read_options(options), shape)
         return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:

@@ -49,7 +49,7 @@ class _Option:
         return [(each[1], int(each[2] or 1)) for each in map(_GPU.fullmatch, items) if each]
 
 
-def settle(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
+def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     """The options to keep, and the GPUs that a node gets. Raises BadInputError."""
     batch, step = _read("sbatchArgs", settings.sbatch_args), _read("srunArgs", settings.srun_args)
     options = [*batch.values(), *step.values()]

@@ -55,13 +55,8 @@ class SlurmScheduler:
     def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
         cluster = self._commands.cluster_flag(visit.handle.cluster)
         clean = ["env", *(f"--unset={name}" for name in variables.NARROWING)] * bool(visit.image)
-        return [
-            *clean,
-            "srun",
-            *cluster,
-            *visiting.options(visit),
-            "--",
-        ], self._commands.environment
+        argv = [*clean, "srun", *cluster, *visiting.options(visit), "--"]
+        return argv, self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:
         text = self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")

@@ -25,14 +25,14 @@ TASKS = replace(TORCHRUN, tasks_per_node=2, worker_for_each_gpu=False)
 SCRIPT = replace(UNCOUNTED, worker_for_each_gpu=False)
 
 
-def settle(shape, sbatch="", srun="", role=None, **keys):
+def fit(shape, sbatch="", srun="", role=None, **keys):
     settings = SlurmSettings(sbatch_args=sbatch.split(), srun_args=srun.split(), **keys)
     options, _ = SlurmAdapter().resolve(settings, {}, role or Resources(), None)
-    return SlurmAdapter().settle(options, shape)
+    return SlurmAdapter().fit(options, shape)
 
 
 def asked(shape, start, *arguments, **keys):
-    options, gpus = settle(shape, *arguments, **keys)
+    options, gpus = fit(shape, *arguments, **keys)
     request = replace(REQUEST, options=options, gpus_per_node=gpus)
     return [option for option in sbatch_options(request) if option.startswith(start)]
 
@@ -55,7 +55,7 @@ def asked(shape, start, *arguments, **keys):
 @pytest.mark.parametrize("key", ["sbatch", "srun"])
 def test_a_wrong_number_of_gpus_is_refused(shape, option, key):
     with pytest.raises(BadInputError, match=f"{key}Args has {option}, .*gpusPerNode"):
-        settle(shape, **{key: option})
+        fit(shape, **{key: option})
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_wrong_number_of_gpus_is_refused(shape, option, key):
 )
 def test_an_option_that_contradicts_a_key_is_refused(shape, keys, named):
     with pytest.raises(BadInputError, match=named):
-        settle(shape, **keys)
+        fit(shape, **keys)
 
 
 @pytest.mark.parametrize(
@@ -103,8 +103,8 @@ def test_an_option_that_contradicts_a_key_is_refused(shape, keys, named):
     ],
 )
 def test_what_agrees_with_the_keys_is_kept(shape, keys, gpus):
-    options, settled = settle(shape, **keys)
-    assert (settled, options.get("sbatchArgs", [])) == (gpus, keys.get("sbatch", "").split())
+    options, fitted = fit(shape, **keys)
+    assert (fitted, options.get("sbatchArgs", [])) == (gpus, keys.get("sbatch", "").split())
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_gpus_that_only_an_option_asks_for_are_not_asked_for_twice():
 
 
 def test_all_memory_is_an_option_that_a_role_can_replace():
-    assert settle(SCRIPT, memory="all")[0] == {"sbatchArgs": ["--mem=0"]}
-    assert settle(SCRIPT, memory="all", role=Resources(memory="1G"))[0] == {"memory": "1G"}
+    assert fit(SCRIPT, memory="all")[0] == {"sbatchArgs": ["--mem=0"]}
+    assert fit(SCRIPT, memory="all", role=Resources(memory="1G"))[0] == {"memory": "1G"}
     assert asked(SCRIPT, "--mem", memory="1G", role=Resources(memory="all")) == ["--mem=0"]
     assert "#SCRON --mem=256M" in SlurmAdapter().crontab_directives(SlurmSettings(memory="all"))
