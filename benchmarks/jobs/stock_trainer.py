@@ -39,9 +39,8 @@ def last_whole_step():
     return max((int(path.name.split("-")[1]) for path in whole), default=0)
 
 
-def save(trainer, step):
-    """For submitit, which calls it on rank 0 before it requeues."""
-    trainer._save_checkpoint(trainer.model, trial=None)
+def save(model, step):
+    """submitit calls this on rank 0 alone, where Trainer's save waits for ever for the others."""
 
 
 class Trainer:
@@ -64,7 +63,7 @@ class Trainer:
             disable_tqdm=True,
         )
         data = [{"numbers": numbers} for numbers in torch.randn(4096, 16)]
-        self.model = trainer = transformers.Trainer(
+        trainer = transformers.Trainer(
             Model(16, 1), arguments, train_dataset=data, callbacks=callbacks
         )
         trainer.train(str(HERE / f"saves/checkpoint-{first}") if first else None)

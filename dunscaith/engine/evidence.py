@@ -46,7 +46,7 @@ def gather(context: Context) -> Evidence:
     if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
         signs += context.scheduler.launch_signs(this_run)
     later_runs = [*filter(None, [run]), *context.view.past]
-    return replace(
+    found = replace(
         foreknown(job, claim),
         tasks=reports.tasks,
         supervisor=reports.supervisor,
@@ -55,7 +55,6 @@ def gather(context: Context) -> Evidence:
         signs=tuple(dict.fromkeys(signs)),
         done_file=has_done_file(record, attempt.number),
         stop_file=paths.stop_file.name in record.listing(paths.directory),
-        overtaken=is_overtaken(context, reports.tasks, signs, this_run),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
@@ -63,6 +62,7 @@ def gather(context: Context) -> Evidence:
         launch_output=step_output if claim else batch_output,
         launch_log=str(batch_log),
     )
+    return replace(found, overtaken=is_overtaken(context, found, this_run))
 
 
 def has_done_file(record: Record, attempt: int) -> bool:

@@ -55,9 +55,9 @@ def note_ending(
         tasks=report.tasks,
         supervisor=report,
         signs=signs,
-        overtaken=is_overtaken(context, report.tasks, signs, run),
         in_queue=here,
     )
+    evidence = replace(evidence, overtaken=is_overtaken(context, evidence, run))
     if view.error or (ending := classify(evidence)).inferred or is_cancelled(view, record.state):
         return None
     note = in_brief(claim.attempt, ending, evidence)

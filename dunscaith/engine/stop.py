@@ -1,12 +1,11 @@
 """What tells a command that was stopped from one that finished, besides its shims' word."""
 
-from collections.abc import Sequence
 from signal import SIGTERM, Signals
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.errors import SchedulerError
-from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
+from dunscaith.policy.evidence import Evidence, Outcome
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.words import Cause
@@ -24,27 +23,27 @@ def foreknown(job: ResolvedJob, claim: Claimed | None) -> Evidence:
     )
 
 
-def is_overtaken(
-    context: Context, tasks: Sequence[TaskReport], signs: Sequence[Sign], run: Run | None
-) -> bool:
+def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
     """Whether a worker may have left on the scheduler's own signal, before its shim had that.
 
     The scheduler changes a job's state before it sends any signal, so its times settle this.
     """
+    tasks = found.tasks
     exits = [task.exited_at for task in tasks if task.exited_at]
     if not exits or any(t.signalled_at or t.outcome is not Outcome.EXITED_ZERO for t in tasks):
         return False
-    ending = [
-        sign for sign in signs if sign.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)
-    ]
-    phase = run.phase if run else None
-    if not (ending or (phase is Phase.ENDING and context.is_witness)):
+    ending = [s for s in found.signs if s.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)]
+    over = run is not None and run.phase in (Phase.ENDING, Phase.ENDED)
+    # A supervisor's death ends the job too, and leaves no sign.
+    unwatched = not (found.supervisor or found.note) and (over or run is None)
+    if not (ending or unwatched or (run and run.phase is Phase.ENDING and context.is_witness)):
         return False
-    times = [sign.at for sign in ending]
-    times += [run.end] if run and phase in (Phase.ENDING, Phase.ENDED) else []
+    times = [*(sign.at for sign in ending), run.end if run and over else None]
     if min(filter(None, times), default=max(exits)) > max(exits):
         return False
     try:
         return context.scheduler.survey().signals_every_process
     except SchedulerError:
+        if not context.is_witness:
+            raise
         return True

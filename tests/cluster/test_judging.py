@@ -102,7 +102,7 @@ def test_an_error_is_found_where_the_command_sent_it(me, home, command, rank):
     assert (failure["rank"], failure["lastLines"][-1]) == (rank, GPU_ERROR)
 
 
-@pytest.mark.parametrize("end", ["preempted", "cancelled"])
+@pytest.mark.parametrize("end", ["preempted", "cancelled", "unknown"])
 @pytest.mark.site(conf=NO_CGROUPS)
 def test_a_worker_that_has_slurms_signal_long_before_its_shim_has_not_finished(
     me, cluster, home, end
@@ -117,8 +117,11 @@ def test_a_worker_that_has_slurms_signal_long_before_its_shim_has_not_finished(
             preempt(cluster)
             preempted = lambda: cluster.run("squeue", "--me", "-hO", "PreemptTime").stdout  # noqa: E731
             wait_for(lambda: any(map(str.isdigit, preempted())))
-        else:
+        elif end == "cancelled":
             cluster.run("scancel", job.slurm_id)
+        else:
+            cluster.admin("kill", "-KILL", job.state.attempt.claim.by.pid, **on_node)
+            wait_for(lambda: cluster.run("squeue", "--me", "-ht", "COMPLETING").stdout)
         cluster.admin("kill", place["pid"], **on_node)
         wait_for(job.record.paths.attempt(1).task_report(0).exists)
         assert '"signalledAt": null' in job.record.paths.attempt(1).task_report(0).read_text()

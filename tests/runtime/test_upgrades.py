@@ -67,7 +67,7 @@ def test_a_supervisor_has_loaded_all_that_it_needs_of_dunscaith_before_it_starts
 def test_importing_the_package_loads_no_pydantic():
     loaded = loaded_by("import dunscaith")
     found = {name for name in loaded if name.startswith(("pydantic", "dunscaith"))}
-    assert found == {"dunscaith", "dunscaith.errors"}
+    assert found == {"dunscaith"}
 
 
 def test_no_module_shadows_a_name_of_the_api():

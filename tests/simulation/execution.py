@@ -10,6 +10,7 @@ from dunscaith.node.main import see_through
 from dunscaith.node.protocol import Place
 from dunscaith.node.task import Task
 from tests.simulation.machine import Event, Machine
+from tests.simulation.preparation import Preparation
 from tests.simulation.slurm import KILL_WAIT
 from tests.simulation.world import current
 
@@ -27,10 +28,9 @@ CAUSES = {
 class Execution:
     """It is also what the supervisor holds as srun's process."""
 
-    def __init__(self, history, run, argv, heard):
+    def __init__(self, history, run, options, config, heard):
         self.history, self.world, self.run, self.heard = history, history.world, run, heard
-        options = dict(word.split("=") for word in argv if "=" in word)
-        self.nodes, self.config = options["--nodelist"].split(","), argv[-1]
+        self.nodes, self.config = options["--nodelist"].split(","), config
         self.attempt = int(options["--job-name"].removeprefix("attempt-"))
         self.job_id = run.job.request.token.partition("-")[0]
         self.fate, self.seconds = history.draw_fate()
@@ -87,7 +87,14 @@ class Execution:
                 self.signalled_at = (
                     self.world.time if self.signalled_at is None else self.signalled_at
                 )
-                shim.machine.terminate(signal.SIGTERM) if shim.machine else self.sigkill([node])
+                if not shim.machine:
+                    self.sigkill([node])
+                elif self.history.slurm.cgroups or not self.programs[node].alive:
+                    shim.machine.terminate(signal.SIGTERM)
+                else:  # Slurm signals the worker itself, and the shim only later
+                    self.programs[node].save_and_exit()
+                    lag = self.world.random.choice([0.01, 0.5, 2])
+                    self.world.after(lag, shim.machine.terminate, signal.SIGTERM)
 
     def sigkill(self, nodes=None):
         """By default on the nodes that Slurm can reach."""
@@ -186,8 +193,12 @@ class Execution:
 
 
 def spawner(history, run):
-    def spawn(argv, environment, heard):
-        return Execution(history, run, argv, heard), SimpleNamespace(join=lambda seconds: None)
+    def spawn(argv, environment, heard, stdin=None):
+        options = dict(word.split("=") for word in argv if "=" in word)
+        if not options["--job-name"].startswith("attempt-"):
+            return (Preparation(history, run, options, heard),) * 2
+        execution = Execution(history, run, options, argv[-1], heard)
+        return execution, SimpleNamespace(join=lambda seconds: None)
 
     return spawn
 
@@ -262,10 +273,14 @@ class Program:
             execution.signalled_at = self.world.time
             execution.warned = execution.run.is_near_limit and search and self.alive
             execution.history.ambush(2)
-        if self.alive and search and not self.saving:
+        if search:
+            self.save_and_exit()
+
+    def save_and_exit(self):
+        if self.alive and not self.saving:
             self.saving = True
             seconds = self.world.random.choice([0, 1, 8, 8, 600])
-            self.world.after(seconds, self.exit, execution.history.stopped_code)
+            self.world.after(seconds, self.exit, self.execution.history.stopped_code)
 
     def signal_all(self, number):
         if number == signal.SIGKILL:

@@ -42,6 +42,13 @@ class Ledger:
     untold: dict = field(default_factory=dict)
     uploaded_at: float = -1
     upload_tries: int = 0
+    # In its whole life.
+    launched: bool = False
+    job_preparations: list = field(default_factory=list)
+
+
+def _prepared(run, name):
+    return {node for step in run.preparations if step.name == name for node in step.done}
 
 
 def _passes_for_preemption(run):
@@ -111,8 +118,25 @@ class Guarantees:
         causes = [Truth(self.history, [each.run], each).causes() for each in ledger.starts[:-1]]
         require(self._can_pay(causes, Counter()), "the command runs more often than a rule allows")
 
+    def on_preparation(self, step):
+        ledger = self.ledgers[step.job_id]
+        # Its claim has not been dropped, though it may never get as far as a launch.
+        ledger.unstarted_claims = {
+            attempt: by for attempt, by in ledger.unstarted_claims.items() if by is not current()
+        }
+        if step.name == "prepareJob":
+            require(not ledger.launched, "prepareJob runs after a task")
+            ledger.job_preparations.append(step)
+        require(not _prepared(step.run, step.name) & {*step.nodes}, "a node is prepared twice")
+
     def on_launch(self, execution):
-        self.ledgers[execution.job_id].unstarted_claims.pop(execution.attempt, None)
+        ledger = self.ledgers[execution.job_id]
+        ledger.unstarted_claims.pop(execution.attempt, None)
+        ledger.launched = True
+        if self.terms.prepares:
+            nodes = _prepared(execution.run, "prepareNode")
+            ready = any(each.done for each in ledger.job_preparations)
+            require(ready and nodes >= {*execution.nodes}, "a task starts unprepared")
 
     def on_silence(self, execution, node):
         """A node has gone. Under a lease, no task on another can outlive that for long."""
@@ -198,7 +222,8 @@ class Guarantees:
         require(not markers, "a marker is left")
 
     def _opened(self, job_id, ledger):
-        ledger.key = json.loads(self.history.disk.get(self.history.paths.job(job_id).job)[0])["key"]
+        stored = json.loads(self.history.disk.get(self.history.paths.job(job_id).job)[0])
+        ledger.key = stored.get("job", stored)["key"]
         ledger.open, ledger.barred, ledger.token, ledger.claimed_run = True, None, None, None
         ledger.starts, ledger.spent = [], Counter()
         holders = [each for each in self.ledgers.values() if each.open and each.key == ledger.key]

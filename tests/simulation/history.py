@@ -104,7 +104,7 @@ class History:
         self.unattended = chance(0.2) and self.terms.needs_no_cron and not self.terms.replicas
         self.containers, self.one_host, self.cron = (chance(0.5) for _ in range(3))
         # Two releases share the root, and the jobs' own Python is upgraded on the way.
-        self.mixed = chance(0.1) and not self.unattended
+        self.mixed = chance(0.1) and not (self.unattended or self.terms.prepares)
         # A newer job whose way to the scheduler has gone stale.
         self.neighbour = "Z" * 26 if chance(0.05) and not self.unattended else None
         self.disk.lying, self.calm = pick([0, 0.2]), False
@@ -112,6 +112,7 @@ class History:
         slurm.accounting, slurm.accounts_lag = chance(0.7), pick([0, 0, 5, 100])
         slurm.min_job_age, slurm.node_timeout = pick([2, 300]), pick([10, 100])
         slurm.flakiness, slurm.largest_id = pick([0, 0.02, 0.1]), pick([10**6, 10**6, 40])
+        self.cgroups = chance(0.8)
         self.kinds = self.faults.unattended if self.unattended else self.faults.all
         if chance(0.3):  # some faults do harm only together
             self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
@@ -124,9 +125,11 @@ class History:
         # What a process exits with when it has been told to stop.
         self.stopped_code = pick([0, 0, 143])
         tune(self)
+        slurm.cgroups = self.cgroups
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
-        self.installed_format, self._submitting, self._faults_left = 1, 0, MOST_FAULTS
+        self.installed_format = 1 + self.terms.prepares
+        self._submitting, self._faults_left = 0, MOST_FAULTS
         self.flickers = Spells(world)
 
     def live(self):
@@ -166,7 +169,7 @@ class History:
     def spawn(self, role, work):
         process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "follow-up", "shim")
-        newer = self.mixed and (self.calm or self.world.chance(0.6))
+        newer = self.terms.prepares or (self.mixed and (self.calm or self.world.chance(0.6)))
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
 

@@ -36,6 +36,7 @@ class Run:
     script: object = None
     network: object = None
     executions: list = field(default_factory=list)
+    preparations: list = field(default_factory=list)
     dead_nodes: set = field(default_factory=set)
     out_of_memory: list = field(default_factory=list)
     truths: dict = field(default_factory=dict)
@@ -97,7 +98,7 @@ class Slurm:
         self.world, self.disk, self.start = world, disk, start
         self.queue, self.all = {}, []
         self.accounting, self.accounts_lag, self.min_job_age = True, 0, 300
-        self.node_timeout, self.largest_id = 300, 10**6
+        self.node_timeout, self.largest_id, self.cgroups = 300, 10**6, True
         self.down, self.accounts_down = Spells(world), Spells(world)
         # Also the single calls that failed.
         self.troubles = Spells(world)
@@ -142,8 +143,8 @@ class Slurm:
             return
         if job.request.spare_nodes and node != run.nodes[0]:
             run.nodes = tuple(each for each in run.nodes if each != node)
-            for execution in run.executions:
-                execution.give_up_on(node)
+            for step in (*run.preparations, *run.executions):
+                step.give_up_on(node)
         else:
             self.stop(job, "NODE_FAIL", job.requeueable, "NodeDown")
 
@@ -277,7 +278,10 @@ class Client:
 
     def survey(self):
         self._reach()
-        return Survey("test", self.slurm.accounting, True, KILL_WAIT, "")
+        slurm = self.slurm
+        return Survey(
+            "test", slurm.accounting, True, KILL_WAIT, "", signals_every_process=not slurm.cgroups
+        )
 
     def usable_nodes(self, request):
         self._reach()

@@ -31,6 +31,7 @@ class Terms:
         self.ttl, self.replicas = chance(0.1), chance(0.06)
         # A stop can last longer than a lease.
         self.grace = random.choice([20, 50])
+        self.prepares = chance(0.15)
 
     def rule_for(self, cause):
         return next((i for i, rule in enumerate(self.rules) if cause in rule["on"]), None)
@@ -61,6 +62,7 @@ class Terms:
         job |= {"nodes": self.nodes, "timeLimit": "1m" if self.warns else "0s", "launch": {}}
         job |= {"rules": self.rules, "resilience": resilience, "killWait": KILL_WAIT}
         job |= {"upload": {"url": "s3://bucket"} if self.uploads else None, "secretNames": ["S"]}
+        job |= {"launch": {"prepareJob": ["x"], "prepareNode": ["x"]}} if self.prepares else {}
         return ResolvedJob.model_validate(job | {"ttl": "3m" if self.ttl else None} | more)
 
     def __str__(self):

@@ -26,6 +26,7 @@ from dunscaith.records.events import TurnedAway
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.runtime import attempts, claim, heartbeat, step, watch
+from dunscaith.runtime.preparation import Preparation
 from dunscaith.submitting import create
 from dunscaith_slurm import script
 from tests.simulation.history import live
@@ -54,10 +55,12 @@ class Bug:
     def tune(self, history):
         """No chance but the aimed faults, unless the case asks for more."""
         plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
+        plain |= {"cgroups": True}
         rates = {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8}
         vars(history).update(plain | rates | self.history)
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
-        vars(history.terms).update(plain | {"uploads": False, "stalls": False} | self.terms)
+        plain |= {"uploads": False, "stalls": False, "prepares": False}
+        vars(history.terms).update(plain | self.terms)
         history.slurm.flakiness, history.disk.lying = 0, 0.2
         history.fates = self.fates.split() or ["success", "crash"]
         history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
@@ -150,6 +153,7 @@ RETRY_ALL = rules(non_zero_exit="resubmit", preempted="resubmit", cancelled="res
 LEASED = {"rules": rules(node_lost="resubmit"), "nodes": 2}
 UNLEASED = {"rules": rules(non_zero_exit="restart"), "nodes": 2}
 PREEMPTIBLE = {"rules": rules(preempted="resubmit", launch_failed="resubmit")}
+PREPARED = {"prepares": True}
 
 GUARANTEES = {
     "no claim is refused": Bug(
@@ -182,6 +186,25 @@ GUARANTEES = {
     ),
     "a claim is dropped": Bug(
         "claimed and never started", (attempts, "try_claim", claim_and_leave)
+    ),
+    "a worker that Slurm signals first passes for finished": Bug(
+        "a false success",
+        (evidence, "is_overtaken", nothing),
+        "preempt kill_supervisor",
+        history={"cgroups": False, "stopped_code": 0, "lengths": [70]},
+    ),
+    "a failed preparation passes": Bug(
+        "a task starts unprepared", (Preparation, "_judge", nothing), terms=PREPARED
+    ),
+    "prepareJob is not recorded": Bug(
+        "prepareJob runs after a task",
+        (Preparation, "_record_prepared", nothing),
+        terms=PREPARED | {"rules": RETRY_ALL},
+    ),
+    "a restart prepares its nodes again": Bug(
+        "a node is prepared twice",
+        (Preparation, "_that_said", lambda self, *words: set()),
+        terms=PREPARED | UNLEASED,
     ),
     "sbatch comes before its intent": Bug("with no intent", (submission, "send", submit_first)),
     "a running job passes for a leftover": Bug(

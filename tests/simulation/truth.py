@@ -48,6 +48,9 @@ class Truth:
         truths |= {"success"} if execution.completed_at is not None else set()
         truths |= {"time-limit"} if execution.warned or execution.run.is_near_limit else set()
         truths |= self._of_silence()
+        # The manual's limit: nothing says that Slurm's signal ended the worker.
+        if not self.history.slurm.cgroups and execution.run.state == "FAILED":
+            truths |= {"non-zero-exit"} if self.history.stopped_code else set()
         if not all(each.alive or each.died_at is not None for each in execution.programs.values()):
             truths.add("launch-failed")  # some process never started
         if execution.run.dead_nodes and "node-lost" in truths and self.history.terms.stalls:
@@ -96,7 +99,7 @@ class Truth:
         programs, run = execution.programs, execution.run
         signalled_at = math.inf if execution.signalled_at is None else execution.signalled_at
         if (at := execution.completed_at) is not None:
-            if signalled_at <= at + LATE_SIGNAL:
+            if signalled_at <= at + LATE_SIGNAL or self._passes_for_stopped(at):
                 return None
             filed = all(self._was_read(each.reported_at) for each in programs.values())
             return "success" if filed or self._had_chance(at) else None
@@ -113,6 +116,15 @@ class Truth:
                 None if any(each.touch(at, at + BRIEF_CHANCE) for each in upsets) else "time-limit"
             )
         return None
+
+    def _passes_for_stopped(self, at):
+        """The manual's limit, where Slurm has no cgroups or cannot be asked whether it has."""
+        run, slurm, decider = self.execution.run, self.history.slurm, self.decider
+        times = [each for each in (run.preempted_at, run.ended_at) if each is not None]
+        unasked = decider is run.script and slurm.troubles.touch(at, self.history.world.time)
+        forgotten = times and run not in (*decider.in_queue, *decider.in_accounts)
+        close = any(int(each) <= at for each in times)
+        return (unasked or not slurm.cgroups) and (close or forgotten)
 
     def _had_chance(self, at):
         """Whether the supervisor heard of the end, and could tell the root or the scheduler."""
