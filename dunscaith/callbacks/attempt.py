@@ -3,27 +3,48 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
+import time
 from pathlib import Path
 from typing import NoReturn
 
 from dunscaith.callbacks import asking, ranks
 
+# A rank's vote, of which the highest wins. RESTING also spares the next call its vote.
+RESTING, GOING_ON, STOPPING = range(3)
+# Seconds. After a step that is shorter, a vote is a noticeable share of it.
+SHORT_STEP = 0.5
+
 # The done file is a callback's guess, which more training proves wrong.
 _presumed = False
+_resting, _called_at = False, -math.inf
 
 
 def should_stop() -> bool:
     """Whether to save and exit now. Every rank must call it at the same step, and gets the same
     answer. Outside dunscaith it is False."""
+    global _resting, _called_at
     if not asking.under_dunscaith():
         return False
+    short = time.monotonic() - _called_at < SHORT_STEP and not ranks.is_alone()
+    result = GOING_ON if _resting else _vote(RESTING if short else GOING_ON)
+    _resting, _called_at = result == RESTING, time.monotonic()
+    return result == STOPPING
+
+
+def agree_to_stop() -> bool:
+    """With a vote at every call, for a callback that short and long steps call in turn."""
+    return _vote(GOING_ON) == STOPPING
+
+
+def _vote(unless_asked: int) -> int:
     asking.listen()
-    stop = bool(ranks.largest(int(asking.is_asked(look=ranks.is_first()))))
-    if stop:
+    result = ranks.largest(STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked)
+    if result == STOPPING:
         doubt_done()
-    return stop
+    return result
 
 
 def mark_done() -> None:

@@ -88,7 +88,7 @@ class Hooks:
         trainer.callbacks = [*others, self, self.epoch_end(self)]
 
     def _agree(self) -> bool:
-        self._stopping = self._fitting and (self._stopping or attempt.should_stop())
+        self._stopping = self._fitting and (self._stopping or attempt.agree_to_stop())
         return self._stopping
 
     def _save_if_asked(self, trainer: Any) -> None:

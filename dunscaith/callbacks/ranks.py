@@ -11,11 +11,16 @@ def is_first() -> bool:
     return not distributed or distributed.get_rank() == 0
 
 
+def is_alone() -> bool:
+    distributed = _distributed()
+    return not distributed or distributed.get_world_size() == 1
+
+
 def largest(number: int) -> int:
     """Every rank must call it."""
-    distributed = _distributed()
-    if not distributed or distributed.get_world_size() == 1:
+    if is_alone():
         return number
+    distributed = _distributed()
     tensor = sys.modules["torch"].tensor([number], device=_device(distributed.get_backend()))
     distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
     return int(tensor.item())

@@ -70,7 +70,7 @@ class SaveOnStop(TrainerCallback):
     def _agree(self) -> bool:
         if not self._trainer:
             return False
-        self._stopping = self._stopping or attempt.should_stop()
+        self._stopping = self._stopping or attempt.agree_to_stop()
         return self._stopping
 
     def _save(self) -> None:

@@ -78,6 +78,14 @@ def test_two_ranks_agree_and_survive_a_kill(tmp_path):
         assert job.run(ranks=2).story == ("done", steps(5, 8))
 
 
+def test_after_a_short_step_two_ranks_skip_one_vote_and_a_lone_one_never(tmp_path):
+    with warm("torch.distributed") as server:
+        for ranks, asked, stopped in [(2, 2, 2), (2, 3, 4), (2, 4, 4), (1, 3, 3)]:
+            job = Job(server, "by_hand.py", tmp_path / f"{ranks}-{asked}")
+            attempt = job.run({f"step {asked}": "SIGTERM"}, ranks=ranks, short_steps=True)
+            assert attempt.story == ("stopped", steps(1, stopped))
+
+
 @pytest.mark.parametrize(("step", "resumed"), [(3, 1), (6, 4)])
 def test_a_kill_in_a_save(job, step, resumed):
     assert job.run({f"save {step}": "SIGKILL"}).ending == "killed"

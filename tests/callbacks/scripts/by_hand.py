@@ -3,10 +3,12 @@
 import atexit
 import os
 
-from plan import RANK, note_handlers, reach
+from plan import PLAN, RANK, note_handlers, reach
 
-from dunscaith.callbacks import last_checkpoint, mark_done, saving, should_stop
+from dunscaith.callbacks import attempt, last_checkpoint, mark_done, saving, should_stop
 
+# So that the machine's speed does not decide which steps are short.
+attempt.SHORT_STEP = 10**6 if PLAN.get("short_steps") else 0
 reach("start")
 if "WORLD_SIZE" in os.environ:
     import torch.distributed as dist
