@@ -35,7 +35,7 @@ def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
     ending = [s for s in found.signs if s.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)]
     over = run is not None and run.phase in (Phase.ENDING, Phase.ENDED)
     # A supervisor's death ends the job too, and leaves no sign.
-    unwatched = not (found.supervisor or found.note) and (over or run is None)
+    unwatched = not (found.supervisor or found.note) and (over or not found.in_queue)
     if not (ending or unwatched or (run and run.phase is Phase.ENDING and context.is_witness)):
         return False
     times = [*(sign.at for sign in ending), run.end if run and over else None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dunscaith.adapter import Allocation, NodeStepper
+from dunscaith.adapter import Allocation, NodeStepper, Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.errors import DunscaithError
@@ -54,6 +54,7 @@ class Preparation:
         self, host: Host, record: Record, allocation: Allocation, machine: BatchMachine
     ) -> None:
         self._record, self._allocation, self._machine = record, allocation, machine
+        self._host = host
         self._adapter, launch = host.adapter(record.job.adapter), record.job.launch
         self._lines = {
             PREPARE_JOB: launch.prepare_job,
@@ -89,12 +90,28 @@ class Preparation:
             if not self._that_said(PREPARE_JOB, "done"):
                 self._run(PREPARE_JOB, {claim.supervisor_node}, occasion)
             self._record_prepared(occasion)
-        nodes = {*claim.nodes, *self._allocation.nodes} - spoiled_nodes(state)
+        nodes = {*claim.nodes, *self._allocation.nodes} - spoiled_nodes(state) - self._lost(claim)
         # A signal that was sent by hand makes a node clean up while its allocation goes on.
         if self._that_said(CLEAN_UP, "done", "failed"):
             self.clean_up()
         self._run(CLEAN_UP, nodes - self._that_said(CLEAN_UP, "waiting"), occasion)
         self._run(PREPARE_NODE, nodes - self._that_said(PREPARE_NODE, "done"), occasion)
+        self._lost(claim)
+
+    def _lost(self, claim: Claimed) -> set[str]:
+        """The spares that the scheduler has taken out. Raises for a node of the attempt's own."""
+        lost, run = set[str](), (claim.handle, claim.restarts, Phase.RUNNING)
+        # A job without spares is ended instead.
+        if self._steps and self._record.job.resilience.spare_nodes:
+            with suppress(DunscaithError, OSError):
+                for each in self._host.scheduler(self._record).queue(claim.handle.cluster):
+                    if (each.handle, each.restarts, each.phase) == run:
+                        lost = {*claim.nodes, *self._allocation.nodes} - {*each.nodes}
+        if node := min(lost.intersection(claim.nodes), default=None):
+            detail = f"{node} was lost during the preparation"
+            sign = Sign(cause=Cause.NODE_LOST, detail=detail, node=node)
+            raise NotPreparedError(node, detail, (sign,))
+        return lost
 
     def _release(
         self, steps: list[StageStep], limit: float, awaited: Callable[[StageStep], Collection[str]]

@@ -145,6 +145,25 @@ def test_a_spare_is_ready_and_what_its_preparation_started_still_runs(me, cluste
     assert (nodes_of(home, "node"), nodes_of(home, "clean")) == (["n1", "n2", "n3"], ["n1", "n3"])
 
 
+@pytest.mark.parametrize(
+    ("stage", "lost", "endings"),
+    [
+        ("prepareJob", "n2", ["node-lost restart"]),
+        ("prepareJob", "n3", []),
+        ("prepareNode", "n2", ["node-lost restart"]),
+    ],
+)
+def test_a_node_that_is_lost_while_another_prepares(me, cluster, home, stage, lost, endings):
+    wait = "touch $(hostname); until [ $(hostname) != n1 -o -e go ]; do sleep 0.1; done"
+    launch, rules = STAGES | {stage: [wait]}, rule("node-lost", "restart")
+    job = me.submit(trainer("done", "done"), rules, nodes=2, launch=launch, resilience=SPARE)
+    wait_for((home / ("n1" if stage == "prepareJob" else lost)).exists)
+    cluster.kill(lost)
+    wait_for(lambda: cluster.run("squeue", "-hj", job.slurm_id, "-o%D").stdout == "2\n")
+    (home / "go").touch()
+    assert story(job.await_end()) == ["succeeded", *endings, "none"]
+
+
 def test_each_role_has_its_nodes_prepared(me, home):
     roles = [{"name": "trainer"}, {"name": "rollout", "replicas": 2}]
     assert me.submit(["true"], nodes=3, launch=STAGES | {"roles": roles}).await_end()

@@ -16,6 +16,9 @@ class Preparation:
         self._awaited, self.done = set(self.nodes), set()
         history.guarantees.on_preparation(self)
         run.preparations.append(self)
+        if not self._awaited <= {*run.nodes}:  # srun refuses a node that Slurm has taken out
+            run.befall("launch-failed")
+            self.kill()
         for node in self.nodes:
             seconds = self.world.random.choice(history.lengths)
             self.world.after(seconds, self._answer, node)
