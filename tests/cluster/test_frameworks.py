@@ -135,6 +135,7 @@ def test_deepspeed_keeps_to_the_gpu_that_the_job_was_given(me):
 @pytest.mark.parametrize(
     "launcher",
     [ACCELERATE, pytest.param(["deepspeed", "--no_local_rank"], marks=needs("deepspeed"))],
+    ids=["accelerate", "deepspeed"],
 )
 def test_a_launchers_workers_save_on_one_signal_when_preempted(me, cluster, launcher):
     keys = {"nodes": 2, "procsPerNode": 2, "slurm": {"partition": "grace"}}

@@ -123,7 +123,8 @@ class Truth:
         times = [each for each in (run.preempted_at, run.ended_at) if each is not None]
         unasked = decider is run.script and slurm.troubles.touch(at, self.history.world.time)
         forgotten = times and run not in (*decider.in_queue, *decider.in_accounts)
-        close = any(int(each) <= at for each in times)
+        # Slurm gives no time for taking a node out.
+        close = any(int(each) <= at for each in times) or {*self.execution.nodes} - {*run.nodes}
         return (unasked or not slurm.cgroups) and (close or forgotten)
 
     def _had_chance(self, at):
