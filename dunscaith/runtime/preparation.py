@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from dunscaith.adapter import Allocation, NodeStepper, Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.nodes import spoiled_nodes
+from dunscaith.engine.queue import ask_scheduler
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
 from dunscaith.policy.evidence import Sign
@@ -100,13 +101,14 @@ class Preparation:
 
     def _lost(self, claim: Claimed) -> set[str]:
         """The spares that the scheduler has taken out. Raises for a node of the attempt's own."""
-        lost, run = set[str](), (claim.handle, claim.restarts, Phase.RUNNING)
+        record = self._record
         # A job without spares is ended instead.
-        if self._steps and self._record.job.resilience.spare_nodes:
-            with suppress(DunscaithError, OSError):
-                for each in self._host.scheduler(self._record).queue(claim.handle.cluster):
-                    if (each.handle, each.restarts, each.phase) == run:
-                        lost = {*claim.nodes, *self._allocation.nodes} - {*each.nodes}
+        if not (self._steps and record.job.resilience.spare_nodes):
+            return set()
+        run = ask_scheduler(self._host, [record])[record.id].run(claim.handle, claim.token)
+        if run is None or (run.restarts, run.phase) != (claim.restarts, Phase.RUNNING):
+            return set()
+        lost = {*claim.nodes, *self._allocation.nodes} - {*run.nodes}
         if node := min(lost.intersection(claim.nodes), default=None):
             detail = f"{node} was lost during the preparation"
             sign = Sign(cause=Cause.NODE_LOST, detail=detail, node=node)
