@@ -36,7 +36,9 @@ def entrance(
     else:
         argv = [containers.program, "--silent", "exec", "--no-eval", f"--pwd={work_dir}"]
         argv += [containers.gpu_flag] * bool(job.parts[part].gpus_per_node)
-        argv += [*(f"--mount={_spelt(mount)}" for mount in mounts), image]
+        argv += [f"--mount={_spelt(mount)}" for mount in mounts]
+        # Apptainer does not know Enroot's REGISTRY#IMAGE.
+        argv.append(image.replace("#", "/", 1) if image.startswith("docker://") else image)
     return [*argv, "/bin/sh", f"{SCRIPTS}/enter.sh"]
 
 

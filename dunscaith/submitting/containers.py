@@ -24,7 +24,7 @@ def locate_image(given: str | None, images: Images) -> str | None:
         if not (path.exists() or given in images.presets):
             raise BadInputError(f"image {given}: there is no {path}")
         return str(path)
-    if not re.search("[/:]", image):
+    if not re.search("[/:#]", image):
         raise BadInputError(
             f'image "{given}" is not a preset ({_known("images.presets", images.presets)}); for a '
             "file write ./NAME, and for a registry's image write NAME:TAG"

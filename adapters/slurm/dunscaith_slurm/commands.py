@@ -1,17 +1,18 @@
 """The one place that runs Slurm's commands."""
 
 import os
+import selectors
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import dataclass
-from threading import Timer
-from typing import TextIO
 
 from dunscaith.adapter import Connection
 from dunscaith.errors import SchedulerError
 
 TIMEOUT = 30
+GLANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,24 +57,25 @@ class Commands:
     ) -> Answer:
         # What sbatch is given reaches the job, which should not inherit a time format.
         extra = {} if tool == "sbatch" else {"SLURM_TIME_FORMAT": "%s"}
-        # Files, not pipes: a wrapper's background child could keep a pipe open for ever.
-        with _scratch() as out, _scratch() as err:
+        try:
+            process = subprocess.Popen(
+                [tool, *self.cluster_flag(cluster), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=self.environment | extra,
+                cwd=cwd,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise SchedulerError(f"{tool} cannot be run: {error.strerror}") from None
+        with process:
             try:
-                process = subprocess.Popen(
-                    [tool, *self.cluster_flag(cluster), *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=out,
-                    stderr=err,
-                    env=self.environment | extra,
-                    cwd=cwd,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise SchedulerError(f"{tool} cannot be run: {error.strerror}") from None
-            code = _wait(process, timeout)
-            out.seek(0)
-            err.seek(0)
-            return Answer(code, out.read(), err.read())
+                return _hear_out(process, time.monotonic() + timeout)
+            finally:
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
 
     def cluster_flag(self, cluster: str | None) -> list[str]:
         """Nothing for the local cluster, since the flag needs the accounting database."""
@@ -81,25 +83,21 @@ class Commands:
         return [] if wanted in (None, self.here or self.cluster) else [f"--clusters={wanted}"]
 
 
-def _scratch() -> TextIO:
-    """A file in memory, which a full disk cannot cut short."""
-    return open(os.memfd_create("answer"), "w+", encoding="utf-8", errors="replace")
-
-
-def _wait(process: subprocess.Popen[bytes], timeout: float) -> int | None:
-    def end() -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-    # Popen.wait with a time-out polls, which adds up to 50 ms to every call.
-    timer = Timer(timeout, end)
-    timer.daemon = True
-    timer.start()
-    try:
-        code = process.wait()
-    except BaseException:
-        end()
-        raise
-    finally:
-        timer.cancel()
-    return None if code == -signal.SIGKILL else code
+def _hear_out(process: subprocess.Popen[bytes], deadline: float) -> Answer:
+    """Unlike `communicate`, it does not wait for a wrapper's background child to close a pipe."""
+    out, err = bytearray(), bytearray()
+    with selectors.DefaultSelector() as pipes:
+        for pipe, heard in ((process.stdout, out), (process.stderr, err)):
+            pipes.register(pipe or -1, selectors.EVENT_READ, heard)
+        while pipes.get_map() and time.monotonic() < deadline:
+            has_exited = process.poll() is not None
+            ready = pipes.select(0 if has_exited else GLANCE)
+            if has_exited and not ready:
+                break
+            for key, _ in ready:
+                key.data.extend(block := os.read(key.fd, 1 << 16))
+                if not block:
+                    pipes.unregister(key.fd)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(deadline - time.monotonic())
+    return Answer(process.returncode, out.decode(errors="replace"), err.decode(errors="replace"))

@@ -26,8 +26,10 @@ def _pyxis(visit: Visit, image: str) -> Iterator[str]:
                 f"Pyxis cannot mount a path with a comma or a colon: {mount.source}"
             )
         mounts.append(f"{mount.source}:{mount.target}{':ro' * mount.read_only}")
-    # Enroot writes REGISTRY#IMAGE.
-    image = re.sub(r"^docker://(?:([^/]*[.:][^/]*)/)?", lambda m: f"{m[1]}#" if m[1] else "", image)
+    if image.startswith("docker://"):
+        image = image.removeprefix("docker://")
+        if "#" not in image:  # Enroot writes REGISTRY#IMAGE
+            image = re.sub(r"^([^/]*[.:][^/]*)/", r"\1#", image)
     yield f"--container-image={image}"
     yield f"--container-mounts={','.join(mounts)}"
     yield from (f"--container-workdir={visit.work_dir}", "--no-container-entrypoint")

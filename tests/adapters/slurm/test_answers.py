@@ -238,3 +238,10 @@ def test_gpus_are_counted_once_and_a_drained_node_has_none_free():
         Gpus("gpu", 2, 2, 2, ("old",)),
         Gpus("h100", 8, 12, 5, ("short", "long")),
     ]
+
+
+def test_a_wrappers_background_child_does_not_hold_its_answer_up(tmp_path, no_hang):
+    script = "mkfifo gate; cat gate & head -c 300000 /dev/zero; echo late >&2"
+    answer = Commands({"PATH": "/usr/bin:/bin"}, None).run("sh", "-c", script, cwd=tmp_path)
+    (tmp_path / "gate").write_text("")
+    assert (answer.code, len(answer.out), answer.err) == (0, 300000, "late\n")

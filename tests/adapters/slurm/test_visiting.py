@@ -17,6 +17,9 @@ def flags(image, *mounts):
     ("image", "spelt"),
     [
         ("docker://nvcr.io/nvidia/pytorch:24.01", "nvcr.io#nvidia/pytorch:24.01"),
+        ("docker://host.example#team/image", "host.example#team/image"),
+        ("docker://me@host.example:5000#team/image:1", "me@host.example:5000#team/image:1"),
+        ("/images/a#b.sqsh", "/images/a#b.sqsh"),
         ("docker://pytorch/pytorch:2.1", "pytorch/pytorch:2.1"),
         ("docker://ubuntu:22.04", "ubuntu:22.04"),
         ("/images/torch.sqsh", "/images/torch.sqsh"),
