@@ -1,7 +1,6 @@
 """Runs a training job on a cluster and keeps it running."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # nothing is imported here: see `imports`
 
 __all__ = [
     "JobStatus",
@@ -26,6 +25,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if name == "errors":
+            from importlib import import_module
+
             return import_module("dunscaith.errors")
         from dunscaith import api
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from functools import cache
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -36,6 +36,15 @@ class Phase(Enum):
     ENDING = auto()  # told to end, and its processes may still be alive
     ENDED = auto()
     UNRECOGNISED = auto()
+
+
+class Size(IntEnum):
+    """How much a follow-up job asks for: the least with which the site lets it start."""
+
+    SMALL = 0
+    ONE_GPU = 1  # and the job's constraint
+    ONE_NODE = 2  # as the job asks for each of its own, and for as long
+    ALL_NODES = 3
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,8 @@ class Request:
     exclude: tuple[str, ...] = ()
     # Each is this request with a role's own shape. They start and end together.
     roles: tuple["Request", ...] = ()
+    # Of a follow-up.
+    size: Size = Size.SMALL
 
     @property
     def parts(self) -> tuple["Request", ...]:
@@ -318,13 +329,17 @@ def find_adapter(name: str) -> Adapter:
     for entry in entry_points(group="dunscaith.adapters", name=name):
         adapter: Adapter = entry.load()
         return adapter
-    installed = " or ".join(sorted(entry_points(group="dunscaith.adapters").names))
+    installed = " or ".join(adapter_names())
     raise SchedulerError(f'no cluster adapter: none called "{name}" is installed; use {installed}')
+
+
+def adapter_names() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted(entry_points(group="dunscaith.adapters").names)
 
 
 def namespaces() -> Iterator[Namespace]:
     """The extensions of all installed adapters, loaded only if they are asked for."""
-    from importlib.metadata import entry_points
-
-    for name in sorted(entry_points(group="dunscaith.adapters").names):
+    for name in adapter_names():
         yield find_adapter(name).namespace

@@ -72,7 +72,7 @@ def submit(
             progress=progress,
         )
     enqueue.queue(host, record)
-    if warning := enqueue.follow_up_warning(record):
+    if warning := enqueue.follow_up_warning(host, record):
         warn(warning)
     return describe(record, record.state, host.root.now())
 

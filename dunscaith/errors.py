@@ -21,6 +21,10 @@ class SchedulerError(DunscaithError):
     exit_code = 3
 
 
+class OtherClusterError(SchedulerError):
+    """The job is on a cluster that shares the record root, and that this host does not reach."""
+
+
 class RecordError(DunscaithError):
     """A record is damaged, or was written by a newer release."""
 

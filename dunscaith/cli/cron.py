@@ -9,6 +9,7 @@ from dunscaith.adapter import DEFAULT_ADAPTER, find_adapter
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, show, show_json, tell
 from dunscaith.control.cron import Table
+from dunscaith.control.watching import keep_connection
 from dunscaith.errors import BadInputError, DunscaithError
 
 # Half of the time for which a pass counts as a watcher.
@@ -59,7 +60,8 @@ def install(every: timedelta | None, in_scheduler: bool) -> None:
     """
     if every is not None and every / timedelta(minutes=1) not in range(1, LONGEST_MINUTES + 1):
         raise BadInputError(f"--every takes whole minutes, from 1m to {LONGEST_MINUTES}m")
-    options.host().root.open_to_act()
+    (host := options.host()).root.open_to_act()
+    keep_connection(host, ADAPTER)
     table, directives, minutes = _tables(in_scheduler)[0], [], 1
     if table.program == ADAPTER.crontab:
         section = api.settings().section(ADAPTER.namespace)

@@ -87,7 +87,7 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
     host, cool_down = options.host(), api.settings().serving.cool_down
     planned = api.plan(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
     approve(host.root, planned)
-    if replicas.max > max(replicas.min, 1) and not host.root.has_watcher():
+    if replicas.max > max(replicas.min, 1) and not host.root.has_watcher(planned.job.cluster):
         warn(
             "only a pass scales it; run `dunscaith cron install`, or keep `dunscaith wait` running"
         )

@@ -1,15 +1,15 @@
 """dunscaith reconcile"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import click
 
 from dunscaith.cli import options
 from dunscaith.cli.events import sentence
 from dunscaith.cli.text import show, show_json, tell
+from dunscaith.control.watching import count_as_watcher
 from dunscaith.engine.reconcile import Result, reconcile_root
-from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.errors import DunscaithError, OtherClusterError
 
 
 @click.command()
@@ -25,10 +25,8 @@ def reconcile(cron: bool, as_json: bool) -> int:
     host = options.host() if cron else options.existing_host()
     root = host.root.open_to_act()
     results = reconcile_root(host)
-    blind = bool(results) and all(isinstance(each.error, SchedulerError) for each in results)
-    if cron and not blind:
-        with suppress(OSError):  # a job that needed the root to be written has said so
-            root.disk.touch(root.paths.watched)
+    if cron:
+        count_as_watcher(host, results)
     rows = [*map(_row, results)]
     if root.paths.services.exists():
         from dunscaith.groups.service.actions import tend_all
@@ -49,7 +47,9 @@ def reconcile(cron: bool, as_json: bool) -> int:
 
 
 def _row(result: Result) -> tuple[str, list[str], DunscaithError | None]:
-    return result.record.id, list(_deeds(result)), result.error
+    """A job of another cluster is for that cluster's passes."""
+    error = None if isinstance(result.error, OtherClusterError) else result.error
+    return result.record.id, list(_deeds(result)), error
 
 
 def _deeds(result: Result) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.imports import with_own_path
 from dunscaith.records.paths import RootPaths
 
 TIMEOUT = 30
@@ -53,7 +54,8 @@ class Table:
         return "# dunscaith: end of the entry"
 
     def _command(self) -> str:
-        kept = [f"{n}={os.environ[n]}" for n in ("PYTHONPATH", "PYTHONUSERBASE") if n in os.environ]
+        environ = with_own_path(os.environ)
+        kept = [f"{n}={environ[n]}" for n in ("PYTHONPATH", "PYTHONUSERBASE") if n in environ]
         argv = ["/usr/bin/env", *kept] if kept else []
         argv += [sys.executable, "-P", "-Xutf8", "-m", "dunscaith", "reconcile", "--cron"]
         command = shlex.join([*argv, "--root", str(self.root)])

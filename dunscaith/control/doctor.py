@@ -1,9 +1,14 @@
 """Checks of the site and of a record root, each with its remedy."""
 
 import os
+import platform
+import re
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import StrEnum
+from importlib.metadata import version
 from tempfile import TemporaryDirectory
 
 from dunscaith.engine.host import Host
@@ -13,6 +18,12 @@ from dunscaith.records.lookup import read_jobs
 from dunscaith.records.root import Root
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.checks import NO_ACCOUNTS
+from dunscaith.submitting.plan import connect
+
+# A tenth of the smallest quota on a home's files that is known to be in use.
+MANY_FILES = 20_000
+SECRET_NAME = re.compile("JWT|TOKEN|SECRET|PASSW|CREDENTIAL|KEY", re.IGNORECASE)
+SHORTEST_SECRET = 6
 
 
 class Verdict(StrEnum):
@@ -29,17 +40,30 @@ class Check:
     remedy: str = ""
 
 
+def check_installation() -> Check:
+    python = f"Python {platform.python_version()} at {sys.executable}"
+    where = f"on {os.uname().nodename}, {datetime.now(UTC):%F %R} UTC"
+    return Check("dunscaith", Verdict.OK, f"{version('dunscaith')} with {python}, {where}")
+
+
+def without_secrets(check: Check) -> Check:
+    """A site's wrapper or filter can repeat anything that it was given."""
+    detail = check.detail
+    for name, value in os.environ.items():
+        if SECRET_NAME.search(name) and len(value) >= SHORTEST_SECRET:
+            detail = detail.replace(value, f"${name}")
+    return replace(check, detail=detail)
+
+
 def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check]:
     try:
-        adapter = host.adapter(name)
-        section = settings.section(adapter.namespace)
-        connection = adapter.locate(os.environ, section, settings.transport)
-        scheduler = adapter.connect(connection, None, os.geteuid())
+        _, scheduler = connect(host.adapter(name), settings)
         survey = scheduler.survey()
         scheduler.queue(None)
     except DunscaithError as error:
         remedy = "use a login node, load the scheduler's module, or ask an administrator"
         yield Check("scheduler", Verdict.FAILED, str(error), remedy)
+        yield _watcher(host.root, None)
         return
     yield Check("scheduler", Verdict.OK, f"{name} {survey.version}, cluster {survey.cluster}")
     if survey.accounting:
@@ -52,19 +76,32 @@ def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check
     else:
         detail = "limits are not enforced, so host out-of-memory is never reported"
         yield Check("memory", Verdict.WARNING, detail, "cover non-zero-exit in your rules")
+    yield _watcher(host.root, survey.cluster)
+
+
+def _watcher(root: Root, cluster: str | None) -> Check:
+    if root.has_watcher(cluster):
+        return Check("watcher", Verdict.OK, "cron has made a pass in the last 30 minutes")
+    detail = "none, so held, released, no-capacity and a hold's deadline go unseen"
+    return Check("watcher", Verdict.WARNING, detail, WATCHER_REMEDY)
 
 
 def check_root(root: Root) -> Iterator[Check]:
-    if root.has_watcher():
-        yield Check("watcher", Verdict.OK, "cron has made a pass in the last 30 minutes")
-    else:
-        detail = "none, so held, released, no-capacity and a hold's deadline go unseen"
-        yield Check("watcher", Verdict.WARNING, detail, WATCHER_REMEDY)
     if pause := root.pause_file():
         yield Check("paused", Verdict.WARNING, "nothing is submitted", f"remove {pause}")
     if root.is_mine:
         yield _hard_links(root)
     yield from _integrity(root)
+    yield _files(root)
+
+
+def _files(root: Root) -> Check:
+    count = 0
+    for _, directories, files in os.walk(root.paths.directory):
+        if (count := count + len(directories) + len(files)) > MANY_FILES:
+            detail = f"over {MANY_FILES:,} in the root, and a site may limit how many you have"
+            return Check("files", Verdict.WARNING, detail, "run `dunscaith prune --older-than 30d`")
+    return Check("files", Verdict.OK, f"{count:,} in the root; `dunscaith prune` deletes old jobs")
 
 
 def _hard_links(root: Root) -> Check:

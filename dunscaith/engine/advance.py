@@ -1,6 +1,7 @@
 """One job in a pass: record what has happened, then do what the record calls for."""
 
 from dunscaith.adapter import Phase
+from dunscaith.engine import same_job
 from dunscaith.engine.cleanup import cancel_leftovers
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import owes_delivery
@@ -52,15 +53,15 @@ def _remove_secrets(context: Context) -> None:
 
 def _requeue(context: Context) -> None:
     """Requeueing is not safe to repeat, so only the writer of the decision does it, once."""
-    handle, context.fresh = context.state.attempt.handle, False
-    if handle is None:
-        return
+    context.fresh = False
     try:
-        context.scheduler.requeue(handle)
+        same_job.requeue(context)
     except SchedulerError as error:
         context.record.commit(e.Widened(reason=str(error)))
-    else:
-        context.record.commit(e.Requeued())
+        return
+    context.record.commit(e.Requeued())
+    if context.host.bars.get(context.job.id) or not context.job.submit_from_compute:
+        same_job.amend(context)
 
 
 def _set_hold(context: Context) -> None:

@@ -42,6 +42,8 @@ class Context:
     caught_up: bool = False
     # Something is owed that only a later pass can do.
     unsettled: bool = False
+    # The scheduler has been asked in this pass whether it would take another job.
+    has_asked_bar: bool = False
     submitted: set[str] = field(default_factory=set)
     cancelled: set[Handle] = field(default_factory=set)
 
@@ -65,6 +67,10 @@ class Context:
     @property
     def is_witness(self) -> bool:
         return self.caller.witnessed == self.state.attempt.number
+
+    @property
+    def is_watched(self) -> bool:
+        return self.host.root.has_watcher(self.job.cluster)
 
     def now(self) -> datetime:
         return self.host.root.now()

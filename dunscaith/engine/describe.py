@@ -180,7 +180,7 @@ def _reason(state: JobState, run: Run | None) -> str:
         return (run.reason if run else "") or attempt.no_capacity or ""
     if submission and submission.rebuff:
         return f"it is not queued yet: {submission.rebuff.message}"
-    return "it is not queued yet"
+    return "it is not queued yet" + (f": {attempt.no_capacity}" if attempt.no_capacity else "")
 
 
 def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:

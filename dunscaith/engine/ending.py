@@ -6,11 +6,12 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.checkpoint import is_unchanged
 from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import spoiled_nodes
+from dunscaith.engine.same_job import reason_to_requeue
 from dunscaith.engine.tasks import alive_for
-from dunscaith.policy.decide import History, Situation, decide
+from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.records.events import Ended
-from dunscaith.spec.words import Cause
+from dunscaith.spec.words import Action, Cause
 
 # A restart needs at least this long before the warning, or before the limit if there is none.
 SHORTEST_RESTART = timedelta(seconds=10)
@@ -24,10 +25,15 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
         memory=state.attempt.memory or context.job.memory,
         stuck=_is_stuck(context, ending),
     )
+    decision = decide(ending, context.job.policy, history, _situation(context, ending, evidence))
+    has_run = context.run is not None and context.run.phase is not Phase.PENDING
+    if decision.action is Action.RESUBMIT and has_run and not evidence.restarted:
+        reason = reason_to_requeue(context)
+        decision = in_same_job(decision, reason) if reason else decision
     return Ended(
         attempt=state.attempt.number,
         ending=ending,
-        decision=decide(ending, context.job.policy, history, _situation(context, ending, evidence)),
+        decision=decision,
         ended_at=_ended_at(context, evidence),
         tasks_dead=alive_for(context, state.attempt) == timedelta(),
         run_alive=bool(context.view.error or (run and run.phase in (Phase.RUNNING, Phase.ENDING))),

@@ -1,13 +1,19 @@
-"""Keeps a small job queued that makes a pass when the attempt's job ends, where cron does not."""
+"""Keeps a job queued that makes a pass when the attempt's job ends, where cron does not."""
 
+from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Rebuff
+from dunscaith.adapter import Handle, Rebuff, Size
+from dunscaith.engine import same_job
 from dunscaith.engine.context import Context
+from dunscaith.engine.follow_up_size import NO_SIZE, larger, least_size
 from dunscaith.engine.queue import is_alive
 from dunscaith.engine.submission import LONGEST_RETRY_WAIT, new_token, retry_wait, send
+from dunscaith.errors import SchedulerError
 from dunscaith.records.events import Intended
+from dunscaith.records.site import remember
 from dunscaith.records.state import Submission
+from dunscaith.site_rules import Governed
 from dunscaith.spec.words import Action
 
 # Between one follow-up that could not settle the job and the next.
@@ -24,15 +30,58 @@ def queue_follow_up(context: Context, needed: bool) -> None:
         return
     last = next(reversed(context.state.follow_ups), None)
     repeat = last is not None and last.intent.after == watched
-    if (last and repeat and _will_do(context, last)) or root.has_watcher() or root.pause_file():
+    if (last and repeat and _will_do(context, last)) or context.is_watched or root.pause_file():
+        return
+    if same_job.submit_bar(context) or (last and repeat and _is_still_barred(context, last)):
+        same_job.stand_in(context)
         return
     over = context.fresh and not is_alive(context.view.run(watched, _token_of_watched(context)))
     fired = last is not None and last.handle is not None
     delay = int(PAUSE.total_seconds()) if repeat and fired and over else 0
-    token = new_token(context)
-    send(context, Intended(token=token, follow_up=True, after=watched, delay_seconds=delay))
-    rebuff = context.state.submissions[token].rebuff
-    context.unsettled |= rebuff is not None and rebuff.rebuff is not Rebuff.REFUSED
+    sent = _send_least(context, watched, delay)
+    if sent.rebuff and (sent.rebuff.rebuff is Rebuff.REFUSED or _is_still_barred(context, sent)):
+        same_job.stand_in(context)
+    elif sent.rebuff:
+        context.unsettled = True
+
+
+def _send_least(context: Context, after: Handle, delay: int) -> Submission:
+    """Ever larger ones, until the scheduler has one that can start. Returns the last."""
+    root, job = context.host.root, context.job
+    finding = least_size(root, job, context.scheduler)
+    while True:
+        intent = Intended(
+            token=new_token(context), follow_up=True, after=after, delay_seconds=delay
+        )
+        send(context, intent, Size(max(finding.size, Size.SMALL)))
+        sent = context.state.submissions[intent.token]
+        trouble = _why_not(context, sent)
+        if not (bigger := larger(finding, trouble) if trouble else None):
+            break
+        if sent.handle:
+            with suppress(SchedulerError):  # a later pass finds it replaced
+                context.scheduler.cancel(sent.handle)
+        finding = bigger
+    if sent.handle and finding.size != NO_SIZE:
+        remember(root, job.cluster, finding)
+    return sent
+
+
+def _why_not(context: Context, follow_up: Submission) -> str | None:
+    """Why it cannot start, where a larger one might."""
+    scheduler, rebuff = context.scheduler, follow_up.rebuff
+    if not isinstance(scheduler, Governed):
+        return None
+    with suppress(SchedulerError):
+        if follow_up.handle and (short := scheduler.shortfall(follow_up.handle)):
+            return short.reason
+    return rebuff.message if rebuff and rebuff.rebuff is Rebuff.REFUSED else None
+
+
+def _is_still_barred(context: Context, follow_up: Submission) -> bool:
+    """A limit on the count of jobs answers as a busy scheduler does, and can last for days."""
+    busy = follow_up.rebuff is not None and follow_up.rebuff.rebuff is Rebuff.BUSY
+    return busy and same_job.ask_bar(context) is not None
 
 
 def _is_left_unsettled(context: Context) -> bool:

@@ -1,6 +1,7 @@
 """What the engine needs from the host that it runs on."""
 
 import os
+import sys
 import time
 from collections.abc import Hashable
 
@@ -8,6 +9,7 @@ from dunscaith.adapter import Adapter, Connection, Scheduler, find_adapter
 from dunscaith.records.events import Author
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
+from dunscaith.site_rules import Bar
 
 
 class Host:
@@ -16,6 +18,8 @@ class Host:
         self._schedulers: dict[Hashable, Scheduler] = {}
         # By job, so that the scheduler stays within reach while the root is not.
         self._ways: dict[str, Scheduler] = {}
+        # By job, the last answer to whether this host may submit it.
+        self.bars: dict[str, Bar | None] = {}
 
     def adapter(self, name: str) -> Adapter:
         return find_adapter(name)
@@ -33,6 +37,8 @@ class Host:
 
     def known_format(self, python: str) -> int:
         """The highest that the dunscaith of this Python knows. The first release cannot say."""
+        if python == sys.executable:
+            return self.root.known_format
         import subprocess  # here, since every command imports this module
 
         argv = (python, "-P", "-m", "dunscaith.runtime", "format")

@@ -8,6 +8,7 @@ from dunscaith.engine.ending import conclude
 from dunscaith.engine.evidence import gather, is_deserted
 from dunscaith.engine.notes import is_cancelled
 from dunscaith.engine.queue import Accounts
+from dunscaith.engine.same_job import reason_to_requeue
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -111,7 +112,8 @@ def _over(context: Context) -> e.Event | None:
         if waited < patience:
             context.unsettled = True
             return None if attempt.missing_since or context.is_witness else e.Missing()
-    if attempt.via is Action.RESTART and not attempt.claim:
+    # A restart that was overtaken becomes a new job, unless none can be had.
+    if attempt.via is Action.RESTART and not attempt.claim and not reason_to_requeue(context):
         return _unfulfilled(context, evidence, "the allocation is gone")
     return conclude(context, ending, evidence)
 

@@ -88,7 +88,7 @@ def _queue(scheduler: Scheduler, records: list[Record]) -> list[Run]:
     runs = scheduler.queue(None)
     seen = {run.token.partition("-")[0] for run in runs}
     # A root can be shared by two clusters, and the queue of one knows nothing of the other's jobs.
-    if any(record.id not in seen and not record.state.finished for record in records):
+    if any(record.id not in seen for record in records):
         scheduler.confirm()
     return runs
 

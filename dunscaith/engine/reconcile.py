@@ -1,7 +1,7 @@
 """A pass over unfinished jobs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from dunscaith.engine.delivery.notify import deliver
 from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
-from dunscaith.errors import DunscaithError, RecordError, readable
+from dunscaith.errors import DunscaithError, OtherClusterError, RecordError, readable
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
@@ -21,6 +21,8 @@ from dunscaith.records.root import Root
 # A job whose events others keep writing first is being looked after.
 MOST_ROUNDS = 4
 LONGEST_INTERVAL = 30
+# For a job whose submission got no clear answer to turn up in the queue.
+LATEST_ARRIVAL = timedelta(hours=1)
 
 
 @dataclass
@@ -72,10 +74,9 @@ def reconcile(
 
 
 def reconcile_root(host: Host) -> list[Result]:
-    markers = host.root.markers()
-    # With nothing active the queue is still cleaned, through the newest job's way to the scheduler.
-    records = [*map(host.root.record, markers)] or _newest(host.root)
-    results = reconcile(host, records, strays=True)
+    if not (markers := host.root.markers()):
+        return _sweep(host)
+    results = reconcile(host, [*map(host.root.record, markers)], strays=True)
     for result in results:
         with _reporting(result):
             if not result.error:
@@ -131,7 +132,30 @@ def _tidy_if_done(context: Context) -> None:
         tidy(context)
 
 
-def _newest(root: Root) -> list[Record]:
+def _sweep(host: Host) -> list[Result]:
+    """With nothing active the queue is cleaned until it is clear, by the newest job's way to it."""
+    root, paths = host.root, host.root.paths
+    stamp = f"{root.disk.modified(paths.active)}\n".encode()
+    if root.disk.read(paths.clear) == stamp:
+        return []
+    doubted = root.disk.modified(paths.unclear)
+    may_arrive = doubted is not None and root.now() - doubted < LATEST_ARRIVAL
+    results = reconcile(host, newest(root), strays=True)
+    if results and not may_arrive and all(map(_has_left_nothing, results)):
+        with suppress(OSError):
+            root.disk.jot(paths.clear, stamp)
+    return results
+
+
+def _has_left_nothing(result: Result) -> bool:
+    if isinstance(result.error, OtherClusterError):
+        return True
+    context = result.context
+    return not (result.unsettled or context is None or any(map(is_alive, context.view.runs)))
+
+
+def newest(root: Root) -> list[Record]:
+    """The newest job that can be read, if there is one."""
     sound = (read_jobs(root, [job_id])[0] for job_id in root.job_ids())
     return next(filter(None, sound), [])
 

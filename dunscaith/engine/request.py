@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dunscaith.adapter import Request
+from dunscaith.adapter import Request, Size
 from dunscaith.records.events import Intended
 from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.paths import RootPaths
@@ -14,14 +14,20 @@ def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[st
     return (python, "-P", "-Xutf8", "-m", "dunscaith.runtime", role, str(root.directory), name)
 
 
-def first_request(job: ResolvedJob, root: RootPaths, follow_up: bool = False) -> Request:
+def first_request(job: ResolvedJob, root: RootPaths) -> Request:
     """What a job that has no record yet would ask for."""
-    spares = job.resilience.spare_nodes
-    intent = Intended(token=f"{job.id}-2", follow_up=follow_up, spare_nodes=spares)
+    intent = Intended(token=f"{job.id}-2", spare_nodes=job.resilience.spare_nodes)
     return build_request(job, JobState(), intent, root)
 
 
-def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: RootPaths) -> Request:
+def trial_follow_up(job: ResolvedJob, root: RootPaths, size: Size) -> Request:
+    """One that waits for no job. No event has its token."""
+    return build_request(job, JobState(), Intended(token=f"{job.id}-0", follow_up=True), root, size)
+
+
+def build_request(
+    job: ResolvedJob, state: JobState, intent: Intended, root: RootPaths, size: Size = Size.SMALL
+) -> Request:
     submission = state.submissions.get(intent.token)
     attempt = submission.attempt if submission else max(len(state.attempts), 1)
     paths = root.job(job.id).attempt(attempt)
@@ -45,13 +51,16 @@ def build_request(job: ResolvedJob, state: JobState, intent: Intended, root: Roo
         workers_per_node=job.workers_per_node,
         time_limit=job.time_limit,
         memory=(state.attempt.memory if state.attempts else None) or job.memory,
-        requeueable=follow_up or job.policy.requeueable,
+        requeueable=follow_up or job.requeueable,
         first=not any(each.claim for each in state.attempts),
         after=intent.after,
         delay_seconds=intent.delay_seconds,
         held=intent.held,
         exclude=intent.exclude,
+        size=size,
     )
+    if size > Size.SMALL and job.roles:
+        return _role(request, max(job.roles, key=lambda role: role.gpus_per_node))
     roles = () if follow_up else tuple(_role(request, role) for role in job.roles)
     return replace(request, roles=roles)
 

@@ -3,11 +3,12 @@
 from datetime import timedelta
 from math import ceil
 
-from dunscaith.adapter import Handle, Phase, Rebuff, Run, SubmitError
+from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
 from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
+from dunscaith.engine.same_job import FORBIDDEN, submit_bar
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.nodes import shape
@@ -30,9 +31,14 @@ def submit_attempt(context: Context) -> bool:
     if submission and (verdict := _verdict(context, submission)):
         context.record.commit(verdict)
         return True
-    forbidden = context.caller.on_compute and not context.job.submit_from_compute
-    if forbidden or not _is_due(context, submission) or context.host.root.pause_file():
+    if not _is_due(context, submission) or context.host.root.pause_file():
         context.unsettled = True
+        return False
+    if bar := submit_bar(context):
+        context.unsettled |= bar.is_count
+        detail = f"no job can be submitted from a compute node: {bar.reason}"
+        if not (bar is FORBIDDEN or state.hold or state.attempt.no_capacity):
+            context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))
         return False
     token = submission.token if submission else new_token(context)
     send(context, _intent(context, token, plain=_was_refused(submission)))
@@ -44,10 +50,10 @@ def new_token(context: Context) -> str:
     return f"{context.job.id}-{context.state.version + 1}"
 
 
-def send(context: Context, intent: e.Intended) -> None:
+def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
     """Record the intent, submit, and record the answer."""
     record, scheduler = context.record, context.scheduler
-    request = build_request(context.job, context.state, intent, context.host.root.paths)
+    request = build_request(context.job, context.state, intent, context.host.root.paths, size)
     # The scheduler does not make the log's directory, and fails the job without a word.
     record.make_directory(request.log.parent)
     script = scheduler.script(request).encode(errors="surrogateescape")

@@ -50,5 +50,6 @@ class Group:
         own = {"id": str(ULID()), "created": datetime.now(UTC), "key": self.key(number)}
         job = template.job.model_copy(update=own | {"name": f"{template.job.name}-{number}"})
         old, new = template.paths, self.root.paths.job(job.id).private
-        files = (old.environment, old.connection, old.notify_urls, old.secrets(1))
+        files = [old.environment, old.connection, old.notify_urls, old.secrets(1)]
+        files += [old.limits] * bool(self.root.disk.modified(old.limits))
         return job, {new / path.name: template.read_private(path) for path in files}

@@ -30,7 +30,7 @@ CODE_SERVER = _NEEDS.format("code-server", "install it, as from conda-forge") + 
 )
 VLLM = _NEEDS.format("vllm", "install it, or give serving a run in the settings") + (
     'exec vllm serve "$DISPATCH_MODEL_PATH" --served-model-name "$DISPATCH_MODEL_NAME" '
-    '--host 0.0.0.0 --port "$PORT" --tensor-parallel-size "$PET_NPROC_PER_NODE"'
+    '--host 127.0.0.1 --port "$PORT" --tensor-parallel-size "$PET_NPROC_PER_NODE"'
 )
 # Each with the path that needs its token, and the variable that it reads the token from.
 IDES = {
@@ -83,7 +83,7 @@ def _replica(manifest: Manifest, job: Job, serving: Serving) -> Job:
         launch=job.launch.model_copy(update={"image": image, "volumes": volumes}),
     )
     keys = (API_KEY, "VLLM_API_KEY")
-    server = Server(probe="/health", ready_within=serving.ready_within, key_names=keys)
+    server = Server(probe="/health", ready_within=serving.ready_within, key_names=keys, gated=True)
     return _serving(_running(job, (*ENDLESS, *shell(run or VLLM, image))), server)
 
 

@@ -39,10 +39,14 @@ class Command:
             raise NotStartedError(f"workDir {self.config['workDir']}: {error.strerror}") from None
 
     def environment(self) -> dict[str, str]:
-        own = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+        """The job file's variables outrank the node's, and those the submitter's."""
+        inherited, own = self.config["inherited"], dict(os.environ)
+        own.pop("LC_CTYPE", None)  # Python may have set it
         # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
         own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}
-        return {**own, **self.config["inherited"], **self._given()}
+        if self.config.get("passedOn"):
+            inherited = {name: inherited[name] for name in inherited.keys() & {"LC_CTYPE"}}
+        return {**own, **inherited, **self._given()}
 
     def build(
         self, masters: list[tuple[str, int]], server_port: int, pipe: str
@@ -88,20 +92,28 @@ class Command:
             wiring |= {"PORT": server_port, "LWS_LEADER_ADDRESS": address}
             wiring |= {"LWS_WORKER_INDEX": place.node_rank, "LWS_GROUP_SIZE": config["nodes"]}
             if config["nodes"] > 1 and (interface := _interface_to(address)):
-                names = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"} - config["inherited"].keys()
+                names = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"} - self.environment().keys()
                 wiring |= dict.fromkeys(names, interface)
         if config["tasksPerNode"] == 1:
             wiring |= torchrun.rendezvous(config, place, *masters[config["part"]])
         return wiring | resources.variables(config, place, self.environment())
 
 
+def interfaces() -> dict[str, str]:
+    """This node's IPv4 address on each."""
+    found = {}
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                answer = fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))
+                found[name] = socket.inet_ntoa(answer[20:24])
+    return found
+
+
 def _interface_to(address: str) -> str | None:
     """The one by which this node reaches an IPv4 host."""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))
-        own = socket.inet_aton(probe.getsockname()[0])
-        for _, name in socket.if_nameindex():
-            with suppress(OSError):
-                if fcntl.ioctl(probe, SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24] == own:
-                    return name
+        own = probe.getsockname()[0]
+        return next((name for name, each in interfaces().items() if each == own), None)
     return None

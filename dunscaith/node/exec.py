@@ -21,6 +21,8 @@ def enter(config: Config, node: str, node_rank: str, *words: str) -> int:
         config["entrance"] = config["terminalEntrance"]
     # What setup prints must not get into the command's output, nor its traps undo the task's setup.
     config["setup"] = ["{ trap() { :; }", *config["setup"], "} >&2"] if config["setup"] else []
+    # The login node's launcher was given none of the job's variables.
+    os.environ.update({**config["inherited"], **os.environ})
     rank = int(node_rank)
     command = Command(config, Place(config, node, rank, rank * config["tasksPerNode"], 0))
     try:

@@ -13,6 +13,7 @@ from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.machine import Machine
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Place
+from dunscaith.node.resources import take_on_limits
 from dunscaith.node.stage import Stage
 from dunscaith.node.task import RETRY, Task
 
@@ -33,6 +34,7 @@ def main(path: str, *visit: str) -> int:
     """With more arguments than the config's path, this is `dunscaith exec`."""
     with open(path) as file:
         config: Config = json.load(file)
+    take_on_limits(config)
     if visit:
         return enter(config, *visit)
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

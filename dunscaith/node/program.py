@@ -15,7 +15,7 @@ from contextlib import suppress
 from threading import Thread
 
 from dunscaith.node import processes
-from dunscaith.node.command import Command
+from dunscaith.node.command import Command, interfaces
 from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_cause, shell_code
 from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
@@ -45,6 +45,7 @@ class Program:
         self.port = self.server_port = 0
         self._port_holders: list[socket.socket] = []
         self._process: subprocess.Popen[bytes] | None = None
+        self._gate: subprocess.Popen[bytes] | None = None
         self._log = self._reading = self._writing = -1
         self._pipe = ""
         self._redirections: Redirections | None = None
@@ -84,6 +85,8 @@ class Program:
             self.command.end_pipe = f"/proc/{os.getpid()}/fd/{reading}"
         self._redirections = Redirections(os.fstat(self._log))
         self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
+        if self.place.leads and (gate := self.config.get("gate")):
+            self._start_gate(masters[0][0], *gate)
         terms = (self._process.pid, self.config.get("stallAfter"))
         Thread(target=self._redirections.follow, args=terms, daemon=True).start()
 
@@ -220,6 +223,13 @@ class Program:
         os.mkfifo(self._pipe, 0o600)
         self._reading = self._writing = os.open(self._pipe, os.O_RDWR)
 
+    def _start_gate(self, master: str, script: str, key_name: str) -> None:
+        addresses = {master, self.place.node, *interfaces().values()} - {"127.0.0.1"}
+        argv = [sys.executable, "-I", "-S", script, str(self.server_port), *addresses]
+        reading, writing = os.pipe()
+        os.write(writing, f"{self.command.environment()[key_name]}\n".encode())
+        self._gate = self._spawn(argv, dict(os.environ), stdin=reading)
+
     def _check_health(self) -> None:
         check = self._spawn(self.config["healthCheck"], self.command.environment())
         try:
@@ -231,15 +241,18 @@ class Program:
             message = f"healthCheck exited with code {code}{last_line(self.tail(self.place.log))}"
             raise NotStartedError(message, "unhealthy")
 
-    def _spawn(self, argv: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _spawn(
+        self, argv: list[str], environment: dict[str, str], stdin: int = subprocess.DEVNULL
+    ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 argv,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=self._log,
                 stderr=self._log,
                 env=environment,
                 start_new_session=True,
+                pass_fds=_mpi_sockets(),
             )
         except OSError as error:
             raise NotStartedError(f"{argv[0]} cannot be run: {error.strerror}") from None
@@ -254,6 +267,12 @@ def tail(path: str, size: int = LONG_TAIL) -> str:
             return file.read(size).decode(errors="replace")
     except OSError:
         return ""
+
+
+def _mpi_sockets() -> list[int]:
+    """The one on which an MPI library finds its peers, if the launcher has left it open."""
+    number = os.environ.get("PMI_FD", "")
+    return [int(number)] if number.isdecimal() and os.path.exists(f"/proc/self/fd/{number}") else []
 
 
 def _without_blocking(path: str, flags: int) -> int:

@@ -62,6 +62,12 @@ if TYPE_CHECKING:
         shares: NotRequired[dict[str, str]]
         # In seconds.
         stallAfter: NotRequired[float | None]
+        # The launcher was started with `inherited`, so the node has had its say on those.
+        passedOn: NotRequired[bool]
+        # The submitter's umask, and soft limits by their names in the module `resource`.
+        limits: NotRequired[dict[str, str]]
+        # The script that guards a server's port, and the variable that has the key.
+        gate: NotRequired[list[str] | None]
         # The name and the lines of what `node.stage` is to run, in place of the command.
         stage: NotRequired[Json]
 

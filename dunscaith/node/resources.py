@@ -1,12 +1,28 @@
-"""The variables from which scripts and frameworks learn what a task may use."""
+"""What a task may use: its limits, and the variables that tell scripts and frameworks."""
 
 from __future__ import annotations
+
+import os
+import resource
 
 from dunscaith.node.protocol import Place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
+
+
+def take_on_limits(config: Config) -> None:
+    """The scheduler gives those of whoever queued the attempt, which may have been cron."""
+    for name, text in config.get("limits", {}).items():
+        if name == "umask":
+            os.umask(int(text, 8))
+            continue
+        kind, soft = getattr(resource, name), int(text)
+        _, hard = resource.getrlimit(kind)
+        if hard != resource.RLIM_INFINITY and not 0 <= soft <= hard:
+            soft = hard
+        resource.setrlimit(kind, (soft, hard))
 
 
 def variables(config: Config, place: Place, environment: dict[str, str]) -> Json:

@@ -92,6 +92,12 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
             )
 
 
+def in_same_job(decision: Decision, reason: str) -> Decision:
+    """A resubmit, for a site that lets no new job be submitted for this reason."""
+    note = f"requeued, since no new job can be submitted: {reason}"
+    return decision.model_copy(update={"action": Action.REQUEUE, "note": note})
+
+
 def back_off(lifetimes: Sequence[timedelta]) -> int:
     """Seconds to wait: none after the first attempt, then doubling while attempts die young."""
     streak = 0
@@ -105,7 +111,11 @@ def _position(ending: Ending, policy: Policy) -> int | None:
     if position is None and ending.cause is Cause.REQUEUED and ending.inferred:
         # The scheduler restarts a job only because a rule allowed it to, so that rule pays.
         actions = [rule.action for rule in policy.rules]
-        return actions.index(Action.REQUEUE) if Action.REQUEUE in actions else None
+        if Action.REQUEUE in actions:
+            return actions.index(Action.REQUEUE)
+        # Where a requeue stands in for a new job, these are what brings one about.
+        stood_for = map(policy.position, (Cause.NODE_LOST, Cause.PREEMPTED))
+        return next((at for at in stood_for if at is not None and actions[at].has_budget), None)
     return position
 
 

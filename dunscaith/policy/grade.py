@@ -28,6 +28,8 @@ class Capabilities:
     submit_from_compute: bool = True
     # Why no follow-up job can be queued here, if none can.
     follow_up_obstacle: str | None = None
+    # Where no new job can recover it, the scheduler can requeue the job that there is.
+    same_job: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,15 @@ def _unwatched(rule: Rule, here: Capabilities) -> Iterator[str]:
     for cause in rule.on:
         if cause in QUIET - here.never:
             yield f"nobody is watching the queue to see {cause}"
+        elif cause is Cause.NODE_LOST and here.same_job:
+            continue  # the scheduler requeues it, and its next supervisor sees why
         elif cause in UNSUPERVISED and here.follow_up_obstacle:
             yield f"nobody is left to see {cause}: {here.follow_up_obstacle}"
     if rule.hold_for is not None:
         yield "nobody is watching to see the hold's deadline pass"
-    if rule.action in (Action.RESUBMIT, Action.HOLD) and not here.submit_from_compute:
+    if rule.action in (Action.RESUBMIT, Action.HOLD) and not (
+        here.submit_from_compute or here.same_job
+    ):
         yield "this site allows no submitting from a compute node"
 
 

@@ -6,10 +6,15 @@ from http.client import HTTPConnection, HTTPException
 from threading import Timer
 from typing import NamedTuple
 
+from dunscaith.errors import RecordError
 from dunscaith.records.record import Record
+from dunscaith.records.secrets import server_key
 
 TIMEOUT = 3
 MOST_BYTES = 4 << 20
+# vLLM asks its key for the first, and for none of the others.
+GUARDED_PATH, SIDE_PATHS = "/v1/models", ("/invocations", "/pause", "/tokenize")
+GUARD_REMEDY = "have it listen on 127.0.0.1:$PORT, where dunscaith guards every path"
 
 
 class Answer(NamedTuple):
@@ -52,4 +57,25 @@ def ready_address(record: Record) -> str | None:
     if server is None or state.finished or state.attempt.claim is None:
         return None
     address = record.disk.tail(record.paths.attempt(state.attempt.number).endpoint, 300).strip()
-    return address if address and is_ready(ask(address, server.probe)) else None
+    return address if address and is_ready(ask(address, server.probe, gate_key(record))) else None
+
+
+def gate_key(record: Record) -> str | None:
+    """What a probe has to bear, to get past a gate. Only the job's owner can read it."""
+    with suppress(OSError, RecordError):
+        return server_key(record) if record.job.server and record.job.server.gated else None
+    return None
+
+
+def open_paths(address: str) -> dict[str, int]:
+    """What it says to those of a few paths for which it asks no key."""
+    answers = {path: ask(address, path) for path in (GUARDED_PATH, *SIDE_PATHS)}
+    found = {path: answer.status for path, answer in answers.items() if answer}
+    return {path: status for path, status in found.items() if status not in (401, 403)}
+
+
+def openness_warning(record: Record) -> str:
+    mark = record.paths.attempt(record.state.attempt.number).unguarded
+    if record.state.finished or record.disk.modified(mark) is None:
+        return ""
+    return f"anyone on the cluster can reach {record.job.name} without its key; {GUARD_REMEDY}"

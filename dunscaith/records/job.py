@@ -83,6 +83,7 @@ class Server(Stored):
     ready_within: Duration
     key_names: tuple[str, ...]
     guarded: bool = False
+    gated: Annotated[bool, Since(2)] = False
 
 
 class ResolvedJob(Part):
@@ -121,12 +122,18 @@ class ResolvedJob(Part):
     rendezvous_host: str | None = None
     follow_ups: bool = True
     submit_from_compute: bool = True
+    # The site allows no second job to recover it, so it may be requeued whatever its rules.
+    same_job: Annotated[bool, Since(2)] = False
     # Seconds between the scheduler's last warning and its kill.
     kill_wait: int = 30
 
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.rules, self.resilience)
+
+    @property
+    def requeueable(self) -> bool:
+        return self.same_job or self.policy.requeueable
 
     @property
     def parts(self) -> tuple[Part, ...]:

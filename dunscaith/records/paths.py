@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from urllib.parse import quote
 
 from dunscaith.node.protocol import TASK_CONFIG, report_name
 
@@ -79,6 +80,11 @@ class AttemptPaths:
         return self.directory / "hosts"
 
     @property
+    def unguarded(self) -> Path:
+        """Marks a server that other hosts can reach, and that does not ask for its key."""
+        return self.directory / "unguarded"
+
+    @property
     def endpoint(self) -> Path:
         """The address of a server that has answered."""
         return self.directory / "endpoint"
@@ -107,6 +113,11 @@ class JobPaths:
     @property
     def environment(self) -> Path:
         return self.private / "environment.json"
+
+    @property
+    def limits(self) -> Path:
+        """The submitter's umask and limits. A job of the first release has none."""
+        return self.private / "limits.json"
 
     @property
     def connection(self) -> Path:
@@ -201,6 +212,31 @@ class RootPaths:
     @property
     def watched(self) -> Path:
         return self.directory / "watched"
+
+    @property
+    def watchers(self) -> Path:
+        return self.directory / "watchers"
+
+    def watcher(self, cluster: str) -> Path:
+        return self.watchers / quote(cluster, safe="")
+
+    @property
+    def cron_connection(self) -> Path:
+        """The way to the scheduler from the shell that installed cron's entry."""
+        return self.directory / ".cron-connection.json"
+
+    def site(self, cluster: str) -> Path:
+        return self.directory / f"sites/{quote(cluster, safe='')}.jsonl"
+
+    @property
+    def clear(self) -> Path:
+        """The date that `active` had when the queue was last seen to hold none of the root's."""
+        return self.directory / "clear"
+
+    @property
+    def unclear(self) -> Path:
+        """Touched when a job finishes that the scheduler may yet receive."""
+        return self.directory / "unclear"
 
     @property
     def cron_log(self) -> Path:

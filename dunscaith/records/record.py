@@ -149,7 +149,7 @@ class Record:
         parent, root = directory.parent, self.paths.root
         if parent == root.directory:
             siblings = self.disk.names(parent)
-            if root.format.name not in siblings:
+            if not {root.format.name, root.jobs.name}.intersection(siblings):
                 raise self._away()
         else:
             siblings = self.listing(parent)

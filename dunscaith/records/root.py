@@ -32,7 +32,9 @@ class Root:
         self.known_format = FORMAT
         self._acting = False
         found = self.disk.read(self.paths.format)
-        self.exists = found is not None
+        # A site's purge of old files can take the format from under a new job.
+        self._has_format = found is not None
+        self.exists = self._has_format or self.disk.modified(self.paths.jobs) is not None
         if found is not None and found.strip() != b"%d" % ROOT_FORMAT:
             version = found[:20].decode(errors="replace").strip()
             raise RecordError(
@@ -42,8 +44,8 @@ class Root:
 
     @cached_property
     def owner(self) -> int:
-        found = self.disk.owner(self.paths.format)
-        return os.geteuid() if found is None else found
+        owners = map(self.disk.owner, (self.paths.format, self.paths.jobs))
+        return next((each for each in owners if each is not None), os.geteuid())
 
     @property
     def is_mine(self) -> bool:
@@ -56,11 +58,15 @@ class Root:
             raise DunscaithError(
                 f"the record root {directory} belongs to uid {self.owner}, who alone can act on it"
             )
-        if not self.exists:
-            for path in (self.paths.jobs, self.paths.active):
-                self.disk.make_directory(path)
-            publish(self.disk, self.paths.format, b"%d\n" % ROOT_FORMAT)
-            self.exists = True
+        if not self._has_format:
+            try:
+                self.disk.make_directory(self.paths.jobs)
+                self.disk.make_directory(self.paths.active)
+                publish(self.disk, self.paths.format, b"%d\n" % ROOT_FORMAT)
+            except OSError:
+                if not self.exists:
+                    raise
+            self.exists = self._has_format = True
         self._acting = True
         return self
 
@@ -92,11 +98,19 @@ class Root:
         """The jobs that have escalated and that no pass looks at any more. Only an index."""
         return list(filter(JOB_ID.fullmatch, self.disk.names(self.paths.escalated)))
 
+    def make_directory(self, directory: Path) -> None:
+        """Never on the bare mount point of a root that is away."""
+        if self.disk.modified(self.paths.format) or self.disk.modified(self.paths.jobs):
+            self.disk.make_directory(directory)
+
     def mark(self, job_id: str, event: int) -> None:
+        self.make_directory(self.paths.active)  # a purge may take empty directories too
         self.disk.write(self.paths.marker(job_id, event), b"")
 
     def unmark(self, record: Record) -> None:
         """Remove the markers of a finished job. One for an event still to come stays."""
+        if any(each.may_arrive for each in record.state.submissions.values()):
+            self.disk.touch(self.paths.unclear)
         if record.state.outcome is State.ESCALATED:
             self.disk.make_directory(self.paths.escalated)
             self.disk.touch(self.paths.escalated / record.id)
@@ -109,6 +123,10 @@ class Root:
     def pause_file(self) -> Path | None:
         return next((path for path in self.paths.pause_files if self.disk.modified(path)), None)
 
-    def has_watcher(self) -> bool:
-        last = self.disk.modified(self.paths.watched)
-        return last is not None and self.now() - last < WATCHER_LAPSE
+    def has_watcher(self, cluster: str | None = None) -> bool:
+        """For this cluster, or for any. The first release's passes do not say which is theirs."""
+        marks = [self.paths.watched]
+        if cluster and self.disk.modified(self.paths.watchers):
+            marks.append(self.paths.watcher(cluster))
+        passes = map(self.disk.modified, marks)
+        return all(last and self.now() - last < WATCHER_LAPSE for last in passes)

@@ -40,6 +40,11 @@ class Submission:
     def unclear_tries(self) -> int:
         return self.tries - self.clear_failures
 
+    @property
+    def may_arrive(self) -> bool:
+        """Whether some try may yet turn up in the queue."""
+        return self.unclear_tries > (self.handle is not None)
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -223,6 +228,11 @@ class JobState:
             for each in self.submissions.values()
             if each.intent.follow_up and each.attempt >= self.first_attempt
         ]
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether a follow-up job has been queued behind the scheduler's latest job."""
+        return any(each.handle for each in self.follow_ups if each.intent.after == self.last_handle)
 
     @property
     def never_queued(self) -> bool:

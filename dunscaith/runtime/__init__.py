@@ -4,3 +4,7 @@ The batch script becomes the `supervisor`. For each of its `attempts` it makes a
 `step`, whose shims are the package `node`. shim.py, visitor.py and the two shell scripts are called
 by their paths, also by supervisors of earlier releases.
 """
+
+from dunscaith.imports import demote_python_path
+
+demote_python_path()

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from dunscaith.adapter import Allocation
+from dunscaith.adapter import Allocation, Rebuff
+from dunscaith.engine import same_job
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
@@ -69,6 +70,8 @@ class Attempts:
                 if result.context and not result.outrun:
                     match try_claim(result.context, self.allocation, self.token):
                         case Claimed() as claim:
+                            if self.record.state.attempt.via is not Action.RESTART:
+                                same_job.prepare(result.context)
                             return claim, result.unsettled
                         case TurnedAway() as refusal:
                             self.say(f"not starting: {refusal.reason}")
@@ -124,7 +127,7 @@ class Attempts:
 
     def _leave(self) -> None:
         """Stay for as long as it takes to queue the successor, or someone who will."""
-        self._waited = 0
+        self._waited, gave_way = 0, False
         while True:
             pending = self.record.state.state is State.PENDING
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
@@ -136,15 +139,26 @@ class Attempts:
                 uploading, stranded = False, True
             if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
+            elif stranded and (bar := self.host.bars.get(self.record.id)) and not gave_way:
+                if not (gave_way := bar.is_count and self._give_way()):
+                    self.say(f"leaving the next attempt to a pass: {bar.reason}")
+                    break
             elif not (stranded and self._wait(NotYet(reason))):
                 break
         state = self.record.state
-        if self.record.job.policy.requeueable and (
-            state.finished or state.attempt.token != self.token
-        ):
+        requeueable = self.record.job.requeueable or self.host.bars.get(self.record.id)
+        if requeueable and (state.finished or state.attempt.token != self.token):
             # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
             with suppress(DunscaithError, OSError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
+
+    def _give_way(self) -> bool:
+        """End this job, which holds the last place that the site allows, and outlive it briefly."""
+        try:
+            self.host.scheduler(self.record).cancel(self.allocation.handle)
+        except (DunscaithError, OSError):
+            return False
+        return True
 
     def _is_uploading(self, result: Result) -> bool:
         """Whether another thread of this process is, for an earlier attempt."""
@@ -157,10 +171,10 @@ class Attempts:
         state = self.record.state
         if state.finished or state.attempt.handle or self.host.root.pause_file():
             return False
-        if not self.record.job.submit_from_compute:
-            return False
-        followed = any(f.handle for f in state.follow_ups if f.intent.after == state.last_handle)
-        return not followed and not self.host.root.has_watcher()
+        job, rebuff = self.record.job, state.submission and state.submission.rebuff
+        if not job.submit_from_compute or (rebuff and rebuff.rebuff is Rebuff.REFUSED):
+            return False  # waiting would change nothing
+        return not state.is_followed and not self.host.root.has_watcher(job.cluster)
 
     def _pass(self, caller: Caller) -> Result:
         return reconcile(self.host, [self.record], caller)[0]

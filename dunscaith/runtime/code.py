@@ -11,7 +11,7 @@ from zipfile import ZipFile, ZipInfo
 from dunscaith.records.record import Record
 
 INSTALLED = Path(__file__).parent
-SHIM, WORKER, ENTER = "node.zip", "worker.sh", "enter.sh"
+SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
 
@@ -32,7 +32,7 @@ def read_code() -> dict[str, bytes]:
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():
             archive.writestr(ZipInfo(name), source)
-    scripts = {name: (INSTALLED / name).read_bytes() for name in (WORKER, ENTER)}
+    scripts = {name: (INSTALLED / name).read_bytes() for name in (WORKER, ENTER, GATE)}
     return {SHIM: packed.getvalue(), **scripts}
 
 
@@ -46,7 +46,7 @@ def copy_code(record: Record) -> Code:
     record.make_directory(directory)
     present = record.disk.names(directory)
     for name, content in read_code().items():
-        if name not in present:
+        if name not in present and (name != GATE or record.job.server):
             record.disk.write(directory / name, content, 0o755)
     noexec = not os.access(directory / WORKER, os.X_OK)
     return Code(directory / SHIM, INSTALLED if noexec else directory)

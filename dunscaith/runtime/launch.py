@@ -1,6 +1,5 @@
 """Gets an attempt's shims started, through a passing refusal or an outage of the record root."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,7 +13,12 @@ from dunscaith.records.record import Record
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launchers, PartCommand
 from dunscaith.runtime.preparation import Occasion, Preparation
-from dunscaith.runtime.task_config import task_config, write_config, write_hosts
+from dunscaith.runtime.task_config import (
+    launcher_environment,
+    task_config,
+    write_config,
+    write_hosts,
+)
 
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config
@@ -103,7 +107,8 @@ class Launch:
             shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
             self._parts.append((launcher, config))
             nodes = claim.nodes[self._job.span(part)]
-            argv, environment = self._adapter.step(launcher, claim.attempt, nodes, os.environ)
+            environ = launcher_environment(config)
+            argv, environment = self._adapter.step(launcher, claim.attempt, nodes, environ)
             terms.append(([*argv, *shim], environment))
         return terms
 

@@ -1,6 +1,5 @@
 """prepareJob, prepareNode and cleanUpNode, over the life of one allocation."""
 
-import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from dunscaith.records.events import Claimed, Prepared
 from dunscaith.records.record import Record
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.stages import StageStep
-from dunscaith.runtime.task_config import write_config
+from dunscaith.runtime.task_config import launcher_environment, write_config
 from dunscaith.spec.words import Cause
 
 if TYPE_CHECKING:
@@ -152,7 +151,8 @@ class Preparation:
             if chosen := sorted(nodes.intersection(members)):
                 self._configs.append(path := record.paths.stage_config(claim.attempt, part, name))
                 stage = {"name": name, "lines": self._lines[name]}
-                argv, environment = adapter.node_step(launcher, name, chosen, os.environ)
+                environ = launcher_environment(config)
+                argv, environment = adapter.node_step(launcher, name, chosen, environ)
                 argv += write_config(record, path, config | {"stage": stage})
                 log = record.paths.attempt(claim.attempt).stage_log(name)
                 terms = (argv, environment)

@@ -12,7 +12,7 @@ from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Part
 from dunscaith.records.record import Record
-from dunscaith.runtime.code import WORKER, copy_code
+from dunscaith.runtime.code import GATE, WORKER, copy_code
 from dunscaith.runtime.heartbeat import Heartbeat
 from dunscaith.runtime.image import SCRIPTS, entrance
 from dunscaith.spec.torchrun import find_arguments, read_arguments
@@ -25,6 +25,11 @@ def write_config(record: Record, path: Path, config: "Config") -> list[str]:
     """Returns the argv of the processes that are to read it."""
     record.write_private(path, config)
     return [record.job.python, "-I", "-S", "-Xutf8", config["code"], str(path)]
+
+
+def launcher_environment(config: "Config") -> dict[str, str]:
+    """As under a plain batch script, a node's prolog sees the submitter's variables."""
+    return {**os.environ, **config["inherited"]}
 
 
 def task_config(
@@ -42,7 +47,7 @@ def task_config(
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
-    secrets = record.paths.secrets(record.state.first_attempt)
+    secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
     variables = asdict(host.adapter(job.adapter).rank_variables)
     return {
         "command": list(command),
@@ -52,11 +57,16 @@ def task_config(
         "healthCheck": list(resilience.health_check),
         # Logs are files, which Python would otherwise fill a block at a time.
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
+        "passedOn": True,
+        "limits": record.read_private(limits) if record.disk.modified(limits) else {},
         "given": given | _dispatch(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
         "entrance": entrance(host, record, claim, at, code.scripts, terminal=False),
         "terminalEntrance": entrance(host, record, claim, at, code.scripts, terminal=True),
         "serves": job.server is not None,
+        "gate": [str(code.scripts / GATE), job.server.key_names[0]]
+        if job.server and job.server.gated
+        else None,
         "copies": variables.pop("copies"),
         "shares": variables.pop("shares"),
         "variables": variables,

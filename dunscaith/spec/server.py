@@ -20,6 +20,8 @@ class Server(Model):
     key_names: tuple[str, ...]
     # It must refuse the probe, which bears no key.
     guarded: bool = False
+    # It may listen on loopback alone, behind a gate that asks every request for the key.
+    gated: bool = False
 
 
 def _weights(path: str) -> str:

@@ -4,21 +4,31 @@ import os
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from dunscaith.adapter import Request, Scheduler, Survey
+from dunscaith.adapter import Request, Scheduler, Size, Survey
+from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
-from dunscaith.engine.request import first_request
+from dunscaith.engine.request import first_request, trial_follow_up
 from dunscaith.policy.grade import Capabilities
-from dunscaith.policy.rules import UNSUPERVISED
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import read_jobs
+from dunscaith.records.site import Finding, Topic, recall
+from dunscaith.site_rules import Governed
 from dunscaith.spec.job import Job
 from dunscaith.spec.size import format_size
 
 NO_ACCOUNTS = (
     "this cluster keeps no accounts: nobody can tell who cancelled a job, and an attempt that "
     "leaves no report becomes unknown once the scheduler forgets it"
+)
+SAME_JOB = (
+    "this job is recovered by requeueing it, which the scheduler delays, by two minutes at most "
+    "sites; `dunscaith cron install` lets it be resubmitted"
+)
+CHEAPER = (
+    "It runs only when an attempt cannot recover itself; to do without, run `dunscaith cron "
+    "install`, or name a cheaper followUpPartition in the settings"
 )
 
 
@@ -34,25 +44,47 @@ def obstacles(
 
 
 def capabilities(
-    host: Host, job: ResolvedJob, scheduler: Scheduler, survey: Survey
+    host: Host, job: ResolvedJob, scheduler: Scheduler, survey: Survey, follow_up: Finding | None
 ) -> Capabilities:
-    watcher, obstacle = host.root.has_watcher(), None
+    watcher = host.root.has_watcher(job.cluster)
+    compute = None if watcher else _known_trouble(host, job, Topic.SUBMIT)
+    obstacle = None
     if not (job.follow_ups and job.submit_from_compute):
         obstacle = "this site allows no follow-up job"
-    elif not watcher and any(UNSUPERVISED.intersection(rule.on) for rule in job.rules):
-        refusal = scheduler.obstacle(first_request(job, host.root.paths, follow_up=True))
-        obstacle = refusal and f"the scheduler would refuse a follow-up job ({refusal})"
+    elif compute:
+        obstacle = f"no job can be submitted from a compute node ({compute})"
+    elif follow_up:
+        obstacle = _follow_up_obstacle(host, job, scheduler, follow_up)
+    no_requeue = _known_trouble(host, job, Topic.REQUEUE)
+    stands_in = obstacle and not (watcher or no_requeue) and isinstance(scheduler, Governed)
+    if obstacle and no_requeue:
+        obstacle += f", and no job can be requeued ({no_requeue})"
     return Capabilities(
         accounting=survey.accounting,
         memory_enforced=survey.memory_enforced,
         never=survey.never,
         watcher=watcher,
-        submit_from_compute=job.submit_from_compute,
+        submit_from_compute=job.submit_from_compute and not compute,
         follow_up_obstacle=obstacle,
+        same_job=bool(stands_in),
     )
 
 
-def warnings(host: Host, job: ResolvedJob, survey: Survey) -> Iterator[str]:
+def follow_up_need(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Finding | None:
+    """What its follow-up job would have to ask for, if it is to have one."""
+    wanted = job.policy.wants_follow_up or job.has_deliveries
+    if not (wanted and job.follow_ups and job.submit_from_compute):
+        return None
+    return None if host.root.has_watcher(job.cluster) else least_size(host.root, job, scheduler)
+
+
+def warnings(
+    host: Host, job: ResolvedJob, survey: Survey, here: Capabilities, follow_up: Finding | None
+) -> Iterator[str]:
+    if job.same_job:
+        yield f"{here.follow_up_obstacle}, so {SAME_JOB}"
+    elif follow_up and follow_up.whole_nodes:
+        yield f"this site gives a follow-up job a whole node. {CHEAPER}"
     if not survey.accounting:
         yield NO_ACCOUNTS
     if not os.path.isdir(job.work_dir):
@@ -62,6 +94,36 @@ def warnings(host: Host, job: ResolvedJob, survey: Survey) -> Iterator[str]:
             same = (other.job.checkpoint or "").rstrip("/") == job.checkpoint.rstrip("/")
             if same and not other.state.finished:
                 yield f"job {other.id} is unfinished and has the same checkpoint, {job.checkpoint}"
+
+
+def nodes_topics(host: Host, job: ResolvedJob, scheduler: Scheduler) -> dict[Topic, str]:
+    """What a probe's findings of the compute nodes must be about, to hold for this job."""
+    place = partition(host.root, job, scheduler)
+    return {Topic.LAUNCH: f"{place} {job.python}".strip(), Topic.UDP: place}
+
+
+def probed(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Iterator[str]:
+    """The obstacles that a probe has found."""
+    for topic, about in nodes_topics(host, job, scheduler).items():
+        trouble = _known_trouble(host, job, topic, about)
+        if trouble and (topic is Topic.LAUNCH or job.nodes + job.resilience.spare_nodes > 1):
+            yield f"{trouble}; `dunscaith doctor --probe` gives the remedy, and looks again"
+
+
+def _known_trouble(host: Host, job: ResolvedJob, topic: Topic, about: str = "") -> str | None:
+    finding = recall(host.root, job.cluster, topic, about)
+    return finding.dated if finding and finding.trouble else None
+
+
+def _follow_up_obstacle(
+    host: Host, job: ResolvedJob, scheduler: Scheduler, follow_up: Finding
+) -> str | None:
+    refusal = follow_up.trouble if follow_up.size == NO_SIZE else None
+    if not isinstance(scheduler, Governed):
+        refusal = scheduler.obstacle(trial_follow_up(job, host.root.paths, Size.SMALL))
+    elif bar := scheduler.second_job_bar(first_request(job, host.root.paths)):
+        refusal = bar.reason
+    return refusal and f"the scheduler would refuse a follow-up job: {refusal}"
 
 
 def _contradictions(job: Job, memory: int | None) -> Iterator[str]:

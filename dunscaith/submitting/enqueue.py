@@ -4,16 +4,25 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from dunscaith.adapter import Phase, Rebuff
+from dunscaith.adapter import Phase, Rebuff, Size
 from dunscaith.engine.advance import advance
 from dunscaith.engine.context import Caller, Context
+from dunscaith.engine.follow_up_size import WORDS, least_size
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.errors import DunscaithError, SchedulerError, readable
+from dunscaith.engine.same_job import stand_in
+from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
+from dunscaith.policy.decide import Decision
+from dunscaith.policy.evidence import Ending
+from dunscaith.policy.grade import WATCHER_REMEDY
+from dunscaith.records.events import Ended
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
+from dunscaith.records.site import Finding, Topic, remember
+from dunscaith.site_rules import Governed
 from dunscaith.spec.words import Cause, State
+from dunscaith.submitting.checks import CHEAPER, SAME_JOB
 from dunscaith.submitting.plan import Plan
 
 # Passes in a row without an answer, after which an unclear submission is left to later ones.
@@ -69,15 +78,57 @@ def _queue(host: Host, record: Record) -> None:
                 f"again: `dunscaith wait {record.id}` finds out and carries on"
             )
     _refuse_if_not_queued(record)
+    _refuse_if_short(host, record)
     if not record.job.queue:
         _await_start(host, record)
 
 
-def follow_up_warning(record: Record) -> str | None:
-    last = next(reversed(record.state.follow_ups), None)
-    if last is None or last.handle or last.rebuff is None:
+def follow_up_warning(host: Host, record: Record) -> str | None:
+    """What has become of a new job's follow-up, where that is more than `checks` could foresee."""
+    job, last = record.job, next(reversed(record.state.follow_ups), None)
+    if record.state.finished or not (last or job.same_job):
         return None
-    return f"no follow-up job is queued yet to see the first node fail: {last.rebuff.message}"
+    if last and last.handle:
+        need = least_size(host.root, job, host.scheduler(record))
+        if need.size <= Size.SMALL or need.whole_nodes:
+            return None
+        return f"a follow-up job has to ask for {WORDS[Size(need.size)]}: {need.trouble}. {CHEAPER}"
+    if last and not last.rebuff:
+        return None
+    why = last.rebuff.message if last and last.rebuff else "the settings allow none"
+    missing = f"no follow-up job is queued yet to see the first node fail: {why}"
+    if not job.policy.wants_follow_up:
+        return missing
+    refusal = stand_in(Context(host, record, QueueView()))
+    if job.same_job:
+        remember(host.root, job.cluster, Finding(topic=Topic.REQUEUE, trouble=refusal or ""))
+    if refusal:
+        return f"{missing}; nor can the job be requeued: {refusal}; {WATCHER_REMEDY}"
+    return None if job.same_job else f"{missing}; so {SAME_JOB}"
+
+
+def _refuse_if_short(host: Host, record: Record) -> None:
+    """Only a job that the scheduler has taken shows which minimums bind it."""
+    attempt, scheduler, short = record.state.attempt, host.scheduler(record), None
+    with suppress(SchedulerError):
+        if (
+            attempt.handle
+            and not (attempt.claim or attempt.end)
+            and isinstance(scheduler, Governed)
+        ):
+            short = scheduler.shortfall(attempt.handle)
+    if not (short and short.is_certain):
+        return
+    ending = Ending(cause=Cause.NO_CAPACITY, detail=short.reason)
+    decision = Decision(state=State.FAILED, note="it could never start")
+    while not record.append(Ended(attempt=attempt.number, ending=ending, decision=decision)):
+        if record.state.attempt != attempt:
+            return  # a pass has seen more
+    reconcile(host, [record], Caller(notify_timeout=0))
+    raise BadInputError(
+        f"the job could never start: {short.reason}; ask for that much, or choose another qos "
+        "or partition"
+    )
 
 
 def _await_start(host: Host, record: Record) -> None:

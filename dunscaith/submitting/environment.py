@@ -1,6 +1,8 @@
-"""The environment that a job inherits from whoever submits it."""
+"""The variables, limits and umask that a job inherits from whoever submits it."""
 
-from collections.abc import Callable, Mapping
+import os
+import resource
+from collections.abc import Callable, Iterable, Mapping
 
 # What belongs to the login host, its shell, or a job that the submitter is part of.
 LOCAL_NAMES = frozenset(
@@ -22,3 +24,11 @@ def inherited(environ: Mapping[str, str], is_schedulers: Callable[[str], bool]) 
         for name, value in environ.items()
         if not (name in LOCAL_NAMES or name.startswith(LOCAL_PREFIXES) or is_schedulers(name))
     }
+
+
+def limits(names: Iterable[str]) -> dict[str, str]:
+    """The umask, and these of `adapter.LIMITS`."""
+    os.umask(umask := os.umask(0o077))  # it can be read only by setting it
+    kinds = (f"RLIMIT_{name}" for name in names)
+    soft = {kind: str(resource.getrlimit(getattr(resource, kind))[0]) for kind in kinds}
+    return {"umask": f"{umask:03o}", **soft}

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
-from dunscaith.adapter import Adapter
+from dunscaith.adapter import Adapter, Connection, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError
@@ -14,10 +14,12 @@ from dunscaith.policy.grade import Grade, Grading, grade
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
+from dunscaith.site_rules import LIMITS, Governed
 from dunscaith.spec.job import Job
+from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
-from dunscaith.submitting.environment import inherited
+from dunscaith.submitting.environment import inherited, limits
 from dunscaith.submitting.resolve import resolve
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
@@ -55,6 +57,18 @@ class Plan:
             raise BadInputError("\n".join(lines))
 
 
+def connect(
+    adapter: Adapter,
+    settings: Settings,
+    options: Model | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> tuple[Connection, Scheduler]:
+    """From this shell, with a job's options or else those of the settings."""
+    options = options or settings.section(adapter.namespace)
+    connection = adapter.locate(environ, options, settings.transport)
+    return connection, adapter.connect(connection, None, os.geteuid())
+
+
 def make_plan(
     host: Host,
     job: Job,
@@ -62,29 +76,35 @@ def make_plan(
     key: str | None,
     adapter_name: str,
     environ: Mapping[str, str] = os.environ,
+    is_probe: bool = False,
 ) -> Plan:
     adapter = host.adapter(adapter_name)
     left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
     snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
-    connection = adapter.locate(environ, job.options[adapter.namespace.name], settings.transport)
-    scheduler = adapter.connect(connection, None, os.geteuid())
+    connection, scheduler = connect(adapter, settings, job.options[adapter.namespace.name], environ)
     survey = scheduler.survey()
     resolved = resolve(job, settings, key, adapter, survey, environ)
     paths, request = host.root.paths.job(resolved.id), first_request(resolved, host.root.paths)
     if resolved.ttl and not resolved.time_limit:
         limit = min(resolved.ttl + TTL_MARGIN, scheduler.longest_time(request) or timedelta.max)
         resolved = resolved.model_copy(update={"time_limit": limit})
-        request = replace(request, time_limit=limit)
-    gradings = grade(resolved.policy, checks.capabilities(host, resolved, scheduler, survey))
+    follow_up = checks.follow_up_need(host, resolved, scheduler)
+    here = checks.capabilities(host, resolved, scheduler, survey, follow_up)
+    if here.same_job and resolved.policy.wants_follow_up:
+        resolved = resolved.model_copy(update={"same_job": True})
+    request, gradings = first_request(resolved, host.root.paths), grade(resolved.policy, here)
+    passed = scheduler.passed_limits(request) if isinstance(scheduler, Governed) else LIMITS
+    inheritance = {paths.connection: connection, paths.limits: limits(passed)}
+    probed = () if is_probe else checks.probed(host, resolved, scheduler)
     flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]
     doubts = dict.fromkeys(f"a failure may go unrecovered: {flaw.reason}" for flaw in flaws)
     return Plan(
         job=resolved,
-        private={paths.connection: connection, **_private(job, resolved, paths, adapter, environ)},
+        private={**inheritance, **_private(job, resolved, paths, adapter, environ)},
         script=scheduler.script(request),
         gradings=gradings,
-        obstacles=tuple(checks.obstacles(host, job, resolved, scheduler, request)),
-        warnings=(*checks.warnings(host, resolved, survey), *doubts),
+        obstacles=(*checks.obstacles(host, job, resolved, scheduler, request), *probed),
+        warnings=(*checks.warnings(host, resolved, survey, here, follow_up), *doubts),
         snapshot=snapshot,
         flaws_are_accepted=job.rules_are_implied,
     )

@@ -43,7 +43,7 @@ class Snapshot:
                     while block := old.read(BLOCK):
                         done += new.write(block)
                         progress(done, self.size)
-                shutil.copystat(entry, copy)
+                shutil.copymode(entry, copy)  # with its old date, a site's purge would take it
             progress(done, self.size)
 
     def _destination(self, link: Path) -> str:

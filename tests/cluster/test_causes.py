@@ -11,9 +11,10 @@ with_and_without_accounts = pytest.mark.parametrize(
 QUICK_LEASE = {"nodeTimeout": "6s"}
 
 
-def preempt(cluster):
+def preempt(cluster, *demanded):
+    """`demanded` are the options that the site wants of every job."""
     urgent = ("--partition=urgent", "--nodes=3", "--exclusive", "--output=/dev/null")
-    cluster.run("sbatch", *urgent, "--wrap=true", user="ops")
+    cluster.run("sbatch", *urgent, *demanded, "--wrap=true", user="ops")
 
 
 @with_and_without_accounts

@@ -7,7 +7,7 @@ import dunscaith.node
 
 PERMITTED = {
     *("__future__", "collections.abc", "contextlib", "ctypes", "enum", "errno", "fcntl", "json"),
-    *("math", "os", "re", "select", "signal", "socket", "stat", "subprocess", "sys"),
+    *("math", "os", "re", "resource", "select", "signal", "socket", "stat", "subprocess", "sys"),
     *("threading", "time"),
 }
 TREES = {

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
 from dunscaith.errors import SchedulerError
+from dunscaith.imports import with_own_path
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith_local.scheduler import SPOOL, LocalScheduler
 
 PREFIX = "DUNSCAITH_LOCAL_"
-KEPT = ("PATH", "LD_LIBRARY_PATH", "HOME", "PYTHONPATH", "PYTHONUSERBASE")
+KEPT = ("PATH", "LD_LIBRARY_PATH", "HOME", "PYTHONUSERBASE")
 
 
 class LocalOptions(Model):
@@ -39,7 +40,7 @@ class LocalAdapter:
             raise SchedulerError("no cluster adapter: the local one needs Linux")
         state = environ.get("XDG_STATE_HOME", "")
         directory = Path(state) if os.path.isabs(state) else Path.home() / ".local/state"
-        connection = {name: environ[name] for name in KEPT if name in environ}
+        connection = with_own_path({name: environ[name] for name in KEPT if name in environ})
         return connection | {SPOOL: str(directory / "dunscaith-local" / os.uname().nodename)}
 
     def resolve(

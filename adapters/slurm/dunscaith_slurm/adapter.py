@@ -14,13 +14,14 @@ from dunscaith.adapter import (
     Shape,
 )
 from dunscaith.errors import BadInputError, SchedulerError
+from dunscaith.imports import with_own_path
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.size import ALL
 from dunscaith_slurm import arguments, logs, script, variables
-from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
@@ -29,7 +30,7 @@ from dunscaith_slurm.transport import TRANSPORTS, VARIABLE, check_pyslurm
 
 # Slurm's commands see these and no other variable, since about 200 others change what they do.
 KEPT = (
-    *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "PYTHONPATH", "PYTHONUSERBASE"),
+    *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "PYTHONUSERBASE"),
     *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"),
 )
 PREFIXES = (
@@ -58,8 +59,9 @@ class SlurmAdapter:
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         if transport not in TRANSPORTS:
             raise BadInputError(f"the settings' transport must be {' or '.join(TRANSPORTS)}")
-        names = (*KEPT, *_settings(options).keep_env)
-        connection = {name: environ[name] for name in names if name in environ}
+        settings = _settings(options)
+        names = (*KEPT, *settings.keep_env)
+        connection = with_own_path({}) | {name: environ[name] for name in names if name in environ}
         # A relative entry would mean something else to cron.
         path = [each for each in environ.get("PATH", "").split(":") if each.startswith("/")]
         connection["PATH"] = ":".join(path)
@@ -72,7 +74,8 @@ class SlurmAdapter:
             connection["SLURM_CONF"] = str(Path(connection["SLURM_CONF"]).absolute())
         if transport == "pyslurm":
             check_pyslurm(Commands(connection, None))
-        return connection | {VARIABLE: transport}
+        named = {CLUSTER: settings.cluster} if settings.cluster else {}
+        return connection | named | {VARIABLE: transport}
 
     def resolve(
         self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
@@ -155,6 +158,7 @@ def _settings(options: Model) -> SlurmSettings:
 
 
 def _stored(settings: SlurmSettings, *without: str) -> Options:
+    """The cluster is kept with the way to it."""
     return settings.model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, exclude={*without}
+        mode="json", by_alias=True, exclude_defaults=True, exclude={"cluster", *without}
     )

@@ -1,18 +1,23 @@
 """The one place that runs Slurm's commands."""
 
 import os
+import re
 import selectors
 import signal
 import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from dunscaith.adapter import Connection
 from dunscaith.errors import SchedulerError
 
 TIMEOUT = 30
 GLANCE = 0.05
+# Where a job's connection keeps the cluster that its file names.
+CLUSTER = "DUNSCAITH_CLUSTER"
+CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,16 @@ class Commands:
 
     def __init__(self, connection: Connection, cluster: str | None) -> None:
         self.environment = dict(connection)
-        self.cluster = cluster
+        named = self.environment.pop(CLUSTER, None)
+        self.cluster = cluster or named
         # Known only inside a job, which a site may have sent to another cluster.
-        self.here = os.environ.get("SLURM_CLUSTER_NAME") if "SLURM_JOB_ID" in os.environ else None
+        here = os.environ.get("SLURM_CLUSTER_NAME") if "SLURM_JOB_ID" in os.environ else None
+        # Otherwise a command with no flag is only presumed to reach `cluster`.
+        self.is_aimed = bool(here or named)
+        self._unflagged = here if self.is_aimed else cluster
+        if named and self.cluster == here and "SLURM_CONF" in os.environ:
+            # The submitter's is the other cluster's, and Slurm gives each job its node's.
+            self.environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
 
     def ask(self, tool: str, *arguments: str, cluster: str | None = None) -> str:
         answer = self.run(tool, *arguments, cluster=cluster)
@@ -80,7 +92,16 @@ class Commands:
     def cluster_flag(self, cluster: str | None) -> list[str]:
         """Nothing for the local cluster, since the flag needs the accounting database."""
         wanted = cluster or self.cluster
-        return [] if wanted in (None, self.here or self.cluster) else [f"--clusters={wanted}"]
+        return [] if wanted in (None, self._unflagged) else [f"--clusters={wanted}"]
+
+    def configured_cluster(self) -> str | None:
+        given = self.environment.get("SLURM_CONF")
+        for path in [given] if given else CONFIGURATIONS:
+            with suppress(OSError):
+                text = Path(path).read_text(errors="replace")
+                found = re.search(r"^\s*ClusterName\s*=\s*([\w.-]+)", text, re.I | re.M)
+                return found[1].lower() if found else None
+        return None
 
 
 def _hear_out(process: subprocess.Popen[bytes], deadline: float) -> Answer:

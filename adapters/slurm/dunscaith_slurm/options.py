@@ -37,7 +37,7 @@ _ALWAYS_RESERVED: dict[str, str | None] = {
 _SBATCH_RESERVED = _ALWAYS_RESERVED | {
     "account": "account",
     "array": None,
-    "clusters": None,
+    "clusters": "cluster",
     "constraint": "constraint",
     "cpus-per-task": "cpusPerNode",
     "exclude": "exclude",
@@ -105,6 +105,12 @@ def _few_hosts(lists: tuple[str, ...]) -> tuple[str, ...]:
     return lists
 
 
+def _one_cluster(name: str) -> str:
+    if name == "all" or not re.fullmatch(r"[\w.-]+", name):
+        raise ValueError("write one cluster's name, since every attempt goes to the same")
+    return name
+
+
 def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -127,6 +133,7 @@ _SrunOption = Annotated[Line, AfterValidator(partial(_long_option, _SRUN_RESERVE
 
 
 class SlurmOptions(Model):
+    cluster: Annotated[Line, AfterValidator(_one_cluster)] | None = None
     partition: Line | None = None
     account: Line | None = None
     qos: Line | None = None

@@ -12,9 +12,10 @@ _UNCLEAR = re.compile(
     r"timed out|Zero Bytes|\((send|receive|shutdown) failure\)|Unexpected message"
     r"|Protocol authentication error"
 )
+SUBMIT_LIMIT = re.compile(r"\w*(Max|Grp)SubmitJob\w*")
 _BUSY = re.compile(
     r"\(connect failure\)|standby mode|Resource temporarily unavailable|try again|retry"
-    r"|MaxJobCount|MaxSubmitJob|GrpSubmitJob|System submissions disabled"
+    r"|MaxJobCount|System submissions disabled"
 )
 _REFUSED = re.compile(
     r"Requested (node|partition) configuration|Requested time limit|Job dependency problem"
@@ -22,6 +23,10 @@ _REFUSED = re.compile(
     r"|[Aa]ccess(/permission)? denied|not available|More processors requested|specification"
     r"|Node count|unrecognized option|ambiguous|requires an argument|doesn't allow an argument"
     r"|cli_filter|Unspecified error|Unable to open file|mutually exclusive"
+)
+_FILTERED = (
+    "; the site's submit filter refuses it, and `dunscaith doctor --probe` looks for a job that "
+    "it accepts"
 )
 
 
@@ -32,7 +37,16 @@ def read_answer(answer: Answer, cluster: str | None) -> Handle:
         return Handle(id=number, cluster=None if elsewhere in ("", cluster) else elsewhere)
     if answer.code == 0:
         raise SubmitError(Rebuff.UNCLEAR, "sbatch printed no clear job id")
-    raise SubmitError(_rebuff(answer, bool(jobs)), answer.complaint)
+    raise SubmitError(_rebuff(answer, bool(jobs)), explained(answer))
+
+
+def explained(answer: Answer) -> str:
+    """A filter need give no reason, and Slurm then does not even say that there is one."""
+    return answer.complaint + _FILTERED * ("Unspecified error" in answer.err)
+
+
+def is_passing(errors: str) -> bool:
+    return bool(_UNCLEAR.search(errors) or _BUSY.search(errors))
 
 
 def _rebuff(answer: Answer, printed_id: bool) -> Rebuff:
@@ -40,6 +54,6 @@ def _rebuff(answer: Answer, printed_id: bool) -> Rebuff:
     errors = "\n".join(line for line in answer.err.splitlines() if line.startswith("sbatch:"))
     if printed_id or answer.code is None or answer.code < 0 or _UNCLEAR.search(errors):
         return Rebuff.UNCLEAR
-    if _BUSY.search(errors):
+    if _BUSY.search(errors) or SUBMIT_LIMIT.search(errors):
         return Rebuff.BUSY
     return Rebuff.REFUSED if _REFUSED.search(errors) else Rebuff.UNCLEAR

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Collection, Mapping
 from datetime import timedelta
-from functools import cached_property
 
 from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith_slurm import gpus, sbatch, script, site, tables, variables, visiting
 from dunscaith_slurm.commands import Commands
+from dunscaith_slurm.rules import SlurmRules
 from dunscaith_slurm.transport import Transport
 
 SBATCH_TIMEOUT = 60
@@ -17,37 +17,23 @@ SBATCH_TIMEOUT = 60
 SEARCH_MARGIN = timedelta(hours=1)
 
 
-class SlurmScheduler:
+class SlurmScheduler(SlurmRules):
     def __init__(self, commands: Commands, uid: int, transport: Transport) -> None:
+        super().__init__(commands, uid)
         self._transport = transport
-        self._commands = commands
-        self._uid = uid
-
-    @cached_property
-    def _survey(self) -> Survey:
-        return site.survey(site.read_config(self._commands.ask("scontrol", "show", "config")))
 
     def survey(self) -> Survey:
-        return self._survey
-
-    def confirm(self) -> None:
-        expected = self._commands.cluster
-        if self._commands.here is None and self._survey.cluster != expected:
-            raise SchedulerError(
-                f"the job is on cluster {expected}, and this host reaches {self._survey.cluster}"
-            )
+        return site.survey(self._config)
 
     def obstacle(self, request: Request) -> str | None:
         if "\\" in str(request.log):  # 26.05 drops every one, however it is escaped
             return "Slurm cannot write a log to a path with a backslash; choose another record root"
         if request.follow_up:
-            options = script.sbatch_options(request)
-            answer = self._commands.run("sbatch", "--test-only", *options, "--wrap=true")
-            return answer.complaint if answer.code else None
-        return site.obstacle(request, self._partitions())
+            return self.forecast(request).refusal
+        return site.obstacle(request, self._chosen(request))
 
     def longest_time(self, request: Request) -> timedelta | None:
-        return site.longest_time(request, self._partitions())
+        return site.longest_time(self._chosen(request))
 
     def gpus(self) -> list[Gpus]:
         return gpus.read(self._commands.ask("sinfo", "-hN", "-O", gpus.FORMAT))
@@ -59,12 +45,12 @@ class SlurmScheduler:
         return argv, self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:
-        text = self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")
-        first, *others = (site.usable_nodes(part, text) for part in request.parts)
+        chosen, text = self._chosen(request), self._nodes()
+        first, *others = (site.usable_nodes(part, chosen, text) for part in request.parts)
         return [node for node in first if all(node in each for each in others)]
 
     def script(self, request: Request) -> str:
-        return script.script(request)
+        return script.script(request, self._commands.cluster_flag(None))
 
     def submit(self, request: Request) -> Handle:
         # As arguments too, which outrank whatever a site's wrapper puts in the environment.
@@ -72,6 +58,7 @@ class SlurmScheduler:
         # Becomes the job's SLURM_SUBMIT_DIR.
         cwd = request.work_dir if os.access(f"{request.work_dir}/.", os.X_OK) else "/"
         try:
+            self.confirm()
             answer = self._commands.run(
                 "sbatch", *arguments, str(request.script), cwd=cwd, timeout=SBATCH_TIMEOUT
             )
@@ -97,7 +84,7 @@ class SlurmScheduler:
         answer = self._commands.run("sacct", *arguments, cluster=cluster)
         if answer.code == 0:
             return tables.read_accounts(answer.out, cluster, self._uid)
-        if "storage is disabled" in answer.err or not self._survey.accounting:
+        if "storage is disabled" in answer.err or not self.survey().accounting:
             return None
         raise SchedulerError(f"sacct failed: {answer.complaint}")
 
@@ -108,6 +95,7 @@ class SlurmScheduler:
         )
 
     def cancel(self, handle: Handle) -> None:
+        self.confirm()
         self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)
 
     def hold(self, handle: Handle) -> None:
@@ -128,10 +116,3 @@ class SlurmScheduler:
         job = run.handle.id + "+0" * (roles > 1)
         renamed = script.noted_name(name, run.token, note)
         self._control(run.handle, "update", f"JobId={job}", f"JobName={renamed}")
-
-    def _partitions(self) -> list[site.Partition]:
-        text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
-        return site.read_partitions(text)
-
-    def _control(self, handle: Handle, *arguments: str) -> None:
-        self._commands.ask("scontrol", *arguments, cluster=handle.cluster)

@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 from math import ceil
 from pathlib import Path
 
-from dunscaith.adapter import Request
+from dunscaith.adapter import Request, Size
 from dunscaith.spec.size import format_size
 from dunscaith_slurm.logs import SEPARATOR
 from dunscaith_slurm.stored import StoredOptions, read_options
@@ -57,12 +58,12 @@ def sbatch_options(request: Request) -> list[str]:
 
 def _component(request: Request, suffix: str) -> list[str]:
     settings = read_options(request.options)
-    shape = _follow_up(settings) if request.follow_up else _allocation(request, settings)
     name = f"{request.name}.follow-up" if request.follow_up else request.name
-    options = [f"--job-name={job_name(name, request.token)}{suffix}", *shape]
-    extra = [each for each in settings.sbatch_args if each.startswith(_LABELS)]
-    if not request.follow_up:
-        skipped = () if request.first else _FIRST_START_ONLY
+    options = [f"--job-name={job_name(name, request.token)}{suffix}", *_shape(request, settings)]
+    if request.follow_up and request.size < Size.ONE_NODE:
+        extra = [each for each in settings.sbatch_args if each.startswith(_LABELS)]
+    else:
+        skipped = () if request.first and not request.follow_up else _FIRST_START_ONLY
         extra = [each for each in settings.sbatch_args if not each.startswith(skipped)]
     if request.after:
         options.append(f"--dependency=afterany:{request.after.id}")
@@ -78,9 +79,10 @@ def _component(request: Request, suffix: str) -> list[str]:
     return options + extra
 
 
-def script(request: Request) -> str:
+def script(request: Request, cluster_flag: Iterable[str] = ()) -> str:
     body = _follow_up_body(request) if request.follow_up else _supervisor_body(request)
-    return "\n".join(["#!/bin/bash", *_directives(sbatch_options(request)), "", *body]) + "\n"
+    directives = _directives([*cluster_flag, *sbatch_options(request)])
+    return "\n".join(["#!/bin/bash", *directives, "", *body]) + "\n"
 
 
 def _supervisor_body(request: Request) -> Iterator[str]:
@@ -117,6 +119,28 @@ def scrontab_directives(settings: StoredOptions) -> list[str]:
     return [f"#SCRON {option}" for option in options]
 
 
+def _shape(request: Request, settings: StoredOptions) -> Iterable[str]:
+    if not request.follow_up:
+        return _allocation(request, settings)
+    match request.size:
+        case Size.SMALL:
+            return _follow_up(settings)
+        case Size.ONE_GPU:
+            beside = _follow_up(settings.model_copy(update={"follow_up_partition": None}))
+            gpu = _gpus(min(request.gpus_per_node, 1), settings)
+            return [*beside, *gpu, *_given(constraint=settings.constraint)]
+        case Size.ONE_NODE:
+            return _allocation(replace(request, nodes=1, spare_nodes=0), settings)
+        case Size.ALL_NODES:
+            return _allocation(replace(request, spare_nodes=0), settings)
+
+
+def _gpus(gpus: int, settings: StoredOptions) -> Iterator[str]:
+    if gpus and settings.gpu_request != "none":
+        flag = "--gres=gpu:" if settings.gpu_request == "gres" else "--gpus-per-node="
+        yield flag + gpu_count(settings, gpus)
+
+
 def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
     yield f"--nodes={request.nodes + request.spare_nodes}"
     if cpus := settings.cpus_per_node:
@@ -125,11 +149,7 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
     else:
         # A CPU for each worker. Unlike --cpus-per-task, this leaves DefCpuPerGPU in force.
         yield f"--ntasks-per-node={request.workers_per_node}"
-    if request.gpus_per_node and settings.gpu_request != "none":
-        count = gpu_count(settings, request.gpus_per_node)
-        yield (
-            f"--gres=gpu:{count}" if settings.gpu_request == "gres" else f"--gpus-per-node={count}"
-        )
+    yield from _gpus(request.gpus_per_node, settings)
     if request.memory:
         yield f"--mem={format_size(request.memory)}"
     if request.time_limit:

@@ -1,12 +1,13 @@
 """Reads what scontrol and sinfo say of the cluster, and holds a request against it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from dunscaith.adapter import Request, Run, Survey
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
+from dunscaith.site_rules import LIMITS
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.script import minutes
@@ -46,30 +47,76 @@ def survey(config: Mapping[str, str]) -> Survey:
     )
 
 
+def has_filter(config: Mapping[str, str]) -> bool:
+    """Whether the site can change or refuse what a job asks for."""
+    return any(_is_set(config.get(key)) for key in ("JobSubmitPlugins", "CliFilterPlugins"))
+
+
+def enforces_limits(config: Mapping[str, str]) -> bool:
+    return "limits" in config.get("AccountingStorageEnforce", "")
+
+
+def passed_limits(config: Mapping[str, str], settings: StoredOptions) -> set[str]:
+    """A limit reaches a task only if sbatch and then srun pass it on."""
+
+    def named(text: str | None) -> set[str]:
+        words = (text or "").upper().replace("RLIMIT_", "").split(",")
+        return {name for name in LIMITS if name in words or "ALL" in words}
+
+    def passed(arguments: Sequence[str]) -> set[str]:
+        own = [each.partition("=")[2] or "ALL" for each in arguments if each.startswith("--prop")]
+        if own:
+            return named(own[-1])
+        if _is_set(but := config.get("PropagateResourceLimitsExcept")):
+            return set(LIMITS) - named(but)
+        return named(config.get("PropagateResourceLimits", "ALL"))
+
+    return passed(settings.sbatch_args) & passed(settings.srun_args)
+
+
+def _is_set(value: str | None) -> bool:
+    return value not in (None, "", "(null)", "N/A")
+
+
 def read_partitions(text: str) -> list[Partition]:
     lines = [line for line in text.splitlines() if line.startswith("PartitionName=")]
     return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines]
 
 
-def obstacle(request: Request, partitions: list[Partition]) -> str | None:
+def named(names: str | None, partitions: list[Partition]) -> list[Partition]:
+    """With no names, the default one."""
+    if not names:
+        return [each for each in partitions if each.get("Default") == "YES"]
+    by_name = {each["PartitionName"]: each for each in partitions}
+    return [by_name[name] for name in names.split(",") if name in by_name]
+
+
+def obstacle(request: Request, chosen: list[Partition]) -> str | None:
     """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
     settings = read_options(request.options)
-    chosen = _chosen(settings, partitions)
     reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
     return reasons[0] if reasons and all(reasons) else None
 
 
-def longest_time(request: Request, partitions: list[Partition]) -> timedelta | None:
-    chosen = _chosen(read_options(request.options), partitions)
+def longest_time(chosen: list[Partition]) -> timedelta | None:
     limits = [_most_minutes(each) for each in chosen]
     return timedelta(minutes=max(filter(None, limits))) if limits and all(limits) else None
 
 
-def _chosen(settings: StoredOptions, partitions: list[Partition]) -> list[Partition]:
-    if not settings.partition:
-        return [each for each in partitions if each.get("Default") == "YES"]
-    by_name = {each["PartitionName"]: each for each in partitions}
-    return [by_name[name] for name in settings.partition.split(",") if name in by_name]
+def gives_whole_nodes(partition: Partition, cpus: int) -> bool:
+    """`cpus` is what a job that asked for one was given. One core can have two."""
+    each = _number(partition.get("TotalCPUs", "")) // max(
+        _number(partition.get("TotalNodes", "")), 1
+    )
+    return partition.get("OverSubscribe") == "EXCLUSIVE" or cpus >= max(each, 3)
+
+
+def qos_names(job: Mapping[str, str], partitions: list[Partition]) -> list[str]:
+    """Those that bind a job, the partition's first. One of several partitions may have none."""
+    own = [each.get("QoS") for each in named(job.get("Partition"), partitions)]
+    return [
+        name for name in (*own * (len(set(own)) == 1), job.get("QOS")) if name and _is_set(name)
+    ]
 
 
 def _most_minutes(partition: Partition) -> int | None:
@@ -129,19 +176,23 @@ def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
     )
 
 
-def usable_nodes(request: Request, text: str) -> list[str]:
-    settings = read_options(request.options)
+def usable_nodes(request: Request, chosen: list[Partition], text: str) -> list[str]:
+    settings, names = read_options(request.options), [each["PartitionName"] for each in chosen]
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
-    usable = (row[0] for row in rows if row[0] not in excluded and _suits(request, settings, row))
-    return list(dict.fromkeys(usable))
+    inside = (row for row in rows if row[1].rstrip("*") in names and row[0] not in excluded)
+    return list(dict.fromkeys(row[0] for row in inside if _suits(request, settings, row)))
+
+
+def features(text: str) -> list[str]:
+    rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
+    return list(
+        dict.fromkeys(filter(_is_set, (each for row in rows for each in row[6].split(","))))
+    )
 
 
 def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
-    _, partition, state, cpus, memory, gres, features = row
-    named = partition.rstrip("*") in (settings.partition or "").split(",")
-    if not (named if settings.partition else partition.endswith("*")):
-        return False
+    _, _, state, cpus, memory, gres, features = row
     if UNUSABLE.search(state):
         return False
     kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
 from dunscaith.engine.describe import JobStatus, describe
+from dunscaith.imports import with_own_path
 from dunscaith.records.events import Notified, Notifying
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import Change, JobState
@@ -63,7 +64,7 @@ def _send(context: Context, status: JobStatus) -> str | None:
         lines = [f"Job {status.id}", f"{last.cause}: {last.detail}" if last else "", status.next]
         message = json.dumps({"urls": urls, "title": title, "body": "\n".join(filter(None, lines))})
         argv = (sys.executable, "-P", "-m", "dunscaith.engine.apprise_sender")
-        errors.append(_run(context, argv, message, environment, name="Apprise"))
+        errors.append(_run(context, argv, message, with_own_path(environment), name="Apprise"))
     return "; ".join(filter(None, errors)) or None
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from dunscaith.engine.context import IN_FLIGHT, Context
 from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
 from dunscaith.engine.tasks import alive_for
+from dunscaith.imports import with_own_path
 from dunscaith.records.events import Uploaded, Uploading
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY
@@ -69,7 +70,7 @@ def _send(context: Context) -> str | None:
         (sys.executable, "-P", "-m", "dunscaith.engine.s3_sender"),
         input=json.dumps(terms),
         # The submitter's, for its proxies and certificates.
-        env=record.read_private(record.paths.environment),
+        env=with_own_path(record.read_private(record.paths.environment)),
         capture_output=True,
         encoding="utf-8",
         errors="replace",

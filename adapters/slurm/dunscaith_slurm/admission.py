@@ -1,0 +1,78 @@
+"""Reads what Slurm says of whether a job would be let in, and let start."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from dunscaith.errors import SchedulerError
+from dunscaith.site_rules import Bar, Shortfall
+from dunscaith_slurm import sbatch
+from dunscaith_slurm.commands import Answer
+
+_START = re.compile(r"to start at .* using ([0-9]+) processors.*?(?: in partition (\S+))?$", re.M)
+_NO_NODES = re.compile(
+    r"Requested (node|partition) configuration|Required (node|partition) not available"
+    r"|nodes are busy|Requested time limit|Job dependency problem|reservation"
+)
+_MEBIBYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+
+
+@dataclass(frozen=True)
+class Start:
+    """What `sbatch --test-only` would give a job."""
+
+    cpus: int
+    partition: str | None
+
+
+def read_start(answer: Answer) -> Start | None:
+    found = _START.search(answer.err + answer.out)
+    return Start(int(found[1]), found[2]) if found else None
+
+
+def read_bar(answer: Answer) -> Bar | None:
+    """From the test of a job that Slurm has taken before. A wrapper may refuse with exit code 0."""
+    if read_start(answer):
+        return None
+    said = answer.complaint if answer.err.strip() else " ".join(answer.out.split())[-300:]
+    if limit := sbatch.SUBMIT_LIMIT.search(answer.err):
+        return Bar(f"the site allows you no more jobs at a time ({limit[0]})", is_count=True)
+    if answer.code is None or sbatch.is_passing(answer.err):
+        raise SchedulerError(f"sbatch failed: {answer.complaint}")
+    return None if _NO_NODES.search(answer.err) else Bar(said or "sbatch says nothing")
+
+
+def read_job(text: str) -> dict[str, str]:
+    """The first of each key, since free text such as a command comes late."""
+    job = dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", text, re.M)))
+    if "JobId" not in job:
+        raise SchedulerError("scontrol printed no job")
+    return job
+
+
+def shortfall(job: Mapping[str, str], names: list[str], text: str) -> Shortfall | None:
+    """`names` are the QOS that bind it, the partition's first, and `text` is their records."""
+    asked = _amounts(job.get("ReqTRES") or job.get("TRES", ""))
+    least: dict[str, tuple[float, str]] = {}
+    for name, written in _minimums(names, text):
+        for kind, amount in _amounts(written).items():
+            least.setdefault(kind, (amount, f"QOS {name} requires at least {written} of each job"))
+    short = {kind: rule for kind, (amount, rule) in least.items() if asked.get(kind, 0) < amount}
+    certain = [kind for kind in short if not _may_be_made_up(kind, asked)]
+    return Shortfall(short[(certain or [*short])[0]], bool(certain)) if short else None
+
+
+def _may_be_made_up(kind: str, asked: Mapping[str, float]) -> bool:
+    """Slurm holds a minimum against what it allocates: whole cores, and GPUs of some type."""
+    untyped, is_typed, _ = kind.partition(":")
+    return kind in ("cpu", "mem", "billing") or bool(is_typed and untyped in asked)
+
+
+def _minimums(names: list[str], text: str) -> Iterator[tuple[str, str]]:
+    found = dict(re.findall(r"^QOS=([^(\s]+)\(.*? MinTRESPJ=(\S*)", text, re.M))
+    return ((name, found[name]) for name in names if found.get(name))
+
+
+def _amounts(tres: str) -> dict[str, float]:
+    found = re.findall(r"([^,=]+)=([0-9]+(?:\.[0-9]+)?)([KMGTP]?)", tres)
+    return {kind: float(number) * _MEBIBYTES[unit] for kind, number, unit in found}

@@ -1,0 +1,122 @@
+"""Asks Slurm what the site allows, and has one job stand in where it allows no second."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+
+from dunscaith.adapter import Handle, Request
+from dunscaith.errors import OtherClusterError, SchedulerError
+from dunscaith.site_rules import Bar, Forecast, Shortfall
+from dunscaith_slurm import admission, sbatch, script, site
+from dunscaith_slurm.commands import Answer, Commands
+from dunscaith_slurm.stored import read_options
+
+
+class SlurmRules:
+    """The part of the scheduler that `site_rules.Governed` describes."""
+
+    def __init__(self, commands: Commands, uid: int) -> None:
+        self._commands, self._uid = commands, uid
+
+    def confirm(self) -> None:
+        """Comes before each order too, since the same id is another job on another cluster."""
+        expected = self._commands.cluster
+        if not self._commands.is_aimed and expected not in (None, self._config["ClusterName"]):
+            raise OtherClusterError(
+                f"the job is on cluster {expected}, and this host reaches "
+                f"{self._config['ClusterName']}"
+            )
+
+    def forecast(self, request: Request) -> Forecast:
+        answer = self._test(request)
+        if (start := admission.read_start(answer)) is None:
+            return Forecast(sbatch.explained(answer) if answer.code else None)
+        given = site.named(start.partition, self._partitions)
+        return Forecast(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
+
+    def bar(self, request: Request) -> Bar | None:
+        return admission.read_bar(self._test(request))
+
+    def second_job_bar(self, request: Request) -> Bar | None:
+        if not site.enforces_limits(self._config):
+            return None
+        # Each member of an array counts against every limit on submitted jobs.
+        bar = admission.read_bar(self._test(request, "--array=0-1"))
+        return bar if bar and bar.is_count else None
+
+    def shortfall(self, handle: Handle) -> Shortfall | None:
+        """sbatch takes such a job, even as a test, and no reason shows until its turn has come."""
+        if not site.enforces_limits(self._config):
+            return None
+        job = self._job(handle)
+        if job.get("JobState") != "PENDING" or not (names := site.qos_names(job, self._partitions)):
+            return None
+        records = ("assoc_mgr", "flags=qos", f"qos={','.join(names)}", f"users={self._uid}")
+        text = self._commands.ask("scontrol", "-o", "show", *records, cluster=handle.cluster)
+        return admission.shortfall(job, names, text)
+
+    def allow_requeue(self, handle: Handle) -> None:
+        if self._job(handle).get("Requeue") == "1":
+            return
+        self._control(handle, "update", f"JobId={handle.id}", "Requeue=1")
+        if self._job(handle).get("Requeue") != "1":
+            raise SchedulerError("the site turns Requeue off")
+
+    def amend(self, handle: Handle, request: Request) -> None:
+        excluded = ",".join((*read_options(request.options).exclude, *request.exclude))
+        changes = [f"ExcNodeList={excluded}"]
+        changes += [f"MinMemoryNode={request.memory}"] * bool(request.memory and not request.roles)
+        self._control(handle, "update", f"JobId={handle.id}", *changes)
+
+    def partition(self, request: Request) -> str:
+        return read_options(request.options).partition or ""
+
+    def constraints(self) -> list[str]:
+        return site.features(self._nodes())
+
+    def passed_limits(self, request: Request) -> Collection[str]:
+        return sorted(site.passed_limits(self._config, read_options(request.options)))
+
+    def configured_cluster(self) -> str | None:
+        return self._commands.configured_cluster()
+
+    @cached_property
+    def _config(self) -> dict[str, str]:
+        return site.read_config(self._commands.ask("scontrol", "show", "config"))
+
+    @cached_property
+    def _partitions(self) -> list[site.Partition]:
+        text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
+        return site.read_partitions(text)
+
+    def _chosen(self, request: Request) -> list[site.Partition]:
+        """The partitions in which it may start. A site's filter has the last word on them."""
+        names = self.partition(request)
+        if not site.has_filter(self._config):
+            return site.named(names, self._partitions)
+        start = admission.read_start(self._test(request))
+        if start and start.partition and "," not in names:
+            return site.named(start.partition, self._partitions)
+        return site.named(names, self._partitions) if names else self._partitions
+
+    def _test(self, request: Request, *more: str) -> Answer:
+        """Of roles only the first, since Slurm names no partition for a heterogeneous job."""
+        options = script.sbatch_options(replace(request.parts[0], first=False))
+        try:
+            return self._commands.run("sbatch", "--test-only", *options, *more, "--wrap=true")
+        except SchedulerError as error:
+            return Answer(127, "", str(error))
+
+    def _job(self, handle: Handle) -> dict[str, str]:
+        self.confirm()
+        arguments = ("--oneliner", "show", "job", handle.id)
+        return admission.read_job(
+            self._commands.ask("scontrol", *arguments, cluster=handle.cluster)
+        )
+
+    def _nodes(self) -> str:
+        return self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")
+
+    def _control(self, handle: Handle, *arguments: str) -> None:
+        self.confirm()
+        self._commands.ask("scontrol", *arguments, cluster=handle.cluster)

@@ -1,0 +1,104 @@
+"""Where the site allows no new job, the scheduler's requeue of the present one stands in for it.
+
+With a watcher none of this is needed, since its next pass submits from a login node.
+"""
+
+from contextlib import suppress
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.context import Context
+from dunscaith.engine.nodes import judge_nodes
+from dunscaith.engine.request import build_request, first_request
+from dunscaith.errors import SchedulerError
+from dunscaith.policy.nodes import shape
+from dunscaith.records.events import Intended
+from dunscaith.records.site import Finding, Topic, remember
+from dunscaith.site_rules import Bar, Governed
+
+FORBIDDEN = Bar("the settings allow no submitting from a compute node")
+
+
+def submit_bar(context: Context) -> Bar | None:
+    """What keeps a caller that runs in a job from submitting another."""
+    bars, job, run = context.host.bars, context.job, context.run
+    if not context.caller.on_compute:
+        return None
+    if not job.submit_from_compute:
+        return FORBIDDEN
+    if job.id in bars:
+        if (known := bars[job.id]) and not known.is_count:
+            return known
+        # A job that is ending counts against no limit, and has no time for a question.
+        own = next((each for each in context.view.runs if each.handle == context.caller.own), run)
+        if own and own.phase is Phase.ENDING:
+            return None
+    return bars.get(job.id) if context.has_asked_bar else ask_bar(context)
+
+
+def ask_bar(context: Context) -> Bar | None:
+    """None too where the scheduler does not say."""
+    job, scheduler, context.has_asked_bar = context.job, context.scheduler, True
+    with suppress(SchedulerError):
+        if isinstance(scheduler, Governed):
+            context.host.bars[job.id] = scheduler.bar(first_request(job, context.host.root.paths))
+    return context.host.bars.get(job.id)
+
+
+def reason_to_requeue(context: Context) -> str | None:
+    """Why the next attempt has to be in the scheduler's present job, if it can be."""
+    run = context.run
+    if not context.caller.on_compute or run is None or run.holder or context.state.hold:
+        return None
+    if context.is_watched or context.host.root.pause_file():
+        return None
+    return bar.reason if (bar := submit_bar(context)) else None
+
+
+def prepare(context: Context) -> None:
+    """For a supervisor at its start, since a job that has begun to end can no longer be changed."""
+    job = context.job
+    if not job.rules or (bar := submit_bar(context)) is FORBIDDEN:
+        return
+    lasting = bar is not None and not bar.is_count
+    if job.id in context.host.bars:
+        trouble = bar.reason if bar and lasting else ""
+        remember(context.host.root, job.cluster, Finding(topic=Topic.SUBMIT, trouble=trouble))
+    if bar and (lasting or not context.state.is_followed):
+        stand_in(context)
+
+
+def stand_in(context: Context) -> str | None:
+    """Let the scheduler requeue the job, for the causes that end it. Returns why it will not."""
+    job, handle, scheduler = context.job, context.state.attempt.handle, context.scheduler
+    if not job.policy.wants_follow_up or context.state.finished or context.is_watched:
+        return None
+    if handle is None or not isinstance(scheduler, Governed):
+        return "nothing can take its place"
+    try:
+        scheduler.allow_requeue(handle)
+    except SchedulerError as error:
+        return str(error)
+    return None
+
+
+def requeue(context: Context) -> None:
+    """Requeue the current attempt's job, even one that was not submitted for that."""
+    handle, scheduler = context.state.attempt.handle, context.scheduler
+    if handle is None:
+        return
+    if not context.job.requeueable and isinstance(scheduler, Governed):
+        scheduler.allow_requeue(handle)
+    scheduler.requeue(handle)
+
+
+def amend(context: Context) -> None:
+    """Give a job that was requeued in place of a new one what that would have asked for."""
+    job, attempt, scheduler = context.job, context.state.attempt, context.scheduler
+    bad, paths = judge_nodes(context.record), context.host.root.paths
+    differs = bad.broken or bad.suspect or attempt.memory not in (None, job.memory)
+    if not (differs and attempt.handle and attempt.token and isinstance(scheduler, Governed)):
+        return
+    usable = scheduler.usable_nodes(first_request(job, paths))
+    exclude, _ = shape(usable, job.nodes + job.resilience.spare_nodes, 0, bad)
+    intent = Intended(token=attempt.token, exclude=tuple(exclude))
+    scheduler.amend(attempt.handle, build_request(job, context.state, intent, paths))

@@ -1,0 +1,74 @@
+"""What has been learnt of a cluster, with its date. Only a cache: all of it can be learnt again."""
+
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+
+from pydantic import AwareDatetime
+
+from dunscaith.policy.fact import Fact
+from dunscaith.records.root import Root
+
+
+class Topic(StrEnum):
+    # The size at which a follow-up job starts, about one shape of job.
+    FOLLOW_UP = "follow-up"
+    # The least at which a probe has seen one start, about a partition.
+    LEAST_FOLLOW_UP = "least-follow-up"
+    # Whether a compute node may submit, and whether a job may be requeued.
+    SUBMIT = "submit"
+    REQUEUE = "requeue"
+    # Whether the nodes can start a task, about a partition and a Python.
+    LAUNCH = "launch"
+    # Whether they can send each other UDP, about a partition.
+    UDP = "udp"
+
+    @property
+    def lifetime(self) -> timedelta:
+        """What only a job can find out is kept longer."""
+        return timedelta(days=1 if self in (Topic.FOLLOW_UP, Topic.REQUEUE) else 30)
+
+
+class Finding(Fact):
+    topic: Topic
+    about: str = ""
+    at: AwareDatetime = datetime.fromtimestamp(0, UTC)
+    # What is wrong, if anything. For a follow-up, why it cannot be smaller.
+    trouble: str = ""
+    size: int = 0
+    whole_nodes: bool = False
+
+    @property
+    def dated(self) -> str:
+        return f"{self.trouble}, as found on {self.at:%F}"
+
+
+def recall(root: Root, cluster: str, topic: Topic, about: str = "") -> Finding | None:
+    return _current(root, cluster).get((topic, about))
+
+
+def remember(root: Root, cluster: str, finding: Finding) -> None:
+    """A finding that has not changed keeps its date for a day."""
+    known, now, key = _current(root, cluster), root.now(), (finding.topic, finding.about)
+    old = known.get(key)
+    if (
+        old
+        and now - old.at < timedelta(days=1)
+        and old == finding.model_copy(update={"at": old.at})
+    ):
+        return
+    known[key] = finding.model_copy(update={"at": now})
+    lines = "".join(f"{each.model_dump_json(exclude_defaults=True)}\n" for each in known.values())
+    with suppress(OSError):
+        root.make_directory(root.paths.site(cluster).parent)
+        root.disk.jot(root.paths.site(cluster), lines.encode())
+
+
+def _current(root: Root, cluster: str) -> dict[tuple[Topic, str], Finding]:
+    found, now = {}, root.now()
+    for line in root.disk.tail(root.paths.site(cluster), 1 << 20).splitlines():
+        with suppress(ValueError):
+            finding = Finding.model_validate_json(line)
+            if now - finding.at < finding.topic.lifetime:
+                found[finding.topic, finding.about] = finding
+    return found
