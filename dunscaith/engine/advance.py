@@ -8,6 +8,7 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.follow_up import queue_follow_up
 from dunscaith.engine.observe import observe
+from dunscaith.engine.queue import ask_scheduler
 from dunscaith.engine.submission import submit_attempt
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
@@ -57,11 +58,19 @@ def _requeue(context: Context) -> None:
     try:
         same_job.requeue(context)
     except SchedulerError as error:
-        context.record.commit(e.Widened(reason=str(error)))
-        return
+        if not _is_requeued_anyway(context):
+            context.record.commit(e.Widened(reason=str(error)))
+            return
     context.record.commit(e.Requeued())
     if context.host.bars.get(context.job.id) or not context.job.submit_from_compute:
         same_job.amend(context)
+
+
+def _is_requeued_anyway(context: Context) -> bool:
+    """The answer may have been lost, or someone else may have come first."""
+    attempt, view = context.state.attempt, ask_scheduler(context.host, [context.record])
+    run = view[context.record.id].run(attempt.handle, attempt.token)
+    return run is not None and run.restarts >= attempt.restarts
 
 
 def _set_hold(context: Context) -> None:

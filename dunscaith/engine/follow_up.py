@@ -108,6 +108,7 @@ def _will_do(context: Context, follow_up: Submission) -> bool:
         return context.now() - rebuff.at < LONGEST_RETRY_WAIT
     waiting = context.in_flight(follow_up.intent)
     if rebuff:
-        waiting = context.now() - rebuff.at < retry_wait(follow_up)
+        is_last_chance = context.caller.leaving and rebuff.rebuff is Rebuff.BUSY
+        waiting = context.now() - rebuff.at < retry_wait(follow_up) and not is_last_chance
     context.unsettled |= waiting
     return waiting

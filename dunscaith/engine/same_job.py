@@ -44,6 +44,16 @@ def ask_bar(context: Context) -> Bar | None:
     return context.host.bars.get(job.id)
 
 
+def give_way(context: Context, bar: Bar) -> bool:
+    """End the caller's own job, which holds the last place. Its process lives a moment longer."""
+    own = context.caller.own
+    if not bar.is_count or own is None or context.is_watched:
+        return False
+    context.scheduler.cancel(own)
+    context.host.bars[context.job.id] = None
+    return True
+
+
 def reason_to_requeue(context: Context) -> str | None:
     """Why the next attempt has to be in the scheduler's present job, if it can be."""
     run = context.run

@@ -8,7 +8,7 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
-from dunscaith.engine.same_job import FORBIDDEN, submit_bar
+from dunscaith.engine.same_job import FORBIDDEN, give_way, submit_bar
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.nodes import shape
@@ -34,8 +34,7 @@ def submit_attempt(context: Context) -> bool:
     if not _is_due(context, submission) or context.host.root.pause_file():
         context.unsettled = True
         return False
-    if bar := submit_bar(context):
-        context.unsettled |= bar.is_count
+    if (bar := submit_bar(context)) and not give_way(context, bar):
         detail = f"no job can be submitted from a compute node: {bar.reason}"
         if not (bar is FORBIDDEN or state.hold or state.attempt.no_capacity):
             context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))

@@ -4,6 +4,7 @@ With `format` in place of those, it prints the highest format of a job that it k
 """
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -40,6 +41,8 @@ def main(verb: str, directory: str, token: str) -> bool:
         return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
+    if own:  # it may cancel itself to make room, and has then still to submit
+        signal.signal(signal.SIGTERM, lambda number, frame: None)
     say(follow_up(host, record, Caller(own=own, on_compute=True)))
     return True
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from dunscaith.adapter import Allocation, Rebuff
+from dunscaith.adapter import Allocation, Phase, Rebuff
 from dunscaith.engine import same_job
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery.upload import is_uploading
@@ -29,7 +29,10 @@ BRIEF_NOTIFY_TIMEOUT = 2
 
 
 class Attempts:
-    """`run_attempt` returns when the attempt is over. `say` writes to the batch log."""
+    """`run_attempt` returns when the attempt is over. `say` writes to the batch log.
+
+    `pause` sleeps, and wakes when the scheduler begins to end the job.
+    """
 
     def __init__(
         self,
@@ -39,9 +42,10 @@ class Attempts:
         token: str,
         run_attempt: Callable[[Claimed, bool], SupervisorReport],
         say: Callable[[str], None],
+        pause: Callable[[float], None],
     ) -> None:
         self.host, self.record, self.allocation, self.token = host, record, allocation, token
-        self.run_attempt, self.say = run_attempt, say
+        self.run_attempt, self.say, self.pause = run_attempt, say, pause
         self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
         self._waited = 0.0
         # The note of an end that could not be reported.
@@ -55,6 +59,7 @@ class Attempts:
             self._conclude(claim, self.run_attempt(claim, unsettled))
             if not self._restarts_here():
                 break
+        self._conclude_unstarted()
         self._leave()
         noted = self._note is not None and self._note.succeeded
         return noted or self.record.state.outcome is State.SUCCEEDED
@@ -107,6 +112,22 @@ class Attempts:
             if not self._wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
                 return
 
+    def _conclude_unstarted(self) -> None:
+        """The scheduler has ended the run before its claim. Only this process can requeue it."""
+        attempt = self.record.state.attempt if self.record.state.attempts else None
+        here = (self.token, self.allocation.handle, self.allocation.restarts)
+        if (
+            not attempt
+            or attempt.claim
+            or (attempt.token, attempt.handle, attempt.restarts) != here
+        ):
+            return
+        context = self._pass(self.caller).context
+        if context and context.run and context.run.phase is Phase.ENDING:
+            with suppress(DunscaithError, OSError):
+                if same_job.reason_to_requeue(context):
+                    self._pass(replace(self.caller, witnessed=attempt.number))
+
     def _report(self, claim: Claimed, report: SupervisorReport) -> bool:
         """The scheduler may end this process before the root is back, so it is told meanwhile."""
         while True:
@@ -127,7 +148,7 @@ class Attempts:
 
     def _leave(self) -> None:
         """Stay for as long as it takes to queue the successor, or someone who will."""
-        self._waited, gave_way = 0, False
+        self._waited = 0
         while True:
             pending = self.record.state.state is State.PENDING
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
@@ -139,10 +160,6 @@ class Attempts:
                 uploading, stranded = False, True
             if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
-            elif stranded and (bar := self.host.bars.get(self.record.id)) and not gave_way:
-                if not (gave_way := bar.is_count and self._give_way()):
-                    self.say(f"leaving the next attempt to a pass: {bar.reason}")
-                    break
             elif not (stranded and self._wait(NotYet(reason))):
                 break
         state = self.record.state
@@ -151,14 +168,6 @@ class Attempts:
             # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
             with suppress(DunscaithError, OSError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
-
-    def _give_way(self) -> bool:
-        """End this job, which holds the last place that the site allows, and outlive it briefly."""
-        try:
-            self.host.scheduler(self.record).cancel(self.allocation.handle)
-        except (DunscaithError, OSError):
-            return False
-        return True
 
     def _is_uploading(self, result: Result) -> bool:
         """Whether another thread of this process is, for an earlier attempt."""
@@ -172,7 +181,9 @@ class Attempts:
         if state.finished or state.attempt.handle or self.host.root.pause_file():
             return False
         job, rebuff = self.record.job, state.submission and state.submission.rebuff
-        if not job.submit_from_compute or (rebuff and rebuff.rebuff is Rebuff.REFUSED):
+        bar = self.host.bars.get(job.id)
+        refused = rebuff and rebuff.rebuff is Rebuff.REFUSED
+        if refused or not job.submit_from_compute or (bar and not bar.is_count):
             return False  # waiting would change nothing
         return not state.is_followed and not self.host.root.has_watcher(job.cluster)
 
@@ -186,7 +197,7 @@ class Attempts:
             self.say(f"waiting: {why.reason}")
         seconds = min(max(self._waited / 2, 1), LONGEST_INTERVAL)
         seconds = seconds if why.seconds is None else min(why.seconds, LONGEST_INTERVAL)
-        self.host.sleep(seconds)
+        self.pause(seconds)
         # A lease or a back-off ends by itself, however long it is.
         self._waited += seconds if why.seconds is None else 0.1
         return True

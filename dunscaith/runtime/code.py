@@ -46,7 +46,7 @@ def copy_code(record: Record) -> Code:
     record.make_directory(directory)
     present = record.disk.names(directory)
     for name, content in read_code().items():
-        if name not in present and (name != GATE or record.job.server):
+        if name not in present:
             record.disk.write(directory / name, content, 0o755)
     noexec = not os.access(directory / WORKER, os.X_OK)
     return Code(directory / SHIM, INSTALLED if noexec else directory)

@@ -53,7 +53,12 @@ def supervise(
             clean_up()  # no restart can follow, and whoever waits for the job finds it done
         return report
 
-    succeeded = Attempts(host, record, allocation, token, run_attempt, say).run()
+    def pause(seconds: float) -> None:
+        until, before = host.monotonic() + seconds, machine.terminated_at
+        while (left := until - host.monotonic()) > 0 and machine.terminated_at == before:
+            host.sleep(min(left, 1))
+
+    succeeded = Attempts(host, record, allocation, token, run_attempt, say, pause).run()
     if step:
         step.linger()
         _keep_for_debug(host, record, machine)

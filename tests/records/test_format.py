@@ -91,7 +91,9 @@ def test_every_key_of_an_input_model_has_a_stored_twin_with_the_same_default(giv
     def keys(model):
         return {name: (field.alias, field.default) for name, field in model.model_fields.items()}
 
-    assert keys(given) == {name: keys(stored).get(name) for name in given.model_fields}
+    # The cluster is kept with the way to it.
+    twins = keys(stored) | {"cluster": ("cluster", None)}
+    assert keys(given) == {name: twins.get(name) for name in given.model_fields}
     assert (issubclass(stored, Stored), issubclass(given, Stored)) == (True, False)
 
 

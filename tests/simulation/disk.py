@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+from datetime import timedelta
 
 from dunscaith.records.disk import Disk
 from tests.simulation.world import Spells
@@ -34,7 +35,11 @@ class SharedDisk(Disk):
 
     def forget(self, path):
         directory, _, name = str(path).rpartition("/")
-        self._directories.get(directory, {}).pop(name, None)
+        if self._directories.get(directory, {}).pop(name, None) and directory.endswith("/active"):
+            # As on a real file system, where no two changes have the same date.
+            before = self.get(directory)[1]
+            later = max(self.world.now(), before + timedelta(microseconds=1))
+            self._directories[directory.rpartition("/")[0]]["active"] = (b"", later)
 
     # As a process does
 

@@ -38,6 +38,8 @@ class Ledger:
     requeues: int = 0
     # Who was last seen to hold the attempt in Slurm.
     holder: str | None = None
+    # The last decision was to hold the next attempt.
+    held: bool = False
     # By event: the tries to tell people of it, or None once they have been told.
     untold: dict = field(default_factory=dict)
     uploaded_at: float = -1
@@ -90,7 +92,7 @@ class Guarantees:
                 twin = event["handle"]["id"] != ledger.handles.get(event["token"])
                 require(twin or ledger.holder != "administrator", "a released job is turned away")
             case "ended":
-                ledger.holder = None
+                ledger.holder, ledger.held = None, event["decision"]["state"] == "held"
                 self._ended(job_id, ledger, event, int(path.stem))
             case "cancelled" | "escalated":
                 self._finished(ledger, kind, int(path.stem))
@@ -270,7 +272,9 @@ class Guarantees:
         if position is None:
             require(cause == "requeued", "a job goes on with no rule")
             requeues = (i for i, rule in enumerate(rules) if rule["action"] == "requeue")
-            position = next(requeues, None) if inferred else None
+            stood_for = map(self.terms.rule_for, ("node-lost", "preempted"))
+            retries = (i for i in stood_for if i is not None and rules[i]["action"] in RETRIES)
+            position = next(requeues, next(retries, None)) if inferred else None
         if position is not None and rules[position]["action"] != "hold":
             ledger.spent[position] += 1
             require(

@@ -113,8 +113,13 @@ class History:
         slurm.min_job_age, slurm.node_timeout = pick([2, 300]), pick([10, 100])
         slurm.flakiness, slurm.largest_id = pick([0, 0.02, 0.1]), pick([10**6, 10**6, 40])
         self.cgroups = chance(0.8)
+        is_plain = not (self.mixed or self.neighbour or self.terms.replicas)
+        slurm.rule = pick([None] * 8 + ["one-job", "no-sbatch"]) if is_plain else None
         self.kinds = self.faults.unattended if self.unattended else self.faults.all
-        if chance(0.3):  # some faults do harm only together
+        # The manual's limit: with no follow-up job, an outage of the root needs a pass by hand.
+        if self.unattended and slurm.rule:
+            self.kinds = [each for each in self.kinds if each not in self.faults.of_the_root]
+        elif chance(0.3):  # some faults do harm only together
             self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
         self.kinds = self.kinds + [self.faults.later_event] * len(self.kinds) * self.mixed
         self.ambush_rate = pick([0, 0.2, 0.5])
@@ -220,6 +225,7 @@ class History:
         world.run(7200 if self.unattended else 450)
         if self.unattended:
             waiting = any(job.hold for job in self.slurm.queue.values() if not job.is_over)
+            waiting |= bool(self.slurm.rule) and self._waits_for_a_person()
             require(waiting or not any(each.open for each in ledgers), "nobody carries the job on")
         for _ in range(40):
             if any(each.open for each in ledgers):
@@ -232,6 +238,15 @@ class History:
             if len(world.trace) == length and not self._markers():
                 break
         self.guarantees.at_rest(self._markers())
+
+    def _waits_for_a_person(self):
+        """The manual's limits where a site allows no second job."""
+        last = [job.run for job in self.slurm.all if not job.request.follow_up][-1]
+        # Slurm has ended it for good while no supervisor ran, or before one could allow a requeue.
+        unled = last.script is None or last.nodes[0] in last.dead_nodes or not last.script.machine
+        too_soon = self.slurm.rule == "no-sbatch" and not last.job.requeueable and not last.restarts
+        unseen = last.state in ("TIMEOUT", "PREEMPTED") and (unled or too_soon)
+        return unseen or any(each.held for each in self.guarantees.ledgers.values())
 
     def _markers(self):
         names = self.disk.names(self.paths.active)
@@ -395,5 +410,9 @@ def live(seed, tune=lambda history: None):
                 stack.enter_context(stand_in)
             return history.live()
     except Broken as broken:
-        lines = [f"seed {seed}: {broken}", str(history.terms), *map(_line, history.world.trace)]
+        lines = [
+            f"seed {seed}: {broken}",
+            f"{history.terms}, {history.slurm.rule}",
+            *map(_line, history.world.trace),
+        ]
         raise AssertionError("\n".join(lines)) from broken

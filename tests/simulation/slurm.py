@@ -2,10 +2,11 @@
 
 import itertools
 import signal
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dunscaith.adapter import Handle, Rebuff, Request, SubmitError, Survey
 from dunscaith.errors import SchedulerError
+from dunscaith.site_rules import Bar, Forecast
 from dunscaith_slurm import script, tables
 from tests.simulation.machine import Network
 from tests.simulation.world import EPOCH, Spells, current
@@ -99,6 +100,8 @@ class Slurm:
         self.queue, self.all = {}, []
         self.accounting, self.accounts_lag, self.min_job_age = True, 0, 300
         self.node_timeout, self.largest_id, self.cgroups = 300, 10**6, True
+        # The site's rule, if it has one: "one-job" or "no-sbatch".
+        self.rule = None
         self.down, self.accounts_down = Spells(world), Spells(world)
         # Also the single calls that failed.
         self.troubles = Spells(world)
@@ -234,7 +237,7 @@ class Slurm:
                 run.logged_at = self.world.time
             if run.script.machine:
                 run.script.machine.terminate(signal.SIGTERM)
-            else:
+            elif not run.job.request.follow_up:
                 self.world.kill(run.script)
         for execution in run.executions:
             execution.sigterm()
@@ -296,6 +299,8 @@ class Client:
         except SchedulerError as error:
             raise SubmitError(Rebuff.BUSY, str(error)) from None
         self.on_submit(request)
+        if bar := self._bar():
+            raise SubmitError(Rebuff.BUSY, bar.reason)
         if self.world.chance(3 * self.slurm.flakiness):
             self._fail_to_submit(request)
         job = self.slurm.accept(request)
@@ -361,6 +366,40 @@ class Client:
     def leave_note(self, run, name, roles, note):
         self._living(run.handle, f"note {note} on").note = note
         self._answer(None)
+
+    def forecast(self, request):
+        self._reach()
+        return Forecast()
+
+    def bar(self, request):
+        self._reach()
+        return self._answer(self._bar())
+
+    def allow_requeue(self, handle):
+        self._reach()
+        if not (handle.id in self.slurm.queue and self.slurm.queue[handle.id].requeueable):
+            self._living(handle, "allow requeue").requeueable = True
+
+    def amend(self, handle, request):
+        job = self._living(handle, "amend")
+        job.request = replace(job.request, exclude=request.exclude)
+
+    def shortfall(self, handle):
+        self._reach()
+
+    def partition(self, request):
+        return ""
+
+    # Only a plan, a probe and cron ask these.
+    second_job_bar = constraints = passed_limits = configured_cluster = NotImplemented
+
+    def _bar(self):
+        slurm, role = self.slurm, getattr(current(), "name", "").partition(".")[0]
+        if slurm.rule == "no-sbatch" and role in ("supervisor", "follow-up", "shim"):
+            return Bar("sbatch cannot be run")
+        if slurm.rule == "one-job" and any(j.run.ended_at is None for j in slurm.queue.values()):
+            return Bar("one job at a time", is_count=True)
+        return None
 
     def _failure(self, message):
         if process := current():

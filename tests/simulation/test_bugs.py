@@ -61,7 +61,7 @@ class Bug:
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
         plain |= {"uploads": False, "stalls": False, "prepares": False}
         vars(history.terms).update(plain | self.terms)
-        history.slurm.flakiness, history.disk.lying = 0, 0.2
+        history.slurm.flakiness, history.slurm.rule, history.disk.lying = 0, None, 0.2
         history.fates = self.fates.split() or ["success", "crash"]
         history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
 

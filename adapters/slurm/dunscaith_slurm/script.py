@@ -102,6 +102,7 @@ def _supervisor_body(request: Request) -> Iterator[str]:
 
 def _follow_up_body(request: Request) -> list[str]:
     return [
+        "trap exit TERM  # it may cancel itself, to make room for the job that it submits next",
         "# The record root and the Python may be away for a while, or in the middle of an upgrade.",
         f"while ((SECONDS < {FOLLOW_UP_PATIENCE})); do",
         f"  exec >>{_word(str(request.log))} 2>&1",

@@ -40,8 +40,8 @@ def check_answers(answers):
     survey = site.survey(site.read_config(answers["config"]))
     assert (survey.cluster, survey.accounting, survey.kill_wait) == ("test", True, 5)
     fits = replace(REQUEST, options={}, nodes=3, gpus_per_node=2, workers_per_node=2)
-    partitions = site.read_partitions(answers["partitions"])
-    assert site.usable_nodes(fits, answers["sinfo"]) == ["n1", "n2", "n3"]
-    assert site.usable_nodes(replace(fits, gpus_per_node=3), answers["sinfo"]) == []
+    partitions = site.named(None, site.read_partitions(answers["partitions"]))
+    assert site.usable_nodes(fits, partitions, answers["sinfo"]) == ["n1", "n2", "n3"]
+    assert site.usable_nodes(replace(fits, gpus_per_node=3), partitions, answers["sinfo"]) == []
     assert site.obstacle(fits, partitions) is None
     assert "48h" in site.obstacle(replace(fits, time_limit=timedelta(days=3)), partitions)
