@@ -23,8 +23,10 @@ LONGEST_GLANCE = 15
 def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
     root, job, scheduler = host.root, record.job, host.scheduler(record)
     deadline = host.monotonic() + timeout.total_seconds()
-    finding = least_size(root, job, scheduler)
     try:
+        # Until it has left, the job itself may hold the only place that the site allows.
+        _await_end(host, record, record.state.attempt.handle, deadline)
+        finding = least_size(root, job, scheduler)
         while finding.size != NO_SIZE and (trouble := _try(host, record, finding.size, deadline)):
             finding = larger(finding, trouble) or finding.model_copy(update={"size": NO_SIZE})
     except WaitTimeoutError as error:
@@ -53,21 +55,22 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
     try:
         if isinstance(scheduler, Governed) and (short := scheduler.shortfall(handle)):
             return short.reason
-        return _await_pass(host, record, handle, deadline)
+        if blocked := _await_end(host, record, handle, deadline):
+            return blocked
     finally:
         scheduler.cancel(handle)
+    said = record.disk.tail(request.log, 300).strip()
+    return None if f"job {record.id} is" in said else f"it made no pass: {said}"
 
 
-def _await_pass(host: Host, record: Record, handle: Handle, deadline: float) -> str | None:
-    log, pause = record.paths.attempt(1).follow_up_log, 0.5
+def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:
+    """Returns early, with the reason, if waiting cannot make it start."""
+    pause = 0.5
     while True:
-        runs = host.scheduler(record).queue(handle.cluster)
-        run = next((each for each in runs if each.handle == handle), None)
-        if run and run.blocked:
-            return run.reason
-        if not is_alive(run):
-            said = record.disk.tail(log, 300).strip()
-            return None if f"job {record.id} is" in said else f"it made no pass: {said}"
-        if run and host.monotonic() > deadline:
-            raise WaitTimeoutError(run.reason or record.disk.tail(log, 300).strip())
+        runs = host.scheduler(record).queue(handle.cluster if handle else None)
+        run = next((each for each in runs if each.handle == handle and is_alive(each)), None)
+        if run is None or run.blocked:
+            return run.reason if run else None
+        if host.monotonic() > deadline:
+            raise WaitTimeoutError(run.reason or "it is still running")
         host.sleep(pause := min(pause * 1.5, LONGEST_GLANCE))

@@ -35,6 +35,7 @@ def supervise(
     machine: BatchMachine,
 ) -> bool:
     step: Step | None = None
+    heeded: float | None = None
     preparation = Preparation(host, record, allocation, machine)
 
     def clean_up() -> None:
@@ -54,9 +55,11 @@ def supervise(
         return report
 
     def pause(seconds: float) -> None:
-        until, before = host.monotonic() + seconds, machine.terminated_at
-        while (left := until - host.monotonic()) > 0 and machine.terminated_at == before:
+        nonlocal heeded
+        until = host.monotonic() + seconds
+        while (left := until - host.monotonic()) > 0 and machine.terminated_at == heeded:
             host.sleep(min(left, 1))
+        heeded = machine.terminated_at
 
     succeeded = Attempts(host, record, allocation, token, run_attempt, say, pause).run()
     if step:

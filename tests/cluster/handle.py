@@ -53,6 +53,7 @@ class Site:
     gpus: bool = True
     default_timers: bool = False
     conf: Sequence[str] = field(default_factory=list)
+    # The names of one or more of containers/profiles.
     profile: str = ""
 
     def __post_init__(self) -> None:
@@ -66,7 +67,7 @@ class Site:
             "--default-timers": self.default_timers,
         }
         lines = [word for line in self.conf for word in ("--conf", line)]
-        lines = ["--profile", self.profile] * bool(self.profile) + lines
+        lines = [word for name in self.profile.split() for word in ("--profile", name)] + lines
         return [flag for flag, wanted in switches.items() if wanted] + lines
 
 

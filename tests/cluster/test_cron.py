@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.handle import KIND, wait_for
+from tests.cluster.handle import KIND, PYTHON, wait_for
 from tests.cluster.researcher import rule, trainer
 
 MINE = "MAILTO=me\n# my own, 100% é\n0 3 * * * true\n"
@@ -56,3 +56,33 @@ def test_scrontab_watches_the_root_and_leaves_other_entries_alone(me, cluster, h
     assert cluster.run("scrontab", "-l").stdout.strip() == mine.strip()
     assert "dunscaith-reconcile" not in me.queue("%j")
     cluster.run("scrontab", "-r")
+
+
+def counting(me):
+    """The variables with which each call of Slurm's leaves a line in `calls`."""
+    for tool in ("squeue", "sacct", "scontrol", "sinfo"):
+        shell = me.wrap(tool, f'echo {tool} >>"$home/calls"; exec $real "$@"')
+    return shell
+
+
+def test_passes_ask_nothing_once_the_queue_is_known_to_be_clear(me, home):
+    shell = counting(me)
+    for _ in range(2):
+        me.submit(["true"], shell=shell, flags=["--wait"])
+        me.await_empty_queue()
+        (home / "calls").write_text("")
+        me.run("reconcile", "--cron", env=shell)
+        assert "squeue" in (home / "calls").read_text()
+        (home / "calls").write_text("")
+        me.run("reconcile", "--cron", env=shell)
+        assert (home / "calls").read_text() == ""
+
+
+def test_a_pass_that_reaches_no_cluster_watches_none_until_it_is_shown_the_way(me, home):
+    bare = ("env", "PATH=/nowhere", PYTHON, "-m", "dunscaith", "reconcile", "--cron")
+    me.write(trainer("done"), [rule("held", "escalate")])
+    me.cluster.run(*bare)
+    assert me.run("submit", "job.json", "--dry-run", check=False).returncode == 2
+    me.run("cron", "install", "--every", "15m")
+    me.cluster.run(*bare)
+    me.run("submit", "job.json", "--dry-run")

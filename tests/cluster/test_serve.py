@@ -218,3 +218,33 @@ def test_a_server_of_your_own_runs_in_its_image(me, images, model):
     assert (seen["DISPATCH_MODEL_NAME"], "APPTAINER_NAME" in seen) == ("mine", True)
     mounted = service.run("exec", "--", "cat", "/home/model/config", check=False).stdout
     assert mounted == ("weights" if model else "")
+
+
+def with_vllm(me):
+    shutil.copy(Path(__file__).with_name("like_vllm.py"), me.home)
+    return me.wrap("vllm", f'exec {PYTHON} "$home/like_vllm.py" "$@"')
+
+
+def test_the_key_guards_every_path_of_the_default_server(me, cluster):
+    service = Service(me, settings={"run": None}, flags=["--wait"], shell=with_vllm(me))
+    assert (service.launched.returncode, service.launched.stderr) == (0, "")
+    url, bearer = service.run("url").stdout.strip(), f"Bearer {service.run('key').stdout.strip()}"
+    for path in ("/v1/models", "/invocations", "/pause", "/health", "/metrics", "/"):
+        assert request(cluster, url + path)[0] == 401
+        assert request(cluster, url + path, "a=1", Authorization="Bearer wrong")[0] == 401
+        assert request(cluster, url + path, "a=1", Authorization=bearer)[::2] == [200, "a=1"]
+
+
+def test_a_server_whose_key_guards_only_some_paths_is_stopped(me):
+    run = {"run": 'vllm serve --host 0.0.0.0 --port "$PORT"'}
+    service = Service(me, settings=run, flags=["--wait"], shell=with_vllm(me))
+    said = " ".join(service.launched.stderr.split())
+    assert (service.launched.returncode, "answers /invocations" in said) == (1, True)
+    assert "127.0.0.1:$PORT" in said
+    me.await_empty_queue()
+
+
+def test_the_owner_of_a_server_that_asks_for_no_key_is_warned(me):
+    service = Service(me, settings={"run": f"{PYTHON} -m http.server $PORT"}, flags=["--wait"])
+    assert service.launched.returncode == 0
+    assert "anyone on the cluster can reach chat-0 without its key" in service.run("url").stderr

@@ -15,3 +15,12 @@ def test_the_doctor_names_each_fault_and_its_remedy(run, jobs, root):
     (root.parent / "dunscaith").mkdir()
     (root.parent / "dunscaith/config.yaml").write_text("rooot: /")
     assert "rooot" in run("doctor", XDG_CONFIG_HOME=str(root.parent)).stdout
+
+
+def test_a_root_with_many_files_is_to_be_pruned(run, jobs, monkeypatch):
+    def files():
+        return next(c for c in json.loads(run("doctor", "--json").stdout) if c["name"] == "files")
+
+    assert files()["verdict"] == "ok"
+    monkeypatch.setattr("dunscaith.control.doctor.MANY_FILES", 20)
+    assert (files()["verdict"], "dunscaith prune" in files()["remedy"]) == ("warning", True)

@@ -9,6 +9,7 @@ from tests.policy.rules import policy
 
 WATCHED = Capabilities(watcher=True)
 NO_FOLLOW_UP = Capabilities(follow_up_obstacle="forbidden")
+SAME_JOB = Capabilities(follow_up_obstacle="no sbatch", submit_from_compute=False, same_job=True)
 ENFORCED = {
     "preempted": "requeue resubmit hold escalate",
     "node-lost": "requeue resubmit hold escalate",
@@ -46,6 +47,9 @@ def test_twelve_causes_by_five_actions(cause, action):
         (rule("preempted", "hold", **{"for": "1h"}), Capabilities(), "unverified"),
         (rule("preempted", "hold", **{"for": "1h"}), WATCHED, "enforced"),
         ("node-lost resubmit", NO_FOLLOW_UP, "unverified"),
+        ("node-lost resubmit", SAME_JOB, "enforced"),
+        ("preempted hold", SAME_JOB, "enforced"),
+        ("unknown resubmit", SAME_JOB, "unverified"),
         ("non-zero-exit restart", NO_FOLLOW_UP, "enforced"),
         ("preempted resubmit", Capabilities(submit_from_compute=False), "unverified"),
         ("cancelled resubmit", Capabilities(accounting=False), "unverified"),
