@@ -58,6 +58,15 @@ def beside_the_others(cluster, home):
     cluster.run("scancel", "--me")
 
 
+def under_rules(profile, *overrides):
+    """The first submit learns the site's rule, and the others go by what it has learnt."""
+    with fresh_cluster(profile=profile) as (cluster, home):
+        cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+        submit = ("dunscaith", "submit", "job.yaml", *(f"--set={each}" for each in overrides))
+        first, later = timed(cluster, *submit, runs=1)[0], timed(cluster, *submit)[0]
+        print(f"submit under {profile}: {first:.3f} s at first, then {later:.3f} s")
+
+
 def copy_job(source, job_id, replacements=()):
     target = source.with_name(job_id)
     for path in (path for path in source.rglob("*") if path.is_file()):
@@ -118,6 +127,8 @@ def main():
     if not shutil.which("strace"):
         sys.exit("Counting file-system calls needs strace.")
     os.umask(0o022)
+    under_rules("gpu-required", "gpusPerNode=1")
+    under_rules("constraint", "extensions.slurm.constraint=gpu", "timeLimit=1h")
     with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, home):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
         beside_the_others(cluster, home)

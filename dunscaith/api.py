@@ -8,6 +8,7 @@ starts quickly.
 import os
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
-from dunscaith.errors import BadInputError
+from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
 
@@ -71,8 +72,10 @@ def submit(
             snapshot=planned.snapshot,
             progress=progress,
         )
-    enqueue.queue(host, record)
-    if warning := enqueue.follow_up_warning(host, record):
+    doubts = [enqueue.queue(host, record)]
+    with suppress(DunscaithError, OSError):  # the job is queued, whatever else goes wrong
+        doubts.append(enqueue.follow_up_warning(host, record))
+    for warning in filter(None, doubts):
         warn(warning)
     return describe(record, record.state, host.root.now())
 

@@ -30,10 +30,10 @@ class Bar:
 
 @dataclass(frozen=True)
 class Shortfall:
-    """A job that was accepted asks for less than the site requires, and so would never start."""
+    """A job that was accepted does not meet a rule of the site's, and so would never start."""
 
     reason: str
-    # Otherwise the scheduler may yet round the request up.
+    # Otherwise the scheduler may yet round the request up, or go by another rule.
     is_certain: bool
 
 

@@ -55,6 +55,8 @@ def _send_least(context: Context, after: Handle, delay: int) -> Submission:
         )
         send(context, intent, Size(max(finding.size, Size.SMALL)))
         sent = context.state.submissions[intent.token]
+        if sent.handle and finding.size == NO_SIZE:  # its test failed only for a lack of nodes
+            finding = finding.model_copy(update={"size": Size.SMALL, "trouble": ""})
         trouble = _why_not(context, sent)
         if not (bigger := larger(finding, trouble) if trouble else None):
             break
@@ -62,7 +64,7 @@ def _send_least(context: Context, after: Handle, delay: int) -> Submission:
             with suppress(SchedulerError):  # a later pass finds it replaced
                 context.scheduler.cancel(sent.handle)
         finding = bigger
-    if sent.handle and finding.size != NO_SIZE:
+    if sent.handle:
         remember(root, job.cluster, finding)
     return sent
 

@@ -73,7 +73,9 @@ def prepare(context: Context) -> None:
     if job.id in context.host.bars:
         trouble = bar.reason if bar and lasting else ""
         remember(context.host.root, job.cluster, Finding(topic=Topic.SUBMIT, trouble=trouble))
-    if bar and (lasting or not context.state.is_followed):
+    # A follow-up may have turned out unable to start.
+    is_blocked = any(run.blocked for run in context.view.runs)
+    if lasting or is_blocked or (bar and not context.state.is_followed):
         stand_in(context)
 
 

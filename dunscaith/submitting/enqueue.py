@@ -47,21 +47,20 @@ def refuse_if_paused(root: Root) -> None:
         raise DunscaithError(f"nothing is submitted while {pause} exists")
 
 
-def queue(host: Host, record: Record) -> None:
-    """Return once the scheduler has the job. Raises if it has not, or if nobody can tell.
+def queue(host: Host, record: Record) -> str | None:
+    """Return once the scheduler has the job, with a warning if that may never start it.
 
-    The error has a `job_id` if the job lives on.
+    Raises if it has not, or if nobody can tell. The error has a `job_id` if the job lives on.
     """
     try:
-        if not record.state.finished:
-            _queue(host, record)
+        return None if record.state.finished else _queue(host, record)
     except (DunscaithError, OSError) as trouble:
         error = readable(trouble)
         error.job_id = None if record.state.outcome is State.FAILED else record.id
         raise error from None
 
 
-def _queue(host: Host, record: Record) -> None:
+def _queue(host: Host, record: Record) -> str | None:
     if record.state.version == 1:
         # A new job has nothing in the queue to look for.
         with suppress(OutrunError):
@@ -78,9 +77,10 @@ def _queue(host: Host, record: Record) -> None:
                 f"again: `dunscaith wait {record.id}` finds out and carries on"
             )
     _refuse_if_not_queued(record)
-    _refuse_if_short(host, record)
+    warning = _refuse_if_short(host, record)
     if not record.job.queue:
         _await_start(host, record)
+    return warning
 
 
 def follow_up_warning(host: Host, record: Record) -> str | None:
@@ -107,8 +107,8 @@ def follow_up_warning(host: Host, record: Record) -> str | None:
     return None if job.same_job else f"{missing}; so {SAME_JOB}"
 
 
-def _refuse_if_short(host: Host, record: Record) -> None:
-    """Only a job that the scheduler has taken shows which minimums bind it."""
+def _refuse_if_short(host: Host, record: Record) -> str | None:
+    """Only a job that the scheduler has taken shows which rules bind it. Returns a doubt."""
     attempt, scheduler, short = record.state.attempt, host.scheduler(record), None
     with suppress(SchedulerError):
         if (
@@ -118,12 +118,12 @@ def _refuse_if_short(host: Host, record: Record) -> None:
         ):
             short = scheduler.shortfall(attempt.handle)
     if not (short and short.is_certain):
-        return
+        return f"the job may never start: {short.reason}" if short else None
     ending = Ending(cause=Cause.NO_CAPACITY, detail=short.reason)
     decision = Decision(state=State.FAILED, note="it could never start")
     while not record.append(Ended(attempt=attempt.number, ending=ending, decision=decision)):
         if record.state.attempt != attempt:
-            return  # a pass has seen more
+            return None  # a pass has seen more
     reconcile(host, [record], Caller(notify_timeout=0))
     raise BadInputError(
         f"the job could never start: {short.reason}; ask for that much, or choose another qos "

@@ -63,6 +63,22 @@ def test_a_partitions_own_qos_with_a_least_number_of_cpus(me, site):
     assert "--cpus-per-task=3" in lose_the_only_node(me, slurm={"cpusPerNode": 3})
 
 
+@pytest.mark.parametrize("by", ["the QOS", "the partition"])
+def test_a_time_limit_that_is_shorter_than_a_follow_ups(me, site, by):
+    site.limit("MaxWall=5", qos="brief")
+    site.partition("QOS=brief" if by == "the QOS" else "MaxTime=5")
+    assert "--time=5\n" in lose_the_only_node(me, timeLimit="5m")
+
+
+def test_submit_warns_of_a_minimum_that_slurm_might_round_up_to(me, site):
+    site.limit("MinTRESPerJob=cpu=3", qos="large")
+    site.partition("QOS=large")
+    me.write(trainer("done"), timeLimit="5m")
+    assert (
+        "may never start: QOS large requires at least cpu=3" in me.run("submit", "job.json").stderr
+    )
+
+
 def test_a_least_number_of_nodes(me, site):
     site.partition("MinNodes=2")
     assert "--nodes=2" in lose_the_only_node(me, nodes=2)

@@ -8,6 +8,7 @@ from dunscaith.errors import SchedulerError
 from dunscaith.site_rules import Bar, Shortfall
 from dunscaith_slurm import sbatch
 from dunscaith_slurm.commands import Answer
+from dunscaith_slurm.site import read_minutes
 
 _START = re.compile(r"to start at .* using ([0-9]+) processors.*?(?: in partition (\S+))?$", re.M)
 _NO_NODES = re.compile(
@@ -15,6 +16,9 @@ _NO_NODES = re.compile(
     r"|nodes are busy|Requested time limit|Job dependency problem|reservation"
 )
 _MEBIBYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+
+# Each QOS's fields, by its name.
+Records = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -52,25 +56,38 @@ def read_job(text: str) -> dict[str, str]:
 
 def shortfall(job: Mapping[str, str], names: list[str], text: str) -> Shortfall | None:
     """`names` are the QOS that bind it, the partition's first, and `text` is their records."""
+    found = dict(re.findall(r"^QOS=([^(\s]+)\((.*)", text, re.M))
+    records = {
+        name: dict(re.findall(r"(\w+)=(\S*)", found[name])) for name in names if name in found
+    }
+    shortfalls = [*_too_little(job, records), *_too_long(job, records)]
+    return max(shortfalls, key=lambda each: each.is_certain, default=None)
+
+
+def _too_little(job: Mapping[str, str], records: Records) -> Iterator[Shortfall]:
     asked = _amounts(job.get("ReqTRES") or job.get("TRES", ""))
-    least: dict[str, tuple[float, str]] = {}
-    for name, written in _minimums(names, text):
-        for kind, amount in _amounts(written).items():
-            least.setdefault(kind, (amount, f"QOS {name} requires at least {written} of each job"))
-    short = {kind: rule for kind, (amount, rule) in least.items() if asked.get(kind, 0) < amount}
-    certain = [kind for kind in short if not _may_be_made_up(kind, asked)]
-    return Shortfall(short[(certain or [*short])[0]], bool(certain)) if short else None
+    least = {name: _amounts(record.get("MinTRESPJ", "")) for name, record in records.items()}
+    for kind in dict.fromkeys(kind for amounts in least.values() for kind in amounts):
+        binding = [name for name, amounts in least.items() if kind in amounts]
+        missed = [name for name in binding if asked.get(kind, 0) < least[name][kind]]
+        if missed:
+            # Which of two outranks the other depends on a flag that is not shown.
+            is_certain = missed == binding and not _may_be_made_up(kind, asked)
+            written = records[missed[0]]["MinTRESPJ"]
+            yield Shortfall(f"QOS {missed[0]} requires at least {written} of each job", is_certain)
+
+
+def _too_long(job: Mapping[str, str], records: Records) -> Iterator[Shortfall]:
+    asked = read_minutes(job.get("TimeLimit", ""))
+    for name, record in records.items():
+        if asked and (most := record.get("MaxWallPJ", "")).isdecimal() and asked > int(most):
+            yield Shortfall(f"QOS {name} allows each job at most {most} minutes", is_certain=False)
 
 
 def _may_be_made_up(kind: str, asked: Mapping[str, float]) -> bool:
     """Slurm holds a minimum against what it allocates: whole cores, and GPUs of some type."""
     untyped, is_typed, _ = kind.partition(":")
     return kind in ("cpu", "mem", "billing") or bool(is_typed and untyped in asked)
-
-
-def _minimums(names: list[str], text: str) -> Iterator[tuple[str, str]]:
-    found = dict(re.findall(r"^QOS=([^(\s]+)\(.*? MinTRESPJ=(\S*)", text, re.M))
-    return ((name, found[name]) for name in names if found.get(name))
 
 
 def _amounts(tres: str) -> dict[str, float]:

@@ -120,10 +120,14 @@ def qos_names(job: Mapping[str, str], partitions: list[Partition]) -> list[str]:
 
 
 def _most_minutes(partition: Partition) -> int | None:
-    longest = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", partition.get("MaxTime", ""))
-    if longest is None:
+    return read_minutes(partition.get("MaxTime", ""))
+
+
+def read_minutes(text: str) -> int | None:
+    found = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", text)
+    if found is None:
         return None
-    days, hours, rest = map(int, longest.groups("0"))
+    days, hours, rest = map(int, found.groups("0"))
     return (days * 24 + hours) * 60 + rest
 
 
