@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dunscaith.engine.evidence import LOG_TAIL
 from dunscaith.records.disk import Disk
-from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.machine import BatchMachine, kill_launcher
 
 # Seconds for the last words of a launcher that has exited.
 LAST_OUTPUT = 0.2
@@ -76,10 +76,9 @@ class Launchers:
         for process in self._processes.values():
             process.terminate()
 
-    def kill(self) -> None:
+    def kill(self, has_roles: bool) -> None:
         for process in self._processes.values():
-            process.kill()
-            process.wait()
+            kill_launcher(process, has_roles)
 
     def _heard(self, block: bytes) -> None:
         self._tail = (self._tail + block)[-LOG_TAIL:]

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from threading import Thread
 
+from dunscaith.node import processes
 from dunscaith.node.machine import ENDING_SIGNALS, Machine
 
 # Room for the answers of some thousand shims to one order.
@@ -58,3 +59,14 @@ class BatchMachine(Machine):
 
     def _terminated(self, number: int) -> None:
         self.terminated_at = self.terminated_at or self.monotonic()
+
+
+def kill_launcher(process: subprocess.Popen[bytes], has_roles: bool) -> None:
+    """A launcher's child outlives it to ask the scheduler to kill the step.
+
+    Slurm 25.11 and 26.05 answer that by cancelling a job with roles, so there the child goes first.
+    """
+    if has_roles and process.poll() is None:
+        processes.send(processes.children().get(process.pid, []), signal.SIGKILL)
+    process.kill()
+    process.wait()

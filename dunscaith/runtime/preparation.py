@@ -80,7 +80,7 @@ class Preparation:
         self._release(cleaning, CLEAN_UP_LIMIT, lambda step: step.that_said("waiting") - gone)
         self._release(steps, LAUNCHER_LIMIT, lambda step: step.nodes)
         for step in steps:
-            step.kill()
+            step.kill(bool(self._record.job.roles))
         return [f"on {node}: {text}" for step in cleaning for node, text in step.problems.items()]
 
     def _prepare(self, occasion: Occasion) -> None:

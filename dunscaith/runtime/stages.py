@@ -9,7 +9,7 @@ from pathlib import Path
 from dunscaith.engine.evidence import LOG_TAIL
 from dunscaith.node.protocol import ANSWER
 from dunscaith.records.disk import Disk
-from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.machine import BatchMachine, kill_launcher
 
 
 class StageStep:
@@ -44,9 +44,8 @@ class StageStep:
         if self._process.stdin:
             self._process.stdin.close()
 
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def kill(self, has_roles: bool) -> None:
+        kill_launcher(self._process, has_roles)
 
     def _heard(self, block: bytes) -> None:
         text = self._unfinished_line + block.decode(errors="replace")

@@ -305,14 +305,15 @@ class Step:
             return
         self._give(Order.LEAVE)
         limit = machine.monotonic() + (LAUNCHER_LIMIT if complete else 0)
-        if not complete and not self.heartbeat.masters:
+        # With roles those are left to give up by themselves: see `kill_launcher`.
+        if not (complete or self.heartbeat.masters or self.job.roles):
             launchers.terminate()  # ends the tasks that are still on their way
             limit += 1
         if machine.terminated_at:
             limit = min(limit, machine.terminated_at + self.job.kill_wait - DECISION_TIME)
         while launchers.alive and machine.monotonic() < limit:
             self._listen()
-        launchers.kill()
+        launchers.kill(bool(self.job.roles))
 
     def _close(self) -> None:
         self.watch.close()

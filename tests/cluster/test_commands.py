@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, story, trainer
 
@@ -115,6 +117,8 @@ def test_the_doctors_probe_proves_that_the_nodes_see_the_root(me):
 
 
 def test_the_transport_is_refused_with_a_remedy_where_pyslurm_does_not_fit(me, cluster, home):
+    if not cluster.run("python", "-c", "import pyslurm", check=False).returncode:
+        pytest.skip("the pyslurm that is installed fits, and comes before any on PYTHONPATH")
     me.configure("transport: pyslurm")
     me.write(trainer("done"))
     (home / "pyslurm-20.2.0.dist-info").mkdir()
@@ -123,5 +127,4 @@ def test_the_transport_is_refused_with_a_remedy_where_pyslurm_does_not_fit(me, c
     assert answer.returncode == 3
     assert "pyslurm 20.2 does not match this site's Slurm" in answer.stderr
     assert "pip install 'pyslurm==" in answer.stderr
-    if cluster.run("python", "-c", "import pyslurm", check=False).returncode:
-        assert "pyslurm is not installed" in me.run("submit", "job.json", check=False).stderr
+    assert "pyslurm is not installed" in me.run("submit", "job.json", check=False).stderr

@@ -113,6 +113,8 @@ def test_a_gang_survives_the_loss_of_a_node(me, cluster, rank):
     cluster.boot(node)
     assert story(job.await_end(180)) == ["succeeded", "node-lost resubmit", "none"]
     me.await_empty_queue()
+    if rank:  # the supervisor has killed its srun, which must not make Slurm cancel the job
+        assert "DUE to SIGNAL" not in job.record.paths.attempt(1).batch_log.read_text()
 
 
 def test_a_gang_survives_a_preemption(me, cluster):

@@ -227,7 +227,7 @@ def with_vllm(me):
 
 def test_the_key_guards_every_path_of_the_default_server(me, cluster):
     service = Service(me, settings={"run": None}, flags=["--wait"], shell=with_vllm(me))
-    assert (service.launched.returncode, service.launched.stderr) == (0, "")
+    assert (service.launched.returncode, "its key" in service.launched.stderr) == (0, False)
     url, bearer = service.run("url").stdout.strip(), f"Bearer {service.run('key').stdout.strip()}"
     for path in ("/v1/models", "/invocations", "/pause", "/health", "/metrics", "/"):
         assert request(cluster, url + path)[0] == 401

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 from tests.cluster.test_sites import causes
 
@@ -51,6 +52,10 @@ def lose_the_only_node(me, **keys):
     script = job.record.paths.attempt(1).follow_up_script.read_text()
     for node in job.state.attempt.claim.nodes:
         me.cluster.kill(node)
+    # Slurm takes minutes to miss a job whose node has come back before it was marked down.
+    wait_for(
+        lambda: "down" in me.cluster.run("sinfo", "--noheader", "--format=%T").stdout, timeout=90
+    )
     for node in job.state.attempts[0].claim.nodes:
         me.cluster.boot(node)
     assert causes(job.await_end(180)) == ["succeeded", "node-lost", "none"]

@@ -65,7 +65,7 @@ def test_accounts_find_a_forgotten_job_whatever_the_time_zone(me, cluster):
 def test_a_passing_refusal_spends_no_budget(me, home):
     busy = "sbatch: error: Batch job submission failed: Resource temporarily unavailable"
     refuse = f'rm "$home/busy" 2>/dev/null && {{ echo "{busy}" >&2; exit 1; }}'
-    shell = me.wrap("sbatch", f'{refuse}; exec $real "$@"')
+    shell = me.wrap("sbatch", f'[[ $1 == --test-only ]] || {{ {refuse}; }}; exec $real "$@"')
     job = me.submit(trainer("trip", "done"), rule("non-zero-exit", "resubmit", 1), shell=shell)
     (home / "busy").touch()
     me.tell("trip")
