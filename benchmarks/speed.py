@@ -16,6 +16,7 @@ from tests.cluster.researcher import Researcher, rule
 from tests.records.making import lived
 
 RUNS = 7
+TORCHX = ("torchx", "run", "-s", "slurm", "dist.ddp", "-j", "2x1", "--script", "trainer.py")
 # Runs on the login host, so that entering it is not timed.
 STOPWATCH = """
 import json, os, subprocess, sys, time
@@ -46,10 +47,17 @@ def calls(cluster, home, *argv):
     return text.count("/jobs/"), re.findall(r'execve\("[^"]*/(s\w+)".* = 0', text)
 
 
+def beside_torchx(cluster, label, *overrides):
+    """In turns, so that a change in the machine's speed strikes both."""
+    submit = ("dunscaith", "submit", "job.yaml", *(f"--set={each}" for each in overrides))
+    turns = [[timed(cluster, *argv, runs=1)[0] for argv in (submit, TORCHX)] for _ in range(RUNS)]
+    ours, theirs = map(median, zip(*turns, strict=True))
+    print(f"{label}: {ours:.3f} s, {turns[0][0]:.3f} s at first, ", end="")
+    print(f"TorchX {theirs:.3f} s, ratio {ours / theirs:.2f}")
+
+
 def beside_the_others(cluster, home):
-    torchx = ("torchx", "run", "-s", "slurm", "dist.ddp", "-j", "2x1", "--script", "trainer.py")
-    ours, theirs = timed(cluster, "dunscaith", "submit", "job.yaml")[0], timed(cluster, *torchx)[0]
-    print(f"submit: {ours:.3f} s, TorchX {theirs:.3f} s, ratio {ours / theirs:.2f}")
+    beside_torchx(cluster, "submit")
     job = cluster.run("python", "with_submitit.py", "batch", 30).stdout.strip()
     state = f"import submitit; print(submitit.SlurmJob('submitit-logs', '{job}').state)"
     ours = timed(cluster, "dunscaith", "status", "job")[0]
@@ -62,9 +70,7 @@ def under_rules(profile, *overrides):
     """The first submit learns the site's rule, and the others go by what it has learnt."""
     with fresh_cluster(profile=profile) as (cluster, home):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
-        submit = ("dunscaith", "submit", "job.yaml", *(f"--set={each}" for each in overrides))
-        first, later = timed(cluster, *submit, runs=1)[0], timed(cluster, *submit)[0]
-        print(f"submit under {profile}: {first:.3f} s at first, then {later:.3f} s")
+        beside_torchx(cluster, f"submit under {profile}", *overrides)
 
 
 def copy_job(source, job_id, replacements=()):
@@ -128,7 +134,7 @@ def main():
         sys.exit("Counting file-system calls needs strace.")
     os.umask(0o022)
     under_rules("gpu-required", "gpusPerNode=1")
-    under_rules("constraint", "extensions.slurm.constraint=gpu", "timeLimit=1h")
+    under_rules("routing")
     with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, home):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
         beside_the_others(cluster, home)

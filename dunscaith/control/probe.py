@@ -111,7 +111,7 @@ class Probe:
     def _nodes(self, record: Record) -> Iterator[Check]:
         job, attempt = record.job, record.state.attempt
         if self._refusal:
-            detail = f"a plain job of five minutes is refused: {self._refusal}"
+            detail = f"a plain one fails: {self._refusal}"
             yield Check("least job", Verdict.WARNING, detail, f"ask for {self._asked}, as this did")
         abouts = checks.nodes_topics(self._host, job, self._host.scheduler(record))
 

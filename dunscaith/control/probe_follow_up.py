@@ -13,7 +13,7 @@ from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
 from dunscaith.records.site import Topic, remember
 from dunscaith.site_rules import Governed
-from dunscaith.submitting.checks import CHEAPER
+from dunscaith.submitting.checks import CHEAPER_REMEDY
 
 NAME = "follow-up"
 PATIENCE_REMEDY = "try again with a longer --timeout"
@@ -37,9 +37,11 @@ def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
     remember(root, job.cluster, finding.model_copy(update=about))
     detail = f"it starts with {WORDS[Size(finding.size)]}"
     if finding.whole_nodes:
-        return Check(NAME, Verdict.WARNING, f"{detail}, and is given a whole node", CHEAPER)
+        return Check(NAME, Verdict.WARNING, f"{detail}, and is given a whole node", CHEAPER_REMEDY)
     if finding.size > Size.SMALL:
-        return Check(NAME, Verdict.WARNING, f"{detail}, and no less: {finding.trouble}", CHEAPER)
+        return Check(
+            NAME, Verdict.WARNING, f"{detail}, and no less: {finding.trouble}", CHEAPER_REMEDY
+        )
     return Check(NAME, Verdict.OK, detail)
 
 

@@ -9,7 +9,7 @@ from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request, trial_follow_up
-from dunscaith.policy.grade import Capabilities
+from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import read_jobs
@@ -26,10 +26,8 @@ SAME_JOB = (
     "this job is recovered by requeueing it, which the scheduler delays, by two minutes at most "
     "sites; `dunscaith cron install` lets it be resubmitted"
 )
-CHEAPER = (
-    "It runs only when an attempt cannot recover itself; to do without, run `dunscaith cron "
-    "install`, or name a cheaper followUpPartition in the settings"
-)
+CHEAPER_REMEDY = f"{WATCHER_REMEDY}, or name a cheaper followUpPartition in the settings"
+CHEAPER = f"It runs only when an attempt cannot recover itself; to do without, {CHEAPER_REMEDY}"
 
 
 def obstacles(
