@@ -117,5 +117,6 @@ def remove(in_scheduler: bool) -> None:
     if removed and root.exists:
         # Until another host's cron says otherwise, jobs need follow-up jobs again.
         root.open_to_act().disk.remove(root.paths.watched)
+        root.disk.remove_tree(root.paths.watchers)
         if root.markers():
             tell("run `dunscaith reconcile` once, to give the unfinished jobs follow-up jobs")
