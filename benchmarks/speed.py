@@ -68,7 +68,7 @@ def beside_the_others(cluster, home):
 
 def under_rules(profile, *overrides):
     """The first submit learns the site's rule, and the others go by what it has learnt."""
-    with fresh_cluster(profile=profile) as (cluster, home):
+    with fresh_cluster(profile=profile) as (cluster, _):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
         beside_torchx(cluster, f"submit under {profile}", *overrides)
 
