@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 from tests.cluster.test_sites import causes
 
@@ -44,20 +43,16 @@ def site(cluster):
     site.limit(NO_LIMITS)
 
 
-def lose_the_only_node(me, **keys):
+def lose_the_first_node(me, **keys):
     """Returns what the job's follow-up asked for."""
     keys = {"timeLimit": "20m"} | keys
     job = me.submit(trainer("train", "done"), rule("node-lost", "resubmit"), **keys)
     job.await_training()
     script = job.record.paths.attempt(1).follow_up_script.read_text()
-    for node in job.state.attempt.claim.nodes:
-        me.cluster.kill(node)
-    # Slurm takes minutes to miss a job whose node has come back before it was marked down.
-    wait_for(
-        lambda: "down" in me.cluster.run("sinfo", "--noheader", "--format=%T").stdout, timeout=90
-    )
-    for node in job.state.attempts[0].claim.nodes:
-        me.cluster.boot(node)
+    first, *others = job.state.attempt.claim.nodes
+    me.cluster.kill(first)
+    for node in others:  # so that no shim is left to do the follow-up's work
+        me.cluster.admin("pkill", "--signal", "KILL", "--uid", "hpc", host=node, check=False)
     assert causes(job.await_end(180)) == ["succeeded", "node-lost", "none"]
     return script
 
@@ -65,14 +60,14 @@ def lose_the_only_node(me, **keys):
 def test_a_partitions_own_qos_with_a_least_number_of_cpus(me, site):
     site.limit("MinTRESPerJob=cpu=3", qos="large")
     site.partition("QOS=large")
-    assert "--cpus-per-task=3" in lose_the_only_node(me, slurm={"cpusPerNode": 3})
+    assert "--cpus-per-task=3" in lose_the_first_node(me, slurm={"cpusPerNode": 3})
 
 
 @pytest.mark.parametrize("by", ["the QOS", "the partition"])
 def test_a_time_limit_that_is_shorter_than_a_follow_ups(me, site, by):
     site.limit("MaxWall=5", qos="brief")
     site.partition("QOS=brief" if by == "the QOS" else "MaxTime=5")
-    assert "--time=5\n" in lose_the_only_node(me, timeLimit="5m")
+    assert "--time=5\n" in lose_the_first_node(me, timeLimit="5m")
 
 
 def test_submit_warns_of_a_minimum_that_slurm_might_round_up_to(me, site):
@@ -86,13 +81,13 @@ def test_submit_warns_of_a_minimum_that_slurm_might_round_up_to(me, site):
 
 def test_a_least_number_of_nodes(me, site):
     site.partition("MinNodes=2")
-    assert "--nodes=2" in lose_the_only_node(me, nodes=2)
+    assert "--nodes=2" in lose_the_first_node(me, nodes=2)
 
 
 def test_a_minimum_that_is_refused_at_submission(me, site):
     site.limit("MinTRESPerJob=gres/gpu=2 Flags=DenyOnLimit", qos="strict")
     site.partition("QOS=strict")
-    assert "--gres=gpu:2" in lose_the_only_node(me, gpusPerNode=2)
+    assert "--gres=gpu:2" in lose_the_first_node(me, gpusPerNode=2)
 
 
 def test_one_job_by_qos_where_no_job_may_be_changed(me, site):
