@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-from dunscaith.adapter import Handle, Request, Size
+from dunscaith.adapter import Handle, Request
 from dunscaith.errors import OtherClusterError, SchedulerError
 from dunscaith.site_rules import Bar, Forecast, Shortfall
 from dunscaith_slurm import admission, sbatch, script, site
@@ -32,15 +32,8 @@ class SlurmRules:
         if (start := admission.read_start(answer)) is None:
             return Forecast(sbatch.explained(answer) if answer.code else None)
         given = site.named(start.partition, self._partitions)
-        # The test overlooks a partition's time limit.
-        longest, is_brief = site.longest_time(given), request.size < Size.ONE_NODE
-        if (
-            request.follow_up
-            and is_brief
-            and longest
-            and script.minutes(longest) < script.FOLLOW_UP_MINUTES
-        ):
-            return Forecast(f"partition {start.partition} allows no job of ten minutes")
+        if request.follow_up and given and (obstacle := site.follow_up_obstacle(request, given[0])):
+            return Forecast(obstacle)
         return Forecast(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
 
     def bar(self, request: Request) -> Bar | None:

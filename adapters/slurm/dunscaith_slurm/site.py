@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
-from dunscaith.adapter import Request, Run, Survey
+from dunscaith.adapter import Request, Run, Size, Survey
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.site_rules import LIMITS
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
-from dunscaith_slurm.script import minutes
+from dunscaith_slurm.script import FOLLOW_UP_MINUTES, minutes
 from dunscaith_slurm.stored import StoredOptions, read_options
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
@@ -96,6 +96,16 @@ def obstacle(request: Request, chosen: list[Partition]) -> str | None:
     settings = read_options(request.options)
     reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
     return reasons[0] if reasons and all(reasons) else None
+
+
+def follow_up_obstacle(request: Request, partition: Partition) -> str | None:
+    """`sbatch --test-only` overlooks MaxTime, and in 26.05 MinNodes too."""
+    where, longest = f"partition {partition['PartitionName']}", _most_minutes(partition)
+    if request.size < Size.ALL_NODES and (least := _number(partition.get("MinNodes", ""))) > 1:
+        return f"{where} requires {least} nodes"
+    if request.size < Size.ONE_NODE and longest is not None and longest < FOLLOW_UP_MINUTES:
+        return f"{where} allows at most {longest} minutes"
+    return None
 
 
 def longest_time(chosen: list[Partition]) -> timedelta | None:
