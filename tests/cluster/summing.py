@@ -75,6 +75,10 @@ def main(framework, crashing=None):
     rank, world, total = globals()[f"with_{framework}"]()
     found = {"world": world, "total": total, "node": socket.gethostname(), "env": dict(os.environ)}
     Path(f"journal/{ATTEMPT}.{rank}.sum").write_text(json.dumps(found))
+    # A group that is left to the interpreter's exit can abort it from one of gloo's threads.
+    if (group := sys.modules.get("torch.distributed")) and group.is_initialized():
+        group.barrier()
+        group.destroy_process_group()
     sys.exit(3 * (crashing == ATTEMPT))
 
 
