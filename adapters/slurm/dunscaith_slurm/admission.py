@@ -8,7 +8,7 @@ from dunscaith.errors import SchedulerError
 from dunscaith.site_rules import Bar, Shortfall
 from dunscaith_slurm import sbatch
 from dunscaith_slurm.commands import Answer
-from dunscaith_slurm.site import read_minutes
+from dunscaith_slurm.site import read_fields, read_minutes
 
 _START = re.compile(r"to start at .* using ([0-9]+) processors.*?(?: in partition (\S+))?$", re.M)
 _NO_NODES = re.compile(
@@ -57,9 +57,7 @@ def read_job(text: str) -> dict[str, str]:
 def shortfall(job: Mapping[str, str], names: list[str], text: str) -> Shortfall | None:
     """`names` are the QOS that bind it, the partition's first, and `text` is their records."""
     found = dict(re.findall(r"^QOS=([^(\s]+)\((.*)", text, re.M))
-    records = {
-        name: dict(re.findall(r"(\w+)=(\S*)", found[name])) for name in names if name in found
-    }
+    records = {name: read_fields(found[name]) for name in names if name in found}
     shortfalls = [*_too_little(job, records), *_too_long(job, records)]
     return max(shortfalls, key=lambda each: each.is_certain, default=None)
 

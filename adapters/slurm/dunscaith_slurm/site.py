@@ -59,17 +59,17 @@ def enforces_limits(config: Mapping[str, str]) -> bool:
 def passed_limits(config: Mapping[str, str], settings: StoredOptions) -> set[str]:
     """A limit reaches a task only if sbatch and then srun pass it on."""
 
-    def named(text: str | None) -> set[str]:
+    def listed(text: str | None) -> set[str]:
         words = (text or "").upper().replace("RLIMIT_", "").split(",")
         return {name for name in LIMITS if name in words or "ALL" in words}
 
     def passed(arguments: Sequence[str]) -> set[str]:
         own = [each.partition("=")[2] or "ALL" for each in arguments if each.startswith("--prop")]
         if own:
-            return named(own[-1])
+            return listed(own[-1])
         if _is_set(but := config.get("PropagateResourceLimitsExcept")):
-            return set(LIMITS) - named(but)
-        return named(config.get("PropagateResourceLimits", "ALL"))
+            return set(LIMITS) - listed(but)
+        return listed(config.get("PropagateResourceLimits", "ALL"))
 
     return passed(settings.sbatch_args) & passed(settings.srun_args)
 
@@ -80,7 +80,11 @@ def _is_set(value: str | None) -> bool:
 
 def read_partitions(text: str) -> list[Partition]:
     lines = [line for line in text.splitlines() if line.startswith("PartitionName=")]
-    return [dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines]
+    return list(map(read_fields, lines))
+
+
+def read_fields(line: str) -> dict[str, str]:
+    return dict(re.findall(r"(\w+)=(\S*)", line))
 
 
 def named(names: str | None, partitions: list[Partition]) -> list[Partition]:
@@ -193,16 +197,20 @@ def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
 def usable_nodes(request: Request, chosen: list[Partition], text: str) -> list[str]:
     settings, names = read_options(request.options), [each["PartitionName"] for each in chosen]
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
-    rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
+    rows = _node_rows(text)
     inside = (row for row in rows if row[1].rstrip("*") in names and row[0] not in excluded)
     return list(dict.fromkeys(row[0] for row in inside if _suits(request, settings, row)))
 
 
 def features(text: str) -> list[str]:
-    rows = [line.split("|") for line in text.splitlines() if line.count("|") == 6]
+    rows = _node_rows(text)
     return list(
         dict.fromkeys(filter(_is_set, (each for row in rows for each in row[6].split(","))))
     )
+
+
+def _node_rows(text: str) -> list[list[str]]:
+    return [line.split("|") for line in text.splitlines() if line.count("|") == 6]
 
 
 def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
