@@ -77,7 +77,8 @@ def _queue(host: Host, record: Record) -> str | None:
                 f"again: `dunscaith wait {record.id}` finds out and carries on"
             )
     _refuse_if_not_queued(record)
-    warning = _refuse_if_short(host, record)
+    # A job that `--key` has found in a later attempt is for its rules to judge.
+    warning = _refuse_if_short(host, record) if len(record.state.since_opening) == 1 else None
     if not record.job.queue:
         _await_start(host, record)
     return warning

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 from tests.cluster.test_sites import causes
 
@@ -77,6 +78,15 @@ def test_submit_warns_of_a_minimum_that_slurm_might_round_up_to(me, site):
     assert (
         "may never start: QOS large requires at least cpu=3" in me.run("submit", "job.json").stderr
     )
+
+
+def test_a_repeated_submit_never_ends_the_job_that_holds_its_key(me, site):
+    rules, keyed = rule("non-zero-exit", "hold"), ["--key", "nightly"]
+    job = me.submit(trainer("crash:1"), rules, timeLimit="5m", flags=keyed)
+    wait_for(lambda: me.queue("%r") == ["JobHeldUser"], "the held job alone")
+    site.limit("MinTRESPerJob=gres/gpu=1")
+    assert me.job(me.run("submit", "job.json", *keyed).stdout).id == job.id
+    assert job.state.state == "held"
 
 
 def test_a_least_number_of_nodes(me, site):
