@@ -108,6 +108,8 @@ class Request:
     roles: tuple["Request", ...] = ()
     # Of a follow-up.
     size: Size = Size.SMALL
+    # In place of `after`: it starts when any of these has ended. Only a `Rewaiter` is given them.
+    after_any: tuple[Handle, ...] = ()
 
     @property
     def parts(self) -> tuple["Request", ...]:
@@ -263,6 +265,14 @@ class NoteKeeper(Protocol):
         """`name` and `roles` are as in the request. The note is a URL's query."""
 
 
+@runtime_checkable
+class Rewaiter(Protocol):
+    """A scheduler in which a job can wait for the first of several others to end."""
+
+    def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
+        """Replace the `after_any` of a job. Raises if it has started."""
+
+
 class Adapter(Protocol):
     namespace: Namespace
     rank_variables: RankVariables
@@ -310,6 +320,17 @@ class Fitter(Protocol):
 
     def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
         """Fit frozen options to a part, or raise BadInputError. Also returns its GPUs a node."""
+
+
+@runtime_checkable
+class OptionsReader(Protocol):
+    """An adapter whose frozen options are more than its section of the settings."""
+
+    def thaw(self, options: Options) -> Options:
+        """As the settings would have them."""
+
+    def dependencies(self, options: Options) -> list[str]:
+        """The ids of the scheduler's jobs that the user's own options make it wait for."""
 
 
 @runtime_checkable

@@ -7,7 +7,7 @@ starts quickly.
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -21,6 +21,7 @@ from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
 
 if TYPE_CHECKING:
+    from dunscaith.query.sweep import MemberStatus
     from dunscaith.records.record import Record
     from dunscaith.spec.job import Job
     from dunscaith.spec.layers import Override
@@ -28,13 +29,29 @@ if TYPE_CHECKING:
     from dunscaith.submitting.plan import Plan
 
 Place = str | os.PathLike[str]
+Jobs = str | Sequence[str]
 Warn = Callable[[str], None]
 
 
-def load(path: Place, overrides: "Sequence[Override]" = ()) -> "Job":
-    """Read a job file, or stdin for "-", and lay it over the settings."""
-    from dunscaith.spec.load import load_job
+def load(
+    path: Place | Mapping[str, object],
+    overrides: "Sequence[Override]" = (),
+    *,
+    set: Mapping[str, object] = {},
+    args: Sequence[str] = (),
+    sweep: Mapping[str, Iterable[object]] = {},
+) -> "Job":
+    """Read a job file, stdin for "-", or a mapping with a job file's keys, over the settings.
 
+    `set` has values by their dotted paths, `args` go after the command, and `sweep` has axes.
+    """
+    from dunscaith.spec import layers
+    from dunscaith.spec.load import load_job, read_job
+
+    axes = (layers.given((*layers.GRID, name), values) for name, values in sweep.items())
+    overrides = [*overrides, *axes, *_overrides(set), *layers.arguments(args)]
+    if isinstance(path, Mapping):
+        return read_job(layers.node_of(path), "job", namespaces(), settings(), overrides)
     return load_job(os.fspath(path), namespaces(), settings(), overrides)
 
 
@@ -44,13 +61,15 @@ def submit(
     root: Place | None = None,
     key: str | None = None,
     again: bool = False,
+    after: Jobs = (),
+    after_any: Jobs = (),
     accept_unenforced: Collection[int] = (),
     accept_unverified: Collection[int] = (),
     adapter: str = DEFAULT_ADAPTER,
     warn: Warn = warnings.warn,
     progress: Callable[[int, int], None] = lambda copied, total: None,
 ) -> JobStatus:
-    """Queue a job. If an error has a `job_id`, that job lives on: do not submit it again."""
+    """Queue a job or a sweep. If an error has a `job_id`, that lives on: do not submit it again."""
     from dunscaith.submitting import create, enqueue
 
     if key is not None and not (key and key.isprintable()):
@@ -62,7 +81,9 @@ def submit(
     if record:
         warn(f"job {record.id} has this key and is {record.state.state}; nothing new is submitted")
     else:
-        planned = plan(job, root=root, key=key, adapter=adapter, warn=warn)
+        planned = plan(
+            job, root=root, key=key, adapter=adapter, warn=warn, after=after, after_any=after_any
+        )
         enqueue.approve(host.root, planned, accept_unenforced, accept_unverified)
         record = create.open_job(
             host.root.open_to_act(),
@@ -71,7 +92,14 @@ def submit(
             again=again,
             snapshot=planned.snapshot,
             progress=progress,
+            files=planned.files,
         )
+    if record.job.is_deferred:
+        from dunscaith.groups.owner import start
+
+        for warning in start(host, record):
+            warn(warning)
+        return _described(host, record)
     doubts = [enqueue.queue(host, record)]
     with suppress(DunscaithError, OSError):  # the job is queued, whatever else goes wrong
         doubts.append(enqueue.follow_up_warning(host, record))
@@ -81,11 +109,18 @@ def submit(
 
 
 def status(job: str, *, root: Place | None = None) -> JobStatus:
-    """The scheduler's present view of a job. Changes nothing."""
-    from dunscaith.query.status import present_in_full
+    """The scheduler's present view of a job, or a SweepStatus. Changes nothing."""
+    from dunscaith.query.sweep import status_of
 
     host = open_root(root, "status")
-    return present_in_full(host, find_job(host.root, job))
+    return status_of(host, find_job(host.root, job))
+
+
+def results(job: str, *, root: Place | None = None, sort: str = "index") -> "list[MemberStatus]":
+    """Each member's parameters, state and result, from the lowest `sort`, or highest of "-KEY"."""
+    from dunscaith.query.results import in_order, members_of
+
+    return in_order(members_of(status(job, root=root)), sort)
 
 
 def wait(
@@ -98,15 +133,16 @@ def wait(
 ) -> JobStatus:
     """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError."""
     from dunscaith.control import wait as waiting
-    from dunscaith.query.status import present_in_full
+    from dunscaith.groups.onward import attend
+    from dunscaith.query.sweep import status_of
 
     host = open_root(root, "wait")
     record = find_job(host.root, job)
     if host.root.is_mine:
         host.root.open_to_act()
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
-    waiting.wait(host, record, limit, warn, lambda: glance(record))
-    return present_in_full(host, record)
+    waiting.wait(host, record, limit, warn, lambda: glance(record), attend)
+    return status_of(host, record)
 
 
 def cancel(job: str, *, root: Place | None = None) -> JobStatus:
@@ -124,17 +160,70 @@ def release(job: str, *, root: Place | None = None) -> JobStatus:
     return _give("release", job, root)
 
 
-def resubmit(
-    job: str, *, root: Place | None = None, secrets: Mapping[str, str] | None = None
+def update(
+    job: str,
+    overrides: "Sequence[Override]" = (),
+    *,
+    root: Place | None = None,
+    set: Mapping[str, object] = {},
+    env: Mapping[str, str] = {},
+    secrets: Mapping[str, str] | None = None,
+    now: bool = False,
+    accept_unenforced: Collection[int] = (),
+    accept_unverified: Collection[int] = (),
 ) -> JobStatus:
-    """Run a finished job again, with fresh budgets."""
-    return _give("resubmit", job, root, secrets)
+    """Change an unfinished job from its next attempt, which `now` starts at once."""
+    from dunscaith.submitting.revise import Change
+
+    overrides = [*_overrides(set, env), *overrides]
+    if not (overrides or secrets or now):
+        raise BadInputError("there is nothing to change; give --set, --env, --secret or --now")
+    change = Change(overrides, secrets or {}, accept_unenforced, accept_unverified)
+    return _give("update", job, root, change, now)
 
 
-def plan(job: "Job", *, root: Place | None, key: str | None, adapter: str, warn: Warn) -> "Plan":
+def resubmit(
+    job: str,
+    overrides: "Sequence[Override]" = (),
+    *,
+    root: Place | None = None,
+    set: Mapping[str, object] = {},
+    env: Mapping[str, str] = {},
+    secrets: Mapping[str, str] | None = None,
+    failed: bool = False,
+    accept_unenforced: Collection[int] = (),
+    accept_unverified: Collection[int] = (),
+) -> JobStatus:
+    """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded."""
+    from dunscaith.submitting.revise import Change
+
+    overrides = [*_overrides(set, env), *overrides]
+    change = Change(overrides, secrets or {}, accept_unenforced, accept_unverified)
+    return _give("resubmit", job, root, change, failed)
+
+
+def plan(
+    job: "Job",
+    *,
+    root: Place | None,
+    key: str | None,
+    adapter: str,
+    warn: Warn,
+    after: Jobs = (),
+    after_any: Jobs = (),
+) -> "Plan":
+    from dunscaith.records.job import Need
     from dunscaith.submitting.plan import make_plan
 
-    planned = make_plan(open_root(root, "submit"), job, settings(), key, adapter)
+    host = open_root(root, "submit")
+    # Of a job that is named in both, success is needed.
+    needs = {
+        find_job(host.root, word).id: any_finish
+        for words, any_finish in ((after_any, True), (after, False))
+        for word in ([words] if isinstance(words, str) else words)
+    }
+    earlier = [Need(job=job_id, any_finish=any_finish) for job_id, any_finish in needs.items()]
+    planned = make_plan(host, job, settings(), key, adapter, after=earlier)
     for warning in planned.warnings:
         warn(warning)
     return planned
@@ -163,11 +252,26 @@ def open_root(given: Place | None, role: str) -> Host:
     return Host(Root(root_directory(given), role))
 
 
+def _overrides(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[Override]":
+    from dunscaith.spec.layers import given
+
+    variables = (given(("env", name), value) for name, value in env.items())
+    return [*variables, *(given(path.split("."), value) for path, value in set.items())]
+
+
 def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:
-    from dunscaith.control import actions
+    from dunscaith.groups import owner
 
     host = open_root(root, word)
     record = find_job(host.root, job)
     host.root.open_to_act()
-    warning = getattr(actions, word)(host, record, *terms) or ""
-    return describe(record, record.state, host.root.now()).model_copy(update={"warning": warning})
+    warnings = getattr(owner, word)(host, record, *terms)
+    return _described(host, record).model_copy(update={"warning": "; ".join(warnings)})
+
+
+def _described(host: Host, record: "Record") -> JobStatus:
+    from dunscaith.query.sweep import status_of
+
+    if record.job.sweep:
+        return status_of(host, record)
+    return describe(record, record.state, host.root.now())

@@ -17,6 +17,8 @@ class Forecast:
     refusal: str | None = None
     # It would be given whole nodes, however little it asks for.
     whole_nodes: bool = False
+    # The refusal is of the request itself, and not of the moment.
+    is_lasting: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""dunscaith cancel, down, hold, release and resubmit"""
+"""dunscaith cancel, down, hold and release"""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import click
 
 from dunscaith import api
 from dunscaith.cli import options
+from dunscaith.cli.status import noun
 from dunscaith.cli.text import show_json, tell
 from dunscaith.engine.describe import JobStatus
 from dunscaith.records.lookup import read_jobs
@@ -18,14 +19,14 @@ def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> cl
     @options.root_option
     def command(job: str, as_json: bool) -> None:
         if word is api.cancel and (service := options.service(host := options.host(), job)):
-            from dunscaith.cli.service import show_outcome
+            from dunscaith.cli import service as services
             from dunscaith.groups.service.actions import take_down
 
             host.root.open_to_act()
             take_down(host, service)
-            show_outcome(host, service, as_json)
+            services.show_outcome(host, service, as_json)
         else:
-            _show(word(job, root=options.root()), as_json)
+            show_outcome(word(job, root=options.root()), as_json)
         if word is api.cancel:
             _tell_of_namesakes(job)
 
@@ -46,28 +47,8 @@ cancel, hold, release = (
 down = _command("down", api.cancel, "The same as cancel. A job's outputs stay for pull.")
 
 
-@click.command()
-@options.job_argument
-@options.secret_option
-@options.secrets_file_option
-@options.json_option
-@options.root_option
-def resubmit(job: str, secret: tuple[str, ...], secrets_file: str | None, as_json: bool) -> None:
-    """Run a finished job again, with fresh budgets.
-
-    \b
-    Example: dunscaith resubmit llama
-    """
-    from dunscaith.spec.env_file import read_dotenv
-    from dunscaith.spec.layers import assignment
-
-    secrets = read_dotenv("secrets file", secrets_file) if secrets_file else {}
-    secrets.update(assignment("--secret", each) for each in secret)
-    _show(api.resubmit(job, root=options.root(), secrets=secrets), as_json)
-
-
-def _show(status: JobStatus, as_json: bool) -> None:
+def show_outcome(status: JobStatus, as_json: bool) -> None:
     if as_json:
         show_json(status.model_dump(mode="json"))
     then = "" if status.state.finished else f": {status.next}"
-    tell(f"job {status.id} is {status.state}{then}", *filter(None, [status.warning]))
+    tell(f"{noun(status)} {status.id} is {status.state}{then}", *filter(None, [status.warning]))

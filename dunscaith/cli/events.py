@@ -79,6 +79,14 @@ def sentence(event: e.Event) -> str:
             return f"telling people of event {event.change}"
         case e.Notified():
             return f"not told: {event.error}" if event.error else f"told of event {event.change}"
+        case e.Cleared():
+            return "it need wait no longer"
+        case e.Changed():
+            return f"changed{' at once' * event.now}: {event.summary or 'nothing'}"
+        case e.MembersResubmitted():
+            return f"{len(event.turns)} of its members are to run again"
+        case e.SweepEnded():
+            return f"{event.state}: {event.reason}"
         case e.FormatRaised():
             return f"it now needs a dunscaith that knows format {event.format}"
         case e.Uploading():
@@ -91,6 +99,7 @@ def _intended(event: e.Intended) -> str:
     terms = [
         "submitting a follow-up job" if event.follow_up else "submitting",
         f"after job {event.after.id}" if event.after else "",
+        f"after job {' or '.join(each.id for each in event.awaits)}" if event.awaits else "",
         f"to start in {event.delay_seconds}s" if event.delay_seconds else "",
         f"without {', '.join(event.exclude)}" if event.exclude else "",
         "held" if event.held else "",

@@ -90,7 +90,10 @@ def _stopped(hosts: Sequence[Host]) -> Iterator[str]:
 def _show_json(rows: Iterable[Row]) -> None:
     opening = "[\n"
     for row in rows:
-        sys.stdout.write(opening + json.dumps(row._asdict() | {"attention": row.needs_attention}))
+        fields = row._asdict() | {"attention": row.needs_attention}
+        if row.counts is None:
+            del fields["counts"]
+        sys.stdout.write(opening + json.dumps(fields))
         opening = ",\n"
     sys.stdout.write("[]\n" if opening == "[\n" else "\n]\n")
 
@@ -110,7 +113,9 @@ def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
 def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
     cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
-    return _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
+    line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
+    counts = ", ".join(f"{number} {state}" for state, number in (row.counts or {}).items())
+    return f"{line}  {counts}".rstrip()
 
 
 def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, BinaryIO
@@ -12,15 +13,16 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.pods import find_pods, pod_options
-from dunscaith.cli.text import tell
+from dunscaith.cli.text import safe, tell
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
 from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.query.pods import PodChoice
 from dunscaith.query.status import present
-from dunscaith.records.lookup import find_job
+from dunscaith.records.lookup import find_job, refuse_sweep
 from dunscaith.records.record import Record
+from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause
 
 GLANCE = 0.25
@@ -40,6 +42,8 @@ class Follower:
     label: bool | None = None
     as_json: bool = False
     reader: Reader = field(default_factory=Reader)
+    # Its lines are among those of other members of a sweep.
+    is_member: bool = False
 
     def logs(self, final: bool) -> list[Log]:
         found = task_logs(self.record, self.attempt, self.choice)
@@ -67,21 +71,46 @@ class Follower:
             if not (over and self.moves_on and self.attempt < len(self.record.state.attempts)):
                 return
             self.attempt += 1
-            tell(f"--- attempt {self.attempt} ---")
+            tell(f"--- {f'{self.record.job.name}: ' * self.is_member}attempt {self.attempt} ---")
 
     def _dressed(self, log: Log, lines: bytes) -> bytes:
         if self.as_json:
             texts = [line.decode(errors="replace") for line in lines.splitlines()]
             rows = [{"attempt": log.attempt, "source": log.label, "text": text} for text in texts]
+            rows = [row | {"job": self.record.id} for row in rows] if self.is_member else rows
             return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
         job, terminal = self.record.job, self.out.isatty()
-        if self.label or (self.label is None and terminal and job.nodes * job.workers_per_node > 1):
-            prefix = f"[{log.label}] ".encode()
+        is_one = job.nodes * job.workers_per_node == 1
+        if self.label or (self.label is None and (self.is_member or (terminal and not is_one))):
+            names = [job.name] * self.is_member + [log.label] * (not (self.is_member and is_one))
+            prefix = f"[{safe(' '.join(names))}] ".encode()
             lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
         if terminal:
             text = lines.decode(errors="replace")
             lines = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text).encode()
         return lines
+
+
+class SweepFollower:
+    """Copies the logs of each member, from when it has a job until that has finished."""
+
+    def __init__(self, sweep: Sweep, follow: Callable[[Record], Follower]) -> None:
+        self._sweep, self._follow, self._position = sweep, follow, 0
+        self._followers: dict[int, Follower | None] = {}
+
+    def copy(self, final: bool = False) -> None:
+        slots = self._sweep.refresh()
+        for turn in self._sweep.turns(self._position, slots.next):
+            self._followers.setdefault(turn.member, None)
+        self._position, coming = slots.next, {turn.member for turn in slots.taken}
+        for index, follower in sorted(self._followers.items(), key=lambda item: item[0]):
+            if follower is None and (record := self._sweep.member(index)):
+                follower = self._followers[index] = self._follow(record)
+            if follower:
+                follower.record.refresh()
+                follower.copy(final)
+            if index not in coming:
+                del self._followers[index]
 
 
 @click.command()
@@ -112,6 +141,17 @@ def logs(
     Example: dunscaith logs llama -f --rank 0
     """
     host, followers = options.host(), []
+    if not options.service(host, job) and (record := find_job(host.root, job)).job.sweep:
+        if attempt or set(choice.values()) != {None}:
+            refuse_sweep(record)
+        terms = {
+            "choice": Choice(node, rank),
+            "moves_on": follow,
+            "label": label,
+            "as_json": as_json,
+        }
+        _copy_sweep(host, Sweep(host.root, record), tail, terms)
+        return
     pods, narrowed = find_pods(host, job, PodChoice(**choice)), set(choice.values()) != {None}
     if label is None and (pods[0].record.job.roles or pods[0].record.job.service):
         label = len(pods) > 1
@@ -139,6 +179,22 @@ def logs(
         end = follower.record.state.attempts[follower.attempt - 1].end
         if end and end.ending.cause is Cause.LAUNCH_FAILED:
             tell(f"attempt {end.attempt} never started: {end.ending.detail}")
+
+
+def _copy_sweep(host: Host, sweep: Sweep, tail: int | None, terms: dict[str, Any]) -> None:
+    def follow(record: Record) -> Follower:
+        follower = Follower(
+            record, sys.stdout.buffer, latest_attempt(record), is_member=True, **terms
+        )
+        for log in follower.logs(final=True) if tail is not None else ():
+            follower.reader.skip_to_tail(log, tail or 0)
+        return follower
+
+    members = SweepFollower(sweep, follow)
+    while terms["moves_on"] and not sweep.record.state.finished:
+        members.copy()
+        host.sleep(GLANCE)
+    members.copy(final=True)
 
 
 def _follow(host: Host, followers: list[Follower]) -> None:

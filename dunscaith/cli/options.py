@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -90,6 +90,34 @@ def selection_options(command: F) -> F:
         click.option("--state", "states", type=states, multiple=True, metavar="STATE"),
     ):
         command = option(command)
+    return command
+
+
+def change_options(command: F) -> F:
+    for option in (
+        click.option("--set", "sets", metavar="PATH=VALUE", multiple=True, help="Outranks all."),
+        secrets_file_option,
+        secret_option,
+        click.option("--env", metavar="NAME=VALUE", multiple=True, help="Laid over the file's."),
+    ):
+        command = option(command)
+    return command
+
+
+def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[int]:
+    words = [word.strip() for value in values for word in value.split(",")]
+    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
+        raise click.BadParameter("give a rule's position, counted from 0")
+    return [int(word) for word in words]
+
+
+def acceptance_options(command: F) -> F:
+    for grade, about in (
+        ("unverified", "Accept that rule N's cause may go unseen."),
+        ("unenforced", "Accept that rule N cannot be kept as written."),
+    ):
+        terms: dict[str, Any] = {"metavar": "N", "multiple": True, "callback": _positions}
+        command = click.option(f"--accept-{grade}", grade, help=about, **terms)(command)
     return command
 
 

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from html import escape
 
+from dunscaith.cli.plot import plots
+from dunscaith.cli.results import brief
 from dunscaith.cli.text import percent, safe, span
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.query.report import JobReport, Report, Span
+from dunscaith.query.results import tabulate
+from dunscaith.query.sweep import SweepStatus, in_words
 
 COLOURS = {
     NO_CAUSE: "#2e9e6b",
@@ -35,6 +39,10 @@ tr > :first-child { text-align: left; padding-left: 0; white-space: normal; }
 .track i { position: absolute; height: 100%; min-width: 3px; box-shadow: 1px 0 Canvas; }
 .key { white-space: nowrap; margin-right: 1rem; }
 .key i { display: inline-block; width: .8em; height: .8em; margin-right: .3em; }
+.results { overflow: auto; max-height: 30rem; }
+.results tr > :nth-child(2) { font-size: .8em; }
+svg { width: 20rem; font-size: 11px; fill: CanvasText; margin-right: 1rem; }
+svg path { fill: none; stroke: #8888; } svg circle { fill: #3f8fd2; opacity: .7; }
 """
 
 
@@ -59,7 +67,7 @@ def page(report: Report) -> str:
 {"" if between is None else f", one in {span(between)} of running"}.
 As of {report.at:%F %R} UTC.</p>
 <p>Running time is an upper bound on useful time: it includes start-up and lost steps.</p>
-<h2>Jobs</h2>
+{"".join(map(_sweep, report.sweeps))}<h2>Jobs</h2>
 <p>{" ".join(map(_key, causes))}
 <span class="key"><i style="background:#8883"></i>waiting</span></p>
 <div class="jobs">{_table(header, map(_job, jobs))}</div>
@@ -88,6 +96,17 @@ def _key(cause: str) -> str:
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     body = "\n".join("<tr>" + "".join(f"<td>{cell}" for cell in row) for row in rows)
     return f"<table><tr>{''.join(f'<th>{cell}' for cell in header)}\n{body}</table>"
+
+
+def _sweep(sweep: SweepStatus) -> str:
+    table = tabulate(sweep.jobs)
+    rows = [table.row(member) for member in sweep.jobs]
+    cells = ([_text(brief(value)) for value in row.values()] for row in rows)
+    return f"""<h2>Sweep <bdi>{_text(sweep.name)}</bdi> <small>{sweep.id}</small></h2>
+<p>{in_words(sweep.counts)}</p>
+<div>{"".join(plots(table, rows))}</div>
+<div class="results">{_table([*map(_text, table.columns)], cells)}</div>
+"""
 
 
 def _job(job: JobReport) -> Sequence[str]:

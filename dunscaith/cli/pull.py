@@ -8,7 +8,7 @@ import click
 from dunscaith.cli import options
 from dunscaith.cli.text import show, tell
 from dunscaith.errors import BadInputError
-from dunscaith.records.lookup import find_job
+from dunscaith.records.lookup import find_job, refuse_sweep
 
 
 @click.command()
@@ -21,7 +21,7 @@ def pull(job: str, directory: str | None) -> None:
     \b
     Example: dunscaith pull llama results
     """
-    record = find_job(options.host().root, job)
+    refuse_sweep(record := find_job(options.host().root, job))
     if not (record.job.containers and record.job.containers.outputs):
         raise BadInputError(f"job {record.id} was given no outputs")
     target = Path(directory or f"outputs-{record.id}")

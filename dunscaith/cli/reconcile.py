@@ -10,6 +10,7 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.control.watching import count_as_watcher
 from dunscaith.engine.reconcile import Result, reconcile_root
 from dunscaith.errors import DunscaithError, OtherClusterError
+from dunscaith.groups.onward import carry_on
 
 
 @click.command()
@@ -27,7 +28,8 @@ def reconcile(cron: bool, as_json: bool) -> int:
     results = reconcile_root(host)
     if cron:
         count_as_watcher(host, results)
-    rows = [*map(_row, results)]
+    further = carry_on(host, results)
+    rows = [*map(_row, (*results, *further))]
     if root.paths.services.exists():
         from dunscaith.groups.service.actions import tend_all
 

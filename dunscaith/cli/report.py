@@ -1,7 +1,9 @@
 """dunscaith report"""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import click
@@ -15,6 +17,7 @@ from dunscaith.errors import BadInputError
 from dunscaith.query import report as reporting
 from dunscaith.query.listing import Selection, list_jobs
 from dunscaith.query.status import present
+from dunscaith.query.sweep import SweepStatus, status_of
 from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
 
@@ -40,10 +43,10 @@ def report(
         raise BadInputError("give --prometheus or --json, not both")
     hosts, troubles = ([options.host()], []) if jobs else options.hosts()
     named = {find_job(hosts[0].root, job).id for job in jobs}
-    records = (
-        each for host in hosts for each in _read(host, Selection(**filters), named, troubles)
-    )
+    selection, sweeps = Selection(**filters), list[SweepStatus]()
+    records = (each for host in hosts for each in _read(host, selection, named, sweeps, troubles))
     found = reporting.report(records, datetime.now(UTC), troubles)
+    found = found.model_copy(update={"sweeps": tuple(sweeps)})
     if html:
         with click.open_file(html, "wb") as file:
             file.write(page(found).encode(errors="backslashreplace"))
@@ -58,15 +61,35 @@ def report(
 
 
 def _read(
-    host: Host, selection: Selection, named: set[str], troubles: list[str]
+    host: Host,
+    selection: Selection,
+    named: set[str],
+    sweeps: list[SweepStatus],
+    troubles: list[str],
 ) -> Iterator[Record]:
-    """Finished jobs one at a time, and then the others together, as the scheduler sees them."""
-    unfinished = []
-    for row in list_jobs([host], selection):
-        records, damaged = read_jobs(host.root, [row.id] if row.id in (named or {row.id}) else [])
+    """Finished jobs one at a time, and then the others together, as the scheduler sees them.
+
+    A sweep is added to `sweeps`, and its members take its place.
+    """
+    unfinished, seen = [], set[str]()
+    listed = (row.id for row in list_jobs([host], selection) if row.id in (named or {row.id}))
+    # A member has no row of its own.
+    ids = deque(
+        chain(listed, (each.id for each in read_jobs(host.root, named)[0] if each.job.member))
+    )
+    while ids:
+        job_id = ids.popleft()
+        records, damaged = read_jobs(host.root, {job_id} - seen)
+        seen.add(job_id)
         troubles += map(str, damaged.values())
-        unfinished += [record for record in records if not record.state.finished]
-        yield from (record for record in records if record.state.finished)
+        for record in records:
+            if record.job.sweep and isinstance(sweep := status_of(host, record), SweepStatus):
+                sweeps.append(sweep)
+                ids += (member.id for member in sweep.jobs if member.id)
+            elif record.state.finished:
+                yield record
+            else:
+                unfinished.append(record)
     present(host, unfinished)
     yield from unfinished
 

@@ -1,5 +1,6 @@
 """dunscaith status"""
 
+import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -10,6 +11,7 @@ from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.policy.fact import Fact
+from dunscaith.query.sweep import SweepStatus, in_words
 from dunscaith.spec.words import State
 
 ATTEMPTS_SHOWN = 5
@@ -17,7 +19,7 @@ ATTEMPTS_SHOWN = 5
 
 @click.command()
 @options.job_argument
-@click.option("--all", "every", is_flag=True, help=f"Show more than {ATTEMPTS_SHOWN} attempts.")
+@click.option("--all", "every", is_flag=True, help="Show every attempt, or every member.")
 @options.json_option
 @options.root_option
 def status(job: str, every: bool, as_json: bool) -> None:
@@ -46,6 +48,13 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield from field("About", job.description)
     yield from field("Why", job.reason)
     yield from field("Warning", job.warning)
+    if isinstance(job, SweepStatus):
+        from dunscaith.cli.results import render_members
+
+        yield from field("Members", in_words(job.counts))
+        yield from ("", *render_members(job, every), "", *field("Next", job.next))
+        return
+    yield from field("Member", f"{job.index} of sweep {job.sweep}" if job.sweep else "")
     yield ""
     yield from _attempts(job.attempts if every else job.attempts[-ATTEMPTS_SHOWN:])
     yield ""
@@ -64,7 +73,16 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         yield from field("Upload", f"failed: {outputs.error}. {kept}")
     elif outputs and outputs.url:
         yield from field("Upload", f"{'done' if outputs.uploaded else 'to come'}, to {outputs.url}")
+    yield from field("Result", job.result_error or (json.dumps(job.result) if job.result else ""))
+    yield from field(
+        "Changed",
+        "; ".join(filter(None, job.changes)) + ", from the next attempt" * any(job.changes),
+    )
     yield from field("Next", job.next)
+
+
+def noun(job: JobStatus) -> str:
+    return "sweep" if isinstance(job, SweepStatus) else "job"
 
 
 def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
@@ -75,6 +93,10 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
         yield f"   {attempts[0].number - 1} earlier; --all shows them"
     for attempt, line in zip(attempts, lines[1:], strict=True):
         yield line
+        if attempt.ran_with and any(attempt.ran_with.changes):
+            yield from field(
+                "", f"new: {'; '.join(filter(None, attempt.ran_with.changes))}", indent=3
+            )
         note = attempt.note if attempt.action and attempt.action.has_budget else ""
         yield from field("", "; ".join(filter(None, (attempt.detail, note))), indent=3)
 
@@ -101,5 +123,5 @@ def _last_ending(job: JobStatus) -> Iterator[str]:
         yield f"First failure{which}: {who}, exit code {attempt.exit_code}"
         yield from (f"  | {clip(line, 2 * WIDTH - 4)}" for line in failure.last_lines)
         yield from field("Log", failure.log)
-    elif attempt:
+    elif attempt and attempt.scheduler_id:
         yield from field("Logs", attempt.directory)

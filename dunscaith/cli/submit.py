@@ -1,6 +1,6 @@
 """dunscaith submit, and what launch shares with it"""
 
-import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -15,17 +15,21 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
-from dunscaith.spec.layers import flag, setting, variable
+from dunscaith.spec.layers import axis, flag, setting, variable
+from dunscaith.spec.members import label
 from dunscaith.submitting.plan import Plan
 
 LARGE_SNAPSHOT = 32 << 20
 
 
-def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[int]:
-    words = [word.strip() for value in values for word in value.split(",")]
-    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
-        raise click.BadParameter("give a rule's position, counted from 0")
-    return [int(word) for word in words]
+class Submit(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Only what follows `--` joins the command, so that a second file is a mistake."""
+        following = len(args) - args.index("--") - 1 if "--" in args else 0
+        rest = super().parse_args(ctx, args)
+        if len(given := list(ctx.params["args"] or ())) > following and not ctx.resilient_parsing:
+            ctx.fail(f"Got unexpected extra argument ({given[0]}); the command's go after --")
+        return rest
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Terms:
     as_json: bool
     unenforced: Sequence[int] = ()
     unverified: Sequence[int] = ()
+    after: Sequence[str] = ()
+    after_any: Sequence[str] = ()
 
 
 def terms_options(command: Callable[..., int]) -> Callable[..., int]:
@@ -63,36 +69,17 @@ def terms_options(command: Callable[..., int]) -> Callable[..., int]:
 
 
 def layer_options(command: options.F) -> options.F:
-    for option in (
-        click.option("--set", "sets", metavar="PATH=VALUE", multiple=True, help="Outranks all."),
-        options.secrets_file_option,
-        options.secret_option,
-        click.option("--env", metavar="NAME=VALUE", multiple=True, help="Laid over the file's."),
-        click.option("--name", help="In place of the file's."),
-    ):
-        command = option(command)
-    return command
+    return click.option("--name", help="In place of the file's.")(options.change_options(command))
 
 
-@click.command()
+@click.command(cls=Submit)
 @click.argument("file", type=options.FILE)
+@click.argument("args", metavar="[-- ARGS...]", nargs=-1)
 @layer_options
-@click.option(
-    "--accept-unenforced",
-    "unenforced",
-    metavar="N",
-    multiple=True,
-    callback=_positions,
-    help="Accept that rule N cannot be kept as written.",
-)
-@click.option(
-    "--accept-unverified",
-    "unverified",
-    metavar="N",
-    multiple=True,
-    callback=_positions,
-    help="Accept that rule N's cause may go unseen.",
-)
+@click.option("--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add or replace an axis.")
+@click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")
+@click.option("--after-any", metavar="JOB", multiple=True, help="Start once JOB has finished.")
+@options.acceptance_options
 @terms_options
 def submit(
     file: str,
@@ -102,8 +89,12 @@ def submit(
     secret: tuple[str, ...],
     secrets_file: str | None,
     sets: tuple[str, ...],
+    axes: tuple[str, ...],
+    args: tuple[str, ...],
 ) -> int:
     """Submit a job file, and print the job's id. A FILE of - is stdin.
+
+    ARGS are added to the file's command.
 
     \b
     Example: dunscaith submit job.yaml --follow
@@ -114,14 +105,24 @@ def submit(
         overrides.append(flag("--secrets-file", [*launch, "secretsFile"], secrets_file))
     overrides += [variable("--env", ["env"], each) for each in env]
     overrides += [variable("--secret", [*launch, "secrets"], each) for each in secret]
-    return hand_in(api.load(file, [*overrides, *map(setting, sets)]), terms)
+    return hand_in(
+        api.load(file, [*overrides, *map(axis, axes), *map(setting, sets)], args=args), terms
+    )
 
 
 def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
     """For a job that `stays_up`, --wait ends when it is ready."""
     root, waits = options.root(), terms.wait or terms.follow
     if terms.dry_run:
-        planned = api.plan(job, root=root, key=terms.key, adapter=terms.adapter, warn=warn)
+        planned = api.plan(
+            job,
+            root=root,
+            key=terms.key,
+            adapter=terms.adapter,
+            warn=warn,
+            after=terms.after,
+            after_any=terms.after_any,
+        )
         _show_plan(planned, terms.as_json)
         planned.approve(terms.unenforced, terms.unverified)
         return 0
@@ -131,6 +132,8 @@ def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
             root=root,
             key=terms.key,
             again=terms.again,
+            after=terms.after,
+            after_any=terms.after_any,
             accept_unenforced=terms.unenforced,
             accept_unverified=terms.unverified,
             adapter=terms.adapter,
@@ -175,6 +178,16 @@ class _Progress:
 
 
 def _show_plan(planned: Plan, as_json: bool) -> None:
+    members = [
+        {
+            "index": job.member.index,
+            "name": job.name,
+            "params": job.member.params,
+            "command": job.command,
+        }
+        for job in planned.members
+        if job.member
+    ]
     if as_json:
         rules = [
             {
@@ -185,10 +198,25 @@ def _show_plan(planned: Plan, as_json: bool) -> None:
             }
             for each in planned.gradings
         ]
-        show_json({"script": planned.script, "rules": rules})
+        show_json(
+            {"script": planned.script, "rules": rules} | ({"jobs": members} if members else {})
+        )
     else:
         click.echo(planned.script.encode(errors="surrogateescape"), nl=False)
+        show(*_members(planned))
         tell(*(line for each in planned.gradings for line in _grading(each)))
+
+
+def _members(planned: Plan) -> Iterator[str]:
+    """As comments, so that what is printed is still a script."""
+    if terms := planned.job.sweep:
+        yield from (
+            "",
+            f"# That is the first of {terms.size} members, {terms.max_running} at a time:",
+        )
+    for job in planned.members:
+        if job.member:
+            yield f"# {label(job.member.index, job.member.params)}: {shlex.join(job.command)}"
 
 
 def _grading(grading: Grading) -> Iterator[str]:

@@ -1,19 +1,23 @@
 """dunscaith wait"""
 
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 
 import click
 
 from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.logs import Follower
-from dunscaith.cli.status import render
+from dunscaith.cli.logs import Follower, SweepFollower
+from dunscaith.cli.status import noun, render
 from dunscaith.cli.text import show_json, tell
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
+from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import State
+
+BAR = 24
 
 
 @click.command()
@@ -47,17 +51,18 @@ def see_up(job: str, as_json: bool) -> int:
 
 
 def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) -> int:
-    follower: Follower | None = None
+    watch: Callable[[], None] | None = None
 
     def glance(record: Record) -> None:
-        nonlocal follower, job
-        job = record.id
-        if follow:
-            follower = follower or Follower(record, sys.stderr.buffer, record.state.first_attempt)
-            follower.copy()
+        nonlocal watch, job
+        job, watch = record.id, watch or _watcher(record, follow)
+        watch()
 
     try:
-        status = api.wait(job, root=options.root(), timeout=timeout, warn=tell, glance=glance)
+        try:
+            status = api.wait(job, root=options.root(), timeout=timeout, warn=_warn, glance=glance)
+        finally:
+            _draw("")
     except KeyboardInterrupt:
         tell("", f"job {job} goes on; `dunscaith cancel {job}` stops it")
         return 130
@@ -68,7 +73,42 @@ def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) ->
     if as_json:
         show_json(status.model_dump(mode="json"))
     if status.state is State.SUCCEEDED and not (status.outputs and status.outputs.error):
-        tell(f"job {status.id} succeeded")
+        tell(f"{noun(status)} {status.id} succeeded")
         return 0
     tell(*render(status))
     return 1
+
+
+def _watcher(record: Record, follow: bool) -> Callable[[], None]:
+    """What is done at each glance."""
+
+    def follower(each: Record) -> Follower:
+        first = each.state.first_attempt
+        return Follower(each, sys.stderr.buffer, first, is_member=each is not record)
+
+    if not record.job.sweep:
+        return follower(record).copy if follow else lambda: None
+    root = options.host().root
+    sweep = Sweep(root, root.record(record.id))
+    if follow:
+        return SweepFollower(sweep, follower).copy
+    return lambda: _draw(_progress(sweep)) if sys.stderr.isatty() else None
+
+
+def _progress(sweep: Sweep) -> str:
+    slots, size = sweep.refresh(), sweep.terms.size
+    done = max(size - (sweep.turn_count - slots.next) - len(slots.taken), 0)
+    bar = ("#" * (BAR * done // size)).ljust(BAR, ".")
+    failed = f", {slots.failed} failed" * bool(slots.failed)
+    return f"[{bar}] {done} of {size} finished{failed}, {len(slots.taken)} in the queue"
+
+
+def _draw(line: str) -> None:
+    """In place of the last, on a terminal."""
+    if sys.stderr.isatty():
+        click.echo(f"\r{line}\x1b[K", nl=False, err=True)
+
+
+def _warn(message: str) -> None:
+    _draw("")
+    tell(message)

@@ -1,7 +1,8 @@
 """The owner's word. No rule fires and no budget is spent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
+from dunscaith.control.change import record_change, revise
 from dunscaith.engine.context import Caller
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
@@ -13,8 +14,9 @@ from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
-from dunscaith.submitting.create import reopen
+from dunscaith.submitting.create import check_reopening, reopen
 from dunscaith.submitting.enqueue import queue, refuse_if_paused
+from dunscaith.submitting.revise import Change, Reviser
 
 Word = Callable[[JobState], e.Event | None]
 
@@ -60,18 +62,42 @@ def release(host: Host, record: Record) -> None:
             raise DunscaithError(f"an administrator holds job {record.id}; ask them to release it")
         return e.ReleaseAsked() if state.hold else None
 
-    _catch_up(host, record)
+    catch_up(host, record)
     _give(host, record, word)
 
 
-def resubmit(host: Host, record: Record, secrets: Mapping[str, str] | None = None) -> None:
+def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    """Returns the warnings."""
+    if record.job.member and change.secrets:
+        raise BadInputError(f"members share their secrets; update sweep {record.job.member.sweep}")
+    catch_up(host, record)
+    if record.state.finished:
+        raise DunscaithError(f"job {record.id} is {record.state.state}; change it with resubmit")
+    warnings = alter(host, record, change, now)
+    _carry_out(host, record)
+    return warnings
+
+
+def resubmit(host: Host, record: Record, change: Change = Change()) -> list[str]:
+    """Returns the warnings. A job that comes after others is left to wait for them."""
     if service := record.job.service:
         raise BadInputError(f"job {record.id} is a replica; run `dunscaith scale {service} COUNT`")
     refuse_if_paused(host.root)
-    _catch_up(host, record)
+    catch_up(host, record)
     host.scheduler(record).confirm()
-    reopen(host.root, record, secrets or {})
-    queue(host, record)
+    check_reopening(record, change.secrets)
+    warnings = alter(host, record, change)
+    reopen(host.root, record, change.secrets)
+    if not record.job.is_deferred:
+        queue(host, record)
+    return warnings
+
+
+def alter(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    revision = revise(record, reviser := Reviser(host, record, change))
+    warnings = reviser.approve()
+    record_change(host, record, revision, change.secrets, now)
+    return warnings
 
 
 def _refuse_if_finished(record: Record) -> None:
@@ -79,7 +105,7 @@ def _refuse_if_finished(record: Record) -> None:
         raise DunscaithError(f"job {record.id} is already {record.state.state}")
 
 
-def _catch_up(host: Host, record: Record) -> None:
+def catch_up(host: Host, record: Record) -> None:
     if not record.refresh().finished:
         reconcile(host, [record], Caller(notify_timeout=0))
 

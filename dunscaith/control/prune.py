@@ -1,12 +1,13 @@
 """Removes finished jobs from a root, in steps that are each safe to interrupt."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from enum import StrEnum
 
 from dunscaith.errors import NewerFormatError, RecordError
 from dunscaith.records import keys
 from dunscaith.records.events import Pruned
+from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 
@@ -15,25 +16,39 @@ class Fate(StrEnum):
     REMOVED = "removed"
     HOLDS_KEY = "holdsKey"
     NOT_UPLOADED = "notUploaded"
+    AWAITED = "awaited"
     DAMAGED = "damaged"
     NEWER = "newer"
 
 
 def prune(
-    root: Root, age: timedelta, with_keys: bool, dry_run: bool, with_outputs: bool = False
+    root: Root,
+    age: timedelta,
+    with_keys: bool,
+    dry_run: bool,
+    with_outputs: bool = False,
+    only: Sequence[str] = (),
 ) -> Iterator[tuple[str, Fate]]:
-    """What becomes of each job that finished at least `age` ago, or cannot be read."""
+    """What becomes of each job that finished at least `age` ago, or cannot be read.
+
+    A sweep's members go with it and not before, and have no fate of their own.
+    """
     active = root.markers()
-    for job_id in root.job_ids():
+    for job_id in only or root.job_ids():
         record = root.record(job_id)
         try:
-            if job_id in active or not _is_due(root, record, age):
+            if job_id in active or not _is_due(root, record, age) or _has_sweep(root, record):
                 continue
-            if not with_keys and _holds_key(root, record):
+            members = _members(root, record)
+            if any(each.id in active for each in members):
+                continue
+            if any(_is_awaited(root, each, active) for each in (record, *members)):
+                yield job_id, Fate.AWAITED
+            elif not with_keys and _holds_key(root, record):
                 yield job_id, Fate.HOLDS_KEY
-            elif not with_outputs and _lacks_upload(record):
+            elif not with_outputs and any(map(_lacks_upload, (record, *members))):
                 yield job_id, Fate.NOT_UPLOADED
-            elif (dry_run or _remove(root, record)) and record.state.attempts:
+            elif (dry_run or _remove(root, record, members)) and record.state.attempts:
                 yield job_id, Fate.REMOVED
         except NewerFormatError:
             yield job_id, Fate.NEWER
@@ -42,6 +57,21 @@ def prune(
                 yield job_id, Fate.DAMAGED
     if not dry_run:
         root.disk.remove_tree(root.paths.trash)
+
+
+def _has_sweep(root: Root, record: Record) -> bool:
+    member = record.job.member if record.state.attempts else None
+    return bool(member and root.disk.modified(root.paths.job(member.sweep).job))
+
+
+def _members(root: Root, record: Record) -> list[Record]:
+    size = record.job.sweep.size if record.state.attempts and record.job.sweep else 0
+    return list(filter(None, (keys.member(root, record.id, index) for index in range(size))))
+
+
+def _is_awaited(root: Root, record: Record, active: Collection[str]) -> bool:
+    others = read_jobs(root, (each for each in root.dependents(record.id) if each in active))[0]
+    return any(each.is_waiting for each in others)
 
 
 def _is_due(root: Root, record: Record, age: timedelta) -> bool:
@@ -63,6 +93,8 @@ def _holds_key(root: Root, record: Record) -> bool:
     state = record.state
     if record.is_pruned or not state.attempts or state.never_queued or record.job.key is None:
         return False
+    if record.job.member:
+        return False
     service = record.job.service
     if service and not root.disk.modified(root.paths.service(service).template.private):
         return False
@@ -70,10 +102,13 @@ def _holds_key(root: Root, record: Record) -> bool:
     return claim is not None and claim.job == record.id
 
 
-def _remove(root: Root, record: Record) -> bool:
+def _remove(root: Root, record: Record, members: Sequence[Record] = ()) -> bool:
     # The event settles a race with resubmit, and the rename takes the job away whole.
     if not (record.is_pruned or record.append(Pruned())):
         return False
+    for member in members:
+        if _remove(root, member) and member.job.key:
+            root.disk.remove_tree(root.paths.key(member.job.key))
     root.disk.remove(root.paths.escalated / record.id)
     root.disk.make_directory(root.paths.trash)
     root.disk.rename(record.paths.directory, root.paths.trash / record.id)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
+from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 
@@ -23,6 +23,7 @@ def wait(
     timeout: timedelta | None = None,
     warn: Callable[[str], None] = lambda message: None,
     glance: Callable[[], object] = lambda: None,
+    make_pass: Callable[[Host, Record], Result] = lambda host, one: reconcile(host, [one])[0],
 ) -> None:
     """The owner's wait makes passes, ever less often. Anyone else's only watches the record.
 
@@ -37,7 +38,7 @@ def wait(
         if record.state.finished and not ended:
             ended, next_pass, interval = True, time.monotonic(), 1.0
         if host.root.is_mine and _needs_pass(record, due=time.monotonic() >= next_pass):
-            [result] = reconcile(host, [record])
+            result = make_pass(host, record)
             if isinstance(result.error, RecordError):
                 raise result.error
             if result.error and str(result.error) != complaint:

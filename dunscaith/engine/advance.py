@@ -10,6 +10,7 @@ from dunscaith.engine.follow_up import queue_follow_up
 from dunscaith.engine.observe import observe
 from dunscaith.engine.queue import ask_scheduler
 from dunscaith.engine.submission import submit_attempt
+from dunscaith.engine.waiting_follow_up import follow_others
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
@@ -23,6 +24,10 @@ def advance(context: Context) -> None:
         context.record.commit(event)
         if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
             _requeue(context)
+    if context.job.sweep:  # the rest is for `groups.sweep`, which knows its members
+        if context.view.error:
+            raise context.view.error
+        return
     if context.view.error:
         _remove_secrets(context)
         raise context.view.error
@@ -40,7 +45,10 @@ def tidy(context: Context) -> None:
     """Leave in the queue what the job still needs, and nothing else."""
     owing = owes_delivery(context.job, context.state)
     context.unsettled |= owing and context.state.finished
-    queue_follow_up(context, needed=owing or not context.state.finished)
+    if context.job.after and not (context.state.finished or context.state.last_handle):
+        follow_others(context)
+    elif not context.job.member:  # its sweep's follow-up serves it
+        queue_follow_up(context, needed=owing or not context.state.finished)
     needed = owes_delivery(context.job, context.state) or not context.state.finished
     _remove_secrets(context)
     cancel_leftovers(context, (Phase.PENDING, Phase.RUNNING), keep_follow_up=needed)

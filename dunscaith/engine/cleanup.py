@@ -19,6 +19,8 @@ def cancel_leftovers(context: Context, phases: tuple[Phase, ...], keep_follow_up
             continue
         if run.handle == context.caller.own or run.handle in context.cancelled:
             continue
+        if submission.intent.awaits is not None:
+            continue  # it stays until the jobs that come next have been seen to
         if submission.intent.follow_up:
             needless = _is_replaced(context, submission) or not keep_follow_up
             useless = run.phase is Phase.PENDING and needless

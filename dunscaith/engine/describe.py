@@ -1,13 +1,20 @@
 """A job as people and programs see it. The JSON of these models is a public contract."""
 
+from contextlib import suppress
 from datetime import datetime
 
+from pydantic import JsonValue
+
 from dunscaith.adapter import Phase, Run
+from dunscaith.engine.gate import awaited
+from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt, JobState
+from dunscaith.spec.duration import Duration
+from dunscaith.spec.size import format_size
 from dunscaith.spec.words import Action, Cause, State
 
 NO_CAUSE = "none"
@@ -19,6 +26,21 @@ class FirstFailure(Fact):
     pod: str = ""
     log: str
     last_lines: tuple[str, ...] = ()
+
+
+class RanWith(Fact):
+    """The job as one attempt has it. Of its variables there are only the names."""
+
+    command: tuple[str, ...]
+    nodes: int
+    gpus_per_node: int
+    workers_per_node: int
+    memory: str | None
+    time_limit: Duration
+    options: dict[str, JsonValue]
+    env: tuple[str, ...]
+    # What its owner has changed since the attempt before.
+    changes: tuple[str, ...]
 
 
 class AttemptStatus(Fact):
@@ -41,6 +63,7 @@ class AttemptStatus(Fact):
     # From this attempt's end to the next start of the command.
     downtime_seconds: float | None
     directory: str
+    ran_with: RanWith | None = None
 
 
 class Budget(Fact):
@@ -57,6 +80,13 @@ class OutputsStatus(Fact):
     # Whether the bucket has what the last attempt left.
     uploaded: bool
     error: str | None
+
+
+class Awaited(Fact):
+    id: str
+    name: str
+    state: State
+    any_finish: bool
 
 
 class JobStatus(Fact):
@@ -80,10 +110,21 @@ class JobStatus(Fact):
     seconds_since_output: float | None = None
     # Why this may not be the scheduler's present view.
     warning: str = ""
+    waits_for: tuple[Awaited, ...] = ()
+    # Of a member.
+    sweep: str | None = None
+    index: int | None = None
+    params: dict[str, str] | None = None
+    result: dict[str, JsonValue] | None = None
+    result_error: str = ""
+    # What has been changed for the next attempt.
+    changes: tuple[str, ...] = ()
 
 
 def describe(record: Record, state: JobState, now: datetime, run: Run | None = None) -> JobStatus:
-    job, spent = record.job, state.spent
+    job, spent, member = record.next_job, state.spent, record.job.member
+    is_waiting = record.is_waiting and state is record.state
+    waits_for = _waits_for(record) if is_waiting else ()
     attempts = tuple(
         _attempt(record, attempt, _next_start(state, attempt, now)) for attempt in state.attempts
     )
@@ -93,11 +134,15 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         description=job.description,
         state=state.state,
         cause=state.cause or NO_CAUSE,
-        reason=_reason(state, run),
-        next=_next(job, state, now),
+        reason=_waiting(job, waits_for) if is_waiting else _reason(state, run),
+        next="it is submitted when its wait is over"
+        if is_waiting and not state.hold
+        else _next(job, state, now),
         attempts=attempts,
         budgets=tuple(
-            Budget(rule=i, on=r.on, action=r.action, budget=r.budget, left=r.budget - spent[i])
+            Budget(
+                rule=i, on=r.on, action=r.action, budget=r.budget, left=max(r.budget - spent[i], 0)
+            )
             for i, r in enumerate(job.rules)
             if r.budget is not None
         ),
@@ -107,6 +152,44 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         checkpoint=job.checkpoint,
         expires=job.expiry(state.opened_at),
         outputs=_outputs(record, state),
+        waits_for=waits_for,
+        changes=tuple(each.summary for each in state.updates),
+        **(member.model_dump(exclude={"revision"}) if member else {}),
+    )
+
+
+def _waits_for(record: Record) -> tuple[Awaited, ...]:
+    with suppress(RecordError):  # which a pass reports
+        return tuple(
+            Awaited(id=job.id, name=job.job.name, state=job.state.state, any_finish=need.any_finish)
+            for need, job in awaited(record)
+        )
+    return ()
+
+
+def _waiting(job: ResolvedJob, others: tuple[Awaited, ...]) -> str:
+    if job.member:
+        return f"it waits for a slot in sweep {job.member.sweep}"
+    terms = (
+        f"job {each.id} ({each.name}{', escalated' * (each.state is State.ESCALATED)}) to "
+        + ("finish" if each.any_finish else "succeed")
+        for each in others
+    )
+    return f"it waits for {' and for '.join(terms) or 'the next pass'}"
+
+
+def _ran_with(job: ResolvedJob, attempt: Attempt) -> RanWith:
+    memory = attempt.memory or job.memory
+    return RanWith(
+        command=job.command,
+        nodes=job.nodes,
+        gpus_per_node=job.gpus_per_node,
+        workers_per_node=job.workers_per_node,
+        memory=format_size(memory) if memory else None,
+        time_limit=job.time_limit,
+        options=job.options,
+        env=(*job.env_names, *job.secret_names),
+        changes=tuple(each.summary for each in attempt.updates),
     )
 
 
@@ -139,6 +222,7 @@ def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> A
         ended=ended,
         downtime_seconds=None if downtime is None else round(max(downtime, 0), 1),
         directory=str(record.paths.attempt(attempt.number).directory),
+        ran_with=_ran_with(record.job_at(attempt.number), attempt),
     )
     if end is None:
         return status
@@ -207,6 +291,6 @@ def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
         case State.HELD:
             if hold and hold.actor is Actor.ADMINISTRATOR:
                 return "it waits for an administrator to release it"
-            limit = job.rules[hold.rule].hold_for if hold and hold.rule is not None else None
+            limit = job.hold_limit(hold.rule) if hold else None
             until = f"; it escalates at {hold.since + limit:%F %TZ}" if hold and limit else ""
             return f"it waits for `dunscaith release {job.id}`{until}"

@@ -10,7 +10,9 @@ from dunscaith.engine.same_job import reason_to_requeue
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.policy.rules import Policy
 from dunscaith.records.events import Ended
+from dunscaith.records.fold import NEW_RESOURCES
 from dunscaith.spec.words import Action, Cause
 
 # A restart needs at least this long before the warning, or before the limit if there is none.
@@ -25,7 +27,9 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
         memory=state.attempt.memory or context.job.memory,
         stuck=_is_stuck(context, ending),
     )
-    decision = decide(ending, context.job.policy, history, _situation(context, ending, evidence))
+    decision = decide(
+        ending, _policy(context, ending), history, _situation(context, ending, evidence)
+    )
     has_run = context.run is not None and context.run.phase is not Phase.PENDING
     if decision.action is Action.RESUBMIT and has_run and not evidence.restarted:
         reason = reason_to_requeue(context)
@@ -38,6 +42,13 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
         tasks_dead=alive_for(context, state.attempt) == timedelta(),
         run_alive=bool(context.view.error or (run and run.phase in (Phase.RUNNING, Phase.ENDING))),
     )
+
+
+def _policy(context: Context, ending: Ending) -> Policy:
+    """The latest rules choose the next attempt, but cannot give the last one a lease."""
+    own = context.job.policy
+    is_unsafe = ending.cause is Cause.NODE_LOST and not own.leased
+    return own if is_unsafe else context.record.next_job.policy
 
 
 def _is_stuck(context: Context, ending: Ending) -> bool:
@@ -59,9 +70,11 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         holder = hold.actor
     # A job that the scheduler holds after a failed launch will not run again by itself.
     stuck = run is not None and run.holder is Actor.SCHEDULER
+    changed = NEW_RESOURCES * any(each.reallocates for each in context.state.updates)
     return Situation(
-        restart_obstacle=_restart_obstacle(context, ending, evidence),
-        requeue_obstacle=_requeue_obstacle(context, ending, evidence),
+        restart_obstacle=changed or _restart_obstacle(context, ending, evidence),
+        requeue_obstacle=changed or _requeue_obstacle(context, ending, evidence),
+        interrupted=context.state.attempt.interrupted,
         already_requeued=evidence.restarted and not stuck,
         holder=None if holder is Actor.SCHEDULER else holder,
         debug_seconds=_debug_seconds(context, evidence),

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Handle, Rebuff, Size
+from dunscaith.adapter import Rebuff, Size
 from dunscaith.engine import same_job
 from dunscaith.engine.context import Context
 from dunscaith.engine.follow_up_size import NO_SIZE, larger, least_size
@@ -30,29 +30,27 @@ def queue_follow_up(context: Context, needed: bool) -> None:
         return
     last = next(reversed(context.state.follow_ups), None)
     repeat = last is not None and last.intent.after == watched
-    if (last and repeat and _will_do(context, last)) or context.is_watched or root.pause_file():
+    if (last and repeat and will_do(context, last)) or context.is_watched or root.pause_file():
         return
-    if same_job.submit_bar(context) or (last and repeat and _is_still_barred(context, last)):
+    if same_job.submit_bar(context) or (last and repeat and is_still_barred(context, last)):
         same_job.stand_in(context)
         return
     over = context.fresh and not is_alive(context.view.run(watched, _token_of_watched(context)))
     fired = last is not None and last.handle is not None
     delay = int(PAUSE.total_seconds()) if repeat and fired and over else 0
-    sent = _send_least(context, watched, delay)
-    if sent.rebuff and (sent.rebuff.rebuff is Rebuff.REFUSED or _is_still_barred(context, sent)):
+    sent = send_least(context, Intended(token="", after=watched, delay_seconds=delay))
+    if sent.rebuff and (sent.rebuff.rebuff is Rebuff.REFUSED or is_still_barred(context, sent)):
         same_job.stand_in(context)
     elif sent.rebuff:
         context.unsettled = True
 
 
-def _send_least(context: Context, after: Handle, delay: int) -> Submission:
+def send_least(context: Context, terms: Intended) -> Submission:
     """Ever larger ones, until the scheduler has one that can start. Returns the last."""
     root, job = context.host.root, context.job
     finding = least_size(root, job, context.scheduler)
     while True:
-        intent = Intended(
-            token=new_token(context), follow_up=True, after=after, delay_seconds=delay
-        )
+        intent = terms.model_copy(update={"token": new_token(context), "follow_up": True})
         send(context, intent, Size(max(finding.size, Size.SMALL)))
         sent = context.state.submissions[intent.token]
         if sent.handle and finding.size == NO_SIZE:  # its test failed only for a lack of nodes
@@ -80,7 +78,7 @@ def _why_not(context: Context, follow_up: Submission) -> str | None:
     return rebuff.message if rebuff and rebuff.rebuff is Rebuff.REFUSED else None
 
 
-def _is_still_barred(context: Context, follow_up: Submission) -> bool:
+def is_still_barred(context: Context, follow_up: Submission) -> bool:
     """A limit on the count of jobs answers as a busy scheduler does, and can last for days."""
     busy = follow_up.rebuff is not None and follow_up.rebuff.rebuff is Rebuff.BUSY
     return busy and same_job.ask_bar(context) is not None
@@ -97,7 +95,7 @@ def _token_of_watched(context: Context) -> str | None:
     return next(each.token for each in reversed(context.state.attempts) if each.handle)
 
 
-def _will_do(context: Context, follow_up: Submission) -> bool:
+def will_do(context: Context, follow_up: Submission) -> bool:
     if follow_up.token in context.submitted:
         return True
     run = context.view.bearer(follow_up.token)

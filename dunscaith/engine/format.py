@@ -9,14 +9,19 @@ from dunscaith.records.record import Record
 
 def append(host: Host, record: Record, event: Event) -> bool:
     """As `Record.append`. Raises if a release that has to go on with the job could not."""
+    return raise_format(host, record, event) and record.append(event)
+
+
+def raise_format(host: Host, record: Record, event: Event) -> bool:
+    """As far as this event needs. False if another event came first."""
     needed = format_of(event)
     if needed <= record.format:
-        return record.append(event)
+        return True
     if obstacle := _older_supervisor(record, needed) or older_python(
         host, record.job.python, needed
     ):
         raise DunscaithError(f"job {record.id} would need format {needed}, and {obstacle}")
-    return record.append(FormatRaised(format=needed)) and record.append(event)
+    return record.append(FormatRaised(format=needed))
 
 
 def older_python(host: Host, python: str, needed: int) -> str | None:

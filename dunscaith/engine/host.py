@@ -20,6 +20,8 @@ class Host:
         self._ways: dict[str, Scheduler] = {}
         # By job, the last answer to whether this host may submit it.
         self.bars: dict[str, Bar | None] = {}
+        # The job for which this process has ended the scheduler's job that it runs in.
+        self.gave_way_to: str | None = None
 
     def adapter(self, name: str) -> Adapter:
         return find_adapter(name)

@@ -6,6 +6,7 @@ from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.ending import conclude
 from dunscaith.engine.evidence import gather, is_deserted
+from dunscaith.engine.gate import pass_gate
 from dunscaith.engine.notes import is_cancelled
 from dunscaith.engine.queue import Accounts
 from dunscaith.engine.same_job import reason_to_requeue
@@ -38,6 +39,8 @@ def observe(context: Context) -> e.Event | None:
     expired = expiry(context.job, context.state, context.now())
     if expired and not (attempt.claim and (run is None or _is_over(context, run))):
         return expired
+    if context.record.is_waiting:
+        return pass_gate(context)
     if attempt.handle is None:
         return _adoption(context)
     if run and run.phase is Phase.UNRECOGNISED:
@@ -166,7 +169,7 @@ def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) ->
 
 def _hold_expired(context: Context) -> e.Event | None:
     hold = context.state.hold
-    limit = context.job.rules[hold.rule].hold_for if hold and hold.rule is not None else None
+    limit = context.job.hold_limit(hold.rule) if hold else None
     if hold and limit and context.now() - hold.since >= limit:
         return e.Escalated(reason=f"nobody released the hold within {format_duration(limit)}")
     return None

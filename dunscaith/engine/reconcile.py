@@ -61,7 +61,7 @@ def reconcile(
             opened, results = opened + others, results + others
         for result in opened:
             result.context = Context(host, result.record, views[result.record.id], caller)
-            _take(result, advance)
+            take(result, advance)
         waiting = [result for result in opened if result.outrun]
         if not waiting:
             break
@@ -69,7 +69,7 @@ def reconcile(
     owing = [r for r in results if r.context and owes_delivery(r.context.job, r.context.state)]
     for step in (deliver, upload, _tidy_if_done) if caller.notify_timeout else ():
         for result in owing:
-            _take(result, step)
+            take(result, step)
     return results
 
 
@@ -78,17 +78,24 @@ def reconcile_root(host: Host) -> list[Result]:
         return _sweep(host)
     results = reconcile(host, [*map(host.root.record, markers)], strays=True)
     for result in results:
-        with _reporting(result):
+        with reporting(result):
             if not result.error:
                 _void_stale_markers(host, result.record, markers.get(result.record.id, []))
     return results
 
 
-def settle(host: Host, record: Record, caller: Caller, patience: timedelta) -> Result:
+def first_pass(host: Host, record: Record, caller: Caller) -> Result:
+    """For a job that has just been opened, and so has nothing in the queue to look for."""
+    context = Context(host, record, QueueView(), caller, fresh=False)
+    take(result := Result(record, record.state.version, context), advance)
+    return result
+
+
+def settle(host: Host, make_pass: Callable[[], Result], patience: timedelta) -> Result:
     """Make passes over one job, ever less often, until nothing is owed or patience runs out."""
     waited, interval = 0.0, 1.0
     while True:
-        [result] = reconcile(host, [record], caller)
+        result = make_pass()
         if not result.unsettled or waited >= patience.total_seconds():
             return result
         host.sleep(interval)
@@ -96,7 +103,7 @@ def settle(host: Host, record: Record, caller: Caller, patience: timedelta) -> R
 
 
 @contextmanager
-def _reporting(result: Result) -> Iterator[None]:
+def reporting(result: Result) -> Iterator[None]:
     """One job's trouble never stops the others."""
     try:
         yield
@@ -110,16 +117,16 @@ def _reporting(result: Result) -> Iterator[None]:
 
 def _read(result: Result, first: bool) -> bool:
     result.outrun = False
-    with _reporting(result):
+    with reporting(result):
         state = result.record.refresh()
         result.since = state.version if first else result.since
         return bool(state.attempts and result.record.job)
     return False
 
 
-def _take(result: Result, step: Callable[[Context], None]) -> None:
+def take(result: Result, step: Callable[[Context], None]) -> None:
     if context := result.context:
-        with _reporting(result):
+        with reporting(result):
             step(context)
         result.cancelled = sorted({*result.cancelled, *(handle.id for handle in context.cancelled)})
 

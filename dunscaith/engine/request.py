@@ -54,6 +54,7 @@ def build_request(
         requeueable=follow_up or job.requeueable,
         first=not any(each.claim for each in state.attempts),
         after=intent.after,
+        after_any=() if intent.after else intent.awaits or (),
         delay_seconds=intent.delay_seconds,
         held=intent.held,
         exclude=intent.exclude,

@@ -49,7 +49,10 @@ def give_way(context: Context, bar: Bar) -> bool:
     own = context.caller.own
     if not bar.is_count or own is None or context.is_watched:
         return False
+    if context.host.gave_way_to not in (None, context.job.id):
+        return False
     context.scheduler.cancel(own)
+    context.host.gave_way_to = context.job.id
     context.host.bars[context.job.id] = None
     return True
 

@@ -5,6 +5,7 @@ from math import ceil
 
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
 from dunscaith.engine.context import Context
+from dunscaith.engine.gate import still_saving
 from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
@@ -25,7 +26,7 @@ LONGEST_RETRY_WAIT = timedelta(minutes=5)
 def submit_attempt(context: Context) -> bool:
     """Take one step towards a queued attempt. False when there is none to take now."""
     state = context.state
-    if state.finished or state.attempt.handle:
+    if state.finished or state.attempt.handle or context.record.is_waiting:
         return False
     submission = state.submission
     if submission and (verdict := _verdict(context, submission)):
@@ -36,7 +37,8 @@ def submit_attempt(context: Context) -> bool:
         return False
     if (bar := submit_bar(context)) and not give_way(context, bar):
         detail = f"no job can be submitted from a compute node: {bar.reason}"
-        if not (bar is FORBIDDEN or state.hold or state.attempt.no_capacity):
+        is_expected = bar is FORBIDDEN or (bar.is_count and context.job.is_deferred)
+        if not (is_expected or state.hold or state.attempt.no_capacity):
             context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))
         return False
     token = submission.token if submission else new_token(context)
@@ -102,7 +104,7 @@ def _verdict(context: Context, submission: Submission) -> e.Event | None:
         return e.Escalated(reason=f"three tries to submit got no clear answer{said}")
     if rebuff is None or submission.unclear_tries or _can_ask_for_less(context, submission):
         return None
-    if state.awaits_first_job:
+    if state.awaits_first_job and not context.job.is_deferred:
         return e.Ended(
             attempt=state.attempt.number,
             ending=Ending(cause=Cause.NO_CAPACITY, detail=rebuff.message),
@@ -129,7 +131,7 @@ def _can_ask_for_less(context: Context, submission: Submission) -> bool:
 def _intent(context: Context, token: str, plain: bool) -> e.Intended:
     intent = e.Intended(
         token=token,
-        after=_predecessor(context),
+        after=_predecessor(context) or still_saving(context),
         delay_seconds=_delay_left(context),
         held=context.state.hold is not None,
         spare_nodes=0 if plain else context.job.resilience.spare_nodes,

@@ -25,9 +25,10 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     # No earlier time is safe: a supervisor that one shim has given up may have answered the others.
     last_answer = end.at if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE) else None
     reports = read_reports(context.record, attempt.number)
-    reported = len(reports.tasks) == context.job.task_count
+    job = context.record.job_at(attempt.number)
+    reported = len(reports.tasks) == job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
-    return time_to_live(Tasks(seen_dead, in_queue, last_answer), context.job.policy, context.now())
+    return time_to_live(Tasks(seen_dead, in_queue, last_answer), job.policy, context.now())
 
 
 def _carries(run: Run, attempt: Attempt) -> bool:

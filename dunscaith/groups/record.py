@@ -15,8 +15,6 @@ from dunscaith.records.root import Root
 
 
 class Group:
-    """Member N is the job that holds the key ID/N, so racing passes open it only once."""
-
     def __init__(self, root: Root, group_id: str, paths: JobPaths) -> None:
         self.root, self.id = root, group_id
         self.template = root.record_at(group_id, paths)
@@ -37,12 +35,10 @@ class Group:
             return False
 
     def key(self, number: int) -> str:
-        return f"{self.id}/{number}"
+        return keys.member_key(self.id, number)
 
     def member(self, number: int) -> Record | None:
-        claim = keys.last_claim(self.root, self.key(number))
-        record = self.root.record(claim.job) if claim else None
-        return record if record and record.refresh().attempts else None
+        return keys.member(self.root, self.id, number)
 
     def new_member(self, number: int) -> tuple[ResolvedJob, dict[Path, dict[str, str]]]:
         """The job and the private files with which to open it."""

@@ -23,6 +23,7 @@ def classify(evidence: Evidence) -> Ending:
         _preempted,
         _node_lost,
         _time_limit,
+        _interrupted,
         _unfinished,
         _out_of_memory,
         _launch_failed,
@@ -147,6 +148,13 @@ def _time_limit(evidence: Evidence) -> Ending | None:
         detail = "the command stopped after the warning of the time limit"
         return Ending(cause=Cause.TIME_LIMIT, detail=detail)
     return None
+
+
+def _interrupted(evidence: Evidence) -> Ending | None:
+    if evidence.findings.interrupted_at is None or _failed_by_itself(evidence):
+        return None
+    detail = "its owner asked for the next attempt at once"
+    return Ending(cause=Cause.REQUEUED, detail=detail, actor=Actor.OWNER)
 
 
 def _out_of_memory(evidence: Evidence) -> Ending | None:
@@ -291,7 +299,7 @@ def _stop_time(evidence: Evidence) -> datetime | None:
     """When the first stop signal was sent to any task."""
     times = [task.signalled_at for task in evidence.tasks]
     times += [sign.at for sign in evidence.signs if sign.cause is Cause.PREEMPTED]
-    times.append(evidence.findings.warned_at)
+    times += [evidence.findings.warned_at, evidence.findings.interrupted_at]
     return min(filter(None, times), default=None)
 
 

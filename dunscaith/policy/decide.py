@@ -15,6 +15,10 @@ from dunscaith.spec.words import Action, Cause, State
 SHORT_LIFE = timedelta(minutes=1)
 LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
+ADMINISTRATORS_HOLD = "an administrator held it, which is never undone"
+# Even after the owner has asked for the next attempt. A cancel must stand, and only a rule's lease
+# makes sure that the tasks of a node that went silent are dead.
+LEFT_TO_RULES = frozenset({Cause.CANCELLED, Cause.NODE_LOST, Cause.UNKNOWN})
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Situation:
     holder: Actor | None = None
     # How long the allocation can be kept for a person to look at a crash.
     debug_seconds: int = 0
+    # The owner has asked for the next attempt.
+    interrupted: bool = False
 
 
 class Decision(Stored):
@@ -61,6 +67,8 @@ class Decision(Stored):
 def decide(ending: Ending, policy: Policy, history: History, situation: Situation) -> Decision:
     if ending.cause is None:
         return Decision(state=State.SUCCEEDED)
+    if situation.interrupted and ending.cause not in LEFT_TO_RULES:
+        return _on_request(history, situation)
     if situation.debug_seconds and ending.cause in CRASHES:
         note = "debug stops a job at its first crash"
         return Decision(state=State.FAILED, kept_seconds=situation.debug_seconds, note=note)
@@ -106,6 +114,19 @@ def back_off(lifetimes: Sequence[timedelta]) -> int:
     return min(1 << streak, LONGEST_DELAY) if streak else 0
 
 
+def _on_request(history: History, situation: Situation) -> Decision:
+    if situation.holder is Actor.ADMINISTRATOR:
+        return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=ADMINISTRATORS_HOLD)
+    action, note = _means(Action.RESTART, True, 0, False, situation)
+    return Decision(
+        state=State.HELD if situation.holder else State.PENDING,
+        action=action,
+        done=action is Action.REQUEUE,
+        memory=history.memory,
+        note=note,
+    )
+
+
 def _position(ending: Ending, policy: Policy) -> int | None:
     position = policy.position(ending.cause) if ending.cause else None
     if position is None and ending.cause is Cause.REQUEUED and ending.inferred:
@@ -139,7 +160,7 @@ def _veto(
         who = "an administrator" if ending.actor else "someone who may be an administrator"
         return f"{who} cancelled it, which is never undone"
     if situation.holder is Actor.ADMINISTRATOR:
-        return "an administrator held it, which is never undone"
+        return ADMINISTRATORS_HOLD
     if rule.budget is not None and history.spent.get(position, 0) >= rule.budget:
         return f"rule {position} has spent its budget of {rule.budget}"
     return None

@@ -89,6 +89,8 @@ class Findings(Fact):
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
     warned_at: AwareDatetime | None = None
+    # When the tasks were told to stop because their owner wants the next attempt.
+    interrupted_at: AwareDatetime | None = None
     # What the scheduler said when the tasks were told to stop, and what its launcher printed.
     signs: tuple[Sign, ...] = ()
     # Nodes on which a task never started, and those on which one was not ready in time.

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from dunscaith.adapter import Phase
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
-from dunscaith.errors import DunscaithError, NewerFormatError
+from dunscaith.errors import DunscaithError, NewerFormatError, readable
 from dunscaith.records.lookup import read_jobs
+from dunscaith.records.record import Record
 from dunscaith.records.summary import Summary, read_summary, summarise
+from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause, State
 
 # The states of a job whose record cannot be read.
@@ -33,10 +35,14 @@ class Row(NamedTuple):
     created: str | None = None
     updated: str | None = None
     warning: str = ""
+    # Of a sweep: how many of its members are in each state.
+    counts: dict[str, int] | None = None
 
     @property
     def needs_attention(self) -> bool:
         blocked = self.state == State.PENDING and self.cause == Cause.NO_CAPACITY
+        if self.counts and not State(self.state).finished:
+            blocked = bool({State.ESCALATED, State.HELD, DAMAGED} & self.counts.keys())
         return blocked or self.state in (State.ESCALATED, State.HELD, *UNREADABLE)
 
 
@@ -71,7 +77,8 @@ class Selection:
 def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
     """Those that need attention, the unfinished, and the rest, each newest first.
 
-    The rest are read only as they are asked for, so the first screen does not wait for them.
+    A sweep has one row for all its members. The rest are read only as they are asked for, so the
+    first screen does not wait for them.
     """
     leading = [sorted({*host.root.markers(), *host.root.escalated()}) for host in hosts]
     rows = [row for host, ids in zip(hosts, leading, strict=True) for row in _present(host, ids)]
@@ -86,16 +93,17 @@ def _is_finished(row: Row) -> bool:
 
 
 def _row(job_id: str, root: str, summary: Summary) -> Row:
-    _, name, state, cause, attempts, created, updated, _ = summary
+    _, name, state, cause, attempts, created, updated, *_ = summary
     return Row(job_id, root, name, state, cause or NO_CAUSE, attempts, created, updated)
 
 
 def _recorded(host: Host, listed: Collection[str]) -> Iterator[Row]:
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
     for job_id in (each for each in host.root.job_ids() if each not in listed):
-        if summary := read_summary(f"{jobs}/{job_id}"):
+        summary = read_summary(f"{jobs}/{job_id}")
+        if summary and not summary.sweep:
             yield _row(job_id, root, summary)
-        else:
+        elif not summary or summary.sweep == job_id:
             yield from _folded(host, [job_id])
 
 
@@ -106,6 +114,9 @@ def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
     doubtful = []
     for job_id in ids:
         summary = read_summary(f"{jobs}/{job_id}")
+        if summary and summary.sweep:
+            doubtful += [job_id] * (summary.sweep == job_id)
+            continue
         if summary and summary.run and summary.state == State.PENDING:
             if (cluster := tuple(summary.run[:2])) not in queues:
                 queues[cluster] = _waiting_runs(host, job_id)
@@ -135,9 +146,23 @@ def _folded(host: Host, ids: list[str]) -> Iterator[Row]:
     root = str(host.root.paths.directory)
     records, damaged = read_jobs(host.root, ids)
     yield from (_unreadable(job_id, root, error) for job_id, error in damaged.items())
+    yield from (_sweep_row(host, each) for each in records if each.job.sweep)
+    records = [each for each in records if not (each.job.sweep or each.job.member)]
     for record, status in zip(records, present(host, records), strict=True):
         row = _row(record.id, root, summarise(record.job, record.state))
         yield row._replace(warning=status.warning)
+
+
+def _sweep_row(host: Host, record: Record) -> Row:
+    from dunscaith.query.sweep import count, present_sweep
+
+    root = str(host.root.paths.directory)
+    try:
+        status, members = present_sweep(host, Sweep(host.root, record))
+    except Exception as error:
+        return _unreadable(record.id, root, readable(error))
+    row = _row(record.id, root, summarise(record.job, record.state))
+    return row._replace(state=status.state, warning=status.warning, counts=count(members))
 
 
 def _unreadable(job_id: str, root: str, error: DunscaithError) -> Row:

@@ -38,8 +38,8 @@ def latest_attempt(record: Record) -> int:
 
 def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
     """In order of rank. Under torchrun each node's own log comes first, and has no rank."""
-    directory, job = record.paths.attempt(attempt).logs, record.job
-    pods = choice.pods or pods_of(record)
+    directory, job = record.paths.attempt(attempt).logs, record.job_at(attempt)
+    pods = choice.pods or pods_of(record, attempt)
     by_name = {pod.name if job.roles else pod.node(attempt): pod for pod in pods}
     logs = []
     for match in filter(None, map(LOG_NAME.fullmatch, record.disk.names(directory))):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dunscaith.errors import BadInputError
+from dunscaith.records.lookup import refuse_sweep
 from dunscaith.records.record import Record
 
 # The role of a job that has none.
@@ -22,13 +23,17 @@ class Pod:
 
     def node(self, attempt: int) -> str | None:
         claim = self.record.state.attempts[attempt - 1].claim
-        return claim.nodes[self.record.job.span(self.part)][self.node_rank] if claim else None
+        nodes = claim.nodes[self.record.job_at(attempt).span(self.part)] if claim else ()
+        return nodes[self.node_rank] if self.node_rank < len(nodes) else None
 
 
-def pods_of(record: Record) -> list[Pod]:
+def pods_of(record: Record, attempt: int | None = None) -> list[Pod]:
+    """By default those of the current attempt."""
+    refuse_sweep(record)
+    job = record.job_at(attempt) if attempt else record.job
     return [
         Pod(record, f"{part.role or ONLY_ROLE}-{rank}", part.role or ONLY_ROLE, rank, at, rank)
-        for at, part in enumerate(record.job.parts)
+        for at, part in enumerate(job.parts)
         for rank in range(part.nodes)
     ]
 

@@ -11,6 +11,7 @@ from datetime import datetime
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.errors import readable
 from dunscaith.policy.fact import Fact
+from dunscaith.query.sweep import SweepStatus
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt
 from dunscaith.spec.words import Cause, State
@@ -66,7 +67,9 @@ class Report(Fact):
     at: datetime
     total: Times
     nodes: tuple[NodeReport, ...]
+    # A sweep's members are among them.
     jobs: tuple[JobReport, ...]
+    sweeps: tuple[SweepStatus, ...] = ()
 
 
 def report(records: Iterable[Record], now: datetime, troubles: list[str]) -> Report:
@@ -102,8 +105,9 @@ def _job(record: Record, now: datetime) -> JobReport:
         if attempt.claim:
             lost[blame] += _seconds(attempt.opened_at, attempt.claim.at)
             submission = record.state.submissions[attempt.claim.token]
-            gpus = sum(part.nodes * part.gpus_per_node for part in job.parts)
-            gpus += submission.intent.spare_nodes * job.gpus_per_node
+            ran = record.job_at(attempt.number)
+            gpus = sum(part.nodes * part.gpus_per_node for part in ran.parts)
+            gpus += submission.intent.spare_nodes * ran.gpus_per_node
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
         else:
             lost[blame] += _seconds(attempt.opened_at, ended)

@@ -12,6 +12,7 @@ from dunscaith.errors import readable
 from dunscaith.node.protocol import LOG_NAME
 from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.record import Record
+from dunscaith.records.result import read_result
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import State
 
@@ -39,7 +40,9 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
         warning = _warning(record, attempt)
         attempts.append(attempt.model_copy(update={"failure": failure, "warning": warning}))
     update = {"attempts": tuple(attempts), "seconds_since_output": _silence(host, record)}
-    return status.model_copy(update=update)
+    since_opening = range(record.state.first_attempt, len(attempts) + 1)
+    values, error = read_result(record.disk, record.paths, since_opening)
+    return status.model_copy(update={**update, "result": values, "result_error": error})
 
 
 def _present(context: Context) -> JobStatus:
@@ -59,7 +62,8 @@ def _present(context: Context) -> JobStatus:
         warning = f"this is the record as of {age} ago: {context.view.error}"
     status = describe(context.record, context.state, context.now(), context.run)
     update: dict[str, object] = {"warning": warning, "updated": updated}
-    if status.state is State.PENDING and not context.state.attempt.handle:
+    is_due = not (context.state.attempt.handle or context.record.is_waiting)
+    if status.state is State.PENDING and is_due:
         pause = context.host.root.pause_file()
         update["next"] = f"nothing while {pause} exists" if pause else "the next pass submits it"
     return status.model_copy(update=update)

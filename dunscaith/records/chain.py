@@ -16,8 +16,9 @@ class Link(Stored):
 L = TypeVar("L", bound=Link)
 
 
-def last_link(disk: Disk, directory: Path, kind: type[L]) -> L | None:
-    number = max(map(int, filter(str.isdecimal, disk.names(directory))), default=0)
+def last_link(disk: Disk, directory: Path, kind: type[L], known: int = 0) -> L | None:
+    """`known` is the number of a link that has been read, which saves listing the directory."""
+    number = known or max(map(int, filter(str.isdecimal, disk.names(directory))), default=0)
     found = None
     # A listing can be stale, so read on past its end.
     while data := disk.read(directory / str(max(number, 1))):

@@ -3,14 +3,15 @@
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, Field, TypeAdapter
 
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.policy.fact import Since, Stored
-from dunscaith.spec.words import Cause
+from dunscaith.records.job import ResolvedJob
+from dunscaith.spec.words import Cause, State
 
 
 class Handle(Stored):
@@ -65,6 +66,8 @@ class Intended(Stamped):
     held: bool = False
     exclude: tuple[str, ...] = ()
     spare_nodes: int = 0
+    # Set for the follow-up of what waits outside the queue. It starts when any of these has ended.
+    awaits: Annotated[tuple[Handle, ...] | None, Since(2)] = None
 
 
 class Submitted(Stamped):
@@ -223,6 +226,54 @@ class Uploaded(Stamped):
     error: str | None = None
 
 
+class Cleared(Stamped):
+    """The job need wait no longer: for the jobs that it comes after, or for a slot in its sweep."""
+
+    FORMAT = 2
+
+    kind: Literal["cleared"] = "cleared"
+
+
+class Changed(Stamped):
+    """Each attempt that has not yet been claimed is to run as this job."""
+
+    FORMAT = 2
+
+    kind: Literal["changed"] = "changed"
+    job: ResolvedJob
+    # What is new, in words.
+    summary: str
+    reallocates: bool = False
+    # The memory outranks what growMemory has come to.
+    sets_memory: bool = False
+    # The running attempt is to save and give way.
+    now: bool = False
+
+
+class Turn(NamedTuple):
+    """One opening of a sweep's member: the one that follows so many of its attempts."""
+
+    member: int
+    attempts: int
+
+
+class MembersResubmitted(Stamped):
+    FORMAT = 2
+
+    kind: Literal["members-resubmitted"] = "members-resubmitted"
+    turns: tuple[Turn, ...]
+
+
+class SweepEnded(Stamped):
+    FORMAT = 2
+
+    kind: Literal["sweep-ended"] = "sweep-ended"
+    state: State
+    # That of the first member that did not succeed.
+    cause: Cause | None = None
+    reason: str
+
+
 class FormatRaised(Stamped):
     """From here on the job needs a release that knows this format."""
 
@@ -256,6 +307,10 @@ Event = (
     | Notified
     | Uploading
     | Uploaded
+    | Cleared
+    | Changed
+    | MembersResubmitted
+    | SweepEnded
     | FormatRaised
 )
 

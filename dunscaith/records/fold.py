@@ -10,6 +10,8 @@ from dunscaith.records import events as e
 from dunscaith.records.state import Attempt, Change, Hold, JobState, Submission, Upload
 from dunscaith.spec.words import Action, Cause, State
 
+NEW_RESOURCES = "new resources need a new allocation"
+
 
 def fold(job: JobState, event: e.Event) -> JobState:
     job = _apply(job, event)
@@ -22,7 +24,7 @@ def fold(job: JobState, event: e.Event) -> JobState:
 def _apply(job: JobState, event: e.Event) -> JobState:
     match event:
         case e.Opened() | e.Reopened():
-            return _opened(job, event)
+            return _take_up(_opened(job, event))
         case e.Intended():
             return _intended(job, event)
         case e.Submitted():
@@ -49,9 +51,20 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.Requeued():
             return _attempt(job, awaits_requeue=False)
         case e.Ended():
-            return _ended(job, event)
+            return _take_up(_ended(job, event))
         case e.Widened():
-            return _widened(job, event)
+            return _widened(job, event.reason)
+        case e.Changed():
+            job = replace(job, revised=event.job, updates=(*job.updates, event))
+            if event.now and job.state is State.RUNNING:
+                return _attempt(job, interrupted=True)
+            return _take_up(job)
+        case e.Cleared():
+            return replace(job, cleared=job.first_attempt)
+        case e.MembersResubmitted():
+            return replace(job, turns=job.turns + event.turns)
+        case e.SweepEnded():
+            return _closed(job, event, event.state, event.cause, event.reason)
         case e.Noticed():
             return _noticed(job, event)
         case e.Escalated():
@@ -75,7 +88,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return job
 
 
-def _attempt(job: JobState, **changes: Any) -> JobState:
+def _attempt(job: JobState, /, **changes: Any) -> JobState:
     return replace(job, attempts=(*job.attempts[:-1], replace(job.attempt, **changes)))
 
 
@@ -149,13 +162,26 @@ def _ended(job: JobState, event: e.Ended) -> JobState:
     return replace(job, attempts=(*job.attempts, attempt))
 
 
-def _widened(job: JobState, event: e.Widened) -> JobState:
+def _take_up(job: JobState) -> JobState:
+    """An attempt that has not been claimed runs as the job was last changed."""
+    if job.revised is None or job.finished or job.attempt.claim:
+        return job
+    attempt, updates = job.attempt, job.updates
+    memory = None if any(each.sets_memory for each in updates) else attempt.memory
+    job = _attempt(job, job=job.revised, updates=attempt.updates + updates, memory=memory)
+    if attempt.token and any(each.reallocates for each in updates):
+        job = _widened(job, NEW_RESOURCES)
+    return replace(job, updates=())
+
+
+def _widened(job: JobState, reason: str) -> JobState:
     *earlier, planned = job.attempts
     if planned.via is not Action.RESUBMIT and (last := earlier[-1]).end:
-        note = f"{planned.via} widened to resubmit: {event.reason}"
+        note = f"{planned.via} widened to resubmit: {reason}"
         decision = last.end.decision.model_copy(update={"action": Action.RESUBMIT, "note": note})
         earlier[-1] = replace(last, end=last.end.model_copy(update={"decision": decision}))
-    planned = Attempt(planned.number, planned.opened_at, delay=planned.delay, memory=planned.memory)
+    kept = {name: getattr(planned, name) for name in ("delay", "memory", "job", "updates")}
+    planned = Attempt(planned.number, planned.opened_at, **kept)
     return replace(job, attempts=(*earlier, planned), held_in_queue=False)
 
 

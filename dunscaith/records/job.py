@@ -1,6 +1,7 @@
 """job.json: the job as it was resolved at submit. It holds no value of any variable."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated
 
@@ -86,6 +87,28 @@ class Server(Stored):
     gated: Annotated[bool, Since(2)] = False
 
 
+class Need(Stored):
+    """A job or a sweep that must succeed first."""
+
+    job: str
+    # It need only finish.
+    any_finish: bool = False
+
+
+class Membership(Stored):
+    sweep: str
+    index: int
+    params: dict[str, str]
+    # The sweep's own, when this member was opened.
+    revision: str = ""
+
+
+class SweepTerms(Stored):
+    size: int
+    max_running: int
+    max_failed: int | None
+
+
 class ResolvedJob(Part):
     """With roles, `nodes` is their sum, and the rest of the job's own part is only a default."""
 
@@ -127,6 +150,29 @@ class ResolvedJob(Part):
     # Seconds between the scheduler's last warning and its kill.
     kill_wait: int = 30
 
+    after: Annotated[tuple[Need, ...], Since(2)] = ()
+    member: Annotated[Membership | None, Since(2)] = None
+    # A sweep runs nothing itself. The rest of it is what its members are written against.
+    sweep: Annotated[SweepTerms | None, Since(2)] = None
+    # Names its private files, once it has been changed.
+    revision: Annotated[str, Since(2)] = ""
+
+    def patched(self, changes: Mapping[str, JsonValue]) -> "ResolvedJob":
+        """With these keys of its JSON replaced."""
+        return ResolvedJob.model_validate({**self.model_dump(mode="json"), **changes})
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it may first be submitted when its owner is no longer there to see a refusal."""
+        return bool(self.after or self.member or self.sweep)
+
+    @property
+    def allocation(self) -> tuple[object, ...]:
+        """All that the scheduler is asked for, which only a new job of its can change."""
+        counts = (self.nodes, self.gpus_per_node, self.tasks_per_node, self.workers_per_node)
+        extras = (self.resilience.spare_nodes, self.requeueable)
+        return (*counts, self.memory, self.time_limit, self.options, *extras)
+
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.rules, self.resilience)
@@ -152,6 +198,10 @@ class ResolvedJob(Part):
         """Whether something can still be owed when the job has finished."""
         return bool(self.resilience.notify or self.upload)
 
+    def hold_limit(self, rule: int | None) -> timedelta | None:
+        """A change may have removed the rule that asked for the hold."""
+        return self.rules[rule].hold_for if rule is not None and rule < len(self.rules) else None
+
     def lapse(self, opened_at: datetime, now: datetime) -> str | None:
         """Says so if its ttl has passed."""
         if self.ttl and (end := self.expiry(opened_at)) and now >= end:
@@ -170,3 +220,8 @@ class ResolvedJob(Part):
 
     def span(self, position: int) -> slice:
         return slice(self.first_node(position), self.first_node(position + 1))
+
+
+def difference(old: Mapping[str, JsonValue], new: ResolvedJob) -> dict[str, JsonValue]:
+    """The keys in which a job differs from the JSON of another."""
+    return {key: value for key, value in new.model_dump(mode="json").items() if value != old[key]}

@@ -1,6 +1,7 @@
 """Who holds a `--key`: a chain of claims."""
 
 from dunscaith.records.chain import Link, add_link, last_link
+from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 
 
@@ -19,3 +20,15 @@ def claim(root: Root, key: str, after: KeyClaim | None, job: str, event: int) ->
     """Take the key over from the claim that was read last. False if another came first."""
     mine = KeyClaim(number=after.number + 1 if after else 1, job=job, event=event)
     return add_link(root.disk, root.paths.key(key), mine)
+
+
+def member_key(group: str, number: int) -> str:
+    """A group's member is the job that holds this key, so racing passes open it only once."""
+    return f"{group}/{number}"
+
+
+def member(root: Root, group: str, number: int) -> Record | None:
+    """Its record, once that has been opened."""
+    last = last_claim(root, member_key(group, number))
+    record = root.record(last.job) if last else None
+    return record if record and record.refresh().attempts else None

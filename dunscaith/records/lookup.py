@@ -30,6 +30,13 @@ def find_job(root: Root, word: str) -> Record:
     raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
 
 
+def refuse_sweep(record: Record) -> None:
+    if record.job.sweep:
+        raise BadInputError(
+            f"{record.id} is a sweep; `dunscaith results {record.id}` names its members"
+        )
+
+
 def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, DunscaithError]]:
     """The records that have been opened, and by id why the others cannot be read."""
     records, damaged = [], {}

@@ -8,6 +8,11 @@ from urllib.parse import quote
 from dunscaith.node.protocol import TASK_CONFIG, report_name
 
 
+def revised(path: Path, revision: str) -> Path:
+    """Each change of a job writes its own copy, so that the running attempt keeps the old one."""
+    return path.with_suffix(f".{revision}{path.suffix}") if revision else path
+
+
 @dataclass(frozen=True)
 class AttemptPaths:
     directory: Path
@@ -70,6 +75,10 @@ class AttemptPaths:
         return self.directory / "stop"
 
     @property
+    def result(self) -> Path:
+        return self.directory / "result.json"
+
+    @property
     def unsaved(self) -> Path:
         """Marks an attempt that was asked to stop and then changed nothing under `checkpoint`."""
         return self.directory / "unsaved"
@@ -115,6 +124,11 @@ class JobPaths:
         return self.private / "environment.json"
 
     @property
+    def written(self) -> Path:
+        """The command and procsPerNode as the user wrote them. The first release kept neither."""
+        return self.private / "written.json"
+
+    @property
     def limits(self) -> Path:
         """The submitter's umask and limits. A job of the first release has none."""
         return self.private / "limits.json"
@@ -153,6 +167,23 @@ class JobPaths:
     @property
     def outputs(self) -> Path:
         return self.directory / "outputs"
+
+    @property
+    def dependents(self) -> Path:
+        """Has a file for each job that was submitted to come after this one."""
+        return self.directory / "dependents"
+
+    @property
+    def members(self) -> Path:
+        return self.directory / "members.jsonl"
+
+    @property
+    def private_members(self) -> Path:
+        return self.private / "members.jsonl"
+
+    @property
+    def slots(self) -> Path:
+        return self.directory / "slots"
 
     def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"{TASK_CONFIG}{attempt}-{part}.json"
@@ -253,6 +284,11 @@ class RootPaths:
     @property
     def escalated(self) -> Path:
         return self.directory / "escalated"
+
+    @property
+    def stalled(self) -> Path:
+        """Has a file for each sweep or dependent that the site has had no room for."""
+        return self.directory / "stalled"
 
     @property
     def trash(self) -> Path:

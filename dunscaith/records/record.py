@@ -19,7 +19,7 @@ from dunscaith.records.events import Author, Event
 from dunscaith.records.fold import fold
 from dunscaith.records.format import FORMAT, decode_event, decode_job, encode, encode_job, format_of
 from dunscaith.records.job import ResolvedJob
-from dunscaith.records.paths import JobPaths
+from dunscaith.records.paths import JobPaths, revised
 from dunscaith.records.state import JobState
 from dunscaith.records.summary import encode_summary, summarise
 
@@ -59,9 +59,36 @@ class Record:
         self.events: list[Event] = []
         self.state = JobState()
 
-    @cached_property
+    @property
     def job(self) -> ResolvedJob:
-        return self._stored[0]
+        """As the current attempt runs it."""
+        return self.job_at(len(self.state.attempts))
+
+    def job_at(self, attempt: int) -> ResolvedJob:
+        """Attempt 0 is the job as it was submitted."""
+        return (self.state.attempts[attempt - 1].job if attempt else None) or self._stored[0]
+
+    @property
+    def next_job(self) -> ResolvedJob:
+        """As it was last changed."""
+        return self.state.revised or self._stored[0]
+
+    @property
+    def is_waiting(self) -> bool:
+        """For other jobs, or for a slot in its sweep. A member first opens in one."""
+        job, state = self.job, self.state
+        gated = bool(job.after or (job.member and state.first_attempt > 1))
+        return gated and not state.finished and state.cleared != state.first_attempt
+
+    @property
+    def snapshot(self) -> Path:
+        member = self.job.member
+        return (self.paths.root.job(member.sweep) if member else self.paths).snapshot
+
+    def sibling(self, job_id: str) -> "Record":
+        """Another job of the same root, not yet read."""
+        paths = self.paths.root.job(job_id)
+        return Record(job_id, paths, self.disk, self.now, self.author, self.known_format)
 
     @property
     def format(self) -> int:
@@ -85,6 +112,13 @@ class Record:
 
     def read_private(self, path: Path) -> dict[str, str]:
         return self._require(path, lambda data: dict(json.loads(data)))
+
+    def read_revised(self, path: Path) -> dict[str, str]:
+        """A private file that a change replaces, as the current attempt has it."""
+        return self.read_private(revised(path, self.job.revision))
+
+    def read_lines(self, path: Path) -> list[bytes]:
+        return self._require(path, bytes.splitlines)
 
     def refresh(self) -> JobState:
         listed = self.listing(self.paths.events)

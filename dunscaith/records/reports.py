@@ -34,7 +34,7 @@ def read_reports(record: Record, attempt: int) -> Reports:
         summary = _read(record, paths.supervisor_report, SupervisorReport)
     if summary is None and paths.interim_report.name in names:
         interim = _read(record, paths.interim_report, Findings)
-    every = range(record.job.task_count)
+    every = range(record.job_at(attempt).task_count)
     tasks = {each.task: each for each in (summary.tasks if summary else ()) if each.task in every}
     listed = (int(match[1]) for match in map(TASK_REPORT.fullmatch, names) if match)
     tasks |= _tasks(record, attempt, [n for n in listed if n in every and n not in tasks])

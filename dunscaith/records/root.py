@@ -98,6 +98,19 @@ class Root:
         """The jobs that have escalated and that no pass looks at any more. Only an index."""
         return list(filter(JOB_ID.fullmatch, self.disk.names(self.paths.escalated)))
 
+    def dependents(self, job_id: str) -> list[str]:
+        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.job(job_id).dependents)))
+
+    def stalled(self) -> list[str]:
+        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.stalled)))
+
+    def set_stalled(self, job_id: str, is_stalled: bool) -> None:
+        if is_stalled:
+            self.make_directory(self.paths.stalled)
+            self.disk.touch(self.paths.stalled / job_id)
+        else:
+            self.disk.discard(self.paths.stalled / job_id)
+
     def make_directory(self, directory: Path) -> None:
         """Never on the bare mount point of a root that is away."""
         if self.disk.modified(self.paths.format) or self.disk.modified(self.paths.jobs):

@@ -38,24 +38,33 @@ def server_key(record: Record) -> str | None:
     return record.read_private(path)[server.key_names[0]]
 
 
+def secret_names(job: ResolvedJob) -> set[str]:
+    return {*job.secret_names, *((ACCESS_KEY, SECRET_KEY) if job.upload else ())}
+
+
+def kept_secrets(record: Record) -> dict[str, str]:
+    """Those of the last opening, unless they have been removed."""
+    paths, first, kept = record.paths, record.state.first_attempt, dict[str, str]()
+    for path in (paths.secrets(first), paths.upload_keys(first)):
+        if secret_names(record.next_job) and record.disk.modified(path):
+            kept |= record.read_private(path)
+    return kept
+
+
 def renew(record: Record, given: Mapping[str, str]) -> None:
     """Write the secrets of the opening that is about to be made. Those given replace the old."""
-    job, paths, state = record.job, record.paths, record.state
-    known = {*job.secret_names, *((ACCESS_KEY, SECRET_KEY) if job.upload else ())}
-    if new := sorted(given.keys() - known):
-        raise BadInputError(f"job {job.id} has no secret {', '.join(new)}; submit a new job")
-    kept: dict[str, str] = {}
-    for path in (paths.secrets(state.first_attempt), paths.upload_keys(state.first_attempt)):
-        if (job.secret_names or job.upload) and record.disk.modified(path):
-            kept |= record.read_private(path)
-    files = secret_files(job, paths, len(state.attempts) + 1, {**kept, **given})
+    store(record, record.next_job, len(record.state.attempts) + 1, given)
+
+
+def store(record: Record, job: ResolvedJob, first_attempt: int, given: Mapping[str, str]) -> None:
+    files = secret_files(job, record.paths, first_attempt, {**kept_secrets(record), **given})
     for path, values in files.items():
         record.write_private(path, values)
 
 
 def remove_spent(record: Record, uploading: bool) -> None:
-    job, paths, state = record.job, record.paths, record.state
-    if not (job.secret_names or job.upload):
+    paths, state = record.paths, record.state
+    if not secret_names(record.next_job):
         return
     over = state.outcome in (State.SUCCEEDED, State.CANCELLED)
     for first in range(1, state.first_attempt + 1):

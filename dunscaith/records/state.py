@@ -6,14 +6,17 @@ from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor
 from dunscaith.records.events import (
+    Changed,
     Claimed,
     Ended,
     Handle,
     Intended,
     NotSubmitted,
+    Turn,
     Uploaded,
     Uploading,
 )
+from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.words import Action, Cause, State
 
 
@@ -66,6 +69,11 @@ class Attempt:
     missing_since: datetime | None = None
     no_capacity: str | None = None
     end: Ended | None = None
+    # What it runs as, if that is not the job as it was submitted, and what is new in this attempt.
+    job: ResolvedJob | None = None
+    updates: tuple[Changed, ...] = ()
+    # Its owner has asked for the next attempt at once.
+    interrupted: bool = False
 
     @property
     def ended_at(self) -> datetime | None:
@@ -130,6 +138,13 @@ class JobState:
     changes: tuple[Change, ...] = ()
     upload: Upload = Upload()
     updated_at: datetime | None = None
+    # The job as it was last changed, and the changes that no attempt has taken up yet.
+    revised: ResolvedJob | None = None
+    updates: tuple[Changed, ...] = ()
+    # The first attempt of the last opening that was cleared to be submitted.
+    cleared: int = 0
+    # Of a sweep: the turns that follow each member's first.
+    turns: tuple[Turn, ...] = ()
 
     @property
     def attempt(self) -> Attempt:
@@ -226,8 +241,14 @@ class JobState:
         return [
             each
             for each in self.submissions.values()
-            if each.intent.follow_up and each.attempt >= self.first_attempt
+            if each.intent.follow_up and each.intent.awaits is None
+            if each.attempt >= self.first_attempt
         ]
+
+    @property
+    def waiting_follow_ups(self) -> list[Submission]:
+        """Those that wait for other jobs than this one's own, oldest first."""
+        return [each for each in self.submissions.values() if each.intent.awaits is not None]
 
     @property
     def is_followed(self) -> bool:
@@ -237,7 +258,8 @@ class JobState:
     @property
     def never_queued(self) -> bool:
         """The first submission failed for certain, so the scheduler never had this job."""
-        return self.outcome is State.FAILED and not self.handles
+        # A sweep fails with a note, and never has a job of its own.
+        return self.outcome is State.FAILED and not (self.handles or self.note)
 
     @property
     def awaits_first_job(self) -> bool:

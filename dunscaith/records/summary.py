@@ -26,6 +26,9 @@ class Summary(NamedTuple):
     # The adapter, cluster, id, token and restart count of a queued job's run. If the queue shows
     # that run waiting, a pass would change nothing.
     run: list[str | int] | None
+    # The sweep that it is a member of, or its own id if it is one.
+    sweep: str = ""
+    first_attempt: int = 1
 
 
 def summarise(job: ResolvedJob, state: JobState) -> Summary:
@@ -37,13 +40,20 @@ def summarise(job: ResolvedJob, state: JobState) -> Summary:
         run = [job.adapter, job.cluster, attempt.handle.id, attempt.token, attempt.restarts]
     created, updated = (f"{each:%FT%T.%fZ}" for each in (job.created, state.updated_at))
     count = len(state.attempts)
-    return Summary(state.version, job.name, state.state, state.cause, count, created, updated, run)
+    summary = Summary(
+        state.version, job.name, state.state, state.cause, count, created, updated, run
+    )
+    if sweep := job.member.sweep if job.member else job.id * bool(job.sweep):
+        return summary._replace(sweep=sweep, first_attempt=state.first_attempt)
+    return summary
 
 
 def encode_summary(summary: Summary, job_format: int) -> bytes:
     """A later format adds a key, for which an older release reads the record instead."""
     mark = {"format": job_format} if job_format > 1 else {}
-    return json.dumps(summary._asdict() | mark).encode() + b"\n"
+    left_out = () if summary.sweep else Summary._field_defaults
+    content = {key: value for key, value in summary._asdict().items() if key not in left_out}
+    return json.dumps(content | mark).encode() + b"\n"
 
 
 def read_summary(directory: str) -> Summary | None:
@@ -62,8 +72,9 @@ def read_summary(directory: str) -> Summary | None:
 
 
 def _is_sound(summary: Summary) -> bool:
-    _, name, state, cause, attempts, created, updated, run = summary
-    typed = type(name) is type(cause or "") is type(updated) is str and type(attempts) is int
+    _, name, state, cause, attempts, created, updated, run, sweep, first = summary
+    typed = type(name) is type(cause or "") is type(updated) is type(sweep) is str
+    typed = typed and type(attempts) is type(first) is int
     dated = datetime.fromisoformat(created).tzinfo is not None
     flat = run is None or (type(run) is list and all(type(each) in (str, int) for each in run))
     return typed and dated and flat and state in _STATES

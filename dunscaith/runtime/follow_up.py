@@ -5,8 +5,9 @@ from datetime import timedelta
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import reconcile, settle
+from dunscaith.engine.reconcile import settle
 from dunscaith.errors import RecordError
+from dunscaith.groups.onward import attend
 from dunscaith.records.record import Record
 
 PATIENCE = timedelta(minutes=4)
@@ -14,9 +15,9 @@ PATIENCE = timedelta(minutes=4)
 
 def follow_up(host: Host, record: Record, caller: Caller) -> str:
     """Returns what became of the job. Raises if that is worth another try."""
-    result = settle(host, record, caller, PATIENCE)
+    result = settle(host, lambda: attend(host, record, caller), PATIENCE)
     if result.unsettled:
-        [result] = reconcile(host, [record], replace(caller, leaving=True))
+        result = attend(host, record, replace(caller, leaving=True))
     if isinstance(result.error, RecordError):
         return str(result.error)
     if result.error:

@@ -52,7 +52,7 @@ def _mounts(
     mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]
     mounts.append(Mount(source=str(scripts), target=SCRIPTS, read_only=True))
     if job.snapshot:
-        mounts.append(Mount(source=str(record.paths.snapshot), target=WORKSPACE, read_only=True))
+        mounts.append(Mount(source=str(record.snapshot), target=WORKSPACE, read_only=True))
     if containers.outputs:
         mounts.append(Mount(source=str(record.paths.outputs), target=containers.outputs))
     if job.roles:

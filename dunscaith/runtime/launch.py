@@ -102,7 +102,9 @@ class Launch:
         for directory in (paths.logs, paths.ends):
             record.make_directory(directory)
         write_hosts(record, claim.attempt, ())
-        for part, (launcher, command) in enumerate(commands):
+        for part, (launcher, scripted) in enumerate(commands):
+            # The script is older than a change that needed no new allocation.
+            command = self._job.parts[part].command if self._job.revision else scripted
             config = task_config(self._host, record, claim, part, command, self._heartbeat)
             shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
             self._parts.append((launcher, config))

@@ -156,6 +156,9 @@ class Step:
         if heartbeat.order < Order.STOP and self.warning.has_come(self.machine.time()):
             self._find(warned_at=self._now())
             self._give(Order.STOP)
+        if heartbeat.order < Order.STOP and watch.interrupted:
+            self._find(interrupted_at=self._now())
+            self._give(Order.STOP)
         self._note_stall(now)
 
     def _note_failures(self, now: float) -> None:
@@ -228,7 +231,7 @@ class Step:
             ending = self.findings.warned_at or self.watch.signs or self.machine.terminated_at
             grace = (self.resilience.lead or DEFAULT_GRACE).total_seconds()
             troubled = self.failing_since is not None or bool(heartbeat.lingering)
-            return troubled and not ending and waited > grace
+            return (troubled or self.watch.interrupted) and not ending and waited > grace
         if self.failing_since is None:
             return False
         echoes = [failure.follows_peer for failure in heartbeat.failures.values()]

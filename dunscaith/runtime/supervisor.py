@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dunscaith.adapter import Allocation
+from dunscaith.adapter import Allocation, Handle
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import settle
-from dunscaith.errors import DunscaithError
+from dunscaith.engine.reconcile import reconcile, settle
+from dunscaith.errors import DunscaithError, readable
+from dunscaith.groups.onward import hand_over
 from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -46,7 +47,10 @@ def supervise(
         nonlocal step
         if unsettled or owes_delivery(record.job, record.state):
             caller = Caller(own=allocation.handle, on_compute=True)
-            machine.background(lambda: settle(host, host.root.record(record.id), caller, PATIENCE))
+            own = [host.root.record(record.id)]
+            machine.background(
+                lambda: settle(host, lambda: reconcile(host, own, caller)[0], PATIENCE)
+            )
         step = Step(host, record, claim, machine)
         report = step.run(commands, preparation)
         finished = (t.outcome is Outcome.EXITED_ZERO and not t.signalled_at for t in report.tasks)
@@ -62,11 +66,29 @@ def supervise(
         heeded = machine.terminated_at
 
     succeeded = Attempts(host, record, allocation, token, run_attempt, say, pause).run()
+    if is_kept := record.state.kept_until is not None:
+        _hand_over(host, record, None)
     if step:
         step.linger()
         _keep_for_debug(host, record, machine)
     clean_up()
+    if not is_kept:
+        _hand_over(host, record, allocation.handle)
     return succeeded
+
+
+def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
+    """Start what has waited for this job. `own` may be ended to make room for that."""
+    state = record.state
+    if not (state.is_closed or state.attempt.handle != own):
+        own = None  # it has been requeued
+    try:
+        results = hand_over(host, record, Caller(own=own, on_compute=True, leaving=True))
+    except (DunscaithError, OSError) as error:
+        say(f"what waits for this job is left to a later pass: {readable(error)}")
+        return
+    for result in (each for each in results if each.error):
+        say(f"job {result.record.id} is left to a later pass: {result.error}")
 
 
 def _keep_for_debug(host: Host, record: Record, machine: BatchMachine) -> None:

@@ -43,7 +43,7 @@ def task_config(
     """For the part at this position."""
     job, paths = record.job, record.paths.attempt(claim.attempt)
     part, resilience, code = job.parts[at], job.resilience, copy_code(record)
-    environment = record.read_private(record.paths.environment)
+    environment = record.read_revised(record.paths.environment)
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
@@ -51,7 +51,7 @@ def task_config(
     variables = asdict(host.adapter(job.adapter).rank_variables)
     return {
         "command": list(command),
-        "workDir": str(record.paths.snapshot) if job.snapshot else job.work_dir,
+        "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
         "checkpoint": job.checkpoint,
         "setup": list(job.launch.setup),
         "healthCheck": list(resilience.health_check),
@@ -136,6 +136,9 @@ def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
         "DISPATCH_DEADLINE": deadline and f"{deadline.timestamp():.0f}",
         "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file(own_role)),
         "DISPATCH_STOP_FILE": str(record.paths.attempt(claim.attempt).stop_file),
+        "DISPATCH_RESULT_FILE": str(record.paths.attempt(claim.attempt).result),
+        "DISPATCH_SWEEP_ID": job.member and job.member.sweep,
+        "DISPATCH_SWEEP_INDEX": job.member and str(job.member.index),
         "DISPATCH_STOP_SIGNAL": job.resilience.stop_signal or "SIGTERM",
     }
     for at, role in enumerate(job.roles):

@@ -32,6 +32,8 @@ class Watch:
         self.signs: tuple[Sign, ...] = ()
         # Someone else has recorded the attempt's end.
         self.end: Ended | None = None
+        # Its owner has asked for the next attempt.
+        self.interrupted = False
         # The tasks whose reports are looked for in their files, and those that have been found.
         self.quiet: Collection[int] = ()
         self.reports: dict[int, TaskReport] = {}
@@ -98,10 +100,10 @@ class Watch:
             if expired := expiry(record.job, record.refresh(), self._host.root.now()):
                 record.append(expired)
         finally:  # the end may lie before an event that cannot be read
-            mine = (each for each in record.state.attempts if each.number == self._claim.attempt)
-            self.end = next((each.end for each in mine), None)
-            if self.end:
-                self._machine.ring()
+            for mine in record.state.attempts[self._claim.attempt - 1 : self._claim.attempt]:
+                if (self.end, self.interrupted) != (mine.end, mine.interrupted):
+                    self.end, self.interrupted = mine.end, mine.interrupted
+                    self._machine.ring()
 
     def _read_files(self) -> None:
         record, paths = self._record, self._record.paths.attempt(self._claim.attempt)

@@ -1,5 +1,6 @@
 """A file that has been read, and the mistakes found in it so far, each with its line."""
 
+import copy
 import io
 import json
 from collections.abc import Collection, Iterable, Mapping
@@ -70,15 +71,36 @@ def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
 class Document:
     """Collects every mistake, so that one refusal can name them all."""
 
-    def __init__(self, kind: str, name: str, data: bytes) -> None:
+    def __init__(self, kind: str, name: str, data: bytes | Node) -> None:
         """Raises BadInputError for a file that cannot be parsed."""
         self._subject = f"{kind} {name}"
         self._faulty: set[KeyPath] = set()
         self._is_layered = False
+        # The dotenv files that it names. Each is read once, since it may be a pipe.
+        self.dotenvs: dict[str, dict[str, str]] = {}
         try:
-            self._root, self._mistakes = _parse(data, name)
+            self._root, self._mistakes = (
+                (data, []) if isinstance(data, Node) else _parse(data, name)
+            )
         except MistakesError as error:
             raise refusal(self._subject, error.mistakes) from None
+
+    @property
+    def root(self) -> Node:
+        return self._root
+
+    def fork(self, root: Node, label: str = "") -> "Document":
+        """This file with other content, and no mistake yet. Its messages begin with the label."""
+        fork = copy.copy(self)
+        fork._root, fork._mistakes, fork._faulty, fork._is_layered = root, [], set(), True
+        fork._subject += f": {label}" * bool(label)
+        return fork
+
+    def without(self, path: KeyPath, keep: str) -> "Document":
+        """A fork in which the mapping at this path has only one key left."""
+        node, kept = self._nearest(path)[0], self._nearest((*path, keep))[0]
+        emptied = Override(tuple(map(str, path)), node._replace(value={keep: kept}))
+        return self.fork(lay(self._root, emptied))
 
     def lay(self, overrides: Iterable[Override]) -> None:
         for override in overrides:
@@ -91,6 +113,16 @@ class Document:
             if isinstance(node.value, dict):
                 node = node._replace(value={k: _as_text(each) for k, each in node.value.items()})
             self.lay([Override(tuple(map(str, path)), _as_text(node))])
+
+    def keep_all_text(self, path: KeyPath) -> None:
+        """Take every scalar below this path as it is written."""
+        node, found = self._nearest(path)
+        if found == path and node.levels:
+            self._root = lay(self._root, Override(tuple(map(str, path)), _all_as_text(node)))
+
+    def layer(self, *path: str | int) -> str:
+        """The flag that gave this value, if the file did not."""
+        return self._nearest(path)[0].layer
 
     def has(self, *path: str | int) -> bool:
         return self.value(*path) is not None
@@ -232,6 +264,14 @@ class Document:
 
 def _as_text(node: Node) -> Node:
     return node if node.levels or node.value is None else node._replace(value=node.written)
+
+
+def _all_as_text(node: Node) -> Node:
+    if isinstance(node.value, list):
+        return node._replace(value=[*map(_all_as_text, node.value)])
+    if isinstance(node.value, dict):
+        return node._replace(value={key: _all_as_text(each) for key, each in node.value.items()})
+    return node._replace(value=node.written) if node.written else node
 
 
 def _validate(model: type[M], given: Mapping[str, object]) -> M:

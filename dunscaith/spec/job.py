@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
@@ -60,6 +60,18 @@ class JobFile(Model):
     recovery: Recovery = Field(default_factory=Recovery)
 
 
+class Member(NamedTuple):
+    params: Mapping[str, str]
+    job: "Job"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    members: tuple[Member, ...] = field(repr=False)
+    max_running: int
+    max_failed: int | None
+
+
 @dataclass(frozen=True)
 class Job:
     """Each extension here is the file's, laid over the settings' key by key."""
@@ -79,6 +91,8 @@ class Job:
     rules_are_implied: bool = False
     # The files that its secrets came from, which a snapshot leaves out.
     secret_files: tuple[str, ...] = field(default=(), compare=False)
+    # If it stands for a sweep, the rest of it is the first member's.
+    sweep: Sweep | None = None
 
     def read_from(self, path: str) -> Self:
         launch, notify = self.launch, self.resilience.notify

@@ -1,19 +1,26 @@
-"""The layers above a file: flags, and then `--set`."""
+"""The layers above a file: flags, and then `--set`. Python's values can stand for either."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from numbers import Integral, Real
 
 from dunscaith.errors import BadInputError
+from dunscaith.spec.duration import format_duration
 from dunscaith.spec.mistakes import MistakesError, key_excerpt
 from dunscaith.spec.scalars import Ambiguous, resolve
-from dunscaith.spec.tree import MOST_LEVELS, Node, build
+from dunscaith.spec.tree import MOST_LEVELS, TOO_DEEP, Node, build
 
 # The mappings whose keys are names of variables, and whose values are always text.
 VARIABLES = ("env", "secrets")
 BRACKETS = ("[", "{")
 # The keys by which a path can name an item of a list.
 _NAMING_KEYS = ("namespace", "name")
+# In a path, the place after the last item of a list.
+END = "-"
+SECRETS = ("extensions", "launch", "secrets")
+GRID = ("extensions", "sweep", "grid")
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,49 @@ def setting(text: str) -> Override:
     return flag(layer, path, written)
 
 
+def arguments(words: Iterable[str]) -> list[Override]:
+    return [flag("--", ("command", END), word) for word in words]
+
+
+def axis(text: str) -> Override:
+    """Reads name=value,value. As in CSV, a value in double quotes may have a comma."""
+    import csv
+
+    name, _, values = text.partition("=")
+    try:
+        [row] = csv.reader([values], strict=True, skipinitialspace=True)
+    except csv.Error:
+        row = []
+    if not (name and row and all(row)):
+        raise BadInputError("--sweep takes NAME=VALUE,VALUE, such as --sweep lr=1e-4,3e-4")
+    return flag("--sweep", (*GRID, name), row)
+
+
+def given(path: Sequence[str], value: object) -> Override:
+    """As `setting`, for a value of Python's, which may be a list or a mapping too."""
+    return Override(tuple(path), node_of(value, key_excerpt(".".join(path))))
+
+
+def node_of(value: object, layer: str = "", depth: int = 0) -> Node:
+    """A number is written as `str` has it."""
+    if depth > MOST_LEVELS:
+        raise BadInputError(TOO_DEEP)
+    if isinstance(value, timedelta | os.PathLike):
+        value = format_duration(value) if isinstance(value, timedelta) else os.fsdecode(value)
+    if isinstance(value, str):
+        return Node(str(value), 0, str(value), layer=layer)
+    if value is None or isinstance(value, bool):
+        return Node(value, 0, "null" if value is None else str(value).lower(), layer=layer)
+    if isinstance(value, Integral | Real):
+        return Node(resolve(str(value)), 0, str(value), layer=layer)
+    if isinstance(value, Mapping):
+        entries = {str(key): node_of(item, layer, depth + 1) for key, item in value.items()}
+        return Node(entries, 0, levels=1, layer=layer)
+    if isinstance(value, Iterable) and not isinstance(value, bytes | set | frozenset):
+        return Node([node_of(item, layer, depth + 1) for item in value], 0, levels=1, layer=layer)
+    raise BadInputError(f"a job cannot hold a {type(value).__name__}; give text, numbers or lists")
+
+
 def _unquoted(layer: str, text: str) -> str:
     from dunscaith.spec.yaml_tokens import yaml_tokens
 
@@ -83,7 +133,8 @@ def _lay(node: Node | None, override: Override, depth: int) -> Node:
         return override.node
     step, inside = path[depth], ".".join(map(key_excerpt, path[:depth]))
     if node is None or node.value is None:
-        is_list = inside == "extensions" or (step == "0" and path[depth - 1] not in VARIABLES)
+        is_first = step in ("0", END) and path[depth - 1] not in (*VARIABLES, GRID[-1])
+        is_list = inside == "extensions" or is_first
         node = Node([] if is_list else {}, 0, levels=1, layer=layer)
     if isinstance(node.value, dict):
         entry = _lay(node.value.get(step), override, depth + 1)
@@ -105,6 +156,8 @@ def _lay(node: Node | None, override: Override, depth: int) -> Node:
 
 def _position(items: list[Node], step: str) -> int | None:
     """One past the end adds an item."""
+    if step == END:
+        return len(items)
     if step in map(str, range(len(items) + 1)):
         return int(step)
     for at, item in enumerate(items):

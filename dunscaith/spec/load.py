@@ -1,6 +1,7 @@
 """Turns a job file and the settings into a job, or into a refusal that names every mistake."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 
 from pydantic.alias_generators import to_camel
@@ -12,15 +13,18 @@ from dunscaith.spec.job import Job, JobFile
 from dunscaith.spec.launch import Launch
 from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
 from dunscaith.spec.layers import Override
+from dunscaith.spec.members import read_sweep
 from dunscaith.spec.merging import merge
 from dunscaith.spec.mistakes import KeyPath, pointer
 from dunscaith.spec.model import Model
-from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, Namespace
+from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
 from dunscaith.spec.remedies import A_LIST, A_MAPPING, keys_at
 from dunscaith.spec.roles import plan_roles
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.spelling import suggest
+from dunscaith.spec.sweep import SweepLimits
 from dunscaith.spec.torchrun import CommandError
+from dunscaith.spec.tree import Node
 from dunscaith.spec.words import Cause
 
 SUBJECT = "job file"
@@ -49,7 +53,7 @@ def is_manifest(document: Document) -> bool:
 
 
 def read_job(
-    data: bytes,
+    data: bytes | Node,
     name: str,
     namespaces: Iterable[Namespace],
     settings: Settings,
@@ -64,11 +68,21 @@ def read_job(
         document.complain((), "write a mapping that has at least command and nodes")
         raise document.refusal
     document.lay(overrides)
+    one = partial(_read_one, name=name, known=known, settings=settings)
+    if places := _find_extensions(document.fork(document.root), known).get(SWEEP.name):
+        return read_sweep(document, places[0], SweepLimits().overlaid(settings.section(SWEEP)), one)
+    return one(document)
+
+
+def _read_one(
+    document: Document, name: str, known: Mapping[str, Namespace], settings: Settings
+) -> Job:
     file = _top_level(document, known.values())
     places = _find_extensions(document, known)
     options = {
         name: _overlay(document, namespace, places.get(name, []), settings)
         for name, namespace in known.items()
+        if namespace is not SWEEP
     }
     launch = Launch().overlaid(options.pop(LAUNCH.name))
     resilience = Resilience().overlaid(options.pop(RESILIENCE.name))

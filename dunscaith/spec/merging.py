@@ -37,7 +37,9 @@ def merge(
 
 def _dotenv(document: Document, kind: str, path: str | None) -> dict[str, str]:
     try:
-        return read_dotenv(kind, path) if path else {}
+        if path and path not in document.dotenvs:
+            document.dotenvs[path] = read_dotenv(kind, path)
+        return document.dotenvs.get(path or "", {})
     except BadInputError as error:
         document.include(error)
         return {}

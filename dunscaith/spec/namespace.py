@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.launch import Launch
 from dunscaith.spec.model import Model
+from dunscaith.spec.sweep import SweepLimits, SweepOptions
 
 
 @dataclass(frozen=True)
 class Namespace:
-    """`settings` is a subclass of `options`, and every key of both has a default."""
+    """Every key has a default. An adapter's `settings` is a subclass of its `options`."""
 
     name: str
     options: type[Model]
@@ -18,4 +19,5 @@ class Namespace:
 
 LAUNCH = Namespace("launch", Launch, Launch)
 RESILIENCE = Namespace("resilience", Resilience, Resilience)
-BUILT_IN = (LAUNCH, RESILIENCE)
+SWEEP = Namespace("sweep", SweepOptions, SweepLimits)
+BUILT_IN = (LAUNCH, RESILIENCE, SWEEP)

@@ -1,14 +1,16 @@
 """What stands in a job's way on this cluster, and what its owner should be warned of."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 
-from dunscaith.adapter import Request, Scheduler, Size, Survey
+from dunscaith.adapter import OptionsReader, Request, Scheduler, Size, Survey
 from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request, trial_follow_up
+from dunscaith.errors import SchedulerError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
@@ -26,6 +28,7 @@ SAME_JOB = (
     "this job is recovered by requeueing it, which the scheduler delays, by two minutes at most "
     "sites; `dunscaith cron install` lets it be resubmitted"
 )
+ONLY_A_PASS = f"only a pass starts what waits; {WATCHER_REMEDY}, or keep `dunscaith wait` running"
 CHEAPER_REMEDY = f"{WATCHER_REMEDY}, or name a cheaper followUpPartition in the settings"
 CHEAPER = f"It runs only when an attempt cannot recover itself; to do without, {CHEAPER_REMEDY}"
 
@@ -33,12 +36,17 @@ CHEAPER = f"It runs only when an attempt cannot recover itself; to do without, {
 def obstacles(
     host: Host, job: Job, resolved: ResolvedJob, scheduler: Scheduler, request: Request
 ) -> Iterator[str]:
-    yield from _contradictions(job, resolved.memory)
+    yield from _contradictions(job, resolved)
     yield from _unknown_gpus(job, scheduler)
     if obstacle := older_python(host, resolved.python, needed := format_of(resolved)):
         yield f"the job needs format {needed}, and {obstacle}"
     if obstacle := scheduler.obstacle(request):
         yield obstacle
+    elif (resolved.is_deferred or resolved.revision) and isinstance(scheduler, Governed):
+        # Nobody will be there when it is really submitted.
+        with suppress(SchedulerError):
+            if (forecast := scheduler.forecast(request)).is_lasting:
+                yield f"the scheduler would refuse the job: {forecast.refusal}"
 
 
 def capabilities(
@@ -70,7 +78,7 @@ def capabilities(
 
 def follow_up_need(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Finding | None:
     """What its follow-up job would have to ask for, if it is to have one."""
-    wanted = job.policy.wants_follow_up or job.has_deliveries
+    wanted = job.policy.wants_follow_up or job.has_deliveries or job.is_deferred
     if not (wanted and job.follow_ups and job.submit_from_compute):
         return None
     return None if host.root.has_watcher(job.cluster) else least_size(host.root, job, scheduler)
@@ -87,11 +95,40 @@ def warnings(
         yield NO_ACCOUNTS
     if not os.path.isdir(job.work_dir):
         yield f"workDir {job.work_dir} does not exist here; the job fails unless its nodes have it"
-    if job.checkpoint:
-        for other in read_jobs(host.root, host.root.markers())[0]:
-            same = (other.job.checkpoint or "").rstrip("/") == job.checkpoint.rstrip("/")
-            if same and not other.state.finished:
-                yield f"job {other.id} is unfinished and has the same checkpoint, {job.checkpoint}"
+    if job.is_deferred and not here.watcher:
+        if not here.submit_from_compute:
+            yield f"no job can be submitted from a compute node, so {ONLY_A_PASS}"
+        elif here.follow_up_obstacle:
+            yield f"{here.follow_up_obstacle}, so after the loss of a node {ONLY_A_PASS}"
+
+
+def far_needs(host: Host, job: ResolvedJob) -> Iterator[str]:
+    """No job on one cluster can wait for one on another."""
+    for other in read_jobs(host.root, (need.job for need in job.after))[0]:
+        is_far = (other.job.adapter, other.job.cluster) != (job.adapter, job.cluster)
+        if is_far and not (other.state.finished or host.root.has_watcher(job.cluster)):
+            yield f"job {other.id} is on {other.job.cluster}, out of reach; {WATCHER_REMEDY}"
+
+
+def clashes(host: Host, jobs: Sequence[ResolvedJob]) -> Iterator[str]:
+    """Warnings of how these new jobs stand to those that are unfinished."""
+    adapter = host.adapter(jobs[0].adapter)
+    places = {job.checkpoint.rstrip("/") for job in jobs if job.checkpoint}
+    numbers = adapter.dependencies(jobs[0].options) if isinstance(adapter, OptionsReader) else []
+    if not (places or numbers):
+        return
+    earlier = {need.job for need in jobs[0].after}
+    for other in read_jobs(host.root, host.root.markers())[0]:
+        if other.state.finished:
+            continue
+        place = other.job.checkpoint
+        if place and place.rstrip("/") in places and other.id not in earlier:
+            yield f"job {other.id} is unfinished and has the same checkpoint, {place}"
+        for number in {handle.id for handle in other.state.handles}.intersection(numbers):
+            yield (
+                f"the dependency on {number} breaks when job {other.id} is first resubmitted; "
+                f"remove it, and pass --after {other.id} or --after-any {other.id}"
+            )
 
 
 def nodes_topics(host: Host, job: ResolvedJob, scheduler: Scheduler) -> dict[Topic, str]:
@@ -124,8 +161,8 @@ def _follow_up_obstacle(
     return refusal and f"the scheduler would refuse a follow-up job: {refusal}"
 
 
-def _contradictions(job: Job, memory: int | None) -> Iterator[str]:
-    growth, notify = job.resilience.grow_memory, job.resilience.notify
+def _contradictions(job: Job, resolved: ResolvedJob) -> Iterator[str]:
+    growth, notify, memory = job.resilience.grow_memory, job.resilience.notify, resolved.memory
     if growth and memory is None:
         yield "growMemory needs an amount to start from; set memory to a size, such as 64G"
     elif growth and memory and growth.max <= memory:
@@ -134,7 +171,7 @@ def _contradictions(job: Job, memory: int | None) -> Iterator[str]:
         yield "notify's urls need Apprise; run pip install 'dunscaith[apprise]'"
     if job.launch.outputs_s3 and find_spec("boto3") is None:
         yield "uploading the outputs needs boto3; run pip install 'dunscaith[boto3]'"
-    if job.roles and (growth or job.resilience.spare_nodes):
+    if resolved.roles and (growth or job.resilience.spare_nodes):
         yield "growMemory and spareNodes are for nodes that are alike; remove them, or the roles"
 
 

@@ -11,7 +11,7 @@ from dunscaith.records.events import Opened, Reopened
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
-from dunscaith.records.secrets import renew
+from dunscaith.records.secrets import kept_secrets, renew, secret_files
 from dunscaith.submitting.snapshot import Progress, Snapshot
 
 
@@ -41,11 +41,17 @@ def open_job(
     again: bool = False,
     snapshot: Snapshot | None = None,
     progress: Progress = lambda done, total: None,
+    files: Mapping[Path, bytes] = {},
 ) -> Record:
     """The new job's record, or that of the job that holds its key."""
     record, key = root.record(job.id), job.key
     root.mark(record.id, 1)
     record.create(job, private)
+    write_files(record, files)
+    for need in job.after:
+        earlier = root.record(need.job)
+        earlier.make_directory(earlier.paths.dependents)
+        root.disk.touch(earlier.paths.dependents / job.id)
     if job.containers and job.containers.outputs:
         root.disk.make_directory(record.paths.outputs)
     if snapshot:
@@ -60,6 +66,11 @@ def open_job(
     if not record.append(Opened()) and not record.opens(1):
         raise DunscaithError("opening the job took so long that a pass voided it; submit it again")
     return record
+
+
+def write_files(record: Record, files: Mapping[Path, bytes]) -> None:
+    for path, data in files.items():
+        record.disk.write(path, data, 0o600 if path.parent == record.paths.private else 0o644)
 
 
 def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Progress) -> None:
@@ -86,14 +97,26 @@ def _discard(root: Root, record: Record) -> None:
     root.disk.remove(root.paths.marker(record.id, 1))
 
 
-def reopen(root: Root, record: Record, secrets: Mapping[str, str]) -> None:
-    key = record.job.key
+def check_reopening(record: Record, secrets: Mapping[str, str]) -> None:
+    state = record.state
+    if not state.finished:
+        raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
+    if record.is_pruned:
+        raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
+    secret_files(record.next_job, record.paths, 0, {**kept_secrets(record), **secrets})
+
+
+def reopen(
+    root: Root, record: Record, secrets: Mapping[str, str], only_after: int | None = None
+) -> None:
+    """With `only_after`, nothing is done for a job that has more attempts than that by now."""
+    # No other job can take a member's key.
+    key = None if record.job.member else record.job.key
     while True:
         state = record.refresh()
-        if not state.finished:
-            raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
-        if record.is_pruned:
-            raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
+        if only_after is not None and len(state.attempts) > only_after:
+            return
+        check_reopening(record, secrets)
         renew(record, secrets)
         number = state.version + 1
         root.mark(record.id, number)

@@ -1,30 +1,29 @@
 """All that submitting a job would do, and what stands in its way. Nothing is written yet."""
 
+import json
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dunscaith.adapter import Adapter, Connection, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError
-from dunscaith.policy.grade import Grade, Grading, grade
-from dunscaith.records.job import ResolvedJob
+from dunscaith.policy.grade import Grade, Grading
+from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
+from dunscaith.records.sweep import Blueprint, member_files
 from dunscaith.site_rules import LIMITS, Governed
-from dunscaith.spec.job import Job
+from dunscaith.spec.job import Job, Member
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.environment import inherited, limits
+from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.resolve import resolve
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
-
-# So that it is the ttl that ends a job, and not the time limit that was made from it.
-TTL_MARGIN = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -38,23 +37,38 @@ class Plan:
     warnings: tuple[str, ...]
     snapshot: Snapshot | None = None
     flaws_are_accepted: bool = False
+    # Of a sweep. The script is then the first member's.
+    members: Sequence[ResolvedJob] = ()
+    files: Mapping[Path, bytes] = field(default_factory=dict)
 
     def approve(self, unenforced: Collection[int] = (), unverified: Collection[int] = ()) -> None:
         """Raise unless the job can start and each rule is enforced or has been accepted."""
-        accepted = {Grade.UNENFORCED: unenforced, Grade.UNVERIFIED: unverified}
-        lines = list(self.obstacles)
-        for kind, positions in accepted.items():
-            beyond = [each for each in positions if not 0 <= each < len(self.gradings)]
-            lines += [f"--accept-{kind} {each}: there is no rule {each}" for each in beyond]
-        for each in () if self.flaws_are_accepted else self.gradings:
-            lines += [
-                f"rule {each.position} is {flaw.grade}: {flaw.reason}; {flaw.remedy}, or pass "
-                f"--accept-{flaw.grade} {each.position}"
-                for flaw in each.flaws
-                if each.position not in accepted[flaw.grade]
-            ]
-        if lines:
-            raise BadInputError("\n".join(lines))
+        flawed = () if self.flaws_are_accepted else self.gradings
+        refuse(self.obstacles, flawed, len(self.job.rules), unenforced, unverified)
+
+
+def refuse(
+    obstacles: Iterable[str],
+    gradings: Iterable[Grading],
+    rules: int,
+    unenforced: Collection[int],
+    unverified: Collection[int],
+) -> None:
+    """Raise for each obstacle, and each flaw that has not been accepted. `rules` is their count."""
+    accepted = {Grade.UNENFORCED: unenforced, Grade.UNVERIFIED: unverified}
+    lines = list(obstacles)
+    for kind, positions in accepted.items():
+        beyond = [each for each in positions if not 0 <= each < rules]
+        lines += [f"--accept-{kind} {each}: there is no rule {each}" for each in beyond]
+    for each in gradings:
+        lines += [
+            f"rule {each.position} is {flaw.grade}: {flaw.reason}; {flaw.remedy}, or pass "
+            f"--accept-{flaw.grade} {each.position}"
+            for flaw in each.flaws
+            if each.position not in accepted[flaw.grade]
+        ]
+    if lines:
+        raise BadInputError("\n".join(dict.fromkeys(lines)))
 
 
 def connect(
@@ -77,55 +91,99 @@ def make_plan(
     adapter_name: str,
     environ: Mapping[str, str] = os.environ,
     is_probe: bool = False,
+    after: Sequence[Need] = (),
 ) -> Plan:
     adapter = host.adapter(adapter_name)
     left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
     snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
-    connection, scheduler = connect(adapter, settings, job.options[adapter.namespace.name], environ)
-    survey = scheduler.survey()
-    resolved = resolve(job, settings, key, adapter, survey, environ)
-    paths, request = host.root.paths.job(resolved.id), first_request(resolved, host.root.paths)
-    if resolved.ttl and not resolved.time_limit:
-        limit = min(resolved.ttl + TTL_MARGIN, scheduler.longest_time(request) or timedelta.max)
-        resolved = resolved.model_copy(update={"time_limit": limit})
-    follow_up = checks.follow_up_need(host, resolved, scheduler)
-    here = checks.capabilities(host, resolved, scheduler, survey, follow_up)
-    if here.same_job and resolved.policy.wants_follow_up:
-        resolved = resolved.model_copy(update={"same_job": True})
-    request, gradings = first_request(resolved, host.root.paths), grade(resolved.policy, here)
+    members = job.sweep.members if job.sweep else (Member({}, job),)
+    connection, scheduler = _connect_all(adapter, settings, members, environ)
+    examiner, jobs = Examiner(host, scheduler, is_probe), []
+    for index, (params, each) in enumerate(members):
+        resolved = resolve(each, settings, key, adapter, examiner.survey, environ)
+        member = Membership(sweep="", index=index, params=dict(params)) if job.sweep else None
+        resolved = resolved.model_copy(update={"after": tuple(after), "member": member})
+        jobs.append(examiner.examine(each, resolved)[0])
+    paths, request = host.root.paths.job(jobs[0].id), first_request(jobs[0], host.root.paths)
     passed = scheduler.passed_limits(request) if isinstance(scheduler, Governed) else LIMITS
-    inheritance = {paths.connection: connection, paths.limits: limits(passed)}
-    probed = () if is_probe else checks.probed(host, resolved, scheduler)
-    flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]
-    doubts = dict.fromkeys(f"a failure may go unrecovered: {flaw.reason}" for flaw in flaws)
-    return Plan(
-        job=resolved,
-        private={**inheritance, **_private(job, resolved, paths, adapter, environ)},
+    # The submitter's copy of a secret would outlast the secret.
+    variables = inherited(environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names)
+    shared = {paths.connection: connection, paths.limits: limits(passed)}
+    shared |= changeable_files(job, paths, variables)
+    plan = Plan(
+        job=jobs[0],
+        private={
+            **shared,
+            **_role_files(job, paths),
+            **secret_files(jobs[0], paths, 1, _secrets(job)),
+        },
         script=scheduler.script(request),
-        gradings=gradings,
-        obstacles=(*checks.obstacles(host, job, resolved, scheduler, request), *probed),
-        warnings=(*checks.warnings(host, resolved, survey, here, follow_up), *doubts),
+        gradings=tuple(examiner.gradings),
+        obstacles=(*examiner.obstacles, *checks.far_needs(host, jobs[0])),
+        warnings=(*examiner.warnings, *checks.clashes(host, jobs)),
         snapshot=snapshot,
         flaws_are_accepted=job.rules_are_implied,
     )
+    if job.sweep is None:
+        return plan
+    terms = SweepTerms(
+        size=len(jobs), max_running=job.sweep.max_running, max_failed=job.sweep.max_failed
+    )
+    sweep = _own_job(jobs[0], job.name, terms)
+    blueprints = (
+        Blueprint(
+            params,
+            resolved,
+            by_name(shared | changeable_files(each, paths, variables) | _role_files(each, paths)),
+        )
+        for (params, each), resolved in zip(members, jobs, strict=True)
+    )
+    files = member_files(paths, sweep, by_name(shared), blueprints)
+    return replace(plan, job=sweep, members=jobs, files=files)
 
 
-def _private(
-    job: Job, resolved: ResolvedJob, paths: JobPaths, adapter: Adapter, environ: Mapping[str, str]
+def changeable_files(
+    job: Job, paths: JobPaths, inheritance: Mapping[str, str]
 ) -> dict[Path, Mapping[str, str]]:
-    secrets, bucket = dict(job.launch.secrets), job.launch.outputs_s3
-    if bucket:
-        secrets |= {ACCESS_KEY: bucket.access_key, SECRET_KEY: bucket.secret_key}
-    # The submitter's copy of a secret would outlast the secret.
-    environment = {
-        name: value
-        for name, value in inherited(environ, adapter.owns_variable).items()
-        if name not in resolved.secret_names
-    }
-    urls = job.resilience.notify.urls if job.resilience.notify else ()
+    """The private files that a change of the job replaces."""
+    urls, file = job.resilience.notify.urls if job.resilience.notify else (), job.file
+    written = {"command": file.command, "procsPerNode": file.procs_per_node}
     return {
-        paths.environment: environment | dict(job.file.env),
+        paths.environment: {**inheritance, **file.env},
         paths.notify_urls: {str(index): url for index, url in enumerate(urls)},
-        **{paths.role_environment(role.name): role.env for role, _ in job.roles},
-        **secret_files(resolved, paths, 1, secrets),
+        paths.written: {name: json.dumps(value) for name, value in written.items()},
     }
+
+
+def _role_files(job: Job, paths: JobPaths) -> dict[Path, Mapping[str, str]]:
+    return {paths.role_environment(role.name): role.env for role, _ in job.roles}
+
+
+def by_name(files: Mapping[Path, Mapping[str, str]]) -> dict[str, Mapping[str, str]]:
+    return {path.name: values for path, values in files.items()}
+
+
+def _secrets(job: Job) -> dict[str, str]:
+    bucket = job.launch.outputs_s3
+    keys = {ACCESS_KEY: bucket.access_key, SECRET_KEY: bucket.secret_key} if bucket else {}
+    return {**job.launch.secrets, **keys}
+
+
+def _connect_all(
+    adapter: Adapter, settings: Settings, members: Sequence[Member], environ: Mapping[str, str]
+) -> tuple[Connection, Scheduler]:
+    given = (job.options[adapter.namespace.name] for _, job in members)
+    options = {repr(each): each for each in given}
+    (connection, scheduler), *others = (
+        connect(adapter, settings, o, environ) for o in options.values()
+    )
+    if any(other != connection for other, _ in others):
+        raise BadInputError("the members of a sweep run on one cluster; submit one for each")
+    return connection, scheduler
+
+
+def _own_job(first: ResolvedJob, name: str, terms: SweepTerms) -> ResolvedJob:
+    """A sweep's own, which has nothing that the engine would act on."""
+    quiet = first.resilience.model_copy(update={"notify": None})
+    own = {"name": name, "sweep": terms, "member": None, "resilience": quiet}
+    return first.model_copy(update=own | {"ttl": None, "queue": True, "checkpoint": None})

@@ -19,6 +19,8 @@ from pathlib import Path
 
 KILL_WAIT = 30
 GLANCE = 0.1
+# The file with the ids of the jobs of which one must have ended.
+AFTER_ANY = "after-any"
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -75,7 +77,10 @@ class Keeper:
             time.sleep(GLANCE)
 
     def _is_due(self) -> bool:
-        waits = self.terms.after is not None and is_kept(self.job.with_name(self.terms.after))
+        awaited = [self.terms.after] if self.terms.after else []
+        with suppress(FileNotFoundError):
+            awaited += (self.job / AFTER_ANY).read_text().split()
+        waits = bool(awaited) and all(is_kept(self.job.with_name(each)) for each in awaited)
         return not (waits or (self.job / "held").exists() or time.time() < self.terms.begin)
 
     def _run(self, turn: Turn) -> None:

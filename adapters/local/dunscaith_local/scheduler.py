@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -110,6 +110,7 @@ class LocalScheduler:
             for name, wanted in (("held", request.held), ("requeueable", request.requeueable)):
                 if wanted:
                     (job / name).touch()
+            _set_awaited(job, request.after_any)
             self._start_keeper(job, terms)
         except (OSError, SchedulerError, subprocess.CalledProcessError) as error:
             raise SubmitError(Rebuff.UNCLEAR, str(error)) from None
@@ -144,6 +145,11 @@ class LocalScheduler:
 
     def forbid_requeue(self, handle: Handle) -> None:
         (self._spool / handle.id / "requeueable").unlink(missing_ok=True)
+
+    def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
+        _set_awaited(job := self._spool / handle.id, others)
+        if [run.phase for run in _runs(job)][-1:] != [Phase.PENDING]:
+            raise SchedulerError(f"job {handle.id} has started")
 
     def _jobs(self) -> list[Path]:
         return sorted(self._spool.glob("[0-9]*"), key=lambda job: int(job.name))
@@ -184,6 +190,11 @@ class LocalScheduler:
         while (job / word).exists() and keeper.is_kept(job) and time.monotonic() < limit:
             time.sleep(0.02)
         return not (job / word).exists()
+
+
+def _set_awaited(job: Path, others: Sequence[Handle]) -> None:
+    (draft := job / f"draft-{os.getpid()}").write_text(" ".join(each.id for each in others))
+    draft.replace(job / keeper.AFTER_ANY)
 
 
 def _runs(job: Path) -> Iterator[Run]:

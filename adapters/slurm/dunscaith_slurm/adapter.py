@@ -104,6 +104,16 @@ class SlurmAdapter:
         settings, gpus = arguments.fit(read_options(options), shape)
         return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
+    def thaw(self, options: Options) -> Options:
+        given = read_options(options).sbatch_args
+        if script.ALL_MEMORY not in given:
+            return options
+        others = [each for each in given if each != script.ALL_MEMORY]
+        return {**options, "memory": ALL, "sbatchArgs": [*others]}
+
+    def dependencies(self, options: Options) -> list[str]:
+        return arguments.dependencies(read_options(options))
+
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> SlurmScheduler:
         kept = dict(connection)
         transport = TRANSPORTS[kept.pop(VARIABLE, "commands")]

@@ -73,6 +73,11 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     return settings.model_copy(update=joined), gpus
 
 
+def dependencies(settings: StoredOptions) -> list[str]:
+    option = _read("sbatchArgs", settings.sbatch_args).get("dependency")
+    return re.findall(r"(?:^|[:,?])([0-9]+)", option.value) if option else []
+
+
 def _read(key: str, arguments: Sequence[str]) -> dict[str, _Option]:
     """The last use of each option, which is the one that Slurm heeds."""
     options = {}
@@ -88,8 +93,8 @@ def _clash(option: _Option, settings: StoredOptions) -> str | None:
     name, value = option.name, option.value.lower()
     if name == "dependency" and "singleton" in value:
         return (
-            "but singleton compares Slurm's job names, and dunscaith makes each one unique; run "
-            "`dunscaith wait` on the earlier job before you submit, or use afterany:SLURM_JOB_ID"
+            "but singleton compares Slurm's job names, and dunscaith makes each one unique; "
+            "name the earlier job with `dunscaith submit --after-any JOB`"
         )
     if name.startswith("ntasks-per-"):
         return "which Slurm refuses beside a count of tasks; use gpusPerNode and procsPerNode"

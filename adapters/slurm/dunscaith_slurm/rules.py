@@ -30,7 +30,8 @@ class SlurmRules:
     def forecast(self, request: Request) -> Forecast:
         answer = self._test(request)
         if (start := admission.read_start(answer)) is None:
-            return Forecast(sbatch.explained(answer) if answer.code else None)
+            refusal = sbatch.explained(answer) if answer.code else None
+            return Forecast(refusal, is_lasting=admission.is_lasting(answer))
         given = site.named(start.partition, self._partitions)
         if request.follow_up and given and (obstacle := site.follow_up_obstacle(request, given[0])):
             return Forecast(obstacle)

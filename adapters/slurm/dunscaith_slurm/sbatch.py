@@ -49,6 +49,12 @@ def is_passing(errors: str) -> bool:
     return bool(_UNCLEAR.search(errors) or _BUSY.search(errors))
 
 
+def is_refusal(answer: Answer) -> bool:
+    """Of a test, whose complaint does not start with sbatch's name."""
+    is_busy = is_passing(answer.err) or SUBMIT_LIMIT.search(answer.err)
+    return not is_busy and _REFUSED.search(answer.err) is not None
+
+
 def _rebuff(answer: Answer, printed_id: bool) -> Rebuff:
     """Whatever is not known to be a refusal may have left a job behind."""
     errors = "\n".join(line for line in answer.err.splitlines() if line.startswith("sbatch:"))

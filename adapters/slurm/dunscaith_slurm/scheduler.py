@@ -1,7 +1,7 @@
 """The questions and orders that go to one Slurm cluster."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 
 from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
@@ -109,6 +109,10 @@ class SlurmScheduler(SlurmRules):
 
     def forbid_requeue(self, handle: Handle) -> None:
         self._control(handle, "update", f"JobId={handle.id}", "Requeue=0")
+
+    def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
+        dependency = script.after_any(others)
+        self._control(handle, "update", f"JobId={handle.id}", f"Dependency={dependency}")
 
     def leave_note(self, run: Run, name: str, roles: int, note: str) -> None:
         """In the job's name: the one thing that its owner may set and that all accounts keep."""

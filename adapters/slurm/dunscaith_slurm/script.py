@@ -8,7 +8,7 @@ from datetime import timedelta
 from math import ceil
 from pathlib import Path
 
-from dunscaith.adapter import Request, Size
+from dunscaith.adapter import Handle, Request, Size
 from dunscaith.spec.size import format_size
 from dunscaith_slurm.logs import SEPARATOR
 from dunscaith_slurm.stored import StoredOptions, read_options
@@ -44,6 +44,11 @@ def minutes(limit: timedelta) -> int:
     return ceil(limit / timedelta(minutes=1))
 
 
+def after_any(handles: Iterable[Handle]) -> str:
+    """A question mark between two dependencies means that either will do."""
+    return "?".join(f"afterany:{each.id}" for each in handles)
+
+
 def gpu_count(settings: StoredOptions, gpus: int) -> str:
     return f"{settings.gpu_type}:{gpus}" if settings.gpu_type else str(gpus)
 
@@ -65,8 +70,8 @@ def _component(request: Request, suffix: str) -> list[str]:
     else:
         skipped = () if request.first and not request.follow_up else _FIRST_START_ONLY
         extra = [each for each in settings.sbatch_args if not each.startswith(skipped)]
-    if request.after:
-        options.append(f"--dependency=afterany:{request.after.id}")
+    if awaited := [request.after] if request.after else request.after_any:
+        options.append(f"--dependency={after_any(awaited)}")
     if request.delay_seconds:
         options.append(f"--begin=now+{request.delay_seconds}")
     if request.held:

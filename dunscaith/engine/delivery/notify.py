@@ -53,8 +53,8 @@ def _is_due(context: Context, change: Change) -> bool:
 
 def _send(context: Context, status: JobStatus) -> str | None:
     record, notify = context.record, context.job.resilience.notify
-    environment = record.read_private(record.paths.environment)
-    urls = list(record.read_private(record.paths.notify_urls).values())
+    environment = record.read_revised(record.paths.environment)
+    urls = list(record.read_revised(record.paths.notify_urls).values())
     errors = []
     if notify and notify.command:
         errors.append(_run(context, notify.command, status.model_dump_json(), environment))

@@ -1,0 +1,119 @@
+"""Carries a pass on from a job to its sweep, and to the jobs that come after it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from dunscaith.engine.context import Caller
+from dunscaith.engine.gate import awaited
+from dunscaith.engine.host import Host
+from dunscaith.engine.reconcile import Result, reconcile, take
+from dunscaith.engine.waiting_follow_up import dismiss
+from dunscaith.errors import DunscaithError
+from dunscaith.groups.sweep.tend import queued_members, tend
+from dunscaith.records.lookup import read_jobs
+from dunscaith.records.record import Record
+
+
+def attend(host: Host, record: Record, caller: Caller = Caller()) -> Result:
+    """A pass over a job, over all that it waits for, and over all that waits for it."""
+    records, unread = {record.id: record}, [record]
+    while unread:
+        with suppress(DunscaithError, OSError):  # the pass says what is wrong
+            (each := unread.pop()).refresh()
+            others = [other for _, other in awaited(each) if other.id not in records]
+            records |= {other.id: other for other in others}
+            unread += others
+    results = reconcile(host, _with_members(host, reversed(records.values())), caller)
+    result = next(each for each in results if each.record is record)
+    # The caller's own job must not be ended for another's sake while it has work left.
+    is_needed = result.unsettled and not caller.leaving
+    carry_on(host, results, replace(caller, own=None) if is_needed else caller)
+    return result
+
+
+def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
+    """For whoever has just made a pass over this job. Asks nothing if nothing waits."""
+    job = record.job
+    if not (job.is_deferred or host.root.dependents(job.id) or host.root.stalled()):
+        return []
+    related = [record, *([host.root.record(job.member.sweep)] if job.member else [])]
+    results = reconcile(host, _with_members(host, related), caller)
+    return results + carry_on(host, results, caller)
+
+
+def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -> list[Result]:
+    """Follows a pass. Returns the results of the further passes that it made."""
+    further = _spread(host, results, caller)
+    seen = {each.record.id for each in (*results, *further)}
+    with suppress(OSError):
+        if stalled := [host.root.record(each) for each in host.root.stalled() if each not in seen]:
+            retried = reconcile(host, _with_members(host, stalled), caller)
+            further += retried + _spread(host, retried, caller)
+    return further
+
+
+def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Result]:
+    everything, fresh, over = list(results), list(results), set[str]()
+    while fresh:
+        for result in [each for each in fresh if each.context and each.context.job.sweep]:
+            members, is_over = tend(result, everything)
+            everything += members
+            fresh += members
+            over |= {result.record.id} if is_over else set()
+        seen = {each.record.id for each in everything}
+        following = {each for result in fresh for each in _following(host, result, seen)}
+        records = _with_members(host, map(host.root.record, sorted(following)))
+        fresh = reconcile(host, records, caller) if records else []
+        everything += fresh
+    waiters = [each for each in everything if _waits(each)]
+    # Only now, so that a follow-up is left to do all this if this process dies.
+    for result in () if any(each.error for each in waiters) else waiters:
+        if result.record.id in over or _is_under_way(result.record):
+            take(result, dismiss)
+    return everything[len(results) :]
+
+
+def _waits(result: Result) -> bool:
+    return result.context is not None and bool(result.context.job.after or result.context.job.sweep)
+
+
+def _is_under_way(record: Record) -> bool:
+    return not record.job.sweep and bool(record.state.finished or record.state.last_handle)
+
+
+def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
+    """The jobs that may need a pass because of this one."""
+    if result.context is None:
+        return
+    job, state = result.context.job, result.context.state
+    if job.member and job.member.sweep not in seen:
+        yield job.member.sweep
+    if state.finished or state.last_handle:
+        with suppress(OSError):
+            has_moved = state.finished or bool(result.events)
+            yield from (each for each in _unfinished(host, job.id) if has_moved or each not in seen)
+
+
+def _unfinished(host: Host, job_id: str) -> set[str]:
+    """Its dependents that still wait. Whoever cancelled one may have died before the next."""
+    found, read, unread = set[str](), set[str](), [job_id]
+    while unread:
+        ids = [each for each in host.root.dependents(unread.pop()) if each not in read]
+        read.update(ids)
+        for record in read_jobs(host.root, ids)[0]:
+            if record.state.finished:
+                unread.append(record.id)
+            elif not record.state.last_handle and (record.is_waiting or not record.job.sweep):
+                found.add(record.id)
+    return found
+
+
+def _with_members(host: Host, records: Iterable[Record]) -> list[Record]:
+    """So that one look at the queue serves a sweep and all that it has there."""
+    chosen = {record.id: record for record in records}
+    for record in list(chosen.values()):
+        with suppress(DunscaithError, OSError):  # the pass says what is wrong
+            if record.job.sweep:
+                chosen = {each.id: each for each in queued_members(host.root, record)} | chosen
+    return list(chosen.values())

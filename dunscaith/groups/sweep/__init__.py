@@ -1,0 +1,1 @@
+"""A sweep: a group of ordinary jobs, which are opened as slots come free."""

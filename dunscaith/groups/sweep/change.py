@@ -1,0 +1,86 @@
+"""Changes a sweep: its limits, the members that have a job, and those that have none yet."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from dunscaith.control.change import record_change, revise
+from dunscaith.engine.host import Host
+from dunscaith.groups.sweep.members import settle_slots
+from dunscaith.records.job import SweepTerms
+from dunscaith.records.paths import revised
+from dunscaith.records.record import Record, new_nonce
+from dunscaith.records.secrets import secret_names
+from dunscaith.records.sweep import Blueprint, Sweep, member_files
+from dunscaith.spec.document import Document
+from dunscaith.spec.layers import Override, node_of
+from dunscaith.spec.sweep import SweepLimits
+from dunscaith.submitting.create import write_files
+from dunscaith.submitting.revise import Change, Reviser, Revision
+
+_LIMITS = ("extensions", "sweep")
+
+
+def change_members(
+    host: Host, sweep: Sweep, chosen: Collection[int], change: Change, now: bool = False
+) -> list[str]:
+    """All are checked before any is changed. Returns the warnings."""
+    if not (change.overrides or change.secrets or now):
+        return []
+    limits = [each for each in change.overrides if each.path[:2] == _LIMITS]
+    others = [each for each in change.overrides if each not in limits]
+    reviser = Reviser(host, sweep.record, replace(change, overrides=others))
+    terms, blueprints, words = _terms(sweep, limits), [], dict[str, None]()
+    for index in range(sweep.terms.size):
+        blueprints.append(blueprint := sweep.blueprint(index))
+        if index in chosen:
+            new = reviser.revise(blueprint.job, blueprint.private, blueprint.params)
+            blueprints[-1] = Blueprint(blueprint.params, new.job, new.private)
+            words |= dict.fromkeys(new.summary.split(", "))
+            if member := sweep.member(index):
+                revise(member, reviser)
+    warnings = reviser.approve()
+    words |= {f"{each.path[-1]} {each.node.written}": None for each in limits}
+    revision = _record(
+        host, sweep, terms, blueprints, change, ", ".join([*filter(None, words)][:9])
+    )
+    settle_slots(sweep)
+    for member in filter(None, map(sweep.member, chosen)):
+        if not (revision and _opened_with(member, revision)):
+            record_change(host, member, revise(member, reviser), change.secrets, now)
+    return warnings
+
+
+def _opened_with(member: Record, revision: str) -> bool:
+    return member.job.member is not None and member.job.member.revision == revision
+
+
+def _record(
+    host: Host,
+    sweep: Sweep,
+    terms: SweepTerms,
+    members: Sequence[Blueprint],
+    change: Change,
+    summary: str,
+) -> str | None:
+    """Returns the new revision, if there is one."""
+    record, old, revision = sweep.record, sweep.record.next_job, new_nonce()
+    new_names = sorted(change.secrets.keys() - secret_names(old))
+    own = {"revision": revision, "sweep": terms, "secret_names": (*old.secret_names, *new_names)}
+    if summary:
+        files = member_files(record.paths, record.job_at(0), sweep.private, members)
+        write_files(record, {revised(path, revision): data for path, data in files.items()})
+    record_change(
+        host, record, Revision(old.model_copy(update=own), {}, summary), change.secrets, False
+    )
+    return revision if summary else None
+
+
+def _terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
+    given = sweep.terms.model_dump(exclude={"size"})
+    document = Document(
+        "sweep", sweep.id, node_of({"extensions": [{"namespace": "sweep", **given}]})
+    )
+    document.lay(limits)
+    checked = document.check(SweepLimits, ("extensions", 0), besides=["namespace"])
+    document.finish()
+    return sweep.terms.model_copy(update=dict(checked))

@@ -1,0 +1,174 @@
+"""A sweep's members as people and programs see them. This JSON is a public contract."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from dunscaith.engine.describe import NO_CAUSE, JobStatus
+from dunscaith.engine.host import Host
+from dunscaith.errors import RecordError
+from dunscaith.policy.fact import Fact
+from dunscaith.query.status import present, present_in_full
+from dunscaith.records.events import SweepEnded
+from dunscaith.records.job import SweepTerms
+from dunscaith.records.lookup import read_jobs
+from dunscaith.records.record import Record
+from dunscaith.records.result import JobResult, read_result
+from dunscaith.records.summary import Summary, read_summary, summarise
+from dunscaith.records.sweep import Slots, Sweep
+from dunscaith.spec.words import Cause, State
+
+DAMAGED = "damaged"
+UNFINISHED = (State.PENDING, State.RUNNING, State.HELD)
+
+
+class Standing(NamedTuple):
+    """A member has no id until it has had a slot."""
+
+    number: int
+    id: str | None
+    state: str
+    cause: str = NO_CAUSE
+    # Those that its result can come from.
+    attempts: range = range(0)
+
+
+class MemberStatus(Fact):
+    id: str | None
+    index: int
+    params: dict[str, str]
+    state: str
+    cause: str
+    result: dict[str, JsonValue] | None
+    result_error: str
+
+
+class SweepStatus(JobStatus):
+    """It has no attempts and no budgets of its own."""
+
+    max_running: int
+    max_failed: int | None
+    counts: dict[str, int]
+    jobs: tuple[MemberStatus, ...]
+
+
+def status_of(host: Host, record: Record) -> JobStatus:
+    """Of a job or of a sweep."""
+    if not record.job.sweep:
+        return present_in_full(host, record)
+    sweep = Sweep(host.root, record)
+    status, members = present_sweep(host, sweep)
+    return SweepStatus(
+        **dict(status),
+        max_running=sweep.terms.max_running,
+        max_failed=sweep.terms.max_failed,
+        counts=count(members),
+        jobs=tuple(_in_full(sweep, each) for each in members),
+    )
+
+
+def present_sweep(host: Host, sweep: Sweep) -> tuple[JobStatus, list[Standing]]:
+    """With one look at the queue. Its record cannot be written to afterwards."""
+    slots = sweep.refresh()
+    members = recorded_members(sweep, slots)
+    live = {m.id: m.number for m in members if m.id and m.attempts and m.state in UNFINISHED}
+    status, *others = present(host, [sweep.record, *read_jobs(host.root, live)[0]])
+    for each in others:
+        at = live[each.id]
+        members[at] = members[at]._replace(state=each.state, cause=each.cause)
+    warning = next(filter(None, (each.warning for each in (status, *others))), "")
+    update = {"attempts": (), "budgets": (), "changes": (), "outputs": None, "warning": warning}
+    return status.model_copy(update=update | _progress(sweep, status, members, slots)), members
+
+
+def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
+    state = sweep.record.state
+    coming = {*slots.taken, *(() if state.finished else sweep.turns(slots.next))}
+    waiting = State.HELD if state.hold else State.PENDING
+    # No member past this one has had its first turn.
+    begun = sweep.terms.size if state.turns else slots.next
+    members = []
+    for index in range(sweep.terms.size):
+        job_id = sweep.member_id(index) if index < begun else None
+        try:
+            summary = _summary(sweep, job_id) if job_id else None
+        except RecordError:
+            members.append(Standing(index, job_id, DAMAGED))
+            continue
+        if (index, summary.attempts if summary else 0) in coming:
+            members.append(Standing(index, job_id if summary else None, waiting))
+        elif summary:
+            attempts = range(summary.first_attempt, summary.attempts + 1)
+            members.append(
+                Standing(index, job_id, summary.state, summary.cause or NO_CAUSE, attempts)
+            )
+        else:
+            members.append(Standing(index, None, State.CANCELLED, Cause.CANCELLED))
+    return members
+
+
+def count(members: Iterable[Standing]) -> dict[str, int]:
+    counts = Counter(each.state for each in members)
+    return {str(state): counts[state] for state in (*State, DAMAGED) if counts[state]}
+
+
+def in_words(counts: dict[str, int]) -> str:
+    return ", ".join(f"{number} {state}" for state, number in counts.items())
+
+
+def verdict(members: Sequence[Standing], terms: SweepTerms, slots: Slots) -> SweepEnded:
+    others = [each for each in members if each.state != State.SUCCEEDED]
+    if not others:
+        return SweepEnded(state=State.SUCCEEDED, reason="every member succeeded")
+    reason = f"{len(others)} of {len(members)} members did not succeed"
+    if slots.is_given_up(terms):
+        reason += f"; none was started once more than maxFailed, {terms.max_failed}, had failed"
+    causes = sorted((m.cause for m in others if m.cause != NO_CAUSE), key=Cause.CANCELLED.__eq__)
+    return SweepEnded(state=State.FAILED, cause=Cause(causes[0]) if causes else None, reason=reason)
+
+
+def _summary(sweep: Sweep, job_id: str) -> Summary | None:
+    if summary := read_summary(f"{sweep.root.paths.jobs}/{job_id}"):
+        return summary
+    record = sweep.root.record(job_id)
+    return summarise(record.job, record.state) if record.refresh().attempts else None
+
+
+def _progress(
+    sweep: Sweep, status: JobStatus, members: Sequence[Standing], slots: Slots
+) -> dict[str, object]:
+    """What the members make of a sweep's state."""
+    states, record = {each.state for each in members}, sweep.record
+    if status.state in (State.FAILED, State.CANCELLED):
+        return {"next": f"nothing, unless you run `dunscaith resubmit {sweep.id} --failed`"}
+    if status.state.finished or record.is_waiting:
+        return {}
+    if State.RUNNING not in states and record.state.hold:
+        return {"next": f"it waits for `dunscaith release {sweep.id}`"}
+    has_begun = bool(states - {State.PENDING, State.HELD})
+    if pause := sweep.root.pause_file():
+        then = f"no member is started while {pause} exists"
+    elif record.state.hold or slots.is_given_up(sweep.terms):
+        then = "the members that have started run on, and no other starts"
+    elif sweep.id in sweep.root.stalled():
+        then = "the next pass submits its members, once the site has room for them"
+    else:
+        then = f"its members run, at most {sweep.terms.max_running} at a time"
+    return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}
+
+
+def _in_full(sweep: Sweep, member: Standing) -> MemberStatus:
+    result = JobResult()
+    if member.id:
+        result = read_result(sweep.root.disk, sweep.root.paths.job(member.id), member.attempts)
+    return MemberStatus(
+        id=member.id,
+        index=member.number,
+        params=sweep.params(member.number),
+        state=member.state,
+        cause=member.cause,
+        result=result.values,
+        result_error=result.error,
+    )

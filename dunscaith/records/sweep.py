@@ -1,0 +1,159 @@
+"""A sweep's record: what its members are made from, and which of them may be in the queue.
+
+A sweep is a job that runs nothing, so it has a job's events, key and marker. What happens to each
+member is kept out of those events, since every supervisor that leaves has to read them all.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dunscaith.errors import RecordError
+from dunscaith.records import keys
+from dunscaith.records.chain import Link, add_link, last_link
+from dunscaith.records.events import Turn
+from dunscaith.records.job import ResolvedJob, SweepTerms, difference
+from dunscaith.records.paths import JobPaths, revised
+from dunscaith.records.record import Record, new_nonce
+from dunscaith.records.root import Root
+
+Private = Mapping[str, Mapping[str, str]]
+"""The content of a job's private files by their names, less its secrets."""
+
+# Each member has its own, or none.
+_OWN = {"id", "created", "key", "after", "sweep", "member", "revision"}
+
+
+class Blueprint(NamedTuple):
+    """All that a member is opened with."""
+
+    params: Mapping[str, str]
+    job: ResolvedJob
+    private: Private
+
+
+class Slots(Link):
+    """A member is opened only in a slot. Racing passes link the same number, so one gives it."""
+
+    number: int = 0
+    # How many turns have been given a slot or dropped, and how many there were in all.
+    next: int = 0
+    turns: int = 0
+    taken: tuple[Turn, ...] = ()
+    # Of the turns that have ended since the last was added.
+    failed: int = 0
+    nonce: str = ""
+
+    def is_given_up(self, terms: SweepTerms) -> bool:
+        return terms.max_failed is not None and self.failed > terms.max_failed
+
+
+def member_files(
+    paths: JobPaths, sweep: ResolvedJob, private: Private, members: Iterable[Blueprint]
+) -> dict[Path, bytes]:
+    """Each has a line for each member, with what sets it apart from the sweep as it was opened."""
+    base, lines, private_lines = sweep.model_dump(mode="json"), [], []
+    for params, job, files in members:
+        own = {key: value for key, value in difference(base, job).items() if key not in _OWN}
+        lines.append(json.dumps({"params": params, "job": own}))
+        changes = {name: _changes(private.get(name, {}), files[name]) for name in files}
+        private_lines.append(json.dumps(changes))
+    texts = {paths.members: lines, paths.private_members: private_lines}
+    return {path: "\n".join([*text, ""]).encode() for path, text in texts.items()}
+
+
+def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str | None]:
+    return {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
+
+
+class Sweep:
+    def __init__(self, root: Root, record: Record) -> None:
+        self.root, self.record, self.id = root, record, record.id
+        self._slots = Slots()
+        self._lines: dict[Path, list[bytes]] = {}
+
+    @property
+    def terms(self) -> SweepTerms:
+        if (terms := self.record.next_job.sweep) is None:
+            raise RecordError(f"job {self.id} is not a sweep")
+        return terms
+
+    @property
+    def turn_count(self) -> int:
+        return self.terms.size + len(self.record.state.turns)
+
+    def turns(self, start: int, stop: int | None = None) -> list[Turn]:
+        """In the order in which they get a slot."""
+        size, later = self.terms.size, self.record.state.turns
+        positions = range(self.turn_count)[start:stop]
+        return [Turn(at, 0) if at < size else later[at - size] for at in positions]
+
+    def refresh(self) -> Slots:
+        """The events are read last, so that they are never older than the slots."""
+        found = last_link(self.root.disk, self.record.paths.slots, Slots, self._slots.number)
+        self._slots = found or self._slots
+        self.record.refresh()
+        return self._slots
+
+    def replace(self, slots: Slots) -> bool:
+        """`slots` was made from the last that were read. False if another came first."""
+        self.record.check_format()
+        self.record.make_directory(self.record.paths.slots)
+        link = slots.model_copy(update={"number": slots.number + 1, "nonce": new_nonce()})
+        return add_link(self.root.disk, self.record.paths.slots, link)
+
+    def member(self, index: int) -> Record | None:
+        return keys.member(self.root, self.id, index)
+
+    def member_id(self, index: int) -> str | None:
+        claim = keys.last_claim(self.root, keys.member_key(self.id, index))
+        return claim.job if claim else None
+
+    def confirm_unopened(self, indices: Iterable[int]) -> None:
+        """Raise if these members seemed to have no job only because the root was away."""
+        paths = [self.root.paths.key(keys.member_key(self.id, index)) for index in indices]
+        if paths and {path.name for path in paths} & {*self.record.listing(paths[0].parent)}:
+            raise OSError(f"a member of sweep {self.id} cannot be read")
+
+    def params(self, index: int) -> dict[str, str]:
+        return dict(self._line(self.record.paths.members, index)["params"])
+
+    def blueprint(self, index: int) -> Blueprint:
+        line = self._line(self.record.paths.members, index)
+        private = {}
+        for name, changes in self._line(self.record.paths.private_members, index).items():
+            values = {**self.private.get(name, {}), **changes}
+            private[name] = {key: value for key, value in values.items() if value is not None}
+        job = self.record.job_at(0).patched({**line["job"], "sweep": None, "after": []})
+        return Blueprint(line["params"], job, private)
+
+    @cached_property
+    def private(self) -> Private:
+        paths = self.record.paths
+        files = (
+            paths.environment,
+            paths.connection,
+            paths.limits,
+            paths.notify_urls,
+            paths.written,
+        )
+        return {path.name: self.record.read_private(path) for path in files}
+
+    def _line(self, path: Path, index: int) -> Any:
+        path = revised(path, self.record.next_job.revision)
+        if path not in self._lines:
+            self._lines[path] = self.record.read_lines(path)
+        try:
+            return json.loads(self._lines[path][index])
+        except (ValueError, IndexError):
+            raise RecordError(f"{path} is damaged at line {index + 1}") from None
+
+
+def sweep_of(root: Root, record: Record) -> Sweep | None:
+    """The sweep that this job is, or is a member of."""
+    if member := record.job.member:
+        record = root.record(member.sweep)
+        record.refresh()
+    return Sweep(root, record) if record.job.sweep else None

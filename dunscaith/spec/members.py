@@ -1,0 +1,144 @@
+"""Makes a job for each member of a sweep, and holds the members against each other."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from dunscaith.errors import BadInputError
+from dunscaith.spec.document import Document
+from dunscaith.spec.job import Job, Member, Sweep
+from dunscaith.spec.layers import VARIABLES
+from dunscaith.spec.mistakes import KeyPath, excerpt
+from dunscaith.spec.scalars import resolve
+from dunscaith.spec.sweep import MOST_MEMBERS, Params, SweepLimits, SweepOptions
+from dunscaith.spec.tree import Node
+
+PLACEHOLDER = re.compile(r"\$\{([^${}]+)\}")
+_ALWAYS_TEXT = ("command", *VARIABLES)
+
+
+def read_sweep(
+    document: Document, place: KeyPath, defaults: SweepLimits, read: Callable[[Document], Job]
+) -> Job:
+    """`place` is the extension's, and `read` makes a job of one member's document."""
+    for key in ("grid", "points"):
+        document.keep_all_text((*place, key))
+    options = document.check(SweepOptions, place, besides=["namespace"])
+    template = document.without(place, keep="namespace")
+    if document.is_sound(*place):
+        _check_values(document, place, options)
+    if document.is_sound(*place):
+        _check_use(document, place, options, set(_names_in(template.root)))
+    document.finish()
+    members = []
+    for index, params in enumerate(options.members()):
+        # A mistake of the first member's is most likely one of all.
+        filled = template.fork(fill(template.root, params), label(index, params) * bool(index))
+        members.append(Member(params, read(filled)))
+    written = template.value("name")
+    name = PLACEHOLDER.sub(r"\1", written) if isinstance(written, str) and written else None
+    try:
+        return gather(name or members[0].job.name, members, defaults.overlaid(options))
+    except BadInputError as error:
+        raise document.refuse(str(error)) from None
+
+
+def gather(name: str, members: Sequence[Member], limits: SweepLimits) -> Job:
+    """The job that stands for a sweep of these. Raises BadInputError."""
+    if not 0 < len(members) <= MOST_MEMBERS:
+        raise BadInputError(f"a sweep has from 1 to {MOST_MEMBERS:,} members")
+    first, savers = members[0].job, dict[str, int]()
+    for index, (params, job) in enumerate(members):
+        place = job.file.checkpoint and os.path.normpath(job.file.checkpoint)
+        if place and (other := savers.setdefault(place, index)) != index:
+            differing = (key for key in params if params[key] != members[other].params.get(key))
+            raise BadInputError(
+                f"members {other} and {index} would share the checkpoint {excerpt(place)}; put "
+                f"${{{next(differing, 'NAME')}}} in it"
+            )
+        if _secrets(job) != _secrets(first):
+            raise BadInputError(f"{label(index, params)} has secrets of its own; give all the same")
+        if _snapshot(job) != _snapshot(first):
+            raise BadInputError("all members run from one snapshot; give them the same workDir")
+    if len({each.job.name for each in members}) < len(members) or first.name == name:
+        members = [
+            Member(params, replace(job, name=f"{job.name}-{index}"))
+            for index, (params, job) in enumerate(members)
+        ]
+    sweep = Sweep(tuple(members), limits.max_running, limits.max_failed)
+    return replace(first, name=name, sweep=sweep)
+
+
+def label(index: int, params: Params) -> str:
+    values = ", ".join(f"{name}={excerpt(value)}" for name, value in params.items())
+    return f"member {index} ({values})"
+
+
+def fill(node: Node, params: Params, is_text: bool = False) -> Node:
+    """A string that is only a placeholder becomes a number, where its key takes no text."""
+    if isinstance(node.value, list):
+        return node._replace(value=[fill(item, params, is_text) for item in node.value])
+    if isinstance(node.value, dict):
+        items = node.value.items()
+        return node._replace(
+            value={key: fill(item, params, is_text or key in _ALWAYS_TEXT) for key, item in items}
+        )
+    if not isinstance(node.value, str) or "${" not in node.value:
+        return node
+    text = PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), node.value)
+    may_be_number = not is_text and PLACEHOLDER.fullmatch(node.value)
+    if may_be_number and isinstance(typed := resolve(text), int | float):
+        return Node(typed, node.line, text, layer=node.layer or node.value)
+    return node._replace(value=text, written=text)
+
+
+def _names_in(node: Node) -> Iterable[str]:
+    if isinstance(node.value, list | dict):
+        items = node.value.values() if isinstance(node.value, dict) else node.value
+        return (name for item in items for name in _names_in(item))
+    return PLACEHOLDER.findall(node.value) if isinstance(node.value, str) else ()
+
+
+def _check_values(document: Document, place: KeyPath, options: SweepOptions) -> None:
+    for name, values in options.grid.items():
+        _check_repeats(document, (*place, "grid", name), values)
+        if (
+            options.points
+            and name in options.points[0]
+            and not document.layer(*place, "grid", name)
+        ):
+            document.complain((*place, "grid", name), "the points have it too; keep only one")
+    for at, point in enumerate(options.points):
+        if not point or point.keys() != options.points[0].keys():
+            document.complain((*place, "points", at), "give every point a value for the same names")
+    _check_repeats(document, (*place, "points"), [frozenset(p.items()) for p in options.points])
+    if not (options.grid or options.points):
+        document.complain((*place, "grid"), "give it a grid or points, or pass --sweep")
+    elif document.is_sound(*place) and options.size > MOST_MEMBERS:
+        remedy = f"it makes more than the limit of {MOST_MEMBERS:,} members; split the sweep"
+        document.complain((*place, "grid" if options.grid else "points"), remedy)
+
+
+def _check_repeats(document: Document, place: KeyPath, values: Sequence[object]) -> None:
+    first: dict[object, int] = {}
+    for at, value in enumerate(values):
+        if first.setdefault(value, at) != at:
+            document.complain((*place, at), f"item {first[value]} is the same; keep only one")
+
+
+def _check_use(document: Document, place: KeyPath, options: SweepOptions, used: set[str]) -> None:
+    axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}
+    for name, path in (axes | {name: ("grid", name) for name in options.grid}).items():
+        if name not in used:
+            remedy = f"nothing uses this axis; write ${{{name}}} where its value belongs"
+            document.complain((*place, *path), remedy)
+
+
+def _secrets(job: Job) -> object:
+    bucket = job.launch.outputs_s3
+    return job.launch.secrets, bucket and (bucket.access_key, bucket.secret_key)
+
+
+def _snapshot(job: Job) -> str | None:
+    return (job.file.work_dir or ".") if job.launch.snapshot else None

@@ -1,0 +1,54 @@
+"""The `sweep` extension: the values that a job's members are made from."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import prod
+from typing import Annotated
+
+from pydantic import AfterValidator, WithJsonSchema
+
+from dunscaith.spec.model import NOT_EMPTY, Count, Model, PositiveCount, Text
+
+MOST_MEMBERS = 10_000
+
+Params = Mapping[str, str]
+
+
+def _name(text: str) -> str:
+    if not (text and text.isprintable()) or set(text) & set("${}= "):
+        raise ValueError("name the axis with no space, brace, $ or =")
+    return text
+
+
+_Name = Annotated[Text, AfterValidator(_name)]
+_Value = Annotated[Text, WithJsonSchema({"type": ["string", "number", "boolean", "null"]})]
+
+
+class SweepLimits(Model):
+    max_running: PositiveCount = 16
+    max_failed: Count | None = None
+
+
+class SweepOptions(SweepLimits):
+    """With both, each point is run with the whole grid."""
+
+    grid: Mapping[_Name, Annotated[tuple[_Value, ...], NOT_EMPTY]] = {}
+    points: tuple[Mapping[_Name, _Value], ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self._starts()) * prod(map(len, self.grid.values()))
+
+    def members(self) -> list[Params]:
+        """The last axis changes fastest."""
+        return [
+            {**start, **dict(zip(self.grid, values, strict=True))}
+            for start in self._starts()
+            for values in product(*self.grid.values())
+        ]
+
+    def _starts(self) -> list[Params]:
+        """The points, less any axis that the grid replaces."""
+        names = [name for each in self.points[:1] for name in each if name not in self.grid]
+        rows = dict.fromkeys(tuple(each[name] for name in names) for each in self.points)
+        return [dict(zip(names, row, strict=True)) for row in rows] or [{}]

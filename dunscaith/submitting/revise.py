@@ -1,0 +1,208 @@
+"""Lays changes over a job that has been submitted, and checks the result as a submit would."""
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from pydantic import JsonValue
+
+from dunscaith.adapter import OptionsReader
+from dunscaith.engine.host import Host
+from dunscaith.errors import BadInputError
+from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities, Grading, grade
+from dunscaith.records.job import Part, ResolvedJob, difference
+from dunscaith.records.record import Record, new_nonce
+from dunscaith.records.secrets import secret_names
+from dunscaith.records.sweep import Private
+from dunscaith.spec.job import Job
+from dunscaith.spec.layers import SECRETS, Override, flag, node_of
+from dunscaith.spec.load import read_job
+from dunscaith.spec.members import fill
+from dunscaith.spec.remedies import keys_at
+from dunscaith.spec.settings import Settings
+from dunscaith.submitting.examine import Examiner
+from dunscaith.submitting.plan import by_name, changeable_files, refuse
+from dunscaith.submitting.resolve import resolve
+
+# The keys of a job file that can be changed, besides those of the adapter's extension.
+CHANGEABLE = (
+    *(("command",), ("env",), ("nodes",), ("gpusPerNode",), ("procsPerNode",), ("timeLimit",)),
+    *(("recovery",), ("extensions", "resilience")),
+    *(("extensions", "launch", "setup"), ("extensions", "launch", "launcher")),
+)
+_OF_A_PART = {each.alias for each in Part.model_fields.values()}
+
+
+@dataclass(frozen=True)
+class Change:
+    """What the owner asks for."""
+
+    overrides: Sequence[Override] = ()
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    unenforced: Collection[int] = ()
+    unverified: Collection[int] = ()
+
+
+@dataclass(frozen=True)
+class Revision:
+    job: ResolvedJob
+    private: Private
+    # What is new, in words, or nothing if nothing is.
+    summary: str
+
+
+class Reviser:
+    """Serves one job, or all the members of a sweep. Nothing is written."""
+
+    def __init__(self, host: Host, record: Record, change: Change) -> None:
+        self._host, self._record, self.change = host, record, change
+        self._adapter = host.adapter(record.job.adapter)
+        # The flaws that the job was not accepted with already.
+        self._gradings: dict[Grading, None] = {}
+        self._rules = 0
+        allowed = (*CHANGEABLE, ("extensions", self._adapter.namespace.name))
+        for each in change.overrides:
+            if not any(each.path[: len(path)] == path for path in allowed):
+                names = ", ".join(".".join(path) for path in allowed)
+                raise BadInputError(f"{each.node.layer}: only these can be changed: {names}")
+
+    def touches(self, job: ResolvedJob) -> bool:
+        """A new value for a secret changes nothing that is checked."""
+        return bool(self.change.overrides or self.change.secrets.keys() - secret_names(job))
+
+    def revise(self, job: ResolvedJob, private: Private, params: Mapping[str, str]) -> Revision:
+        paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
+        overrides = [
+            *(
+                flag("--secret", (*SECRETS, name), self.change.secrets[name])
+                for name in sorted(new_secrets)
+            ),
+            *(
+                replace(each, node=fill(each.node, params, each.path[0] in ("command", "env")))
+                for each in self.change.overrides
+            ),
+        ]
+        if not self.touches(job):
+            return Revision(job, private, "")
+        (old, before), (new, after) = (self._read(job, private, each) for each in ((), overrides))
+        differences = difference(before.model_dump(mode="json"), after)
+        differences = {key: differences[key] for key in differences.keys() - {"id", "created"}}
+        if "launch" in differences:  # the file that was read has only a part of it
+            start = {"setup": after.launch.setup, "launcher": after.launch.launcher}
+            differences["launch"] = job.launch.model_copy(update=start).model_dump(mode="json")
+        self._refuse_the_impossible(job, old, new, differences.keys())
+        hidden = {*job.env_names, *new_secrets}
+        inheritance = {k: v for k, v in private[paths.environment.name].items() if k not in hidden}
+        files = by_name(changeable_files(new, paths, inheritance))
+        revised, here = self._examiner.examine(
+            new, job.patched({**differences, "revision": new_nonce()})
+        )
+        self._note_flaws(job, revised, here)
+        return Revision(
+            revised, {**private, **files}, _summary(old, new, self._adapter.namespace.name)
+        )
+
+    def approve(self) -> list[str]:
+        """Raises unless every job that was revised can run so. Returns the warnings."""
+        if "_examiner" not in vars(self):
+            return []
+        change = self.change
+        refuse(
+            self._examiner.obstacles,
+            self._gradings,
+            self._rules,
+            change.unenforced,
+            change.unverified,
+        )
+        return list(self._examiner.warnings)
+
+    @cached_property
+    def _examiner(self) -> Examiner:
+        return Examiner(self._host, self._host.scheduler(self._record))
+
+    def _read(
+        self, job: ResolvedJob, private: Private, overrides: Sequence[Override]
+    ) -> tuple[Job, ResolvedJob]:
+        """The settings of today play no part: a job keeps those that it was submitted with."""
+        adapter, namespace = self._adapter, self._adapter.namespace
+        options = adapter.thaw(job.options) if isinstance(adapter, OptionsReader) else job.options
+        own = {key: options[key] for key in options if key in keys_at(namespace.options)}
+        facts = namespace.settings.model_validate({k: options[k] for k in options.keys() - own})
+        settings = Settings(sections={namespace.name: facts})
+        file = node_of(self._as_written(job, private, {"namespace": namespace.name, **own}))
+        read = read_job(file, f"of {job.id}", [namespace], settings, overrides)
+        return read, resolve(read, settings, None, adapter, self._examiner.survey, {})
+
+    def _as_written(
+        self, job: ResolvedJob, private: Private, options: Mapping[str, JsonValue]
+    ) -> dict[str, object]:
+        """A job file that has all of the job that can be changed."""
+        paths = self._record.paths
+        resilience = job.resilience.model_dump(mode="json", exclude_defaults=True)
+        if job.resilience.notify:
+            urls = list(private[paths.notify_urls.name].values())
+            resilience["notify"] = resilience.get("notify", {}) | {"urls": urls}
+        secrets = dict.fromkeys(job.secret_names, "")
+        launch = {"setup": job.launch.setup, "launcher": job.launch.launcher, "secrets": secrets}
+        written = {key: json.loads(text) for key, text in private[paths.written.name].items()}
+        return {
+            "command": job.command,
+            "procsPerNode": job.tasks_per_node if job.tasks_per_node > 1 else 0,
+            **({"command": ["true"]} if job.roles else written),
+            "nodes": job.nodes,
+            "gpusPerNode": job.gpus_per_node,
+            "timeLimit": job.time_limit,
+            "checkpoint": job.checkpoint,
+            "env": {name: private[paths.environment.name][name] for name in job.env_names},
+            "recovery": {"rules": [each.model_dump(mode="json") for each in job.rules]},
+            "extensions": [
+                options,
+                {"namespace": "launch", **launch},
+                {"namespace": "resilience", **resilience},
+            ],
+        }
+
+    def _refuse_the_impossible(
+        self, job: ResolvedJob, old: Job, new: Job, keys: Collection[str]
+    ) -> None:
+        if job.roles and _OF_A_PART.intersection(keys):
+            raise BadInputError(
+                "the commands and resources of roles cannot be changed; submit a new job"
+            )
+        before, after = (each.options[self._adapter.namespace.name] for each in (old, new))
+        environ = {**os.environ, **self._record.read_private(self._record.paths.connection)}
+        if (
+            before != after
+            and len({repr(self._adapter.locate(environ, o, "commands")) for o in (before, after)})
+            > 1
+        ):
+            raise BadInputError("a job cannot move to another cluster; submit a new job")
+
+    def _note_flaws(self, old: ResolvedJob, new: ResolvedJob, here: Capabilities) -> None:
+        accepted = {
+            (each.position, flaw) for each in grade(old.policy, here) for flaw in each.flaws
+        }
+        self._rules = max(self._rules, len(new.rules))
+        for each in grade(new.policy, here):
+            flaws = tuple(flaw for flaw in each.flaws if (each.position, flaw) not in accepted)
+            self._gradings[replace(each, flaws=flaws)] = None
+        if old.allocation != new.allocation and not (here.submit_from_compute or here.watcher):
+            self._examiner.warnings[
+                f"new resources need a new job, which only a pass can submit here; {WATCHER_REMEDY}"
+            ] = None
+
+
+def _summary(old: Job, new: Job, adapter: str) -> str:
+    """It has no value of a variable, and nothing of `notify`."""
+    words = []
+    pairs = ((old.file, new.file), (old.options[adapter], new.options[adapter]))
+    for before, after in (*pairs, (old.launch, new.launch), (old.resilience, new.resilience)):
+        was, now = before.model_dump(mode="json"), after.model_dump(mode="json")
+        for key, value in ((key, now[key]) for key in now if now[key] != was[key]):
+            if key in ("env", "secrets"):
+                words += [f"{key} {name}" for name in value if value[name] != was[key].get(name)]
+            else:
+                words.append(key if isinstance(value, dict | list) else f"{key} {value}")
+    return ", ".join(words)

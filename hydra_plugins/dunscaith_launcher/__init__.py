@@ -1,0 +1,1 @@
+"""`hydra/launcher=dunscaith`. Hydra imports every module here whose name has no underscore."""
