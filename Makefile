@@ -76,6 +76,7 @@ bench:
 	@$(SUDO) containers/setup '$(VENV)' --training --peers
 	$(RUN) '$(BIN)/python' -m benchmarks.cost
 	$(RUN) '$(BIN)/python' -m benchmarks.speed
+	$(RUN) '$(BIN)/python' -m benchmarks.sweeps
 	$(RUN) '$(BIN)/python' -m benchmarks.agreement
 	$(RUN) '$(BIN)/python' -m benchmarks.recovery $(BENCH_ARGS)
 

@@ -33,9 +33,9 @@ print(json.dumps([time.monotonic() - start, screen, usage.ru_maxrss / 1024]))
 """
 
 
-def timed(cluster, *argv, runs=RUNS):
+def timed(cluster, *argv, runs=RUNS, timeout=900):
     """The medians of the seconds to the end and to the first screen, and of the megabytes."""
-    answers = [cluster.run("python", "-c", STOPWATCH, *argv, timeout=900) for _ in range(runs)]
+    answers = [cluster.run("python", "-c", STOPWATCH, *argv, timeout=timeout) for _ in range(runs)]
     return [median(each) for each in zip(*(json.loads(a.stdout) for a in answers), strict=True)]
 
 

@@ -17,8 +17,6 @@ class Forecast:
     refusal: str | None = None
     # It would be given whole nodes, however little it asks for.
     whole_nodes: bool = False
-    # The refusal is of the request itself, and not of the moment.
-    is_lasting: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,9 @@ class Governed(Protocol):
     """A call that gets no usable answer raises SchedulerError."""
 
     def forecast(self, request: Request) -> Forecast: ...
+
+    def refusal(self, request: Request) -> str | None:
+        """Why it would not be taken, now or later."""
 
     def bar(self, request: Request) -> Bar | None:
         """A lack of nodes is none, and nor is a trouble that passes."""

@@ -67,6 +67,8 @@ def _requeue(context: Context) -> None:
         same_job.requeue(context)
     except SchedulerError as error:
         if not _is_requeued_anyway(context):
+            if (bar := context.host.bars.get(context.job.id)) and not bar.is_count:
+                raise  # no new job can be had, and the scheduler may yet requeue this one itself
             context.record.commit(e.Widened(reason=str(error)))
             return
     context.record.commit(e.Requeued())

@@ -93,7 +93,16 @@ def _is_due(context: Context, submission: Submission | None) -> bool:
         return False
     if submission.unclear_tries and not context.fresh:
         return False  # the token has to be looked up first
+    if _may_have_room(context, submission):
+        return True
     return context.now() - (submission.rebuff or submission.intent).at >= retry_wait(submission)
+
+
+def _may_have_room(context: Context, submission: Submission) -> bool:
+    """A job that is leaving the queue has a place to give, and cannot stay for a back-off."""
+    is_busy = submission.rebuff is not None and submission.rebuff.rebuff is Rebuff.BUSY
+    is_untried = submission.token not in context.submitted and not context.state.last_handle
+    return is_busy and is_untried and context.job.is_deferred and context.caller.leaving
 
 
 def _verdict(context: Context, submission: Submission) -> e.Event | None:

@@ -36,9 +36,11 @@ def keep_follow_up(context: Context, handles: Collection[Handle], is_stale: bool
 
     `is_stale` says that one in the queue may be waiting for other jobs than these.
     """
-    is_covered = not (handles or context.unsettled) or context.is_watched
-    is_covered = is_covered or _keep(context, tuple(handles)[:MOST_AWAITED], is_stale)
-    context.host.root.set_stalled(context.job.id, not (is_covered or handles))
+    is_wanted = bool(handles or context.unsettled) and not context.is_watched
+    # Even a follow-up may find no room for the job, so whoever leaves the queue tries too.
+    context.host.root.set_stalled(context.job.id, is_wanted and not handles)
+    if is_wanted:
+        _keep(context, tuple(handles)[:MOST_AWAITED], is_stale)
 
 
 def dismiss(context: Context) -> None:
@@ -50,27 +52,25 @@ def dismiss(context: Context) -> None:
             context.cancelled.add(handle)
 
 
-def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool:
+def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> None:
     job, last = context.job, _last(context)
     if not (job.follow_ups and job.submit_from_compute) or context.host.root.pause_file():
-        return False
+        return
     is_own, queued = last is not None and _is_own(context, last), last and _queued(context, last)
-    if last and (is_own or not (is_stale and handles and last.handle)):
-        unsettled = context.unsettled
-        if will_do(context, last):
-            context.unsettled = unsettled  # whoever is sending it sees to the rest
-            return last.rebuff is None
+    is_sound = is_own or not (is_stale and handles and last and last.handle)
+    if last and is_sound and will_do(context, last):
+        return
     # Only a sweep has so many jobs to wait for that a new follow-up for each would be a burden.
     if queued and job.sweep and isinstance(scheduler := context.scheduler, Rewaiter):
         with suppress(SchedulerError):  # it may have started meanwhile
             scheduler.await_any(queued, handles)
-            return True
+            return
     if (bar := same_job.submit_bar(context)) and not (
         (is_own or context.caller.leaving) and same_job.give_way(context, bar)
     ):
-        return False
+        return
     if last and is_still_barred(context, last):
-        return False
+        return
     delay = int(PAUSE.total_seconds()) if is_own and context.unsettled else 0
     first = None if isinstance(context.scheduler, Rewaiter) else next(iter(handles), None)
     sent = send_least(context, Intended(token="", after=first, awaits=handles, delay_seconds=delay))
@@ -79,7 +79,6 @@ def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool
         context.cancelled.add(queued)
     if is_own and sent.rebuff and sent.rebuff.rebuff is not Rebuff.REFUSED:
         context.unsettled = True
-    return sent.handle is not None
 
 
 def _last(context: Context) -> Submission | None:

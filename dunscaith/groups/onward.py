@@ -25,11 +25,8 @@ def attend(host: Host, record: Record, caller: Caller = Caller()) -> Result:
             records |= {other.id: other for other in others}
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
-    result = next(each for each in results if each.record is record)
-    # The caller's own job must not be ended for another's sake while it has work left.
-    is_needed = result.unsettled and not caller.leaving
-    carry_on(host, results, replace(caller, own=None) if is_needed else caller)
-    return result
+    carry_on(host, results, caller)
+    return next(each for each in results if each.record is record)
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
@@ -48,6 +45,7 @@ def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -
     seen = {each.record.id for each in (*results, *further)}
     with suppress(OSError):
         if stalled := [host.root.record(each) for each in host.root.stalled() if each not in seen]:
+            caller = _onward(caller, results)
             retried = reconcile(host, _with_members(host, stalled), caller)
             further += retried + _spread(host, retried, caller)
     return further
@@ -64,7 +62,7 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
         seen = {each.record.id for each in everything}
         following = {each for result in fresh for each in _following(host, result, seen)}
         records = _with_members(host, map(host.root.record, sorted(following)))
-        fresh = reconcile(host, records, caller) if records else []
+        fresh = reconcile(host, records, _onward(caller, results)) if records else []
         everything += fresh
     waiters = [each for each in everything if _waits(each)]
     # Only now, so that a follow-up is left to do all this if this process dies.
@@ -72,6 +70,12 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
         if result.record.id in over or _is_under_way(result.record):
             take(result, dismiss)
     return everything[len(results) :]
+
+
+def _onward(caller: Caller, results: Sequence[Result]) -> Caller:
+    """The caller's own job must not be ended to make room for another while it has work left."""
+    is_needed = not caller.leaving and any(each.unsettled for each in results)
+    return replace(caller, own=None) if is_needed else caller
 
 
 def _waits(result: Result) -> bool:

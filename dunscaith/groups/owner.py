@@ -70,7 +70,8 @@ def start(host: Host, record: Record) -> list[str]:
         raise doubt
     if record.state.cause is Cause.CANCELLED:
         return [f"job {record.id} is cancelled: {record.state.note}"]
-    if record.id in host.root.stalled():
+    is_followed = any(each.handle for each in record.state.waiting_follow_ups)
+    if record.id in host.root.stalled() and not is_followed:
         return [
             "the scheduler takes no job of yours now; this one starts when another in this root "
             f"ends, or else on a pass: {WATCHER_REMEDY}, or keep `dunscaith wait` running"

@@ -45,8 +45,8 @@ def obstacles(
     elif (resolved.is_deferred or resolved.revision) and isinstance(scheduler, Governed):
         # Nobody will be there when it is really submitted.
         with suppress(SchedulerError):
-            if (forecast := scheduler.forecast(request)).is_lasting:
-                yield f"the scheduler would refuse the job: {forecast.refusal}"
+            if refusal := scheduler.refusal(request):
+                yield f"the scheduler would refuse the job: {refusal}"
 
 
 def capabilities(

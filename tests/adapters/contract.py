@@ -45,9 +45,9 @@ def keep_contract(scheduler, directory, sleep):
 
         return until(look, f"{phase} after {restarts} restarts")
 
-    def refuses_requeue(handle):
+    def refuses(order, *arguments):
         try:
-            scheduler.requeue(handle)
+            order(*arguments)
         except SchedulerError:
             return True
 
@@ -68,7 +68,7 @@ def keep_contract(scheduler, directory, sleep):
     reaches(first, Phase.RUNNING, restarts=1)
     assert seen(second).phase is Phase.PENDING, "a requeue must not let a successor start"
     scheduler.forbid_requeue(first)
-    assert refuses_requeue(first)
+    assert refuses(scheduler.requeue, first)
 
     scheduler.cancel(first)
     run = reaches(first, Phase.ENDED, restarts=1)
@@ -76,13 +76,33 @@ def keep_contract(scheduler, directory, sleep):
     assert run.end
     scheduler.cancel(first)
     reaches(second, Phase.RUNNING)
-    assert refuses_requeue(second)
+    assert refuses(scheduler.requeue, second)
     scheduler.cancel(second)
     reaches(second, Phase.ENDED)
 
+    awaited = [submit(number, held=True) for number in (4, 5, 6)]
+    waiter = submit(7, after_any=tuple(awaited[:2]))
+    scheduler.await_any(waiter, awaited[1:])
+    scheduler.cancel(awaited[0])
+    reaches(awaited[0], Phase.ENDED)
+    # The scheduler has had its turn once a later job has started.
+    reaches(later := submit(8), Phase.RUNNING)
+    scheduler.cancel(later)
+    assert seen(waiter).phase is Phase.PENDING, "it no longer waits for the first"
+    scheduler.cancel(awaited[2])
+    reaches(waiter, Phase.RUNNING)
+    assert refuses(scheduler.await_any, waiter, [awaited[1]])
+    for handle in (waiter, awaited[1]):
+        scheduler.cancel(handle)
+
     def history(handles):
         runs = scheduler.accounts(handles, {f"{job_id}-2": "fit"}, timedelta(hours=1))
-        return [(r.restarts, s.cause, s.actor) for r in runs if job_id in r.token for s in r.signs]
+        return [
+            (r.restarts, s.cause, s.actor)
+            for r in runs
+            if r.token == f"{job_id}-2"
+            for s in r.signs
+        ]
 
     expected = [(0, "requeued", None), (1, "cancelled", "user")]
     until(lambda: history([first]) == expected, "both runs by id")

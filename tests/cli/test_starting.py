@@ -25,7 +25,7 @@ def test_all_that_init_comments_out_is_valid(run):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("re", "release resubmit reconcile report"), ("status f", "fit")]
+    ("typed", "offered"), [("re", "results release resubmit reconcile report"), ("status f", "fit")]
 )
 def test_completion(run, tmp_path, typed, offered):
     for name in ("fit", "f; rm x"):

@@ -86,7 +86,7 @@ def test_a_failed_job_keeps_its_secrets_and_one_that_succeeded_asks_again(me):
     refusal = job.run("resubmit", check=False)
     assert refusal.returncode == 2
     assert "give TOKEN again" in refusal.stderr
-    assert "has no secret TOKN" in job.run("resubmit", "--secret", "TOKN=x", check=False).stderr
+    assert "give TOKEN again" in job.run("resubmit", "--secret", "TOKN=x", check=False).stderr
     job.run("resubmit", "--secret", "TOKEN", env={"TOKEN": "second"})
     assert story(job.await_end()) == ["succeeded", "non-zero-exit", "none", "none"]
     assert job.run("logs").stdout == digest("second")

@@ -236,3 +236,18 @@ def test_a_restart_needs_nothing_of_the_shim_that_is_installed_by_then(me, new):
     assert len(set(supervisors(job))) == 1
     assert starts(job) == {1: 1, 2: 1}
     assert len(list(job.record.paths.directory.glob("code/*"))) == 1
+
+
+def test_a_job_of_the_old_release_can_be_waited_for_and_changed(me, old, new, new_wheel):
+    first = submit(me, old, "first", trainer("train", "done"))
+    first.await_training()
+    second = submit(me, new, "second", trainer("done"), flags=["--after", first.id])
+    old.install(new_wheel)
+    refused = first.run("update", "--env=A=1", check=False)
+    assert (refused.returncode, "its supervisor knows format 1" in refused.stderr) == (1, True)
+    first.me.tell("finish")
+    assert story(second.await_end()) == ["succeeded", "none"]
+
+    first.run("resubmit", "--set=nodes=2", "--env=A=1")
+    assert story(first.await_end()) == ["succeeded", "none", "none"]
+    assert [each["env"]["A"] for each in first.marks(2, "started")] == ["1", "1"]

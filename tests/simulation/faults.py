@@ -2,9 +2,12 @@
 
 from dunscaith.control import actions
 from dunscaith.engine import format as formats
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.groups.onward import hand_over
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service.record import services
 from dunscaith.records.events import Voided
+from tests.simulation import experiment
 from tests.simulation.slurm import UID
 
 STRAYS = {"task-1.json~": b"{}", "task-7.json": b"", "task-0.json.orig": b"[", "notes": b"x"}
@@ -152,8 +155,20 @@ class Faults:
         if history.terms.replicas and self.world.chance(0.7):
             history.act("scale", self._scale, self.random.choice([0, 1, 2]))
             return
+        if history.experiment:
+            history.act("cancel", history.experiment.give_a_word)
+            return
         words = [actions.cancel, actions.hold, actions.release, actions.resubmit]
         history.command(self.random.choice(words))
+
+    def update(self):
+        def change(host, record):
+            if host.root.known_format > 1:
+                experiment.update(host, record, self.world)
+                reconcile(host, [record])
+                hand_over(host, record)
+
+        self.history.command(change)
 
     def later_event(self):
         if self.history.mixed:

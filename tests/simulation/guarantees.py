@@ -23,6 +23,7 @@ class Ledger:
     """What is known of one job."""
 
     key: str | None = None
+    is_sweep: bool = False
     open: bool = False
     format: int = 1
     # Why the command must not start again, until its owner reopens the job.
@@ -44,6 +45,11 @@ class Ledger:
     untold: dict = field(default_factory=dict)
     uploaded_at: float = -1
     upload_tries: int = 0
+    # Its owner has asked for the next attempt, and the starts that were ended so.
+    interrupted: bool = False
+    excused: list = field(default_factory=list)
+    # The changes of its memory that its attempts must have.
+    memory: int | None = None
     # In its whole life.
     launched: bool = False
     job_preparations: list = field(default_factory=list)
@@ -97,6 +103,10 @@ class Guarantees:
             case "cancelled" | "escalated":
                 self._finished(ledger, kind, int(path.stem))
                 ledger.unstarted_claims.clear()
+            case "sweep-ended":
+                ledger.open = False
+            case "changed":
+                self._changed(ledger, event)
             case "notifying" if ledger.untold.get(event["change"]) is not None:
                 ledger.untold[event["change"]] += 1
             case "uploading":
@@ -107,6 +117,8 @@ class Guarantees:
                 for supervisor in (each.run.script for each in held):
                     gone = not supervisor.alive or supervisor.cut_off or not ledger.claimed_run
                     require(gone or supervisor.known_format > 1, "a format is raised too soon")
+        if self.history.experiment:
+            self.history.experiment.on_event(job_id, event)
 
     def on_start(self, execution):
         """The first process of an attempt has started."""
@@ -117,7 +129,8 @@ class Guarantees:
         self.executions.append(execution)
         ledger.starts.append(execution)
         ledger.upload_tries = 0
-        causes = [Truth(self.history, [each.run], each).causes() for each in ledger.starts[:-1]]
+        paid = [each for each in ledger.starts[:-1] if each.attempt not in ledger.excused]
+        causes = [Truth(self.history, [each.run], each).causes() for each in paid]
         require(self._can_pay(causes, Counter()), "the command runs more often than a rule allows")
 
     def on_preparation(self, step):
@@ -227,7 +240,8 @@ class Guarantees:
         stored = json.loads(self.history.disk.get(self.history.paths.job(job_id).job)[0])
         ledger.key = stored.get("job", stored)["key"]
         ledger.open, ledger.barred, ledger.token, ledger.claimed_run = True, None, None, None
-        ledger.starts, ledger.spent = [], Counter()
+        ledger.starts, ledger.spent, ledger.interrupted = [], Counter(), False
+        ledger.is_sweep = "sweep" in stored.get("job", stored)
         holders = [each for each in self.ledgers.values() if each.open and each.key == ledger.key]
         require(len(holders) == 1, "two unfinished jobs have one key")
 
@@ -236,6 +250,13 @@ class Guarantees:
         ledger.token, ledger.handles[event["token"]] = event["token"], event["handle"]["id"]
         ledger.claimed_run = next(r for r in self._runs(ledger) if r.restarts == event["restarts"])
         ledger.unstarted_claims[event["attempt"]] = current()
+        given = ledger.claimed_run.job.request.memory
+        require(given == ledger.memory, "an attempt runs without its new resources")
+
+    def _changed(self, ledger, event):
+        ledger.memory = event["job"]["memory"]
+        if event["now"] and ledger.open and ledger.claimed_run:
+            ledger.interrupted = True
 
     def _ended(self, job_id, ledger, event, number):
         cause, decision = event["ending"]["cause"] or "success", event["decision"]
@@ -245,6 +266,8 @@ class Guarantees:
         execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
         truths = Truth(self.history, runs, execution, current()).causes()
         truths |= set() if ledger.claimed_run else {"no-capacity"}
+        asked, ledger.interrupted = ledger.interrupted, False
+        truths |= {"requeued"} if asked and truths != {"success"} else set()
         require(cause != "success" or cause in truths, "a false success")
         require(cause in truths or truths != {"success"}, "a success is missed")
         require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
@@ -265,7 +288,10 @@ class Guarantees:
         stale = all(job.run.ended_at >= current().looked_at for job in noted)
         require(stale, "a rule undoes its owner's cancel")
         ledger.requeues += decision["action"] == "requeue" and not decision["done"]
-        self._spend(ledger, cause, event["ending"]["inferred"])
+        if asked and decision["rule"] is None:
+            ledger.excused.append(event["attempt"])
+        else:
+            self._spend(ledger, cause, event["ending"]["inferred"])
 
     def _spend(self, ledger, cause, inferred):
         position, rules = self.terms.rule_for(cause), self.terms.rules
@@ -296,7 +322,12 @@ class Guarantees:
 
     def _finished(self, ledger, state, number):
         ledger.open, ledger.barred = False, f"the job {state}"
-        if self.terms.notifies and state in ("failed", "escalated") and number:
+        if (
+            self.terms.notifies
+            and state in ("failed", "escalated")
+            and number
+            and not ledger.is_sweep
+        ):
             ledger.untold[number] = 0
 
     def _runs(self, ledger):

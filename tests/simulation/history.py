@@ -14,10 +14,14 @@ from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile_root
 from dunscaith.errors import DunscaithError, InternalError, SchedulerError
+from dunscaith.groups import owner
 from dunscaith.groups import record as groups
+from dunscaith.groups.onward import carry_on
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service.record import Bounds, services
+from dunscaith.groups.sweep import members
 from dunscaith.query import listing
+from dunscaith.query import sweep as sweep_status
 from dunscaith.query.status import present
 from dunscaith.records.events import Author, parse_event
 from dunscaith.records.lookup import read_jobs
@@ -34,6 +38,7 @@ from dunscaith.submitting.plan import Plan
 from dunscaith_slurm import script
 from tests.simulation.disk import SharedDisk
 from tests.simulation.execution import FATES, HANGS, spawner
+from tests.simulation.experiment import Experiment
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Guarantees
 from tests.simulation.machine import Machine
@@ -115,6 +120,8 @@ class History:
         self.cgroups = chance(0.8)
         is_plain = not (self.mixed or self.neighbour or self.terms.replicas)
         slurm.rule = pick([None] * 8 + ["one-job", "no-sbatch"]) if is_plain else None
+        is_plain = is_plain and slurm.rule != "no-sbatch"
+        self.experiment = Experiment(self) if is_plain and chance(0.15) else None
         self.kinds = self.faults.unattended if self.unattended else self.faults.all
         # The manual's limit: with no follow-up job, an outage of the root needs a pass by hand.
         if self.unattended and slurm.rule:
@@ -129,20 +136,24 @@ class History:
         self.fates = FATES + HANGS * self.terms.stalls
         # What a process exits with when it has been told to stop.
         self.stopped_code = pick([0, 0, 143])
+        self.updates = chance(0.2) and not self.unattended
+        self.kinds = self.kinds + [self.faults.update] * (len(self.kinds) // 3) * self.updates
         tune(self)
         slurm.cgroups = self.cgroups
         if self.unattended:
             self.crash_rate = slurm.flakiness = 0
-        self.installed_format = 1 + self.terms.prepares
+        self.is_new = bool(self.terms.prepares or self.experiment) or (
+            self.updates and not self.mixed
+        )
+        self.installed_format = 1 + self.is_new
         self._submitting, self._faults_left = 0, MOST_FAULTS
         self.flickers = Spells(world)
 
     def live(self):
         world = self.world
         try:
-            for number in range(
-                1 if self.unattended or self.terms.replicas else world.random.randint(1, 2)
-            ):
+            is_alone = self.unattended or self.terms.replicas or self.experiment
+            for number in range(1 if is_alone else world.random.randint(1, 2)):
                 self.act("submit", self._submit, f"{number:026}")
             if self.neighbour:
                 self.act("neighbour", self._open_neighbour)
@@ -174,7 +185,7 @@ class History:
     def spawn(self, role, work):
         process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "follow-up", "shim")
-        newer = self.terms.prepares or (self.mixed and (self.calm or self.world.chance(0.6)))
+        newer = self.is_new or (self.mixed and (self.calm or self.world.chance(0.6)))
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
 
@@ -213,7 +224,8 @@ class History:
         host = SimulatedHost(self, "list")
         listed = {row.id: row.state for row in listing.list_jobs([host], listing.Selection())}
         for status in present(host, read_jobs(host.root, listed)[0]):
-            require(listed[status.id] == status.state, "list and status disagree")
+            is_same = listed[status.id] == status.state or host.root.record(status.id).job.sweep
+            require(is_same, "list and status disagree")
         self.slurm.flakiness = flakiness
 
     def _moment(self):
@@ -221,15 +233,15 @@ class History:
 
     def _calm_down(self):
         self.calm, self.slurm.flakiness = True, 0
-        world, ledgers = self.world, self.guarantees.ledgers.values()
+        world = self.world
         world.run(7200 if self.unattended else 450)
         if self.unattended:
             waiting = any(job.hold for job in self.slurm.queue.values() if not job.is_over)
             waiting |= bool(self.slurm.rule) and self._waits_for_a_person()
-            require(waiting or not any(each.open for each in ledgers), "nobody carries the job on")
+            require(waiting or not self._open_jobs(), "nobody carries the job on")
         for _ in range(40):
-            if any(each.open for each in ledgers):
-                self.command(release)
+            if any(each.open for each in self.guarantees.ledgers.values()):
+                self.command(release if self._open_jobs() else owner.cancel)
             if self.terms.replicas:
                 self.act("down", self._take_down)
             length = len(world.trace)
@@ -239,6 +251,11 @@ class History:
                 break
         self.guarantees.at_rest(self._markers())
 
+    def _open_jobs(self):
+        """Less those that wait for a job that has escalated."""
+        ids = [job_id for job_id, ledger in self.guarantees.ledgers.items() if ledger.open]
+        return [i for i in ids if not (self.experiment and self.experiment.is_left_to_a_person(i))]
+
     def _waits_for_a_person(self):
         """The manual's limits where a site allows no second job."""
         last = [job.run for job in self.slurm.all if not job.request.follow_up][-1]
@@ -246,6 +263,8 @@ class History:
         unled = last.script is None or last.nodes[0] in last.dead_nodes or not last.script.machine
         too_soon = self.slurm.rule == "no-sbatch" and not last.job.requeueable and not last.restarts
         unseen = last.state in ("TIMEOUT", "PREEMPTED") and (unled or too_soon)
+        # With no room for a follow-up, nothing outlives the node that was to start the next job.
+        unseen |= bool(self.experiment and any(r.truths for j in self.slurm.all for r in j.runs))
         return unseen or any(each.held for each in self.guarantees.ledgers.values())
 
     def _markers(self):
@@ -286,24 +305,27 @@ class History:
         for _ in range(self.world.random.choice([1, 1, 2, 3])):
             self.act("reconcile", _reconcile)
 
-    def _private(self, job, connection=()):
+    def private(self, job, connection=()):
         paths = self.paths.job(job.id)
         plain = {paths.environment: {}, paths.notify_urls: {}, paths.connection: dict(connection)}
+        plain |= {paths.limits: {}, paths.written: {}} if self.experiment else {}
         return plain | secret_files(job, paths, 1, SECRETS)
 
     def _submit(self, host, job_id):
         self._submitting += 1
         job = self.terms.job(job_id, key=None if self.terms.replicas else "key")
-        if self.terms.replicas:
+        if self.experiment:
+            self.experiment.submit(host)
+        elif self.terms.replicas:
             bounds = Bounds(name="x", min=1, max=2, cool_down="1m")
-            service_actions.launch(host, Plan(job, self._private(job), "", (), (), ()), bounds)
+            service_actions.launch(host, Plan(job, self.private(job), "", (), (), ()), bounds)
         else:
-            queue(host, open_job(host.root, job, self._private(job)))
+            queue(host, open_job(host.root, job, self.private(job)))
         self._submitting -= 1
 
     def _open_neighbour(self, host):
         job = self.terms.job(self.neighbour, key="another", ttl=None)
-        open_job(host.root, job, self._private(job, {"PATH": "/gone"}))
+        open_job(host.root, job, self.private(job, {"PATH": "/gone"}))
 
     def _take_down(self, host):
         for service in services(host.root):
@@ -353,11 +375,12 @@ class History:
 
 def release(host, record):
     if record.state.hold:
-        actions.release(host, record)
+        owner.release(host, record)
 
 
 def _reconcile(host):
     results = reconcile_root(host)
+    carry_on(host, results)
     list(service_actions.tend_all(host, results))
 
 
@@ -381,7 +404,8 @@ def _stand_ins(history):
     def read_summary(directory):
         content = json.loads(disk.get(f"{directory}/summary.json")[0] or "{}")
         later = disk.get(f"{directory}/events/{content.get('version', 0) + 1:06}.json")[0]
-        return Summary(**content) if content and "format" not in content and not later else None
+        is_known = content.pop("format", 1) <= getattr(current(), "known_format", 2)
+        return Summary(**content) if content and is_known and not later else None
 
     def internal_error(self, message):
         raise Broken(f"a pass crashes: {message}")
@@ -391,6 +415,8 @@ def _stand_ins(history):
     yield patch.object(supervisor, "say", lambda message: None)
     yield patch.object(listing, "read_summary", read_summary)
     yield patch.object(groups, "ULID", lambda: f"{next(ids):026}")
+    yield patch.object(members, "ULID", lambda: f"{next(ids):026}")
+    yield patch.object(sweep_status, "read_summary", read_summary)
     yield patch.object(InternalError, "__init__", internal_error)
 
 
@@ -413,6 +439,7 @@ def live(seed, tune=lambda history: None):
         lines = [
             f"seed {seed}: {broken}",
             f"{history.terms}, {history.slurm.rule}",
+            history.experiment.shape if history.experiment else "one job",
             *map(_line, history.world.trace),
         ]
         raise AssertionError("\n".join(lines)) from broken

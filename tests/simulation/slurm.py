@@ -73,7 +73,8 @@ class Job:
     hold: str | None = None
     blocked: bool = False
     note: str = ""
-    after: "Job | None" = None
+    # It starts when one of these is over.
+    after: list = field(default_factory=list)
     runs: list = field(default_factory=list)
     # The run that is COMPLETING.
     ending: Run | None = None
@@ -114,13 +115,17 @@ class Slurm:
         eligible_at = self.world.time + request.delay_seconds
         job = Job(self.world, number, request, eligible_at, request.requeueable)
         job.hold = "JobHeldUser" if request.held else None
-        job.after = self.queue.get(request.after.id) if request.after else None
+        self.make_wait(job, [request.after] if request.after else request.after_any)
         job.runs.append(Run(job, 0))
         self.queue[number] = job
         self.all.append(job)
         self.world.note(f"job {number} is {request.token[-6:]}, follow-up={request.follow_up}")
         self.schedule(request.delay_seconds)
         return job
+
+    def make_wait(self, job, handles):
+        """Slurm leaves out a job that it has forgotten."""
+        job.after = [self.queue[each.id] for each in handles if each.id in self.queue]
 
     def schedule(self, delay=0):
         self.world.after(delay + self.world.random.choice([0, 0, 0.5, 3, 40]), self._schedule)
@@ -193,7 +198,8 @@ class Slurm:
 
     def _schedule(self):
         for job in list(self.queue.values()):
-            waits = job.hold or job.blocked or job.ending or (job.after and not job.after.is_over)
+            depends = job.after and not any(each.is_over for each in job.after)
+            waits = job.hold or job.blocked or job.ending or depends
             if job.run.state == "PENDING" and not waits and job.eligible_at <= self.world.time:
                 self._allocate(job.run)
 
@@ -363,6 +369,14 @@ class Client:
     def forbid_requeue(self, handle):
         self._living(handle, "forbid requeue").requeueable = False
 
+    def await_any(self, handle, others):
+        job = self._living(handle, f"await {[each.id for each in others]} in")
+        if job.run.state != "PENDING":
+            raise SchedulerError("Job is no longer pending execution")
+        self.slurm.make_wait(job, others)
+        self.slurm.schedule()
+        self._answer(None)
+
     def leave_note(self, run, name, roles, note):
         self._living(run.handle, f"note {note} on").note = note
         self._answer(None)
@@ -391,7 +405,7 @@ class Client:
         return ""
 
     # Only a plan, a probe and cron ask these.
-    second_job_bar = constraints = passed_limits = configured_cluster = NotImplemented
+    refusal = second_job_bar = constraints = passed_limits = configured_cluster = NotImplemented
 
     def _bar(self):
         slurm, role = self.slurm, getattr(current(), "name", "").partition(".")[0]

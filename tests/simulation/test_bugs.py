@@ -11,24 +11,29 @@ from unittest.mock import patch
 import pytest
 
 from dunscaith.control import actions
-from dunscaith.engine import advance, cleanup, ending, evidence, observe, submission, ways
+from dunscaith.engine import advance, cleanup, ending, evidence, gate, observe, submission, ways
 from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.request import build_request
+from dunscaith.groups.sweep import members, tend
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
 from dunscaith.policy import classify, decide
+from dunscaith.policy.after import Verdict
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending, TaskReport
 from dunscaith.query import listing
 from dunscaith.records import keys, record, reports
 from dunscaith.records.events import TurnedAway
+from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
+from dunscaith.records.sweep import Sweep
 from dunscaith.runtime import attempts, claim, heartbeat, step, watch
 from dunscaith.runtime.preparation import Preparation
 from dunscaith.submitting import create
 from dunscaith_slurm import script
+from tests.simulation.experiment import Experiment
 from tests.simulation.history import live
 
 MOST_HISTORIES = 2000
@@ -51,17 +56,22 @@ class Bug:
     fates: str = ""
     terms: dict = field(default_factory=dict)
     history: dict = field(default_factory=dict)
+    # Of an experiment.
+    shape: str = ""
 
     def tune(self, history):
         """No chance but the aimed faults, unless the case asks for more."""
         plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
-        plain |= {"cgroups": True}
+        plain |= {"cgroups": True, "experiment": None, "updates": False}
         rates = {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8}
         vars(history).update(plain | rates | self.history)
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
         plain |= {"uploads": False, "stalls": False, "prepares": False}
         vars(history.terms).update(plain | self.terms)
         history.slurm.flakiness, history.slurm.rule, history.disk.lying = 0, None, 0.2
+        if self.shape:
+            history.experiment = Experiment(history)
+            history.experiment.shape = self.shape
         history.fates = self.fates.split() or ["success", "crash"]
         history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
 
@@ -409,7 +419,62 @@ OUTAGES = {
         terms=LEASED,
     ),
 }
-BUGS = GUARANTEES | OUTAGES
+
+
+def with_one_more(terms, *arguments, real=tend.next_slots, **more):
+    return real(terms.model_copy(update={"max_running": terms.max_running + 1}), *arguments, **more)
+
+
+def skip_a_turn(self, start, stop=None, real=Sweep.turns):
+    return [turn for turn in real(self, start, stop) if turn.member != 1]
+
+
+def take_without_asking(sweep, turn):
+    record = sweep.member(turn.member) or members._open(sweep, turn.member)
+    if record.state.finished:
+        create.reopen(sweep.root, record, {"S": "c"})
+    return record
+
+
+RESUBMITS = {"rules": rules(node_lost="resubmit", non_zero_exit="resubmit")}
+EXPERIMENTS = {
+    "a sweep gives a slot too many": Bug(
+        "more members than maxRunning", (tend, "next_slots", with_one_more), shape="sweep"
+    ),
+    "a sweep skips a member": Bug(
+        "a member is forgotten", (Sweep, "turns", skip_a_turn), fates="success", shape="sweep"
+    ),
+    "a pass reopens a member whose turn is over": Bug(
+        "a member runs twice", (tend, "take_turn", take_without_asking), shape="sweep"
+    ),
+    "a sweep has no follow-up": Bug(
+        "nobody carries the job on",
+        (tend, "keep_follow_up", lambda *arguments, **more: None),
+        "lose_node",
+        terms=RESUBMITS,
+        history={"unattended": True},
+        shape="sweep",
+    ),
+    "a dependent has no follow-up": Bug(
+        "nobody carries the job on",
+        (advance, "follow_others", lambda context: None),
+        "lose_node",
+        "success",
+        RESUBMITS,
+        {"unattended": True, "fault_rate": 0.02},
+        "job job",
+    ),
+    "a dependent does not wait": Bug(
+        "a dependent starts early", (gate, "judge", lambda *_: Verdict.MET), shape="job job"
+    ),
+    "new resources keep the old allocation": Bug(
+        "an attempt runs without its new resources",
+        (ResolvedJob, "allocation", ()),
+        "update",
+        history={"updates": True},
+    ),
+}
+BUGS = GUARANTEES | OUTAGES | EXPERIMENTS
 
 
 @pytest.mark.parametrize("name", BUGS)

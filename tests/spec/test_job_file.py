@@ -130,7 +130,7 @@ BAD_LINES = {
     "extensions: {slurm: {}}": "/extensions is a mapping; write a list",
     "extensions: [slurm]": '/extensions/0 is "slurm"; write a mapping',
     "extensions: [{qos: a}]": "/extensions/0/namespace is missing; write one of launch,",
-    "extensions: [{namespace: lsf}]": 'namespace is "lsf"; write one of launch, resilience, slurm',
+    "extensions: [{namespace: lsf}]": 'is "lsf"; write one of launch, resilience, sweep, slurm',
     "extensions: [{namespace: Slurm}]": 'did you mean "slurm"?',
     "extensions: [{namespace: [slurm]}]": "/extensions/0/namespace is a list",
     "extensions: [{namespace: slurm}, {namespace: slurm}]": "/extensions/1/namespace is",

@@ -19,7 +19,6 @@ _MEBIBYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**
 
 # Each QOS's fields, by its name.
 Records = Mapping[str, Mapping[str, str]]
-_NODES_DOWN = re.compile(r"Required node not available|nodes are busy|partition not available")
 
 
 @dataclass(frozen=True)
@@ -47,9 +46,8 @@ def read_bar(answer: Answer) -> Bar | None:
     return None if _NO_NODES.search(answer.err) else Bar(said or "sbatch says nothing")
 
 
-def is_lasting(answer: Answer) -> bool:
-    """Whether sbatch would refuse what failed this test. It takes a job whose nodes are down."""
-    return bool(answer.code) and sbatch.is_refusal(answer) and not _NODES_DOWN.search(answer.err)
+def lacks_nodes(answer: Answer) -> bool:
+    return _NO_NODES.search(answer.err) is not None
 
 
 def read_job(text: str) -> dict[str, str]:

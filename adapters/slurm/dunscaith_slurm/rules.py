@@ -30,12 +30,22 @@ class SlurmRules:
     def forecast(self, request: Request) -> Forecast:
         answer = self._test(request)
         if (start := admission.read_start(answer)) is None:
-            refusal = sbatch.explained(answer) if answer.code else None
-            return Forecast(refusal, is_lasting=admission.is_lasting(answer))
+            return Forecast(sbatch.explained(answer) if answer.code else None)
         given = site.named(start.partition, self._partitions)
         if request.follow_up and given and (obstacle := site.follow_up_obstacle(request, given[0])):
             return Forecast(obstacle)
         return Forecast(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
+
+    def refusal(self, request: Request) -> str | None:
+        """The test fails for nodes that are down too, where sbatch would take the job."""
+        answer = self._test(request)
+        if not (answer.code and sbatch.is_refusal(answer)):
+            return None
+        may_mend = admission.lacks_nodes(answer) and (
+            "partition not available" in answer.err
+            or site.has_suitable_node_down(request.parts[0], self._nodes())
+        )
+        return None if may_mend else sbatch.explained(answer)
 
     def bar(self, request: Request) -> Bar | None:
         return admission.read_bar(self._test(request))

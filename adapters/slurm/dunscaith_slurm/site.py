@@ -199,7 +199,13 @@ def usable_nodes(request: Request, chosen: list[Partition], text: str) -> list[s
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     rows = _node_rows(text)
     inside = (row for row in rows if row[1].rstrip("*") in names and row[0] not in excluded)
-    return list(dict.fromkeys(row[0] for row in inside if _suits(request, settings, row)))
+    up = (row for row in inside if not UNUSABLE.search(row[2]))
+    return list(dict.fromkeys(row[0] for row in up if _suits(request, settings, row)))
+
+
+def has_suitable_node_down(request: Request, text: str) -> bool:
+    down = (row for row in _node_rows(text) if UNUSABLE.search(row[2]))
+    return any(_suits(request, read_options(request.options), row) for row in down)
 
 
 def features(text: str) -> list[str]:
@@ -214,9 +220,7 @@ def _node_rows(text: str) -> list[list[str]]:
 
 
 def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
-    _, _, state, cpus, memory, gres, features = row
-    if UNUSABLE.search(state):
-        return False
+    *_, cpus, memory, gres, features = row
     kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"
     gpus = sum(map(int, re.findall(rf"gpu:{kind}(\d+)(?:[,(]|$)", gres)))
     wanted = re.findall(r"[\w.-]+", settings.constraint or "")

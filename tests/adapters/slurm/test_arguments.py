@@ -73,9 +73,9 @@ def test_a_wrong_number_of_gpus_is_refused(shape, option, key):
         (SCRIPT, {"srun": "--mem-per-cpu=1G"}, "memory"),
         (SCRIPT, {"sbatch": "--cpus-per-gpu=2", "cpus_per_node": 4}, "cpusPerNode"),
         (SCRIPT, {"sbatch": "--tres-per-task=cpu=2", "cpus_per_node": 4}, "cpusPerNode"),
-        (SCRIPT, {"sbatch": "--dependency=singleton"}, "dunscaith wait"),
-        (SCRIPT, {"sbatch": "--dep=afterok:1,singleton"}, "dunscaith wait"),
-        (SCRIPT, {"sbatch": "--depend=afterok:1?Singleton"}, "dunscaith wait"),
+        (SCRIPT, {"sbatch": "--dependency=singleton"}, "--after-any JOB"),
+        (SCRIPT, {"sbatch": "--dep=afterok:1,singleton"}, "--after-any JOB"),
+        (SCRIPT, {"sbatch": "--depend=afterok:1?Singleton"}, "--after-any JOB"),
     ],
 )
 def test_an_option_that_contradicts_a_key_is_refused(shape, keys, named):

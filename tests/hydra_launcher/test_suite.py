@@ -1,0 +1,37 @@
+"""Hydra's own tests of a launcher. tests/cluster runs this file on Slurm too."""
+
+import os
+
+import pytest
+
+common = pytest.importorskip("hydra.test_utils.launcher_common_tests")
+
+ADAPTER = f"hydra.launcher.adapter={os.environ.get('ADAPTER', 'local')}"
+
+
+@pytest.fixture(autouse=True)
+def own_root(tmp_path_factory, monkeypatch):
+    for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path_factory.mktemp("home")))
+    monkeypatch.delenv("DUNSCAITH_ROOT", raising=False)
+    monkeypatch.chdir(os.getcwd())  # some of Hydra's tests leave it
+
+
+@pytest.mark.parametrize(("launcher_name", "overrides"), [("dunscaith", [ADAPTER])])
+class TestLauncher(common.LauncherTestSuite):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("task_launcher_cfg", "extra_flags"), [({}, ["-m", "hydra/launcher=dunscaith", ADAPTER])]
+)
+class TestIntegration(common.IntegrationTestSuite):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("launcher_name", "overrides"),
+    [("dunscaith", [ADAPTER, "hydra/sweeper=basic", "hydra.sweeper.max_batch_size=2"])],
+)
+class TestBatches(common.BatchedSweeperTestSuite):
+    pass
