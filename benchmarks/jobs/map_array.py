@@ -1,4 +1,4 @@
-"""map_array.py COUNT AT_ONCE [wait]: as many empty tasks as one submitit array."""
+"""map_array.py COUNT AT_ONCE SECONDS [wait]: one submitit array of tasks that sleep."""
 
 import os
 import sys
@@ -6,9 +6,9 @@ import sys
 import submitit
 
 if __name__ == "__main__":
-    count, at_once = map(int, sys.argv[1:3])
+    count, at_once, seconds = map(int, sys.argv[1:4])
     executor = submitit.AutoExecutor("submitit-logs")
     executor.update_parameters(slurm_array_parallelism=at_once, mem_gb=1, timeout_min=5)
-    jobs = executor.map_array(os.system, [f"true {number}" for number in range(count)])
-    if sys.argv[3:]:
+    jobs = executor.map_array(os.system, [f"sleep {seconds}"] * count)
+    if sys.argv[4:]:
         assert [job.result() for job in jobs] == [0] * count

@@ -5,6 +5,10 @@ The batch script becomes the `supervisor`. For each of its `attempts` it makes a
 by their paths, also by supervisors of earlier releases.
 """
 
+import gc
+
 from dunscaith.imports import demote_python_path
 
 demote_python_path()
+# Starting makes many objects and little garbage, and a sweep starts a supervisor for each member.
+gc.set_threshold(100_000)

@@ -3,6 +3,8 @@
 With `format` in place of those, it prints the highest format of a job that it knows.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -51,6 +53,7 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["format"]:
         print(FORMAT)
         sys.exit()
+    atexit.register(gc.freeze)  # a last collection would only keep the nodes longer
     try:
         sys.exit(not main(*sys.argv[1:]))
     except (DunscaithError, OSError) as error:
