@@ -38,7 +38,7 @@ def load(
     overrides: "Sequence[Override]" = (),
     *,
     set: Mapping[str, object] = {},
-    args: Sequence[str] = (),
+    args: Iterable[object] = (),
     sweep: Mapping[str, Iterable[object]] = {},
 ) -> "Job":
     """Read a job file, stdin for "-", or a mapping with a job file's keys, over the settings.

@@ -85,7 +85,7 @@ def resubmit(host: Host, record: Record, change: Change = Change()) -> list[str]
     refuse_if_paused(host.root)
     catch_up(host, record)
     host.scheduler(record).confirm()
-    check_reopening(record, change.secrets)
+    check_reopening(host.root, record, change.secrets)
     warnings = alter(host, record, change)
     reopen(host.root, record, change.secrets)
     if not record.job.is_deferred:

@@ -7,9 +7,11 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records.events import Changed
+from dunscaith.records.job import ResolvedJob
 from dunscaith.records.paths import revised
 from dunscaith.records.record import Record
 from dunscaith.records.secrets import remove_spent, store
+from dunscaith.spec.words import State
 from dunscaith.submitting.revise import Reviser, Revision
 
 
@@ -24,7 +26,7 @@ def revise(record: Record, reviser: Reviser) -> Revision:
     for path in (paths.environment, paths.notify_urls, paths.written):
         # A job of the first release has only the command that was made of what was written.
         is_absent = path == paths.written and not record.disk.modified(revised(path, job.revision))
-        private[path.name] = {} if is_absent else record.read_private(revised(path, job.revision))
+        private[path.name] = {} if is_absent else record.read_revised(path, job)
     revision = reviser.revise(job, private, job.member.params if job.member else {})
     hold = record.state.hold
     if hold and hold.actor is Actor.ADMINISTRATOR and revision.job.allocation != job.allocation:
@@ -48,6 +50,7 @@ def record_change(
         reallocates=old.allocation != new.allocation and not old.sweep,
         sets_memory=old.memory != new.memory,
         now=now,
+        newly_notified=tuple(each for each in _notified(new) if each not in _notified(old)),
     )
     while not raise_format(host, record, event):
         pass
@@ -61,3 +64,7 @@ def record_change(
                 remove_spent(record, uploading=True)
             return
     raise DunscaithError(f"another change of job {record.id} came first; look, and try again")
+
+
+def _notified(job: ResolvedJob) -> tuple[State, ...]:
+    return job.resilience.notify.on if job.resilience.notify else ()

@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from dunscaith.engine.context import Context
 from dunscaith.policy.after import Verdict, judge
+from dunscaith.records.chain import last_link
 from dunscaith.records.events import Cancelled, Cleared, Handle, Turn
 from dunscaith.records.job import Need
 from dunscaith.records.record import Record
-from dunscaith.records.sweep import sweep_of
+from dunscaith.records.sweep import Slots, sweep_of
 from dunscaith.spec.words import State
 
 # After this long, the id of a job that has ended may be another's.
@@ -50,11 +51,29 @@ def still_saving(context: Context) -> Handle | None:
     return None
 
 
+def members_ending(context: Context) -> timedelta:
+    """How long the members of a cancelled sweep that it comes after may still be saving."""
+    waits = [timedelta()]
+    for _, other, _ in _verdicts(context.record):
+        number = _slots_after_cancel(other).number
+        if number and (cancelled := other.disk.modified(other.paths.slots / str(number))):
+            waits.append(cancelled + timedelta(seconds=other.job.kill_wait) - context.now())
+    return max(waits)
+
+
+def _slots_after_cancel(other: Record) -> Slots:
+    """A sweep is cancelled first, and then its members."""
+    is_cancelled = other.state.outcome is State.CANCELLED and other.job.sweep
+    return (last_link(other.disk, other.paths.slots, Slots) if is_cancelled else None) or Slots()
+
+
 def _verdicts(record: Record) -> Iterator[tuple[Need, Record, Verdict]]:
     for need in record.job.after:
         other = record.sibling(need.job)
         if other.refresh().attempts:
-            yield need, other, judge(other.state.state, need.any_finish)
+            verdict = judge(other.state.state, need.any_finish)
+            is_early = verdict is Verdict.MET and _slots_after_cancel(other).taken
+            yield need, other, Verdict.NOT_YET if is_early else verdict
         else:  # it has been pruned, and counts as it did when this job last ran
             yield need, other, Verdict.MET if record.state.cleared else Verdict.NEVER
 

@@ -5,7 +5,7 @@ from math import ceil
 
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
 from dunscaith.engine.context import Context
-from dunscaith.engine.gate import still_saving
+from dunscaith.engine.gate import members_ending, still_saving
 from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.observe import no_capacity
 from dunscaith.engine.request import build_request
@@ -141,7 +141,7 @@ def _intent(context: Context, token: str, plain: bool) -> e.Intended:
     intent = e.Intended(
         token=token,
         after=_predecessor(context) or still_saving(context),
-        delay_seconds=_delay_left(context),
+        delay_seconds=max(_delay_left(context), ceil(members_ending(context).total_seconds())),
         held=context.state.hold is not None,
         spare_nodes=0 if plain else context.job.resilience.spare_nodes,
     )

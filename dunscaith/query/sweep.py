@@ -31,7 +31,8 @@ class Standing(NamedTuple):
     id: str | None
     state: str
     cause: str = NO_CAUSE
-    # Those that its result can come from.
+    # How many it has had, and those that its result can come from.
+    count_of_attempts: int = 0
     attempts: range = range(0)
 
 
@@ -89,7 +90,7 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
     waiting = State.HELD if state.hold else State.PENDING
     # No member past this one has had its first turn.
     begun = sweep.terms.size if state.turns else slots.next
-    members = []
+    members, asked = [], set(state.turns)
     for index in range(sweep.terms.size):
         job_id = sweep.member_id(index) if index < begun else None
         try:
@@ -97,15 +98,14 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
         except RecordError:
             members.append(Standing(index, job_id, DAMAGED))
             continue
-        if (index, summary.attempts if summary else 0) in coming:
-            members.append(Standing(index, job_id if summary else None, waiting))
-        elif summary:
-            attempts = range(summary.first_attempt, summary.attempts + 1)
-            members.append(
-                Standing(index, job_id, summary.state, summary.cause or NO_CAUSE, attempts)
-            )
-        else:
-            members.append(Standing(index, None, State.CANCELLED, Cause.CANCELLED))
+        had = summary.attempts if summary else 0
+        member = Standing(index, job_id if summary else None, waiting, count_of_attempts=had)
+        if summary and (index, had) not in asked:
+            attempts, cause = range(summary.first_attempt, had + 1), summary.cause or NO_CAUSE
+            member = member._replace(state=summary.state, cause=cause, attempts=attempts)
+        elif (index, had) not in coming:  # its turn was dropped, whatever an earlier one came to
+            member = member._replace(state=State.CANCELLED, cause=Cause.CANCELLED)
+        members.append(member)
     return members
 
 

@@ -248,6 +248,8 @@ class Changed(Stamped):
     sets_memory: bool = False
     # The running attempt is to save and give way.
     now: bool = False
+    # The states that `notify` has gained. Nobody is told that the job was in one before.
+    newly_notified: tuple[State, ...] = ()
 
 
 class Turn(NamedTuple):

@@ -55,10 +55,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.Widened():
             return _widened(job, event.reason)
         case e.Changed():
-            job = replace(job, revised=event.job, updates=(*job.updates, event))
-            if event.now and job.state is State.RUNNING:
-                return _attempt(job, interrupted=True)
-            return _take_up(job)
+            return _changed(job, event)
         case e.Cleared():
             return replace(job, cleared=job.first_attempt)
         case e.MembersResubmitted():
@@ -160,6 +157,17 @@ def _ended(job: JobState, event: e.Ended) -> JobState:
     elif decision.state is State.HELD and not decision.done:
         job = replace(job, hold=job.hold or Hold(Actor.USER, event.at))
     return replace(job, attempts=(*job.attempts, attempt))
+
+
+def _changed(job: JobState, event: e.Changed) -> JobState:
+    changes = (
+        replace(each, delivered=True) if each.state in event.newly_notified else each
+        for each in job.changes
+    )
+    job = replace(job, revised=event.job, updates=(*job.updates, event), changes=tuple(changes))
+    if event.now and job.state is State.RUNNING:
+        return _attempt(job, interrupted=True)
+    return _take_up(job)
 
 
 def _take_up(job: JobState) -> JobState:

@@ -125,7 +125,7 @@ class JobPaths:
 
     @property
     def written(self) -> Path:
-        """The command and procsPerNode as the user wrote them. The first release kept neither."""
+        """The command, counts and options as they were given. The first release has none."""
         return self.private / "written.json"
 
     @property

@@ -113,9 +113,9 @@ class Record:
     def read_private(self, path: Path) -> dict[str, str]:
         return self._require(path, lambda data: dict(json.loads(data)))
 
-    def read_revised(self, path: Path) -> dict[str, str]:
-        """A private file that a change replaces, as the current attempt has it."""
-        return self.read_private(revised(path, self.job.revision))
+    def read_revised(self, path: Path, job: ResolvedJob) -> dict[str, str]:
+        """A private file that a change replaces, as this revision of the job has it."""
+        return self.read_private(revised(path, job.revision))
 
     def read_lines(self, path: Path) -> list[bytes]:
         return self._require(path, bytes.splitlines)

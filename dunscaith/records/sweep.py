@@ -46,8 +46,9 @@ class Slots(Link):
     failed: int = 0
     nonce: str = ""
 
-    def is_given_up(self, terms: SweepTerms) -> bool:
-        return terms.max_failed is not None and self.failed > terms.max_failed
+    def is_given_up(self, terms: SweepTerms, more: int = 0) -> bool:
+        """`more` have failed too, and still hold their slots."""
+        return terms.max_failed is not None and self.failed + more > terms.max_failed
 
 
 def member_files(

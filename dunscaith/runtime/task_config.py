@@ -43,7 +43,7 @@ def task_config(
     """For the part at this position."""
     job, paths = record.job, record.paths.attempt(claim.attempt)
     part, resilience, code = job.parts[at], job.resilience, copy_code(record)
-    environment = record.read_revised(record.paths.environment)
+    environment = record.read_revised(record.paths.environment, job)
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))

@@ -67,8 +67,10 @@ def setting(text: str) -> Override:
     return flag(layer, path, written)
 
 
-def arguments(words: Iterable[str]) -> list[Override]:
-    return [flag("--", ("command", END), word) for word in words]
+def arguments(words: Iterable[object]) -> list[Override]:
+    if isinstance(words, str):
+        raise BadInputError("args takes a list, with one item for each argument")
+    return [Override(("command", END), node_of(word, "--")) for word in words]
 
 
 def axis(text: str) -> Override:

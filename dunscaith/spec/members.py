@@ -57,6 +57,8 @@ def gather(name: str, members: Sequence[Member], limits: SweepLimits) -> Job:
                 f"members {other} and {index} would share the checkpoint {excerpt(place)}; put "
                 f"${{{next(differing, 'NAME')}}} in it"
             )
+        if job.launch.debug:
+            raise BadInputError("debug would keep the nodes of every member that fails; remove it")
         if _secrets(job) != _secrets(first):
             raise BadInputError(f"{label(index, params)} has secrets of its own; give all the same")
         if _snapshot(job) != _snapshot(first):

@@ -97,13 +97,23 @@ def _discard(root: Root, record: Record) -> None:
     root.disk.remove(root.paths.marker(record.id, 1))
 
 
-def check_reopening(record: Record, secrets: Mapping[str, str]) -> None:
+def check_reopening(root: Root, record: Record, secrets: Mapping[str, str]) -> None:
     state = record.state
     if not state.finished:
         raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
     if record.is_pruned:
         raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
     secret_files(record.next_job, record.paths, 0, {**kept_secrets(record), **secrets})
+    if record.job.key is not None and not record.job.member:
+        _own_claim(root, record, record.job.key)
+
+
+def _own_claim(root: Root, record: Record, key: str) -> keys.KeyClaim | None:
+    """The key's last claim, unless another job needs it."""
+    claim, other = holder(root, key, again=True)
+    if other and other.id != record.id:
+        raise DunscaithError(f"job {other.id} has the same key and is unfinished")
+    return claim
 
 
 def reopen(
@@ -116,15 +126,13 @@ def reopen(
         state = record.refresh()
         if only_after is not None and len(state.attempts) > only_after:
             return
-        check_reopening(record, secrets)
+        check_reopening(root, record, secrets)
         renew(record, secrets)
         number = state.version + 1
         root.mark(record.id, number)
-        if key is not None:
-            claim, other = holder(root, key, again=True)
-            if other and other.id != record.id:
-                raise DunscaithError(f"job {other.id} has the same key and is unfinished")
-            if not keys.claim(root, key, claim, record.id, number):
-                continue
+        if key is not None and not keys.claim(
+            root, key, _own_claim(root, record, key), record.id, number
+        ):
+            continue
         if record.append(Reopened()) or record.opens(number):
             return

@@ -1,6 +1,5 @@
 """All that submitting a job would do, and what stands in its way. Nothing is written yet."""
 
-import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.environment import inherited, limits
 from dunscaith.submitting.examine import Examiner
-from dunscaith.submitting.resolve import resolve
+from dunscaith.submitting.resolve import resolve, written
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
 
@@ -108,12 +107,16 @@ def make_plan(
     passed = scheduler.passed_limits(request) if isinstance(scheduler, Governed) else LIMITS
     # The submitter's copy of a secret would outlast the secret.
     variables = inherited(environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names)
-    shared = {paths.connection: connection, paths.limits: limits(passed)}
-    shared |= changeable_files(job, paths, variables)
+    inheritance = {paths.connection: connection, paths.limits: limits(passed)}
+
+    def private(each: Job) -> dict[Path, Mapping[str, str]]:
+        as_written = written(each, adapter, examiner.survey, environ)
+        return inheritance | changeable_files(each, paths, variables, as_written)
+
     plan = Plan(
         job=jobs[0],
         private={
-            **shared,
+            **private(job),
             **_role_files(job, paths),
             **secret_files(jobs[0], paths, 1, _secrets(job)),
         },
@@ -134,24 +137,23 @@ def make_plan(
         Blueprint(
             params,
             resolved,
-            by_name(shared | changeable_files(each, paths, variables) | _role_files(each, paths)),
+            by_name(private(each) | _role_files(each, paths)),
         )
         for (params, each), resolved in zip(members, jobs, strict=True)
     )
-    files = member_files(paths, sweep, by_name(shared), blueprints)
+    files = member_files(paths, sweep, by_name(private(job)), blueprints)
     return replace(plan, job=sweep, members=jobs, files=files)
 
 
 def changeable_files(
-    job: Job, paths: JobPaths, inheritance: Mapping[str, str]
+    job: Job, paths: JobPaths, inheritance: Mapping[str, str], as_written: Mapping[str, str]
 ) -> dict[Path, Mapping[str, str]]:
     """The private files that a change of the job replaces."""
-    urls, file = job.resilience.notify.urls if job.resilience.notify else (), job.file
-    written = {"command": file.command, "procsPerNode": file.procs_per_node}
+    urls = job.resilience.notify.urls if job.resilience.notify else ()
     return {
-        paths.environment: {**inheritance, **file.env},
+        paths.environment: {**inheritance, **job.file.env},
         paths.notify_urls: {str(index): url for index, url in enumerate(urls)},
-        paths.written: {name: json.dumps(value) for name, value in written.items()},
+        paths.written: as_written,
     }
 
 

@@ -1,5 +1,6 @@
 """A job resolved against this shell, the settings and this cluster, as the record keeps it."""
 
+import json
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -100,6 +101,18 @@ def resolve(
         submit_from_compute=settings.submit_from_compute,
         kill_wait=survey.kill_wait,
     )
+
+
+def written(
+    job: Job, adapter: Adapter, survey: Survey, environ: Mapping[str, str]
+) -> dict[str, str]:
+    """What `resolve` does not keep as the user gave it, as JSON. A change starts from these."""
+    given, file = job.options[adapter.namespace.name], job.file
+    options = adapter.resolve(given, environ, job.resources, job.launch.priority)[0]
+    keys = file.model_dump(include={"command", "gpus_per_node", "procs_per_node"})
+    return {
+        k: json.dumps(v) for k, v in (keys | {"options": {**survey.options, **options}}).items()
+    }
 
 
 def _work_dir(given: str | None) -> str:

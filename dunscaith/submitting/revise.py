@@ -24,7 +24,7 @@ from dunscaith.spec.remedies import keys_at
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.plan import by_name, changeable_files, refuse
-from dunscaith.submitting.resolve import resolve
+from dunscaith.submitting.resolve import resolve, written
 
 # The keys of a job file that can be changed, besides those of the adapter's extension.
 CHANGEABLE = (
@@ -95,7 +95,8 @@ class Reviser:
         self._refuse_the_impossible(job, old, new, differences.keys())
         hidden = {*job.env_names, *new_secrets}
         inheritance = {k: v for k, v in private[paths.environment.name].items() if k not in hidden}
-        files = by_name(changeable_files(new, paths, inheritance))
+        as_written = written(new, self._adapter, self._examiner.survey, {})
+        files = by_name(changeable_files(new, paths, inheritance, as_written))
         revised, here = self._examiner.examine(
             new, job.patched({**differences, "revision": new_nonce()})
         )
@@ -127,15 +128,20 @@ class Reviser:
     ) -> tuple[Job, ResolvedJob]:
         """The settings of today play no part: a job keeps those that it was submitted with."""
         adapter, namespace = self._adapter, self._adapter.namespace
-        options = adapter.thaw(job.options) if isinstance(adapter, OptionsReader) else job.options
+        kept = {
+            key: json.loads(text) for key, text in private[self._record.paths.written.name].items()
+        }
+        options = kept.pop("options", job.options)
+        options = adapter.thaw(options) if isinstance(adapter, OptionsReader) else options
         own = {key: options[key] for key in options if key in keys_at(namespace.options)}
         facts = namespace.settings.model_validate({k: options[k] for k in options.keys() - own})
         settings = Settings(sections={namespace.name: facts})
-        file = node_of(self._as_written(job, private, {"namespace": namespace.name, **own}))
-        read = read_job(file, f"of {job.id}", [namespace], settings, overrides)
+        file = self._as_file(job, private, {"namespace": namespace.name, **own})
+        file |= {"command": ["true"]} if job.roles else kept
+        read = read_job(node_of(file), f"of {job.id}", [namespace], settings, overrides)
         return read, resolve(read, settings, None, adapter, self._examiner.survey, {})
 
-    def _as_written(
+    def _as_file(
         self, job: ResolvedJob, private: Private, options: Mapping[str, JsonValue]
     ) -> dict[str, object]:
         """A job file that has all of the job that can be changed."""
@@ -146,11 +152,9 @@ class Reviser:
             resilience["notify"] = resilience.get("notify", {}) | {"urls": urls}
         secrets = dict.fromkeys(job.secret_names, "")
         launch = {"setup": job.launch.setup, "launcher": job.launch.launcher, "secrets": secrets}
-        written = {key: json.loads(text) for key, text in private[paths.written.name].items()}
         return {
             "command": job.command,
             "procsPerNode": job.tasks_per_node if job.tasks_per_node > 1 else 0,
-            **({"command": ["true"]} if job.roles else written),
             "nodes": job.nodes,
             "gpusPerNode": job.gpus_per_node,
             "timeLimit": job.time_limit,
@@ -202,7 +206,11 @@ def _summary(old: Job, new: Job, adapter: str) -> str:
         was, now = before.model_dump(mode="json"), after.model_dump(mode="json")
         for key, value in ((key, now[key]) for key in now if now[key] != was[key]):
             if key in ("env", "secrets"):
-                words += [f"{key} {name}" for name in value if value[name] != was[key].get(name)]
+                words += [
+                    f"{key} {name}"
+                    for name in was[key] | value
+                    if value.get(name) != was[key].get(name)
+                ]
             else:
                 words.append(key if isinstance(value, dict | list) else f"{key} {value}")
     return ", ".join(words)

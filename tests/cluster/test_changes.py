@@ -1,5 +1,7 @@
 """update, and resubmit with changes."""
 
+import json
+
 from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 
@@ -89,11 +91,29 @@ def test_a_queued_job_keeps_its_place_unless_its_resources_change(me, cluster):
     assert command == ["torchrun", "--nnodes=2", "--nproc-per-node=1", "b.py"]
 
 
-def test_again_with_more_memory(me):
-    job = me.submit(["sh", "-c", "exit 3"], slurm={"memory": "200M"})
+def test_gpus_are_changed_from_what_was_written(me, cluster):
+    cluster.admin("scontrol", "update", "PartitionName=grace", "State=DOWN")
+    slurm = {"partition": "grace", "sbatchArgs": ["--gres=gpu:1"]}
+    job = me.submit(["true"], slurm=slurm, env={"A": "1"})
+    job.run("update", "--set=extensions.slurm.sbatchArgs.0=--gres=gpu:2")
+    assert ran_with(job.status(), "gpusPerNode") == [2]
+    job.run("update", "--set=extensions.slurm.sbatchArgs=", "--set=gpusPerNode=1")
+    assert [each.endswith("gpu:1") for each in me.queue("%b")] == [True]
+    job.run("update", "--set=env=null")
+    assert ran_with(job.status(), "env") == [[]]
+
+
+def test_again_with_more_memory_and_a_notifier(me):
+    job = me.submit(["false"], slurm={"memory": "200M"})
     assert job.await_end()["state"] == "failed"
     assert "resubmit" in job.run("update", "--now", check=False).stderr
-    job.run("resubmit", "--set=extensions.slurm.memory=1G", "--set=command.2=true")
+    notify = ("on.0=failed", "on.1=succeeded", "command.0=tee", "command.1=-a", "command.2=told")
+    flags = [f"--set=extensions.resilience.notify.{each}" for each in notify]
+    job.run("resubmit", "--set=extensions.slurm.memory=1G", "--set=command.0=true", *flags)
+
     status = job.await_end()
     assert (status["state"], ran_with(status, "memory")) == ("succeeded", ["200M", "1G"])
     assert "--mem=1G" in job.record.paths.attempt(2).script.read_text()
+    me.await_empty_queue()
+    told = (me.home / "told").read_text().splitlines()
+    assert [json.loads(line)["state"] for line in told] == ["succeeded"]

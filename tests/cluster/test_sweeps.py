@@ -168,9 +168,29 @@ def test_too_many_failures_stop_a_sweep_and_the_failed_can_run_again(me):
     said = [line.partition("from ")[2] for line in sweep.run("logs").stdout.splitlines()]
     assert said == ["a a-again", "b ", "c c-again", "d d-again"]
 
-    me.run("resubmit", "job-1")
-    assert me.run("wait", "job-1").returncode == 0
-    assert (sweep.await_end()["state"], started(me)[8:]) == ("succeeded", ["b"])
+
+def test_a_member_runs_again_beside_the_others_and_a_dropped_turn_is_no_success(me):
+    sweep = submit_sweep(me, "ab", maxRunning=2)
+    me.tell("a.1.go")
+    first = me.job(wait_for(lambda: sweep.status()["jobs"][0]["id"]))
+    first.await_end()
+    first.run("resubmit")
+    assert node_of(me, "a", attempt=2)
+    for word in ("a.2.go", "b.1.go"):
+        me.tell(word)
+    assert sweep.await_end()["state"] == "succeeded"
+
+    sweep.run("resubmit", "--set=extensions.sweep.maxRunning=1")
+    clean_up = me.submit(command("clean"), flags=["--after-any", sweep.id])
+    node_of(me, "a", attempt=3)
+    sweep.run("cancel")
+    assert [(m["state"], m["result"]) for m in sweep.status()["jobs"]] == [("cancelled", None)] * 2
+    assert clean_up.state.submission.intent.delay_seconds > 0
+    clean_up.run("cancel")
+    me.tell("go")
+    sweep.run("resubmit", "--failed")
+    assert sweep.await_end()["counts"] == {"succeeded": 2}
+    assert [started(me).count(name) for name in "ab"] == [4, 2]
 
 
 def test_hold_release_update_and_cancel_reach_the_members(me):

@@ -121,7 +121,8 @@ class Experiment:
 
     def _sweep_ended(self, sweep, state):
         ids = [self.members.get((sweep, index)) for index in range(self.size)]
-        fates = [self.outcomes[each][-1] if each else None for each in ids]
+        turns = (self.openings[sweep, at] - len(self.asked[sweep, at]) for at in range(self.size))
+        fates = [self.outcomes[i][-1] if n > 0 else None for i, n in zip(ids, turns, strict=True)]
         ever = {fate for each in ids for fate in self.outcomes[each]}
         may_drop = sweep in self.given_up or (
             self.max_failed == 0 and ever & {"failed", "escalated"}

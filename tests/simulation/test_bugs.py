@@ -16,7 +16,7 @@ from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.request import build_request
-from dunscaith.groups.sweep import members, tend
+from dunscaith.groups.sweep import holders, members, tend
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
 from dunscaith.policy import classify, decide
 from dunscaith.policy.after import Verdict
@@ -445,7 +445,7 @@ EXPERIMENTS = {
         "a member is forgotten", (Sweep, "turns", skip_a_turn), fates="success", shape="sweep"
     ),
     "a pass reopens a member whose turn is over": Bug(
-        "a member runs twice", (tend, "take_turn", take_without_asking), shape="sweep"
+        "a member runs twice", (holders, "take_turn", take_without_asking), shape="sweep"
     ),
     "a sweep has no follow-up": Bug(
         "nobody carries the job on",

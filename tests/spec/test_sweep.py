@@ -124,6 +124,7 @@ MISTAKES = {
     "one snapshot": sweep("grid: {d: [a, b]}", ONE + "workDir: ${d}\n")
     + LAUNCH
     + "snapshot: true}",
+    "debug would keep": sweep(GRID) + LAUNCH + "debug: true}",
     "limit of 10,000 members": sweep(f"grid: {{lr: {[*range(101)]}, seed: {[*range(100)]}}}"),
     "limit of 10,000": sweep(f"grid: {json.dumps({f'a{n}': [*range(100)] for n in range(50)})}"),
 }
@@ -142,8 +143,8 @@ def test_the_largest_sweep():
 def test_a_mapping_makes_the_same_job_as_a_file(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     keys = {"command": ("fit", Path("a"), "${lr}"), "nodes": 1, "timeLimit": timedelta(hours=2)}
-    job = dunscaith.load(keys, sweep={"lr": (0.5, 1e-5)}, set={"env.A": "b"}, args=["-v"])
-    assert commands(job) == ["fit a 0.5 -v", "fit a 1e-05 -v"]
+    job = dunscaith.load(keys, sweep={"lr": (0.5, 1e-5)}, set={"env.A": "b"}, args=["-v", 2])
+    assert commands(job) == ["fit a 0.5 -v 2", "fit a 1e-05 -v 2"]
     assert (job.file.time_limit, job.file.env) == (timedelta(hours=2), {"A": "b"})
     with pytest.raises(BadInputError, match='unknown object member name "node"'):
         dunscaith.load({"command": ["fit"], "node": 1})

@@ -18,7 +18,8 @@ from dunscaith.records.state import Change, JobState
 
 
 def owed(job: ResolvedJob, state: JobState) -> list[Change]:
-    notify = job.resilience.notify
+    """A change of `notify` counts at once, and not from the next attempt."""
+    notify = (state.revised or job).resilience.notify
     if notify is None or state.never_queued:
         return []
     changes = [change for change in state.changes if change.state in notify.on]
@@ -52,9 +53,9 @@ def _is_due(context: Context, change: Change) -> bool:
 
 
 def _send(context: Context, status: JobStatus) -> str | None:
-    record, notify = context.record, context.job.resilience.notify
-    environment = record.read_revised(record.paths.environment)
-    urls = list(record.read_revised(record.paths.notify_urls).values())
+    record, notify = context.record, context.record.next_job.resilience.notify
+    environment = record.read_revised(record.paths.environment, record.next_job)
+    urls = list(record.read_revised(record.paths.notify_urls, record.next_job).values())
     errors = []
     if notify and notify.command:
         errors.append(_run(context, notify.command, status.model_dump_json(), environment))

@@ -70,7 +70,7 @@ def _send(context: Context) -> str | None:
         (sys.executable, "-P", "-m", "dunscaith.engine.s3_sender"),
         input=json.dumps(terms),
         # The submitter's, for its proxies and certificates.
-        env=with_own_path(record.read_revised(record.paths.environment)),
+        env=with_own_path(record.read_revised(record.paths.environment, record.job)),
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -59,12 +59,12 @@ def resubmit(host: Host, sweep: Sweep, change: Change, only_failed: bool) -> lis
     """With `only_failed`, those that have finished and not succeeded, even while others run."""
     refuse_if_paused(host.root)
     if not only_failed:
-        check_reopening(sweep.record, change.secrets)
+        check_reopening(host.root, sweep.record, change.secrets)
     passed_over = (*UNFINISHED, *([State.SUCCEEDED] if only_failed else []))
     members = [m for m in recorded_members(sweep, sweep.refresh()) if m.state not in passed_over]
     if not members:
         raise DunscaithError(f"no member of sweep {sweep.id} has failed")
-    turns = [Turn(each.number, max(each.attempts, default=0)) for each in members]
+    turns = [Turn(each.number, each.count_of_attempts) for each in members]
     _check_sweep(host, sweep, change)
     warnings = change_members(host, sweep, {each.member for each in turns}, change)
     _add_turns(host, sweep, turns, change)
@@ -81,7 +81,7 @@ def resubmit_member(
             f"members share their secrets; give {', '.join(new)} to sweep {sweep.id}"
         )
     if not member.state.finished:
-        check_reopening(member, {})
+        check_reopening(host.root, member, {})
     _check_sweep(host, sweep, change)
     warnings = actions.alter(host, member, replace(change, secrets={}))
     if change.secrets and not sweep.record.state.finished:
@@ -98,7 +98,7 @@ def _is_held(member: Record) -> bool:
 def _check_sweep(host: Host, sweep: Sweep, change: Change) -> None:
     host.scheduler(sweep.record).confirm()
     if sweep.record.state.finished:
-        check_reopening(sweep.record, change.secrets)
+        check_reopening(host.root, sweep.record, change.secrets)
 
 
 def _add_turns(host: Host, sweep: Sweep, turns: Collection[Turn], change: Change) -> None:

@@ -39,6 +39,8 @@ def change_members(
             if member := sweep.member(index):
                 revise(member, reviser)
     warnings = reviser.approve()
+    if terms.max_failed != sweep.terms.max_failed and sweep.refresh().is_given_up(sweep.terms):
+        warnings.append("the members that maxFailed has cancelled run only after resubmit --failed")
     words |= {f"{each.path[-1]} {each.node.written}": None for each in limits}
     revision = _record(
         host, sweep, terms, blueprints, change, ", ".join([*filter(None, words)][:9])

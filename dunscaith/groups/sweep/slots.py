@@ -1,5 +1,6 @@
 """Which members of a sweep hold a slot next. No I/O."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
@@ -18,8 +19,13 @@ class Use(Enum):
     LIVE = auto()
     # It has finished, and is kept in sight until its notification or upload is done.
     DELIVERING = auto()
+    FAILED_DELIVERING = auto()
     OVER = auto()
     FAILED = auto()
+
+    @property
+    def keeps_slot(self) -> bool:
+        return self not in (Use.OVER, Use.FAILED)
 
 
 def next_slots(
@@ -32,14 +38,14 @@ def next_slots(
     has_ended: bool,
 ) -> Slots:
     """`turns` gives those from one position to another. `has_ended` drops all that still wait."""
-    taken = [turn for turn in slots.taken if uses[turn] in (Use.LIVE, Use.DELIVERING)]
-    failed = slots.failed * (slots.turns == turn_count)
-    failed += sum(use is Use.FAILED for use in uses.values())
+    taken = [turn for turn in slots.taken if uses[turn].keeps_slot]
+    counts = Counter(uses.values())
+    failed = slots.failed * (slots.turns == turn_count) + counts[Use.FAILED]
     slots = slots.model_copy(update={"turns": turn_count, "failed": failed})
-    start = stop = turn_count if has_ended or slots.is_given_up(terms) else slots.next
+    is_given_up = slots.is_given_up(terms, more=counts[Use.FAILED_DELIVERING])
+    start = stop = turn_count if has_ended or is_given_up else slots.next
     if may_start:
-        live = sum(use is Use.LIVE for use in uses.values())
-        room = min(terms.max_running - live, max(live // STRIDE, 1))
+        room = min(terms.max_running - counts[Use.LIVE], max(counts[Use.LIVE] // STRIDE, 1))
         stop = min(start + max(room, 0), turn_count)
     taken = list(dict.fromkeys([*taken, *turns(start, stop)]))
     return slots.model_copy(update={"next": stop, "taken": tuple(taken)})
