@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dunscaith.spec.layers import Override
     from dunscaith.spec.settings import Settings
     from dunscaith.submitting.plan import Plan
+    from dunscaith.submitting.revise import Change
 
 Place = str | os.PathLike[str]
 Jobs = str | Sequence[str]
@@ -173,12 +174,11 @@ def update(
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
     """Change an unfinished job from its next attempt, which `now` starts at once."""
-    from dunscaith.submitting.revise import Change
-
-    overrides = [*_overrides(set, env), *overrides]
-    if not (overrides or secrets or now):
+    if not (overrides or set or env or secrets or now):
         raise BadInputError("there is nothing to change; give --set, --env, --secret or --now")
-    change = Change(overrides, secrets or {}, accept_unenforced, accept_unverified)
+    change = _change(
+        [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+    )
     return _give("update", job, root, change, now)
 
 
@@ -195,10 +195,9 @@ def resubmit(
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
     """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded."""
-    from dunscaith.submitting.revise import Change
-
-    overrides = [*_overrides(set, env), *overrides]
-    change = Change(overrides, secrets or {}, accept_unenforced, accept_unverified)
+    change = _change(
+        [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+    )
     return _give("resubmit", job, root, change, failed)
 
 
@@ -257,6 +256,14 @@ def _overrides(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[
 
     variables = (given(("env", name), value) for name, value in env.items())
     return [*variables, *(given(path.split("."), value) for path, value in set.items())]
+
+
+def _change(
+    overrides: "Sequence[Override]", secrets: Mapping[str, str] | None, *accepted: Collection[int]
+) -> "Change":
+    from dunscaith.submitting.revise import Change
+
+    return Change(overrides, secrets or {}, *accepted)
 
 
 def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:

@@ -61,7 +61,8 @@ class Reviser:
         self._adapter = host.adapter(record.job.adapter)
         # The flaws that the job was not accepted with already.
         self._gradings: dict[Grading, None] = {}
-        self._rules = 0
+        # How many rules it has now, once a job has been revised.
+        self._rules: int | None = None
         allowed = (*CHANGEABLE, ("extensions", self._adapter.namespace.name))
         for each in change.overrides:
             if not any(each.path[: len(path)] == path for path in allowed):
@@ -107,7 +108,7 @@ class Reviser:
 
     def approve(self) -> list[str]:
         """Raises unless every job that was revised can run so. Returns the warnings."""
-        if "_examiner" not in vars(self):
+        if self._rules is None:
             return []
         change = self.change
         refuse(
@@ -188,7 +189,7 @@ class Reviser:
         accepted = {
             (each.position, flaw) for each in grade(old.policy, here) for flaw in each.flaws
         }
-        self._rules = max(self._rules, len(new.rules))
+        self._rules = max(self._rules or 0, len(new.rules))
         for each in grade(new.policy, here):
             flaws = tuple(flaw for flaw in each.flaws if (each.position, flaw) not in accepted)
             self._gradings[replace(each, flaws=flaws)] = None

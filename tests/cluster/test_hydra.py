@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.cluster.handle import PYTHON
 
@@ -58,3 +59,21 @@ def test_a_multirun_is_a_sweep_with_its_rules_and_its_results(me, cluster, home)
         ({"x": "4"}, "escalated", None),
     ]
     assert sorted(path.name for path in home.glob("runs/*")) == ["2", "3", "4"]
+
+
+def test_optuna_is_handed_the_return_values(me, cluster, home):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    (home / "app.py").write_text(APP)
+    (home / "config.yaml").write_text("x: 1")
+    (home / "helper.py").write_text("def square(x): return x * x")
+    sweeper = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=2")
+    argv = ("app.py", "-m", "hydra/launcher=dunscaith", *sweeper, "x=interval(5,9)")
+    cluster.run(PYTHON, *argv, timeout=300)
+
+    sweeps = [row["id"] for row in json.loads(me.run("list", "--json").stdout)]
+    rows = [row for each in sweeps for row in json.loads(me.run("results", each, "--json").stdout)]
+    [best] = home.glob("multirun/*/*/optimization_results.yaml")
+    assert (len(sweeps), len(rows)) == (2, 4)
+    assert yaml.safe_load(best.read_text())["best_value"] == min(
+        r["result"]["return"] for r in rows
+    )
