@@ -158,7 +158,7 @@ class Step:
             self._give(Order.STOP)
         if heartbeat.order < Order.STOP and watch.interrupted:
             self._find(interrupted_at=self._now())
-            self._give(Order.STOP)
+            self._give(Order.KILL if heartbeat.order is Order.WAIT else Order.STOP)
         self._note_stall(now)
 
     def _note_failures(self, now: float) -> None:

@@ -167,7 +167,8 @@ class Guarantees:
         def check():
             run, span = execution.run, (execution.met_at, self.world.time)
             upsets = (self.history.disk.sick, run.script.troubles, *run.network.dropped.values())
-            excused = run.truths or execution.warned or any(each.touch(*span) for each in upsets)
+            stopped = execution.warned or self.ledgers[execution.job_id].interrupted
+            excused = run.truths or stopped or any(each.touch(*span) for each in upsets)
             require(execution.exited or excused or run.ended_at is not None, "the nodes idle")
 
         self.world.after(STALL_AFTER + STALL_MARGIN, check)
@@ -266,8 +267,9 @@ class Guarantees:
         execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
         truths = Truth(self.history, runs, execution, current()).causes()
         truths |= set() if ledger.claimed_run else {"no-capacity"}
+        stopped = execution is not None and execution.signalled_at is not None
         asked, ledger.interrupted = ledger.interrupted, False
-        truths |= {"requeued"} if asked and truths != {"success"} else set()
+        truths |= {"requeued"} if asked and (truths != {"success"} or stopped) else set()
         require(cause != "success" or cause in truths, "a false success")
         require(cause in truths or truths != {"success"}, "a success is missed")
         require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")

@@ -263,6 +263,9 @@ class History:
         unled = last.script is None or last.nodes[0] in last.dead_nodes or not last.script.machine
         too_soon = self.slurm.rule == "no-sbatch" and not last.job.requeueable and not last.restarts
         unseen = last.state in ("TIMEOUT", "PREEMPTED") and (unled or too_soon)
+        unseen |= (
+            last.state == "NODE_FAIL" and too_soon and not (last.executions or last.preparations)
+        )
         # With no room for a follow-up, nothing outlives the node that was to start the next job.
         unseen |= bool(self.experiment and any(r.truths for j in self.slurm.all for r in j.runs))
         return unseen or any(each.held for each in self.guarantees.ledgers.values())

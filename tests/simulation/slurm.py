@@ -316,7 +316,8 @@ class Client:
     def queue(self, cluster):
         self._reach()
         if process := current():
-            slurm, process.looked_at = self.slurm, self.world.time
+            slurm = self.slurm
+            process.look(self.world.time)
             process.in_queue = {job.run for job in slurm.queue.values() if not job.ending}
             ended = (run for job in slurm.all for run in job.runs if slurm.is_accounted(run))
             process.in_accounts = set(ended) if slurm.accounting else set()

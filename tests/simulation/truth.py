@@ -125,6 +125,8 @@ class Truth:
         forgotten = times and run not in (*decider.in_queue, *decider.in_accounts)
         # Slurm gives no time for taking a node out.
         close = any(int(each) <= at for each in times) or {*self.execution.nodes} - {*run.nodes}
+        # Nor does its log, which may be all that the decider has seen of the end.
+        close = close or any(decider.looked_at <= each <= at + SLURM_TICK for each in times)
         return (unasked or not slurm.cgroups) and (close or forgotten)
 
     def _had_chance(self, at):

@@ -45,8 +45,15 @@ class Process:
         self.on_exit = lambda: None
         # When the world held it up or killed it, and when it could not run at all.
         self.troubles, self.frozen = Spells(world), Spells(world)
-        # When it last asked for the queue, and which runs' fates the scheduler could tell it then.
-        self.looked_at, self.in_queue, self.in_accounts = 0.0, set(), set()
+        # When each thread last asked for the queue, and which runs' fates it could be told then.
+        self.looks, self.in_queue, self.in_accounts = {}, set(), set()
+
+    @property
+    def looked_at(self):
+        return self.looks.get(getcurrent(), 0.0)
+
+    def look(self, time):
+        self.looks[getcurrent()] = time
 
 
 class Thread(greenlet):
