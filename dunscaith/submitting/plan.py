@@ -15,7 +15,7 @@ from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.sweep import Blueprint, member_files
 from dunscaith.site_rules import LIMITS, Governed
-from dunscaith.spec.job import Job, Member
+from dunscaith.spec.job import Job, Member, Sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
@@ -129,18 +129,11 @@ def make_plan(
     )
     if job.sweep is None:
         return plan
-    terms = SweepTerms(
-        size=len(jobs), max_running=job.sweep.max_running, max_failed=job.sweep.max_failed
-    )
-    sweep = _own_job(jobs[0], job.name, terms)
     blueprints = (
-        Blueprint(
-            params,
-            resolved,
-            by_name(private(each) | _role_files(each, paths)),
-        )
+        Blueprint(params, resolved, by_name(private(each) | _role_files(each, paths)))
         for (params, each), resolved in zip(members, jobs, strict=True)
     )
+    sweep = _own_job(jobs[0], job.name, job.sweep)
     files = member_files(paths, sweep, by_name(private(job)), blueprints)
     return replace(plan, job=sweep, members=jobs, files=files)
 
@@ -184,8 +177,10 @@ def _connect_all(
     return connection, scheduler
 
 
-def _own_job(first: ResolvedJob, name: str, terms: SweepTerms) -> ResolvedJob:
+def _own_job(first: ResolvedJob, name: str, sweep: Sweep) -> ResolvedJob:
     """A sweep's own, which has nothing that the engine would act on."""
+    size = len(sweep.members)
+    terms = SweepTerms(size=size, max_running=sweep.max_running, max_failed=sweep.max_failed)
     quiet = first.resilience.model_copy(update={"notify": None})
     own = {"name": name, "sweep": terms, "member": None, "resilience": quiet}
     return first.model_copy(update=own | {"ttl": None, "queue": True, "checkpoint": None})

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pydantic import JsonValue
 
-from dunscaith.adapter import OptionsReader
+from dunscaith.adapter import Connection, OptionsReader
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities, Grading, grade
@@ -20,8 +20,9 @@ from dunscaith.spec.job import Job
 from dunscaith.spec.layers import SECRETS, Override, flag, node_of
 from dunscaith.spec.load import read_job
 from dunscaith.spec.members import fill
+from dunscaith.spec.model import Model
 from dunscaith.spec.remedies import keys_at
-from dunscaith.spec.settings import Settings
+from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
 from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.plan import by_name, changeable_files, refuse
 from dunscaith.submitting.resolve import resolve, written
@@ -74,19 +75,10 @@ class Reviser:
         return bool(self.change.overrides or self.change.secrets.keys() - secret_names(job))
 
     def revise(self, job: ResolvedJob, private: Private, params: Mapping[str, str]) -> Revision:
-        paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
-        overrides = [
-            *(
-                flag("--secret", (*SECRETS, name), self.change.secrets[name])
-                for name in sorted(new_secrets)
-            ),
-            *(
-                replace(each, node=fill(each.node, params, each.path[0] in ("command", "env")))
-                for each in self.change.overrides
-            ),
-        ]
         if not self.touches(job):
             return Revision(job, private, "")
+        paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
+        overrides = self._overrides(sorted(new_secrets), params)
         (old, before), (new, after) = (self._read(job, private, each) for each in ((), overrides))
         differences = difference(before.model_dump(mode="json"), after)
         differences = {key: differences[key] for key in differences.keys() - {"id", "created"}}
@@ -123,6 +115,14 @@ class Reviser:
     @cached_property
     def _examiner(self) -> Examiner:
         return Examiner(self._host, self._host.scheduler(self._record))
+
+    def _overrides(self, new_secrets: Sequence[str], params: Mapping[str, str]) -> list[Override]:
+        secrets = self.change.secrets
+        overrides = [flag("--secret", (*SECRETS, name), secrets[name]) for name in new_secrets]
+        for each in self.change.overrides:
+            is_text = each.path[0] in ("command", "env")
+            overrides.append(replace(each, node=fill(each.node, params, is_text)))
+        return overrides
 
     def _read(
         self, job: ResolvedJob, private: Private, overrides: Sequence[Override]
@@ -177,13 +177,12 @@ class Reviser:
                 "the commands and resources of roles cannot be changed; submit a new job"
             )
         before, after = (each.options[self._adapter.namespace.name] for each in (old, new))
-        environ = {**os.environ, **self._record.read_private(self._record.paths.connection)}
-        if (
-            before != after
-            and len({repr(self._adapter.locate(environ, o, "commands")) for o in (before, after)})
-            > 1
-        ):
+        if before != after and self._way_to(before) != self._way_to(after):
             raise BadInputError("a job cannot move to another cluster; submit a new job")
+
+    def _way_to(self, options: Model) -> Connection:
+        environ = {**os.environ, **self._record.read_private(self._record.paths.connection)}
+        return self._adapter.locate(environ, options, DEFAULT_TRANSPORT)
 
     def _note_flaws(self, old: ResolvedJob, new: ResolvedJob, here: Capabilities) -> None:
         accepted = {

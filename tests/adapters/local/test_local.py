@@ -126,3 +126,36 @@ def test_a_job_whose_id_cannot_be_printed_is_named_on_stderr():
         answer = subprocess.run(argv, stdout=full, stderr=subprocess.PIPE, text=True)
     assert answer.returncode
     assert dunscaith.wait(answer.stderr.split()[1], timeout=120).state == "succeeded"
+
+
+def test_a_sweep_a_chain_and_a_change_from_mappings(home):
+    """The members share one snapshot and their secrets, which outlast neither."""
+    (home / "src").mkdir()
+    script = home / "src/fit.sh"
+    script.write_text(
+        'echo "{\\"v\\": $(($1 * $FACTOR * $TOKEN))}" >$DISPATCH_RESULT_FILE; [ $1 -le $MOST ]'
+    )
+    launch = {"namespace": "launch", "snapshot": True, "secrets": {"TOKEN": "70001"}}
+    keys = {
+        "command": ["sh", "fit.sh", "${x}"],
+        "nodes": 1,
+        "workDir": "src",
+        "extensions": [launch],
+    }
+    job = dunscaith.load(keys, sweep={"x": [1, 2]}, set={"env": {"FACTOR": "1", "MOST": "1"}})
+    sweep = dunscaith.submit(job, adapter="local")
+    script.write_text("exit 9")
+    after = dunscaith.load({"command": ["true"], "nodes": 1})
+    after = dunscaith.submit(after, adapter="local", after_any=sweep.id)
+    assert isinstance(sweep, dunscaith.SweepStatus)
+    assert told(after.id) == ["succeeded", "none"]
+    assert dunscaith.status(sweep.id).counts == {"succeeded": 1, "failed": 1}
+
+    dunscaith.resubmit(sweep.id, failed=True, env={"FACTOR": "10", "MOST": "${x}"})
+    assert dunscaith.wait(sweep.id, timeout=PATIENCE).state == "succeeded"
+    best = dunscaith.results(sweep.id, sort="-v")
+    assert [(each.params, each.result) for each in best] == [
+        ({"x": "2"}, {"v": 1400020}),
+        ({"x": "1"}, {"v": 70001}),
+    ]
+    wait_for(lambda: not list(home.glob("DUNSCAITH_ROOT/jobs/*/private/secrets-*")))
