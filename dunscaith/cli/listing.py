@@ -17,7 +17,7 @@ from dunscaith.cli.text import clock, fit, paint, show, span, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.query.listing import DAMAGED, NEWER, UNREADABLE, Row, Selection, list_jobs
+from dunscaith.query.listing import DAMAGED, NEWER, UNREADABLE, Row, Selection, in_words, list_jobs
 
 BATCH = 200
 QUICKEST_WATCH = timedelta(seconds=2)
@@ -114,8 +114,7 @@ def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
     cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
     line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
-    counts = ", ".join(f"{number} {state}" for state, number in (row.counts or {}).items())
-    return f"{line}  {counts}".rstrip()
+    return f"{line}  {in_words(row.counts)}" if row.counts else line
 
 
 def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str) -> str:

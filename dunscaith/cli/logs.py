@@ -141,7 +141,9 @@ def logs(
     Example: dunscaith logs llama -f --rank 0
     """
     host, followers = options.host(), []
-    if not options.service(host, job) and (record := find_job(host.root, job)).job.sweep:
+    record = None if options.service(host, job) else find_job(host.root, job)
+    job = record.id if record else job  # a name takes a search of the root
+    if record and record.job.sweep:
         if attempt or set(choice.values()) != {None}:
             refuse_sweep(record)
         terms = {

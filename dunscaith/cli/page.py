@@ -8,9 +8,10 @@ from dunscaith.cli.plot import plots
 from dunscaith.cli.results import brief
 from dunscaith.cli.text import percent, safe, span
 from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.query.listing import in_words
 from dunscaith.query.report import JobReport, Report, Span
 from dunscaith.query.results import tabulate
-from dunscaith.query.sweep import SweepStatus, in_words
+from dunscaith.query.sweep import SweepStatus
 
 COLOURS = {
     NO_CAUSE: "#2e9e6b",

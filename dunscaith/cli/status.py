@@ -11,7 +11,8 @@ from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.policy.fact import Fact
-from dunscaith.query.sweep import SweepStatus, in_words
+from dunscaith.query.listing import in_words
+from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.words import State
 
 ATTEMPTS_SHOWN = 5

@@ -62,7 +62,7 @@ def release(host: Host, record: Record) -> None:
             raise DunscaithError(f"an administrator holds job {record.id}; ask them to release it")
         return e.ReleaseAsked() if state.hold else None
 
-    catch_up(host, record)
+    _catch_up(host, record)
     _give(host, record, word)
 
 
@@ -70,7 +70,7 @@ def update(host: Host, record: Record, change: Change, now: bool = False) -> lis
     """Returns the warnings."""
     if record.job.member and change.secrets:
         raise BadInputError(f"members share their secrets; update sweep {record.job.member.sweep}")
-    catch_up(host, record)
+    _catch_up(host, record)
     if record.state.finished:
         raise DunscaithError(f"job {record.id} is {record.state.state}; change it with resubmit")
     warnings = alter(host, record, change, now)
@@ -83,7 +83,7 @@ def resubmit(host: Host, record: Record, change: Change = Change()) -> list[str]
     if service := record.job.service:
         raise BadInputError(f"job {record.id} is a replica; run `dunscaith scale {service} COUNT`")
     refuse_if_paused(host.root)
-    catch_up(host, record)
+    _catch_up(host, record)
     host.scheduler(record).confirm()
     check_reopening(host.root, record, change.secrets)
     warnings = alter(host, record, change)
@@ -105,7 +105,7 @@ def _refuse_if_finished(record: Record) -> None:
         raise DunscaithError(f"job {record.id} is already {record.state.state}")
 
 
-def catch_up(host: Host, record: Record) -> None:
+def _catch_up(host: Host, record: Record) -> None:
     if not record.refresh().finished:
         reconcile(host, [record], Caller(notify_timeout=0))
 
@@ -123,9 +123,14 @@ def _record(host: Host, record: Record, word: Word) -> None:
 def _carry_out(host: Host, record: Record) -> None:
     [result] = reconcile(host, [record])
     if result.error:
-        raise type(result.error)(
-            f"{result.error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
-        )
+        raise left_to_a_pass(result.error)
+
+
+def left_to_a_pass(error: DunscaithError) -> DunscaithError:
+    """For a word that is in the record, and that the scheduler has not been given."""
+    return type(error)(
+        f"{error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
+    )
 
 
 def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:

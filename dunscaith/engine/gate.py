@@ -42,11 +42,8 @@ def still_saving(context: Context) -> Handle | None:
     for _, other, _ in _verdicts(context.record):
         last = other.state.attempts[-1] if other.state.attempts else None
         if last and last.end and last.end.run_alive and not last.end.tasks_dead:
-            is_near = (other.job.adapter, other.job.cluster) == (
-                context.job.adapter,
-                context.job.cluster,
-            )
-            if is_near and context.now() - last.end.at < LONGEST_ENDING:
+            is_recent = context.now() - last.end.at < LONGEST_ENDING
+            if is_recent and context.job.shares_cluster(other.job):
                 return last.handle
     return None
 

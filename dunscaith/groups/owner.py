@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dunscaith.control import actions
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.errors import BadInputError
 from dunscaith.groups.onward import attend, hand_over
 from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.policy.grade import WATCHER_REMEDY
@@ -90,8 +90,6 @@ def _give(
 
 def _carry_on(host: Host, record: Record) -> list[str]:
     errors = {each.record.id: each.error for each in hand_over(host, record) if each.error}
-    if isinstance(error := errors.pop(record.id, None), DunscaithError):
-        raise type(error)(
-            f"{error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
-        )
+    if error := errors.pop(record.id, None):
+        raise actions.left_to_a_pass(error)
     return [f"job {job_id} is left to a later pass: {error}" for job_id, error in errors.items()]

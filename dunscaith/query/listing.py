@@ -88,6 +88,10 @@ def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
     yield from filter(selection, merge(*rest, reverse=True))
 
 
+def in_words(counts: dict[str, int]) -> str:
+    return ", ".join(f"{number} {state}" for state, number in counts.items())
+
+
 def _is_finished(row: Row) -> bool:
     return row.state not in UNREADABLE and State(row.state).finished
 

@@ -10,6 +10,7 @@ from dunscaith.engine.describe import NO_CAUSE, JobStatus
 from dunscaith.engine.host import Host
 from dunscaith.errors import RecordError
 from dunscaith.policy.fact import Fact
+from dunscaith.query.listing import DAMAGED
 from dunscaith.query.status import present, present_in_full
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
@@ -20,7 +21,6 @@ from dunscaith.records.summary import Summary, read_summary, summarise
 from dunscaith.records.sweep import Slots, Sweep
 from dunscaith.spec.words import Cause, State
 
-DAMAGED = "damaged"
 UNFINISHED = (State.PENDING, State.RUNNING, State.HELD)
 
 
@@ -112,10 +112,6 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
 def count(members: Iterable[Standing]) -> dict[str, int]:
     counts = Counter(each.state for each in members)
     return {str(state): counts[state] for state in (*State, DAMAGED) if counts[state]}
-
-
-def in_words(counts: dict[str, int]) -> str:
-    return ", ".join(f"{number} {state}" for state, number in counts.items())
 
 
 def verdict(members: Sequence[Standing], terms: SweepTerms, slots: Slots) -> SweepEnded:

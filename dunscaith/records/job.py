@@ -198,6 +198,9 @@ class ResolvedJob(Part):
         """Whether something can still be owed when the job has finished."""
         return bool(self.resilience.notify or self.upload)
 
+    def shares_cluster(self, other: "ResolvedJob") -> bool:
+        return (self.adapter, self.cluster) == (other.adapter, other.cluster)
+
     def hold_limit(self, rule: int | None) -> timedelta | None:
         """A change may have removed the rule that asked for the hold."""
         return self.rules[rule].hold_for if rule is not None and rule < len(self.rules) else None

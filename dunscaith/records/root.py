@@ -81,9 +81,13 @@ class Root:
     def record_at(self, job_id: str, paths: JobPaths) -> Record:
         return Record(job_id, paths, self.disk, self.now, self.author, self.known_format)
 
+    def ids_in(self, directory: Path) -> list[str]:
+        """Oldest first."""
+        return sorted(filter(JOB_ID.fullmatch, self.disk.names(directory)))
+
     def job_ids(self) -> list[str]:
         """Newest first."""
-        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.jobs)), reverse=True)
+        return self.ids_in(self.paths.jobs)[::-1]
 
     def markers(self) -> dict[str, list[int]]:
         """For each job that may need a pass, the numbers of the events that open it."""
@@ -96,13 +100,13 @@ class Root:
 
     def escalated(self) -> list[str]:
         """The jobs that have escalated and that no pass looks at any more. Only an index."""
-        return list(filter(JOB_ID.fullmatch, self.disk.names(self.paths.escalated)))
+        return self.ids_in(self.paths.escalated)
 
     def dependents(self, job_id: str) -> list[str]:
-        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.job(job_id).dependents)))
+        return self.ids_in(self.paths.job(job_id).dependents)
 
     def stalled(self) -> list[str]:
-        return sorted(filter(JOB_ID.fullmatch, self.disk.names(self.paths.stalled)))
+        return self.ids_in(self.paths.stalled)
 
     def set_stalled(self, job_id: str, is_stalled: bool) -> None:
         if is_stalled:

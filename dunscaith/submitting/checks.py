@@ -105,8 +105,8 @@ def warnings(
 def far_needs(host: Host, job: ResolvedJob) -> Iterator[str]:
     """No job on one cluster can wait for one on another."""
     for other in read_jobs(host.root, (need.job for need in job.after))[0]:
-        is_far = (other.job.adapter, other.job.cluster) != (job.adapter, job.cluster)
-        if is_far and not (other.state.finished or host.root.has_watcher(job.cluster)):
+        is_near = job.shares_cluster(other.job)
+        if not (is_near or other.state.finished or host.root.has_watcher(job.cluster)):
             yield f"job {other.id} is on {other.job.cluster}, out of reach; {WATCHER_REMEDY}"
 
 

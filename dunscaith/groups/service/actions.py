@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from dunscaith.control.actions import cancel
+from dunscaith.control.actions import cancel, left_to_a_pass
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile
 from dunscaith.errors import BadInputError, DunscaithError, readable
@@ -107,9 +107,7 @@ def _recount(service: Service, wanted: int, reason: str, final: bool) -> bool:
 def _carry_out(host: Host, service: Service) -> None:
     for result in reconcile(host, align(service)):
         if result.error:
-            raise type(result.error)(
-                f"{result.error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
-            )
+            raise left_to_a_pass(result.error)
         if result.record.state.never_queued and (end := result.record.state.attempt.end):
             raise DunscaithError(f"{result.record.job.name} was not queued: {end.ending.detail}")
         if not (result.record.job.queue or result.record.state.finished):

@@ -14,7 +14,7 @@ from dunscaith.records.format import encode
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record, new_nonce
-from dunscaith.records.root import JOB_ID, Root
+from dunscaith.records.root import Root
 from dunscaith.spec.duration import Duration
 
 
@@ -89,9 +89,7 @@ class Service(Group):
 
 def services(root: Root) -> Iterator[Service]:
     """Newest first."""
-    for name in sorted(
-        filter(JOB_ID.fullmatch, root.disk.names(root.paths.services)), reverse=True
-    ):
+    for name in reversed(root.ids_in(root.paths.services)):
         service = Service(root, name)
         with suppress(OSError):  # whoever goes on to read it says what is wrong
             if root.disk.modified(service.paths.service) is None:
