@@ -5,10 +5,13 @@ import re
 
 
 class Dunscaith:
+    def __init__(self, *overrides):
+        self.flags = [f"--set={each}" for each in overrides]
+
     def submit(self, cluster, home, partition, minutes):
         text = (home / "job.yaml").read_text()
         text = text.replace("30m", f"{minutes}m").replace("batch", partition)
-        return cluster.run("dunscaith", "submit", "-", input=text).stdout.strip()
+        return cluster.run("dunscaith", "submit", "-", *self.flags, input=text).stdout.strip()
 
     def says(self, cluster, job):
         status = json.loads(cluster.run("dunscaith", "status", "--json", job).stdout)
@@ -28,7 +31,7 @@ class Submitit:
 class TorchX:
     def submit(self, cluster, home, partition, minutes):
         scheduler = ("-s", "slurm", "-cfg", f"partition={partition},time={minutes}")
-        shape = ("-j", "2x1", "--cpu", 1, "--memMB", 1024, "--max_retries", 3)
+        shape = ("-j", "2x1", "--cpu", 1, "--memMB", 2048, "--max_retries", 20)
         argv = ("torchx", "run", *scheduler, "dist.ddp", *shape, "--script", "trainer.py")
         return cluster.run(*argv).stdout.strip()
 
@@ -39,17 +42,22 @@ class TorchX:
 
 
 class Script:
+    def __init__(self, name):
+        self.name = name
+
     def submit(self, cluster, home, partition, minutes):
         options = ("--parsable", f"--partition={partition}", f"--time={minutes}")
-        return cluster.run("sbatch", *options, "by_hand.sbatch").stdout.strip()
+        return cluster.run("sbatch", *options, self.name).stdout.strip()
 
     def says(self, cluster, job):
         return cluster.run("sacct", "-nPX", "-j", job, "-o", "State").stdout.split()[0]
 
 
 LAUNCHERS = {
-    "dunscaith": Dunscaith(),
+    "warm": Dunscaith("extensions.resilience.preload=[torch, torch._dynamo]"),
+    "cold": Dunscaith(),
+    "ft_launcher": Script("ft_launcher.sbatch"),
     "submitit": Submitit(),
     "TorchX": TorchX(),
-    "script": Script(),
+    "script": Script("by_hand.sbatch"),
 }

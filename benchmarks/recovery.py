@@ -1,4 +1,4 @@
-"""Eight faults under four launchers, three also with a stock Trainer, on Slurm's default timers."""
+"""Eight faults under each launcher, three also with a stock Trainer, on Slurm's default timers."""
 
 import argparse
 import json
@@ -24,8 +24,16 @@ def arguments():
 
 def is_quick(launcher, fault):
     """These run alone. The others are nearly all waiting, so several run at once."""
-    quick = {"bare": [fault], "dunscaith": FAULTS[:4] + STOCK_FAULTS[:2], "script": FAULTS[:2]}
+    quick = {"bare": [fault], "script": FAULTS[:2], "ft_launcher": FAULTS[:2]}
+    quick |= {"warm": FAULTS[:2] + FAULTS[4:6], "cold": FAULTS[:6] + STOCK_FAULTS[:2]}
     return fault in quick.get(launcher, ())
+
+
+def applies(launcher, fault):
+    """Only a restart can be warm, and the stock Trainer sends ft_launcher no heartbeat."""
+    if launcher == "warm":
+        return fault in (*FAULTS[:2], *FAULTS[4:6], "hang")
+    return launcher != "ft_launcher" or fault in FAULTS
 
 
 def main():
@@ -44,6 +52,7 @@ def main():
 
     faults = [fault for fault in FAULTS + STOCK_FAULTS if options.faults in fault]
     wanted = [(launcher, fault) for fault in faults for launcher in LAUNCHERS]
+    wanted = [cell for cell in wanted if applies(*cell)]
     wanted += [] if options.faults else [("bare", "srun"), ("bare", "sbatch")]
     due = [cell for n in range(options.runs) for cell in wanted if len(cells[cell]) <= n]
     for quick, clusters in ((True, 1), (False, options.clusters)):
@@ -63,7 +72,7 @@ def report(cells, faults):
         f"\nBare srun {seconds(cells['bare', 'srun'])}, sbatch {seconds(cells['bare', 'sbatch'])}"
     )
     for fault in FAULTS[2:4] + STOCK_FAULTS[:2]:
-        if free := [each.seconds_once_free for each in cells["dunscaith", fault] if each.finished]:
+        if free := [each.seconds_once_free for each in cells["cold", fault] if each.finished]:
             print(f"dunscaith once nodes are free, {fault}: {median(free):.1f}")
 
 

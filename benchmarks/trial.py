@@ -16,12 +16,12 @@ FAULTS = (
 )
 # The same faults, befalling Hugging Face's Trainer.
 STOCK_FAULTS = tuple(f"{fault}, stock Trainer" for fault in (*FAULTS[2:4], "time limit"))
-FAULT_STEP = 15
+FAULT_STEP = 45
 # Seconds after which a job that has not resumed counts as not finished.
 PATIENCE = 720
 # Starting is what loads the machine, so trials take turns at it.
 STARTING = Lock()
-SHAPE = ("--nodes=2", "--ntasks-per-node=1", "--mem=1G")
+SHAPE = ("--nodes=2", "--ntasks-per-node=1", "--mem=2G")
 
 
 @dataclass
@@ -58,7 +58,7 @@ def run_trial(launcher, fault):
                 shutil.copy(home / "stock_trainer.py", home / "trainer.py")
             job = LAUNCHERS[launcher].submit(cluster, home, partition, minutes)
             wait_for(lambda: steps(home), "the trainer to start", 300)
-        wait_for(lambda: len(steps(home)) >= FAULT_STEP, "the trainer to go on")
+        wait_for(lambda: len(steps(home)) >= FAULT_STEP, "the trainer to go on", 120)
         began = inflict(cluster, home, fault)
         deadline = time.time() + PATIENCE
         while time.time() < deadline and not is_over(cluster, home):
@@ -112,7 +112,7 @@ def measure(outcome, home, began):
 def run_bare(command):
     """Seconds from a bare srun or sbatch to the trainer's first step, with torch in the cache."""
     with fresh_cluster() as (cluster, home):
-        cluster.run("python", "-c", "import torch.distributed.run")
+        cluster.run("python", "-c", "import torch.distributed.run, torch._dynamo")
         (home / "start.sh").write_text("#!/bin/bash\ndate +%s.%N >began\nexec bash torchrun.sh\n")
         began = time.time()
         cluster.run("sbatch", *SHAPE, "start.sh")

@@ -1,6 +1,6 @@
 #!/bin/bash
 # What an experienced user writes: a trap for the time limit, and a loop for crashes.
-#SBATCH --nodes=2 --ntasks-per-node=1 --mem=1G
+#SBATCH --nodes=2 --ntasks-per-node=1 --mem=2G
 #SBATCH --requeue --open-mode=append --signal=B:USR1@30
 
 out_of_time() {
@@ -11,7 +11,7 @@ out_of_time() {
 }
 trap out_of_time USR1
 
-for try in 1 2 3 4; do
+for try in {1..21}; do
   bash torchrun.sh "$try" &
   wait $! && exit
 done

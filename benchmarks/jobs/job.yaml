@@ -6,14 +6,14 @@ recovery:
   rules:
     - on: [non-zero-exit, out-of-memory, node-lost]
       action: restart
-      budget: 3
+      budget: 20
     - on: [preempted, time-limit]
       action: resubmit
-      budget: 3
+      budget: 20
 extensions:
   - namespace: slurm
     partition: batch
-    memory: 1G
+    memory: 2G
   - namespace: resilience
     grace: 30s
     spareNodes: 1

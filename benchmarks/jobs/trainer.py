@@ -1,6 +1,7 @@
 """The one trainer that every launcher runs: two gloo workers, half a second a step.
 
-It saves every ten steps and when told to stop. Once it has resumed it finishes in five more steps.
+It saves every ten steps and when told to stop. Once it has resumed it finishes in five more steps,
+unless a file named `endless` exists.
 The benchmark reads `steps`, and makes a file named after a fault to bring that fault about.
 """
 
@@ -26,10 +27,15 @@ def befalls(fault):
     return True
 
 
-def save(model, step):
-    if dist.get_rank() == 0:
-        torch.save({"model": model.state_dict(), "step": step}, HERE / "partial.pt")
-        (HERE / "partial.pt").replace(HERE / "latest.pt")
+def heartbeat():
+    """What a step calls, so that ft_launcher can tell a hang."""
+    if "FT_RANK_MONITOR_IPC_SOCKET" not in os.environ:
+        return lambda: None
+    from nvidia_resiliency_ext.fault_tolerance import RankMonitorClient
+
+    client = RankMonitorClient()
+    client.init_workload_monitoring()
+    return client.send_heartbeat
 
 
 def meet_faults():
@@ -43,19 +49,31 @@ def meet_faults():
 
 
 class Trainer:
-    model = step = None
+    model = optimizer = step = None
+
+    def save(self):
+        if dist.get_rank() == 0:
+            parts = {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+            torch.save({**parts, "step": self.step}, HERE / "partial.pt")
+            (HERE / "partial.pt").replace(HERE / "latest.pt")
 
     def __call__(self):
         """Returns whether training is complete."""
         dist.init_process_group("gloo")
         self.model = model = nn.parallel.DistributedDataParallel(nn.Linear(16, 1))
-        first = 0
+        self.optimizer = optimizer = torch.optim.AdamW(model.parameters())
+        first, beat = 0, heartbeat()
         if (HERE / "latest.pt").exists():
             state = torch.load(HERE / "latest.pt")
             model.load_state_dict(state["model"])
+            optimizer.load_state_dict(state["optimizer"])
             first = state["step"]
-        for step in range(first + 1, first + 6 if first else 10**6):
+        last = first + 5 if first and not (HERE / "endless").exists() else 10**6
+        for step in range(first + 1, last + 1):
+            optimizer.zero_grad()
             model(torch.randn(64, 16)).square().mean().backward()
+            optimizer.step()
+            beat()
             self.step = step
             if dist.get_rank() == 0:
                 print(f"step {step}", flush=True)
@@ -64,7 +82,7 @@ class Trainer:
             votes = torch.tensor(len(stop_signals))
             dist.all_reduce(votes)
             if votes or step % 10 == 0:
-                save(model, step)
+                self.save()
                 dist.barrier()
             if votes:
                 return False

@@ -14,18 +14,16 @@ class Training(submitit.helpers.Checkpointable):
         self.trainer()
 
     def checkpoint(self):
-        import trainer
-
-        trainer.save(self.trainer.model, self.trainer.step)
+        self.trainer.save()
         return submitit.helpers.DelayedSubmission(Training())
 
 
 if __name__ == "__main__":
-    executor = submitit.AutoExecutor("submitit-logs", slurm_max_num_timeout=3)
+    executor = submitit.AutoExecutor("submitit-logs", slurm_max_num_timeout=20)
     executor.update_parameters(
         nodes=2,
         tasks_per_node=1,
-        mem_gb=1,
+        mem_gb=2,
         slurm_partition=sys.argv[1],
         timeout_min=int(sys.argv[2]),
         slurm_signal_delay_s=30,
