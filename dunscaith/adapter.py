@@ -110,6 +110,8 @@ class Request:
     size: Size = Size.SMALL
     # In place of `after`: it starts when any of these has ended. Only a `Rewaiter` is given them.
     after_any: tuple[Handle, ...] = ()
+    # The runtime would like SIGURG this long before the time limit, wherever that has moved to.
+    notice: timedelta | None = None
 
     @property
     def parts(self) -> tuple["Request", ...]:

@@ -59,6 +59,7 @@ def build_request(
         held=intent.held,
         exclude=intent.exclude,
         size=size,
+        notice=None if follow_up else job.resilience.lead,
     )
     if size > Size.SMALL and job.roles:
         return _role(request, max(job.roles, key=lambda role: role.gpus_per_node))

@@ -18,6 +18,9 @@ class BatchMachine(Machine):
         super().__init__()
         # When the scheduler told this process to end.
         self.terminated_at: float | None = None
+        # The scheduler has given notice that the time limit is near, or can give none.
+        self.has_notice = False
+        self.on_signal(signal.SIGURG, self._noticed)
         for number in ENDING_SIGNALS:
             self.on_signal(number, self._terminated)
         for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2):
@@ -56,6 +59,9 @@ class BatchMachine(Machine):
                 heard(block)
 
         return process, self.background(relay)
+
+    def _noticed(self, number: int) -> None:
+        self.has_notice = True
 
     def _terminated(self, number: int) -> None:
         self.terminated_at = self.terminated_at or self.monotonic()

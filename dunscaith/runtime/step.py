@@ -151,8 +151,12 @@ class Step:
         self._note_finisher()
         if watch.signs != self.findings.signs:
             self._find(signs=watch.signs)
-        if self.machine.terminated_at or watch.end or self.findings.finisher:
+        # Some sites begin a preemption's grace with the notice alone.
+        preempted = any(sign.cause is Cause.PREEMPTED for sign in watch.signs)
+        if self.machine.terminated_at or watch.end or self.findings.finisher or preempted:
             self._give(Order.STOP)
+        if heartbeat.order < Order.STOP and self.machine.has_notice:
+            self.warning.follow(self.machine.time())
         if heartbeat.order < Order.STOP and self.warning.has_come(self.machine.time()):
             self._find(warned_at=self._now())
             self._give(Order.STOP)

@@ -10,6 +10,8 @@ ASK_AHEAD = 2
 FRESH = 4
 # The most that a scheduler which is slow to answer may take from the grace.
 LONGEST_WAIT = 20
+# Between questions, once the scheduler has used up its one notice of the limit.
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 15, 60
 
 
 class TimeWarning:
@@ -17,6 +19,21 @@ class TimeWarning:
 
     def __init__(self, lead: timedelta | None, watch: Watch, began: float) -> None:
         self._lead, self._watch, self._began = lead, watch, began
+        self._granted, self._has_asked = watch.deadline, False
+
+    @property
+    def _is_shortened(self) -> bool:
+        return self._granted is None or (self._watch.deadline or 0) < self._granted
+
+    def follow(self, now: float) -> None:
+        """After the scheduler's notice. Only asking shows a limit that is shortened from here on."""
+        watch, due = self._watch, self.due()
+        if self._lead is None or watch.answered_at < watch.asked_at:
+            return
+        interval = min((due - now) / 4, LONGEST_INTERVAL) if due else LONGEST_INTERVAL
+        if not self._has_asked or now - watch.asked_at > max(interval, SHORTEST_INTERVAL):
+            self._has_asked = True
+            watch.ask_scheduler()
 
     def due(self) -> float | None:
         deadline = self._watch.deadline
@@ -24,7 +41,7 @@ class TimeWarning:
             return None
         due = deadline - self._lead.total_seconds()
         # A partition's default limit can be shorter than the grace.
-        return due if due > self._began else (self._began + deadline) / 2
+        return due if due > self._began or self._is_shortened else (self._began + deadline) / 2
 
     def has_come(self, now: float) -> bool:
         watch, due = self._watch, self.due()

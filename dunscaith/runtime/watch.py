@@ -69,7 +69,8 @@ class Watch:
             for run in self._host.scheduler(self._steps_record).queue(claim.handle.cluster):
                 if (run.handle, run.token) != (claim.handle, claim.token):
                     continue
-                self.signs += run.signs if run.restarts == claim.restarts else run.earlier_signs
+                signs = run.signs if run.restarts == claim.restarts else run.earlier_signs
+                self.signs = tuple(dict.fromkeys(self.signs + signs))
                 if run.restarts == claim.restarts:
                     self.deadline = run.end.timestamp() if run.end else None
         self.answered_at = self._machine.time()

@@ -94,10 +94,12 @@ class SlurmAdapter:
                 if not value.isprintable():
                     raise BadInputError(f"${name} holds a control character; unset it")
                 settings = settings.model_copy(update={key: value})
-        if settings.memory == ALL:
-            # As an option, which every release knows how to pass on.
-            extra = (*settings.sbatch_args, script.ALL_MEMORY)
-            return _stored(settings.model_copy(update={"sbatch_args": extra}), "memory"), None
+        # These are kept as options, which every release knows how to pass on.
+        extra, is_all = arguments.least_time(settings), settings.memory == ALL
+        extra += [script.ALL_MEMORY] * is_all
+        settings = settings.model_copy(update={"sbatch_args": (*settings.sbatch_args, *extra)})
+        if is_all:
+            return _stored(settings, "memory"), None
         return _stored(settings), settings.memory
 
     def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
@@ -105,11 +107,15 @@ class SlurmAdapter:
         return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
     def thaw(self, options: Options) -> Options:
-        given = read_options(options).sbatch_args
-        if script.ALL_MEMORY not in given:
-            return options
-        others = [each for each in given if each != script.ALL_MEMORY]
-        return {**options, "memory": ALL, "sbatchArgs": [*others]}
+        thawed, others = dict(options), []
+        for each in read_options(options).sbatch_args:
+            if each == script.ALL_MEMORY:
+                thawed["memory"] = ALL
+            elif least := script.LEAST_TIME.fullmatch(each):
+                thawed["minTime"] = f"{least[1]}m"
+            else:
+                others.append(each)
+        return {**thawed, "sbatchArgs": [*others]} if "sbatchArgs" in options else options
 
     def dependencies(self, options: Options) -> list[str]:
         return arguments.dependencies(read_options(options))
@@ -169,6 +175,5 @@ def _settings(options: Model) -> SlurmSettings:
 
 def _stored(settings: SlurmSettings, *without: str) -> Options:
     """The cluster is kept with the way to it."""
-    return settings.model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, exclude={"cluster", *without}
-    )
+    left_out = {"cluster", "min_time", *without}
+    return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)

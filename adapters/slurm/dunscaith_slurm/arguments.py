@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from dunscaith.adapter import Shape
 from dunscaith.errors import BadInputError
-from dunscaith_slurm.script import ALL_MEMORY, gpu_count
+from dunscaith_slurm.options import SlurmOptions
+from dunscaith_slurm.script import ALL_MEMORY, gpu_count, minutes
 from dunscaith_slurm.stored import StoredOptions
 
 # The options that matter here, each with the shortest abbreviation that Slurm takes for it.
@@ -23,6 +24,7 @@ _SHORTEST = {
     "ntasks-per-gpu": "ntasks-per-g",
     "ntasks-per-tres": "ntasks-per-t",
     "sockets-per-node": "so",
+    "time-min": "time-",
     "tres-per-task": "tres-p",
 }
 _GPU = re.compile(r"(?:gres[/:])?gpu(?::(?![0-9]+\Z)([^:=]+))?(?:[:=]([0-9]{1,9}))?")
@@ -71,6 +73,15 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
         "srun_args": tuple(_join(settings.srun_args, step, settings, gpus)),
     }
     return settings.model_copy(update=joined), gpus
+
+
+def least_time(options: SlurmOptions) -> list[str]:
+    """`minTime` as sbatch's option. Raises BadInputError."""
+    if options.min_time is None:
+        return []
+    if twin := _read("sbatchArgs", options.sbatch_args).get("time-min"):
+        raise BadInputError(twin.refusal("which contradicts minTime; keep only one"))
+    return [f"--time-min={minutes(options.min_time)}"]
 
 
 def dependencies(settings: StoredOptions) -> list[str]:

@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
+from dunscaith.spec.duration import Duration
 from dunscaith.spec.launch import HIGHEST_PRIORITY
-from dunscaith.spec.model import Line, Model, PositiveCount
+from dunscaith.spec.model import NOTHING_IS_NONE, Line, Model, PositiveCount
 from dunscaith.spec.size import Memory
 from dunscaith_slurm import hostlist
 
@@ -115,6 +116,15 @@ def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _with_commas(value: object) -> object:
+    """A list of partitions, as Slurm writes one."""
+    if not isinstance(value, list | tuple):
+        return value
+    if not value or not all(isinstance(each, str) and each.strip() for each in value):
+        raise ValueError("list the names of one or more partitions, such as [gpu, backfill]")
+    return ",".join(value)
+
+
 def _variable(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("write only a variable's name, such as PROJECT")
@@ -128,13 +138,15 @@ def _priority(text: str) -> str:
 
 
 _Hosts = Annotated[Line, AfterValidator(_hosts)]
+_Names = Annotated[tuple[Line, ...], Field(min_length=1)]
 _SbatchOption = Annotated[Line, AfterValidator(partial(_long_option, _SBATCH_RESERVED))]
 _SrunOption = Annotated[Line, AfterValidator(partial(_long_option, _SRUN_RESERVED))]
 
 
 class SlurmOptions(Model):
     cluster: Annotated[Line, AfterValidator(_one_cluster)] | None = None
-    partition: Line | None = None
+    partition: Annotated[Line, BeforeValidator(_with_commas, _Names | Line)] | None = None
+    min_time: Annotated[Duration | None, NOTHING_IS_NONE] = None
     account: Line | None = None
     qos: Line | None = None
     reservation: Line | None = None

@@ -20,6 +20,9 @@ MOST_FOLLOW_UP_RESTARTS = 200
 # With the note, the name must fit the 255 bytes that the accounts keep.
 NOTED_NAME = 24
 ALL_MEMORY = "--mem=0"
+LEAST_TIME = re.compile(r"--time-min=([0-9]{1,9})")
+# Slurm looks for due signals every 30 s, and takes no lead above 65,535 s.
+SIGNAL_PERIOD, LONGEST_LEAD = 30, 65535
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
 # --dependency and --begin, by their shortest abbreviations.
@@ -42,6 +45,12 @@ def noted_name(name: str, token: str, note: str) -> str:
 
 def minutes(limit: timedelta) -> int:
     return ceil(limit / timedelta(minutes=1))
+
+
+def least_minutes(request: Request) -> int:
+    """The shortest limit with which it can start."""
+    found = filter(None, map(LEAST_TIME.fullmatch, read_options(request.options).sbatch_args))
+    return next((int(each[1]) for each in found), minutes(request.time_limit))
 
 
 def after_any(handles: Iterable[Handle]) -> str:
@@ -76,6 +85,9 @@ def _component(request: Request, suffix: str) -> list[str]:
         options.append(f"--begin=now+{request.delay_seconds}")
     if request.held:
         options.append("--hold")
+    if request.notice:
+        lead = min(request.notice.total_seconds() + SIGNAL_PERIOD, LONGEST_LEAD)
+        options.append(f"--signal=B:URG@{lead:.0f}")
     options.append("--requeue" if request.requeueable else "--no-requeue")
     # Slurm fails a job whose log it cannot open, and a follow-up must outlast such an outage.
     log = "/dev/null" if request.follow_up else _pattern(request.log)

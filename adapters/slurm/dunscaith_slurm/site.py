@@ -10,7 +10,7 @@ from dunscaith.policy.evidence import Sign
 from dunscaith.site_rules import LIMITS
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
-from dunscaith_slurm.script import FOLLOW_UP_MINUTES, minutes
+from dunscaith_slurm.script import FOLLOW_UP_MINUTES, least_minutes, minutes
 from dunscaith_slurm.stored import StoredOptions, read_options
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
@@ -98,6 +98,8 @@ def named(names: str | None, partitions: list[Partition]) -> list[Partition]:
 def obstacle(request: Request, chosen: list[Partition]) -> str | None:
     """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
     settings = read_options(request.options)
+    if request.time_limit and least_minutes(request) > minutes(request.time_limit):
+        return "minTime is longer than timeLimit; lower it, or remove it"
     reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
     return reasons[0] if reasons and all(reasons) else None
 
@@ -167,10 +169,11 @@ def _limits(request: Request, settings: StoredOptions, partition: Partition) -> 
         yield f"{asked(count)} and {where} allows {most}; {FEWER}"
     if (least := partition.get("MinNodes", "")).isdecimal() and (count := min(counts)) < int(least):
         yield f"{asked(count)} and {where} requires {least}; choose another partition"
-    if (longest := _most_minutes(partition)) is not None and minutes(request.time_limit) > longest:
+    if (longest := _most_minutes(partition)) is not None and least_minutes(request) > longest:
+        key = "timeLimit" if least_minutes(request) == minutes(request.time_limit) else "minTime"
         limit = f"{longest // 60}h{longest % 60}m".removeprefix("0h").replace("h0m", "h")
         yield (
-            f"timeLimit is longer than the {limit} that {where} allows; lower it and add a "
+            f"{key} is longer than the {limit} that {where} allows; lower it and add a "
             "rule for time-limit, or choose another partition"
         )
 
