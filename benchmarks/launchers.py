@@ -5,8 +5,10 @@ import re
 
 
 class Dunscaith:
-    def __init__(self, *overrides):
-        self.flags = [f"--set={each}" for each in overrides]
+    def __init__(self, *preload):
+        self.flags = [
+            f"--set=extensions.resilience.preload.{at}={name}" for at, name in enumerate(preload)
+        ]
 
     def submit(self, cluster, home, partition, minutes):
         text = (home / "job.yaml").read_text()
@@ -54,7 +56,7 @@ class Script:
 
 
 LAUNCHERS = {
-    "warm": Dunscaith("extensions.resilience.preload=[torch, torch._dynamo]"),
+    "warm": Dunscaith("torch", "torch._dynamo"),
     "cold": Dunscaith(),
     "ft_launcher": Script("ft_launcher.sbatch"),
     "submitit": Submitit(),

@@ -98,6 +98,9 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
             yield from field(
                 "", f"new: {'; '.join(filter(None, attempt.ran_with.changes))}", indent=3
             )
+        if attempt.start:
+            how = ": ".join(filter(None, (f"started {attempt.start}", attempt.cold_reason)))
+            yield from field("", how, indent=3)
         note = attempt.note if attempt.action and attempt.action.has_budget else ""
         yield from field("", "; ".join(filter(None, (attempt.detail, note))), indent=3)
 

@@ -64,6 +64,9 @@ class AttemptStatus(Fact):
     downtime_seconds: float | None
     directory: str
     ran_with: RanWith | None = None
+    # With `preload`: warm or cold, and why it was cold.
+    start: str | None = None
+    cold_reason: str = ""
 
 
 class Budget(Fact):

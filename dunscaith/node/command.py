@@ -12,6 +12,7 @@ from dunscaith.node import launchers, resources, torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
 from dunscaith.node.shell import set_up
+from dunscaith.node.warm import WarmStart
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ SIOCGIFADDR = 0x8915
 
 
 class Command:
-    def __init__(self, config: Config, place: Place) -> None:
-        self.config, self.place = config, place
+    def __init__(self, config: Config, place: Place, warm: WarmStart | None = None) -> None:
+        self.config, self.place, self._warm = config, place, warm
         self._secrets: dict[str, str] = {}
         # Where the setup's EXIT trap learns that the command has ended.
         self.end_pipe = ""
@@ -72,6 +73,8 @@ class Command:
                 environment[f"DISPATCH_ENTER_{at}"] = f"{name}={value}"
             environment |= {"DISPATCH_ENTER_PIPE": pipe, "DISPATCH_ENTER_SHIM": str(os.getpid())}
             environment["PATH"] = self.config["inherited"].get("PATH", os.defpath)
+        if self._warm:
+            argv = self._warm.stand_in(environment, pipe) + argv
         if setup := self.config["setup"]:
             argv = set_up(setup, pipe, self.end_pipe, argv)
         return argv, environment

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import os
 import sys
 from contextlib import suppress
 
+from dunscaith.node import processes
 from dunscaith.node.exec import enter
 from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.machine import Machine
@@ -15,6 +15,7 @@ from dunscaith.node.program import Program
 from dunscaith.node.protocol import Place
 from dunscaith.node.resources import take_on_limits
 from dunscaith.node.stage import Stage
+from dunscaith.node.standby import stand_by
 from dunscaith.node.task import RETRY, Task
 
 TYPE_CHECKING = False
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
     from dunscaith.node.protocol import Config
 
-PR_SET_CHILD_SUBREAPER = 36
 # So many nodes make a pass when the supervisor is lost: enough that one can, and no crowd.
 RESCUERS = 3
 # Seconds for which a shim that has lost its supervisor waits for the record root.
@@ -37,12 +37,14 @@ def main(path: str, *visit: str) -> int:
     take_on_limits(config)
     if visit:
         return enter(config, *visit)
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    processes.adopt_orphans()
     told = {key: os.environ.get(name, "") for key, name in config["variables"].items()}
     ranks = (int(told[key]) for key in ("node_rank", "task", "local_task"))
     place = Place(config, told["node"], *ranks)
     if "stage" in config:
         return Stage(config, place, path).run()
+    if "standby" in config:
+        return stand_by(config, place.node)
     task = Task(config, place, Program(config, place), Machine())
     code = see_through(Heartbeat(task, told["launcher_address"]))
     if task.obstacle:

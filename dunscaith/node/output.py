@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from stat import S_ISREG
 
 from dunscaith.node import processes
@@ -20,13 +21,13 @@ class Redirections:
         # By rank, the files' own names. The only worker of a plain command has no rank here.
         self._names: dict[str | None, list[str]] = {}
 
-    def follow(self, command: int, stall_after: float | None) -> None:
-        """Until the command has exited."""
+    def follow(self, command: int, first: Callable[[], int], stall_after: float | None) -> None:
+        """Until the command has exited. `first` gives the process under which its workers are."""
         pause = FIRST_PAUSE
         longest = min(stall_after / 4, LONGEST_PAUSE) if stall_after else LONGEST_PAUSE
         while processes.stat(command):
             time.sleep(pause)
-            self._look(next(iter(processes.adopted), command))
+            self._look(first())
             pause = min(pause * 1.25, longest)
 
     def size(self) -> int:

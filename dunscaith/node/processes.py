@@ -1,5 +1,6 @@
 """Finds a task's processes in /proc, and signals them."""
 
+import ctypes
 import os
 import signal
 import time
@@ -11,16 +12,30 @@ Tree = dict[int, list[int]]
 # Positions in /proc/PID/stat, counted from after the name.
 STATE, PARENT, FLAGS, THREADS, STARTED = 0, 1, 6, 17, 19
 
-# The first process of an image. Under Pyxis it is not this process's descendant.
+PR_SET_CHILD_SUBREAPER = 36
+
+# The first process of an image or of a warm start, which need not be this process's descendant.
 adopted: set[int] = set()
+# The standby of a warm start. Its descendants are the task's, and it is not.
+fosters: set[int] = set()
 # What waits to run the setup's EXIT trap. It outlives the command, and is no part of it.
 spared: set[int] = set()
 
 
+def adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def descendants() -> list[int]:
     tree = children()
-    adopted.intersection_update({pid for each in tree.values() for pid in each})
-    return family([*tree.get(os.getpid(), []), *adopted], tree)
+    for known in (adopted, fosters):
+        known.intersection_update({pid for each in tree.values() for pid in each})
+    return list(dict.fromkeys(family([*offspring(tree), *adopted], tree)))
+
+
+def offspring(tree: Tree) -> list[int]:
+    """The children of this process, and of those that keep some for it."""
+    return [pid for parent in (os.getpid(), *fosters) for pid in tree.get(parent, [])]
 
 
 def family(roots: Iterable[int], tree: Tree) -> list[int]:

@@ -20,6 +20,7 @@ from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_c
 from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.route import GLANCE, Route
+from dunscaith.node.warm import WarmStart
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,13 +35,16 @@ OUTAGES = (
     *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
     *(errno.ENOENT, errno.ESTALE, errno.EIO, errno.ENOTCONN),
 )
-# A line from the setup, enter.sh or worker.sh: a word, a rank, and a process id or an exit code.
-MESSAGE = re.compile(rb"(set-up|trap|entered|absent|start|exit|end) ([0-9]{1,9}) ([0-9]{1,9})\n")
+# A line from a script around the command: a word, a rank, and a process id or an exit code.
+MESSAGE = re.compile(rb"(set-up|trap|adopt|entered|absent|start|exit|end) (\d{1,9}) (\d{1,9})\n")
 
 
 class Program:
     def __init__(self, config: Config, place: Place) -> None:
-        self.config, self.place, self.command = config, place, Command(config, place)
+        self._warm = WarmStart(config, place) if "preload" in config else None
+        self.config, self.place, self.command = config, place, Command(config, place, self._warm)
+        # The command's first process, where that is not the one which was started here.
+        self._entered = 0
         # Two that are free, where the workers meet and where a server listens.
         self.port = self.server_port = 0
         self._port_holders: list[socket.socket] = []
@@ -87,7 +91,7 @@ class Program:
         self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
         if self.place.leads and (gate := self.config.get("gate")):
             self._start_gate(masters[0][0], *gate)
-        terms = (self._process.pid, self.config.get("stallAfter"))
+        terms = (self._process.pid, self._first_process, self.config.get("stallAfter"))
         Thread(target=self._redirections.follow, args=terms, daemon=True).start()
 
     def wait(self) -> int:
@@ -106,10 +110,13 @@ class Program:
                 word, rank, number = match[1].decode(), int(match[2]), int(match[3])
                 if word == "end":
                     return
-                if word == "entered" and number:
+                if word in ("adopt", "entered") and number:
                     processes.adopted.add(number)
+                    self._entered = number
                 if word == "trap":
                     processes.spared.add(number)
+                elif word == "adopt":
+                    continue
                 elif number or word != "start":  # a signal to process 0 would reach this one
                     yield word, rank, number
 
@@ -173,6 +180,10 @@ class Program:
             with open(os.path.join(directory, self.place.log[:-3] + "txt"), "wb") as file:
                 file.write(b"\n".join(stacks))
 
+    def is_out_of_memory(self) -> bool:
+        """In a way that the scheduler will not report."""
+        return self._warm is not None and self._warm.is_out_of_memory
+
     def tail(self, log: str) -> str:
         return tail(self._path(log))
 
@@ -208,8 +219,11 @@ class Program:
         return os.path.join(self.config["logs"], log)
 
     def _route(self, number: int, workers: list[int], search: bool) -> Route:
-        command = next(iter(processes.adopted), self._process.pid if self._process else 0)
-        return Route(number, workers, command if search else 0)
+        return Route(number, workers, self._first_process() if search else 0)
+
+    def _first_process(self) -> int:
+        spawned = self._process.pid if self._process else 0
+        return self._entered if self._entered in processes.adopted else spawned
 
     def _open_pipe(self) -> None:
         if not self.config["entrance"]:

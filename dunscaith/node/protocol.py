@@ -70,6 +70,9 @@ if TYPE_CHECKING:
         gate: NotRequired[list[str] | None]
         # The name and the lines of what `node.stage` is to run, in place of the command.
         stage: NotRequired[Json]
+        # How a shim finds its standby, and what `node.standby` is to keep waiting.
+        preload: NotRequired[Json]
+        standby: NotRequired[Json]
 
 
 class Order(IntEnum):
@@ -89,6 +92,9 @@ LOG_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank|node)-([0-9]+)\.log")
 # What the name of a task's config starts with.
 TASK_CONFIG = "orders-"
 PREPARE_JOB, PREPARE_NODE, CLEAN_UP = "prepareJob", "prepareNode", "cleanUpNode"
+PRELOAD = "preload"
+# The files in an attempt's directory that say how it started. The second holds the reason.
+WARM, COLD = "warm", "cold"
 # What a stage's line to the supervisor starts with. Its node, a word and a problem follow, in JSON.
 ANSWER = "dunscaith: "
 

@@ -66,7 +66,7 @@ class Route:
 
     def _roots(self, command: int) -> list[int]:
         """If the command itself has died, what it left has come to this process."""
-        return [command] if stat(command) else self._tree.get(os.getpid(), [])
+        return [command] if stat(command) else processes.offspring(self._tree)
 
     def _find(self, pid: int) -> list[int]:
         """The workers at or under this process, of those that have a handler or a rank."""

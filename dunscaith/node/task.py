@@ -79,6 +79,7 @@ class Task:
             "message": message[:1000],
             "signalledAt": self.signalled_at,
             "exitedAt": self.exited_at,
+            "outOfMemory": self.program.is_out_of_memory(),
             "outlived": self.workers.unfinished,
         }
         self.machine.ring()

@@ -162,8 +162,10 @@ def _out_of_memory(evidence: Evidence) -> Ending | None:
     if failure and failure.gpu_out_of_memory:
         detail = f"GPU memory: {_describe(failure)} after logging an out-of-memory error"
         return Ending(cause=Cause.OUT_OF_MEMORY, detail=detail, failure=failure)
-    if sign := _sign(evidence, Cause.OUT_OF_MEMORY):
-        detail = f"host memory: {sign.detail}" + (f"; {_describe(failure)}" if failure else "")
+    sign = _sign(evidence, Cause.OUT_OF_MEMORY)
+    if sign or any(task.out_of_memory for task in evidence.tasks):
+        killed = sign.detail if sign else "the kernel killed a process for memory"
+        detail = f"host memory: {killed}" + (f"; {_describe(failure)}" if failure else "")
         return Ending(cause=Cause.OUT_OF_MEMORY, detail=detail, failure=failure)
     return None
 

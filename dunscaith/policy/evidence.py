@@ -70,6 +70,8 @@ class TaskReport(Fact):
     exited_at: AwareDatetime | None = None
     # A worker had to be killed, since it neither finished nor failed.
     outlived: bool = False
+    # The kernel killed a process of a warm start, which is in no step of the attempt's own.
+    out_of_memory: bool = False
     # The shim stopped hearing the supervisor.
     orphaned: bool = False
 

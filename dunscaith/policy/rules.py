@@ -49,6 +49,7 @@ class Resilience(Stored):
     notify: Notify | None = None
     require_done: Annotated[bool, Since(2)] = False
     attempts_without_progress: Annotated[int | None, Since(2)] = None
+    preload: Annotated[tuple[str, ...], Since(2)] = ()
 
     @property
     def least_format(self) -> int:

@@ -7,6 +7,7 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import observe
+from dunscaith.engine.preload import how_started
 from dunscaith.engine.queue import QueueView, ask_scheduler
 from dunscaith.errors import readable
 from dunscaith.node.protocol import LOG_NAME
@@ -37,8 +38,9 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
             lines = [line.rpartition("\r")[2] for line in text.replace("\r\n", "\n").split("\n")]
             last = tuple(filter(str.strip, lines))[-LAST_LINES:]
             failure = failure.model_copy(update={"last_lines": last})
-        warning = _warning(record, attempt)
-        attempts.append(attempt.model_copy(update={"failure": failure, "warning": warning}))
+        start, reason = how_started(record, record.state.attempts[attempt.number - 1])
+        found = {"failure": failure, "warning": _warning(record, attempt)}
+        attempts.append(attempt.model_copy(update={**found, "start": start, "cold_reason": reason}))
     update = {"attempts": tuple(attempts), "seconds_since_output": _silence(host, record)}
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
     values, error = read_result(record.disk, record.paths, since_opening)

@@ -185,6 +185,11 @@ class JobPaths:
     def slots(self) -> Path:
         return self.directory / "slots"
 
+    @property
+    def preload(self) -> Path:
+        """While an attempt runs: what its standbys read, such as the variables that setup set."""
+        return self.private / "preload"
+
     def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"{TASK_CONFIG}{attempt}-{part}.json"
 

@@ -12,13 +12,14 @@ from dunscaith.records.record import Record
 
 INSTALLED = Path(__file__).parent
 SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
+STAND_IN, WAITING = "stand_in.py", "waiting.py"
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
 
 @dataclass(frozen=True)
 class Code:
     shim: Path
-    # The directory that has worker.sh and enter.sh.
+    # The directory that has worker.sh and the other scripts.
     scripts: Path
 
 
@@ -32,7 +33,8 @@ def read_code() -> dict[str, bytes]:
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():
             archive.writestr(ZipInfo(name), source)
-    scripts = {name: (INSTALLED / name).read_bytes() for name in (WORKER, ENTER, GATE)}
+    names = (WORKER, ENTER, GATE, STAND_IN, WAITING)
+    scripts = {name: (INSTALLED / name).read_bytes() for name in names}
     return {SHIM: packed.getvalue(), **scripts}
 
 

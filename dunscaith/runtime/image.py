@@ -20,14 +20,20 @@ SHIELD = ("/bin/sh", "-c", 'trap : HUP INT TERM USR1 USR2; "$@"; exit', "shield"
 
 
 def entrance(
-    host: Host, record: Record, claim: Claimed, part: int, scripts: Path, terminal: bool
+    host: Host,
+    record: Record,
+    claim: Claimed,
+    part: int,
+    scripts: Path,
+    terminal: bool = False,
+    lasting: bool = False,
 ) -> list[str]:
-    """Nothing for a part that runs on the host."""
+    """Nothing for a part that runs on the host. A `lasting` one can serve a later attempt."""
     job, containers = record.job, record.job.containers
     image = job.parts[part].image
     if containers is None or image is None:
         return []
-    mounts = _mounts(record, containers, claim.attempt, scripts)
+    mounts = _mounts(record, containers, claim.attempt, scripts, lasting)
     work_dir = WORKSPACE if job.snapshot else job.work_dir
     if containers.runtime == "pyxis":
         role = part if len(job.parts) > 1 else None
@@ -43,10 +49,10 @@ def entrance(
 
 
 def _mounts(
-    record: Record, containers: Containers, attempt: int, scripts: Path
+    record: Record, containers: Containers, attempt: int, scripts: Path, lasting: bool
 ) -> tuple[Mount, ...]:
     job, paths = record.job, record.paths.attempt(attempt)
-    in_place = [str(paths.directory)]
+    in_place = [str(paths.directory.parent if lasting else paths.directory)]
     in_place += filter(None, [job.local_checkpoint])
     in_place += [] if job.snapshot or job.work_dir == "/" else [job.work_dir]
     mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]

@@ -45,7 +45,8 @@ class Launch:
         self._heartbeat, self._launchers, self._pause = heartbeat, launchers, pause
         self._adapter = host.adapter(self._job.adapter)
         self._pauses, self._patience = list(PAUSES), ROOT_PATIENCE
-        self._parts: list[tuple[Sequence[str], Config]] = []
+        # The launcher and the config of each.
+        self.parts: list[tuple[Sequence[str], Config]] = []
 
     def start(self, commands: Sequence[PartCommand], preparation: Preparation) -> None:
         """Raises NotPreparedError, besides the errors of the root and the scheduler."""
@@ -56,7 +57,7 @@ class Launch:
                 break
             self._await_root()
         terms = terms or self._prepare(commands)
-        preparation.run(Occasion(self._claim, self._parts, self._pause))
+        preparation.run(Occasion(self._claim, self.parts, self._pause))
         self._launchers.start(terms)
         self._heartbeat.expect_output()
 
@@ -97,7 +98,7 @@ class Launch:
 
     def _prepare(self, commands: Sequence[PartCommand]) -> list[tuple[list[str], dict[str, str]]]:
         """Write what the shims read. Returns each launcher's argv and environment."""
-        record, claim, terms, self._parts = self._record, self._claim, [], []
+        record, claim, terms, self.parts = self._record, self._claim, [], []
         paths = record.paths.attempt(claim.attempt)
         for directory in (paths.logs, paths.ends):
             record.make_directory(directory)
@@ -107,7 +108,7 @@ class Launch:
             command = self._job.parts[part].command if self._job.revision else scripted
             config = task_config(self._host, record, claim, part, command, self._heartbeat)
             shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
-            self._parts.append((launcher, config))
+            self.parts.append((launcher, config))
             nodes = claim.nodes[self._job.span(part)]
             environ = launcher_environment(config)
             argv, environment = self._adapter.step(launcher, claim.attempt, nodes, environ)

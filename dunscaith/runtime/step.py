@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from dunscaith.engine.host import Host
@@ -15,6 +16,7 @@ from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launch import Launch
 from dunscaith.runtime.launchers import Launchers, PartCommand
 from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.preload import HEAD_START, Preload
 from dunscaith.runtime.preparation import NotPreparedError, Preparation
 from dunscaith.runtime.readiness import Readiness
 from dunscaith.runtime.unsaved import Unsaved
@@ -65,8 +67,11 @@ class Step:
         self.failing_since: float | None = None
         self.stopped_at: datetime | None = None
         self.ended_at: datetime | None = None
+        self.owes_standbys = bool(self.resilience.preload)
 
-    def run(self, commands: Sequence[PartCommand], preparation: Preparation) -> SupervisorReport:
+    def run(
+        self, commands: Sequence[PartCommand], preparation: Preparation, preload: Preload
+    ) -> SupervisorReport:
         try:
             self.launch.start(commands, preparation)
         except NotPreparedError as error:
@@ -80,6 +85,7 @@ class Step:
             while not self._is_over():
                 self._listen()
                 self._steer()
+                self._stand_by(preload)
             summary = self._summary()
             self._look_for_a_save()
         self._dismiss()
@@ -113,6 +119,12 @@ class Step:
         if self.readiness:
             self.readiness.start(firsts[0].node, launch.address(firsts[0]), firsts[0].server_port)
         self._give(Order.RUN)
+
+    def _stand_by(self, preload: Preload) -> None:
+        heartbeat, age = self.heartbeat, self.machine.monotonic() - self.ordered_at
+        if self.owes_standbys and heartbeat.order is Order.RUN and age > HEAD_START:
+            self.owes_standbys = False
+            preload.start(self.claim, self.launch.parts, heartbeat.masters)
 
     def _listen(self) -> None:
         """Answer beats until there is news, or for a tick at most."""
@@ -329,6 +341,9 @@ class Step:
         # `exec` reads the config too, and under debug comes after the end.
         for part in range(0 if self.job.debug else len(self.job.parts)):
             self.record.disk.discard(self.record.paths.task_config(self.claim.attempt, part))
+        if self.resilience.preload:
+            with suppress(OSError):
+                self.record.disk.remove_tree(self.record.paths.preload)
         if not self.launchers.alive:
             self.heartbeat.socket.close()
 

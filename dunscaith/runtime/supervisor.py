@@ -17,6 +17,7 @@ from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.preload import Preload
 from dunscaith.runtime.preparation import Preparation
 from dunscaith.runtime.step import Step
 
@@ -38,8 +39,10 @@ def supervise(
     step: Step | None = None
     heeded: float | None = None
     preparation = Preparation(host, record, allocation, machine)
+    preload = Preload(host, record, machine)
 
     def clean_up() -> None:
+        preload.release()
         for problem in preparation.clean_up():
             say(problem)
 
@@ -52,7 +55,7 @@ def supervise(
                 lambda: settle(host, lambda: reconcile(host, own, caller)[0], PATIENCE)
             )
         step = Step(host, record, claim, machine)
-        report = step.run(commands, preparation)
+        report = step.run(commands, preparation, preload)
         finished = (t.outcome is Outcome.EXITED_ZERO and not t.signalled_at for t in report.tasks)
         if sum(finished) == record.job.task_count:
             clean_up()  # no restart can follow, and whoever waits for the job finds it done

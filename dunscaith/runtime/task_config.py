@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
+from dunscaith.engine.preload import why_cold
 from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Part
 from dunscaith.records.record import Record
-from dunscaith.runtime.code import GATE, WORKER, copy_code
+from dunscaith.runtime.code import GATE, STAND_IN, WORKER, copy_code
 from dunscaith.runtime.heartbeat import Heartbeat
 from dunscaith.runtime.image import SCRIPTS, entrance
 from dunscaith.spec.torchrun import find_arguments, read_arguments
@@ -49,7 +50,7 @@ def task_config(
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
     variables = asdict(host.adapter(job.adapter).rank_variables)
-    return {
+    config: Config = {
         "command": list(command),
         "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
         "checkpoint": job.checkpoint,
@@ -97,6 +98,15 @@ def task_config(
         "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
         "code": str(code.shim),
     }
+    if resilience.preload and not why_cold(job, part):
+        record.disk.make_directory(record.paths.preload, 0o700)
+        config["preload"] = {
+            "name": f"dunscaith-{claim.token}-{claim.restarts}-{at}",
+            "revision": job.revision,
+            "standIn": str(code.scripts / STAND_IN),
+            "setUp": f"{record.paths.preload}/{claim.attempt}-setup-",
+        }
+    return config
 
 
 def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:

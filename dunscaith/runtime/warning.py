@@ -26,7 +26,7 @@ class TimeWarning:
         return self._granted is None or (self._watch.deadline or 0) < self._granted
 
     def follow(self, now: float) -> None:
-        """After the scheduler's notice. Only asking shows a limit that is shortened from here on."""
+        """After the scheduler's notice. From then on only asking shows a shortened limit."""
         watch, due = self._watch, self.due()
         if self._lead is None or watch.answered_at < watch.asked_at:
             return

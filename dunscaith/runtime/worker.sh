@@ -16,6 +16,10 @@ if ! type -P -- "$1" >/dev/null; then
   echo "absent $RANK 0" >"$shim"
   exit 127
 fi
+# A torchrun that has been waiting has workers that wait too.
+if [[ $DISPATCH_WORKER_STAND_IN ]]; then
+  set -- "$1" -I -S -Xutf8 "$DISPATCH_WORKER_STAND_IN" "$DISPATCH_WORKER_TERMS" "$@"
+fi
 
 # Signals to the whole group are the worker's to answer.
 trap : HUP INT QUIT TERM USR1 USR2

@@ -88,6 +88,12 @@ _Grace = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds
 _NodeTimeout = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds=2)))]
 
 
+def _module(name: str) -> str:
+    if not all(map(str.isidentifier, name.split("."))):
+        raise ValueError("write a module's name as import takes it, such as torch._dynamo")
+    return name
+
+
 class Resilience(Model):
     stop_signal: Annotated[str, BeforeValidator(_catchable_signal), _SIGNALS] | None = None
     grace: _Grace | None = None
@@ -100,6 +106,7 @@ class Resilience(Model):
     notify: Notify | None = None
     require_done: StrictBool = False
     attempts_without_progress: PositiveCount | None = None
+    preload: tuple[Annotated[Line, AfterValidator(_module)], ...] = ()
 
     @property
     def lead(self) -> timedelta | None:

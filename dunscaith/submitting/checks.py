@@ -9,6 +9,7 @@ from dunscaith.adapter import OptionsReader, Request, Scheduler, Size, Survey
 from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
+from dunscaith.engine.preload import why_cold
 from dunscaith.engine.request import first_request, trial_follow_up
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
@@ -93,6 +94,9 @@ def warnings(
         yield f"this site gives a follow-up job a whole node. {CHEAPER}"
     if not survey.accounting:
         yield NO_ACCOUNTS
+    for part in job.parts if job.resilience.preload else ():
+        if reason := why_cold(job, part):
+            yield f"preload has no effect, and every start is cold: {reason}"
     if not os.path.isdir(job.work_dir):
         yield f"workDir {job.work_dir} does not exist here; the job fails unless its nodes have it"
     if job.is_deferred and not here.watcher:

@@ -292,6 +292,9 @@ class Program:
     def dump_stacks(self, number, workers, search):
         pass
 
+    def is_out_of_memory(self):
+        return False
+
     def tail(self, log):
         return self.text
 

@@ -95,10 +95,9 @@ class SlurmAdapter:
                     raise BadInputError(f"${name} holds a control character; unset it")
                 settings = settings.model_copy(update={key: value})
         # These are kept as options, which every release knows how to pass on.
-        extra, is_all = arguments.least_time(settings), settings.memory == ALL
-        extra += [script.ALL_MEMORY] * is_all
+        extra = arguments.least_time(settings) + [script.ALL_MEMORY] * (settings.memory == ALL)
         settings = settings.model_copy(update={"sbatch_args": (*settings.sbatch_args, *extra)})
-        if is_all:
+        if settings.memory == ALL:
             return _stored(settings, "memory"), None
         return _stored(settings), settings.memory
 

@@ -1,0 +1,35 @@
+"""Whether a job's restarts can be warm, and how each attempt really started."""
+
+from dunscaith.node.protocol import COLD, WARM
+from dunscaith.records.job import Part, ResolvedJob
+from dunscaith.records.record import Record
+from dunscaith.records.state import Attempt
+from dunscaith.spec.preload import NOT_PYTHON, find_interpreters
+from dunscaith.spec.words import Action
+
+
+def why_cold(job: ResolvedJob, part: Part) -> str | None:
+    """Why nothing is kept waiting for this part of a job that has `preload`."""
+    if not any(rule.action is Action.RESTART for rule in job.rules):
+        return "no rule has the action restart"
+    try:
+        find_interpreters(part.command)
+    except ValueError as error:
+        reason = str(error)
+    else:
+        reason = NOT_PYTHON if part.launcher else ""
+    return f"in role {part.role}, {reason}" if reason and part.role else reason or None
+
+
+def how_started(record: Record, attempt: Attempt) -> tuple[str | None, str]:
+    """`warm` or `cold`, and why it was cold. Nothing without `preload`, or before the start."""
+    job, directory = record.job_at(attempt.number), record.paths.attempt(attempt.number).directory
+    if not (job.resilience.preload and attempt.claim):
+        return None, ""
+    if reason := next(filter(None, (why_cold(job, part) for part in job.parts)), None):
+        return COLD, reason
+    if attempt.via is not Action.RESTART:
+        return COLD, "it is the first in its allocation"
+    if reason := record.disk.tail(directory / COLD, 1000).strip():
+        return COLD, reason
+    return WARM if record.disk.modified(directory / WARM) else None, ""
