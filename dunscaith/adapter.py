@@ -345,6 +345,14 @@ class NodeStepper(Protocol):
         """As `step`, for one process on each node, whatever becomes of the others."""
 
 
+@runtime_checkable
+class Outlaster(Protocol):
+    """An adapter whose allocation, if it has spares, goes on without its first node."""
+
+    def outlasting(self, launcher: Sequence[str]) -> list[str]:
+        """The launcher of tasks that the scheduler leaves alone when it takes a node out."""
+
+
 @cache
 def find_adapter(name: str) -> Adapter:
     from importlib.metadata import entry_points

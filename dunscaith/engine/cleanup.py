@@ -5,6 +5,7 @@ from datetime import timedelta
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery.upload import is_uploading
+from dunscaith.engine.takeover import SUCCESSOR, has_left
 from dunscaith.records.state import JobState, Submission
 from dunscaith.spec.words import Action, State
 
@@ -50,14 +51,18 @@ def _is_replaced(context: Context, follow_up: Submission) -> bool:
 
 def _is_taking_leave(context: Context, run: Run) -> bool:
     here = (run.token, run.handle, run.restarts)
-    ends = [
-        a.end for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
+    claimed = [
+        a for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
     ]
-    if run.phase is not Phase.RUNNING or not ends or (end := ends[-1]) is None:
+    if run.phase is not Phase.RUNNING or not claimed or (end := claimed[-1].end) is None:
         return False
     if end is context.state.attempt.end and (kept_until := context.state.kept_until):
         return context.now() < kept_until + LEAVE_TAKING
     if context.state.finished and is_uploading(context):
         return True
-    by_itself = end.by.role == "supervisor" or end.decision.state is State.SUCCEEDED
-    return by_itself and context.now() - end.at < LEAVE_TAKING
+    by_itself = end.by.role in ("supervisor", SUCCESSOR) or end.decision.state is State.SUCCEEDED
+    if not by_itself or has_left(context, end.by) or context.now() - end.at >= LEAVE_TAKING:
+        return False
+    # If the first node is lost, the caller may be the last of the allocation that can end it.
+    context.unsettled |= context.caller.on_compute and context.caller.own is None
+    return True

@@ -24,6 +24,10 @@ class Caller:
     on_compute: bool = False
     # The attempt that the caller supervised and has seen end.
     witnessed: int | None = None
+    # The attempt whose lost supervisor the caller is ready to succeed.
+    heir_to: int | None = None
+    # The caller has already given a lost supervisor's heirs their time.
+    has_waited: bool = False
     # The caller is about to exit, so whatever stays unsettled needs a follow-up job.
     leaving: bool = False
     # Seconds that a notifier may take. With none, all deliveries are left to a later pass.
@@ -67,6 +71,10 @@ class Context:
     @property
     def is_witness(self) -> bool:
         return self.caller.witnessed == self.state.attempt.number
+
+    @property
+    def is_heir(self) -> bool:
+        return self.caller.heir_to == self.state.attempt.number
 
     @property
     def is_watched(self) -> bool:

@@ -250,6 +250,8 @@ def _reason(state: JobState, run: Run | None) -> str:
     attempt, submission = state.attempt, state.submission
     if state.finished:
         return state.note or (attempt.end.decision.note if attempt.end else "")
+    if attempt.missing_since and attempt.claim and run and run.phase is Phase.RUNNING:
+        return "its supervisor does not answer"
     if attempt.missing_since:
         return "its job is over, and the cause is still being looked for"
     if attempt.claim:

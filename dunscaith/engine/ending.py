@@ -7,6 +7,7 @@ from dunscaith.engine.checkpoint import is_unchanged
 from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.engine.same_job import reason_to_requeue
+from dunscaith.engine.takeover import is_same_loss
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -77,6 +78,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         interrupted=context.state.attempt.interrupted,
         already_requeued=evidence.restarted and not stuck,
         holder=None if holder is Actor.SCHEDULER else holder,
+        is_counted=is_same_loss(context, ending, evidence),
         debug_seconds=_debug_seconds(context, evidence),
     )
 
@@ -91,7 +93,8 @@ def _debug_seconds(context: Context, evidence: Evidence) -> int:
 
 def _is_allocation_gone(context: Context, evidence: Evidence) -> bool:
     run = context.run
-    if not context.is_witness or run is None or run.phase is not Phase.RUNNING or run.signs:
+    supervises = context.is_witness or (context.is_heir and evidence.supervisor_lost)
+    if not supervises or run is None or run.phase is not Phase.RUNNING or run.signs:
         return True
     return evidence.supervisor is not None and evidence.supervisor.terminated
 

@@ -9,6 +9,7 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.notes import note_on
 from dunscaith.engine.stop import foreknown, is_overtaken
+from dunscaith.engine.takeover import has_left
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, read_reports
@@ -19,6 +20,8 @@ LOG_TAIL = 64 * 1024
 # a lease it does not notice a silent shim by itself, and has first to come upon its report.
 SUPERVISOR_LAG = timedelta(seconds=5)
 UNLEASED_LAG = timedelta(seconds=15)
+# By then one that is alive has at least written down whom it has lost.
+HEIRS_LAG = timedelta(seconds=1.5)
 
 
 def gather(context: Context) -> Evidence:
@@ -79,7 +82,7 @@ def is_deserted(context: Context) -> bool:
     # A supervisor that is alive ends the attempt on reading of one failure, or of the last exit.
     all_over = len(reports.tasks) == context.job.task_count
     ends = [task for task in reports.tasks if all_over or task.outcome is not Outcome.EXITED_ZERO]
-    lost = _has_lost_supervisor(context, reports)
+    lost = _has_lost_supervisor(context, reports) or _has_successor_left(context)
     return lost or _has_waited(context, reports, _first_orphan(context, ends))
 
 
@@ -107,7 +110,14 @@ def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
         return True
+    if reports.supervisor is None and _has_successor_left(context):
+        return True
     return _has_waited(context, reports, _orphaned_at(context, reports.tasks))
+
+
+def _has_successor_left(context: Context) -> bool:
+    claim = context.state.attempt.claim
+    return claim is not None and has_left(context, claim.by)
 
 
 def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:
@@ -117,6 +127,8 @@ def _has_waited(context: Context, reports: Reports, since: datetime | None) -> b
     context.unsettled = True
     since = max(since, reports.supervisor.at) if reports.supervisor else since
     lag = SUPERVISOR_LAG if context.job.policy.leased else UNLEASED_LAG
+    if context.is_heir and not (reports.supervisor or (reports.interim and reports.interim.lost)):
+        lag = HEIRS_LAG
     return context.now() - since >= lag
 
 

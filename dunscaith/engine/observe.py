@@ -10,6 +10,7 @@ from dunscaith.engine.gate import pass_gate
 from dunscaith.engine.notes import is_cancelled
 from dunscaith.engine.queue import Accounts
 from dunscaith.engine.same_job import reason_to_requeue
+from dunscaith.engine.takeover import is_left_to_heirs, is_restart_abandoned, takeover_wait
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -54,8 +55,10 @@ def observe(context: Context) -> e.Event | None:
         return _over(context)
     if attempt.missing_since:
         return e.Found()
-    if attempt.claim or attempt.via is Action.RESTART:
+    if attempt.claim:
         return None
+    if attempt.via is Action.RESTART:
+        return e.Widened(reason="its supervisor is gone") if is_restart_abandoned(context) else None
     return _hold_changed(context, run) or _hold_expired(context) or _blocked(context, run)
 
 
@@ -116,7 +119,7 @@ def _over(context: Context) -> e.Event | None:
     if ending.cause and _may_be_cancelled(context, evidence):
         context.unsettled = True
         return None
-    if patience := _patience(context, ending):
+    if patience := _patience(context, ending, evidence):
         waited = context.now() - (attempt.missing_since or context.now())
         if waited < patience:
             context.unsettled = True
@@ -134,8 +137,10 @@ def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
     return is_ending and causes <= {Cause.OUT_OF_MEMORY}
 
 
-def _patience(context: Context, ending: Ending) -> timedelta:
+def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta:
     attempt, accounts = context.state.attempt, context.view.accounts
+    if ending.cause is Cause.NODE_LOST and is_left_to_heirs(context, evidence):
+        return takeover_wait(context.job)
     if not ending.inferred:
         return timedelta()
     past = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)

@@ -22,13 +22,17 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     # An ending keeps its answer for ever, so that must not rest on one look at the queue.
     unsure = end is None or context.view.error is not None
     in_queue = unsure or (run is not None and _carries(run, attempt))
-    # No earlier time is safe: a supervisor that one shim has given up may have answered the others.
+    # A supervisor that one shim has given up may have answered the others, unless that is an heir.
     last_answer = end.at if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE) else None
     reports = read_reports(context.record, attempt.number)
     job = context.record.job_at(attempt.number)
     reported = len(reports.tasks) == job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
-    return time_to_live(Tasks(seen_dead, in_queue, last_answer), job.policy, context.now())
+    paths = context.record.paths.attempt(attempt.number)
+    files = (paths.task_report(t.task) for t in reports.tasks if t.orphaned and t.binding)
+    given_up = min(filter(None, map(context.record.disk.modified, files)), default=None)
+    tasks = Tasks(seen_dead, in_queue, last_answer, given_up)
+    return time_to_live(tasks, job.policy, context.now())
 
 
 def _carries(run: Run, attempt: Attempt) -> bool:

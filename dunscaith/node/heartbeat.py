@@ -1,6 +1,10 @@
 """The shim's side of the heartbeat, and its lease.
 
 It has the main thread and never touches the shared file system, whose stalls must not end training.
+
+Where there are heirs, each answer also bounds the lease by that of the heir who was answered
+longest ago. So once an heir has given the supervisor up, every task is about to be dead, even one
+that the supervisor still answers, and a successor need not wait for a second lease.
 """
 
 from __future__ import annotations
@@ -11,7 +15,7 @@ import signal
 from contextlib import suppress
 
 from dunscaith.node.machine import ENDING_SIGNALS
-from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, is_sealed, seal
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
 from dunscaith.node.task import Task
 
 TYPE_CHECKING = False
@@ -39,6 +43,9 @@ class Heartbeat:
         self.socket, self.address = self.machine.socket_to(self.via, supervisor["port"])
         # When the latest beat that has been answered was sent. The lease runs from then.
         self.answered_at = self.machine.monotonic()
+        # The end of the bound, and the supervisor's clock in its latest answer.
+        self.bound = math.inf
+        self.echo: float | None = None
         self.heard = self.terminated = False
         # It has given the supervisor up.
         self.orphaned = False
@@ -62,8 +69,7 @@ class Heartbeat:
                 unheeded = self.terminated and now - reported_at > LAST_WORDS
                 if task.order is Order.LEAVE or self.orphaned or task.obstacle or unheeded:
                     break
-            lease_end = self._lease_end()
-            until = min(next_beat, lease_end) if lease_end > now else next_beat
+            until = min([next_beat, *(end for end in (self._lease_end(), self.bound) if end > now)])
             if machine.wait(self.socket, until - now):
                 next_beat = 0
             if machine.monotonic() - until > self.timeout / 2:
@@ -88,6 +94,9 @@ class Heartbeat:
     def _check_lease(self, now: float, saved: bool) -> None:
         """Without a lease, silence ends no command, and the shim stays until its report is safe."""
         task = self.task
+        if now >= self.bound and not (self.frozen_at or task.report) and task.order < Order.KILL:
+            task.expired = True
+            task.obey(Order.KILL)
         if now < self._lease_end() or task.obstacle:
             return
         if self.leased and self.heard:
@@ -111,6 +120,7 @@ class Heartbeat:
             "node": task.place.node,
             "sent": now,
             "lease": self._lease_end() - now if self.leased else self.timeout,
+            "echo": self.echo,
             "via": self.via,
             "port": task.program.port,
             "serverPort": task.program.server_port,
@@ -125,7 +135,8 @@ class Heartbeat:
         with suppress(OSError):
             self.socket.sendto(seal(self.config["secret"], beat), self.address)
         urgent = task.order is not Order.RUN or task.report or self.frozen_at
-        return min(self.timeout / BEATS_PER_TIMEOUT, URGENT_BEAT if urgent else math.inf)
+        usual = min(self.timeout / BEATS_PER_TIMEOUT, SLACK / 2 if task.is_heir else math.inf)
+        return min(usual, URGENT_BEAT) if urgent or self.bound - now < self.timeout / 2 else usual
 
     def _hear(self) -> None:
         try:
@@ -141,12 +152,18 @@ class Heartbeat:
         task, now, order = self.task, self.machine.monotonic(), Order(answer["order"])
         sent, their_time, doubt = float(answer["sent"]), float(answer["now"]), answer["doubt"]
         masters = [(str(address), int(port)) for address, port in answer["masters"]]
+        bound, echo = sent + float(answer.get("bound", math.inf)), float(answer.get("clock", 0))
         unplaced = order is Order.RUN and len(masters) <= self.config["part"]
         if unplaced or not (0 <= sent <= now and 0 <= their_time < LATEST_TIME):
             raise ValueError(answer)
         if not self.heard or now - sent < 0.1:
             task.clock_offset = their_time - self.machine.time()
-        self.answered_at, self.heard = max(self.answered_at, sent), True
+        self.bound = max(self.bound, bound) if self.heard else bound
+        # The supervisor counts an heir's lease from its answer, which is later than the beat.
+        self.answered_at, self.heard = max(self.answered_at, now if task.is_heir else sent), True
+        self.echo = max(self.echo or 0, echo)
+        if self.bound <= now and order < Order.KILL:
+            return
         if self.frozen_at and sent >= self.frozen_at and not doubt:
             self.frozen_at = None
             task.program.signal_all(signal.SIGCONT)

@@ -49,7 +49,7 @@ def main(path: str, *visit: str) -> int:
     code = see_through(Heartbeat(task, told["launcher_address"]))
     if task.obstacle:
         print(task.obstacle, file=sys.stderr)
-    return _rescue(config, place) if code is None else code
+    return _rescue(config, place, task.is_heir) if code is None else code
 
 
 def see_through(heartbeat: Heartbeat) -> int | None:
@@ -65,14 +65,16 @@ def see_through(heartbeat: Heartbeat) -> int | None:
     limit = machine.monotonic() + ROOT_PATIENCE
     while not task.program.save(report | {"orphaned": True}) and machine.monotonic() < limit:
         machine.sleep(RETRY)
-    return None if task.place.local == 0 and task.place.node_rank < RESCUERS else 0
+    is_rescuer = task.place.local == 0 and task.place.node_rank < RESCUERS
+    return None if is_rescuer or task.is_heir else 0
 
 
-def _rescue(config: Config, place: Place) -> NoReturn:
+def _rescue(config: Config, place: Place, is_heir: bool) -> NoReturn:
     # What used to take this process's output went with the supervisor.
     path = os.path.join(os.path.dirname(config["logs"]), f"rescue.{place.node}.log")
     with suppress(OSError):
         log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
         os.dup2(log, 1)
         os.dup2(log, 2)
-    os.execv(config["rescue"][0], config["rescue"])
+    argv = config["takeOver"] if is_heir else config["rescue"]
+    os.execv(argv[0], argv)

@@ -70,6 +70,9 @@ if TYPE_CHECKING:
         gate: NotRequired[list[str] | None]
         # The name and the lines of what `node.stage` is to run, in place of the command.
         stage: NotRequired[Json]
+        # The tasks whose shims run `takeOver` in place of `rescue`.
+        heirs: NotRequired[list[int]]
+        takeOver: NotRequired[list[str]]
         # How a shim finds its standby, and what `node.standby` is to keep waiting.
         preload: NotRequired[Json]
         standby: NotRequired[Json]
@@ -85,6 +88,8 @@ class Order(IntEnum):
 
 
 BEATS_PER_TIMEOUT = 10
+# Seconds by which a shim's lease may outlast an heir's. It has room for two of the heir's beats.
+SLACK = 1
 # Stands for the node's name in the words that enter an image.
 THIS_NODE = "\0"
 # The pod, the node, the kind and the number. worker.sh spells a worker's too.

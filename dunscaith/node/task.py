@@ -49,6 +49,9 @@ class Task:
         self.ready = self.started = self.running = self.dumped = self.stopping = False
         # The command has exited, and has left processes that may be saving.
         self.lingering = False
+        self.is_heir = place.number in config.get("heirs", ())
+        # It was killed at the end of a lease that an heir had bound.
+        self.expired = False
         self.code = 1
         # Why the command will never be told to run.
         self.obstacle = ""
@@ -79,6 +82,9 @@ class Task:
             "message": message[:1000],
             "signalledAt": self.signalled_at,
             "exitedAt": self.exited_at,
+            "expired": self.expired,
+            # After a clean end or a stop, the others may go on for long without this shim.
+            "binding": self.is_heir and outcome != "exited-zero" and not self.signalled_at,
             "outOfMemory": self.program.is_out_of_memory(),
             "outlived": self.workers.unfinished,
         }

@@ -136,6 +136,8 @@ def _node_lost(evidence: Evidence) -> Ending | None:
         nodes = [sign.node] if sign.node else telling
         suffix = f"; {', '.join(telling)} never reported" if telling else ""
         return _lost(nodes, sign.detail + suffix)
+    if any(task.expired and not task.orphaned for task in evidence.tasks):
+        return _lost([], "a node was silent for nodeTimeout, and then answered again")
     return None
 
 

@@ -46,6 +46,8 @@ class Situation:
     debug_seconds: int = 0
     # The owner has asked for the next attempt.
     interrupted: bool = False
+    # An earlier attempt has ended of this very fault, and its rule has paid for it.
+    is_counted: bool = False
 
 
 class Decision(Stored):
@@ -92,7 +94,7 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
                 state=State.HELD if situation.holder else State.PENDING,
                 action=action,
                 rule=position,
-                spends=True,
+                spends=not situation.is_counted,
                 done=action is Action.REQUEUE and situation.already_requeued,
                 delay_seconds=delay,
                 memory=memory,
@@ -161,7 +163,8 @@ def _veto(
         return f"{who} cancelled it, which is never undone"
     if situation.holder is Actor.ADMINISTRATOR:
         return ADMINISTRATORS_HOLD
-    if rule.budget is not None and history.spent.get(position, 0) >= rule.budget:
+    is_spent = rule.budget is not None and history.spent.get(position, 0) >= rule.budget
+    if is_spent and not situation.is_counted:
         return f"rule {position} has spent its budget of {rule.budget}"
     return None
 

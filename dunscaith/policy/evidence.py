@@ -74,6 +74,10 @@ class TaskReport(Fact):
     out_of_memory: bool = False
     # The shim stopped hearing the supervisor.
     orphaned: bool = False
+    # It killed its task at the end of a lease that an heir's silence had cut short.
+    expired: bool = False
+    # It is an heir's, and no other shim's lease outlasts that heir's own by more than the slack.
+    binding: bool = False
 
     def is_own_doing(self, leased: bool) -> bool:
         """Whether the task ended in a way that no lost node or network can account for."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from dunscaith.node.protocol import SLACK
 from dunscaith.policy.rules import Policy
 
 # Between the end of a lease and the death of the processes that it covered.
@@ -19,6 +20,8 @@ class Tasks:
     in_queue: bool = False
     # When their supervisor last answered them at the latest, if it is known to have stopped.
     last_answer: datetime | None = None
+    # When a shim gave the supervisor up whose lease binds those of all the others.
+    given_up: datetime | None = None
 
 
 def lease(policy: Policy) -> timedelta:
@@ -33,6 +36,6 @@ def time_to_live(tasks: Tasks, policy: Policy, now: datetime) -> timedelta | Non
     if not policy.leased:
         return None if tasks.in_queue else timedelta()
     # The scheduler gives a node up without knowing that it is dead, so only the lease tells.
-    if tasks.last_answer is None:
-        return None
-    return max(tasks.last_answer + lease(policy) - now, timedelta())
+    ends = [tasks.last_answer + lease(policy)] if tasks.last_answer else []
+    ends += [tasks.given_up + timedelta(seconds=SLACK) + MARGIN] if tasks.given_up else []
+    return max(min(ends) - now, timedelta()) if ends else None

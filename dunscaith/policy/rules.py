@@ -88,5 +88,12 @@ class Policy:
         return position is not None and self.rules[position].action is not Action.ESCALATE
 
     @property
+    def takes_over(self) -> bool:
+        """Whether the job goes on in its allocation when the supervisor's own node is lost."""
+        position = self.position(Cause.NODE_LOST)
+        restarts = position is not None and self.rules[position].action is Action.RESTART
+        return restarts and self.resilience.spare_nodes > 0
+
+    @property
     def wants_follow_up(self) -> bool:
         return bool(self.covered & (UNSUPERVISED | HALF_SUPERVISED))

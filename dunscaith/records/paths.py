@@ -39,6 +39,10 @@ class AttemptPaths:
         """What the launcher of the tasks printed. The tasks have logs of their own."""
         return self.directory / "step.log"
 
+    def successor_log(self, node: str) -> Path:
+        """In place of the batch log, for a node that takes over from this attempt's supervisor."""
+        return self.directory / f"supervisor.{node}.log"
+
     def stage_log(self, stage: str) -> Path:
         """The same for the launcher of prepareJob, prepareNode or cleanUpNode."""
         return self.directory / f"{stage}.log"
@@ -189,6 +193,9 @@ class JobPaths:
     def preload(self) -> Path:
         """While an attempt runs: what its standbys read, such as the variables that setup set."""
         return self.private / "preload"
+
+    def batch(self, token: str) -> Path:
+        return self.private / f"batch-{token.partition('-')[2]}.json"
 
     def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"{TASK_CONFIG}{attempt}-{part}.json"

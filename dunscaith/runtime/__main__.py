@@ -1,4 +1,4 @@
-"""What a batch script runs: python -m dunscaith.runtime ROLE ROOT TOKEN.
+"""What a batch script runs: python -m dunscaith.runtime ROLE ROOT TOKEN [ATTEMPT].
 
 With `format` in place of those, it prints the highest format of a job that it knows.
 """
@@ -8,31 +8,43 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
+from dunscaith.engine.takeover import SUCCESSOR
 from dunscaith.errors import DunscaithError, RecordError
+from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.records.format import FORMAT
+from dunscaith.records.record import Record
 from dunscaith.records.root import Root
+from dunscaith.runtime.batch import read_batch
 from dunscaith.runtime.code import read_code
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import read_commands
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.supervisor import say, supervise
+from dunscaith.runtime.takeover import STARTED, see_out, start_successor, take_over
 
-ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim"}
+ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim", "heir": "shim"}
 
 
-def main(verb: str, directory: str, token: str) -> bool:
-    root = Root(Path(directory), ROLES[verb])
+def open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
+    root = Root(Path(directory), role)
     if not root.exists:
         raise DunscaithError(f"launch-failed: this node cannot see the record root {directory}")
-    host, record = Host(root.open_to_act()), root.record(token.partition("-")[0])
+    return Host(root.open_to_act()), root.record(token.partition("-")[0])
+
+
+def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
+    if verb == "take-over":
+        return succeed(directory, token, int(attempt))
+    host, record = open_record(ROLES[verb], directory, token)
     try:
         job = record.job
     except RecordError as error:
-        if verb == "supervise" or root.disk.modified(record.paths.job) is None:
+        if verb == "supervise" or record.disk.modified(record.paths.job) is None:
             raise
         say(str(error))  # no later try could read it either
         return True
@@ -41,11 +53,40 @@ def main(verb: str, directory: str, token: str) -> bool:
         read_code()
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
         return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
+    if verb == "heir":
+        with suppress(DunscaithError, OSError):  # the pass below then resubmits
+            start_successor(host, record, allocation.node, token, int(attempt))
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
     if own:  # it may cancel itself to make room, and has then still to submit
         signal.signal(signal.SIGTERM, lambda number, frame: None)
     say(follow_up(host, record, Caller(own=own, on_compute=True)))
+    return True
+
+
+def succeed(directory: str, token: str, attempt: int) -> bool:
+    """The child may become the supervisor. The parent outlives it, to give the nodes back."""
+    host, record = open_record("shim", directory, token)
+    own = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
+    os.environ.clear()
+    os.environ.update(read_batch(record, token).environ)
+    with record.paths.attempt(attempt).successor_log(own.node).open("ab") as log:
+        os.write(1, STARTED)
+        for number in (1, 2):
+            os.dup2(log.fileno(), number)
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda number, frame: None)
+    if not (child := os.fork()):
+        read_code()
+        take_over(*open_record(SUCCESSOR, directory, token), own, token, attempt, BatchMachine())
+        return True
+    for number in ENDING_SIGNALS:
+        signal.signal(number, lambda number, frame: os.kill(child, number))
+    status = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    os.wait()
+    see_out(host, record, has_crashed=status is None or status.si_status != 0)
     return True
 
 
@@ -59,4 +100,4 @@ if __name__ == "__main__":
     except (DunscaithError, OSError) as error:
         say(str(error))
         # The scheduler would take a shim's failure for its task's, and end the others.
-        sys.exit(sys.argv[1] != "rescue")
+        sys.exit(sys.argv[1] not in ("rescue", "heir"))

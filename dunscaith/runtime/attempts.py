@@ -12,6 +12,7 @@ from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
 from dunscaith.engine.notes import note_ending
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
+from dunscaith.engine.takeover import restarter
 from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
 from dunscaith.policy.evidence import Note, SupervisorReport
 from dunscaith.records.events import Claimed, TurnedAway
@@ -50,19 +51,29 @@ class Attempts:
         self._waited = 0.0
         # The note of an end that could not be reported.
         self._note: Note | None = None
+        self._last: Claimed | None = None
 
     def run(self) -> bool:
         """Returns whether the job succeeded."""
         while entry := self._claim():
             claim, unsettled = entry
+            self._last = claim
             self.say(f"attempt {claim.attempt} starts on {', '.join(claim.nodes)}")
             self._conclude(claim, self.run_attempt(claim, unsettled))
+            if self.is_replaced:
+                return False
             if not self._restarts_here():
                 break
         self._conclude_unstarted()
         self._leave()
         noted = self._note is not None and self._note.succeeded
         return noted or self.record.state.outcome is State.SUCCEEDED
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether a successor has taken this allocation over."""
+        decider = restarter(self.record.state, self._last.attempt) if self._last else None
+        return decider not in (None, self.record.author)
 
     def _claim(self) -> tuple[Claimed, bool] | None:
         """The claim, and whether the pass before it left something owed."""

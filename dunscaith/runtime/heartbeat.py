@@ -6,13 +6,14 @@ Each is answered with the whole of the current order. So a lost datagram only co
 
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import FiniteFloat, ValidationError
 
-from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, is_sealed, seal
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.runtime.machine import BatchMachine
@@ -24,6 +25,8 @@ class Beat(Fact):
     sent: FiniteFloat
     # The seconds that are left of it.
     lease: FiniteFloat
+    # This process's clock in the latest answer that the shim has had.
+    echo: FiniteFloat | None = None
     via: str
     port: int
     server_port: int
@@ -39,6 +42,8 @@ class Beat(Fact):
 @dataclass
 class Member:
     node: str
+    # When it was last answered for certain, or else first heard. An heir's lease runs from later.
+    answered_at: float
     address: Any = None
     # The shim's own clock at its latest beat. An answer renews its lease from that time.
     sent: float = -math.inf
@@ -54,7 +59,10 @@ class Member:
 class Heartbeat:
     """The sets hold task numbers. `news` says that one of them has grown."""
 
-    def __init__(self, machine: BatchMachine, tasks: int, timeout: float) -> None:
+    def __init__(
+        self, machine: BatchMachine, tasks: int, timeout: float, heirs: Sequence[int] = ()
+    ) -> None:
+        self.heirs = heirs
         self._machine, self._tasks, self._timeout = machine, range(tasks), timeout
         self.socket = machine.listen()
         self.port: int = self.socket.getsockname()[1]
@@ -128,7 +136,7 @@ class Heartbeat:
         if task not in self._tasks or (beat.report and beat.report.task != task):
             return
         if task not in self.members:
-            self.members[task], self.output_at = Member(beat.node), now
+            self.members[task], self.output_at = Member(beat.node, now), now
         member = self.members[task]
         if beat.sent >= member.sent:
             self._update(member, beat, address, now)
@@ -136,6 +144,7 @@ class Heartbeat:
 
     def _update(self, member: Member, beat: Beat, address: Any, now: float) -> None:
         member.address, member.sent, member.heard_at = address, beat.sent, now
+        member.answered_at = max(member.answered_at, min(beat.echo or 0, now))
         member.via, member.port, member.server_port = beat.via, beat.port, beat.server_port
         # A shim that hears no answers is given up when it gives the supervisor up.
         member.expires_at = now + (beat.lease if beat.lease < self._timeout / 2 else self._timeout)
@@ -166,4 +175,13 @@ class Heartbeat:
             "doubt": bool(self._doubted),
         }
         with suppress(OSError):
-            self.socket.sendto(seal(self.secret, answer), member.address)
+            self.socket.sendto(seal(self.secret, answer | self._bound()), member.address)
+
+    def _bound(self) -> dict[str, float]:
+        """The seconds for which no heir can give this process up, and the slack."""
+        if not self.heirs:
+            return {}
+        now, reports = self._machine.monotonic(), self.reports
+        binding = (task for task in self.heirs if task not in reports or reports[task].binding)
+        times = (self.members[task].answered_at for task in binding if task in self.members)
+        return {"clock": now, "bound": min(times, default=now) + self._timeout + SLACK - now}

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from dunscaith.adapter import Outlaster
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
 from dunscaith.node.heartbeat import CONTACT_LIMIT
 from dunscaith.node.protocol import Order
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.batch import write_batch
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launchers, PartCommand
 from dunscaith.runtime.preparation import Occasion, Preparation
@@ -103,6 +105,8 @@ class Launch:
         for directory in (paths.logs, paths.ends):
             record.make_directory(directory)
         write_hosts(record, claim.attempt, ())
+        if self._heartbeat.heirs:
+            write_batch(record, claim.token, commands)
         for part, (launcher, scripted) in enumerate(commands):
             # The script is older than a change that needed no new allocation.
             command = self._job.parts[part].command if self._job.revision else scripted
@@ -111,9 +115,19 @@ class Launch:
             self.parts.append((launcher, config))
             nodes = claim.nodes[self._job.span(part)]
             environ = launcher_environment(config)
-            argv, environment = self._adapter.step(launcher, claim.attempt, nodes, environ)
+            argv, environment = self._adapter.step(
+                self._outlasting(launcher), claim.attempt, nodes, environ
+            )
             terms.append(([*argv, *shim], environment))
         return terms
+
+    def _outlasting(self, launcher: Sequence[str]) -> Sequence[str]:
+        """If the first node is taken out, only the shims are left to carry the job on."""
+        wanted = self._job.resilience.spare_nodes and self._job.policy.leased
+        adapter = self._adapter
+        return (
+            adapter.outlasting(launcher) if wanted and isinstance(adapter, Outlaster) else launcher
+        )
 
     def _will_pass(self) -> bool:
         if self._adapter.is_passing(self._launchers.output()):

@@ -37,8 +37,8 @@ class BatchMachine(Machine):
         opened.setblocking(False)
         return opened
 
+    @staticmethod
     def spawn(
-        self,
         argv: Sequence[str],
         environment: Mapping[str, str],
         heard: Callable[[bytes], None],
@@ -58,7 +58,8 @@ class BatchMachine(Machine):
             while process.stdout and (block := process.stdout.read(65536)):
                 heard(block)
 
-        return process, self.background(relay)
+        (thread := Thread(target=relay, daemon=True)).start()
+        return process, thread
 
     def _noticed(self, number: int) -> None:
         self.has_notice = True
@@ -67,12 +68,12 @@ class BatchMachine(Machine):
         self.terminated_at = self.terminated_at or self.monotonic()
 
 
-def kill_launcher(process: subprocess.Popen[bytes], has_roles: bool) -> None:
-    """A launcher's child outlives it to ask the scheduler to kill the step.
+def kill_launcher(process: subprocess.Popen[bytes], spare_step: bool) -> None:
+    """A launcher's child outlives it to ask the scheduler to kill the step, unless it goes first.
 
-    Slurm 25.11 and 26.05 answer that by cancelling a job with roles, so there the child goes first.
+    A job with roles needs that, since Slurm 25.11 and 26.05 answer by cancelling the job.
     """
-    if has_roles and process.poll() is None:
+    if spare_step and process.poll() is None:
         processes.send(processes.children().get(process.pid, []), signal.SIGKILL)
     process.kill()
     process.wait()

@@ -10,6 +10,7 @@ from dunscaith.adapter import Allocation, NodeStepper, Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.engine.queue import ask_scheduler
+from dunscaith.engine.takeover import SUCCESSOR
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
 from dunscaith.policy.evidence import Sign
@@ -66,6 +67,8 @@ class Preparation:
 
     def run(self, occasion: Occasion) -> None:
         """Do what is still to do. Raises NotPreparedError."""
+        if self._record.author.role == SUCCESSOR:
+            return  # every node is prepared, and the first supervisor's steps outlive it
         try:
             self._prepare(occasion)
         finally:  # they hold the job's variables

@@ -12,6 +12,7 @@ from dunscaith.policy.evidence import Findings, Outcome, Sign, SupervisorReport,
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.runtime.batch import heirs
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launch import Launch
 from dunscaith.runtime.launchers import Launchers, PartCommand
@@ -51,7 +52,7 @@ class Step:
         )
         self.count, self.leased = self.job.task_count, self.job.policy.leased
         self.timeout = self.resilience.node_timeout.total_seconds()
-        self.heartbeat = Heartbeat(machine, self.count, self.timeout)
+        self.heartbeat = Heartbeat(machine, self.count, self.timeout, heirs(host, self.job, claim))
         self.watch = Watch(host, record, claim, machine)
         self.warning = TimeWarning(self.resilience.lead, self.watch, machine.time())
         server = self.job.server

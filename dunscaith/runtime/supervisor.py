@@ -1,4 +1,4 @@
-"""The process that the batch script becomes."""
+"""The process that the batch script becomes, and any successor of it."""
 
 import os
 from collections.abc import Sequence
@@ -68,7 +68,14 @@ def supervise(
             host.sleep(min(left, 1))
         heeded = machine.terminated_at
 
-    succeeded = Attempts(host, record, allocation, token, run_attempt, say, pause).run()
+    attempts = Attempts(host, record, allocation, token, run_attempt, say, pause)
+    succeeded = attempts.run()
+    if attempts.is_replaced:
+        say("another node has taken over; this process stays, since its exit would end the job")
+        while not machine.terminated_at:
+            host.sleep(1)
+        clean_up()
+        return False
     if is_kept := record.state.kept_until is not None:
         _hand_over(host, record, None)
     if step:

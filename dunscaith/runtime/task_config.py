@@ -98,6 +98,9 @@ def task_config(
         "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
         "code": str(code.shim),
     }
+    if heartbeat.heirs:
+        argv = runtime_argv(job.python, host.root.paths, "heir", claim.token)
+        config |= {"heirs": list(heartbeat.heirs), "takeOver": [*argv, str(claim.attempt)]}
     if resilience.preload and not why_cold(job, part):
         record.disk.make_directory(record.paths.preload, 0o700)
         config["preload"] = {

@@ -159,6 +159,9 @@ class SlurmAdapter:
         argv = [srun, *place, *options, "--"]
         return argv, variables.for_step(environ, options)
 
+    def outlasting(self, launcher: Sequence[str]) -> list[str]:
+        return [*launcher, "--no-kill"]
+
     def node_step(
         self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
