@@ -67,7 +67,8 @@ def report(cells, faults):
     for title, cell in (("Seconds", seconds), ("Steps lost", steps_lost), ("Reported", says)):
         print(f"\n| {title} | {' | '.join(LAUNCHERS)} |\n|---|{'---|' * len(LAUNCHERS)}")
         for fault in faults:
-            print(f"| {fault} | {' | '.join(cell(cells[each, fault]) for each in LAUNCHERS)} |")
+            row = (cell(cells[each, fault]) if applies(each, fault) else "" for each in LAUNCHERS)
+            print(f"| {fault} | {' | '.join(row)} |")
     print(
         f"\nBare srun {seconds(cells['bare', 'srun'])}, sbatch {seconds(cells['bare', 'sbatch'])}"
     )

@@ -16,7 +16,8 @@ FAULTS = (
 )
 # The same faults, befalling Hugging Face's Trainer.
 STOCK_FAULTS = tuple(f"{fault}, stock Trainer" for fault in (*FAULTS[2:4], "time limit"))
-FAULT_STEP = 45
+# The later one leaves time for the imports of a warm start. Both come five steps after a save.
+FAULT_STEP, WARM_FAULT_STEP = 15, 45
 # Seconds after which a job that has not resumed counts as not finished.
 PATIENCE = 720
 # Starting is what loads the machine, so trials take turns at it.
@@ -58,7 +59,8 @@ def run_trial(launcher, fault):
                 shutil.copy(home / "stock_trainer.py", home / "trainer.py")
             job = LAUNCHERS[launcher].submit(cluster, home, partition, minutes)
             wait_for(lambda: steps(home), "the trainer to start", 300)
-        wait_for(lambda: len(steps(home)) >= FAULT_STEP, "the trainer to go on", 120)
+        due = WARM_FAULT_STEP if launcher == "warm" else FAULT_STEP
+        wait_for(lambda: len(steps(home)) >= due, "the trainer to go on", 120)
         began = inflict(cluster, home, fault)
         deadline = time.time() + PATIENCE
         while time.time() < deadline and not is_over(cluster, home):

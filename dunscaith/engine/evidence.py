@@ -9,7 +9,7 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.notes import note_on
 from dunscaith.engine.stop import foreknown, is_overtaken
-from dunscaith.engine.takeover import has_left
+from dunscaith.engine.takeover import ended_by_first_node, has_left
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, read_reports
@@ -48,6 +48,7 @@ def gather(context: Context) -> Evidence:
     this_run = run if run and run.restarts == restarts else past
     if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
         signs += context.scheduler.launch_signs(this_run)
+    signs += ended_by_first_node(context, this_run)
     later_runs = [*filter(None, [run]), *context.view.past]
     found = replace(
         foreknown(job, claim),

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from dunscaith.adapter import Phase
+from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
-from dunscaith.policy.evidence import Ending, Evidence
+from dunscaith.policy.evidence import Ending, Evidence, Sign
 from dunscaith.records.events import Author
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import JobState
@@ -47,11 +47,31 @@ def is_restart_abandoned(context: Context) -> bool:
     return has_left(context, decider) or context.now() - attempt.opened_at > LATEST_RESTART
 
 
+def ended_by_first_node(context: Context, run: Run | None) -> tuple[Sign, ...]:
+    """A first node that comes back ends its batch script, and with that a successor's job."""
+    if not ((first := _first_node(context)) and run and run.phase is Phase.ENDED):
+        return ()
+    if any(sign.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED) for sign in run.signs):
+        return ()
+    detail = f"the job ended with its batch script on {first}, which had been given up"
+    return (Sign(cause=Cause.NODE_LOST, detail=detail, node=first),)
+
+
 def is_same_loss(context: Context, ending: Ending, evidence: Evidence) -> bool:
     """Whether the scheduler has ended the job for the first node, after that was taken over."""
-    claim, run = context.state.attempt.claim, context.run
-    if claim is None or claim.by.role != SUCCESSOR or ending.cause is not Cause.NODE_LOST:
+    first, run = _first_node(context), context.run
+    if first is None or ending.cause is not Cause.NODE_LOST or evidence.findings.lost:
         return False
-    runs_on = run is not None and (run.phase, run.restarts) == (Phase.RUNNING, claim.restarts)
-    is_named = any(sign.cause is Cause.NODE_LOST and not sign.node for sign in evidence.signs)
-    return is_named and not (runs_on or evidence.findings.lost)
+    if run and (run.phase, run.restarts) == (Phase.RUNNING, context.state.attempt.restarts):
+        return False
+    return any(s.cause is Cause.NODE_LOST and (s.node or first) == first for s in evidence.signs)
+
+
+def _first_node(context: Context) -> str | None:
+    """The batch script's, if a successor has claimed the current attempt."""
+    claim = context.state.attempt.claim
+    if claim is None or claim.by.role != SUCCESSOR:
+        return None
+    claims = filter(None, (each.claim for each in context.state.attempts))
+    here = (claim.handle, claim.token, claim.restarts)
+    return next(c.supervisor_node for c in claims if (c.handle, c.token, c.restarts) == here)

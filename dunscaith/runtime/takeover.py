@@ -18,7 +18,7 @@ from dunscaith.engine.takeover import restarter, takeover_wait
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.runtime.batch import read_batch
-from dunscaith.runtime.follow_up import PATIENCE, follow_up
+from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.machine import BatchMachine, kill_launcher
 from dunscaith.runtime.supervisor import say, supervise
 
@@ -54,20 +54,24 @@ def start_successor(host: Host, record: Record, node: str, token: str, attempt: 
 def take_over(
     host: Host, record: Record, allocation: Allocation, token: str, lost: int, machine: BatchMachine
 ) -> None:
-    """`lost` is the attempt whose supervisor is gone."""
+    """`lost` is the attempt whose supervisor is gone.
+
+    It waits for as long as that attempt lasts, since it may be the last to see to it.
+    """
     caller = Caller(own=allocation.handle, on_compute=True, heir_to=lost, notify_timeout=0)
-    waited, interval = 0.0, FIRST_INTERVAL
-    while waited < PATIENCE.total_seconds():
-        result = reconcile(host, [record], caller)[0]
+    interval = FIRST_INTERVAL
+    while not machine.terminated_at:
+        reconcile(host, [record], caller)
         if restarter(record.state, lost) == record.author:
             say(f"{allocation.node} takes over from the supervisor of attempt {lost}")
             machine.has_notice = True  # that goes to the batch script
             supervise(host, record, allocation, token, read_batch(record, token).commands, machine)
             return
-        if not result.unsettled or len(record.state.attempts) > lost or machine.terminated_at:
+        if record.state.finished or len(record.state.attempts) > lost:
             return
-        host.sleep(interval)
-        waited, interval = waited + interval, min(interval * 1.3, LONGEST_INTERVAL)
+        until, interval = host.monotonic() + interval, min(interval * 1.3, LONGEST_INTERVAL)
+        while (left := until - host.monotonic()) > 0 and not machine.terminated_at:
+            host.sleep(min(left, 1))
 
 
 def see_out(host: Host, record: Record, has_crashed: bool) -> None:

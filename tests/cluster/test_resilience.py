@@ -76,18 +76,6 @@ def test_the_allocation_goes_on_when_slurm_takes_the_lost_node_out(me, cluster):
     assert len(set(slurm_ids(status))) == 1
 
 
-@pytest.mark.parametrize("fault", ["kill", "cut"])
-def test_losing_the_supervisors_node_widens_to_resubmit(me, cluster, fault):
-    job = me.submit(
-        trainer("deaf", "done"), rule("node-lost", "restart"), nodes=2, resilience=SPARE
-    )
-    job.await_training()
-    getattr(cluster, fault)(job.state.attempt.claim.supervisor_node)
-    status = job.await_end()
-    assert story(status) == ["succeeded", "node-lost resubmit", "none"]
-    assert "restart widened to resubmit" in status["attempts"][0]["note"]
-
-
 @slow_slurm
 def test_a_busy_paused_or_suspended_node_is_not_lost(me, cluster):
     job = me.submit(trainer("train"), rule("node-lost", "restart"), nodes=2, resilience=SPARE)

@@ -12,6 +12,7 @@ from dunscaith.node.task import Task
 from tests.simulation.machine import Event, Machine
 from tests.simulation.preparation import Preparation
 from tests.simulation.slurm import KILL_WAIT
+from tests.simulation.succession import start_successor
 from tests.simulation.world import current
 
 FATES = ("success", "crash", "crash", "out-of-memory", "no-program")
@@ -29,6 +30,7 @@ class Execution:
     """It is also what the supervisor holds as srun's process."""
 
     def __init__(self, history, run, options, config, heard):
+        self.supervisor, self.outlasts = current(), "--no-kill" in options
         self.history, self.world, self.run, self.heard = history, history.world, run, heard
         self.nodes, self.config = options["--nodelist"].split(","), config
         self.attempt = int(options["--job-name"].removeprefix("attempt-"))
@@ -73,8 +75,7 @@ class Execution:
     def kill(self):
         if not self.exited:
             self.exited = True
-            unplugged = self.run.nodes[0] in self.run.dead_nodes
-            self.sigkill([self.run.nodes[0]] if unplugged else None)
+            self.sigkill([self.supervisor.node] if self.supervisor.cut_off else None)
 
     def wait(self):
         return 0
@@ -113,11 +114,11 @@ class Execution:
             self.sigkill([node])
 
     def give_up_on(self, node):
-        """Slurm has taken the node out, and kills the step that spans it."""
+        """Slurm has taken the node out, and kills a step that spans it unless that outlasts it."""
         if node in self.nodes and not self.exited:
             self.heard(f"srun: error: Node failure on {node}\n".encode())
             self._gone(node)
-            self.sigkill()
+            self.sigkill([] if self.outlasts else None)
 
     def fail_peers(self, node):
         """The others hang, or die of the broken connection."""
@@ -167,10 +168,12 @@ class Execution:
             config, machine = json.loads(text), Machine(self.run.network, node)
             task = Task(config, Place(config, node, rank, rank, 0), self.programs[node], machine)
             self.programs[node].ends = config["ends"]
-            code = see_through(Heartbeat(task, self.run.nodes[0]))
+            code = see_through(Heartbeat(task, self.supervisor.node))
             current().code = code or 0
             if code is None:
                 current().cut_off = node in self.run.dead_nodes
+                if task.is_heir:
+                    start_successor(self.history, self.run, node, self.attempt)
                 self.history.rescue(self.run)
 
         self.shims[node] = process = self.history.spawn("shim", shim)
@@ -188,13 +191,13 @@ class Execution:
         self._awaited.discard(node)
         if not self._awaited and not self.exited:
             self.exited = True
-            self.run.script.machine.ring()
+            self.supervisor.machine.ring()
         self.history.slurm.on_step_change(self.run)
 
 
 def spawner(history, run):
     def spawn(argv, environment, heard, stdin=None):
-        options = dict(word.split("=") for word in argv if "=" in word)
+        options = dict(word.partition("=")[::2] for word in argv)
         if not options["--job-name"].startswith("attempt-"):
             return (Preparation(history, run, options, heard),) * 2
         execution = Execution(history, run, options, argv[-1], heard)

@@ -52,21 +52,36 @@ class Faults:
                 execution.sigterm()
             self.world.after(grace, self._reclaim, run, self.world.chance(0.5))
 
-    def lose_node(self):
+    def lose_supervisors_node(self):
+        self.lose_node(lambda run: [run.supervisor.node])
+
+    def lose_node(self, among=lambda run: run.nodes):
         if run := self._run("node-lost", "RUNNING"):
-            node = self.random.choice(run.nodes)
+            node = self.random.choice(among(run))
             # Without a lease nothing can stop a node that is cut off, as the manual says.
             cut = self.history.terms.leased and self.world.chance(0.5)
             self.world.note(f"{node} is {'cut off' if cut else 'powered off'}")
             run.dead_nodes.add(node)
-            if node == run.nodes[0]:
-                run.script.cut_off = True
-                run.script.troubles.begin(float("inf"))
+            for process in (here := run.processes_on(node)):
+                process.cut_off = True
+                process.troubles.begin(float("inf"))
+            if here:
                 self.world.after(400 if cut else 0, self._power_off, run, node)
             for execution in run.executions:
                 execution.lose(node, cut)
                 self.history.guarantees.on_silence(execution, node)
-            self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node)
+            # The manual's limit: a supervisor lost with no shim to miss it leaves the nodes idle.
+            leads = run.supervisor in here or run.script in here
+            is_fatal = leads and (self.world.chance(0.3) or not self._is_missed(run))
+            self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node, is_fatal)
+
+    def end_batch_script(self):
+        """As a first node does that comes back after it has been taken over."""
+        run = self._run(None, "RUNNING")
+        if run and run.supervisor is not run.script:
+            run.befall("node-lost")
+            self.world.kill(run.script)
+            self.slurm.stop(run.job, "FAILED")
 
     def time_limit(self):
         if run := self._run("time-limit", "RUNNING"):
@@ -141,11 +156,11 @@ class Faults:
 
     def kill_supervisor(self):
         if run := self._run(None, "RUNNING"):
-            self.world.kill(run.script)
+            self.world.kill(run.supervisor)
 
     def hang_supervisor(self):
         if run := self._run("node-lost", "RUNNING"):
-            self._begin("the supervisor hangs", run.script.frozen, run.script.troubles)
+            self._begin("the supervisor hangs", run.supervisor.frozen, run.supervisor.troubles)
             self.world.after(26, self.history.compare_list_with_status)
 
     # Of people
@@ -190,9 +205,15 @@ class Faults:
         return run
 
     def _power_off(self, run, node):
-        self.world.kill(run.script)
+        for process in run.processes_on(node):
+            self.world.kill(process)
         for execution in run.executions:
             execution.sigkill([node])
+
+    def _is_missed(self, run):
+        programs = run.executions[-1].programs.values() if run.executions else ()
+        watching = any(each.alive and each.node not in run.dead_nodes for each in programs)
+        return watching and self.history.terms.takes_over
 
     def _reclaim(self, run, requeue):
         if run.state == "RUNNING":

@@ -72,6 +72,8 @@ class Guarantees:
         self.terms, self.ledgers = history.terms, defaultdict(Ledger)
         self.executions, self.intents, self.submits = [], Counter(), Counter()
         self.met = set()
+        # By run: who has last decided to restart in it.
+        self.leaders = {}
 
     def on_link(self, path, data):
         if path.parent.name != "events":
@@ -114,7 +116,7 @@ class Guarantees:
             case "format-raised":
                 ledger.format = event["format"]
                 held = (each for each in ledger.starts if each.alive and ledger.open)
-                for supervisor in (each.run.script for each in held):
+                for supervisor in (each.supervisor for each in held):
                     gone = not supervisor.alive or supervisor.cut_off or not ledger.claimed_run
                     require(gone or supervisor.known_format > 1, "a format is raised too soon")
         if self.history.experiment:
@@ -160,13 +162,14 @@ class Guarantees:
             lives = any(p.alive for p in execution.programs.values() if p.node != first)
             require(not lives, "a task outlives its lease")
 
-        if self.terms.leased and node == (first := execution.run.nodes[0]):
+        if self.terms.leased and node == (first := execution.supervisor.node):
             self.world.after(NODE_TIMEOUT + LEASE_MARGIN, check)
 
     def on_hang(self, execution):
         def check():
             run, span = execution.run, (execution.met_at, self.world.time)
-            upsets = (self.history.disk.sick, run.script.troubles, *run.network.dropped.values())
+            upsets = (self.history.disk.sick, execution.supervisor.troubles)
+            upsets += (*run.network.dropped.values(),)
             stopped = execution.warned or self.ledgers[execution.job_id].interrupted
             excused = run.truths or stopped or any(each.touch(*span) for each in upsets)
             require(execution.exited or excused or run.ended_at is not None, "the nodes idle")
@@ -251,6 +254,8 @@ class Guarantees:
         ledger.token, ledger.handles[event["token"]] = event["token"], event["handle"]["id"]
         ledger.claimed_run = next(r for r in self._runs(ledger) if r.restarts == event["restarts"])
         ledger.unstarted_claims[event["attempt"]] = current()
+        leader = self.leaders.get(ledger.claimed_run, ledger.claimed_run.script)
+        require(current() is leader, "two supervisors act")
         given = ledger.claimed_run.job.request.memory
         require(given == ledger.memory, "an attempt runs without its new resources")
 
@@ -273,6 +278,9 @@ class Guarantees:
         require(cause != "success" or cause in truths, "a false success")
         require(cause in truths or truths != {"success"}, "a success is missed")
         require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
+        if decision["action"] == "restart" and ledger.claimed_run:
+            self.leaders[ledger.claimed_run] = current()
+            self.met |= {"takeover"} if current() in ledger.claimed_run.successors else set()
         ledger.claimed_run = None
         claimant = ledger.unstarted_claims.get(event["attempt"])
         if claimant and (claimant is current() or runs[0].truths):  # it had a reason
@@ -282,7 +290,9 @@ class Guarantees:
             return
         # The supervisor can only have missed one that came after it looked.
         cancelled_at = runs[-1].truths.get("administrator", math.inf) if runs else math.inf
-        witness = current() is (runs and runs[-1].script) and not _passes_for_preemption(runs[-1])
+        witness = current() is (runs and runs[-1].supervisor) and not _passes_for_preemption(
+            runs[-1]
+        )
         knowing = cause == "cancelled" or witness
         require(not knowing or cancelled_at >= current().looked_at, "a cancel is undone")
         seen = (run.job for run in (*current().in_queue, *current().in_accounts) if run in runs)
@@ -292,8 +302,17 @@ class Guarantees:
         ledger.requeues += decision["action"] == "requeue" and not decision["done"]
         if asked and decision["rule"] is None:
             ledger.excused.append(event["attempt"])
-        else:
+        elif not self._is_paid_for(ledger, runs, event):
             self._spend(ledger, cause, event["ending"]["inferred"])
+
+    def _is_paid_for(self, ledger, runs, event):
+        """Slurm has ended the job for a first node whose loss an earlier attempt has ended of."""
+        if event["decision"]["spends"] or event["ending"]["cause"] != "node-lost":
+            return False
+        is_taken_over = self.leaders.get(runs[-1]) in runs[-1].successors
+        require(is_taken_over and runs[-1].ended_at is not None, "a loss is not counted")
+        ledger.excused.append(event["attempt"])
+        return True
 
     def _spend(self, ledger, cause, inferred):
         position, rules = self.terms.rule_for(cause), self.terms.rules
@@ -352,7 +371,7 @@ class Guarantees:
 
     def _is_out_of_reach(self, execution, ever=False):
         """The manual's limit: a first node that is cut off stops once it can read the record."""
-        now, run = self.world.time, execution.run
+        now, supervisor = self.world.time, execution.supervisor
         since = 0 if ever else now - 5
-        unread = self.history.disk.absent.touch(since, now) or run.script.troubles.spans[1:]
-        return run.script.cut_off and bool(unread)
+        unread = self.history.disk.absent.touch(since, now) or supervisor.troubles.spans[1:]
+        return supervisor.cut_off and bool(unread)

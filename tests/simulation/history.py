@@ -29,7 +29,7 @@ from dunscaith.records.paths import RootPaths
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.summary import Summary
-from dunscaith.runtime import supervisor
+from dunscaith.runtime import supervisor, takeover
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.submitting.create import open_job
@@ -68,6 +68,9 @@ class SimulatedHost(Host):
             # In containers, hosts and process ids repeat.
             pid = 1 if history.containers else int(process.name.rpartition(".")[2])
             self.root.author = process.author = Author(role=role, host="host", pid=pid)
+            if process.node and role in ("successor", "shim"):
+                pid = int(process.name.rpartition(".")[2])
+                self.root.author = process.author = Author(role=role, host=process.node, pid=pid)
         self.root.known_format = process.known_format if process else 2
         self.root.open_to_act()
 
@@ -85,7 +88,11 @@ class SimulatedHost(Host):
 
     def has_died(self, author):
         living = [each.author for each in self.history.world.processes if each.alive]
-        return self.history.one_host and author not in living
+        is_seen = self.history.one_host if author.host == "host" else self._is_on(author.host)
+        return is_seen and author not in living
+
+    def _is_on(self, node):
+        return current() is not None and current().node == node
 
 
 class History:
@@ -138,6 +145,8 @@ class History:
         self.stopped_code = pick([0, 0, 143])
         self.updates = chance(0.2) and not self.unattended
         self.kinds = self.kinds + [self.faults.update] * (len(self.kinds) // 3) * self.updates
+        if self.terms.takes_over and chance(0.7):
+            self._aim_at_supervisors()
         tune(self)
         slurm.cgroups = self.cgroups
         if self.unattended:
@@ -184,7 +193,7 @@ class History:
 
     def spawn(self, role, work):
         process = self.world.spawn(role, work)
-        on_login_node = role not in ("supervisor", "follow-up", "shim")
+        on_login_node = role not in ("supervisor", "successor", "follow-up", "shim")
         newer = self.is_new or (self.mixed and (self.calm or self.world.chance(0.6)))
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
@@ -212,6 +221,9 @@ class History:
 
         self.act(word.__name__, give)
 
+    def batch_machine(self, run, node):
+        return Machine(run.network, node, spawner(self, run))
+
     def rescue(self, run):
         with suppress(DunscaithError, OSError):
             self._follow_up(run, "shim", None)
@@ -228,6 +240,15 @@ class History:
             require(is_same, "list and status disagree")
         self.slurm.flakiness = flakiness
 
+    def _aim_at_supervisors(self):
+        """A takeover needs an attempt that outlasts a lease."""
+        faults = self.faults
+        aimed = [faults.lose_supervisors_node] * 2 + [faults.end_batch_script]
+        aimed += [] if self.unattended else [faults.hang_supervisor, faults.drop_udp]
+        self.kinds = self.kinds + aimed * (len(self.kinds) // 4 + 1)
+        self.lengths, self.fault_rate = [5, 70, 70, 200], min(self.fault_rate, 0.003)
+        self.crash_rate = min(self.crash_rate, 0.003)
+
     def _moment(self):
         return self.world.random.uniform(0, STORM) * self.world.random.random() ** 2
 
@@ -239,6 +260,8 @@ class History:
             waiting = any(job.hold for job in self.slurm.queue.values() if not job.is_over)
             waiting |= bool(self.slurm.rule) and self._waits_for_a_person()
             require(waiting or not self._open_jobs(), "nobody carries the job on")
+            idle = (job.run for job in self.slurm.queue.values() if job.run.state == "RUNNING")
+            require(not any(run.successors for run in idle), "the nodes stay allocated")
         for _ in range(40):
             if any(each.open for each in self.guarantees.ledgers.values()):
                 self.command(release if self._open_jobs() else owner.cancel)
@@ -260,7 +283,7 @@ class History:
         """The manual's limits where a site allows no second job."""
         last = [job.run for job in self.slurm.all if not job.request.follow_up][-1]
         # Slurm has ended it for good while no supervisor ran, or before one could allow a requeue.
-        unled = last.script is None or last.nodes[0] in last.dead_nodes or not last.script.machine
+        unled = last.script is None or last.script.cut_off or not last.script.machine
         too_soon = self.slurm.rule == "no-sbatch" and not last.job.requeueable and not last.restarts
         unseen = last.state in ("TIMEOUT", "PREEMPTED") and (unled or too_soon)
         unseen |= (
@@ -340,7 +363,7 @@ class History:
             return self.spawn("follow-up", lambda: self._follow_up_script(run))
         return self.spawn("supervisor", lambda: self._supervise(run))
 
-    def _open(self, run, role):
+    def open(self, run, role):
         """As `runtime.__main__` does."""
         if self.disk.read(self.paths.format) is None:
             raise DunscaithError("this node cannot see the record root")
@@ -349,7 +372,7 @@ class History:
         return host, record, record.job
 
     def _follow_up(self, run, role, own):
-        host, record, _ = self._open(run, role)
+        host, record, _ = self.open(run, role)
         follow_up(host, record, Caller(own=own, on_compute=True))
 
     def _follow_up_script(self, run):
@@ -365,11 +388,11 @@ class History:
 
     def _supervise(self, run):
         try:
-            host, record, _ = self._open(run, "supervisor")
+            host, record, _ = self.open(run, "supervisor")
         except (DunscaithError, OSError):
             return
-        machine = Machine(run.network, run.nodes[0], spawner(self, run))
-        allocation = Allocation(Handle(id=run.job.id), run.restarts, run.nodes[0])
+        machine = self.batch_machine(run, run.script.node)
+        allocation = Allocation(Handle(id=run.job.id), run.restarts, run.script.node)
         token = run.job.request.token
         current().code = not supervisor.supervise(
             host, record, allocation, token, COMMANDS, machine
@@ -416,6 +439,7 @@ def _stand_ins(history):
     yield patch.object(notify, "_send", tell)
     yield patch.object(upload, "_send", send)
     yield patch.object(supervisor, "say", lambda message: None)
+    yield patch.object(takeover, "say", lambda message: None)
     yield patch.object(listing, "read_summary", read_summary)
     yield patch.object(groups, "ULID", lambda: f"{next(ids):026}")
     yield patch.object(members, "ULID", lambda: f"{next(ids):026}")

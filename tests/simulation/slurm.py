@@ -35,6 +35,8 @@ class Run:
     ended_at: float | None = None
     deadline: float | None = None
     script: object = None
+    # Those that would take a supervisor's place, and those that see them out.
+    successors: list = field(default_factory=list)
     network: object = None
     executions: list = field(default_factory=list)
     preparations: list = field(default_factory=list)
@@ -53,14 +55,23 @@ class Run:
 
     @property
     def is_near_limit(self):
-        runs_on = self.ended_at is None or (self.script and self.script.cut_off)
+        runs_on = self.ended_at is None or (self.script and self.supervisor.cut_off)
         last = self.job.world.time if runs_on else self.ended_at + KILL_WAIT
         return self.deadline is not None and last >= self.deadline - self.grace - 1
 
     @property
     def is_busy(self):
         shims = (item for each in self.executions for item in each.shims.items())
+        shims = (*shims, *((each.node, each) for each in self.successors))
         return any(shim.alive for node, shim in shims if node not in self.dead_nodes)
+
+    @property
+    def supervisor(self):
+        """The latest that has launched anything."""
+        return self.executions[-1].supervisor if self.executions else self.script
+
+    def processes_on(self, node):
+        return [each for each in (self.script, *self.successors) if each.node == node]
 
 
 @dataclass(eq=False)
@@ -145,11 +156,12 @@ class Slurm:
         elif job.ending is None:
             self._complete(job)
 
-    def take_node_out(self, run, node):
+    def take_node_out(self, run, node, is_fatal):
+        """`is_fatal`: the first node has booted again, or it is none that the job can outlive."""
         job = run.job
-        if run.state != "RUNNING":
+        if run.state != "RUNNING" or node not in run.nodes:
             return
-        if job.request.spare_nodes and node != run.nodes[0]:
+        if job.request.spare_nodes and not is_fatal and len(run.nodes) > 1:
             run.nodes = tuple(each for each in run.nodes if each != node)
             for step in (*run.preparations, *run.executions):
                 step.give_up_on(node)
@@ -217,10 +229,12 @@ class Slurm:
         if unwritable and f"--output={request.log}" in script.sbatch_options(request):
             run.befall("launch-failed")
             run.script = self.world.spawn("unlaunched", lambda: None)
+            run.script.node = run.nodes[0]
             self.stop(run.job, "FAILED", reason="JobLaunchFailure")
             return
         run.announced = self.log(run, f"=== Slurm job {run.job.id}, restart {run.restarts}")
         run.script = self.start(run)
+        run.script.node = run.nodes[0]
         run.script.on_exit = lambda: self._script_exited(run)
 
     def _time_out(self, run):
@@ -229,7 +243,7 @@ class Slurm:
             self.stop(run.job, "TIMEOUT", reason="TimeLimit")
 
     def _script_exited(self, run):
-        if run.nodes[0] in run.dead_nodes:
+        if run.script.node in run.dead_nodes:
             return
         if run.state == "RUNNING":
             self.stop(run.job, "FAILED" if run.script.code else "COMPLETED")
@@ -237,7 +251,7 @@ class Slurm:
             self.on_step_change(run)
 
     def _terminate(self, run):
-        if run.nodes[0] not in run.dead_nodes and run.script.alive and run.state != "FAILED":
+        if run.script.node not in run.dead_nodes and run.script.alive and run.state != "FAILED":
             due_to = NOTICES.get(run.state, "")
             if self.log(run, f"*** JOB {run.job.id} ON n CANCELLED AT then{due_to} ***"):
                 run.logged_at = self.world.time
@@ -247,13 +261,17 @@ class Slurm:
                 self.world.kill(run.script)
         for execution in run.executions:
             execution.sigterm()
+        for each in (each for each in run.successors if each.machine and not each.cut_off):
+            each.machine.terminate(signal.SIGTERM)
         self.world.after(KILL_WAIT if run.script.alive or run.is_busy else 0.1, self._kill, run)
 
     def _kill(self, run):
-        if run.nodes[0] not in run.dead_nodes:
+        if run.script.node not in run.dead_nodes:
             self.world.kill(run.script)
         for execution in run.executions if run.is_busy else ():
             execution.sigkill()
+        for each in (each for each in run.successors if not each.cut_off):
+            self.world.kill(each)
         stuck = run.dead_nodes & set(run.nodes) and run.state != "NODE_FAIL"
         self.world.after(self.node_timeout if stuck else 0, self._cleared, run)
 
@@ -410,7 +428,7 @@ class Client:
 
     def _bar(self):
         slurm, role = self.slurm, getattr(current(), "name", "").partition(".")[0]
-        if slurm.rule == "no-sbatch" and role in ("supervisor", "follow-up", "shim"):
+        if slurm.rule == "no-sbatch" and role in ("supervisor", "successor", "follow-up", "shim"):
             return Bar("sbatch cannot be run")
         if slurm.rule == "one-job" and any(j.run.ended_at is None for j in slurm.queue.values()):
             return Bar("one job at a time", is_count=True)

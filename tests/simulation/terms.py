@@ -14,6 +14,10 @@ COMMON = ("non-zero-exit", "out-of-memory", "launch-failed", "node-lost", "preem
 UNSUPERVISED = {"node-lost", "cancelled", "unknown", "preempted", "launch-failed", "time-limit"}
 
 
+def _without(rule, cause):
+    return rule | {"on": [each for each in rule["on"] if each != cause]}
+
+
 class Terms:
     def __init__(self, world):
         random, chance = world.random, world.chance
@@ -32,6 +36,10 @@ class Terms:
         # A stop can last longer than a lease.
         self.grace = random.choice([20, 50])
         self.prepares = chance(0.15)
+        if chance(0.1):
+            self.rules.insert(0, {"on": ["node-lost"], "action": "restart", "budget": 3})
+            self.rules[1:] = (_without(each, "node-lost") for each in self.rules[1:])
+            self.spares = random.choice([1, 2])
 
     def rule_for(self, cause):
         return next((i for i, rule in enumerate(self.rules) if cause in rule["on"]), None)
@@ -43,6 +51,10 @@ class Terms:
     @property
     def leased(self):
         return self.action_for("node-lost") not in (None, "escalate")
+
+    @property
+    def takes_over(self):
+        return self.action_for("node-lost") == "restart" and self.spares > 0
 
     @property
     def requeueable(self):

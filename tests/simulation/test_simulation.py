@@ -22,7 +22,7 @@ def test_every_event_cause_and_action_happens_in_some_history(pytestconfig):
     if pytestconfig.getoption("histories") < 1000:
         pytest.skip("the rare events need more histories")
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
-    unmet = {*kinds, *Cause, *Action} - {"pruned"}
+    unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned"}
     for seed in range(MOST_HISTORIES):
         if not (unmet := unmet - live(seed)):
             break

@@ -96,7 +96,7 @@ class Truth:
         execution = self.execution
         if execution is None or self.decider is None:
             return None
-        programs, run = execution.programs, execution.run
+        programs = execution.programs
         signalled_at = math.inf if execution.signalled_at is None else execution.signalled_at
         if (at := execution.completed_at) is not None:
             if signalled_at <= at + LATE_SIGNAL or self._passes_for_stopped(at):
@@ -111,7 +111,7 @@ class Truth:
             )
             return CAUSES[execution.fate] if filed or self._had_chance(at) else None
         if execution.warned and self._was_read((at := execution.signalled_at) + BRIEF_CHANCE):
-            upsets = (run.script.troubles, self.history.disk.sick)
+            upsets = (execution.supervisor.troubles, self.history.disk.sick)
             return (
                 None if any(each.touch(at, at + BRIEF_CHANCE) for each in upsets) else "time-limit"
             )
@@ -121,7 +121,9 @@ class Truth:
         """The manual's limit, where Slurm has no cgroups or cannot be asked whether it has."""
         run, slurm, decider = self.execution.run, self.history.slurm, self.decider
         times = [each for each in (run.preempted_at, run.ended_at) if each is not None]
-        unasked = decider is run.script and slurm.troubles.touch(at, self.history.world.time)
+        unasked = decider is self.execution.supervisor and slurm.troubles.touch(
+            at, self.history.world.time
+        )
         forgotten = times and run not in (*decider.in_queue, *decider.in_accounts)
         # Slurm gives no time for taking a node out.
         close = any(int(each) <= at for each in times) or {*self.execution.nodes} - {*run.nodes}
@@ -132,11 +134,12 @@ class Truth:
     def _had_chance(self, at):
         """Whether the supervisor heard of the end, and could tell the root or the scheduler."""
         run, history, window = self.execution.run, self.history, (at - NODE_TIMEOUT, at + CHANCE)
+        supervisor = self.execution.supervisor
         deaf = any(each.touch(*window) for each in run.network.dropped.values())
-        if deaf or run.dead_nodes or run.script.troubles.touch(*window):
+        if deaf or run.dead_nodes or supervisor.troubles.touch(*window):
             return False
-        if self.decider is run.script or not history.disk.sick.touch(at, at + CHANCE):
-            return self.decider is run.script or self._was_read(at + CHANCE)
+        if self.decider is supervisor or not history.disk.sick.touch(at, at + CHANCE):
+            return self.decider is supervisor or self._was_read(at + CHANCE)
         ended = run.ended_at is not None and run.ended_at <= at + CHANCE
         shown = run in self.decider.in_queue or run in self.decider.in_accounts
         told = not (ended or history.slurm.troubles.touch(at, at + CHANCE))

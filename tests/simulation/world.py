@@ -40,7 +40,7 @@ class Process:
     def __init__(self, world, name):
         self.name, self.threads = name, []
         self.alive, self.killed, self.cut_off = True, False, False
-        self.author = self.machine = None
+        self.author = self.machine = self.node = None
         self.known_format, self.code = 1, 1
         self.on_exit = lambda: None
         # When the world held it up or killed it, and when it could not run at all.

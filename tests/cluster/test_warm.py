@@ -1,0 +1,239 @@
+"""`resilience.preload`: a restart gives the go to interpreters that have been waiting."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.handle import PYTHON, wait_for
+from tests.cluster.researcher import rule, story
+from tests.cluster.test_images import WITH_PYTHON
+
+HEAVY = """
+import os, socket, sys, threading, time
+
+def mark(name):
+    open(f"journal/{name}.{socket.gethostname()}.{os.getpid()}", "w").close()
+
+def mark_when_waiting():
+    while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "recv_fds":
+        time.sleep(0.05)
+    mark("waiting")
+
+mark("importing")
+print("heavy is imported", file=sys.stderr)
+os.environ.get("READ_BY_HEAVY")
+while os.path.exists("journal/slow"):
+    time.sleep(0.05)
+threading.Thread(target=mark_when_waiting, daemon=True).start()
+"""
+RESTARTS = rule("non-zero-exit", "restart")
+PRELOAD = {"preload": ["heavy"]}
+SETUP = ["export FROM_SETUP=$DISPATCH_ATTEMPT", "umask 002", "echo set up $DISPATCH_ATTEMPT"]
+# These name the attempt, or something that each attempt has its own of.
+OF_THE_ATTEMPT = ("DISPATCH_", "SLURM_", "SRUN_", "TORCHELASTIC_", "FROM_SETUP")
+OF_THE_ATTEMPT += ("MASTER_PORT", "PET_MASTER_PORT", "APPTAINER_BIND", "SINGULARITY_BIND")
+
+
+@pytest.fixture(autouse=True)
+def _files(me):
+    shutil.copy(Path(__file__).with_name("warmth.py"), me.home)
+    (me.home / "heavy.py").write_text(HEAVY)
+
+
+def await_marks(me, name, count):
+    """Returns the node and the process id of each."""
+    wait_for(lambda: len([*me.journal.glob(f"{name}.*")]) >= count, f"{count} to be {name}", 120)
+    return [path.name.split(".")[1:] for path in me.journal.glob(f"{name}.*")]
+
+
+def await_launchers(me):
+    """While it imports, a process is the first that the kernel would kill."""
+    argv = ("sh", "-c", "grep -sx 1000 /proc/[0-9]*/oom_score_adj; true")
+    wait_for(lambda: not me.cluster.run(*argv, host="n1").stdout, "torchrun's imports", 120)
+
+
+def starts(status):
+    return [attempt["start"] for attempt in status["attempts"]]
+
+
+def check_same_start(job):
+    for cold, warm in zip(job.marks(1, "seen"), job.marks(2, "seen"), strict=True):
+        assert (cold.pop("warm"), warm.pop("warm")) == (False, True)
+        assert warm == cold
+    for cold, warm in zip(job.marks(1, "started"), job.marks(2, "started"), strict=True):
+        cold, warm = cold["env"], warm["env"]
+        assert warm["DISPATCH_ATTEMPT"] == "2"
+        assert "/attempts/2/" in warm["DISPATCH_STOP_FILE"]
+        differing = {name for name in {*cold, *warm} if cold.get(name) != warm.get(name)}
+        assert {name for name in differing if not name.startswith(OF_THE_ATTEMPT)} == set()
+        assert {name for name in cold.keys() ^ warm.keys() if "_WORKER_" not in name} == set()
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        (["python", "warmth.py"], {"nodes": 2, "gpusPerNode": 1, "env": {"TEXT": "a b\n$c é"}}),
+        ([PYTHON, "-uB", "-m", "warmth"], {"launch": {"setup": SETUP}, "procsPerNode": 2}),
+        (["torchrun", "warmth.py"], {"procsPerNode": 2, "launch": {"setup": SETUP}}),
+    ],
+    ids=["script", "module after setup", "torchrun"],
+)
+def test_the_program_cannot_tell_a_warm_start_from_a_cold_one(me, command, keys):
+    job = me.submit([*command, "trip@0", "train"], RESTARTS, resilience=PRELOAD, **keys)
+    ranks = len(job.await_training(timeout=180))
+    await_marks(me, "waiting", ranks)
+    await_launchers(me)
+    assert job.marks(2, "seen") == []
+    script = me.home / "warmth.py"
+    script.write_text(
+        script.read_text().replace("    trainer.main", "    print('new'); trainer.main")
+    )
+    me.tell("trip")
+    job.await_training(2)
+    me.tell("finish")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert starts(status) == ["cold", "warm"]
+    check_same_start(job)
+    first, second = (job.run("logs", "--attempt", number).stdout for number in (1, 2))
+    assert "heavy" not in first
+    assert second.count("heavy is imported\n") == second.count("new\n") == ranks
+    if "launch" in keys:
+        assert "set up 2" in second
+        assert job.marks(2, "started")[0]["env"]["FROM_SETUP"] == "2"
+    me.await_empty_queue()
+
+
+@pytest.mark.native
+@pytest.mark.usefixtures("images")
+@pytest.mark.parametrize("command", [[PYTHON], [PYTHON, "-m", "torch.distributed.run"]])
+def test_a_start_in_an_image_is_warm_too(me, command):
+    launch = {"image": "small", "volumes": WITH_PYTHON, "setup": SETUP}
+    command = [*command, "warmth.py", "trip", "done"]
+    job = me.submit(command, RESTARTS, resilience=PRELOAD, launch=launch)
+    await_marks(me, "waiting", 1)
+    await_launchers(me)
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert starts(status) == ["cold", "warm"]
+    check_same_start(job)
+
+
+def test_a_warm_attempt_ends_as_a_cold_one_does(me, cluster):
+    command = ["python", "warmth.py", "trip@0", "stock", "train", "trip"]
+    resilience = PRELOAD | {"stopSignal": "SIGUSR1"}
+    job = me.submit(command, rule("non-zero-exit", "restart", 2), resilience=resilience)
+    await_marks(me, "waiting", 1)
+    me.tell("trip")
+    [place] = job.await_training(2)
+    await_marks(me, "waiting", 2)
+    cluster.run("kill", "-SEGV", place["pid"], host=place["node"])
+    job.await_training(3)
+    job.run("cancel")
+    me.await_empty_queue()
+    status = job.status()
+    assert story(status) == ["cancelled", *["non-zero-exit restart"] * 2, "cancelled"]
+    assert starts(status) == ["cold", "warm", "warm"]
+    assert "SIGSEGV" in status["attempts"][1]["detail"]
+    assert job.stop_signals(3, 0) == ["SIGUSR1"]
+    assert job.marks(3, "saved")
+    assert cluster.run("pgrep", "-f", "[w]aiting.py", host=place["node"], check=False).stdout == ""
+
+
+@pytest.mark.native
+def test_a_warm_attempt_that_runs_out_of_memory_is_named_so(me):
+    command = ["python", "warmth.py", "trip", "eat", "crash:7"]
+    rules = rule("non-zero-exit out-of-memory", "restart", 2)
+    job = me.submit(command, rules, resilience=PRELOAD, slurm={"memory": "300M"})
+    await_marks(me, "waiting", 1)
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status)[1:] == [
+        *("non-zero-exit restart", "out-of-memory restart", "non-zero-exit escalate")
+    ]
+    assert starts(status)[1] == "warm"
+    assert "exited with code 7" in status["attempts"][2]["detail"]
+
+
+def kill_it(me, job):
+    [(node, pid)] = await_marks(me, "waiting", 1)
+    me.cluster.run("kill", "-KILL", pid, host=node)
+
+
+def update(me, job):
+    await_marks(me, "waiting", 1)
+    job.run("update", "--set", "env.NEW=1")
+
+
+def edit_the_module(me, job):
+    await_marks(me, "waiting", 1)
+    (me.home / "heavy.py").write_text("")
+
+
+@pytest.mark.parametrize(
+    ("befall", "setup", "reason"),
+    [
+        (kill_it, [], "the waiting process has died"),
+        (update, [], "the job has been changed since its imports"),
+        (edit_the_module, [], "a module of preload has changed on disk"),
+        (lambda me, job: await_marks(me, "importing", 1), ["touch journal/slow"], "not finished"),
+        (
+            lambda me, job: await_marks(me, "waiting", 1),
+            ["export READ_BY_HEAVY=$DISPATCH_ATTEMPT"],
+            "READ_BY_HEAVY has changed",
+        ),
+    ],
+    ids=["dead", "updated", "edited", "not ready", "a variable"],
+)
+def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
+    keys = {"resilience": PRELOAD, "launch": {"setup": setup}}
+    job = me.submit(["python", "warmth.py", "trip", "done"], RESTARTS, **keys)
+    job.await_training()
+    befall(me, job)
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert starts(status) == ["cold", "cold"]
+    assert reason in status["attempts"][1]["coldReason"]
+    assert reason in " ".join(job.run("status").stdout.split())
+    assert not job.marks(2, "seen")[0]["warm"]
+
+
+def test_a_waiting_process_is_no_output(me):
+    chatter = "import time\nwhile True:\n    print('importing', flush=True)\n    time.sleep(0.1)\n"
+    (me.home / "heavy.py").write_text(chatter)
+    resilience = PRELOAD | {"stallAfter": "8s"}
+    job = me.submit(["python", "warmth.py", "hang", "done"], RESTARTS, resilience=resilience)
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert status["attempts"][0]["detail"].startswith("stalled")
+
+
+@pytest.mark.native
+def test_imports_that_have_no_room_cost_only_the_warmth(me):
+    (me.home / "heavy.py").write_text(f"{HEAVY}\nhoard = b'x' * 900_000_000\n")
+    keys = {"resilience": PRELOAD, "slurm": {"memory": "300M"}}
+    job = me.submit(["python", "warmth.py", "trip", "done"], RESTARTS, **keys)
+    [(node, pid)] = await_marks(me, "importing", 1)
+    state = lambda: me.cluster.run("ps", "-ostat=", pid, host=node, check=False).stdout  # noqa: E731
+    wait_for(lambda: state()[:1] in ("", "Z"), "the kernel to kill it")
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert starts(status) == ["cold", "cold"]
+
+
+@pytest.mark.parametrize("lost", [0, 1], ids=["first node", "second node"])
+def test_a_spare_starts_warm(me, cluster, lost):
+    resilience = PRELOAD | {"spareNodes": 1, "nodeTimeout": "6s"}
+    command = ["python", "warmth.py", "deaf", "done"]
+    job = me.submit(command, rule("node-lost", "restart"), nodes=2, resilience=resilience)
+    node = job.await_training()[lost]["node"]
+    await_marks(me, "waiting", 3)
+    cluster.kill(node)
+    status = job.await_end()
+    assert story(status) == ["succeeded", "node-lost restart", "none"]
+    assert starts(status) == ["cold", "warm"]
+    assert [each["env"]["RANK"] for each in job.marks(2, "started")] == ["0", "1"]
