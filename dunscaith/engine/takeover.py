@@ -34,7 +34,8 @@ def has_left(context: Context, author: Author) -> bool:
 
 
 def is_left_to_heirs(context: Context, evidence: Evidence) -> bool:
-    is_lost = evidence.supervisor_lost and context.job.policy.takes_over
+    has_heirs = context.job.policy.takes_over and {*evidence.nodes} != {evidence.supervisor_node}
+    is_lost = evidence.supervisor_lost and has_heirs
     return is_lost and not (context.is_heir or context.caller.has_waited)
 
 

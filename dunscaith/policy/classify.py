@@ -9,6 +9,7 @@ from dunscaith.policy.nodes import hung_nodes
 from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
+PAUSED = "a node was silent for nodeTimeout, and then answered again"
 # The causes of which the workers are told, so that they can save.
 STOPS = frozenset({Cause.PREEMPTED, Cause.TIME_LIMIT, Cause.REQUEUED, Cause.CANCELLED})
 
@@ -31,6 +32,7 @@ def classify(evidence: Evidence) -> Ending:
         _requeued,
         _unreported,
         _stopped,
+        _given_up,
     )
     for reading in readings:
         if ending := reading(evidence):
@@ -137,7 +139,7 @@ def _node_lost(evidence: Evidence) -> Ending | None:
         suffix = f"; {', '.join(telling)} never reported" if telling else ""
         return _lost(nodes, sign.detail + suffix)
     if any(task.expired and not task.orphaned for task in evidence.tasks):
-        return _lost([], "a node was silent for nodeTimeout, and then answered again")
+        return _lost([], PAUSED)
     return None
 
 
@@ -208,8 +210,7 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
     failure = _first_failure(evidence)
     if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
         return None
-    cut_off = any(task.orphaned and task.outcome is Outcome.KILLED for task in evidence.tasks)
-    if failure.follows_peer and (cut_off or _silent_nodes(evidence)):
+    if failure.follows_peer and (_is_cut_off(evidence) or _silent_nodes(evidence)):
         return None  # these are the survivors of a node that is gone
     detail = _describe(failure)
     if failure.follows_peer and (hung := hung_nodes(evidence.tasks)):
@@ -243,6 +244,11 @@ def _stopped(evidence: Evidence) -> Ending | None:
     if report is None or report.terminated or not evidence.in_queue or not _stop_time(evidence):
         return None
     return Ending(cause=Cause.CANCELLED, detail="someone sent the tasks a stop signal")
+
+
+def _given_up(evidence: Evidence) -> Ending | None:
+    """A shim has killed its task for want of a supervisor that has since reported."""
+    return _lost([], PAUSED) if evidence.supervisor and _is_cut_off(evidence) else None
 
 
 def _unfinished(evidence: Evidence) -> Ending | None:
@@ -287,6 +293,10 @@ def _lost(nodes: Iterable[str], detail: str) -> Ending:
 def _all_exited_zero(evidence: Evidence) -> bool:
     clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
     return len(clean) >= evidence.task_count
+
+
+def _is_cut_off(evidence: Evidence) -> bool:
+    return any(task.orphaned and task.outcome is Outcome.KILLED for task in evidence.tasks)
 
 
 def _silent_nodes(evidence: Evidence) -> list[str]:

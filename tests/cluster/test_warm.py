@@ -157,6 +157,20 @@ def test_a_warm_attempt_that_runs_out_of_memory_is_named_so(me):
     assert "exited with code 7" in status["attempts"][2]["detail"]
 
 
+@pytest.mark.parametrize(
+    ("command", "rules", "reason"),
+    [
+        (["sh", "-c", "true"], [RESTARTS], "the command is not python SCRIPT"),
+        (["python", "trainer.py", "done"], [], "no rule has the action restart"),
+    ],
+)
+def test_submit_says_where_it_cannot_work(me, command, rules, reason):
+    me.write(command, rules, resilience=PRELOAD)
+    answer = me.run("submit", "job.json")
+    assert f"every start is cold: {reason}" in " ".join(answer.stderr.split())
+    assert story(me.job(answer.stdout).await_end()) == ["succeeded", "none"]
+
+
 def kill_it(me, job):
     [(node, pid)] = await_marks(me, "waiting", 1)
     me.cluster.run("kill", "-KILL", pid, host=node)

@@ -159,3 +159,10 @@ def test_fatal_exit_codes(cause, code, state):
 def test_debug_keeps_the_nodes_only_after_a_crash(cause, state, kept):
     made = decision(cause, policy(f"{cause} resubmit"), situation=Situation(debug_seconds=60))
     assert (made.state, made.kept_seconds) == (state, kept)
+
+
+def test_a_loss_that_has_been_counted_needs_no_budget():
+    rules, history = policy("node-lost resubmit"), History(spent={0: 99})
+    assert decision("node-lost", rules, history).state == "escalated"
+    again = decision("node-lost", rules, history, Situation(is_counted=True))
+    assert (again.action, again.spends) == ("resubmit", False)

@@ -22,6 +22,8 @@ CASES = {
     "it has just run out": (LEASED, Tasks(last_answer=at(78)), 0),
     "it outranks the queue": (LEASED, Tasks(in_queue=True, last_answer=at(0)), 0),
     "the answer's clock was ahead": (LEASED, Tasks(last_answer=at(103)), 25),
+    "an heir has given it up": (LEASED, Tasks(in_queue=True, given_up=at(100)), 3),
+    "the earlier of the two counts": (LEASED, Tasks(last_answer=at(79), given_up=at(100)), 1),
     "with no lease silence kills none": (UNLEASED, Tasks(in_queue=True, last_answer=at(0)), None),
     "with no lease the queue decides": (UNLEASED, Tasks(last_answer=at(100)), 0),
     "an escalation needs no lease": (policy("node-lost escalate"), Tasks(), 0),

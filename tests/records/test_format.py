@@ -91,8 +91,8 @@ def test_every_key_of_an_input_model_has_a_stored_twin_with_the_same_default(giv
     def keys(model):
         return {name: (field.alias, field.default) for name, field in model.model_fields.items()}
 
-    # The cluster is kept with the way to it.
-    twins = keys(stored) | {"cluster": ("cluster", None)}
+    # The cluster is kept with the way to it, and minTime among sbatchArgs.
+    twins = keys(stored) | {"cluster": ("cluster", None), "min_time": ("minTime", None)}
     assert keys(given) == {name: twins.get(name) for name in given.model_fields}
     assert (issubclass(stored, Stored), issubclass(given, Stored)) == (True, False)
 

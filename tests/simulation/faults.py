@@ -71,7 +71,7 @@ class Faults:
                 execution.lose(node, cut)
                 self.history.guarantees.on_silence(execution, node)
             # The manual's limit: a supervisor lost with no shim to miss it leaves the nodes idle.
-            leads = run.supervisor in here or run.script in here
+            leads = run.supervisor.cut_off or run.script in here
             is_fatal = leads and (self.world.chance(0.3) or not self._is_missed(run))
             self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node, is_fatal)
 

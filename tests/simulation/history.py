@@ -310,7 +310,7 @@ class History:
             world.sleep(0)
         elif draw < self.fault_rate + self.crash_rate:
             # A submit has so many steps that most histories would otherwise end with it.
-            if not process.name.startswith("submit") or world.chance(0.3):
+            if process.may_crash and (not process.name.startswith("submit") or world.chance(0.3)):
                 world.kill(process)
         else:
             process.troubles.begin(seconds := world.random.choice([0.5, 5, 20, 120]))

@@ -20,7 +20,7 @@ class Preparation:
             run.befall("launch-failed")
             self.kill()
         for node in self.nodes:
-            seconds = self.world.random.choice(history.lengths)
+            seconds = 0.5 if history.calm else self.world.random.choice(history.lengths)
             self.world.after(seconds, self._answer, node)
             history.ambush(seconds)
 

@@ -37,4 +37,5 @@ def start_successor(history, run, node, attempt):
             exited.wait()
             takeover.see_out(host, record, has_crashed=bool(successor.code))
 
-    start("shim", parent)
+    # The manual's limit: if both are killed, and every shim too, the nodes stay allocated.
+    start("shim", parent).may_crash = False

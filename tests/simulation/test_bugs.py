@@ -29,7 +29,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import attempts, claim, heartbeat, step, watch
+from dunscaith.runtime import attempts, claim, heartbeat, step, takeover, watch
 from dunscaith.runtime.preparation import Preparation
 from dunscaith.submitting import create
 from dunscaith_slurm import script
@@ -474,7 +474,43 @@ EXPERIMENTS = {
         history={"updates": True},
     ),
 }
-BUGS = GUARANTEES | OUTAGES | EXPERIMENTS
+TAKES_OVER = {"rules": rules(node_lost="restart"), "spares": 2, "nodes": 2}
+LASTING = {"lengths": [70, 200], "whiles": [30], "fault_rate": 0.003}
+TAKEOVERS = {
+    "a supervisor that was replaced goes on": Bug(
+        "two supervisors act",
+        (attempts.Attempts, "is_replaced", False),
+        "hang_supervisor",
+        "success",
+        TAKES_OVER,
+        LASTING,
+    ),
+    "a successor does not wait for the other shims' leases": Bug(
+        "two attempts run at once",
+        (heartbeat.Heartbeat, "_bound", lambda self: {}),
+        "drop_udp lose_supervisors_node",
+        "success",
+        TAKES_OVER | {"nodes": 3, "spares": 1},
+        LASTING,
+    ),
+    "nobody frees the allocation": Bug(
+        "the nodes stay allocated",
+        (takeover, "see_out", lambda *arguments, **more: None),
+        "lose_supervisors_node",
+        "success",
+        TAKES_OVER,
+        LASTING | {"unattended": True},
+    ),
+    "every loss of a node is free": Bug(
+        "a loss is not counted",
+        (ending, "is_same_loss", lambda *arguments: True),
+        "lose_node",
+        "success",
+        TAKES_OVER,
+        LASTING,
+    ),
+}
+BUGS = GUARANTEES | OUTAGES | EXPERIMENTS | TAKEOVERS
 
 
 @pytest.mark.parametrize("name", BUGS)

@@ -49,7 +49,8 @@ class Truth:
         truths |= {"time-limit"} if execution.warned or execution.run.is_near_limit else set()
         truths |= self._of_silence()
         # The manual's limit: nothing says that Slurm's signal ended the worker.
-        if not self.history.slurm.cgroups and execution.run.state == "FAILED":
+        unnoticed = execution.run.state == "FAILED" or execution.run.script.cut_off
+        if not self.history.slurm.cgroups and unnoticed:
             truths |= {"non-zero-exit"} if self.history.stopped_code else set()
         if not all(each.alive or each.died_at is not None for each in execution.programs.values()):
             truths.add("launch-failed")  # some process never started

@@ -39,7 +39,7 @@ class Spells:
 class Process:
     def __init__(self, world, name):
         self.name, self.threads = name, []
-        self.alive, self.killed, self.cut_off = True, False, False
+        self.alive, self.killed, self.cut_off, self.may_crash = True, False, False, True
         self.author = self.machine = self.node = None
         self.known_format, self.code = 1, 1
         self.on_exit = lambda: None

@@ -42,6 +42,7 @@ def test_every_resilience_key():
         "notify": {"on": ["failed"], "command": [], "urls": ["mailto://someone@example.invalid"]},
         "requireDone": True,
         "attemptsWithoutProgress": None,
+        "preload": [],
     }
 
 
@@ -66,6 +67,21 @@ def test_the_warning_comes_after_the_start():
     assert "the stop signal comes 10m before the limit" in refusal(text + "timeLimit: 10m")
     assert read(text + "timeLimit: 10m1s").file.time_limit == timedelta(seconds=601)
     assert read(text + "timeLimit: 0s").resilience.lead == timedelta(minutes=10)
+
+
+@pytest.mark.parametrize("given", ["[a, b]", "'a,b'", "['a,b']"])
+def test_partitions_are_a_list_or_as_slurm_writes_them(given):
+    assert slurm(f"partition: {given}").partition == "a,b"
+
+
+@pytest.mark.parametrize("given", ["[]", "[a, '']", "[a, [b]]"])
+def test_a_list_of_partitions_has_only_names(given):
+    assert "list the names of one or more" in refusal(extension("slurm", f"partition: {given}"))
+
+
+@pytest.mark.parametrize("given", ["[torch/nn]", "['import torch']", "[torch.]", "['']"])
+def test_preload_has_only_names_of_modules(given):
+    assert "/preload/0" in refusal(extension("resilience", f"preload: {given}"))
 
 
 def test_every_slurm_key():

@@ -145,7 +145,7 @@ _SrunOption = Annotated[Line, AfterValidator(partial(_long_option, _SRUN_RESERVE
 
 class SlurmOptions(Model):
     cluster: Annotated[Line, AfterValidator(_one_cluster)] | None = None
-    partition: Annotated[Line, BeforeValidator(_with_commas, _Names | Line)] | None = None
+    partition: Annotated[Line | None, BeforeValidator(_with_commas, _Names | Line | None)] = None
     min_time: Annotated[Duration | None, NOTHING_IS_NONE] = None
     account: Line | None = None
     qos: Line | None = None

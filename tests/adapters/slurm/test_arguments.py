@@ -129,3 +129,11 @@ def test_all_memory_is_an_option_that_a_role_can_replace():
     assert fit(SCRIPT, memory="all", role=Resources(memory="1G"))[0] == {"memory": "1G"}
     assert asked(SCRIPT, "--mem", memory="1G", role=Resources(memory="all")) == ["--mem=0"]
     assert "#SCRON --mem=256M" in SlurmAdapter().crontab_directives(SlurmSettings(memory="all"))
+
+
+def test_min_time_is_kept_as_an_option_and_comes_back_as_a_key():
+    stored = fit(SCRIPT, "--comment=x", min_time="90s")[0]
+    assert stored == {"sbatchArgs": ["--comment=x", "--time-min=2"]}
+    assert SlurmAdapter().thaw(stored) == {"sbatchArgs": ["--comment=x"], "minTime": "2m"}
+    with pytest.raises(BadInputError, match="contradicts minTime"):
+        fit(SCRIPT, "--time-min=5", min_time="90s")
