@@ -276,7 +276,8 @@ def _unknown(evidence: Evidence) -> Ending:
     if evidence.restarted:
         detail = "the scheduler restarted the job, and nothing says why"
         return Ending(cause=Cause.REQUEUED, detail=detail, inferred=True)
-    fate = f"ended as {evidence.final_state}" if evidence.final_state else "left the queue"
+    fate = "has lost its tasks" if evidence.in_queue else "left the queue"
+    fate = f"ended as {evidence.final_state}" if evidence.final_state else fate
     return Ending(
         cause=Cause.UNKNOWN, detail=f"the job {fate}, and nothing says why", inferred=True
     )

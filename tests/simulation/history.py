@@ -289,6 +289,7 @@ class History:
         unseen |= (
             last.state == "NODE_FAIL" and too_soon and not (last.executions or last.preparations)
         )
+        unseen |= last.state == "FAILED" and unled and last.supervisor.cut_off
         # With no room for a follow-up, nothing outlives the node that was to start the next job.
         unseen |= bool(self.experiment and any(r.truths for j in self.slurm.all for r in j.runs))
         return unseen or any(each.held for each in self.guarantees.ledgers.values())

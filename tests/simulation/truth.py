@@ -75,7 +75,8 @@ class Truth:
     def _guesses(self):
         """What is left when the world has withheld the evidence."""
         execution = self.execution
-        if not any(run.ended_at is not None for run in self.runs):
+        is_unled = execution is not None and not execution.supervisor.alive
+        if not (is_unled or any(run.ended_at is not None for run in self.runs)):
             return set()
         programs = execution.programs.values() if execution else ()
         silent = any(not self._was_read(each.reported_at) for each in programs)
