@@ -12,7 +12,8 @@ out_of_time() {
 trap out_of_time USR1
 
 first=$(scontrol show hostnames | head -n 1)
-srun ft_launcher --nnodes=2 --nproc-per-node=1 --max-restarts=20 \
+# Its sockets are named by process id, and the test cluster's hosts share /tmp.
+srun bash -c 'TMPDIR=$(mktemp -d) exec ft_launcher "$@"' - --nnodes=2 --nproc-per-node=1 --max-restarts=20 \
   --rdzv-backend=c10d --rdzv-endpoint="$first:29500" \
   --ft-rank-heartbeat-timeout=30 trainer.py &
 wait $!

@@ -12,7 +12,7 @@ from dunscaith.node import launchers, resources, torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
 from dunscaith.node.shell import set_up
-from dunscaith.node.warm import WarmStart
+from dunscaith.node.warm import WarmStart, own_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Command:
         if self._warm:
             argv = self._warm.stand_in(environment, pipe) + argv
         if setup := self.config["setup"]:
-            argv = set_up(setup, pipe, self.end_pipe, argv)
+            argv = set_up(setup, pipe, self.end_pipe, argv, own_libraries() if self._warm else "")
         return argv, environment
 
     def _given(self) -> dict[str, str]:

@@ -21,12 +21,15 @@ def run_lines(name: str, lines: list[str]) -> list[str]:
     return ["/bin/bash", "-c", "\n".join([*_strictly(lines), "exit 0"]), name]
 
 
-def set_up(lines: list[str], pipe: str, ended: str, command: list[str]) -> list[str]:
-    """The same, and then it becomes the command. `ended` will give the command's exit code."""
+def set_up(lines: list[str], pipe: str, ended: str, command: list[str], last: str) -> list[str]:
+    """The same, and then it becomes the command. `ended` will give the command's exit code.
+
+    `last` is a line that concerns only the command.
+    """
     # The command is kept aside, since a sourced script would take it for its arguments.
     script = ['__pipe=$1 __ended=$2 __command=("${@:3}"); set --', *_strictly(lines)]
     script += ['type -- "$__command" >/dev/null || exit', KEEP_TRAP, 'echo set-up 0 0 >"$__pipe"']
-    script += ['exec -- "${__command[@]}"']
+    script += [last, 'exec -- "${__command[@]}"']
     return ["/bin/bash", "-c", "\n".join(script), "setup", pipe, ended, *command]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import socket
 import sys
 from contextlib import suppress
@@ -53,6 +54,14 @@ class WarmStart:
             self._standby, self._kills = answer["pid"], _kills_for_memory(answer["pid"])
             processes.fosters.add(self._standby)
         return answer
+
+
+def own_libraries() -> str:
+    """A shell line that lets this Python start after a `module purge`. The stand-in undoes it."""
+    own = shlex.quote(os.environ.get("LD_LIBRARY_PATH", ""))
+    return (
+        f'export DISPATCH_LIBRARIES="${{LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}}" LD_LIBRARY_PATH={own}'
+    )
 
 
 def address_of(config: Config, place: Place) -> str:

@@ -90,9 +90,11 @@ class Policy:
     @property
     def takes_over(self) -> bool:
         """Whether the job goes on in its allocation when the supervisor's own node is lost."""
-        position = self.position(Cause.NODE_LOST)
-        restarts = position is not None and self.rules[position].action is Action.RESTART
-        return restarts and self.resilience.spare_nodes > 0
+        return self.restarts(Cause.NODE_LOST) and self.resilience.spare_nodes > 0
+
+    def restarts(self, cause: Cause) -> bool:
+        position = self.position(cause)
+        return position is not None and self.rules[position].action is Action.RESTART
 
     @property
     def wants_follow_up(self) -> bool:

@@ -64,11 +64,11 @@ def store(record: Record, job: ResolvedJob, first_attempt: int, given: Mapping[s
 
 def remove_spent(record: Record, uploading: bool) -> None:
     paths, state = record.paths, record.state
+    if state.finished and record.job.resilience.preload:  # if a supervisor that was killed left it
+        record.disk.remove_tree(paths.preload)
     if not secret_names(record.next_job):
         return
     over = state.outcome in (State.SUCCEEDED, State.CANCELLED)
-    if over and record.job.resilience.preload:  # a supervisor that was killed has left it
-        record.disk.remove_tree(paths.preload)
     for first in range(1, state.first_attempt + 1):
         if first < state.first_attempt or over:
             record.disk.remove(paths.secrets(first))

@@ -19,6 +19,7 @@ from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.stages import StageStep
 from dunscaith.runtime.task_config import launcher_environment, write_config
 from dunscaith.spec.preload import find_interpreters
+from dunscaith.spec.words import Cause
 
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
@@ -84,10 +85,11 @@ class Preload:
 def _terms(record: Record, part: int) -> "Json":
     job, ends = record.job, (each.end for each in record.state.since_opening)
     command, worker = find_interpreters(job.parts[part].command)
+    restarts = job.policy.restarts(Cause.OUT_OF_MEMORY)
     return {
         "modules": job.resilience.preload,
         "command": asdict(command),
         "worker": worker and asdict(worker),
-        # Their memory may have been the reason, and must not be that twice.
-        "yields": any(end.ending.host_out_of_memory for end in ends if end),
+        # Their memory may cost a restart that a rule provides for, and that only once.
+        "yields": not restarts or any(end.ending.host_out_of_memory for end in ends if end),
     }

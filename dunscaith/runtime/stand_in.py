@@ -32,6 +32,9 @@ def main(terms: dict[str, Any], argv: list[str]) -> NoReturn:
         pairs = (os.fsdecode(each).partition("=") for each in file.read().split(b"\0") if each)
         environment = {name: value for name, _, value in pairs}
     if terms.get("setUp"):
+        del environment["LD_LIBRARY_PATH"]
+        if libraries := environment.pop("DISPATCH_LIBRARIES"):
+            environment["LD_LIBRARY_PATH"] = libraries[1:]
         with suppress(OSError):
             describe_setup(environment, *terms["setUp"])
     try:

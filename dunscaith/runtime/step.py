@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from dunscaith.engine.host import Host
+from dunscaith.engine.takeover import SUCCESSOR
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import Order
 from dunscaith.policy.evidence import Findings, Outcome, Sign, SupervisorReport, TaskReport
@@ -68,6 +69,8 @@ class Step:
         self.failing_since: float | None = None
         self.stopped_at: datetime | None = None
         self.ended_at: datetime | None = None
+        # The time of the signal about which the scheduler has been asked.
+        self.doubted: float | None = None
         self.owes_standbys = bool(self.resilience.preload)
 
     def run(
@@ -177,6 +180,16 @@ class Step:
             self._find(interrupted_at=self._now())
             self._give(Order.KILL if heartbeat.order is Order.WAIT else Order.STOP)
         self._note_stall(now)
+        if self.machine.terminated_at and self.record.author.role == SUCCESSOR:
+            self._outlast_grace()
+
+    def _outlast_grace(self) -> None:
+        """Unlike a batch script, a successor is signalled when a preemption's grace begins too."""
+        if self.doubted != self.machine.terminated_at:
+            self.doubted = self.machine.terminated_at
+            self.watch.ask_scheduler()
+        elif self.watch.runs_on:
+            self.machine.terminated_at = None
 
     def _note_failures(self, now: float) -> None:
         heartbeat, filed = self.heartbeat, self.watch.reports.values()

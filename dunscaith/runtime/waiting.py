@@ -1,8 +1,8 @@
 """An interpreter that has imported the job's `preload`, and waits for the go from a stand-in.
 
 It reads its orders on stdin, and forks. The child imports, and later becomes the program. The
-parent is its keeper: it judges the stand-in's request, and reports how the child has ended. Each of
-torchrun's workers is such a pair too, with imports of its own, so that no two share a random seed.
+parent becomes its keeper. Each of torchrun's workers is such a pair too, with imports of its own,
+so that no two share a random seed.
 
 This runs in the job's own Python, which may be as old as 3.9, and in its image.
 """
@@ -23,29 +23,19 @@ import os
 import re
 import resource
 import runpy
-import select
 import shutil
-import signal
 import socket
-import struct
-import subprocess
 import tempfile
-import threading
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import IO, Any, NoReturn
+    from typing import IO, Any
 
     Json = dict[str, Any]
 
-# Read by the loader, the interpreter or a library's compiled code, where no reading can be seen.
-READ_AT_START = re.compile(
-    r"PATH|HOME|TMPDIR|LANG|TZ|PYTHON(?!_EXEC).*|.*_VISIBLE_DEVICES|(LC|LD|MALLOC|GLIBC|OMP|GOMP"
-    r"|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|GLOG|CUDA|TF|XLA)_.*"
-)
 GPU = re.compile(r"/dev/(nvidia|kfd|dri/|accel/)")
 OOM_SCORE = "/proc/self/oom_score_adj"
 MOST_FILES = 250
@@ -56,20 +46,8 @@ def native(text: str) -> str:
     return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
-def first_environment() -> dict[str, str]:
-    with open("/proc/self/environ", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        return dict(each.partition("=")[::2] for each in file.read().split("\0") if each)
-
-
-def changes(old: Json, new: Json) -> Json:
-    return {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
-
-
-def entered(outside: Json) -> Json:
-    """The variables as enter.sh would make them, short of the image's own."""
-    carriers = {name for name in outside if name.startswith("DISPATCH_ENTER_")}
-    carried = (outside[name].partition("=")[::2] for name in carriers if name[-1].isdecimal())
-    return {name: outside[name] for name in outside.keys() - carriers} | dict(carried)
+def sibling(name: str) -> str:
+    return os.path.join(os.path.dirname(__file__), name)
 
 
 def open_files() -> dict[int, str]:
@@ -128,86 +106,6 @@ class Target:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)
 
 
-class Keeper:
-    def __init__(self, orders: Json, child: int, line: socket.socket, output: IO[bytes]) -> None:
-        self.orders, self.child, self.line, self.output = orders, child, line, output
-        self.target = Target(orders)
-        self.folder = self.target.folder
-
-    def serve(self) -> bool:
-        """Returns whether the child has had the go, and has ended."""
-        with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(f"\0{self.orders['address']}")
-            listener.listen()
-            owner = None
-            while owner != os.getuid():
-                stand_in = listener.accept()[0]
-                peer = stand_in.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                pid, owner, _ = struct.unpack("3i", peer)
-        request, files = receive(stand_in)
-        request["variables"] = self._changes(request["variables"])
-        reason = self._obstacle(request) if pid else "its image has process ids of its own"
-        send(stand_in, {"cold": reason} if reason else {"pid": self.child})
-        # A stand-in that has given up waiting for this answer starts the command itself.
-        if reason or not stand_in.recv(1):
-            return False
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-            signal.signal(number, signal.SIG_IGN)
-        send(self.line, request, files)
-        for each in files:
-            os.close(each)
-        threading.Thread(target=self._share_fate, args=[stand_in], daemon=True).start()
-        code = os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
-        self.child = 0
-        send(stand_in, code)
-        return True
-
-    def end(self) -> None:
-        with suppress(ProcessLookupError):
-            if self.child:
-                os.kill(self.child, signal.SIGKILL)
-                os.killpg(self.child, signal.SIGKILL)
-
-    def _share_fate(self, stand_in: socket.socket) -> None:
-        with suppress(OSError):
-            stand_in.recv(1)
-        self.end()
-
-    def _changes(self, wanted: Json) -> Json:
-        if outside := self.orders.get("outside"):
-            return changes(entered(outside), entered(wanted))
-        return changes(first_environment(), wanted)
-
-    def _obstacle(self, request: Json) -> str | None:
-        """Why the program could tell this start from a cold one."""
-        if os.waitid(os.P_PID, self.child, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
-            self.output.seek(0)
-            last = self.output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            return f"the waiting process has died{': ' * bool(last)}{last[:300]}"
-        if not select.select([self.line], [], [], 0)[0]:
-            return "its imports were not finished"
-        ready = receive(self.line)[0]
-        for name in sorted(request["variables"]):
-            if name in ready["read"] or READ_AT_START.fullmatch(name):
-                return f"{name} has changed, and was read by the imports"
-        if stamps(ready["sources"]) != ready["stamps"]:
-            return "a module of preload has changed on disk"
-        return self._obstacle_of_place(request, ready["files"])
-
-    def _obstacle_of_place(self, request: Json, files: list[int]) -> str | None:
-        target, cwd = self.target, native(request["cwd"])
-        with suppress(OSError):
-            if self.orders.get("outside") or os.path.samefile(".", cwd):
-                if taken := {*files}.intersection(request["files"]) - {0, 1, 2}:
-                    return f"the imports have taken file descriptor {min(taken)}"
-                is_source = not target.script.endswith((".pyc", ".pyz", ".zip"))
-                if not (target.module or (is_source and os.path.isfile(target.script))):
-                    return f"{target.script} is not a file of Python source"
-                if target.folder == self.folder:
-                    return None
-        return "its directory is no longer the same"
-
-
 @contextmanager
 def noting_reads(names: set[str]) -> Iterator[None]:
     """Of single variables. A copy of them all is for some other process."""
@@ -229,11 +127,20 @@ def set_oom_score(score: str) -> None:
         file.write(score)
 
 
+def own_sources() -> list[str]:
+    """Of all that has been imported, what is edited in place rather than installed."""
+    modules = (each for each in [*sys.modules.values()] if type(each) is types.ModuleType)
+    paths = (vars(each).get("__file__") for each in modules)
+    library = os.path.dirname(os.__file__) + os.sep
+    return [p for p in paths if p and not (p.startswith(library) or "-packages/" in p)]
+
+
 def import_ahead(orders: Json, target: Target) -> Json:
     """Returns what the keeper needs to judge a request."""
     for name in {each.partition(".")[0] for each in sys.modules.keys() - AT_START}:
-        if HAS_OWN_FOLDER and os.path.exists(os.path.join(target.folder, f"{name}.py")):
-            sys.exit(f"your {name}.py has the name of a module of Python's own")
+        found = importlib.machinery.PathFinder.find_spec(name, [target.folder])
+        if HAS_OWN_FOLDER and found and found.origin and name not in sys.builtin_module_names:
+            sys.exit(f"your {name} has the name of a module of Python's own")
     sys.path[:0] = [target.folder] * HAS_OWN_FOLDER
     main = types.ModuleType("__main__")
     vars(main).update({key: OWN[key] for key in ("__builtins__", "__annotations__") if key in OWN})
@@ -245,6 +152,7 @@ def import_ahead(orders: Json, target: Target) -> Json:
     if any(map(GPU.match, files.values())):
         sys.exit("a module of preload opens a GPU when it is imported")
     sources = [str(each.__file__) for each in modules if getattr(each, "__file__", None)]
+    sources += own_sources()
     return {"read": [*read], "files": [*files], "sources": sources, "stamps": stamps(sources)}
 
 
@@ -294,32 +202,12 @@ def wait(orders: Json, line: socket.socket, output: IO[bytes]) -> Target:
     take_on(request, files, limits)
     os.write(2, printed)
     if orders["workers"]:
-        os.environ["DISPATCH_WORKER_STAND_IN"] = __file__.replace("waiting.py", "stand_in.py")
+        os.environ["DISPATCH_WORKER_STAND_IN"] = sibling("stand_in.py")
         terms = {**request["terms"], "worker": True, "setUp": None}
         os.environ["DISPATCH_WORKER_TERMS"] = json.dumps(terms)
     importlib.invalidate_caches()
     target.take_arguments(request["argv"][len(request["argv"]) - len(orders["arguments"]) :])
     return target
-
-
-def start_worker(orders: Json) -> None:
-    """With the variables that torchrun is expected to give it."""
-    own = {k: v for k, v in os.environ.items() if not k.startswith("DISPATCH_WORKER_")}
-    argv = [orders["program"] or sys.executable, *orders["flags"], __file__]
-    environment = {**orders["defaults"], **own, **orders["variables"]}
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, env=environment).stdin or sys.exit() as pipe:
-        pipe.write(json.dumps(orders).encode())
-
-
-def keep(keeper: Keeper) -> NoReturn:
-    served = False
-    try:
-        for each in keeper.orders["workers"]:
-            start_worker(each)
-        served = keeper.serve()
-    finally:
-        keeper.end()
-    os._exit(not served)
 
 
 def hide_own_frames() -> None:
@@ -341,7 +229,7 @@ def main() -> None:
     (ours, theirs), output = socket.socketpair(), tempfile.TemporaryFile()  # noqa: SIM115
     if child := os.fork():
         theirs.close()
-        keep(Keeper(orders, child, ours, output))
+        runpy.run_path(sibling("keeper.py"))["keep"](orders, child, ours, output)
     ours.close()
     target = wait(orders, theirs, output)
     try:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from dunscaith.adapter import Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import expiry
 from dunscaith.errors import DunscaithError
@@ -30,6 +31,8 @@ class Watch:
         self.deadline = claim.deadline.timestamp() if claim.deadline else None
         self.asked_at = self.answered_at = 0.0
         self.signs: tuple[Sign, ...] = ()
+        # The latest answer showed the run as running.
+        self.runs_on = False
         # Someone else has recorded the attempt's end.
         self.end: Ended | None = None
         # Its owner has asked for the next attempt.
@@ -46,7 +49,7 @@ class Watch:
         machine.background(self._watch)
 
     def ask_scheduler(self) -> None:
-        self.asked_at = self._machine.time()
+        self.asked_at, self.runs_on = self._machine.time(), False
         self._machine.background(self._ask_scheduler)
 
     def ask_if_done(self, role: str) -> None:
@@ -73,6 +76,7 @@ class Watch:
                 self.signs = tuple(dict.fromkeys(self.signs + signs))
                 if run.restarts == claim.restarts:
                     self.deadline = run.end.timestamp() if run.end else None
+                    self.runs_on = run.phase is Phase.RUNNING
         self.answered_at = self._machine.time()
         self._machine.ring()
 

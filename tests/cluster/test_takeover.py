@@ -6,6 +6,7 @@ import pytest
 
 from dunscaith.records.events import Claimed
 from tests.cluster.handle import wait_for
+from tests.cluster.outages import give_time_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer
 
 # Slurm's own time-out is far off, so that it does not notice the node.
@@ -84,16 +85,21 @@ def test_a_supervisor_that_comes_back_does_not_act(me, cluster):
     me.await_empty_queue()
 
 
-def test_a_first_node_that_comes_back_once_it_is_down_ends_the_job_and_is_counted_once(me, cluster):
+def test_a_first_node_that_comes_back_once_it_is_down_is_counted_once(me, cluster):
+    """Slurm 22.05 ends the job for it at once, and 24.11 has been seen not to."""
     rules = rule("node-lost", "restart", 1)
     job = me.submit(trainer("deaf", "train", "done"), rules, nodes=2, resilience=SPARE)
     first = lose_supervisor(job, "cut")
     job.await_training(2)
     await_taken_out(job, 2)
     cluster.heal(first)
-    assert story(job.await_end()) == [
-        *("succeeded", "node-lost restart", "node-lost resubmit", "none")
-    ]
+    give_time_for(lambda: job.state.attempt.number > 2, 15)
+    me.tell("finish")
+    taken_over = ["succeeded", "node-lost restart"]
+    assert story(job.await_end()) in (
+        [*taken_over, "node-lost resubmit", "none"],
+        [*taken_over, "none"],
+    )
 
 
 @slow_slurm
@@ -152,3 +158,19 @@ def test_the_successor_warns_of_a_limit_that_is_shortened(me, cluster):
     assert story(job.await_end()) == ["failed", "node-lost restart", "time-limit"]
     assert job.marks(2, "saved")
     me.await_empty_queue()
+
+
+@pytest.mark.native
+def test_the_successor_gives_a_save_the_whole_of_a_preemptions_grace(me, cluster):
+    # The save outlasts KillWait, so it fits only in the grace.
+    keys = {"slurm": {"partition": "spot"}, "resilience": SPARE | {"stopSignal": "SIGUSR1"}}
+    rules = (rule("node-lost", "restart"), rule("preempted", "requeue"))
+    job = me.submit(trainer("deaf", "save:7", "done"), *rules, **keys)
+    lose_supervisor(job, "kill")
+    job.await_training(2)
+    await_taken_out(job, 1)
+    urgent = ("--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null")
+    cluster.run("sbatch", *urgent, "--wrap=true", user="ops")
+    wait_for(lambda: job.state.attempts[1].end)
+    assert job.state.attempts[1].end.ending.cause == "preempted"
+    assert job.marks(2, "saved")

@@ -11,6 +11,7 @@ from tests.cluster.test_images import WITH_PYTHON
 
 HEAVY = """
 import os, socket, sys, threading, time
+import part
 
 def mark(name):
     open(f"journal/{name}.{socket.gethostname()}.{os.getpid()}", "w").close()
@@ -28,8 +29,12 @@ while os.path.exists("journal/slow"):
 threading.Thread(target=mark_when_waiting, daemon=True).start()
 """
 RESTARTS = rule("non-zero-exit", "restart")
+# With this rule, only a process that is still importing is the first that the kernel would kill.
+AFTER_MEMORY = rule("non-zero-exit out-of-memory", "restart")
+ACCEPTED = ["--accept-unverified=0"]
 PRELOAD = {"preload": ["heavy"]}
 SETUP = ["export FROM_SETUP=$DISPATCH_ATTEMPT", "umask 002", "echo set up $DISPATCH_ATTEMPT"]
+SETUP += ["export LD_LIBRARY_PATH=/of/the/setup"]
 # These name the attempt, or something that each attempt has its own of.
 OF_THE_ATTEMPT = ("DISPATCH_", "SLURM_", "SRUN_", "TORCHELASTIC_", "FROM_SETUP")
 OF_THE_ATTEMPT += ("MASTER_PORT", "PET_MASTER_PORT", "APPTAINER_BIND", "SINGULARITY_BIND")
@@ -39,6 +44,7 @@ OF_THE_ATTEMPT += ("MASTER_PORT", "PET_MASTER_PORT", "APPTAINER_BIND", "SINGULAR
 def _files(me):
     shutil.copy(Path(__file__).with_name("warmth.py"), me.home)
     (me.home / "heavy.py").write_text(HEAVY)
+    (me.home / "part.py").touch()
 
 
 def await_marks(me, name, count):
@@ -48,7 +54,6 @@ def await_marks(me, name, count):
 
 
 def await_launchers(me):
-    """While it imports, a process is the first that the kernel would kill."""
     argv = ("sh", "-c", "grep -sx 1000 /proc/[0-9]*/oom_score_adj; true")
     wait_for(lambda: not me.cluster.run(*argv, host="n1").stdout, "torchrun's imports", 120)
 
@@ -80,7 +85,8 @@ def check_same_start(job):
     ids=["script", "module after setup", "torchrun"],
 )
 def test_the_program_cannot_tell_a_warm_start_from_a_cold_one(me, command, keys):
-    job = me.submit([*command, "trip@0", "train"], RESTARTS, resilience=PRELOAD, **keys)
+    command = [*command, "trip@0", "train"]
+    job = me.submit(command, AFTER_MEMORY, flags=ACCEPTED, resilience=PRELOAD, **keys)
     ranks = len(job.await_training(timeout=180))
     await_marks(me, "waiting", ranks)
     await_launchers(me)
@@ -102,6 +108,7 @@ def test_the_program_cannot_tell_a_warm_start_from_a_cold_one(me, command, keys)
     if "launch" in keys:
         assert "set up 2" in second
         assert job.marks(2, "started")[0]["env"]["FROM_SETUP"] == "2"
+        assert job.marks(2, "started")[0]["env"]["LD_LIBRARY_PATH"] == "/of/the/setup"
     me.await_empty_queue()
 
 
@@ -111,7 +118,7 @@ def test_the_program_cannot_tell_a_warm_start_from_a_cold_one(me, command, keys)
 def test_a_start_in_an_image_is_warm_too(me, command):
     launch = {"image": "small", "volumes": WITH_PYTHON, "setup": SETUP}
     command = [*command, "warmth.py", "trip", "done"]
-    job = me.submit(command, RESTARTS, resilience=PRELOAD, launch=launch)
+    job = me.submit(command, AFTER_MEMORY, resilience=PRELOAD, launch=launch)
     await_marks(me, "waiting", 1)
     await_launchers(me)
     me.tell("trip")
@@ -145,8 +152,7 @@ def test_a_warm_attempt_ends_as_a_cold_one_does(me, cluster):
 @pytest.mark.native
 def test_a_warm_attempt_that_runs_out_of_memory_is_named_so(me):
     command = ["python", "warmth.py", "trip", "eat", "crash:7"]
-    rules = rule("non-zero-exit out-of-memory", "restart", 2)
-    job = me.submit(command, rules, resilience=PRELOAD, slurm={"memory": "300M"})
+    job = me.submit(command, AFTER_MEMORY, resilience=PRELOAD, slurm={"memory": "300M"})
     await_marks(me, "waiting", 1)
     me.tell("trip")
     status = job.await_end()
@@ -183,7 +189,13 @@ def update(me, job):
 
 def edit_the_module(me, job):
     await_marks(me, "waiting", 1)
-    (me.home / "heavy.py").write_text("")
+    (me.home / "part.py").write_text("EDITED = True")
+
+
+def set_a_variable_first(me, job):
+    await_marks(me, "waiting", 1)
+    script = me.home / "warmth.py"
+    script.write_text(f"import os\nos.environ['READ_BY_HEAVY'] = '1'\n{script.read_text()}")
 
 
 @pytest.mark.parametrize(
@@ -192,6 +204,7 @@ def edit_the_module(me, job):
         (kill_it, [], "the waiting process has died"),
         (update, [], "the job has been changed since its imports"),
         (edit_the_module, [], "a module of preload has changed on disk"),
+        (set_a_variable_first, [], "READ_BY_HEAVY is set by the script"),
         (lambda me, job: await_marks(me, "importing", 1), ["touch journal/slow"], "not finished"),
         (
             lambda me, job: await_marks(me, "waiting", 1),
@@ -199,7 +212,7 @@ def edit_the_module(me, job):
             "READ_BY_HEAVY has changed",
         ),
     ],
-    ids=["dead", "updated", "edited", "not ready", "a variable"],
+    ids=["dead", "updated", "edited", "set", "not ready", "a variable"],
 )
 def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
     keys = {"resilience": PRELOAD, "launch": {"setup": setup}}
@@ -213,6 +226,25 @@ def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
     assert reason in status["attempts"][1]["coldReason"]
     assert reason in " ".join(job.run("status").stdout.split())
     assert not job.marks(2, "seen")[0]["warm"]
+
+
+def test_tasks_with_gpus_of_their_own_start_cold(me):
+    keys = {"procsPerNode": 2, "gpusPerNode": 2, "slurm": {"srunArgs": ["--gpu-bind=single:1"]}}
+    job = me.submit(["python", "warmth.py", "trip", "done"], RESTARTS, resilience=PRELOAD, **keys)
+    await_marks(me, "waiting", 2)
+    me.tell("trip")
+    assert starts(job.await_end()) == ["cold", "cold"]
+    assert [each["env"]["CUDA_VISIBLE_DEVICES"] for each in job.marks(2, "started")] == ["0", "1"]
+
+
+@pytest.mark.native
+def test_waiting_processes_give_way_to_a_job_that_needs_their_memory(me):
+    (me.home / "heavy.py").write_text(f"hoard = b'x' * 300_000_000\n{HEAVY}")
+    (me.home / "grow.py").write_text("import trainer\ntrainer.train()\ntrainer.main('eat')\n")
+    job = me.submit(["python", "grow.py"], RESTARTS, resilience=PRELOAD, slurm={"memory": "600M"})
+    await_marks(me, "waiting", 1)
+    me.tell("finish")
+    assert story(job.await_end()) == ["succeeded", "none"]
 
 
 def test_a_waiting_process_is_no_output(me):

@@ -50,6 +50,8 @@ class Faults:
             run.preempted_at, grace = self.world.time, self.random.choice([0, 0, 15])
             for execution in run.executions if grace else ():
                 execution.sigterm()
+            if grace:
+                self.slurm.signal_successors(run)
             self.world.after(grace, self._reclaim, run, self.world.chance(0.5))
 
     def lose_supervisors_node(self):

@@ -168,6 +168,10 @@ class Slurm:
         else:
             self.stop(job, "NODE_FAIL", job.requeueable, "NodeDown")
 
+    def signal_successors(self, run):
+        for each in (each for each in run.successors if each.machine and not each.cut_off):
+            each.machine.terminate(signal.SIGTERM)
+
     def log(self, run, line):
         path = run.job.request.log
         return self.disk.put(path, (self.disk.get(path)[0] or b"") + f"{line}\n".encode())
@@ -261,8 +265,7 @@ class Slurm:
                 self.world.kill(run.script)
         for execution in run.executions:
             execution.sigterm()
-        for each in (each for each in run.successors if each.machine and not each.cut_off):
-            each.machine.terminate(signal.SIGTERM)
+        self.signal_successors(run)
         self.world.after(KILL_WAIT if run.script.alive or run.is_busy else 0.1, self._kill, run)
 
     def _kill(self, run):
