@@ -1,6 +1,7 @@
 """dunscaith status"""
 
 import json
+import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -29,6 +30,8 @@ def status(job: str, every: bool, as_json: bool) -> None:
     \b
     Example: dunscaith status llama
     """
+    # The search for plugins reads every installed package. No job inherits this command's variables.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     found: Fact
     if service := options.service(host := options.host(), job):
         from dunscaith.cli.service import render_service

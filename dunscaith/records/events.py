@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AwareDatetime, Field, TypeAdapter
 
@@ -315,6 +315,9 @@ Event = (
     | SweepEnded
     | FormatRaised
 )
+_BY_START: dict[bytes, type[Event]] = {
+    f'{{"kind":"{kind.model_fields["kind"].default}"'.encode(): kind for kind in get_args(Event)
+}
 
 
 @cache
@@ -323,4 +326,7 @@ def _reader() -> TypeAdapter[Event]:
 
 
 def parse_event(data: bytes) -> Event:
+    # A reader of every kind takes a tenth of a short command's time to build.
+    if kind := _BY_START.get(data.partition(b",")[0]):
+        return kind.model_validate_json(data)
     return _reader().validate_json(data)
