@@ -30,7 +30,7 @@ def status(job: str, every: bool, as_json: bool) -> None:
     \b
     Example: dunscaith status llama
     """
-    # The search for plugins reads every installed package. No job inherits this command's variables.
+    # The search for plugins reads every installed package. No job inherits this variable.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     found: Fact
     if service := options.service(host := options.host(), job):

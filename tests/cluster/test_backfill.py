@@ -40,3 +40,10 @@ def test_a_job_starts_in_whichever_of_its_partitions_can_take_it(me, cluster, do
     job.await_training()
     [other] = {"batch", "spot"} - {down}
     assert cluster.run("squeue", "-hj", job.slurm_id, "-o%P").stdout.split(",")[0].strip() == other
+
+
+def test_min_time_is_what_the_limits_are_checked_against(me):
+    me.write(["true"], timeLimit="1h", slurm={"minTime": "2h"})
+    assert "minTime is longer than timeLimit" in me.run("submit", "job.json", check=False).stderr
+    job = me.submit(["true"], timeLimit="100h", slurm={"minTime": "1h"})
+    assert story(job.await_end()) == ["succeeded", "none"]

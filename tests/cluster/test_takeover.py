@@ -42,6 +42,7 @@ def supervisors(job):
 @pytest.mark.parametrize("fault", ["kill", "cut"])
 def test_the_job_goes_on_in_its_allocation_and_frees_it(me, cluster, fault):
     launch = {"prepareNode": ["echo $(hostname) >>journal/prepared"]}
+    launch |= {"cleanUpNode": ["touch journal/clean.$(hostname)"]}
     keys = {"nodes": 2, "gpusPerNode": 1, "resilience": SPARE, "launch": launch}
     job = me.submit(trainer("deaf", "trip", "train"), RESTARTS, **keys)
     first = lose_supervisor(job, fault)
@@ -51,6 +52,8 @@ def test_the_job_goes_on_in_its_allocation_and_frees_it(me, cluster, fault):
     me.tell("trip")
     job.await_training(3)
     assert job.status()["state"] == "running"
+    survivors = [me.journal / f"clean.{each['node']}" for each in places]
+    assert not any(each.exists() for each in survivors)
     me.tell("finish")
     status = job.await_end()
     assert story(status) == ["succeeded", "node-lost restart", "non-zero-exit restart", "none"]
@@ -58,6 +61,7 @@ def test_the_job_goes_on_in_its_allocation_and_frees_it(me, cluster, fault):
     assert supervisors(job)[0] == first != supervisors(job)[1] == supervisors(job)[2]
     assert sorted((me.journal / "prepared").read_text().split()) == ["n1", "n2", "n3"]
     me.await_empty_queue()
+    assert all(each.exists() for each in survivors)
 
 
 def test_slurm_may_take_the_first_node_out_before_the_lease_ends(me):
