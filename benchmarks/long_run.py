@@ -16,8 +16,8 @@ DECK = ("crash", "crash", "crash", "memory", "hang", "preemption", "first node")
 # All in seconds. The launchers' turns are so far apart that they seldom restart together.
 STAGGER = 25
 URGENT_JOB = 20
-# A lost node is back once Slurm has given it up.
-REPAIR = 330
+# A fault that is due waits until the job has made so many steps since it last started.
+LEAST_STEPS = 40
 # The owner looks in this often, and submits again if the job is gone or has long been silent.
 VISITS, SILENCE = 300, 120
 # So many jobs of other people are always waiting.
@@ -42,18 +42,21 @@ def schedule(seed, seconds):
 class LongRun:
     def __init__(self, launcher, cluster, home, seed):
         self.launcher, self.cluster, self.home = LAUNCHERS[launcher], cluster, home
-        self.load, self.due, self.met, self.resubmitted = random.Random(seed), [], [], 0
+        self.load, self.met, self.resubmitted = random.Random(seed), [], 0
+        self.lost, self.struck = None, 0
 
     def live(self, faults, seconds):
         (self.home / "endless").touch()
         self.submit()
         began = wait_for(lambda: steps(self.home), "the trainer to start", 300)[0][2]
-        self.due = [(began + at, self.strike, fault) for at, fault in faults]
-        self.due += [(began + at, self.visit, None) for at in range(VISITS, seconds, VISITS)]
-        while (now := time.time()) < began + seconds:
-            for entry in [each for each in self.due if each[0] <= now]:
-                self.due.remove(entry)
-                entry[1](entry[2])
+        faults, visits = [*faults], [*range(VISITS, seconds, VISITS)]
+        while (age := time.time() - began) < seconds:
+            if faults and faults[0][0] <= age and self.is_exposed():
+                self.strike(faults.pop(0)[1])
+            if visits and visits[0] <= age:
+                visits.pop(0)
+                self.visit()
+            self.repair()
             self.keep_busy()
             time.sleep(3)
         done = [each for each in steps(self.home) if each[2] <= began + seconds]
@@ -72,24 +75,26 @@ class LongRun:
             self.cluster.run("sbatch", *options, f"--wrap=sleep {seconds}", user="ops")
 
     def strike(self, fault):
-        """A job that is not training is spared."""
-        if not self.is_training():
-            return
         self.met.append(fault)
+        self.struck = time.time()
         if fault == "preemption":
             urgent = ("--partition=urgent", "--nodes=2-3", "--exclusive", "--output=/dev/null")
             self.cluster.run("sbatch", *urgent, f"--wrap=sleep {URGENT_JOB}", user="ops")
         elif fault == "first node":
-            self.cluster.kill(node := self.queue("hpc", "RUNNING", "%B")[0])
-            self.due.append((time.time() + REPAIR, self.repair, node))
+            self.lost = self.queue("hpc", "RUNNING", "%B")[0]
+            self.cluster.kill(self.lost)
         else:
             (self.home / fault).touch()
 
-    def repair(self, node):
-        self.cluster.boot(node)
-        self.cluster.admin("scontrol", "update", f"NodeName={node}", "State=RESUME", check=False)
+    def repair(self):
+        """A lost node is back as soon as Slurm has given it up."""
+        if self.lost and "down" in self.cluster.run("sinfo", "-hn", self.lost, "-o%T").stdout:
+            self.cluster.boot(self.lost)
+            resume = ("scontrol", "update", f"NodeName={self.lost}", "State=RESUME")
+            self.cluster.admin(*resume, check=False)
+            self.lost = None
 
-    def visit(self, _):
+    def visit(self):
         states = self.queue("hpc", "all", "%T,%M")
         ages = [each.partition(",")[2] for each in states if each.startswith("RUNNING")]
         is_old = any(int(age.split(":")[-2]) * 60 >= SILENCE for age in ages)
@@ -99,6 +104,11 @@ class LongRun:
             self.cluster.run("scancel", "--me")
             self.submit()
             self.resubmitted += 1
+
+    def is_exposed(self):
+        done = steps(self.home)
+        (first, last, _), since = done[-1], sum(each[2] > self.struck for each in done)
+        return self.is_training() and min(last - first, since) >= LEAST_STEPS
 
     def is_training(self):
         return time.time() - steps(self.home)[-1][2] < 3
