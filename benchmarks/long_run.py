@@ -108,7 +108,8 @@ class LongRun:
     def is_exposed(self):
         done = steps(self.home)
         (first, last, _), since = done[-1], sum(each[2] > self.struck for each in done)
-        return self.is_training() and min(last - first, since) >= LEAST_STEPS
+        is_settled = self.is_training() and min(last - first, since) >= LEAST_STEPS
+        return is_settled and self.queue("hpc", "RUNNING")
 
     def is_training(self):
         return time.time() - steps(self.home)[-1][2] < 3
