@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 import socket
 import sys
 from contextlib import suppress
@@ -58,10 +57,9 @@ class WarmStart:
 
 def own_libraries() -> str:
     """A shell line that lets this Python start after a `module purge`. The stand-in undoes it."""
-    own = shlex.quote(os.environ.get("LD_LIBRARY_PATH", ""))
-    return (
-        f'export DISPATCH_LIBRARIES="${{LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}}" LD_LIBRARY_PATH={own}'
-    )
+    own = os.environ.get("LD_LIBRARY_PATH", "").replace("'", r"'\''")
+    theirs = "${LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}"
+    return f"export DISPATCH_LIBRARIES=\"{theirs}\" LD_LIBRARY_PATH='{own}'"
 
 
 def address_of(config: Config, place: Place) -> str:

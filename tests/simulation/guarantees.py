@@ -150,7 +150,8 @@ class Guarantees:
         ledger = self.ledgers[execution.job_id]
         ledger.unstarted_claims.pop(execution.attempt, None)
         ledger.launched = True
-        if self.terms.prepares:
+        # A real supervisor has prepared the spares too, of which a simulated one is not told.
+        if self.terms.prepares and execution.supervisor is execution.run.script:
             nodes = _prepared(execution.run, "prepareNode")
             ready = any(each.done for each in ledger.job_preparations)
             require(ready and nodes >= {*execution.nodes}, "a task starts unprepared")
@@ -307,7 +308,8 @@ class Guarantees:
 
     def _is_paid_for(self, ledger, runs, event):
         """Slurm has ended the job for a first node whose loss an earlier attempt has ended of."""
-        if event["decision"]["spends"] or event["ending"]["cause"] != "node-lost":
+        is_retried = self.terms.action_for("node-lost") in RETRIES
+        if event["decision"]["spends"] or event["ending"]["cause"] != "node-lost" or not is_retried:
             return False
         is_taken_over = self.leaders.get(runs[-1]) in runs[-1].successors
         require(is_taken_over and runs[-1].ended_at is not None, "a loss is not counted")
