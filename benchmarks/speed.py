@@ -60,8 +60,9 @@ def beside_the_others(cluster, home):
     beside_torchx(cluster, "submit")
     job = cluster.run("python", "with_submitit.py", "batch", 30).stdout.strip()
     state = f"import submitit; print(submitit.SlurmJob('submitit-logs', '{job}').state)"
-    ours = timed(cluster, "dunscaith", "status", "job")[0]
-    theirs = timed(cluster, "python", "-c", state)[0]
+    both = (("dunscaith", "status", "job"), ("python", "-c", state))
+    turns = [[timed(cluster, *argv, runs=1)[0] for argv in both] for _ in range(RUNS)]
+    ours, theirs = map(median, zip(*turns, strict=True))
     print(f"status: {ours:.3f} s, submitit {theirs:.3f} s, ratio {ours / theirs:.2f}")
     cluster.run("scancel", "--me")
 
