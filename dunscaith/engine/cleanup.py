@@ -51,10 +51,10 @@ def _is_replaced(context: Context, follow_up: Submission) -> bool:
 
 def _is_taking_leave(context: Context, run: Run) -> bool:
     here = (run.token, run.handle, run.restarts)
-    claimed = [
-        a for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
+    ends = [
+        a.end for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
     ]
-    if run.phase is not Phase.RUNNING or not claimed or (end := claimed[-1].end) is None:
+    if run.phase is not Phase.RUNNING or not ends or (end := ends[-1]) is None:
         return False
     if end is context.state.attempt.end and (kept_until := context.state.kept_until):
         return context.now() < kept_until + LEAVE_TAKING

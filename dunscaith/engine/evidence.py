@@ -12,7 +12,7 @@ from dunscaith.engine.stop import foreknown, is_overtaken
 from dunscaith.engine.takeover import ended_by_first_node, has_left
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
-from dunscaith.records.reports import Reports, read_reports
+from dunscaith.records.reports import Reports, first_filed, read_reports
 from dunscaith.spec.words import Cause
 
 LOG_TAIL = 64 * 1024
@@ -94,9 +94,8 @@ def _orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | No
 
 
 def _first_orphan(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
-    paths = context.record.paths.attempt(context.state.attempt.number)
-    files = (paths.task_report(task.task) for task in tasks if task.orphaned)
-    return min(filter(None, map(context.record.disk.modified, files)), default=None)
+    orphans = (task for task in tasks if task.orphaned)
+    return first_filed(context.record, context.state.attempt.number, orphans)
 
 
 def _runs_on(context: Context) -> bool:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.policy.lease import Tasks, time_to_live
-from dunscaith.records.reports import read_reports
+from dunscaith.records.reports import first_filed, read_reports
 from dunscaith.records.state import Attempt
 from dunscaith.spec.words import Cause
 
@@ -28,9 +28,8 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     job = context.record.job_at(attempt.number)
     reported = len(reports.tasks) == job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
-    paths = context.record.paths.attempt(attempt.number)
-    files = (paths.task_report(t.task) for t in reports.tasks if t.orphaned and t.binding)
-    given_up = min(filter(None, map(context.record.disk.modified, files)), default=None)
+    heirs = (task for task in reports.tasks if task.orphaned and task.binding)
+    given_up = first_filed(context.record, attempt.number, heirs)
     tasks = Tasks(seen_dead, in_queue, last_answer, given_up)
     return time_to_live(tasks, job.policy, context.now())
 

@@ -1,8 +1,9 @@
 """The end reports in an attempt's directory. Whatever else lies there is passed over."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -76,3 +77,9 @@ def _read(record: Record, path: Path, kind: type[F]) -> F | None:
         return None
     roles = ("", *(part.role for part in record.job.roles))
     return None if isinstance(report, Findings) and report.finisher not in roles else report
+
+
+def first_filed(record: Record, attempt: int, tasks: Iterable[TaskReport]) -> datetime | None:
+    """When the earliest of these reports was written, by the file server's clock."""
+    files = (record.paths.attempt(attempt).task_report(task.task) for task in tasks)
+    return min(filter(None, map(record.disk.modified, files)), default=None)
