@@ -4,7 +4,7 @@
 # make test-docker   run the cluster tests in Docker; RELEASE=bookworm, trixie or forky
 # make cluster       leave a cluster running in Docker, until `make cluster-down`
 # make simulate      live 100,000 simulated histories
-# make bench         measure recovery against other launchers, cost and speed; over an hour
+# make bench         measure recovery against other launchers, cost and speed; several hours
 # make lint          ruff, mypy and import-linter
 # make clean         delete all that the others downloaded
 #

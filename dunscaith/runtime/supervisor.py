@@ -28,6 +28,15 @@ def say(message: str) -> None:
         os.write(1, f"dunscaith: {message}\n".encode(errors="backslashreplace"))
 
 
+def sleep_unless_ended(
+    host: Host, machine: BatchMachine, seconds: float, heeded: float | None = None
+) -> None:
+    """`heeded` is the time of an ending signal that has been acted on already."""
+    until = host.monotonic() + seconds
+    while (left := until - host.monotonic()) > 0 and machine.terminated_at == heeded:
+        host.sleep(min(left, 1))
+
+
 def supervise(
     host: Host,
     record: Record,
@@ -63,9 +72,7 @@ def supervise(
 
     def pause(seconds: float) -> None:
         nonlocal heeded
-        until = host.monotonic() + seconds
-        while (left := until - host.monotonic()) > 0 and machine.terminated_at == heeded:
-            host.sleep(min(left, 1))
+        sleep_unless_ended(host, machine, seconds, heeded)
         heeded = machine.terminated_at
 
     attempts = Attempts(host, record, allocation, token, run_attempt, say, pause)

@@ -20,7 +20,7 @@ from dunscaith.records.record import Record
 from dunscaith.runtime.batch import read_batch
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.machine import BatchMachine, kill_launcher
-from dunscaith.runtime.supervisor import say, supervise
+from dunscaith.runtime.supervisor import say, sleep_unless_ended, supervise
 
 # What a successor prints first.
 STARTED = b"dunscaith: a successor has started\n"
@@ -69,9 +69,8 @@ def take_over(
             return
         if record.state.finished or len(record.state.attempts) > lost:
             return
-        until, interval = host.monotonic() + interval, min(interval * 1.3, LONGEST_INTERVAL)
-        while (left := until - host.monotonic()) > 0 and not machine.terminated_at:
-            host.sleep(min(left, 1))
+        sleep_unless_ended(host, machine, interval)
+        interval = min(interval * 1.3, LONGEST_INTERVAL)
 
 
 def see_out(host: Host, record: Record, has_crashed: bool) -> None:

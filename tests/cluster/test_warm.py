@@ -58,6 +58,13 @@ def await_launchers(me):
     wait_for(lambda: not me.cluster.run(*argv, host="n1").stdout, "torchrun's imports", 120)
 
 
+def await_death(me, node, pid):
+    def state():
+        return me.cluster.run("ps", "-ostat=", pid, host=node, check=False).stdout[:1]
+
+    wait_for(lambda: state() in ("", "Z"), "the waiting process to die")
+
+
 def starts(status):
     return [attempt["start"] for attempt in status["attempts"]]
 
@@ -237,6 +244,28 @@ def test_tasks_with_gpus_of_their_own_start_cold(me):
     assert [each["env"]["CUDA_VISIBLE_DEVICES"] for each in job.marks(2, "started")] == ["0", "1"]
 
 
+@pytest.fixture
+def _device(cluster):
+    """A plain file with a GPU's name, which only n1 sees."""
+    overlay = "mount -t overlay overlay -o lowerdir=/run/device:/dev /dev"
+    cluster.admin("sh", "-c", f"install -D /dev/null /run/device/nvidia0 && {overlay}", host="n1")
+    yield
+    cluster.admin("umount", "--lazy", "/dev", host="n1")
+
+
+@pytest.mark.native
+@pytest.mark.usefixtures("_device")
+def test_no_process_waits_with_a_gpu_open(me):
+    (me.home / "heavy.py").write_text(f"gpu = open('/dev/nvidia0')\n{HEAVY}")
+    keys = {"resilience": PRELOAD, "slurm": {"sbatchArgs": ["--nodelist=n1"]}}
+    job = me.submit(["python", "warmth.py", "trip", "done"], RESTARTS, **keys)
+    await_death(me, *await_marks(me, "importing", 1)[0])
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert "opens a GPU when it is imported" in status["attempts"][1]["coldReason"]
+
+
 @pytest.mark.native
 def test_waiting_processes_give_way_to_a_job_that_needs_their_memory(me):
     (me.home / "heavy.py").write_text(f"hoard = b'x' * 300_000_000\n{HEAVY}")
@@ -262,9 +291,7 @@ def test_imports_that_have_no_room_cost_only_the_warmth(me):
     (me.home / "heavy.py").write_text(f"{HEAVY}\nhoard = b'x' * 900_000_000\n")
     keys = {"resilience": PRELOAD, "slurm": {"memory": "300M"}}
     job = me.submit(["python", "warmth.py", "trip", "done"], RESTARTS, **keys)
-    [(node, pid)] = await_marks(me, "importing", 1)
-    state = lambda: me.cluster.run("ps", "-ostat=", pid, host=node, check=False).stdout  # noqa: E731
-    wait_for(lambda: state()[:1] in ("", "Z"), "the kernel to kill it")
+    await_death(me, *await_marks(me, "importing", 1)[0])
     me.tell("trip")
     status = job.await_end()
     assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
