@@ -223,8 +223,12 @@ class Cluster:
     def stop_controller(self) -> None:
         """Stop slurmctld, which saves its state first."""
         self._controller_stopped = True
-        self.admin("pkill", "--pidfile", "/run/slurmctld.pid", host="slurmctld")
-        wait_for(lambda: not self._has_controller(), "slurmctld to stop")
+        pid = self.admin("cat", "/run/slurmctld.pid", host="slurmctld").stdout.strip()
+        self.admin("kill", pid, host="slurmctld")
+        wait_for(
+            lambda: pid not in self.admin("ls", "/proc", host="slurmctld").stdout.split(),
+            "slurmctld to stop",
+        )
 
     def start_controller(self) -> None:
         self.admin("slurmctld", host="slurmctld")
@@ -242,9 +246,6 @@ class Cluster:
             self._drive("boot", node)
         self._unplugged.clear()
         self.admin("bash", "-c", RESET, self._partitions.strip(), ",".join(USERS))
-
-    def _has_controller(self) -> bool:
-        return not self.admin("pgrep", "-x", "slurmctld", host="slurmctld", check=False).returncode
 
     def _end_started(self) -> None:
         while self._started:
