@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from dunscaith.callbacks import files, ranks
+from dunscaith.callbacks import files, ranks, siblings
 
 SEAL = ".whole"
 
@@ -25,6 +25,7 @@ def saving(directory: str | os.PathLike[str], step: int) -> Iterator[Path]:
     block. Every rank must enter it."""
     target = Path(directory, f"step-{step}")
     staged = target.parent / files.STAGE / target.name
+    siblings.claim(target.parent)
     if ranks.is_first():
         files.clear_stage(target.parent)
         staged.mkdir(parents=True)
@@ -41,6 +42,7 @@ def saving(directory: str | os.PathLike[str], step: int) -> Iterator[Path]:
 
 def last_checkpoint(directory: str | os.PathLike[str]) -> Checkpoint | None:
     """The highest step that `saving` has completed there."""
+    siblings.refuse_shared(Path(directory))
     sealed = (each for each in numbered(Path(directory), "step") if (each.path / SEAL).exists())
     return next(sealed, None)
 

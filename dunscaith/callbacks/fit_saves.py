@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from dunscaith.callbacks import files, ranks
+from dunscaith.callbacks import files, ranks, siblings
 from dunscaith.callbacks.wrapping import wrap
 
 
@@ -57,6 +57,8 @@ def resume_point(trainer: Any, wanted: Any, chosen: Any) -> Any:
     present = [path for path in paths if os.path.lexists(path)]
     if not present:
         return chosen
+    for path in present:
+        siblings.refuse_shared(path.parent)
     beside = [each for path in present if files.is_torn(path) for each in _beside(path)]
     whole = [path for path in (*present, *beside) if not files.is_torn(path)]
     return str(max(whole, key=os.path.getmtime)) if whole else None
@@ -79,6 +81,8 @@ def _save_whole(save: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any
         return
     target = Path(path)
     staged = target.parent / files.STAGE / target.name
+    if target.match("last*"):
+        siblings.claim(target.parent)
     files.clear_stage(target.parent)
     save(checkpoint, str(staged), *args, **kwargs)
     files.publish(staged, target)

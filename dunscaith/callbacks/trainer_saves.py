@@ -12,7 +12,7 @@ from typing import Any
 
 from transformers import trainer_utils
 
-from dunscaith.callbacks import files, ranks
+from dunscaith.callbacks import files, ranks, siblings
 from dunscaith.callbacks.attempt import say
 from dunscaith.callbacks.checkpoints import numbered
 from dunscaith.callbacks.wrapping import replaced
@@ -28,6 +28,7 @@ def last_checkpoint(output_dir: str | os.PathLike[str]) -> str | None:
 
 def resume_point(args: Any, wanted: Any) -> Any:
     """What `resume_from_checkpoint` becomes. Sets aside all that is newer than the last whole."""
+    siblings.refuse_shared(Path(args.output_dir))
     paths = (each.path for each in numbered(Path(args.output_dir), PREFIX))
     torn = list(takewhile(lambda path: not _is_whole(path), paths))
     if wanted is True or (wanted and Path(wanted).resolve() in [path.resolve() for path in torn]):
@@ -46,6 +47,7 @@ def save_whole(trainer: Any, trial: Any, save: Callable[[], None]) -> None:
     """Trainer pushes and rotates while other ranks still write, so both are put off."""
     directory = Path(trainer._get_output_dir(trial=trial))
     stage, name = directory / files.STAGE, f"{PREFIX}-{trainer.state.global_step}"
+    siblings.claim(directory)
     if trainer.is_local_process_zero():
         files.clear_stage(directory)
     ranks.wait_for_all()

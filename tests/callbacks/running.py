@@ -35,6 +35,7 @@ class Attempt:
     codes: list[int]
     journal: list[str]
     done: bool
+    log: str
 
     def reached(self, kind):
         words = (line.split() for line in self.journal)
@@ -75,8 +76,13 @@ class Job:
         request = [(str(self.script), variables | each, str(log)) for each in wiring(ranks)]
         print(json.dumps(request), file=self.server.stdin, flush=True)
         codes = json.loads(self.server.stdout.readline())
-        print(log.read_text())
-        return Attempt(codes, journal.read_text().splitlines(), self.done_file.exists())
+        print(said := log.read_text())
+        lines = journal.read_text().splitlines() if journal.exists() else []
+        return Attempt(codes, lines, self.done_file.exists(), said)
+
+    def run_as_member(self, index, *args, sweep="A", **plan):
+        self.variables |= {"DISPATCH_SWEEP_ID": sweep, "DISPATCH_SWEEP_INDEX": str(index)}
+        return self.run(*args, **plan)
 
     def saved(self):
         return sorted(path.name for path in self.out.glob("[!.]*"))
@@ -96,6 +102,15 @@ def wiring(ranks):
 
 def steps(first, last):
     return list(range(first, last + 1))
+
+
+def check_that_members_share_no_checkpoint(job):
+    assert job.run_as_member(0, {"step 2": "SIGTERM"}).story == ("stopped", steps(1, 2))
+    other = job.run_as_member(1)
+    assert other.story == ("exit codes [1]", [])
+    assert "member 0 of this sweep saves in" in other.log
+    assert job.run_as_member(0, {"step 5": "SIGTERM"}).story == ("stopped", steps(3, 5))
+    assert job.run_as_member(1, sweep="B").story == ("done", steps(6, 8))
 
 
 def cut_short(path):

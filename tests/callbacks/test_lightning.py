@@ -2,7 +2,13 @@
 
 import pytest
 
-from tests.callbacks.running import Job, cut_short, steps, warm
+from tests.callbacks.running import (
+    Job,
+    check_that_members_share_no_checkpoint,
+    cut_short,
+    steps,
+    warm,
+)
 
 EACH_EPOCH = {"save_last": True}
 
@@ -134,3 +140,7 @@ def test_outside_dunscaith_it_does_nothing(job):
     attempt = job.run(options={"max_time": {"seconds": 0}})
     assert (attempt.ending, attempt.journal[-1]) == ("unmarked", "handlers")
     assert job.run({"step 2": "SIGUSR1"}).codes == [-10]
+
+
+def test_members_of_a_sweep_share_no_checkpoint(job):
+    check_that_members_share_no_checkpoint(job)

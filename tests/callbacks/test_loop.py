@@ -5,10 +5,19 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.metadata import distributions
+from zipfile import ZipFile
 
 import pytest
 
-from tests.callbacks.running import CHECKOUT, Job, steps, warm
+from tests.callbacks.running import (
+    CHECKOUT,
+    Job,
+    check_that_members_share_no_checkpoint,
+    steps,
+    warm,
+)
+from tests.cluster.installation import build_wheel
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +42,17 @@ def test_it_loads_nothing_else_of_ours():
     loaded = bare("import sys, dunscaith.callbacks; print(*sys.modules)").stdout.split()
     ours = {name.partition(".")[2].partition(".")[0] for name in loaded if "dunscaith" in name}
     assert ours == {"", "callbacks"}
+
+
+def test_it_installs_alone_with_no_command_to_hide_the_real_one(tmp_path):
+    with ZipFile(build_wheel(CHECKOUT / "callbacks", tmp_path)) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    [installed] = distributions(path=[str(site)])
+    assert (installed.requires, len(installed.entry_points)) == (None, 0)
+    modules = {path.relative_to(CHECKOUT) for path in CHECKOUT.glob("dunscaith/callbacks/*.py")}
+    assert {path.relative_to(site) for path in site.rglob("*.py*")} == modules
+    code = "import sys; sys.path.remove(''); import dunscaith.callbacks as c; print(c.__file__)"
+    assert bare(code, PYTHONPATH=str(site)).stdout.startswith(str(site))
 
 
 def test_its_syntax_is_that_of_python_3_9():
@@ -128,3 +148,7 @@ class Late:
 late = Late()"""
     answer = bare(code)
     assert (answer.returncode, answer.stdout) == (0, "alive")
+
+
+def test_members_of_a_sweep_share_no_checkpoint(job):
+    check_that_members_share_no_checkpoint(job)

@@ -4,7 +4,13 @@ import json
 
 import pytest
 
-from tests.callbacks.running import Job, cut_short, steps, warm
+from tests.callbacks.running import (
+    Job,
+    check_that_members_share_no_checkpoint,
+    cut_short,
+    steps,
+    warm,
+)
 
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 3}
 BEST = EVALUATING | {"load_best_model_at_end": True, "save_total_limit": 1}
@@ -119,3 +125,7 @@ def test_outside_dunscaith_it_does_nothing(job):
     job.variables = {}
     assert job.run().journal[-1] == "handlers"
     assert job.run({"step 4": "SIGTERM"}, resume=False).codes == [-15]
+
+
+def test_members_of_a_sweep_share_no_checkpoint(job):
+    check_that_members_share_no_checkpoint(job)
