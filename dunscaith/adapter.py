@@ -275,6 +275,13 @@ class Rewaiter(Protocol):
         """Replace the `after_any` of a job. Raises if it has started."""
 
 
+@runtime_checkable
+class Forecaster(Protocol):
+    """A scheduler that plans when its pending jobs will start."""
+
+    def estimated_start(self, handle: Handle) -> datetime | None: ...
+
+
 class Adapter(Protocol):
     namespace: Namespace
     rank_variables: RankVariables
@@ -333,6 +340,14 @@ class OptionsReader(Protocol):
 
     def dependencies(self, options: Options) -> list[str]:
         """The ids of the scheduler's jobs that the user's own options make it wait for."""
+
+
+@runtime_checkable
+class MemoryAdvisor(Protocol):
+    """An adapter whose extension says how much memory a job gets."""
+
+    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
+        """The KEY=VALUE that asks for so much on each node, or for more than these options get."""
 
 
 @runtime_checkable

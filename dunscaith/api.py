@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -73,10 +74,7 @@ def submit(
     """Queue a job or a sweep. If an error has a `job_id`, that lives on: do not submit it again."""
     from dunscaith.submitting import create, enqueue
 
-    if key is not None and not (key and key.isprintable()):
-        raise BadInputError("--key takes printable text, and must not be empty")
-    if again and key is None:
-        raise BadInputError("--again needs --key")
+    create.check_key(key, again)
     host = open_root(root, "submit")
     record = create.holder(host.root.open_to_act(), key, again)[1] if key else None
     if record:
@@ -131,8 +129,12 @@ def wait(
     timeout: timedelta | float | None = None,
     warn: Warn = warnings.warn,
     glance: "Callable[[Record], None]" = lambda record: None,
+    beside: Sequence[str] = (),
 ) -> JobStatus:
-    """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError."""
+    """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError.
+
+    The jobs `beside` it are looked after meanwhile, with the same look at the queue.
+    """
     from dunscaith.control import wait as waiting
     from dunscaith.groups.onward import attend
     from dunscaith.query.sweep import status_of
@@ -142,7 +144,8 @@ def wait(
     if host.root.is_mine:
         host.root.open_to_act()
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
-    waiting.wait(host, record, limit, warn, lambda: glance(record), attend)
+    others = [] if record.state.finished else [find_job(host.root, each) for each in beside]
+    waiting.wait(host, record, limit, warn, lambda: glance(record), partial(attend, beside=others))
     return status_of(host, record)
 
 

@@ -1,6 +1,7 @@
 """A scheduler that shows the runs that a test gives it, and runs nothing."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 from dunscaith.adapter import Handle, Phase, Run
 
@@ -31,6 +32,9 @@ class MemoryScheduler:
 
     def usable_nodes(self, request):
         return ["n1", "n2", "n3"]
+
+    def longest_time(self, request):
+        return timedelta(hours=24)
 
     def script(self, request):
         return ""

@@ -1,43 +1,59 @@
 """dunscaith cancel, down, hold and release"""
 
 from collections.abc import Callable
+from typing import Any
 
 import click
 
 from dunscaith import api
 from dunscaith.cli import options
+from dunscaith.cli.several import act_on, choose
 from dunscaith.cli.status import noun
-from dunscaith.cli.text import show_json, tell
+from dunscaith.cli.text import tell
 from dunscaith.engine.describe import JobStatus
+from dunscaith.policy.fact import Fact
 from dunscaith.records.lookup import read_jobs
+from dunscaith.spec.words import State
 
 
 def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> click.Command:
-    @click.command(name, help=f"{about}\n\n\b\nExample: dunscaith {name} llama")
-    @options.job_argument
-    @options.json_option
-    @options.root_option
-    def command(job: str, as_json: bool) -> None:
-        if word is api.cancel and (service := options.service(host := options.host(), job)):
+    is_cancel = word is api.cancel
+
+    def fits(state: State) -> bool:
+        return not state.finished or (is_cancel and state is State.ESCALATED)
+
+    def act(job: str) -> Fact:
+        if is_cancel and (service := options.service(host := options.host(), job)):
             from dunscaith.cli import service as services
             from dunscaith.groups.service.actions import take_down
 
             host.root.open_to_act()
             take_down(host, service)
-            services.show_outcome(host, service, as_json)
-        else:
-            show_outcome(word(job, root=options.root()), as_json)
-        if word is api.cancel:
-            _tell_of_namesakes(job)
+            return services.tell_outcome(host, service)
+        return tell_outcome(word(job, root=options.root()))
+
+    examples = f"Example: dunscaith {name} llama\nExample: dunscaith {name} --name 'eval-*'"
+
+    @click.command(name, help=f"{about}\n\n\b\n{examples}")
+    @options.jobs_argument
+    @options.selection_options
+    @options.json_option
+    @options.root_option
+    def command(jobs: tuple[str, ...], as_json: bool, **filters: Any) -> int:
+        chosen = choose(jobs, filters, fits, services=is_cancel)
+        code = act_on(chosen, act, as_json, newest_first=is_cancel)
+        if is_cancel:
+            _tell_of_namesakes(jobs)
+        return code
 
     return command
 
 
-def _tell_of_namesakes(name: str) -> None:
+def _tell_of_namesakes(names: tuple[str, ...]) -> None:
     """A name means the newest job, and an older one would otherwise run on unseen."""
     root = options.host().root
     for other in read_jobs(root, root.markers())[0]:
-        if other.job.name == name and not other.state.finished:
+        if other.job.name in names and not other.state.finished:
             tell(f"job {other.id} has this name too, and is still {other.state.state}")
 
 
@@ -47,8 +63,7 @@ cancel, hold, release = (
 down = _command("down", api.cancel, "The same as cancel. A job's outputs stay for pull.")
 
 
-def show_outcome(status: JobStatus, as_json: bool) -> None:
-    if as_json:
-        show_json(status.model_dump(mode="json"))
+def tell_outcome(status: JobStatus) -> JobStatus:
     then = "" if status.state.finished else f": {status.next}"
     tell(f"{noun(status)} {status.id} is {status.state}{then}", *filter(None, [status.warning]))
+    return status

@@ -1,5 +1,7 @@
 """dunscaith check"""
 
+import os
+
 import click
 
 from dunscaith import api
@@ -9,6 +11,7 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import BadInputError
 from dunscaith.manifest.load import read_manifest
 from dunscaith.spec.document import Document, read_bytes
+from dunscaith.spec.literals import literals
 from dunscaith.spec.load import SUBJECT, is_manifest, read_job
 
 
@@ -25,15 +28,20 @@ def check(files: tuple[str, ...], as_json: bool) -> int:
     settings = api.settings()  # their mistakes are no file's
     verdicts = []
     for file in files:
-        mistakes = []
+        mistakes, warnings = [], []
         try:
             data = read_bytes(SUBJECT, file)
-            read = read_manifest if is_manifest(Document(SUBJECT, file, data)) else read_job
-            read(data, file, namespaces(), settings)
+            if is_manifest(Document(SUBJECT, file, data)):
+                job = read_manifest(data, file, namespaces(), settings).job
+            else:
+                job = read_job(data, file, namespaces(), settings)
+            warnings = list(dict.fromkeys(literals(job, os.environ)))
         except BadInputError as error:
             mistakes = str(error).split("\n")
-        verdicts.append({"file": file, "ok": not mistakes, "mistakes": mistakes})
-        tell(*mistakes)
+        verdicts.append(
+            {"file": file, "ok": not mistakes, "mistakes": mistakes, "warnings": warnings}
+        )
+        tell(*mistakes, *(f"{file}: warning: {each}" for each in warnings))
         if not (mistakes or as_json):
             show(f"{file}: ok")
     if as_json:

@@ -24,7 +24,9 @@ table_option = click.option(
 
 @click.group()
 def cron() -> None:
-    """Have cron, or the scheduler in its place, watch the record root.
+    """Have cron look after your jobs.
+
+    Where cron is not allowed, Slurm's scrontab takes its place.
 
     \b
     Example: dunscaith cron install
@@ -70,7 +72,7 @@ def install(every: timedelta | None, in_scheduler: bool) -> None:
     for other in _tables(False):
         if other != table:
             other.remove()
-    tell(f"installed in {table.program}; the root has a watcher once the first pass has run")
+    tell(f"installed in {table.program}; jobs can rely on it once it has run")
 
 
 @cron.command("show")
@@ -99,7 +101,7 @@ def show_entry(in_scheduler: bool, as_json: bool) -> None:
         return
     show(*entry)
     where = f"this is in {program}" if program else "this host has no entry for the root"
-    tell(f"{where}; " + (f"the last pass was at {clock(last)}" if last else "no pass has run"))
+    tell(f"{where}; " + (f"it last ran at {clock(last)}" if last else "it has not run yet"))
 
 
 @cron.command()

@@ -42,7 +42,9 @@ tar -xof - -C "$draft" && mv -f -- "$draft/$2" "$1"
 @pod_options
 @options.root_option
 def shell(job: str, **choice: Any) -> NoReturn:
-    """Open a shell in a running job's first pod, or the one that is chosen.
+    """Open a shell in a running job.
+
+    It goes into the first pod, unless a flag chooses another.
 
     \b
     Example: dunscaith shell rl-disagg --role rollout --replica 1

@@ -89,7 +89,8 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
     approve(host.root, planned)
     if replicas.max > max(replicas.min, 1) and not host.root.has_watcher(planned.job.cluster):
         warn(
-            "only a pass scales it; run `dunscaith cron install`, or keep `dunscaith wait` running"
+            "only a reconcile scales it; "
+            "run `dunscaith cron install`, or keep `dunscaith wait` running"
         )
     bounds = Bounds(name=job.name, min=replicas.min, max=replicas.max, cool_down=cool_down)
     try:

@@ -38,7 +38,9 @@ COLOURS = {
 @options.json_option
 @options.root_option
 def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -> int:
-    """List jobs: those that need a person, the unfinished, then the rest. --root can be repeated.
+    """List jobs, with those that need a person first.
+
+    Then come the unfinished, and the rest. --root can be repeated.
 
     \b
     Example: dunscaith list --state escalated --since 7d

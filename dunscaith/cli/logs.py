@@ -170,6 +170,8 @@ def logs(
     for follower, log in found if tail is not None else ():
         follower.reader.skip_to_tail(log, tail or 0)
     first = followers[0]
+    if first.attempt > 1 and not attempt and sys.stderr.isatty():
+        tell(f"--- attempt {first.attempt}; --attempt N prints an earlier one ---")
     if follow:
         _follow(host, followers)
     elif not found and task_logs(first.record, first.attempt, Choice()):

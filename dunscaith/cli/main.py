@@ -11,42 +11,49 @@ from dunscaith.cli.options import root_option
 from dunscaith.cli.text import tell
 from dunscaith.errors import DunscaithError, readable
 
-# Each command's module, which is imported only when it is needed.
-COMMANDS = {
-    "init": "starting",
-    "submit": "submit",
-    "launch": "launch",
-    "check": "check",
-    "status": "status",
-    "list": "listing",
-    "events": "events",
-    "logs": "logs",
-    "results": "results",
-    "wait": "wait",
-    "cancel": "actions",
-    "hold": "actions",
-    "release": "actions",
-    "update": "change",
-    "resubmit": "change",
-    "down": "actions",
-    "pods": "pods",
-    "shell": "exec",
-    "exec": "exec",
-    "cp": "exec",
-    "pull": "pull",
-    "url": "service",
-    "key": "service",
-    "scale": "service",
-    "stop": "service",
-    "gpus": "gpus",
-    "reconcile": "reconcile",
-    "cron": "cron",
-    "report": "report",
-    "doctor": "doctor",
-    "prune": "prune",
-    "schema": "starting",
-    "completion": "starting",
+# The commands as --help shows them, each with its module, which is imported only when it is needed.
+GROUPS = {
+    "Run a job and watch it": {
+        "submit": "submit",
+        "status": "status",
+        "logs": "logs",
+        "list": "listing",
+        "wait": "wait",
+        "cancel": "actions",
+    },
+    "Write a job file": {
+        "init": "starting",
+        "import": "importing",
+        "check": "check",
+        "schema": "starting",
+    },
+    "Change a job": {
+        "resubmit": "change",
+        "update": "change",
+        "hold": "actions",
+        "release": "actions",
+    },
+    "See what happened": {"results": "results", "events": "events", "report": "report"},
+    "Go into a running job": {"shell": "exec", "exec": "exec", "cp": "exec", "pods": "pods"},
+    "Set up and tidy up": {
+        "doctor": "doctor",
+        "cron": "cron",
+        "reconcile": "reconcile",
+        "prune": "prune",
+        "completion": "starting",
+    },
+    "Manifests: boxes, notebooks and model servers": {
+        "launch": "launch",
+        "gpus": "gpus",
+        "url": "service",
+        "key": "service",
+        "scale": "service",
+        "stop": "service",
+        "down": "actions",
+        "pull": "pull",
+    },
 }
+COMMANDS = {name: module for group in GROUPS.values() for name, module in group.items()}
 
 
 class Commands(click.Group):
@@ -59,6 +66,25 @@ class Commands(click.Group):
         members = vars(import_module(f"dunscaith.cli.{COMMANDS[cmd_name]}")).values()
         return next(m for m in members if isinstance(m, click.Command) and m.name == cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from dunscaith.spec.spelling import closest
+
+            if meant := closest(args[0], COMMANDS):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each has its whole first sentence, which a narrow terminal wraps."""
+        width = max(map(len, COMMANDS))
+        for title, names in GROUPS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            rows = [(f"{c.name:{width}}", c.get_short_help_str(sys.maxsize)) for c in commands]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dunscaith", message="%(package)s %(version)s")
@@ -67,6 +93,7 @@ def dunscaith() -> None:
     """Run a training job on Slurm, and keep it running.
 
     JOB is a job's id or the start of it, its name, or a Slurm job id.
+    `dunscaith COMMAND --help` has each command's flags.
 
     \b
     Example: dunscaith init && dunscaith submit job.yaml --follow

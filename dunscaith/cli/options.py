@@ -62,6 +62,7 @@ def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[st
 
 
 job_argument = click.argument("job", shell_complete=_complete_job)
+jobs_argument = click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_complete=_complete_job)
 
 
 def duration(_: click.Context, __: click.Parameter, value: str | None) -> timedelta | None:
@@ -78,6 +79,10 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> timede
 
 def selection_options(command: F) -> F:
     """The fields of a Selection."""
+
+    def such_as(word: str) -> dict[str, Any]:
+        return {"multiple": True, "help": f"Such as {word}. Repeat it for several."}
+
     states, causes = (
         click.Choice([*map(str, words)])
         for words in ([*State, "damaged", "newer"], [*Cause, "none"])
@@ -85,9 +90,9 @@ def selection_options(command: F) -> F:
     for option in (
         click.option("--older-than", metavar="D", callback=duration, help="Submitted before then."),
         click.option("--since", metavar="D", callback=duration, help="Submitted since, as in 7d."),
-        click.option("--cause", "causes", type=causes, multiple=True, metavar="CAUSE"),
-        click.option("--name", "names", multiple=True, help="A name, or a pattern like 'fit-*'."),
-        click.option("--state", "states", type=states, multiple=True, metavar="STATE"),
+        click.option("--cause", "causes", type=causes, metavar="CAUSE", **such_as("node-lost")),
+        click.option("--name", "names", multiple=True, help="A name, or a pattern like 'eval-*'."),
+        click.option("--state", "states", type=states, metavar="STATE", **such_as("failed")),
     ):
         command = option(command)
     return command

@@ -31,7 +31,9 @@ def prune(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    """Delete the records and logs of finished jobs, by name or by age, and print their ids.
+    """Delete the records of finished jobs, by name or by age.
+
+    Their logs go too, unless they are in a logDir. It prints their ids.
 
     \b
     Example: dunscaith prune --older-than 30d

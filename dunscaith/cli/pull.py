@@ -16,7 +16,9 @@ from dunscaith.records.lookup import find_job, refuse_sweep
 @click.argument("directory", required=False, type=click.Path(file_okay=False, readable=False))
 @options.root_option
 def pull(job: str, directory: str | None) -> None:
-    """Copy a job's outputs into a directory, by default outputs-ID, also after it has ended.
+    """Copy a job's outputs into a directory.
+
+    That is outputs-ID by default. The job may have ended.
 
     \b
     Example: dunscaith pull llama results

@@ -14,11 +14,13 @@ from dunscaith.groups.onward import carry_on
 
 
 @click.command()
-@click.option("--cron", is_flag=True, help="Count as the root's watcher for 30 minutes.")
+@click.option("--cron", is_flag=True, help="Let jobs rely on cron for the next 30 minutes.")
 @options.json_option
 @options.root_option
 def reconcile(cron: bool, as_json: bool) -> int:
-    """Make one pass over the unfinished jobs. Silent when nothing happened.
+    """Check each unfinished job once, and apply its rules.
+
+    It is silent when nothing happened.
 
     \b
     Example: dunscaith reconcile
@@ -31,7 +33,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
     further = carry_on(host, results)
     rows = [*map(_row, (*results, *further))]
     if root.paths.services.exists():
-        from dunscaith.groups.service.actions import tend_all
+        from dunscaith.groups.service.tend import tend_all
 
         for tended in tend_all(host, results):
             rows += [(tended.id, tended.deeds, tended.error), *map(_row, tended.results)]

@@ -25,7 +25,7 @@ NODES_SHOWN = 10
 
 
 @click.command()
-@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@options.jobs_argument
 @options.selection_options
 @click.option("--prometheus", is_flag=True, help="Print metrics for the textfile collector.")
 @click.option("--html", type=options.FILE, help="Write a page.")

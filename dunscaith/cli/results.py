@@ -30,7 +30,7 @@ _FORMULA = ("=", "+", "-", "@")
 @options.json_option
 @options.root_option
 def results(job: str, sort: str, as_csv: bool, as_json: bool) -> None:
-    """Show the parameters, state and result of each member of a sweep.
+    """Show the parameters and results of a sweep's members.
 
     \b
     Example: dunscaith results lr-search --sort loss

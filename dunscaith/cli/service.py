@@ -32,7 +32,9 @@ from dunscaith.records.secrets import server_key
 @options.json_option
 @options.root_option
 def url(job: str, timeout: timedelta | None, as_json: bool) -> None:
-    """Wait until a dev or a serve answers, and print where: each ready replica on a line.
+    """Wait until a dev or a serve answers, and print where.
+
+    Each replica that is ready has a line.
 
     \b
     Example: dunscaith url notebook
@@ -79,7 +81,9 @@ def key(job: str) -> None:
 @options.json_option
 @options.root_option
 def scale(job: str, count: int, as_json: bool) -> None:
-    """Set how many replicas a serve has, and try again those that have given up.
+    """Set how many replicas a serve has.
+
+    Those that have given up are tried again.
 
     \b
     Example: dunscaith scale qwen 3
@@ -134,11 +138,10 @@ def see_service_out(host: Host, service: Service, timeout: timedelta | None, as_
     return int(status.state is ServiceState.ESCALATED)
 
 
-def show_outcome(host: Host, service: Service, as_json: bool) -> None:
+def tell_outcome(host: Host, service: Service) -> ServiceStatus:
     status = service_status(host, service, asking=False)
-    if as_json:
-        show_json(status.model_dump(mode="json"))
     tell(f"service {status.id} is {status.state}: {status.reason}")
+    return status
 
 
 def render_service(status: ServiceStatus) -> Iterator[str]:
@@ -164,7 +167,9 @@ def _scale(word: str, count: int, as_json: bool) -> None:
         raise BadInputError(f"job {job.id} is not a serve; `dunscaith down` ends it")
     host.root.open_to_act()
     actions.scale(host, service, count)
-    show_outcome(host, service, as_json)
+    status = tell_outcome(host, service)
+    if as_json:
+        show_json(status.model_dump(mode="json"))
 
 
 def _with_server(host: Host, word: str) -> Record:

@@ -18,7 +18,9 @@ TEMPLATES = Path(__file__).with_name("templates")
 @click.argument("file", required=False, type=click.Path(allow_dash=True))
 @click.option("-k", "--kind", type=click.Choice([*map(str, Kind)]), help="Write a manifest.")
 def init(file: str | None, kind: str | None) -> None:
-    """Write a commented job file or manifest, by default job.yaml or KIND.yaml. - is stdout.
+    """Write a commented job file or manifest.
+
+    FILE is job.yaml or KIND.yaml by default, and - is stdout.
 
     \b
     Example: dunscaith init

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +12,12 @@ from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
-from dunscaith.policy.fact import Fact
 from dunscaith.query.listing import in_words
 from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.words import State
+
+if TYPE_CHECKING:
+    from dunscaith.groups.service.status import ServiceStatus
 
 ATTEMPTS_SHOWN = 5
 
@@ -25,25 +28,30 @@ ATTEMPTS_SHOWN = 5
 @options.json_option
 @options.root_option
 def status(job: str, every: bool, as_json: bool) -> None:
-    """Show a job's state, its attempts, and what happens next.
+    """Show how a job is going, and what happens next.
 
     \b
     Example: dunscaith status llama
     """
     # The search for plugins reads every installed package. No job inherits this variable.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    found: Fact
-    if service := options.service(host := options.host(), job):
-        from dunscaith.cli.service import render_service
-        from dunscaith.groups.service.status import service_status
-
-        lines = render_service(found := service_status(host, service))
-    else:
-        lines = render(found := api.status(job, root=options.root()), every)
+    found = find_status(job)
     if as_json:
         show_json(found.model_dump(mode="json"))
+    elif isinstance(found, JobStatus):
+        show(*render(found, every))
     else:
-        show(*lines)
+        from dunscaith.cli.service import render_service
+
+        show(*render_service(found))
+
+
+def find_status(word: str) -> "JobStatus | ServiceStatus":
+    if service := options.service(host := options.host(), word):
+        from dunscaith.groups.service.status import service_status
+
+        return service_status(host, service)
+    return api.status(word, root=options.root())
 
 
 def render(job: JobStatus, every: bool = False) -> Iterator[str]:
@@ -65,8 +73,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if job.state not in (State.SUCCEEDED, State.RUNNING):
         yield from _last_ending(job)
     yield from field("Unsaved", next(filter(None, (a.warning for a in job.attempts[::-1])), ""))
-    if job.seconds_since_output is not None:
-        yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
+    yield from _progress(job)
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
         yield from field("Budget", f"{each.left} of {each.budget} left for {rule}")
@@ -83,6 +90,28 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         "; ".join(filter(None, job.changes)) + ", from the next attempt" * any(job.changes),
     )
     yield from field("Next", job.next)
+    if job.remedy:
+        yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
+
+
+def _progress(job: JobStatus) -> Iterator[str]:
+    if start := job.estimated_start:
+        wait = span((start - datetime.now(UTC)).total_seconds())
+        yield from field("Start", f"estimated for {clock(start)}, in {wait}")
+    if job.seconds_left is not None:
+        yield from field("Time", f"{span(job.seconds_left)} left")
+    if job.seconds_since_checkpoint is not None:
+        yield from field("Saved", f"{span(job.seconds_since_checkpoint)} ago")
+    if job.seconds_since_output is not None and job.last_line:
+        yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
+        yield _quoted(job.last_line)
+    elif job.seconds_since_output is not None:
+        yield from field("Output", f"none in {span(job.seconds_since_output)}")
+    yield from field("LogDir", job.log_dir or "")
+
+
+def _quoted(line: str) -> str:
+    return f"  | {clip(line, 2 * WIDTH - 4)}"
 
 
 def noun(job: JobStatus) -> str:
@@ -128,7 +157,7 @@ def _last_ending(job: JobStatus) -> Iterator[str]:
         who = f"{failure.pod} rank {failure.rank} on {failure.node}".lstrip()
         which = f" of attempt {attempt.number}" if len(job.attempts) > 1 else ""
         yield f"First failure{which}: {who}, exit code {attempt.exit_code}"
-        yield from (f"  | {clip(line, 2 * WIDTH - 4)}" for line in failure.last_lines)
+        yield from map(_quoted, failure.last_lines)
         yield from field("Log", failure.log)
     elif attempt and attempt.scheduler_id:
         yield from field("Logs", attempt.directory)

@@ -17,6 +17,7 @@ from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
 from dunscaith.spec.layers import axis, flag, setting, variable
 from dunscaith.spec.members import label
+from dunscaith.submitting.create import check_key, holder
 from dunscaith.submitting.plan import Plan
 
 LARGE_SNAPSHOT = 32 << 20
@@ -52,7 +53,7 @@ class Terms:
 def terms_options(command: Callable[..., int]) -> Callable[..., int]:
     """Gives the command `terms`."""
 
-    @click.option("--dry-run", is_flag=True, help="Print the script and the grades, and stop.")
+    @click.option("--dry-run", is_flag=True, help="Print the sbatch script, and submit nothing.")
     @click.option("--wait", is_flag=True, help="Wait until the job has finished.")
     @click.option("--follow", is_flag=True, help="Wait, and copy the job's output to stderr.")
     @click.option("--key", help="Submit nothing if a job has this key, and print that job's id.")
@@ -114,17 +115,7 @@ def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
     """For a job that `stays_up`, --wait ends when it is ready."""
     root, waits = options.root(), terms.wait or terms.follow
     if terms.dry_run:
-        planned = api.plan(
-            job,
-            root=root,
-            key=terms.key,
-            adapter=terms.adapter,
-            warn=warn,
-            after=terms.after,
-            after_any=terms.after_any,
-        )
-        _show_plan(planned, terms.as_json)
-        planned.approve(terms.unenforced, terms.unverified)
+        _dry_run(job, terms)
         return 0
     try:
         status = api.submit(
@@ -177,7 +168,27 @@ class _Progress:
             tell(f"taking the snapshot: {copied >> 20} of {total >> 20} MiB")
 
 
-def _show_plan(planned: Plan, as_json: bool) -> None:
+def _dry_run(job: Job, terms: Terms) -> None:
+    check_key(terms.key, terms.again)
+    root = options.host().root
+    other = holder(root, terms.key, terms.again, dry_run=True)[1] if terms.key else None
+    planned = api.plan(
+        job,
+        root=options.root(),
+        key=terms.key,
+        adapter=terms.adapter,
+        warn=warn,
+        after=terms.after,
+        after_any=terms.after_any,
+    )
+    _show_plan(planned, other.id if other else None, terms.as_json)
+    if other:
+        tell(f"job {other.id} has this key and is {other.state.state}; nothing would be submitted")
+    else:
+        planned.approve(terms.unenforced, terms.unverified)
+
+
+def _show_plan(planned: Plan, key_holder: str | None, as_json: bool) -> None:
     members = [
         {
             "index": job.member.index,
@@ -198,9 +209,8 @@ def _show_plan(planned: Plan, as_json: bool) -> None:
             }
             for each in planned.gradings
         ]
-        show_json(
-            {"script": planned.script, "rules": rules} | ({"jobs": members} if members else {})
-        )
+        plan = {"script": planned.script, "rules": rules, "keyHolder": key_holder}
+        show_json(plan | ({"jobs": members} if members else {}))
     else:
         click.echo(planned.script.encode(errors="surrogateescape"), nl=False)
         show(*_members(planned))
@@ -212,7 +222,7 @@ def _members(planned: Plan) -> Iterator[str]:
     if terms := planned.job.sweep:
         yield from (
             "",
-            f"# That is the first of {terms.size} members, {terms.max_running} at a time:",
+            f"# That is the first of {terms.size} members, at most {terms.max_running} at a time:",
         )
     for job in planned.members:
         if job.member:

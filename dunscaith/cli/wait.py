@@ -1,41 +1,75 @@
 """dunscaith wait"""
 
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import Any
 
 import click
 
 from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.logs import Follower, SweepFollower
-from dunscaith.cli.status import noun, render
+from dunscaith.cli.several import choose
+from dunscaith.cli.status import find_status, noun, render
 from dunscaith.cli.text import show_json, tell
-from dunscaith.errors import WaitTimeoutError
+from dunscaith.errors import BadInputError, WaitTimeoutError
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import State
 
 BAR = 24
+INTERRUPTED = 130
 
 
 @click.command()
-@options.job_argument
+@options.jobs_argument
 @click.option("--timeout", metavar="D", callback=options.duration, help="Exit 124 after this long.")
+@options.selection_options
 @options.json_option
 @options.root_option
-def wait(job: str, timeout: timedelta | None, as_json: bool) -> int:
-    """Look after a job until it has finished. Exits 0 only if it succeeded.
+def wait(jobs: tuple[str, ...], timeout: timedelta | None, as_json: bool, **filters: Any) -> int:
+    """Look after jobs until they have finished.
+
+    It exits 0 only if every one has succeeded.
 
     \b
     Example: dunscaith wait llama --timeout 12h
+    Example: dunscaith wait --name 'eval-*' --since 1d
     """
+    chosen = choose(jobs, filters, lambda state: True, services=True)
+    if not chosen.ids:  # a mistyped selector must not pass for success
+        return BadInputError.exit_code
+    if chosen.is_single:
+        return _await(chosen.ids[0], timeout, as_json)
+    try:
+        return _await_all(chosen.ids, timeout)
+    finally:
+        if as_json:
+            show_json([find_status(each).model_dump(mode="json") for each in chosen.ids])
+
+
+def _await(job: str, timeout: timedelta | None, as_json: bool, beside: Sequence[str] = ()) -> int:
     if service := options.service(host := options.host(), job):
         from dunscaith.cli.service import see_service_out
 
         return see_service_out(host, service, timeout, as_json)
-    return see_out(job, timeout, as_json, follow=False)
+    return see_out(job, timeout, as_json, False, beside)
+
+
+def _await_all(ids: Sequence[str], timeout: timedelta | None) -> int:
+    """In turn, while those that are still to come are looked after too."""
+    host, start, code = options.host(), time.monotonic(), 0
+    services = [each for each in ids if options.service(host, each)]
+    jobs = [each for each in ids if each not in services]
+    for at, job in enumerate((*jobs, *services)):
+        left = timeout and timeout - timedelta(seconds=time.monotonic() - start)
+        code = max(code, _await(job, left, False, jobs[at + 1 :]))
+        if code == INTERRUPTED:
+            break
+    return code
 
 
 def see_up(job: str, as_json: bool) -> int:
@@ -50,7 +84,9 @@ def see_up(job: str, as_json: bool) -> int:
     return 0
 
 
-def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) -> int:
+def see_out(
+    job: str, timeout: timedelta | None, as_json: bool, follow: bool, beside: Sequence[str] = ()
+) -> int:
     watch: Callable[[], None] | None = None
 
     def glance(record: Record) -> None:
@@ -60,12 +96,14 @@ def see_out(job: str, timeout: timedelta | None, as_json: bool, follow: bool) ->
 
     try:
         try:
-            status = api.wait(job, root=options.root(), timeout=timeout, warn=_warn, glance=glance)
+            status = api.wait(
+                job, root=options.root(), timeout=timeout, warn=_warn, glance=glance, beside=beside
+            )
         finally:
             _draw("")
     except KeyboardInterrupt:
         tell("", f"job {job} goes on; `dunscaith cancel {job}` stops it")
-        return 130
+        return INTERRUPTED
     except WaitTimeoutError:
         if as_json:
             show_json(api.status(job, root=options.root()).model_dump(mode="json"))

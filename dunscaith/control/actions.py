@@ -41,7 +41,7 @@ def cancel(host: Host, record: Record) -> str | None:
                 _cancel_unrecorded(host, record, error)
                 continue
             record.suppose(e.Cancelled())
-            return f"{readable(error)}; the scheduler keeps the cancel until a pass can record it"
+            return f"{readable(error)}; the scheduler keeps the cancel until it can be recorded"
         _carry_out(host, record)
         return None
 

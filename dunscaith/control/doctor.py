@@ -81,8 +81,8 @@ def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check
 
 def _watcher(root: Root, cluster: str | None) -> Check:
     if root.has_watcher(cluster):
-        return Check("watcher", Verdict.OK, "cron has made a pass in the last 30 minutes")
-    detail = "none, so held, released, no-capacity and a hold's deadline go unseen"
+        return Check("watcher", Verdict.OK, "cron has run reconcile in the last 30 minutes")
+    detail = "no cron, so held, released, no-capacity and a hold's deadline go unseen"
     return Check("watcher", Verdict.WARNING, detail, WATCHER_REMEDY)
 
 
@@ -135,7 +135,7 @@ def _integrity(root: Root) -> Iterator[Check]:
             opening = max(n for n in range(1, record.state.version + 1) if record.opens(n))
             marker = root.paths.marker(job_id, opening)
             if root.disk.modified(marker) is None and not record.has_news():
-                troubles.append((f"no pass looks at job {job_id}", f"run touch {marker}"))
+                troubles.append((f"reconcile misses job {job_id}", f"run touch {marker}"))
     yield from (Check("records", Verdict.FAILED, *trouble) for trouble in troubles)
     if not troubles:
         yield Check("records", Verdict.OK, f"all are whole ({sound})")

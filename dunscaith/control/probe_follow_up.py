@@ -62,7 +62,7 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
     finally:
         scheduler.cancel(handle)
     said = record.disk.tail(request.log, 300).strip()
-    return None if f"job {record.id} is" in said else f"it made no pass: {said}"
+    return None if f"job {record.id} is" in said else f"it did not reconcile: {said}"
 
 
 def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:

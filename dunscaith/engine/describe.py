@@ -110,7 +110,17 @@ class JobStatus(Fact):
     checkpoint: str | None
     expires: datetime | None = None
     outputs: OutputsStatus | None = None
+    # Of a pending job, if the scheduler has one.
+    estimated_start: datetime | None = None
+    # Of a running job.
+    seconds_left: float | None = None
     seconds_since_output: float | None = None
+    last_line: str | None = None
+    seconds_since_checkpoint: float | None = None
+    # Of one that has failed or escalated: a command that would mend it.
+    remedy: str | None = None
+    # The job's own directory under its `logDir`.
+    log_dir: str | None = None
     # Why this may not be the scheduler's present view.
     warning: str = ""
     waits_for: tuple[Awaited, ...] = ()
@@ -155,6 +165,7 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         checkpoint=job.checkpoint,
         expires=job.expiry(state.opened_at),
         outputs=_outputs(record, state),
+        log_dir=None if job.sweep else job.log_home,
         waits_for=waits_for,
         changes=tuple(each.summary for each in state.updates),
         **(member.model_dump(exclude={"revision"}) if member else {}),
@@ -178,7 +189,7 @@ def _waiting(job: ResolvedJob, others: tuple[Awaited, ...]) -> str:
         + ("finish" if each.any_finish else "succeed")
         for each in others
     )
-    return f"it waits for {' and for '.join(terms) or 'the next pass'}"
+    return f"it waits for {' and for '.join(terms) or '`dunscaith reconcile`'}"
 
 
 def _ran_with(job: ResolvedJob, attempt: Attempt) -> RanWith:
@@ -280,7 +291,7 @@ def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
             "cancel gives them up"
         )
     if state.attempt.missing_since and not state.finished:
-        return f"a later pass names the cause; `dunscaith wait {job.id}` makes them"
+        return f"the cause is named shortly; `dunscaith wait {job.id}` sees to that"
     again = f"scale {job.service} COUNT" if job.service else f"resubmit {job.id}"
     match state.state:
         case State.SUCCEEDED:

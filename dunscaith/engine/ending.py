@@ -61,7 +61,7 @@ def _is_stuck(context: Context, ending: Ending) -> bool:
         each for each in earlier if each.end and each.end.ending.cause is not Cause.LAUNCH_FAILED
     )
     starts = [each.claim.at for each in (*ran, last) if each.claim]
-    return len(starts) >= limit and is_unchanged(directory, starts[-limit])
+    return len(starts) >= limit and is_unchanged(directory, starts[-limit], job.log_places)
 
 
 def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situation:
@@ -80,6 +80,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         holder=None if holder is Actor.SCHEDULER else holder,
         is_counted=is_same_loss(context, ending, evidence),
         debug_seconds=_debug_seconds(context, evidence),
+        stays_up=context.job.stays_up,
     )
 
 

@@ -1,4 +1,4 @@
-"""Carries a pass on from a job to its sweep, and to the jobs that come after it."""
+"""Carries a pass on from a job to its sweep or service, and to the jobs that come after it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,14 +10,18 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile, take
 from dunscaith.engine.waiting_follow_up import dismiss
 from dunscaith.errors import DunscaithError
+from dunscaith.groups.service.tend import end_if_lapsed
 from dunscaith.groups.sweep.tend import queued_members, tend
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 
 
-def attend(host: Host, record: Record, caller: Caller = Caller()) -> Result:
+def attend(
+    host: Host, record: Record, caller: Caller = Caller(), beside: Iterable[Record] = ()
+) -> Result:
     """A pass over a job, over all that it waits for, and over all that waits for it."""
-    records, unread = {record.id: record}, [record]
+    unread = [*(each for each in beside if not each.state.finished), record]
+    records = {each.id: each for each in unread}
     while unread:
         with suppress(DunscaithError, OSError):  # the pass says what is wrong
             (each := unread.pop()).refresh()
@@ -26,12 +30,14 @@ def attend(host: Host, record: Record, caller: Caller = Caller()) -> Result:
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
     carry_on(host, results, caller)
+    end_if_lapsed(host, record)
     return next(each for each in results if each.record is record)
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
     """For whoever has just made a pass over this job. Asks nothing if nothing waits."""
     job = record.job
+    end_if_lapsed(host, record)
     if not (job.is_deferred or host.root.dependents(job.id) or host.root.stalled()):
         return []
     related = [record, *([host.root.record(job.member.sweep)] if job.member else [])]

@@ -74,7 +74,7 @@ def start(host: Host, record: Record) -> list[str]:
     if record.id in host.root.stalled() and not is_followed:
         return [
             "the scheduler takes no job of yours now; this one starts when another in this root "
-            f"ends, or else on a pass: {WATCHER_REMEDY}, or keep `dunscaith wait` running"
+            f"ends, or else by a reconcile: {WATCHER_REMEDY}, or keep `dunscaith wait` running"
         ]
     return []
 
@@ -92,4 +92,7 @@ def _carry_on(host: Host, record: Record) -> list[str]:
     errors = {each.record.id: each.error for each in hand_over(host, record) if each.error}
     if error := errors.pop(record.id, None):
         raise actions.left_to_a_pass(error)
-    return [f"job {job_id} is left to a later pass: {error}" for job_id, error in errors.items()]
+    return [
+        f"job {job_id} is left to `dunscaith reconcile`: {error}"
+        for job_id, error in errors.items()
+    ]

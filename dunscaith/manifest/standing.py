@@ -54,14 +54,13 @@ def complete(manifest: Manifest, job: Job, settings: Settings) -> Job:
             return job
         case Kind.BOX:
             custom = manifest.image is not None and manifest.image not in settings.images.presets
-            return _running(
-                job, ("sh", "-c", f"{ENTRYPOINT}; {KEEP_ALIVE}" if custom else KEEP_ALIVE)
-            )
+            script = f"{ENTRYPOINT}; {KEEP_ALIVE}" if custom else KEEP_ALIVE
+            return _running(replace(job, stays_up=True), ("sh", "-c", script))
         case Kind.DEV:
             script, path, key = IDES[manifest.dev.ide]
             within = settings.serving.ready_within
             server = Server(probe=path, ready_within=within, key_names=(key,), guarded=True)
-            return _serving(_running(job, ("sh", "-c", script)), server)
+            return _serving(_running(replace(job, stays_up=True), ("sh", "-c", script)), server)
         case Kind.SERVE:
             return _replica(manifest, job, settings.serving)
 
@@ -83,7 +82,8 @@ def _replica(manifest: Manifest, job: Job, serving: Serving) -> Job:
         launch=job.launch.model_copy(update={"image": image, "volumes": volumes}),
     )
     keys = (API_KEY, "VLLM_API_KEY")
-    server = Server(probe="/health", ready_within=serving.ready_within, key_names=keys, gated=True)
+    limits = serving.model_dump(include={"ready_within", "hung_after"})
+    server = Server(probe="/health", key_names=keys, gated=True, **limits)
     return _serving(_running(job, (*ENDLESS, *shell(run or VLLM, image))), server)
 
 

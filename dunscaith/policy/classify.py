@@ -207,6 +207,10 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
 def _non_zero_exit(evidence: Evidence) -> Ending | None:
     if evidence.findings.stalled:
         return Ending(cause=Cause.NON_ZERO_EXIT, detail="stalled: no task printed for stallAfter")
+    if evidence.findings.hung:
+        return Ending(
+            cause=Cause.NON_ZERO_EXIT, detail="hung: the server was not ready for hungAfter"
+        )
     failure = _first_failure(evidence)
     if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
         return None

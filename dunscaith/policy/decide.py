@@ -48,6 +48,8 @@ class Situation:
     interrupted: bool = False
     # An earlier attempt has ended of this very fault, and its rule has paid for it.
     is_counted: bool = False
+    # The command has no end of its own, so the time limit is its due end, as a ttl is.
+    stays_up: bool = False
 
 
 class Decision(Stored):
@@ -172,6 +174,8 @@ def _veto(
 def _without_rule(cause: Cause, history: History, situation: Situation) -> Decision:
     if cause is Cause.CANCELLED:
         return Decision(state=State.CANCELLED)
+    if cause is Cause.TIME_LIMIT and situation.stays_up:
+        return Decision(state=State.CANCELLED, note="it has reached its time limit")
     if cause is Cause.REQUEUED:
         return Decision(
             state=State.HELD if situation.holder else State.PENDING,

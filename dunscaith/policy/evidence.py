@@ -92,6 +92,8 @@ class Findings(Fact):
 
     lost: tuple[str, ...] = ()
     stalled: bool = False
+    # A server that had been ready has stopped answering.
+    hung: bool = False
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
     warned_at: AwareDatetime | None = None

@@ -5,8 +5,9 @@ the last checkpoint.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import zip_longest
 
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.errors import readable
@@ -40,7 +41,8 @@ class Times(Fact):
     wall_seconds: float
     running_seconds: float
     gpu_hours: float
-    # By the cause that began each wait, and under "queued" the wait for the first start.
+    # By the cause that began each wait. "queued" is the wait for the first start, and "held" all
+    # the time for which a hold kept an attempt from starting.
     lost_seconds: dict[str, float]
     failures: int
     seconds_between_failures: float | None
@@ -99,18 +101,19 @@ def report(records: Iterable[Record], now: datetime, troubles: list[str]) -> Rep
 def _job(record: Record, now: datetime) -> JobReport:
     job, attempts = record.job, record.state.attempts
     lost: dict[str, float] = defaultdict(float)
-    blame, gpu_hours = FIRST_WAIT, 0.0
+    blame, gpu_hours, holds = FIRST_WAIT, 0.0, list(_holds(record, now))
     for attempt in attempts:
         ended = max(attempt.end.at if attempt.end else now, attempt.opened_at)
+        since, until = attempt.opened_at, attempt.claim.at if attempt.claim else ended
+        held = sum(_seconds(max(start, since), min(end, until)) for start, end in holds)
+        lost[Cause.HELD] += held
+        lost[blame] += max(_seconds(since, until) - held, 0)
         if attempt.claim:
-            lost[blame] += _seconds(attempt.opened_at, attempt.claim.at)
             submission = record.state.submissions[attempt.claim.token]
             ran = record.job_at(attempt.number)
             gpus = sum(part.nodes * part.gpus_per_node for part in ran.parts)
             gpus += submission.intent.spare_nodes * ran.gpus_per_node
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
-        else:
-            lost[blame] += _seconds(attempt.opened_at, ended)
         blame = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
         if attempt.claim and attempt.ended_at and _cause(attempt) != NO_CAUSE:
             lost[blame] += _seconds(attempt.ended_at, ended)  # until somebody noticed
@@ -126,6 +129,14 @@ def _job(record: Record, now: datetime) -> JobReport:
         opened=attempts[0].opened_at,
         spans=tuple(spans),
     )
+
+
+def _holds(record: Record, now: datetime) -> Iterator[tuple[datetime, datetime]]:
+    events = record.events
+    for change, following in zip_longest(record.state.changes, record.state.changes[1:]):
+        if change.state is State.HELD and change.number <= len(events):
+            is_over = following and following.number <= len(events)
+            yield events[change.number - 1].at, events[following.number - 1].at if is_over else now
 
 
 def _cause(attempt: Attempt) -> str:

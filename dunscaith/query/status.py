@@ -1,7 +1,10 @@
 """Jobs as they stand now: the record, and what a pass would add to it. Changes nothing."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from pathlib import Path
 
 from dunscaith.engine.context import Context
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
@@ -10,41 +13,48 @@ from dunscaith.engine.observe import observe
 from dunscaith.engine.preload import how_started
 from dunscaith.engine.queue import QueueView, ask_scheduler
 from dunscaith.errors import readable
-from dunscaith.node.protocol import LOG_NAME
+from dunscaith.query.progress import last_lines, progress
+from dunscaith.query.remedy import mending_command
 from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.record import Record
 from dunscaith.records.result import read_result
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import State
 
+_TORCHRUN_LOG = re.compile(
+    r"torch[./]distributed[./](elastic[./]multiprocessing[./]api|run)\b[^\"]*$"
+)
+_TORCHRUN_REPORT = re.compile(r"failed \(exitcode: -?\d+\) local_rank")
 LAST_LINES = 8
 
 
 def present(host: Host, records: Sequence[Record]) -> list[JobStatus]:
     """The records must have been read, and cannot be written to afterwards."""
-    views = ask_scheduler(host, [record for record in records if not record.state.finished])
-    return [
-        _present(Context(host, record, views.get(record.id, QueueView()))) for record in records
-    ]
+    return [_present(context) for context in _contexts(host, records)]
 
 
 def present_in_full(host: Host, record: Record) -> JobStatus:
-    """Adds what only the attempts' own files can say."""
-    [status] = present(host, [record])
-    attempts = []
+    """Adds what only the attempts' own files can say, and what one more question can."""
+    [context] = _contexts(host, [record])
+    status, attempts = _present(context), []
     for attempt in status.attempts:
         if failure := attempt.failure:
-            text = record.disk.tail(record.paths.directory / failure.log, 16 * 1024)
-            lines = [line.rpartition("\r")[2] for line in text.replace("\r\n", "\n").split("\n")]
-            last = tuple(filter(str.strip, lines))[-LAST_LINES:]
-            failure = failure.model_copy(update={"last_lines": last})
+            log = Path(os.path.realpath(failure.log) if record.job.log_dir else failure.log)
+            last = tuple(_own_words(last_lines(record, log))[-LAST_LINES:])
+            failure = failure.model_copy(update={"log": str(log), "last_lines": last})
         start, reason = how_started(record, record.state.attempts[attempt.number - 1])
         found = {"failure": failure, "warning": _warning(record, attempt)}
         attempts.append(attempt.model_copy(update={**found, "start": start, "cold_reason": reason}))
-    update = {"attempts": tuple(attempts), "seconds_since_output": _silence(host, record)}
+    update = {"attempts": tuple(attempts), "remedy": mending_command(context)}
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
     values, error = read_result(record.disk, record.paths, since_opening)
-    return status.model_copy(update={**update, "result": values, "result_error": error})
+    result = {"result": values, "result_error": error}
+    return status.model_copy(update={**update, **result, **dict(progress(context))})
+
+
+def _contexts(host: Host, records: Sequence[Record]) -> Iterator[Context]:
+    views = ask_scheduler(host, [record for record in records if not record.state.finished])
+    return (Context(host, record, views.get(record.id, QueueView())) for record in records)
 
 
 def _present(context: Context) -> JobStatus:
@@ -67,7 +77,9 @@ def _present(context: Context) -> JobStatus:
     is_due = not (context.state.attempt.handle or context.record.is_waiting)
     if status.state is State.PENDING and is_due:
         pause = context.host.root.pause_file()
-        update["next"] = f"nothing while {pause} exists" if pause else "the next pass submits it"
+        update["next"] = (
+            f"nothing while {pause} exists" if pause else "`dunscaith reconcile` submits it"
+        )
     return status.model_copy(update=update)
 
 
@@ -82,11 +94,8 @@ def _warning(record: Record, attempt: AttemptStatus) -> str:
     )
 
 
-def _silence(host: Host, record: Record) -> float | None:
-    claim = record.state.attempt.claim
-    if record.state.finished or claim is None:
-        return None
-    logs, disk = record.paths.attempt(claim.attempt).logs, record.disk
-    names = filter(LOG_NAME.fullmatch, disk.names(logs))
-    last = max([claim.at, *filter(None, (disk.modified(logs / name) for name in names))])
-    return round(max((host.root.now() - last).total_seconds(), 0), 1)
+def _own_words(lines: list[str]) -> list[str]:
+    """Behind a shell, torchrun shares its workers' log, and its report would hide their error."""
+    reports = [at for at, line in enumerate(lines) if _TORCHRUN_REPORT.search(line)]
+    before = lines[: reports[-1]] if reports else []
+    return [line for line in before if not _TORCHRUN_LOG.search(line)] or lines

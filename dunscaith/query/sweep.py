@@ -149,7 +149,7 @@ def _progress(
     elif record.state.hold or slots.is_given_up(sweep.terms):
         then = "the members that have started run on, and no other starts"
     elif sweep.id in sweep.root.stalled():
-        then = "the next pass submits its members, once the site has room for them"
+        then = "`dunscaith reconcile` submits its members, once the site has room for them"
     else:
         then = f"its members run, at most {sweep.terms.max_running} at a time"
     return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}

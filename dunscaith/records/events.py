@@ -1,4 +1,4 @@
-"""The events of a job's record. docs/record.md describes them for operators."""
+"""The events of a job's record. docs/reference/record.md describes them for operators."""
 
 from datetime import UTC, datetime
 from enum import StrEnum

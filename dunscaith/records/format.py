@@ -1,7 +1,7 @@
 """Reads and writes a job.json and an event in each stored format.
 
 A job has the lowest format that expresses it, so that an older release can go on serving every job
-that uses nothing new. docs/record.md has the rules.
+that uses nothing new. docs/contributing.md has the rules.
 """
 
 import json

@@ -1,5 +1,6 @@
 """job.json: the job as it was resolved at submit. It holds no value of any variable."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,6 +11,9 @@ from pydantic import AwareDatetime, Field, JsonValue
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
+
+# In characters, so that with the id it fits a file name in any script.
+LONGEST_LOG_NAME = 50
 
 
 class TorchrunWiring(Stored):
@@ -85,6 +89,7 @@ class Server(Stored):
     key_names: tuple[str, ...]
     guarded: bool = False
     gated: Annotated[bool, Since(2)] = False
+    hung_after: Annotated[Duration | None, Since(2)] = None
 
 
 class Need(Stored):
@@ -122,10 +127,13 @@ class ResolvedJob(Part):
     env_names: tuple[str, ...] = ()
     secret_names: tuple[str, ...] = ()
     work_dir: str
+    log_dir: Annotated[str | None, Since(2)] = None
     snapshot: bool = False
     containers: Containers | None = None
     upload: Destination | None = None
     server: Server | None = None
+    # A box or a dev, whose command has no end of its own.
+    stays_up: Annotated[bool, Since(2)] = False
     # The service of which it is a replica.
     service: str | None = None
     time_limit: Duration
@@ -192,6 +200,17 @@ class ResolvedJob(Part):
     @property
     def local_checkpoint(self) -> str | None:
         return self.checkpoint if (self.checkpoint or "").startswith("/") else None
+
+    @property
+    def log_home(self) -> str | None:
+        """Its own directory under `log_dir`."""
+        name = re.sub(r"[^\w.+=-]|^[.-]", "_", self.name[:LONGEST_LOG_NAME])
+        return self.log_dir and f"{self.log_dir}/{name}-{self.id}"
+
+    @property
+    def log_places(self) -> tuple[str, ...]:
+        """What changes in these is no checkpoint, even if they lie under that."""
+        return tuple(filter(None, (self.log_dir, self.log_home)))
 
     @property
     def has_deliveries(self) -> bool:

@@ -1,8 +1,9 @@
 """Finds the job that a user means."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dunscaith.errors import BadInputError, DunscaithError, NewerFormatError, readable
+from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.root import JOB_ID, Root
 from dunscaith.records.summary import read_summary
@@ -30,6 +31,17 @@ def find_job(root: Root, word: str) -> Record:
     raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
 
 
+def replacements(root: Root, ids: Sequence[str]) -> dict[str, str]:
+    """For each of these jobs that was submitted afresh, the id of the newest that does its work."""
+    jobs, found = {each.id: each.job for each in read_jobs(root, ids)[0]}, dict[str, str]()
+    later = [each for each in root.job_ids() if each > min(jobs, default=each)]
+    for other in _opened(root, later, _named(*(job.name for job in jobs.values()))):
+        for job_id, job in jobs.items():
+            if job_id < other.id and _is_same_work(job, other.job):
+                found.setdefault(job_id, other.id)
+    return found
+
+
 def refuse_sweep(record: Record) -> None:
     if record.job.sweep:
         raise BadInputError(
@@ -54,13 +66,19 @@ def _is_open(record: Record) -> bool:
     return bool(record.refresh().attempts and record.job)
 
 
-def _named(name: str) -> Callable[[Record], bool]:
+def _is_same_work(one: ResolvedJob, other: ResolvedJob) -> bool:
+    runs_alike = (one.command, one.work_dir) == (other.command, other.work_dir)
+    saves_alike = bool(one.checkpoint) and one.checkpoint == other.checkpoint
+    return one.name == other.name and (runs_alike or saves_alike)
+
+
+def _named(*names: str) -> Callable[[Record], bool]:
     def is_named(record: Record) -> bool:
         summary = read_summary(str(record.paths.directory))
         try:
-            return (summary or record.job).name == name
+            return (summary or record.job).name in names
         except NewerFormatError as error:
-            return error.job_name == name
+            return error.job_name in names
 
     return is_named
 

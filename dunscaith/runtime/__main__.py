@@ -23,8 +23,9 @@ from dunscaith.runtime.batch import read_batch
 from dunscaith.runtime.code import read_code
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import read_commands
+from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine
-from dunscaith.runtime.supervisor import say, supervise
+from dunscaith.runtime.supervisor import supervise
 from dunscaith.runtime.takeover import STARTED, see_out, start_successor, take_over
 
 ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim", "heir": "shim"}

@@ -54,6 +54,7 @@ def _mounts(
     job, paths = record.job, record.paths.attempt(attempt)
     in_place = [str(paths.directory.parent if lasting else paths.directory)]
     in_place += filter(None, [job.local_checkpoint])
+    in_place += [job.log_home] if job.log_home and paths.logs.is_symlink() else []
     in_place += [] if job.snapshot or job.work_dir == "/" else [job.work_dir]
     mounts = [Mount(source=path, target=path) for path in dict.fromkeys(in_place)]
     mounts.append(Mount(source=str(scripts), target=SCRIPTS, read_only=True))

@@ -14,6 +14,7 @@ from dunscaith.records.record import Record
 from dunscaith.runtime.batch import write_batch
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launchers, PartCommand
+from dunscaith.runtime.logs import make_logs
 from dunscaith.runtime.preparation import Occasion, Preparation
 from dunscaith.runtime.task_config import (
     launcher_environment,
@@ -101,9 +102,8 @@ class Launch:
     def _prepare(self, commands: Sequence[PartCommand]) -> list[tuple[list[str], dict[str, str]]]:
         """Write what the shims read. Returns each launcher's argv and environment."""
         record, claim, terms, self.parts = self._record, self._claim, [], []
-        paths = record.paths.attempt(claim.attempt)
-        for directory in (paths.logs, paths.ends):
-            record.make_directory(directory)
+        make_logs(record, claim.attempt)
+        record.make_directory(record.paths.attempt(claim.attempt).ends)
         write_hosts(record, claim.attempt, ())
         if self._heartbeat.heirs:
             write_batch(record, claim.token, commands)

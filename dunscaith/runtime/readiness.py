@@ -1,4 +1,4 @@
-"""Waits for an attempt's server to answer, and says where it does."""
+"""Waits for an attempt's server to answer, says where it does, and notices when it stops."""
 
 import socket
 import time
@@ -9,19 +9,28 @@ from threading import Event, Thread
 
 from dunscaith.node.protocol import task_log
 from dunscaith.policy.evidence import Outcome, TaskReport
-from dunscaith.query.endpoint import GUARD_REMEDY, GUARDED_PATH, ask, gate_key, is_ready, open_paths
+from dunscaith.query.endpoint import (
+    GUARD_REMEDY,
+    GUARDED_PATH,
+    TIMEOUT,
+    ask,
+    gate_key,
+    is_ready,
+    open_paths,
+)
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Server
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import format_duration
 
 GLANCE = 0.5
+LONGEST_PAUSE = 10
 # Of the time left, so that the time limit is not taken for the cause, and tried again.
 MOST_OF_THE_LIMIT = 0.9
 
 
 class Readiness:
-    """`ring` is called when `problem` has been set."""
+    """`ring` is called when `problem` or `is_hung` has been set."""
 
     def __init__(
         self, record: Record, server: Server, claim: Claimed, ring: Callable[[], None]
@@ -31,6 +40,7 @@ class Readiness:
         self._closed = Event()
         self.answered = False
         self.problem = ""
+        self.is_hung = False
 
     def start(self, node: str, address: str, port: int) -> None:
         Thread(target=self._watch, args=(node, address, port), daemon=True).start()
@@ -63,7 +73,20 @@ class Readiness:
         if deadline := self._claim.deadline:
             patience = min(patience, (deadline.timestamp() - time.time()) * MOST_OF_THE_LIMIT)
         self.problem = self._await(f"{host}:{port}", patience)
+        if not self.problem and (limit := self._server.hung_after):
+            self.is_hung = self._await_hang(f"{host}:{port}", limit.total_seconds())
         self._ring()
+
+    def _await_hang(self, address: str, limit: float) -> bool:
+        """A probe counts for no longer than it can take, so a suspended job has not hung."""
+        pause, unready, last = min(limit / 4, LONGEST_PAUSE), 0.0, time.monotonic()
+        key = gate_key(self._record)
+        while unready < limit:
+            if self._closed.wait(pause):
+                return False
+            is_well, now = is_ready(ask(address, self._server.probe, key)), time.monotonic()
+            unready, last = 0 if is_well else unready + min(now - last, pause + TIMEOUT), now
+        return True
 
     def _await(self, address: str, patience: float) -> str:
         limit = time.monotonic() + patience

@@ -226,6 +226,10 @@ class Step:
             self.ended_at = self._now()
             self._find(stalled=True)
             self._give(Order.DUMP)
+        elif heartbeat.order is Order.RUN and self.readiness and self.readiness.is_hung:
+            self.ended_at = self._now()
+            self._find(hung=True)
+            self._give(Order.DUMP)
         elif heartbeat.order is Order.WAIT:
             shortened = max(limit or LAUNCH_LIMIT, SHORTEST_LAUNCH_LIMIT)
             overdue = now - heartbeat.output_at > LAUNCH_LIMIT

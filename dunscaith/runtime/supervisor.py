@@ -1,6 +1,5 @@
 """The process that the batch script becomes, and any successor of it."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -16,16 +15,11 @@ from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
 from dunscaith.runtime.launchers import PartCommand
+from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.preload import Preload
 from dunscaith.runtime.preparation import Preparation
 from dunscaith.runtime.step import Step
-
-
-def say(message: str) -> None:
-    """Write to the batch log, which a full disk must not make fatal."""
-    with suppress(OSError):
-        os.write(1, f"dunscaith: {message}\n".encode(errors="backslashreplace"))
 
 
 def sleep_unless_ended(
@@ -102,10 +96,10 @@ def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
     try:
         results = hand_over(host, record, Caller(own=own, on_compute=True, leaving=True))
     except (DunscaithError, OSError) as error:
-        say(f"what waits for this job is left to a later pass: {readable(error)}")
+        say(f"what waits for this job is left to `dunscaith reconcile`: {readable(error)}")
         return
     for result in (each for each in results if each.error):
-        say(f"job {result.record.id} is left to a later pass: {result.error}")
+        say(f"job {result.record.id} is left to `dunscaith reconcile`: {result.error}")
 
 
 def _keep_for_debug(host: Host, record: Record, machine: BatchMachine) -> None:

@@ -19,8 +19,9 @@ from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.runtime.batch import read_batch
 from dunscaith.runtime.follow_up import follow_up
+from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine, kill_launcher
-from dunscaith.runtime.supervisor import say, sleep_unless_ended, supervise
+from dunscaith.runtime.supervisor import sleep_unless_ended, supervise
 
 # What a successor prints first.
 STARTED = b"dunscaith: a successor has started\n"

@@ -19,13 +19,13 @@ class Unsaved:
             return
         with suppress(OSError):
             asked_at -= max(now - self._record.now(), timedelta())
-            if is_unchanged(directory, asked_at):
+            if is_unchanged(directory, asked_at, self._record.job.log_places):
                 self._record.disk.touch(self._mark)
                 self._asked_at = asked_at
 
     def look_again(self) -> None:
         """Tasks can go on for some seconds after their attempt's end has been recorded."""
-        directory = self._record.job.local_checkpoint
-        if directory and self._asked_at and not is_unchanged(directory, self._asked_at):
+        directory, logs = self._record.job.local_checkpoint, self._record.job.log_places
+        if directory and self._asked_at and not is_unchanged(directory, self._asked_at, logs):
             self._asked_at = None
             self._record.disk.discard(self._mark)

@@ -87,6 +87,8 @@ class Job:
     # Each with what it inherits of the command, the GPUs and the image.
     roles: tuple[tuple[Role, LaunchPlan], ...] = ()
     server: Server | None = None
+    # A box or a dev, whose command has no end of its own.
+    stays_up: bool = False
     # The user did not write the rules, so one that is unverified is a warning, not a refusal.
     rules_are_implied: bool = False
     # The files that its secrets came from, which a snapshot leaves out.

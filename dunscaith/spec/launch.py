@@ -149,6 +149,7 @@ class Launch(Model):
     prepare_job: ShellLines = ()
     prepare_node: ShellLines = ()
     clean_up_node: ShellLines = ()
+    log_dir: Line | None = None
     description: Text = ""
     env_file: Line | None = None
     secrets_file: Line | None = None

@@ -19,6 +19,8 @@ BRACKETS = ("[", "{")
 _NAMING_KEYS = ("namespace", "name")
 # In a path, the place after the last item of a list.
 END = "-"
+# The layer of the arguments that are added to the command.
+ARGUMENTS = "--"
 SECRETS = ("extensions", "launch", "secrets")
 GRID = ("extensions", "sweep", "grid")
 
@@ -70,7 +72,7 @@ def setting(text: str) -> Override:
 def arguments(words: Iterable[object]) -> list[Override]:
     if isinstance(words, str):
         raise BadInputError("args takes a list, with one item for each argument")
-    return [Override(("command", END), node_of(word, "--")) for word in words]
+    return [Override(("command", END), node_of(word, ARGUMENTS)) for word in words]
 
 
 def axis(text: str) -> Override:

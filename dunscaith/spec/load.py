@@ -1,5 +1,6 @@
 """Turns a job file and the settings into a job, or into a refusal that names every mistake."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
@@ -12,7 +13,7 @@ from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
 from dunscaith.spec.launch import Launch
 from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
-from dunscaith.spec.layers import Override
+from dunscaith.spec.layers import ARGUMENTS, Override
 from dunscaith.spec.members import read_sweep
 from dunscaith.spec.merging import merge
 from dunscaith.spec.mistakes import KeyPath, pointer
@@ -32,6 +33,9 @@ SUBJECT = "job file"
 _MANIFEST_KEYS = ("kind", "run", "roles", "serve")
 _STAND_INS = {"command": ["true"], "nodes": 1}
 _CAUSES = tuple(Cause)
+_SHELL_CALL = re.compile(
+    r"([^\0]*/)?(ba|da|z|k)?sh\0(-[a-z]*o\0\w+\0|-[\w-]+\0)*?-[a-z]*c\0(?P<script>[^\0]*)(?P<name>\0)?"
+)
 
 
 def load_job(
@@ -68,6 +72,7 @@ def read_job(
         document.complain((), "write a mapping that has at least command and nodes")
         raise document.refusal
     document.lay(overrides)
+    _check_arguments(document)
     one = partial(_read_one, name=name, known=known, settings=settings)
     if places := _find_extensions(document.fork(document.root), known).get(SWEEP.name):
         return read_sweep(document, places[0], SweepLimits().overlaid(settings.section(SWEEP)), one)
@@ -148,6 +153,20 @@ def _overlay(
         given = document.check(namespace.options, path, besides=["namespace"], elsewhere=elsewhere)
         section = section.overlaid(given)
     return section
+
+
+def _check_arguments(document: Document) -> None:
+    """A shell drops what follows its script, unless that reads it, and takes the first for $0."""
+    command = document.value("command")
+    words = list(map(str, command)) if isinstance(command, list) else []
+    added = [at for at in range(len(words)) if document.layer("command", at) == ARGUMENTS]
+    own = words[: added[0]] if added else []
+    if not (shell := _SHELL_CALL.match("\0".join(own))):
+        return
+    script, name = shell["script"], shell["name"]
+    if not (re.search(r"\$\{?[0-9]", script) or (name and re.search(r"\$\{?[@*]", script))):
+        remedy = """for the shell to pass it on, write command as [bash, -c, '... "$@"', bash]"""
+        document.complain(("command", added[0]), remedy)
 
 
 def _check_causes(document: Document) -> None:

@@ -11,10 +11,13 @@ from dunscaith.spec.job import Job, Member, Sweep
 from dunscaith.spec.layers import VARIABLES
 from dunscaith.spec.mistakes import KeyPath, excerpt
 from dunscaith.spec.scalars import resolve
+from dunscaith.spec.spelling import closest
 from dunscaith.spec.sweep import MOST_MEMBERS, Params, SweepLimits, SweepOptions
 from dunscaith.spec.tree import Node
 
 PLACEHOLDER = re.compile(r"\$\{([^${}]+)\}")
+_SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
+_HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")
 _ALWAYS_TEXT = ("command", *VARIABLES)
 
 
@@ -29,7 +32,7 @@ def read_sweep(
     if document.is_sound(*place):
         _check_values(document, place, options)
     if document.is_sound(*place):
-        _check_use(document, place, options, set(_names_in(template.root)))
+        _check_use(document, place, options, template)
     document.finish()
     members = []
     for index, params in enumerate(options.members()):
@@ -95,11 +98,11 @@ def fill(node: Node, params: Params, is_text: bool = False) -> Node:
     return node._replace(value=text, written=text)
 
 
-def _names_in(node: Node) -> Iterable[str]:
+def _texts(node: Node) -> Iterable[str]:
     if isinstance(node.value, list | dict):
         items = node.value.values() if isinstance(node.value, dict) else node.value
-        return (name for item in items for name in _names_in(item))
-    return PLACEHOLDER.findall(node.value) if isinstance(node.value, str) else ()
+        return (text for item in items for text in _texts(item))
+    return [node.value] if isinstance(node.value, str) and "$" in node.value else []
 
 
 def _check_values(document: Document, place: KeyPath, options: SweepOptions) -> None:
@@ -129,12 +132,31 @@ def _check_repeats(document: Document, place: KeyPath, values: Sequence[object])
             document.complain((*place, at), f"item {first[value]} is the same; keep only one")
 
 
-def _check_use(document: Document, place: KeyPath, options: SweepOptions, used: set[str]) -> None:
+def _check_use(
+    document: Document, place: KeyPath, options: SweepOptions, template: Document
+) -> None:
+    texts = list(_texts(template.root))
+    used = {name for text in texts for name in PLACEHOLDER.findall(text)}
+    # A shell would give every member the same value for these, unless it is told the member's.
+    unfilled = {one or other for text in texts for one, other in _SHELL_VARIABLE.findall(text)}
+    command = template.value("command")
+    arguments = (
+        [each for each in command if " " not in str(each)] if isinstance(command, list) else []
+    )
+    scripts = (text for text in texts if text not in arguments)
+    unfilled -= {name for text in scripts for name in _HANDED_TO_SHELL.findall(text)}
     axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}
     for name, path in (axes | {name: ("grid", name) for name in options.grid}).items():
-        if name not in used:
-            remedy = f"nothing uses this axis; write ${{{name}}} where its value belongs"
-            document.complain((*place, *path), remedy)
+        placeholder = f"${{{name}}}"
+        if name in unfilled and not template.has("env", name):
+            remedy = f"write {placeholder} there, or put `{name}: {placeholder}` under env"
+            problem = f"a shell reads ${name}, which the sweep does not fill in"
+            document.complain((*place, *path), f"{problem}; {remedy}")
+        elif name not in used:
+            remedy = f"write {placeholder} where its value belongs"
+            if meant := closest(name, used - set(axes) - set(options.grid)):
+                remedy = f'did you mean "{meant}"?'
+            document.complain((*place, *path), f"nothing uses this axis; {remedy}")
 
 
 def _secrets(job: Job) -> object:

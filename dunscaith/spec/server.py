@@ -22,6 +22,8 @@ class Server(Model):
     guarded: bool = False
     # It may listen on loopback alone, behind a gate that asks every request for the key.
     gated: bool = False
+    # Once it has been ready, it has failed if it is not ready for this long.
+    hung_after: Duration | None = None
 
 
 def _weights(path: str) -> str:
@@ -44,4 +46,5 @@ class Weights(Recipe):
 class Serving(Recipe):
     models: Mapping[Line, Weights] = {}
     ready_within: Duration = timedelta(minutes=30)
+    hung_after: Duration = timedelta(minutes=2)
     cool_down: Duration = timedelta(minutes=5)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 from dunscaith.adapter import OptionsReader, Request, Scheduler, Size, Survey
 from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
@@ -29,7 +30,9 @@ SAME_JOB = (
     "this job is recovered by requeueing it, which the scheduler delays, by two minutes at most "
     "sites; `dunscaith cron install` lets it be resubmitted"
 )
-ONLY_A_PASS = f"only a pass starts what waits; {WATCHER_REMEDY}, or keep `dunscaith wait` running"
+ONLY_A_PASS = (
+    f"only a reconcile starts what waits; {WATCHER_REMEDY}, or keep `dunscaith wait` running"
+)
 CHEAPER_REMEDY = f"{WATCHER_REMEDY}, or name a cheaper followUpPartition in the settings"
 CHEAPER = f"It runs only when an attempt cannot recover itself; to do without, {CHEAPER_REMEDY}"
 
@@ -99,6 +102,8 @@ def warnings(
             yield f"preload has no effect, and every start is cold: {reason}"
     if not os.path.isdir(job.work_dir):
         yield f"workDir {job.work_dir} does not exist here; the job fails unless its nodes have it"
+    if job.log_dir and not _can_be_made(Path(job.log_dir)):
+        yield f"logDir {job.log_dir} cannot be written here; unless the nodes can, it gets no logs"
     if job.is_deferred and not here.watcher:
         if not here.submit_from_compute:
             yield f"no job can be submitted from a compute node, so {ONLY_A_PASS}"
@@ -147,6 +152,11 @@ def probed(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Iterator[str]:
         trouble = _known_trouble(host, job, topic, about)
         if trouble and (topic is Topic.LAUNCH or job.nodes + job.resilience.spare_nodes > 1):
             yield f"{trouble}; `dunscaith doctor --probe` gives the remedy, and looks again"
+
+
+def _can_be_made(directory: Path) -> bool:
+    nearest = next(each for each in (directory, *directory.parents) if os.path.lexists(each))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _known_trouble(host: Host, job: ResolvedJob, topic: Topic, about: str = "") -> str | None:

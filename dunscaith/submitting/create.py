@@ -5,7 +5,7 @@ from pathlib import Path
 from time import monotonic
 
 from dunscaith.engine.context import IN_FLIGHT
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records import keys
 from dunscaith.records.events import Opened, Reopened
 from dunscaith.records.job import ResolvedJob
@@ -15,7 +15,16 @@ from dunscaith.records.secrets import kept_secrets, renew, secret_files
 from dunscaith.submitting.snapshot import Progress, Snapshot
 
 
-def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | None, Record | None]:
+def check_key(key: str | None, again: bool) -> None:
+    if key is not None and not (key and key.isprintable()):
+        raise BadInputError("--key takes printable text, and must not be empty")
+    if again and key is None:
+        raise BadInputError("--again needs --key")
+
+
+def holder(
+    root: Root, key: str, again: bool = False, dry_run: bool = False
+) -> tuple[keys.KeyClaim | None, Record | None]:
     """The key's last claim, and the job that stands in the way of a new one."""
     claim = keys.last_claim(root, key)
     if claim is None:
@@ -25,7 +34,7 @@ def holder(root: Root, key: str, again: bool = False) -> tuple[keys.KeyClaim | N
         return claim, None
     # Its claimant may have died. Whoever writes the event, there is only one.
     if record.refresh().version + 1 == claim.event:
-        record.append(Opened() if claim.event == 1 else Reopened())
+        (record.suppose if dry_run else record.append)(Opened() if claim.event == 1 else Reopened())
     state = record.state
     if state.attempts:
         record.check_format()
@@ -64,7 +73,9 @@ def open_job(
         if keys.claim(root, key, claim, record.id, 1):
             break
     if not record.append(Opened()) and not record.opens(1):
-        raise DunscaithError("opening the job took so long that a pass voided it; submit it again")
+        raise DunscaithError(
+            "opening the job took so long that a reconcile voided it; submit it again"
+        )
     return record
 
 

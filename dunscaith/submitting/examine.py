@@ -1,5 +1,6 @@
 """Holds jobs against their cluster: one at a submit, or all the members of a sweep."""
 
+import os
 from datetime import timedelta
 
 from dunscaith.adapter import Scheduler
@@ -8,6 +9,7 @@ from dunscaith.engine.request import first_request
 from dunscaith.policy.grade import Capabilities, Grading, grade
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import Job
+from dunscaith.spec.literals import literals
 from dunscaith.submitting import checks
 
 # So that it is the ttl that ends a job, and not the time limit that was made from it.
@@ -35,6 +37,7 @@ class Examiner:
                 {"time_limit": fitted.time_limit, "same_job": fitted.same_job},
                 here,
             )
+        self.warnings |= dict.fromkeys(literals(job, os.environ))
         update, here = self._shapes[shape]
         return resolved.model_copy(update=update), here
 

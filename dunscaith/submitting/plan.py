@@ -94,6 +94,7 @@ def make_plan(
 ) -> Plan:
     adapter = host.adapter(adapter_name)
     left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
+    left_out += tuple(filter(None, [job.launch.log_dir]))
     snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
     members = job.sweep.members if job.sweep else (Member({}, job),)
     connection, scheduler = _connect_all(adapter, settings, members, environ)

@@ -80,7 +80,9 @@ def resolve(
         secret_names=tuple(
             {**launch.secrets, **dict.fromkeys(job.server.key_names if job.server else ())}
         ),
-        work_dir=_work_dir(file.work_dir),
+        work_dir=_absolute(file.work_dir),
+        log_dir=launch.log_dir and _absolute(launch.log_dir),
+        stays_up=job.stays_up,
         snapshot=launch.snapshot,
         containers=containers(job, settings),
         upload=Destination(url=bucket.url, region=bucket.region) if bucket else None,
@@ -115,7 +117,7 @@ def written(
     }
 
 
-def _work_dir(given: str | None) -> str:
+def _absolute(given: str | None) -> str:
     path = str(Path(given or ".").absolute())
     if any("\ud800" <= character <= "\udfff" for character in path):
         raise BadInputError("the path of the working directory is not UTF-8; rename it")

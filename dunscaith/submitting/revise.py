@@ -193,9 +193,8 @@ class Reviser:
             flaws = tuple(flaw for flaw in each.flaws if (each.position, flaw) not in accepted)
             self._gradings[replace(each, flaws=flaws)] = None
         if old.allocation != new.allocation and not (here.submit_from_compute or here.watcher):
-            self._examiner.warnings[
-                f"new resources need a new job, which only a pass can submit here; {WATCHER_REMEDY}"
-            ] = None
+            needed = "new resources need a new job, which only a reconcile can submit here"
+            self._examiner.warnings[f"{needed}; {WATCHER_REMEDY}"] = None
 
 
 def _summary(old: Job, new: Job, adapter: str) -> str:

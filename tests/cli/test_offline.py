@@ -1,11 +1,15 @@
 """The commands on a machine with no Slurm."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 
 from dunscaith.records import events as e
-from tests.records.making import opened
+from tests.records.making import lived, opened
 
 GOOD = "command: [python, fit.py]\nnodes: 1\n"
 
@@ -38,6 +42,11 @@ def test_submit_runs_nothing_here(run, text, code, start):
         ("cancel", ""),
         ("wait", "x", "--timeout", "5"),
         ("submit", "-", "--again"),
+        ("submit", "-", "--again", "--dry-run"),
+        ("submit", "-", "--key", "", "--dry-run"),
+        ("cancel",),
+        ("cancel", "fit", "--state", "running"),
+        ("wait", "--name", "mistyped"),
         ("submit", "-", "--accept-unenforced", "first"),
         ("cron", "install", "--every", "90s"),
         ("list", "--root", ""),
@@ -91,3 +100,17 @@ def test_the_tail_of_a_log(run, tmp_path, text, lines, tail):
     record.paths.attempt(1).logs.mkdir(parents=True)
     (record.paths.attempt(1).logs / "n1.task-0.log").write_bytes(text)
     assert run("logs", record.id, "--tail", str(lines)).stdout == tail
+
+
+@pytest.mark.parametrize(("flags", "is_told"), [((), True), (("--attempt=2",), False)])
+def test_logs_tells_a_terminal_of_earlier_attempts(run, tmp_path, environment, flags, is_told):
+    record = lived(tmp_path / "root", (1, 5, "preempted", "pending"), (1, 5, None, "succeeded"))
+    record.paths.attempt(2).logs.mkdir(parents=True)
+    (record.paths.attempt(2).logs / "n1.task-0.log").write_text("second\n")
+    ours, theirs = pty.openpty()
+    argv = [sys.executable, "-m", "dunscaith", "logs", record.id, *flags]
+    subprocess.run(argv, stdout=theirs, stderr=theirs, env=environment, check=True)
+    os.close(theirs)
+    with open(ours, "rb") as screen:
+        assert screen.readline().startswith(b"--- attempt 2; --attempt N") == is_told
+    assert run("logs", record.id, *flags).stderr == ""

@@ -25,7 +25,7 @@ def test_all_that_init_comments_out_is_valid(run):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("re", "results release resubmit reconcile report"), ("status f", "fit")]
+    ("typed", "offered"), [("re", "resubmit release results report reconcile"), ("status f", "fit")]
 )
 def test_completion(run, tmp_path, typed, offered):
     for name in ("fit", "f; rm x"):
@@ -36,12 +36,30 @@ def test_completion(run, tmp_path, typed, offered):
     assert "_DUNSCAITH_COMPLETE" in run("completion", "zsh").stdout
 
 
-def test_every_help_has_an_example():
+def test_every_help_has_an_example_and_explains_each_flag():
     commands = [dunscaith]
     for command in commands:
         assert "Example: " in command.help, command.name
+        assert all(each.help for each in command.params if isinstance(each, click.Option))
         if isinstance(command, click.Group):
             commands += [command.get_command(None, name) for name in command.list_commands(None)]
+
+
+def test_help_groups_every_command_on_one_whole_line(run):
+    text = run("--help", COLUMNS="80").stdout
+    groups = re.findall(r"(?m)^(\S.*):\n((?:  [a-z]+  .*\n)+)", text)
+    listed = [line.split(None, 1) for _, lines in groups for line in lines.splitlines()]
+    assert [name for name, _ in listed] == dunscaith.list_commands(None)
+    assert [name for name, about in listed if not re.search(r"[^.]\.$", about)] == []
+    assert (listed[0][0], groups[-1][0].startswith("Manifests")) == ("submit", True)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("sumbit", "submit"), ("scancel", "cancel")])
+def test_a_misspelt_command_is_refused_with_the_right_one(run, typed, meant):
+    refused = run(typed, "job.yaml")
+    assert refused.returncode == 2
+    assert f"Did you mean '{meant}'?" in refused.stderr
 
 
 def test_version(run):

@@ -12,7 +12,9 @@ JOURNAL = Path(__file__).with_name("journal")
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path == "/health":
+        if (JOURNAL / f"hang.{os.environ['DISPATCH_ATTEMPT']}").exists():
+            time.sleep(600)
+        elif self.path == "/health":
             self.answer(503 if (JOURNAL / f"loading.{socket.gethostname()}").exists() else 200)
         elif self.headers["Authorization"] != f"Bearer {os.environ['DISPATCH_API_KEY']}":
             self.answer(401)

@@ -102,6 +102,15 @@ def test_torchrun_in_an_image_gives_the_first_failure_and_restarts(me):
     assert first["failure"]["lastLines"][-1] == "the loss is not a number"
 
 
+def test_workers_in_an_image_write_to_a_log_dir_outside_it(me, home):
+    logs, work = me.directory("logs"), me.directory("work")
+    launch = {"image": "small", "volumes": WITH_PYTHON, "logDir": str(logs)}
+    command = [f"{sys.prefix}/bin/torchrun", "--no-python", "/bin/echo", "hello"]
+    job = me.submit(command, launch=launch, workDir=str(work))
+    assert job.await_end(300)["state"] == "succeeded"
+    assert [path.read_text() for path in logs.glob("*/attempt-1/*.rank-0.log")] == ["hello\n"]
+
+
 def test_in_an_image_a_role_is_a_host_name(me):
     run = "getent hosts learner actor actor-1 | cut -d ' ' -f 1; getent hosts $HOSTNAME"
     roles = [{"name": "learner"}, {"name": "actor", "replicas": 2}]

@@ -94,6 +94,18 @@ def test_a_replica_is_replaced_after_a_crash_a_lost_node_and_a_time_limit(me, cl
     assert service.run("key").stdout == key
 
 
+def test_a_replica_that_hangs_after_it_was_ready_is_replaced(me):
+    service = Service(me, settings={"hungAfter": "20s"})
+    service.await_urls(1)
+    job = service.replica()
+    wait_for(job.record.paths.attempt(1).endpoint.exists)
+    me.tell("hang.1")
+    wait_for(job.record.paths.attempt(2).endpoint.exists, "a new server", 180)
+    status = job.status()
+    assert story(status) == ["running", "non-zero-exit resubmit", "none"]
+    assert status["attempts"][0]["detail"].startswith("hung: ")
+
+
 def test_a_service_launches_stopped_and_is_scaled_and_stopped(me):
     service = Service(me, 0, 2)
     assert (service.status()["state"], me.queue()) == ("stopped", [])
@@ -139,7 +151,7 @@ def test_without_queue_a_replica_that_cannot_start_fails_and_down_removes_its_ke
 
 def test_racing_passes_follow_the_metric_and_never_exceed_max(me, cluster):
     service = Service(me, 1, 2, {"coolDown": "0s"})
-    assert "only a pass scales it" in service.launched.stderr
+    assert "only a reconcile scales it" in service.launched.stderr
 
     def race():
         passes = [cluster.start("dunscaith", "reconcile") for _ in range(4)]
@@ -176,7 +188,9 @@ def test_a_replica_is_sharded_over_nodes_and_ends_at_its_ttl(me):
     assert leader["LWS_WORKER_INDEX"] == "0"
     said = wait_for(lambda: service.run("logs", "--pod", "chat-0-1").stdout)
     assert said == f"1 {leader['LWS_LEADER_ADDRESS']} eth0 eth0\n"
+    key = leader["DISPATCH_API_KEY"]
     me.await_empty_queue()
+    assert holders(me.cluster, key, me.root) == []
     status = service.status()
     assert (status["state"], status["reason"]) == ("cancelled", "its ttl of 40s has passed")
     assert "is down" in service.run("scale", 1, check=False).stderr

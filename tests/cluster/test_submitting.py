@@ -206,6 +206,10 @@ def test_racing_submits_with_one_key_make_one_job(me, cluster):
     me.job(printed).await_end()
     assert me.run(*keyed).stdout == printed
     assert len(submitted(cluster)) == 1
+    held = f"job {printed.strip()} has this key and is succeeded; nothing would be submitted"
+    assert held in me.run(*keyed, "--dry-run").stderr
+    assert json.loads(me.run(*keyed, "--dry-run", "--json").stdout)["keyHolder"] == printed.strip()
+    assert "has this key" not in me.run(*keyed, "--dry-run", "--again").stderr
     assert me.run(*keyed, "--again").stdout != printed
 
 

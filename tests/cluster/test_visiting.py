@@ -96,6 +96,14 @@ def test_a_box_ends_at_its_ttl(me):
     me.await_empty_queue()
 
 
+def test_a_box_that_reaches_its_time_limit_has_not_failed(me, cluster):
+    box = me.launch("--wait", kind="box")
+    cluster.admin("scontrol", "update", f"JobId={box.slurm_id}", "EndTime=now+2")
+    status = box.await_end()
+    assert story(status) == ["cancelled", "time-limit"]
+    assert status["reason"] == "it has reached its time limit"
+
+
 def test_a_visit_that_fails_is_no_failure_of_the_job(me):
     job = me.submit(trainer("train"), nodes=2, procsPerNode=2, launch={"setup": "echo loaded"})
     nodes = [mark["node"] for mark in job.await_training()]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from dunscaith.engine import checkpoint
-from dunscaith.engine.checkpoint import TICK, is_unchanged
+from dunscaith.engine.checkpoint import TICK, is_unchanged, last_change
 
 
 @pytest.fixture
@@ -66,6 +66,27 @@ def test_what_cannot_be_seen_whole_is_not_called_unchanged(saves, monkeypatch):
 
 def test_a_file_system_that_hangs_is_given_up(saves, monkeypatch):
     monkeypatch.setattr(checkpoint, "LONGEST_LOOK", 0.1)
-    monkeypatch.setattr(checkpoint, "_is_all_older", lambda *_: (saves / "pipe").read_text())
+    monkeypatch.setattr(checkpoint, "_times", lambda *_: (saves / "pipe").read_text())
     assert not is_unchanged(str(saves), moment())
     (saves / "pipe").write_text("")
+
+
+def test_the_last_change_is_that_of_the_newest_file_however_deep(tmp_path, monkeypatch):
+    assert last_change(str(tmp_path)) is None
+    (weights := tmp_path / "step-1/rank-0/weights").parent.mkdir(parents=True)
+    weights.touch()
+    moment()
+    weights.write_text("more")
+    assert last_change(str(tmp_path)).timestamp() == pytest.approx(
+        weights.stat().st_ctime, abs=1e-5
+    )
+    monkeypatch.setattr(checkpoint, "MOST_ENTRIES", 2)
+    assert last_change(str(tmp_path)) is None
+
+
+def test_logs_under_the_checkpoint_are_no_save(saves):
+    since = moment()
+    (saves / "logs/fit").mkdir(parents=True)
+    (saves / "logs/fit/n1.task-0.log").write_text("step 1")
+    assert is_unchanged(str(saves), since, [str(saves / "logs"), str(saves / "absent")])
+    assert not is_unchanged(str(saves), since)

@@ -166,3 +166,11 @@ def test_a_loss_that_has_been_counted_needs_no_budget():
     assert decision("node-lost", rules, history).state == "escalated"
     again = decision("node-lost", rules, history, Situation(is_counted=True))
     assert (again.action, again.spends) == ("resubmit", False)
+
+
+@pytest.mark.parametrize(
+    ("cause", "state"),
+    [("time-limit", "cancelled"), ("preempted", "failed"), ("non-zero-exit", "failed")],
+)
+def test_only_its_time_limit_is_the_due_end_of_a_job_that_stays_up(cause, state):
+    assert decision(Cause(cause), policy(), situation=Situation(stays_up=True)).state == state

@@ -1,10 +1,14 @@
 """`report`, on records that no scheduler made."""
 
 import json
+from datetime import timedelta
 from html.parser import HTMLParser
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from dunscaith.records import events as e
+from tests.records.making import ago, lived
 
 
 def test_the_report_accounts_for_all_of_the_wall_time(run, jobs):
@@ -41,3 +45,15 @@ def test_the_page_has_a_bar_for_each_attempt_and_users_text_stays_text(run, jobs
     assert len(bars) == 6
     assert "Attempt 1, 30m00s: preempted: <b>why</b>" in [bar["title"] for bar in bars]
     assert len({bar["style"].partition("background")[2] for bar in bars}) == 4
+
+
+@pytest.mark.parametrize("by_rule", [True, False], ids=["a rule's", "the owner's"])
+def test_a_hold_is_charged_to_itself_and_the_wait_after_it_to_the_cause(run, root, by_rule):
+    start = ago(1)
+    record = lived(root, (60, 100, "preempted", "held" if by_rule else "pending"), start=start)
+    events = {160: e.HoldAsked()} if not by_rule else {}
+    for seconds, event in (events | {1160: e.ReleaseAsked(), 1190: e.Cancelled()}).items():
+        record.now = lambda seconds=seconds: start + timedelta(seconds=seconds)
+        record.commit(event)
+    [job] = json.loads(run("report", "--json").stdout)["jobs"]
+    assert job["lostSeconds"] == {"held": 1000, "queued": 60, "preempted": 30}

@@ -40,6 +40,15 @@ COMMANDS = [
 # These change with the time of asking. In a report, so do the times of an unfinished job.
 CLOCKED = {"at", "warning", "secondsSinceOutput"}
 TIMELESS = ("id", "name", "root", "state", "opened", "failures")
+# That release charged a hold to the cause before it.
+CORRECTED = {
+    "lapsed": {"lostSeconds": {"queued": 5.389, "held": 1.378}},
+    "cancelled": {"lostSeconds": {"queued": 1.303, "held": 0.382, "cancelled": 0.375}},
+    "total": {
+        "wallSeconds": 18.859,
+        "lostSeconds": {"queued": 13.262, "held": 1.76, "non-zero-exit": 0.947, "cancelled": 0.375},
+    },
+}
 
 # One process runs every command, since a start of Python costs far more than any of them.
 DRIVER = """
@@ -121,6 +130,9 @@ def given(root, untouched):
 def test_the_commands_say_what_they_said(given):
     expected = json.loads(EXPECTED.read_text())
     assert list(expected) == [each for each in COMMANDS if not each.startswith("events")]
+    report = expected[" ".join(("report", *FINISHED))]["said"]
+    for times in (report["total"], *report["jobs"]):
+        times |= CORRECTED.get(times.get("name", "total"), {})
     for command, known in expected.items():
         assert as_known(given[command], known) == known, command
 

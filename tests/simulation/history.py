@@ -19,6 +19,7 @@ from dunscaith.groups import record as groups
 from dunscaith.groups.onward import carry_on
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service.record import Bounds, services
+from dunscaith.groups.service.tend import tend_all
 from dunscaith.groups.sweep import members
 from dunscaith.query import listing
 from dunscaith.query import sweep as sweep_status
@@ -408,7 +409,7 @@ def release(host, record):
 def _reconcile(host):
     results = reconcile_root(host)
     carry_on(host, results)
-    list(service_actions.tend_all(host, results))
+    list(tend_all(host, results))
 
 
 def _stand_ins(history):

@@ -45,10 +45,10 @@ def test_json_keeps_its_numbers_as_typed():
 
 
 def test_only_the_sweeps_own_names_are_replaced_and_only_once():
-    top = 'command: [sh, -c, "${HOME} $a ${a} ${b} ${a:-x}"]\nnodes: 1\nenv: {A: "${a}"}\n'
+    top = 'command: [sh, -c, "${HOME} $a ${a} ${b} ${a:-x}"]\nnodes: 1\nenv: {a: "${a}"}\n'
     job = read(sweep('points: [{a: "${b}", b: \'\\1 "x"\'}]', top))
     assert commands(job) == ['sh -c ${HOME} $a ${b} \\1 "x" ${a:-x}']
-    assert job.file.env == {"A": "${b}"}
+    assert job.file.env == {"a": "${b}"}
 
 
 def test_a_placeholder_can_stand_for_a_count_and_any_string():
@@ -103,6 +103,12 @@ MISTAKES = {
         "grid: {lr: [1], seed: [1], depth: [1]}"
     ),
     "write ${depth} where its value belongs": sweep("points: [{lr: 1, seed: 1, depth: 1}]"),
+    'nothing uses this axis; did you mean "LR"?': sweep("grid: {lr: [1]}", ONE + "name: ${LR}\n"),
+    "a shell reads $lr, which the sweep does not fill in": sweep(GRID) + LAUNCH + "setup: cd $lr}",
+    "a shell reads $n,": sweep("grid: {n: [1]}", "command: [a, 'n=${n}']\nnodes: 1\n")
+    + LAUNCH
+    + "setup: cd $n}",
+    "put `seed: ${seed}` under env": sweep(GRID) + LAUNCH + "setup: 'seed=${seed:-1}'}",
     "members 0 and 1 would share the checkpoint /a/1; put ${seed}": sweep(
         GRID, COMMAND + "checkpoint: /a/${lr}\n"
     ),
@@ -133,6 +139,34 @@ MISTAKES = {
 @pytest.mark.parametrize("message", MISTAKES)
 def test_a_mistake(message):
     assert message in refusal(MISTAKES[message])
+
+
+@pytest.mark.parametrize(
+    ("env", "setup"), [("env: {lr: '${lr}'}\n", "cd $lr"), ("", 'lr="${lr}"; cd $lr $lrs')]
+)
+def test_a_shell_may_read_an_axis_that_it_is_handed(env, setup):
+    assert len(commands(read(f"{sweep(GRID, COMMAND + env)}{LAUNCH}setup: '{setup}'}}"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("command", "is_passed_on"),
+    [
+        (["bash", "-c", "fit"], False),
+        (["/bin/sh", "-o", "pipefail", "-euc", "fit | tee", "sh"], False),
+        (["bash", "-lc", 'fit "$@"'], False),
+        (["bash", "-c", 'fit "$@"', "bash"], True),
+        (["bash", "-c", "fit $0"], True),
+        (["bash", "fit.sh", "-c", "a"], True),
+        (["python", "-c", "fit()"], True),
+    ],
+)
+def test_arguments_that_a_shell_would_drop_are_refused(command, is_passed_on):
+    text = json.dumps({"command": command, "nodes": 1})
+    if is_passed_on:
+        assert with_flags(text, *arguments(["-v"])).file.command == (*command, "-v")
+    else:
+        with pytest.raises(BadInputError, match="for the shell to pass it on"):
+            with_flags(text, *arguments(["-v"]))
 
 
 def test_the_largest_sweep():

@@ -19,7 +19,7 @@ from dunscaith.policy.evidence import Sign
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
-from dunscaith.spec.size import ALL
+from dunscaith.spec.size import ALL, format_size
 from dunscaith_slurm import arguments, logs, script, variables
 from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
@@ -115,6 +115,11 @@ class SlurmAdapter:
             else:
                 others.append(each)
         return {**thawed, "sbatchArgs": [*others]} if "sbatchArgs" in options else options
+
+    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
+        if any(each.startswith("--mem") for each in read_options(options).sbatch_args):
+            return None
+        return f"memory={format_size(mebibytes) if mebibytes else ALL}"
 
     def dependencies(self, options: Options) -> list[str]:
         return arguments.dependencies(read_options(options))

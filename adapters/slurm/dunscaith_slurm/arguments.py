@@ -42,13 +42,17 @@ class _Option:
 
     @property
     def gpus(self) -> list[tuple[str | None, int]]:
-        """The type and the count of each request for GPUs in it."""
-        if self.name == "gres" and self.value.lower() == "none":
-            return [(None, 0)]
-        items = self.value.split(",") if self.name in ("gres", "tres-per-task") else []
-        if self.name.startswith("gpus"):
-            items = [f"gpu:{item}" for item in self.value.split(",")]
-        return [(each[1], int(each[2] or 1)) for each in map(_GPU.fullmatch, items) if each]
+        return gpus_in(self.name, self.value)
+
+
+def gpus_in(name: str, value: str) -> list[tuple[str | None, int]]:
+    """The type and the count of each request for GPUs in an option."""
+    if name == "gres" and value.lower() == "none":
+        return [(None, 0)]
+    items = value.split(",") if name in ("gres", "tres-per-task") else []
+    if name.startswith("gpus"):
+        items = [f"gpu:{item}" for item in value.split(",")]
+    return [(each[1], int(each[2] or 1)) for each in map(_GPU.fullmatch, items) if each]
 
 
 def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:

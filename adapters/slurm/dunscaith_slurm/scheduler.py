@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
 from dunscaith.errors import SchedulerError
@@ -68,6 +68,10 @@ class SlurmScheduler(SlurmRules):
 
     def queue(self, cluster: str | None) -> list[Run]:
         return tables.read_queue(self._transport(self._commands, self._uid, cluster), cluster)
+
+    def estimated_start(self, handle: Handle) -> datetime | None:
+        """Slurm has none until its backfill scheduler has looked at the job."""
+        return tables.read_time(self._job(handle).get("StartTime", ""))
 
     def accounts(
         self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta

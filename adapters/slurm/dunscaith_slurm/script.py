@@ -104,7 +104,7 @@ def script(request: Request, cluster_flag: Iterable[str] = ()) -> str:
 
 def _supervisor_body(request: Request) -> Iterator[str]:
     yield from (_ECHO_SEPARATOR, "")
-    yield "# The supervisor runs this once for each attempt, with a shim before each task."
+    yield "# dunscaith runs this once for each attempt, and watches each task."
     arrays = []
     for position, part in enumerate(request.parts):
         group = position if len(request.roles) > 1 else None

@@ -75,7 +75,7 @@ def _note(name: str, token: str) -> str:
     return head.rpartition("[")[2] if noted else ""
 
 
-def _time(text: str) -> datetime | None:
+def read_time(text: str) -> datetime | None:
     return datetime.fromtimestamp(int(text), UTC) if re.fullmatch("[0-9]{9,11}", text) else None
 
 
@@ -85,7 +85,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
         return Run(handle, token, Phase.UNRECOGNISED, "|".join(fields)[:80])
     _, state, restarts, preempted, end, nodes, name, reason = fields
     phase = states.PHASES.get(state, Phase.UNRECOGNISED)
-    signs = tuple(_signs(state, phase, reason, _time(preempted), _time(end)))
+    signs = tuple(_signs(state, phase, reason, read_time(preempted), read_time(end)))
     words, blocked = states.explain(reason) if phase is Phase.PENDING else ("", False)
     return Run(
         handle,
@@ -101,7 +101,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
         signs=() if phase is Phase.PENDING else signs,
         # A job that is being requeued has its new count while it still shows the old run's fate.
         earlier_signs=signs if phase in (Phase.PENDING, Phase.ENDING) else (),
-        end=None if phase is Phase.PENDING else _time(end),
+        end=None if phase is Phase.PENDING else read_time(end),
         note=_note(name, token),
     )
 
@@ -130,4 +130,4 @@ def _accounted(handle: Handle, token: str, restarts: int, state: str, end: str, 
         detail = f"{who} (uid {canceller}) cancelled the job in Slurm"
         actor = Actor.USER if mine else Actor.ADMINISTRATOR
         signs = (Sign(cause=Cause.CANCELLED, detail=detail, actor=actor),)
-    return Run(handle, token, phase, word, restarts=restarts, signs=signs, end=_time(end))
+    return Run(handle, token, phase, word, restarts=restarts, signs=signs, end=read_time(end))

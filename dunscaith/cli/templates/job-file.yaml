@@ -31,6 +31,7 @@ recovery:
 #     memory: 64G
 #   - namespace: launch
 #     setup: [module load cuda]
+#     logDir: logs      # keep every attempt's logs here
 #   - namespace: resilience
 #     grace: 2m         # ask the workers to save this long before the limit
 #     stallAfter: 30m   # end an attempt that has printed nothing for this long

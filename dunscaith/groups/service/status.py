@@ -9,8 +9,8 @@ from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
 from dunscaith.errors import WaitTimeoutError
-from dunscaith.groups.service.actions import tend
 from dunscaith.groups.service.record import Service
+from dunscaith.groups.service.tend import tend
 from dunscaith.policy.fact import Fact
 from dunscaith.query.endpoint import ready_address
 from dunscaith.query.pods import Pod

@@ -12,7 +12,7 @@
 
 echo "=== Slurm job $SLURM_JOB_ID, restart ${SLURM_RESTART_COUNT:-0}"
 
-# The supervisor runs this once for each attempt, with a shim before each task.
+# dunscaith runs this once for each attempt, and watches each task.
 launch=(srun --nodes=4 --ntasks=4 --ntasks-per-node=1 --distribution=block --cpu-bind=none --overlap --mem=0 --kill-on-bad-exit=1 --wait=0 --export=ALL -- torchrun --nproc-per-node=8 train.py 'two words')
 
 shopt -s execfail

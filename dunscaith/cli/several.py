@@ -1,0 +1,70 @@
+"""Gives one command to several jobs, which are named or else chosen by the selectors of `list`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from dunscaith.cli import options
+from dunscaith.cli.text import show_json, tell
+from dunscaith.errors import DunscaithError, readable
+from dunscaith.policy.fact import Fact
+from dunscaith.query.listing import UNREADABLE, Selection, list_jobs
+from dunscaith.records.lookup import find_job
+from dunscaith.spec.words import State
+
+
+@dataclass(frozen=True)
+class Chosen:
+    ids: Sequence[str]
+    # One job was named, so its JSON is an object and not a list.
+    is_single: bool
+
+
+def choose(
+    words: Sequence[str],
+    filters: Mapping[str, Any],
+    fits: Callable[[State], bool],
+    services: bool = False,
+) -> Chosen:
+    """Every word is looked up before anything is done. Selectors pass over what does not fit."""
+    selection = Selection(**filters)
+    if bool(words) == (selection != Selection()):
+        but = ", but not both" * bool(words)
+        raise click.UsageError(f"name the jobs, or give a selector such as --name or --state{but}")
+    if words:
+        return Chosen([*dict.fromkeys(_find(word, services) for word in words)], len(words) == 1)
+    rows = list(list_jobs([options.existing_host()], selection))
+    tell(*(f"{row.id} is left out: {row.warning}" for row in rows if row.state in UNREADABLE))
+    ids = [row.id for row in rows if row.state not in UNREADABLE and fits(State(row.state))]
+    if not ids:
+        command = click.get_current_context().info_name
+        nothing = "no job matches; selectors take a sweep whole, and not its members"
+        tell(f"no job that matches is one to {command}" if rows else nothing)
+    return Chosen(sorted(ids), False)
+
+
+def act_on(
+    chosen: Chosen, act: Callable[[str], Fact], as_json: bool, newest_first: bool = False
+) -> int:
+    """One job's error spares the others. The order follows that of a chain, or goes against it."""
+    done, code = {}, 0
+    for job_id in sorted(chosen.ids, reverse=newest_first):
+        try:
+            done[job_id] = act(job_id).model_dump(mode="json")
+        except (DunscaithError, OSError) as error:
+            if chosen.is_single:
+                raise
+            tell(*f"{job_id}: {readable(error)}".split("\n"))
+            code = max(code, error.exit_code if isinstance(error, DunscaithError) else 1)
+    if as_json:
+        statuses = [done[job_id] for job_id in chosen.ids if job_id in done]
+        show_json(statuses[0] if chosen.is_single else statuses)
+    return code
+
+
+def _find(word: str, services: bool) -> str:
+    host = options.host()
+    service = options.service(host, word) if services else None
+    return (service or find_job(host.root, word)).id

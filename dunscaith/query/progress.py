@@ -1,0 +1,84 @@
+"""How an unfinished job is getting on: when it may start, or what it last printed and saved."""
+
+import re
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from dunscaith.adapter import Forecaster, Phase
+from dunscaith.engine.checkpoint import last_change
+from dunscaith.engine.context import Context
+from dunscaith.errors import DunscaithError
+from dunscaith.node.protocol import LOG_NAME
+from dunscaith.policy.fact import Fact
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.spec.words import State
+
+TAIL = 16 * 1024
+# Slurm takes a job with no limit to run for a year, and so dates those behind it that far ahead.
+FARTHEST_ESTIMATE = timedelta(days=180)
+# What a progress bar sends to colour itself and to move the cursor.
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x08")
+
+
+class Progress(Fact):
+    """Each field is one of JobStatus."""
+
+    estimated_start: datetime | None = None
+    seconds_left: float | None = None
+    seconds_since_output: float | None = None
+    last_line: str | None = None
+    seconds_since_checkpoint: float | None = None
+
+
+def progress(context: Context) -> Progress:
+    record, state = context.record, context.state
+    if state.state is State.PENDING:
+        return Progress(estimated_start=_estimated_start(context))
+    if state.finished or (claim := state.attempt.claim) is None:
+        return Progress()
+    job, now = record.job, context.now()
+    limit = context.run.end if context.run else claim.deadline
+    end = min(filter(None, (limit, job.expiry(state.opened_at))), default=None)
+    saved = last_change(job.local_checkpoint, job.log_places) if job.local_checkpoint else None
+    written, line = _last_output(record, claim)
+    return Progress(
+        seconds_left=_seconds(now, end),
+        seconds_since_output=_seconds(written, now),
+        last_line=line,
+        seconds_since_checkpoint=_seconds(saved, now),
+    )
+
+
+def last_lines(record: Record, log: Path) -> list[str]:
+    """As a terminal would show them: of a line that is drawn again and again, its last state."""
+    text = _TERMINAL_CODE.sub("", record.disk.tail(log, TAIL))
+    states = ([*filter(str.strip, line.split("\r"))] for line in text.split("\n"))
+    return [each[-1].rstrip() for each in states if each]
+
+
+def _estimated_start(context: Context) -> datetime | None:
+    run = context.run
+    if run and run.phase is Phase.PENDING and not run.blocked:
+        with suppress(DunscaithError, OSError):
+            if isinstance(scheduler := context.scheduler, Forecaster):
+                start = scheduler.estimated_start(run.handle)
+                return start if start and start < context.now() + FARTHEST_ESTIMATE else None
+    return None
+
+
+def _last_output(record: Record, claim: Claimed) -> tuple[datetime | None, str | None]:
+    """When a task last wrote, and the last line that one has printed."""
+    disk, directory = record.disk, record.paths.attempt(claim.attempt).logs
+    try:
+        logs = [directory / name for name in disk.names(directory) if LOG_NAME.fullmatch(name)]
+        times = {log: disk.modified(log) or claim.at for log in sorted(logs)}
+    except OSError:  # such as a logDir that is not the reader's
+        return None, None
+    lines = (last_lines(record, log) for log in sorted(times, key=times.__getitem__, reverse=True))
+    return max([claim.at, *times.values()]), next((each[-1] for each in lines if each), None)
+
+
+def _seconds(start: datetime | None, end: datetime | None) -> float | None:
+    return round(max((end - start).total_seconds(), 0), 1) if start and end else None

@@ -1,0 +1,67 @@
+"""Finds variables in a job file that will not have the value that its writer expects."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
+
+from dunscaith.spec.job import Job
+
+# These read the word after -c as a program, in which a dollar is their own affair.
+_INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[0-9.]*")
+_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?:[:%#/][^}]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
+_OTHER = re.compile(r"\$\(.*\)|^(?:--?[\w.-]+=)?~(?:/|$)")
+_JOB_ID = re.compile(r"\$\{?SLURM_JOB_?ID\b")
+_NO_PLACE_TO_SAVE = re.compile(
+    r"(?i)^\s*(echo|printf) |(?<![a-z])(port|logs?\b)|rdzv|tmp|local|cache"
+)
+_SHELL_REMEDY = "write its value, or run the command in a shell: [bash, -c, '...']"
+
+
+def literals(job: Job, variables: Collection[str]) -> Iterator[str]:
+    """Warnings. `variables` are the names that the submitter's shell has."""
+    known = {*variables, *job.file.env, *job.launch.secrets}
+    for command in (job.file.command, *(role.command or () for role, _ in job.roles)):
+        for found in filter(None, (_expansion(word, known) for word in _plain_words(command))):
+            yield f"{found} in command stays as it is, since no shell reads it; {_SHELL_REMEDY}"
+    places = {"workDir": job.file.work_dir, "checkpoint": job.file.checkpoint}
+    for key, path in (places | {"logDir": job.launch.log_dir}).items():
+        if text := _expansion(path or "", known):
+            yield f"{text} in {key} stays as it is, since no shell reads it; write the full path"
+    lines = "\n".join([*job.launch.setup, *job.file.command]).split("\n")
+    is_retried = any(rule.action.has_budget for rule in job.file.recovery.rules)
+    if is_retried and any(_JOB_ID.search(line) and may_name_saves(line) for line in lines):
+        yield (
+            "$SLURM_JOB_ID changes when the job is resubmitted, so a checkpoint that is named by "
+            "it is not found again; use $DISPATCH_JOB_ID"
+        )
+    for name, value in job.file.env.items():
+        # A value may be a password, so none of it is shown, and a capital letter proves nothing.
+        if known.intersection(one or other for one, other in _VARIABLE.findall(value)):
+            yield (
+                f"the variable in the value of env {name} stays as it is, since no shell reads it; "
+                f"write its value, or export {name} in setup"
+            )
+
+
+def may_name_saves(line: str) -> bool:
+    """Whether a value in this line of shell may be part of the checkpoint's path."""
+    return not _NO_PLACE_TO_SAVE.search(line)
+
+
+def _plain_words(command: Sequence[str]) -> Iterator[str]:
+    is_interpreted = False
+    for before, word in zip(("", *command), command, strict=False):
+        if not (is_interpreted and re.fullmatch("-[a-z]*c", before)):
+            yield word
+        is_program = bool(_INTERPRETER.fullmatch(PurePosixPath(word).name))
+        is_option = word.startswith("-") or bool(re.fullmatch("-[a-z]*o", before))
+        is_interpreted = is_program or (is_interpreted and is_option)
+
+
+def _expansion(word: str, known: Collection[str]) -> str | None:
+    """A lower-case ${name} that no shell has is left to the program, as Hydra's are."""
+    for match in _VARIABLE.finditer(word):
+        if (name := match[1] or match[2]).isupper() or name in known:
+            return f"${name}"
+    found = _OTHER.search(word)
+    return found and ("$(...)" if found[0].startswith("$") else "~")
