@@ -129,18 +129,19 @@ def _behind_another(
     words: list[str], launcher: Launcher, work: Work, job: Allocation, line: int, sheet: Sheet
 ) -> list[str]:
     """dunscaith adds no flag to a launcher that is not the command itself."""
-    if launcher.name == "deepspeed":
-        if work.nodes > 1:
-            remedy = "make `command` a list that starts with deepspeed, with each value written out"
-            sheet.note(line, f"deepspeed finds no other node from here; {remedy}", edit=True)
+    if launcher.name == "torchrun":
+        is_cut_off = _CLEANS_ENVIRONMENT.intersection(words[: launcher.flags_at])
+        return wired_by_hand(words, launcher, work.nodes) if is_cut_off else words
+    if work.nodes == 1:
         return words
-    if launcher.name == "accelerate":
-        if work.nodes > 1 and not launcher.value("num_processes", "config_file"):
-            words = [*words]
-            words.insert(launcher.flags_at, f"--num_processes={work.nodes * (job.gpus or 1)}")
-        return wired_by_hand(words, launcher, work.nodes) if work.nodes > 1 else words
-    is_cut_off = _CLEANS_ENVIRONMENT.intersection(words[: launcher.flags_at])
-    return wired_by_hand(words, launcher, work.nodes) if is_cut_off else words
+    if launcher.name == "deepspeed":
+        remedy = "make `command` a list that starts with deepspeed, with each value written out"
+        sheet.note(line, f"deepspeed finds no other node from here; {remedy}", edit=True)
+        return words
+    if not launcher.value("num_processes", "config_file"):
+        words = [*words]
+        words.insert(launcher.flags_at, f"--num_processes={work.nodes * (job.gpus or 1)}")
+    return wired_by_hand(words, launcher, work.nodes)
 
 
 def _plumbing(launch: Launch, work: Work, sheet: Sheet) -> list[str]:

@@ -13,7 +13,8 @@ from dunscaith_slurm.importing.expansion import Variables, assignments, mentions
 from dunscaith_slurm.importing.flags import Option, Options, read_directives
 from dunscaith_slurm.importing.keys import carry_over, pass_on
 from dunscaith_slurm.importing.launch import Launch, find_launch
-from dunscaith_slurm.importing.setup import SUPPLIED, check_values, name_the_rest, read_setup
+from dunscaith_slurm.importing.rendezvous import SUPPLIED
+from dunscaith_slurm.importing.setup import check_values, name_the_rest, read_setup
 from dunscaith_slurm.importing.sheet import Sheet, quoted
 from dunscaith_slurm.importing.shell import Statement, statements
 
@@ -146,7 +147,7 @@ def _exports(setup: Sequence[Statement], shell: str) -> tuple[list[str], str]:
     functions = [each for each in setup if each.function]
     if not any(each.function in re.split(r"[\s;|&()]", shell) for each in functions):
         functions = []
-    read = mentions("\n".join([shell, *(each.text for each in functions)])) - SUPPLIED
+    read = mentions("\n".join([shell, *(each.text for each in functions)])) - set(SUPPLIED)
     text = "\n".join(each.text for each in setup)
     arrays = read & set(re.findall(r"\b(\w+)(?:\+?=\(|\[[^]\n]{1,99}\]=)", text))
     arrays |= set(re.findall(r"\$\{[#!]?(\w+)\[", shell)) - set(re.findall(r"\b(\w+)=\(", shell))

@@ -7,14 +7,16 @@ from dunscaith.spec import torchrun
 from dunscaith.spec.launchers import find_call
 from dunscaith_slurm.importing.expansion import HOLE, hole
 
+# In the order of a launcher's own flags for them.
+SUPPLIED = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+
 _OLD_MODULE = "torch.distributed.launch"
-_SUPPLIED = {
+_SUPPLIED_FLAGS = {
     *("nnodes", "node_rank", "master_addr", "master_port", "standalone", "local_addr"),
     *("rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "num_machines", "machine_rank"),
     *("main_process_ip", "main_process_port", "deepspeed_multinode_launcher", "num_nodes"),
     *("hostfile", "launcher", "launcher_args", "force_multi", "no_ssh", "no_ssh_check"),
 }
-_PLACE = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 _OWN_FLAGS = {
     "torchrun": ("nnodes", "node_rank", "master_addr", "master_port"),
     "accelerate": ("num_machines", "machine_rank", "main_process_ip", "main_process_port"),
@@ -69,7 +71,7 @@ def without_rendezvous(words: Sequence[str], launcher: Launcher) -> tuple[list[s
     gone = [
         flag
         for flag in launcher.flags
-        if flag.name in _SUPPLIED or (flag.name == "role" and HOLE.search(flag.value))
+        if flag.name in _SUPPLIED_FLAGS or (flag.name == "role" and HOLE.search(flag.value))
     ]
     places = {at for flag in gone for at in flag.span}
     kept = [word for at, word in enumerate(words) if at not in places]
@@ -78,9 +80,9 @@ def without_rendezvous(words: Sequence[str], launcher: Launcher) -> tuple[list[s
 
 def wired_by_hand(words: Sequence[str], launcher: Launcher, nodes: int) -> list[str]:
     """For a launcher that dunscaith does not see, and that its PET_* variables do not reach."""
-    values = (str(nodes), *(hole(f"${name}") for name in _PLACE))
+    values = (str(nodes), *(hole(f"${name}") for name in SUPPLIED))
     flags = [f"--{n}={v}" for n, v in zip(_OWN_FLAGS[launcher.name], values, strict=True)]
-    if launcher.name == "accelerate" and nodes > 1:
+    if launcher.name == "accelerate":
         flags.append("--deepspeed_multinode_launcher=standard")
     return [*words[: launcher.flags_at], *flags, *words[launcher.flags_at :]]
 

@@ -8,10 +8,9 @@ from dunscaith.spec.literals import may_name_saves
 from dunscaith_slurm.importing.command import Work
 from dunscaith_slurm.importing.expansion import assigned, assignments, mentions
 from dunscaith_slurm.importing.launch import Launch, Weight, program_words, weight
+from dunscaith_slurm.importing.rendezvous import SUPPLIED
 from dunscaith_slurm.importing.sheet import Sheet, quoted
 from dunscaith_slurm.importing.shell import Statement
-
-SUPPLIED = frozenset({"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"})
 
 _HOST_LIST = re.compile(r"scontrol\s+show\s+hostname|SLURM_\w*NODELIST")
 _FIRST_HOST = re.compile(
@@ -126,7 +125,7 @@ def _commands(statement: Statement) -> Iterator[str]:
 def _rewired(statement: Statement, sheet: Sheet) -> Statement | None:
     """Without what would override the address, the port and the rank that dunscaith supplies."""
     found, line = assignments(statement), statement.line
-    names = SUPPLIED & set[str]().union(*map(assigned, statement.commands))
+    names = set(SUPPLIED) & set[str]().union(*map(assigned, statement.commands))
     reason = f"dunscaith sets {' and '.join(sorted(names))}"
     if names and not found:
         sheet.note(line, f"{reason}; take that out of {quoted(statement.text)}", edit=True)
