@@ -16,7 +16,7 @@ from dunscaith.records.events import Event, FormatRaised, parse_event
 from dunscaith.records.job import ResolvedJob
 
 # The highest format of a job that this release knows.
-FORMAT = 2
+FORMAT = 3
 
 T = TypeVar("T")
 

@@ -33,13 +33,21 @@ def models_in(annotation):
         yield from models_in(each)
 
 
-def keys_of(model, prefix=""):
-    """The path of every key that is written even at its default."""
+def keys_of(model, prefix="", up_to=0):
+    """Yields the path of each key of a model, except those with a `Since` above `up_to`."""
     for field in model.model_fields.values():
-        if not any(isinstance(each, Since) for each in field.metadata):
+        if not any(isinstance(each, Since) and each.format > up_to for each in field.metadata):
             yield prefix + field.alias
             for inner in models_in(field.annotation):
-                yield from keys_of(inner, f"{prefix}{field.alias}.")
+                yield from keys_of(inner, f"{prefix}{field.alias}.", up_to)
+
+
+def keys_of_format(number):
+    """Returns the paths of all keys that a job of this format may have, in job.json or an event."""
+    events = {each.model_fields["kind"].default: each for each in get_args(e.Event)}
+    models = {"job": job.ResolvedJob} | events
+    known = {name: model for name, model in models.items() if number >= model.FORMAT}
+    return {key for name, model in known.items() for key in keys_of(model, f"{name}.", number)}
 
 
 def keys_in(value, prefix=""):
@@ -67,6 +75,11 @@ def test_an_event_of_format_1_has_no_key_that_the_first_release_lacks():
         known = set(keys_in([each for each in written if each["kind"] == kind]))
         if model.FORMAT == 1 and model is not e.FormatRaised:
             assert set(keys_of(model)) - known == set(), kind
+
+
+def test_format_2_has_exactly_the_keys_that_release_0_2_knows():
+    # The file holds what `keys_of_format(2)` returned under commit a8645bf.
+    assert keys_of_format(2) == set(Path(__file__).with_name("format-2.keys").read_text().split())
 
 
 def test_the_first_releases_events_are_written_again_as_they_were():
