@@ -43,6 +43,7 @@ from tests.simulation.experiment import Experiment
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Guarantees
 from tests.simulation.machine import Machine
+from tests.simulation.memo import memos
 from tests.simulation.slurm import Client, Slurm
 from tests.simulation.terms import Terms
 from tests.simulation.world import Broken, Spells, World, current, require
@@ -461,7 +462,7 @@ def live(seed, tune=lambda history: None):
     history = History(seed, tune)
     try:
         with ExitStack() as stack:
-            for stand_in in _stand_ins(history):
+            for stand_in in (*_stand_ins(history), *memos()):
                 stack.enter_context(stand_in)
             return history.live()
     except Broken as broken:
