@@ -19,7 +19,7 @@ from dunscaith.records.root import Root
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
 @click.option("--older-than", metavar="D", callback=options.duration, help="Such as 30d.")
 @click.option("--with-keys", is_flag=True, help="Also those that hold a --key, which frees it.")
-@click.option("--with-outputs", is_flag=True, help="Also those whose outputs were not uploaded.")
+@click.option("--with-outputs", is_flag=True, help="Also those with files that they wrote.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @options.json_option
 @options.root_option
@@ -33,7 +33,8 @@ def prune(
 ) -> int:
     """Delete the records of finished jobs, by name or by age.
 
-    Their logs go too, unless they are in a logDir. It prints their ids.
+    Their logs go too, unless they are in a logDir. It prints their ids. A job
+    that wrote files in its outputs or its snapshot is kept, unless they were uploaded.
 
     \b
     Example: dunscaith prune --older-than 30d
@@ -59,7 +60,10 @@ def prune(
     if kept := ids[Fate.HOLDS_KEY]:
         tell(f"kept {len(kept)} that hold a key, so that they do not run again; see --with-keys")
     if kept := ids[Fate.NOT_UPLOADED]:
-        tell(f"kept {len(kept)} whose outputs were not uploaded; see pull and --with-outputs")
+        tell(
+            f"kept {len(kept)} whose outputs were not uploaded, or that wrote files in their "
+            "snapshot; see pull and --with-outputs"
+        )
     if kept := ids[Fate.AWAITED]:
         tell(f"kept {len(kept)} that an unfinished job comes after")
     if kept := ids[Fate.NEWER]:

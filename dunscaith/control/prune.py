@@ -10,6 +10,7 @@ from dunscaith.records.events import Pruned
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
+from dunscaith.records.snapshot import written_files
 
 
 class Fate(StrEnum):
@@ -46,7 +47,7 @@ def prune(
                 yield job_id, Fate.AWAITED
             elif not with_keys and _holds_key(root, record):
                 yield job_id, Fate.HOLDS_KEY
-            elif not with_outputs and any(map(_lacks_upload, (record, *members))):
+            elif not with_outputs and any(map(_has_only_copy, (record, *members))):
                 yield job_id, Fate.NOT_UPLOADED
             elif (dry_run or _remove(root, record, members)) and record.state.attempts:
                 yield job_id, Fate.REMOVED
@@ -84,8 +85,15 @@ def _is_due(root: Root, record: Record, age: timedelta) -> bool:
     return record.is_pruned or root.now() - state.updated_at >= age
 
 
-def _lacks_upload(record: Record) -> bool:
-    return not record.is_pruned and bool(record.state.unuploaded and record.job.upload)
+def _has_only_copy(record: Record) -> bool:
+    """Tell whether the job has written files into its record that were not uploaded."""
+    if record.is_pruned or not record.state.attempts:
+        return False
+    if record.job.upload:
+        has_outputs = record.state.unuploaded is not None
+    else:
+        has_outputs = bool(record.disk.names(record.paths.outputs))
+    return has_outputs or any(written_files(record))
 
 
 def _holds_key(root: Root, record: Record) -> bool:
