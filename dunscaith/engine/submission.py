@@ -161,13 +161,14 @@ def _delay_left(context: Context) -> int:
 
 
 def _predecessor(context: Context) -> Handle | None:
-    """The run to wait for. One that lost a node can take minutes to end, so the lease does that."""
+    """Return the run to wait for.
+
+    One that lost a node can take minutes to end, so the lease stands in for that wait, unless
+    the surviving nodes still have to clean up.
+    """
     last = next((each for each in reversed(context.state.attempts) if each.claim), None)
     if last is None or last.end is None or not last.end.run_alive:
         return None
-    if (
-        last.end.ending.cause is Cause.NODE_LOST
-        or context.view.run(last.handle, last.token) is None
-    ):
+    if last.end.ending.cause is Cause.NODE_LOST and not context.job.launch.clean_up_node:
         return None
-    return last.handle
+    return last.handle if context.view.run(last.handle, last.token) else None
