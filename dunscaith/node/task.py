@@ -11,6 +11,7 @@ from dunscaith.node.machine import Machine
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Order, Place
 from dunscaith.node.torchrun import Workers, wraps_workers
+from dunscaith.node.turns import Turns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Task:
         # With `stopSignal: none` there is only the stop file.
         self.stop_signal, self.sends_signal = named or signal.SIGTERM, named is not None
         self._stopper: Thread | None = None
+        self.turns = Turns(config, machine)
         self.wraps, self.workers = wraps_workers(config), Workers(config)
         self.order, self._ordered = Order.WAIT, machine.event()
         # Set each time that the main thread, which handles the signals, has woken.
