@@ -22,6 +22,8 @@ class Topic(StrEnum):
     LAUNCH = "launch"
     # Whether they can send each other UDP, about a partition.
     UDP = "udp"
+    # Whether the scheduler's signals go to every process of a task, and not to its shim alone.
+    SIGNALS = "signals"
 
     @property
     def lifetime(self) -> timedelta:
@@ -62,6 +64,11 @@ def remember(root: Root, cluster: str, finding: Finding) -> None:
     with suppress(OSError):
         root.make_directory(root.paths.site(cluster).parent)
         root.disk.jot(root.paths.site(cluster), lines.encode())
+
+
+def remember_signals(root: Root, cluster: str, reach_every_process: bool) -> None:
+    trouble = "the scheduler signals every process" if reach_every_process else ""
+    remember(root, cluster, Finding(topic=Topic.SIGNALS, trouble=trouble))
 
 
 def _current(root: Root, cluster: str) -> dict[tuple[Topic, str], Finding]:
