@@ -112,6 +112,9 @@ class Request:
     after_any: tuple[Handle, ...] = ()
     # The runtime would like SIGURG this long before the time limit, wherever that has moved to.
     notice: timedelta | None = None
+    # With spares, the argv that every node runs when it stops hearing from the first. It is to
+    # exit when its stdin has something to read again.
+    sentinel: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple["Request", ...]:
@@ -179,6 +182,8 @@ class Survey:
     options: Options = field(default_factory=dict)
     # Its own signals go to each of a task's processes, and not to the first alone.
     signals_every_process: bool = False
+    # Why no step can start in a job that has lost its first node, where none can.
+    takeover_obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -247,6 +252,9 @@ class Scheduler(Protocol):
 
     def launch_signs(self, run: Run) -> tuple[Sign, ...]:
         """What its nodes say of a run that was cancelled before its script started."""
+
+    def batch_host(self, handle: Handle) -> str | None:
+        """Return the node on which a running job's script was started, even if it is lost."""
 
     def cancel(self, handle: Handle) -> None: ...
 

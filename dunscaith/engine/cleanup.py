@@ -51,10 +51,8 @@ def _is_replaced(context: Context, follow_up: Submission) -> bool:
 
 def _is_taking_leave(context: Context, run: Run) -> bool:
     here = (run.token, run.handle, run.restarts)
-    ends = [
-        a.end for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here
-    ]
-    if run.phase is not Phase.RUNNING or not ends or (end := ends[-1]) is None:
+    ran = [a for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here]
+    if run.phase is not Phase.RUNNING or not ran or (end := ran[-1].end) is None:
         return False
     if end is context.state.attempt.end and (kept_until := context.state.kept_until):
         return context.now() < kept_until + LEAVE_TAKING
@@ -62,6 +60,9 @@ def _is_taking_leave(context: Context, run: Run) -> bool:
         return True
     by_itself = end.by.role in ("supervisor", SUCCESSOR) or end.decision.state is State.SUCCEEDED
     if not by_itself or has_left(context, end.by) or context.now() - end.at >= LEAVE_TAKING:
+        return False
+    claim = ran[-1].claim
+    if claim and claim.by == end.by and run.nodes and claim.supervisor_node not in run.nodes:
         return False
     # If the first node is lost, the caller may be the last of the allocation that can end it.
     context.unsettled |= context.caller.on_compute and context.caller.own is None

@@ -10,7 +10,12 @@ from dunscaith.engine.gate import pass_gate
 from dunscaith.engine.notes import is_cancelled
 from dunscaith.engine.queue import Accounts
 from dunscaith.engine.same_job import reason_to_requeue
-from dunscaith.engine.takeover import is_left_to_heirs, is_restart_abandoned, takeover_wait
+from dunscaith.engine.takeover import (
+    is_left_to_heirs,
+    is_restart_abandoned,
+    lost_before_claim,
+    takeover_wait,
+)
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -39,6 +44,8 @@ def observe(context: Context) -> e.Event | None:
         return _success_unseen(context)
     if is_cancelled(context.view, context.state):
         return e.Cancelled()
+    if context.record.is_waiting and context.state.first_attempt > 1:
+        return pass_gate(context)  # its ttl has not begun
     expired = expiry(context.job, context.state, context.now())
     if expired and not (attempt.claim and (run is None or _is_over(context, run))):
         return expired
@@ -57,6 +64,8 @@ def observe(context: Context) -> e.Event | None:
         return e.Found()
     if attempt.claim:
         return None
+    if node := lost_before_claim(context, run):
+        return _first_node_lost(context, node)
     if attempt.via is Action.RESTART:
         return e.Widened(reason="its supervisor is gone") if is_restart_abandoned(context) else None
     return _hold_changed(context, run) or _hold_expired(context) or _blocked(context, run)
@@ -111,6 +120,15 @@ def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
     if ending.cause is Cause.CANCELLED and before and before.ending.cause is not Cause.CANCELLED:
         return conclude(context, ending, evidence)
     return e.Widened(reason=reason)
+
+
+def _first_node_lost(context: Context, node: str) -> e.Event:
+    """Treat the loss as the scheduler would have without spares: the allocation is over."""
+    detail = f"{node}, which ran the supervisor, was lost before the attempt started"
+    if context.state.attempt.via is Action.RESTART and not reason_to_requeue(context):
+        return e.Widened(reason=detail)
+    ending = Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=(node,))
+    return conclude(context, ending, Evidence())
 
 
 def _over(context: Context) -> e.Event | None:

@@ -34,9 +34,28 @@ def has_left(context: Context, author: Author) -> bool:
 
 
 def is_left_to_heirs(context: Context, evidence: Evidence) -> bool:
+    """Return whether a successor may yet come. None does before the nodes are prepared."""
     has_heirs = context.job.policy.takes_over and {*evidence.nodes} != {evidence.supervisor_node}
-    is_lost = evidence.supervisor_lost and has_heirs
-    return is_lost and not (context.is_heir or context.caller.has_waited)
+    if not (evidence.supervisor_lost and has_heirs) or context.is_heir or context.caller.has_waited:
+        return False
+    paths = context.record.paths.attempt(context.state.attempt.number)
+    return paths.step_log.name in context.record.listing(paths.directory)
+
+
+def lost_before_claim(context: Context, run: Run) -> str | None:
+    """Return the node whose supervisor was to claim the attempt, if the scheduler took it out."""
+    state, attempt = context.state, context.state.attempt
+    if (run.phase, run.restarts) != (Phase.RUNNING, attempt.restarts) or not run.nodes:
+        return None
+    if attempt.via is Action.RESTART:
+        claim, decider = state.attempts[-2].claim, restarter(state, attempt.number - 1)
+        node = claim.supervisor_node if claim and claim.by == decider else None
+    else:
+        spares = state.submission.intent.spare_nodes if state.submission else 0
+        has_shrunk = len(run.nodes) < context.job.nodes + spares
+        is_asked = spares and has_shrunk and context.caller.own != run.handle
+        node = context.scheduler.batch_host(run.handle) if is_asked else None
+    return None if node in run.nodes else node
 
 
 def is_restart_abandoned(context: Context) -> bool:
@@ -45,7 +64,10 @@ def is_restart_abandoned(context: Context) -> bool:
     decider = restarter(context.state, attempt.number - 1)
     if decider is None or decider == context.record.author:
         return False
-    return has_left(context, decider) or context.now() - attempt.opened_at > LATEST_RESTART
+    claim, limit = context.state.attempts[-2].claim, LATEST_RESTART
+    if claim and claim.by != decider:  # a successor, whose node the record does not name yet
+        limit = attempt.delay + 2 * takeover_wait(context.job)
+    return has_left(context, decider) or context.now() - attempt.opened_at > limit
 
 
 def ended_by_first_node(context: Context, run: Run | None) -> tuple[Sign, ...]:

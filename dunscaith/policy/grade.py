@@ -30,6 +30,8 @@ class Capabilities:
     follow_up_obstacle: str | None = None
     # Where no new job can recover it, the scheduler can requeue the job that there is.
     same_job: bool = False
+    # Why a job cannot go on in its allocation without its first node, if it cannot.
+    takeover_obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,17 @@ def grade(policy: Policy, capabilities: Capabilities) -> tuple[Grading, ...]:
         Grading(
             position,
             rule,
-            (*_unenforced(rule, policy), *_unverified(rule, capabilities)),
+            (*_unenforced(rule, policy, capabilities), *_unverified(rule, capabilities)),
             tuple((cause, _becomes(cause, rule, policy)) for cause in rule.on),
         )
         for position, rule in enumerate(policy.rules)
     )
 
 
-def _unenforced(rule: Rule, policy: Policy) -> Iterator[Flaw]:
+def _unenforced(rule: Rule, policy: Policy, here: Capabilities) -> Iterator[Flaw]:
+    if here.takeover_obstacle and policy.takes_over and Cause.NODE_LOST in rule.on:
+        reason = f"restart cannot follow the loss of the first node: {here.takeover_obstacle}"
+        yield Flaw(Grade.UNENFORCED, reason, "use resubmit")
     for cause in rule.on:
         if is_possible(cause, rule.action, policy.resilience.spare_nodes):
             continue

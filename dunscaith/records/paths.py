@@ -197,6 +197,10 @@ class JobPaths:
     def batch(self, token: str) -> Path:
         return self.private / f"batch-{token.partition('-')[2]}.json"
 
+    def sentinel_pass(self, token: str) -> Path:
+        """Its date is that of the last pass by a sentinel of this submission."""
+        return self.private / f"sentinel-{token.partition('-')[2]}"
+
     def task_config(self, attempt: int, part: int) -> Path:
         return self.private / f"{TASK_CONFIG}{attempt}-{part}.json"
 

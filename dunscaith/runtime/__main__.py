@@ -6,9 +6,11 @@ With `format` in place of those, it prints the highest format of a job that it k
 import atexit
 import gc
 import os
+import select
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from dunscaith.engine.context import Caller
@@ -25,10 +27,17 @@ from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import read_commands
 from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine
+from dunscaith.runtime.sentinel import Sentinel
 from dunscaith.runtime.supervisor import supervise
 from dunscaith.runtime.takeover import STARTED, see_out, start_successor, take_over
 
-ROLES = {"supervise": "supervisor", "follow-up": "follow-up", "rescue": "shim", "heir": "shim"}
+ROLES = {
+    "supervise": "supervisor",
+    "follow-up": "follow-up",
+    "sentinel": "sentinel",
+    "rescue": "shim",
+    "heir": "shim",
+}
 
 
 def open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
@@ -54,6 +63,10 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
         read_code()
         words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
         return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
+    if verb == "sentinel":
+        start = partial(start_successor, host, record, allocation.node, token)
+        Sentinel(host, record, allocation, token, start).run(BatchMachine(), _has_input)
+        return True
     if verb == "heir":
         with suppress(DunscaithError, OSError):  # the pass below then resubmits
             start_successor(host, record, allocation.node, token, int(attempt))
@@ -63,6 +76,10 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
         signal.signal(signal.SIGTERM, lambda number, frame: None)
     say(follow_up(host, record, Caller(own=own, on_compute=True)))
     return True
+
+
+def _has_input() -> bool:
+    return bool(select.select([0], [], [], 0)[0] and os.read(0, 4096))
 
 
 def succeed(directory: str, token: str, attempt: int) -> bool:

@@ -18,7 +18,7 @@ from dunscaith.policy.evidence import Note, SupervisorReport
 from dunscaith.records.events import Claimed, TurnedAway
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.reports import write_report
-from dunscaith.runtime.claim import NotYet, try_claim
+from dunscaith.runtime.claim import NotYet, RollCall, try_claim
 from dunscaith.spec.words import Action, State
 
 # The longest that an allocation stands idle for a record or a run that will not settle.
@@ -44,9 +44,11 @@ class Attempts:
         run_attempt: Callable[[Claimed, bool], SupervisorReport],
         say: Callable[[str], None],
         pause: Callable[[float], None],
+        roll_call: RollCall,
     ) -> None:
         self.host, self.record, self.allocation, self.token = host, record, allocation, token
         self.run_attempt, self.say, self.pause = run_attempt, say, pause
+        self.roll_call = roll_call
         self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
         self._waited = 0.0
         # The note of an end that could not be reported.
@@ -84,7 +86,7 @@ class Attempts:
                 if result.error and not (result.context and result.context.caught_up):
                     raise result.error
                 if result.context and not result.outrun:
-                    match try_claim(result.context, self.allocation, self.token):
+                    match try_claim(result.context, self.allocation, self.token, self.roll_call):
                         case Claimed() as claim:
                             if self.record.state.attempt.via is not Action.RESTART:
                                 same_job.prepare(result.context)

@@ -1,5 +1,6 @@
 """May this run start? No command does until its run has claimed the attempt in the record."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -10,7 +11,9 @@ from dunscaith.engine.nodes import judge_nodes, spoiled_nodes
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
+from dunscaith.records.reports import read_reports
 from dunscaith.records.state import Attempt
+from dunscaith.spec.words import Action
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,12 @@ class NotYet:
     seconds: float | None = None
 
 
+# Is given nodes and how many of them are needed, and returns those that have not answered.
+RollCall = Callable[[set[str], int], set[str]]
+
+
 def try_claim(
-    context: Context, allocation: Allocation, token: str
+    context: Context, allocation: Allocation, token: str, roll_call: RollCall
 ) -> Claimed | TurnedAway | NotYet:
     """Follows a pass, which has settled whatever earlier run it could. Raises OutrunError."""
     state, handle, restarts = context.state, allocation.handle, allocation.restarts
@@ -41,7 +48,7 @@ def try_claim(
         if run is None or run.phase is not Phase.RUNNING or run.restarts != restarts:
             return NotYet("the scheduler does not show this run as running")
         if not state.hold:
-            return _wait(context) or _claim(context, allocation, run)
+            return _wait(context) or _claim(context, allocation, run, roll_call)
         reason = "the attempt is to be held"
         context.record.commit(Widened(reason=reason))
     refusal = TurnedAway(token=token, handle=handle, restarts=restarts, reason=reason)
@@ -80,10 +87,26 @@ def _may_be_alive(context: Context, attempt: Attempt) -> NotYet | None:
     return NotYet(reason, None if left is None else left.total_seconds())
 
 
-def _claim(context: Context, allocation: Allocation, run: Run) -> Claimed | NotYet:
-    spoiled = spoiled_nodes(context.state)
-    allocated = [node for node in run.nodes if node not in spoiled]
-    nodes = choose(allocated, context.job.nodes, judge_nodes(context.record), allocation.node)
+def _choose_nodes(context: Context, here: str, run: Run, roll_call: RollCall) -> tuple[str, ...]:
+    """Choose the attempt's nodes. A restart takes only those that have lately shown life."""
+    state, count, bad = context.state, context.job.nodes, judge_nodes(context.record)
+    spoiled = spoiled_nodes(state)
+    usable = [node for node in run.nodes if node not in spoiled]
+    nodes = choose(usable, count, bad, here)
+    if state.attempt.via is not Action.RESTART or not context.job.resilience.spare_nodes:
+        return nodes
+    reports = read_reports(context.record, state.attempt.number - 1)
+    unheard = {*usable} - {task.node for task in reports.tasks} - {here}
+    if len(nodes) < count or unheard.isdisjoint(nodes):
+        return nodes
+    absent = roll_call(unheard, len(unheard.intersection(nodes)))
+    return choose([node for node in usable if node not in absent], count, bad, here)
+
+
+def _claim(
+    context: Context, allocation: Allocation, run: Run, roll_call: RollCall
+) -> Claimed | NotYet:
+    nodes = _choose_nodes(context, allocation.node, run, roll_call)
     if len(nodes) < context.job.nodes:
         context.record.commit(Widened(reason="too few good nodes are left in the allocation"))
         return NotYet("the attempt needs a new allocation", 0)

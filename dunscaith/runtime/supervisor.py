@@ -19,6 +19,7 @@ from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.preload import Preload
 from dunscaith.runtime.preparation import Preparation
+from dunscaith.runtime.roll_call import absent_nodes
 from dunscaith.runtime.step import Step
 
 
@@ -69,7 +70,10 @@ def supervise(
         sleep_unless_ended(host, machine, seconds, heeded)
         heeded = machine.terminated_at
 
-    attempts = Attempts(host, record, allocation, token, run_attempt, say, pause)
+    def roll_call(nodes: set[str], needed: int) -> set[str]:
+        return absent_nodes(host, record.job, commands[0].launcher, machine, nodes, needed)
+
+    attempts = Attempts(host, record, allocation, token, run_attempt, say, pause, roll_call)
     succeeded = attempts.run()
     if attempts.is_replaced:
         say("another node has taken over; this process stays, since its exit would end the job")

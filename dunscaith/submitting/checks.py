@@ -77,6 +77,7 @@ def capabilities(
         submit_from_compute=job.submit_from_compute and not compute,
         follow_up_obstacle=obstacle,
         same_job=bool(stands_in),
+        takeover_obstacle=survey.takeover_obstacle,
     )
 
 

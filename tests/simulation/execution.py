@@ -12,7 +12,7 @@ from dunscaith.node.task import Task
 from tests.simulation.machine import Event, Machine
 from tests.simulation.preparation import Preparation
 from tests.simulation.slurm import KILL_WAIT
-from tests.simulation.succession import start_successor
+from tests.simulation.succession import RollCall, start_successor
 from tests.simulation.world import current
 
 FATES = ("success", "crash", "crash", "out-of-memory", "no-program")
@@ -198,6 +198,8 @@ class Execution:
 def spawner(history, run):
     def spawn(argv, environment, heard, stdin=None):
         options = dict(word.partition("=")[::2] for word in argv)
+        if options["--job-name"] == "roll-call":
+            return RollCall(history, run, options["--nodelist"]), None
         if not options["--job-name"].startswith("attempt-"):
             return (Preparation(history, run, options, heard),) * 2
         execution = Execution(history, run, options, argv[-1], heard)

@@ -1,10 +1,13 @@
-"""The step that an heir starts: a successor, and the parent that sees it out."""
+"""The steps that carry a job with spares on: sentinels, successors and the roll call."""
 
 from contextlib import suppress
+from functools import partial
 
 from dunscaith.adapter import Allocation, Handle
 from dunscaith.errors import DunscaithError
 from dunscaith.runtime import takeover
+from dunscaith.runtime.sentinel import Sentinel
+from dunscaith_slurm import sentinels
 from tests.simulation.machine import Event
 from tests.simulation.world import current
 
@@ -37,5 +40,60 @@ def start_successor(history, run, node, attempt):
             exited.wait()
             takeover.see_out(host, record, has_crashed=bool(successor.code))
 
-    # The manual's limit: if both are killed, and every shim too, the nodes stay allocated.
-    start("shim", parent).may_crash = False
+    start("shim", parent)
+
+
+def wake_sentinels(history, run):
+    """Do as the batch script's shells do when its node falls silent."""
+    for node in run.nodes if run.job.request.spare_nodes else ():
+        history.world.after(sentinels.SILENCE, _loop, history, run, node)
+
+
+def _loop(history, run, node):
+    history.world.after(sentinels.DELAY, _start_sentinel, history, run, node)
+
+
+def _start_sentinel(history, run, node):
+    if run.state != "RUNNING" or node in run.dead_nodes:
+        return
+    allocation = Allocation(Handle(id=run.job.id), run.restarts, node, run.nodes)
+
+    def work():
+        with suppress(DunscaithError, OSError):
+            machine = history.batch_machine(run, node)
+            host, record, _ = history.open(run, "shim")
+            start = partial(start_successor, history, run, node)
+            sentinel = Sentinel(host, record, allocation, run.job.request.token, start)
+            sentinel.run(machine, lambda: False)
+
+    def exited():
+        history.slurm.on_step_change(run)
+        if not (process.machine and process.machine.terminated_at):
+            _loop(history, run, node)
+
+    process = history.spawn("shim", work)
+    process.node, process.on_exit = node, exited
+    run.successors.append(process)
+
+
+class RollCall:
+    """An empty step on one node, as the supervisor sees its srun."""
+
+    def __init__(self, history, run, node):
+        self.code, self.run, self.node, self.slurm = None, run, node, history.slurm
+        history.world.after(0.2, self._end)
+
+    def _end(self):
+        if self.run.state != "RUNNING" or self.node not in self.run.nodes or self.slurm.down:
+            self.code = 1
+        elif self.node not in self.run.dead_nodes:
+            self.code = 0
+
+    def poll(self):
+        return self.code
+
+    def kill(self):
+        pass
+
+    def wait(self):
+        return self.code

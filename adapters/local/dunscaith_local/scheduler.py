@@ -128,6 +128,9 @@ class LocalScheduler:
     def launch_signs(self, run: Run) -> tuple[Sign, ...]:
         return ()
 
+    def batch_host(self, handle: Handle) -> str | None:
+        return None
+
     def cancel(self, handle: Handle) -> None:
         with suppress(FileNotFoundError):
             self._order(handle, "cancelled")

@@ -171,8 +171,8 @@ class SlurmAdapter:
         self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         # Of an option that is given twice, srun takes the last.
-        shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}", "--ntasks-per-node=1")
-        own = (f"--job-name={name}", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill")
+        shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}")
+        own = (f"--job-name={name}", *script.NODE_STEP)
         return self.step([*launcher, *shape, *own], 0, nodes, environ)
 
 

@@ -98,6 +98,9 @@ class SlurmScheduler(SlurmRules):
             run, self._commands.ask("sinfo", *arguments, cluster=run.handle.cluster)
         )
 
+    def batch_host(self, handle: Handle) -> str | None:
+        return self._job(handle).get("BatchHost")
+
     def cancel(self, handle: Handle) -> None:
         self.confirm()
         self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)

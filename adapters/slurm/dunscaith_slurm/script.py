@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dunscaith.adapter import Handle, Request, Size
 from dunscaith.spec.size import format_size
+from dunscaith_slurm import sentinels
 from dunscaith_slurm.logs import SEPARATOR
 from dunscaith_slurm.stored import StoredOptions, read_options
 
@@ -23,6 +24,8 @@ ALL_MEMORY = "--mem=0"
 LEAST_TIME = re.compile(r"--time-min=([0-9]{1,9})")
 # Slurm looks for due signals every 30 s, and takes no lead above 65,535 s.
 SIGNAL_PERIOD, LONGEST_LEAD = 30, 65535
+# For a step with one process of ours on each of its nodes, which outlives any of the others.
+NODE_STEP = ("--ntasks-per-node=1", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill")
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
 # --dependency and --begin, by their shortest abbreviations.
@@ -104,6 +107,8 @@ def script(request: Request, cluster_flag: Iterable[str] = ()) -> str:
 
 def _supervisor_body(request: Request) -> Iterator[str]:
     yield from (_ECHO_SEPARATOR, "")
+    if request.spare_nodes:
+        yield from sentinels.lines(_words(_sentinel_srun(request)), _words(request.sentinel))
     yield "# dunscaith runs this once for each attempt, and watches each task."
     arrays = []
     for position, part in enumerate(request.parts):
@@ -214,6 +219,13 @@ def _srun(request: Request, group: int | None) -> list[str]:
         *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
         *read_options(request.options).srun_args,
     ]
+
+
+def _sentinel_srun(request: Request) -> list[str]:
+    """Return srun's words, less the counts of nodes and tasks."""
+    counts = ("--nodes=", "--ntasks=", "--ntasks-per-node=", "--kill-on-bad-exit=")
+    kept = [each for each in _srun(request, None) if not each.startswith(counts)]
+    return [*kept, "--job-name=sentinel", *NODE_STEP]
 
 
 def _given(**options: str | int | None) -> list[str]:
