@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from numbers import Integral, Real
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.mistakes import MistakesError, key_excerpt
 from dunscaith.spec.scalars import Ambiguous, resolve
-from dunscaith.spec.tree import MOST_LEVELS, TOO_DEEP, Node, build
+from dunscaith.spec.tree import MOST_LEVELS, MOST_VALUES, TOO_DEEP, Node, build
 
 # The mappings whose keys are names of variables, and whose values are always text.
 VARIABLES = ("env", "secrets")
@@ -110,7 +111,9 @@ def node_of(value: object, layer: str = "", depth: int = 0) -> Node:
         entries = {str(key): node_of(item, layer, depth + 1) for key, item in value.items()}
         return Node(entries, 0, levels=1, layer=layer)
     if isinstance(value, Iterable) and not isinstance(value, bytes | set | frozenset):
-        return Node([node_of(item, layer, depth + 1) for item in value], 0, levels=1, layer=layer)
+        if len(items := list(islice(value, MOST_VALUES + 1))) > MOST_VALUES:
+            raise BadInputError(f"a list has more than the limit of {MOST_VALUES:,} items")
+        return Node([node_of(item, layer, depth + 1) for item in items], 0, levels=1, layer=layer)
     raise BadInputError(f"a job cannot hold a {type(value).__name__}; give text, numbers or lists")
 
 

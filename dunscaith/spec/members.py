@@ -3,22 +3,31 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.document import Document
 from dunscaith.spec.job import Job, Member, Sweep
-from dunscaith.spec.layers import VARIABLES
+from dunscaith.spec.layers import VARIABLES, Override, lay
 from dunscaith.spec.mistakes import KeyPath, excerpt
+from dunscaith.spec.quoting import NotTextError, fill_code
 from dunscaith.spec.scalars import resolve
 from dunscaith.spec.spelling import closest
-from dunscaith.spec.sweep import MOST_MEMBERS, Params, SweepLimits, SweepOptions
+from dunscaith.spec.sweep import (
+    MOST_AXES,
+    MOST_MEMBERS,
+    PLACEHOLDER,
+    Params,
+    SweepLimits,
+    SweepOptions,
+)
+from dunscaith.spec.sweep_size import Tally
 from dunscaith.spec.tree import Node
 
-PLACEHOLDER = re.compile(r"\$\{([^${}]+)\}")
 _SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
 _HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")
-_ALWAYS_TEXT = ("command", *VARIABLES)
+_SCRIPTS = ("setup", "prepareJob", "prepareNode", "cleanUpNode")
+_COMMANDS = ("command", "healthCheck")
 
 
 def read_sweep(
@@ -34,11 +43,12 @@ def read_sweep(
     if document.is_sound(*place):
         _check_use(document, place, options, template)
     document.finish()
-    members = []
+    members, tally = [], Tally(template, options)
     for index, params in enumerate(options.members()):
         # A mistake of the first member's is most likely one of all.
-        filled = template.fork(fill(template.root, params), label(index, params) * bool(index))
+        filled = _fill_member(template, params, label(index, params) * bool(index))
         members.append(Member(params, read(filled)))
+        tally.add(filled, members[-1])
     written = template.value("name")
     name = PLACEHOLDER.sub(r"\1", written) if isinstance(written, str) and written else None
     try:
@@ -81,21 +91,71 @@ def label(index: int, params: Params) -> str:
 
 
 def fill(node: Node, params: Params, is_text: bool = False) -> Node:
-    """A string that is only a placeholder becomes a number, where its key takes no text."""
-    if isinstance(node.value, list):
-        return node._replace(value=[fill(item, params, is_text) for item in node.value])
-    if isinstance(node.value, dict):
-        items = node.value.items()
-        return node._replace(
-            value={key: fill(item, params, is_text or key in _ALWAYS_TEXT) for key, item in items}
-        )
-    if not isinstance(node.value, str) or "${" not in node.value:
-        return node
-    text = PLACEHOLDER.sub(lambda match: params.get(match[1], match[0]), node.value)
-    may_be_number = not is_text and PLACEHOLDER.fullmatch(node.value)
-    if may_be_number and isinstance(typed := resolve(text), int | float):
-        return Node(typed, node.line, text, layer=node.layer or node.value)
-    return node._replace(value=text, written=text)
+    """Fill in the placeholders of one changed value."""
+    filler = _Filler(Document("job file", "", node), params, lambda node: True)
+    return filler._node(node, ("env", "") * is_text)
+
+
+def _fill_member(template: Document, params: Params, about: str = "") -> Document:
+    """Put one member's values in place of the placeholders. Raises BadInputError."""
+    return _Filler(template.fork(template.root, about), params, lambda node: True).fill()
+
+
+def fill_changes(
+    stored: Node, subject: str, overrides: Sequence[Override], params: Params
+) -> Override:
+    """Lay changes over a member's job, and fill in their placeholders. Raises BadInputError."""
+    for each in overrides:
+        stored = lay(stored, each)
+    filler = _Filler(Document("job file", subject, stored), params, lambda node: bool(node.layer))
+    return Override((), filler.fill().root)
+
+
+@dataclass(frozen=True)
+class _Filler:
+    document: Document
+    params: Params
+    # Whether a string's placeholders are still to be filled in.
+    is_open: Callable[[Node], bool]
+
+    def fill(self) -> Document:
+        root = self._node(self.document.root, ())
+        self.document.finish()
+        return self.document.fork(root)
+
+    def _node(self, node: Node, path: KeyPath) -> Node:
+        is_variable = len(path) > 1 and path[-2] in VARIABLES
+        if path and path[-1] in (*_SCRIPTS, *_COMMANDS) and not is_variable:
+            return self._code(node, path)
+        if isinstance(node.value, list):
+            items = enumerate(node.value)
+            return node._replace(value=[self._node(item, (*path, at)) for at, item in items])
+        if isinstance(node.value, dict):
+            entries = node.value.items()
+            return node._replace(value={k: self._node(item, (*path, k)) for k, item in entries})
+        if not isinstance(node.value, str) or "${" not in node.value or not self.is_open(node):
+            return node
+        text = PLACEHOLDER.sub(lambda match: self.params.get(match[1], match[0]), node.value)
+        # A string that is only a placeholder becomes a number, where its key takes no text.
+        may_be_number = not is_variable and PLACEHOLDER.fullmatch(node.value)
+        if may_be_number and isinstance(typed := resolve(text), int | float):
+            return Node(typed, node.line, text, layer=node.layer or node.value)
+        return node._replace(value=text, written=text)
+
+    def _code(self, node: Node, path: KeyPath) -> Node:
+        """Fill in a script or a command as a whole, since a quotation can span its items."""
+        is_list = isinstance(node.value, list)
+        items = node.value if isinstance(node.value, list) else [node]
+        texts, is_open = [each.written for each in items], [*map(self.is_open, items)]
+        try:
+            texts = fill_code(texts, self.params, path[-1] in _SCRIPTS, is_open)
+        except NotTextError as error:
+            self.document.complain((*path, error.at) if is_list else path, str(error))
+        filled = [
+            each._replace(value=text, written=text) if isinstance(each.value, str) else each
+            for each, text in zip(items, texts, strict=True)
+        ]
+        return node._replace(value=filled) if is_list else filled[0]
 
 
 def _texts(node: Node) -> Iterable[str]:
@@ -120,6 +180,9 @@ def _check_values(document: Document, place: KeyPath, options: SweepOptions) -> 
     _check_repeats(document, (*place, "points"), [frozenset(p.items()) for p in options.points])
     if not (options.grid or options.points):
         document.complain((*place, "grid"), "give it a grid or points, or pass --sweep")
+    elif len({*options.grid, *(options.points[0] if options.points else ())}) > MOST_AXES:
+        remedy = f"it has more than the limit of {MOST_AXES:,} axes; move the values to files"
+        document.complain((*place, "grid" if options.grid else "points"), remedy)
     elif document.is_sound(*place) and options.size > MOST_MEMBERS:
         remedy = f"it makes more than the limit of {MOST_MEMBERS:,} members; split the sweep"
         document.complain((*place, "grid" if options.grid else "points"), remedy)
@@ -140,9 +203,8 @@ def _check_use(
     # A shell would give every member the same value for these, unless it is told the member's.
     unfilled = {one or other for text in texts for one, other in _SHELL_VARIABLE.findall(text)}
     command = template.value("command")
-    arguments = (
-        [each for each in command if " " not in str(each)] if isinstance(command, list) else []
-    )
+    words = map(str, command) if isinstance(command, list) else ()
+    arguments = {each for each in words if " " not in each}
     scripts = (text for text in texts if text not in arguments)
     unfilled -= {name for text in scripts for name in _HANDED_TO_SHELL.findall(text)}
     axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}

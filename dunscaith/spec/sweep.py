@@ -1,6 +1,7 @@
 """The `sweep` extension: the values that a job's members are made from."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from itertools import product
 from math import prod
 from typing import Annotated
@@ -10,6 +11,8 @@ from pydantic import AfterValidator, WithJsonSchema
 from dunscaith.spec.model import NOT_EMPTY, Count, Model, PositiveCount, Text
 
 MOST_MEMBERS = 10_000
+MOST_AXES = 1_000
+PLACEHOLDER = re.compile(r"\$\{([^${}]+)\}")
 
 Params = Mapping[str, str]
 
@@ -39,13 +42,13 @@ class SweepOptions(SweepLimits):
     def size(self) -> int:
         return len(self._starts()) * prod(map(len, self.grid.values()))
 
-    def members(self) -> list[Params]:
+    def members(self) -> Iterator[Params]:
         """The last axis changes fastest."""
-        return [
+        return (
             {**start, **dict(zip(self.grid, values, strict=True))}
             for start in self._starts()
             for values in product(*self.grid.values())
-        ]
+        )
 
     def _starts(self) -> list[Params]:
         """The points, less any axis that the grid replaces."""

@@ -47,7 +47,7 @@ def test_json_keeps_its_numbers_as_typed():
 def test_only_the_sweeps_own_names_are_replaced_and_only_once():
     top = 'command: [sh, -c, "${HOME} $a ${a} ${b} ${a:-x}"]\nnodes: 1\nenv: {a: "${a}"}\n'
     job = read(sweep('points: [{a: "${b}", b: \'\\1 "x"\'}]', top))
-    assert commands(job) == ['sh -c ${HOME} $a ${b} \\1 "x" ${a:-x}']
+    assert commands(job) == ["""sh -c ${HOME} $a '${b}' '\\1 "x"' ${a:-x}"""]
     assert job.file.env == {"a": "${b}"}
 
 

@@ -1,0 +1,403 @@
+"""Finds where a placeholder stands in shell code: in which quotes, and read by how many shells.
+
+A placeholder is given as a mark, which is its number between two NULs. No job's text has a NUL.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from itertools import dropwhile
+from typing import NamedTuple
+
+MARK = re.compile("\0([0-9]+)\0")
+MOST_LEVELS = 16
+
+_SHELL = re.compile(r"(r?ba|da|a|z|m?k)?sh")
+# These run shell code by rules that are not followed here.
+_OTHER_SHELL = re.compile(r"t?csh|fish|ssh|pdsh|clush")
+_RUNS_ITS_WORDS = ("let", "alias", "watch", "parallel", "tmux")
+_TAKES_CODE = ("su", "runuser", "sg", "flock", "script", "nix-shell")
+_CODE_FLAGS = ("-c", "--command", "--run")
+_LEADING = re.compile(r"if|then|elif|else|while|until|do|time|command|builtin|exec|[!{]")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
+_ELEMENT = re.compile(r"\w+\[[^\s\]]*\]\+?=")
+_REDIRECTION = re.compile(r"<<<|<<-?|&>>?|[<>][&>|]?")
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|[0-9@*])")
+_DEFAULT = re.compile(r"\$\{\w+:?[-=+?]")
+_COMPARISON = re.compile(r"-(eq|ne|lt|le|gt|ge|v)")
+_ORDINARY = re.compile(r"""[^\0\s\\'"`$;&|()<>{}\[\]]+|.""", re.DOTALL)
+# Stands in a word for what the shell works out when it runs.
+_UNKNOWN = "\ufffc"
+
+
+class Place(Enum):
+    BARE = auto()
+    # Bare and by itself, as an argument or in place of the program.
+    ARGUMENT = auto()
+    PROGRAM = auto()
+    SINGLE_QUOTES = auto()
+    DOUBLE_QUOTES = auto()
+    DOLLAR_QUOTES = auto()
+    BACKQUOTES = auto()
+    COMMENT = auto()
+    # One whose delimiter has no quotes, so that the shell expands it.
+    HERE_DOCUMENT = auto()
+    # The default in "${NAME:-default}".
+    QUOTED_DEFAULT = auto()
+    # No quoting is known to hold here.
+    UNQUOTABLE = auto()
+
+
+class HereDocument(NamedTuple):
+    body: str
+    delimiter: str
+    strips_tabs: bool
+
+
+@dataclass
+class Findings:
+    # For each mark, from the first shell that reads it to the last.
+    places: dict[int, list[Place]] = field(default_factory=dict)
+    documents: list[HereDocument] = field(default_factory=list)
+
+
+def search_script(script: str) -> Findings:
+    """Find the places of the marks in shell code."""
+    return search_command(["sh", "-c", f"\n{script}"])
+
+
+def search_command(arguments: Sequence[str]) -> Findings:
+    """Find the places of the marks in the arguments that a command gives a shell as its code."""
+    search = _Search()
+    try:
+        search.follow(_Command([_Word(each) for each in arguments]))
+    except _TooDeepError:
+        return Findings({mark: [Place.UNQUOTABLE] for mark in _marks(" ".join(arguments))})
+    return search.found
+
+
+def _marks(text: str) -> set[int]:
+    return set(map(int, MARK.findall(text)))
+
+
+class _TooDeepError(Exception):
+    pass
+
+
+@dataclass
+class _Word:
+    """A word without its quotes."""
+
+    text: str = ""
+    # The marks whose values reach it through a variable or a substitution.
+    indirect: set[int] = field(default_factory=set)
+
+    @property
+    def marks(self) -> set[int]:
+        return _marks(self.text) | self.indirect
+
+    @property
+    def name(self) -> str:
+        return self.text.rpartition("/")[2]
+
+
+@dataclass
+class _Command:
+    words: list[_Word] = field(default_factory=list)
+    input: list[_Word] = field(default_factory=list)
+    piped_from: "_Command | None" = None
+
+    def from_program(self) -> list[_Word]:
+        """Return the words without the keywords and assignments that come before the program."""
+        return list(dropwhile(_leads, self.words))
+
+
+def _leads(word: _Word) -> bool:
+    return bool(_LEADING.fullmatch(word.text) or _ASSIGNMENT.match(word.text))
+
+
+class _Search:
+    """Follows a command into each shell that it starts."""
+
+    def __init__(self) -> None:
+        self.found = Findings()
+        self.variables: dict[str, set[int]] = defaultdict(set)
+        self.depth = 0
+
+    def note(self, marks: set[int], place: Place) -> None:
+        for mark in marks:
+            places = self.found.places.setdefault(mark, [])
+            if place is not Place.UNQUOTABLE or place not in places:
+                places.append(place)
+
+    def follow(self, command: _Command) -> None:
+        """Read as code each word of a command that a shell will run."""
+        words = command.from_program()
+        program, texts = words[0].name if words else "", [each.text for each in words]
+        compares = program == "[[" and any(map(_COMPARISON.fullmatch, texts))
+        if program == "eval":
+            self._read_code(words[1:])
+        elif program == "trap":
+            self._read_code([each for each in words[1:] if each.text != "--"][:1])
+        elif compares or program in _RUNS_ITS_WORDS:
+            self._give_up(words)
+        elif texts[1:2] == ["-c"] and (MARK.search(program) or program == _UNKNOWN):
+            self._give_up(words[2:3])
+        else:
+            self._find_shells(words, command)
+
+    def _find_shells(self, words: list[_Word], command: _Command) -> None:
+        """Look at every word, since any program may stand before a shell, as env does."""
+        at, takes_code = 0, False
+        while at < len(words):
+            word, at = words[at], at + 1
+            if _SHELL.fullmatch(word.name):
+                flags, at = _shell_flags(words, at)
+                if "c" in flags:
+                    passed = set[int]().union(*(each.marks for each in words[at + 1 :]))
+                    self.variables["@"] = passed
+                    self._read_code(words[at : at + 1])
+                    at += 1
+                elif "s" in flags or at == len(words):
+                    self._read_input(command)
+            elif _OTHER_SHELL.fullmatch(word.name) or _splits_string(words, at):
+                return self._give_up([*words[at:], *command.input])
+            elif word.text == "--wrap" or (takes_code and word.text in _CODE_FLAGS):
+                self._read_code(words[at : at + 1])
+                at += 1
+            elif word.text.startswith("--wrap="):
+                self._read_code([word])
+            takes_code |= word.name in _TAKES_CODE
+        return None
+
+    def _read_input(self, command: _Command) -> None:
+        given, command.input = command.input, []
+        for word in given:
+            self._read_code([word])
+        source, command.piped_from = command.piped_from, None
+        while source:
+            self._give_up([*source.words, *source.input])
+            source = source.piped_from
+
+    def _read_code(self, words: list[_Word]) -> None:
+        for word in words:
+            self.note(word.indirect, Place.UNQUOTABLE)
+        _Reader(self, " ".join(each.text for each in words)).commands()
+
+    def _give_up(self, words: list[_Word]) -> None:
+        for word in words:
+            self.note(word.marks, Place.UNQUOTABLE)
+
+
+def _shell_flags(words: list[_Word], at: int) -> tuple[str, int]:
+    """Return the letters of a shell's options, and the position of the word after them."""
+    flags = ""
+    while at < len(words) and (option := words[at].text).startswith(("-", "+")):
+        if option.startswith("--"):
+            at += 1 + (option in ("--rcfile", "--init-file"))
+        else:
+            flags, at = flags + option, at + 1 + option.lower().count("o")
+    return flags, at
+
+
+def _splits_string(words: list[_Word], at: int) -> bool:
+    following = words[at].text if at < len(words) else ""
+    return words[at - 1].name == "env" and following.startswith(("-S", "--split-string"))
+
+
+class _Reader:
+    """Reads one piece of shell code, and notes the place of each mark in it."""
+
+    def __init__(self, search: _Search, text: str) -> None:
+        self.search, self.text, self.at = search, text, 0
+
+    def commands(self, is_substitution: bool = False) -> None:
+        self._descend()
+        for command in list(self._split(is_substitution)):
+            self.search.follow(command)
+        self.search.depth -= 1
+
+    def _descend(self) -> None:
+        self.search.depth += 1
+        if self.search.depth > MOST_LEVELS:
+            raise _TooDeepError
+
+    def _take(self, *starts: str) -> str:
+        found = next((each for each in starts if self.text.startswith(each, self.at)), "")
+        self.at += len(found)
+        return found
+
+    def _split(self, is_substitution: bool) -> Iterator[_Command]:
+        """Yield the simple commands, up to the end or to the ) that closes a substitution."""
+        command, has_program = _Command(), False
+        opened, documents = list[str](), list[tuple[_Command, str, _Word, bool]]()
+        while self.at < len(self.text):
+            start = self.at
+            if self._take(" ", "\t", "\\\n"):
+                continue
+            if self._take("#"):
+                self.search.note(_marks(self._until("[^\n]*")), Place.COMMENT)
+                self.at -= 1
+            elif self._take("(("):
+                self._skip(start, "(", ")", 2)
+            elif self._take("<(", ">("):
+                self.commands(is_substitution=True)
+                command.input.append(_Word("", _marks(self.text[start : self.at])))
+            elif found := _REDIRECTION.match(self.text, start):
+                self.at = found.end()
+                while self._take(" ", "\t"):
+                    start = self.at
+                word = self._word()
+                if found[0] == "<<<":
+                    command.input.append(word)
+                elif found[0].startswith("<<"):
+                    is_quoted = bool(set(self.text[start : self.at]) & set("'\"\\"))
+                    documents.append((command, found[0], word, is_quoted))
+            elif command.words[-1:] and _is_in_test(command) and self._take("&&", "||", "(", ")"):
+                continue
+            elif operator := self._take("&&", "||", "|&", *";&|()\n"):
+                if operator == "\n":
+                    for owner, opener, word, is_quoted in documents:
+                        owner.input.append(self._here_document(opener, word, is_quoted))
+                    documents = []
+                    if command.piped_from and not command.words:
+                        continue
+                yield command
+                command = _Command(piped_from=command if operator in ("|", "|&") else None)
+                has_program = False
+                if operator == "(":
+                    opened.append(operator)
+                elif operator == ")" and opened[-1:] == ["("]:
+                    opened.pop()
+                elif operator == ")" and is_substitution and not opened:
+                    return
+            else:
+                word = self._word()
+                if alone := MARK.fullmatch(self.text, start, self.at):
+                    is_program = not has_program and "case" not in opened
+                    place = Place.PROGRAM if is_program else Place.ARGUMENT
+                    self.search.found.places[int(alone[1])][-1] = place
+                if assignment := _ASSIGNMENT.match(word.text):
+                    self.search.variables[assignment[1]] |= word.marks
+                    if word.text == assignment[0] and self._take("("):
+                        opened.append("(")
+                        has_program = True
+                if not has_program and word.text == "case":
+                    opened.append("case")
+                elif not has_program and word.text == "esac" and opened[-1:] == ["case"]:
+                    opened.pop()
+                has_program |= not _leads(word)
+                command.words.append(word)
+        yield command
+
+    def _word(self) -> _Word:
+        word = _Word()
+        if found := _ELEMENT.match(self.text, self.at):
+            self.search.note(_marks(found[0]), Place.UNQUOTABLE)
+        self._read(word, Place.BARE, " \t\n;&|()<>")
+        return word
+
+    def _read(self, word: _Word, place: Place, ends: str) -> None:
+        """Add to a word, up to one of the characters that end it."""
+        text, pieces = self.text, [word.text]
+        escapable = {Place.DOUBLE_QUOTES: '$`"\\\n', Place.HERE_DOCUMENT: "$`\\\n"}.get(place)
+        while self.at < len(text) and text[self.at] not in ends:
+            start, inner = self.at, _Word("", word.indirect)
+            if found := MARK.match(text, start):
+                self.search.note({int(found[1])}, place)
+                self.at, inner.text = found.end(), found[0]
+            elif text.startswith(("\\\0", "$\0"), start):
+                self.at, end = start + 1, text.index("\0", start + 2) + 1
+                self.search.note(_marks(text[start:end]), Place.UNQUOTABLE)
+            elif self._take("\\"):
+                self.at, escaped = self.at + 1, text[start + 1 : start + 2]
+                is_kept = escapable is not None and escaped not in escapable
+                inner.text = "\\" * is_kept + escaped.replace("\n", "")
+            elif place is Place.BARE and (quote := self._take("'", "$'")):
+                inner.text = self._quotation(quote)
+            elif place is Place.BARE and self._take('"', '$"'):
+                self._read(inner, Place.DOUBLE_QUOTES, '"')
+                self.at += 1
+            elif self._expansion(place):
+                written = text[start : self.at]
+                inner.text = "sh" if written.strip("${}") in ("SHELL", "BASH") else _UNKNOWN
+                word.indirect |= _marks(written)
+                for name in _VARIABLE.findall(written):
+                    word.indirect |= self.search.variables[name if name.isidentifier() else "@"]
+            elif found := _ORDINARY.match(text, start):
+                self.at, inner.text = found.end(), found[0]
+            pieces.append(inner.text)
+        word.text = "".join(pieces)
+
+    def _until(self, pattern: str) -> str:
+        """Return what the pattern matches here, and pass the quote that follows it."""
+        found = re.compile(pattern, re.DOTALL).match(self.text, self.at)
+        inside = found[0] if found else ""
+        self.at += len(inside) + 1
+        return inside
+
+    def _quotation(self, quote: str) -> str:
+        if quote == "'":
+            self.search.note(_marks(inside := self._until("[^']*")), Place.SINGLE_QUOTES)
+            return inside
+        self.search.note(_marks(inside := self._until(r"(?:[^'\\]|\\.)*+")), Place.DOLLAR_QUOTES)
+        return self._unescaped(inside.replace("\\n", "\n"), "'\"\\")
+
+    def _unescaped(self, text: str, escapable: str) -> str:
+        self.search.note(set(map(int, re.findall("\\\\\0([0-9]+)\0", text))), Place.UNQUOTABLE)
+        return re.sub(rf"\\([{re.escape(escapable)}])", r"\1", text)
+
+    def _expansion(self, place: Place) -> bool:
+        """Pass a variable or a substitution, and say whether one starts here."""
+        start = self.at
+        if self._take("$(("):
+            self._skip(start, "(", ")", 2)
+        elif self._take("$["):
+            self._skip(start, "[", "]", 1)
+        elif self._take("$("):
+            self.commands(is_substitution=True)
+        elif self._take("`"):
+            self.search.note(_marks(inside := self._until(r"(?:[^`\\]|\\.)*+")), Place.BACKQUOTES)
+            escapable = "$`\\" + '"' * (place is Place.DOUBLE_QUOTES)
+            _Reader(self.search, self._unescaped(inside, escapable)).commands()
+        elif self._take("${"):
+            self._descend()
+            # Inside double quotes, a single quote opens nothing here.
+            self._read(_Word(), Place.BARE if place is Place.BARE else Place.HERE_DOCUMENT, "}")
+            self.at, self.search.depth = self.at + 1, self.search.depth - 1
+            marks = _marks(self.text[start : self.at])
+            if not _DEFAULT.match(self.text, start):
+                self.search.note(marks, Place.UNQUOTABLE)
+            elif place is not Place.BARE:
+                self.search.note(marks, Place.QUOTED_DEFAULT)
+        elif found := re.compile(r"\$(?:\w+|[@*#?$!])").match(self.text, start):
+            self.at = found.end()
+        return self.at > start
+
+    def _skip(self, start: int, opener: str, closer: str, depth: int) -> None:
+        """Pass an arithmetic expression."""
+        while depth and self.at < len(self.text):
+            depth += (self.text[self.at] == opener) - (self.text[self.at] == closer)
+            self.at += 1
+        self.search.note(_marks(self.text[start : self.at]), Place.UNQUOTABLE)
+
+    def _here_document(self, operator: str, delimiter: _Word, is_quoted: bool) -> _Word:
+        tabs = "\t*" * (strips_tabs := operator == "<<-")
+        pattern = re.compile(f"(?m)^{tabs}{re.escape(delimiter.text)}$")
+        found = pattern.search(self.text, self.at)
+        body = self.text[self.at : found.start() if found else None]
+        self.at = found.end() if found else len(self.text)
+        if unsure := delimiter.marks:
+            self.search.note(unsure | _marks(found[0] if found else ""), Place.UNQUOTABLE)
+        self.search.found.documents.append(HereDocument(body, delimiter.text, strips_tabs))
+        if is_quoted:
+            return _Word(body)
+        _Reader(self.search, body)._read(word := _Word(), Place.HERE_DOCUMENT, "")
+        return word
+
+
+def _is_in_test(command: _Command) -> bool:
+    """Say whether a [[ is still open, inside which && and brackets end no command."""
+    return command.words[-1].text != "]]" and any(each.text == "[[" for each in command.words[:3])

@@ -1,0 +1,63 @@
+"""Limits the size of a sweep, whose members multiply whatever its file holds."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from dunscaith.spec.document import Document
+from dunscaith.spec.job import Member
+from dunscaith.spec.sweep import PLACEHOLDER, SweepOptions
+from dunscaith.spec.tree import MOST_BYTES, Node
+
+MOST_CHARACTERS = 64 * 1024**2
+MOST_VALUES = 2_000_000
+
+
+class Tally:
+    """Counts the members as they are made. Raises BadInputError as soon as they are too large."""
+
+    def __init__(self, template: Document, options: SweepOptions) -> None:
+        self._template, self._values, self._characters = template, 0, 0
+        texts, longest = list(_texts(template.root)), _longest_values(options)
+        uses = Counter(name for text in texts for name in PLACEHOLDER.findall(text))
+        if sum(uses[name] * length for name, length in longest.items()) > MOST_BYTES:
+            raise template.refuse(
+                "with its values filled in, a member passes the limit of 1 MiB; "
+                "move the data to a file of its own"
+            )
+        fixed = sum(len(PLACEHOLDER.sub("", text)) for text in texts)
+        values = len(texts) + len(longest) + uses.total()
+        self._check(values * options.size, fixed * options.size)
+
+    def add(self, filled: Document, member: Member) -> None:
+        """Count a member, with the variables that its dotenv files have given it."""
+        texts = [*_texts(filled.root), *map("".join, member.params.items())]
+        for path in (member.job.launch.env_file, member.job.launch.secrets_file):
+            texts += map("".join, filled.dotenvs.get(path or "", {}).items())
+        self._values += len(texts)
+        self._characters += sum(map(len, texts))
+        self._check(self._values, self._characters)
+
+    def _check(self, values: int, characters: int) -> None:
+        if values > MOST_VALUES or characters > MOST_CHARACTERS:
+            limit = f"{MOST_VALUES:,} values" if values > MOST_VALUES else "64 MiB"
+            raise self._template.refuse(
+                f"the members together pass the limit of {limit}; move the data to a file that "
+                "the command reads, or split the sweep"
+            )
+
+
+def _texts(node: Node, key: str = "") -> Iterator[str]:
+    """Yield a text for each value: its key, and the value itself if that is a scalar."""
+    yield key + node.written
+    if isinstance(node.value, dict):
+        for name, item in node.value.items():
+            yield from _texts(item, name)
+    elif isinstance(node.value, list):
+        for item in node.value:
+            yield from _texts(item)
+
+
+def _longest_values(options: SweepOptions) -> Mapping[str, int]:
+    names = options.points[0] if options.points else ()
+    axes = {name: tuple(point[name] for point in options.points) for name in names}
+    return {name: max(map(len, values)) for name, values in {**axes, **options.grid}.items()}
