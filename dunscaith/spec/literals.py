@@ -9,6 +9,11 @@ from dunscaith.spec.job import Job
 # These read the word after -c as a program, in which a dollar is their own affair.
 _INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[0-9.]*")
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?:[:%#/][^}]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
+# A task has these, though the submitter's shell has not: ours, the scheduler's and the launcher's.
+_SET_AT_LAUNCH = re.compile(
+    r"(DISPATCH|SLURMD?|PET|LWS|TORCHELASTIC|CUDA|MASTER)_\w+"
+    r"|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|PORT|HOSTNAME|TMPDIR"
+)
 _OTHER = re.compile(r"\$\(.*\)|^(?:--?[\w.-]+=)?~(?:/|$)")
 _JOB_ID = re.compile(r"\$\{?SLURM_JOB_?ID\b")
 _NO_PLACE_TO_SAVE = re.compile(
@@ -34,13 +39,15 @@ def literals(job: Job, variables: Collection[str]) -> Iterator[str]:
             "$SLURM_JOB_ID changes when the job is resubmitted, so a checkpoint that is named by "
             "it is not found again; use $DISPATCH_JOB_ID"
         )
-    for name, value in job.file.env.items():
-        # A value may be a password, so none of it is shown, and a capital letter proves nothing.
-        if known.intersection(one or other for one, other in _VARIABLE.findall(value)):
-            yield (
-                f"the variable in the value of env {name} stays as it is, since no shell reads it; "
-                f"write its value, or export {name} in setup"
-            )
+    for env in (job.file.env, *(role.env for role, _ in job.roles)):
+        for name, value in env.items():
+            # A value may be a password, so none of it is shown, and a capital proves nothing.
+            named = (one or other for one, other in _VARIABLE.findall(value))
+            if any(each in known or _SET_AT_LAUNCH.fullmatch(each) for each in named):
+                yield (
+                    f"the variable in the value of env {name} stays as it is, since no shell reads "
+                    f"it; write its value, or export {name} in setup"
+                )
 
 
 def may_name_saves(line: str) -> bool:

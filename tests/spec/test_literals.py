@@ -68,6 +68,17 @@ def test_paths_and_variables_are_looked_at_too_and_no_value_is_shown(warnings):
     assert "hush" not in "".join(found)
 
 
+@pytest.mark.parametrize("value", ["$DISPATCH_JOB_ID", "run-${SLURM_JOB_ID}", "/tmp/$LOCAL_RANK"])
+def test_a_variable_that_only_the_task_has_is_named_in_env(warnings, value):
+    role = {"name": "a", "env": {"OF_A_ROLE": value}}
+    found = warnings(
+        env={"WANDB_RUN_ID": value}, extensions=[{"namespace": "launch", "roles": [role]}]
+    )
+    assert [each.rpartition(", or ")[2] for each in found] == [
+        f"export {name} in setup" for name in ("WANDB_RUN_ID", "OF_A_ROLE")
+    ]
+
+
 @pytest.mark.parametrize(
     ("line", "action", "count"),
     [
