@@ -1,8 +1,8 @@
 """The Python API, which the commands use too. Errors are those of `dunscaith.errors`.
 
-`job` is a job's id or the start of it, its name, or the scheduler's id. `root` is the record root,
-found by default as the commands find it. Imports wait until they are needed, so that each command
-starts quickly.
+`job` is a status that one of them returned, a job's id or the start of it, its name, or the
+scheduler's id. `root` is the record root, found by default as the commands find it. Imports wait
+until they are needed, so that each command starts quickly.
 """
 
 import os
@@ -12,12 +12,14 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import UnionType
+from typing import TYPE_CHECKING, TypeAlias
 
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.policy.fact import Fact
 from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
 
@@ -31,12 +33,14 @@ if TYPE_CHECKING:
     from dunscaith.submitting.revise import Change
 
 Place = str | os.PathLike[str]
-Jobs = str | Sequence[str]
+Source = Place | Mapping[str, object]
+JobReference: TypeAlias = "str | int | JobStatus | MemberStatus"
+Jobs: TypeAlias = "JobReference | Iterable[JobReference]"
 Warn = Callable[[str], None]
 
 
 def load(
-    path: Place | Mapping[str, object],
+    path: Source,
     overrides: "Sequence[Override]" = (),
     *,
     set: Mapping[str, object] = {},
@@ -50,6 +54,10 @@ def load(
     from dunscaith.spec import layers
     from dunscaith.spec.load import load_job, read_job
 
+    _expect(path, str | os.PathLike | Mapping, "a job is a file's path, or a mapping with its keys")
+    _expect(overrides, list | tuple, "give changes by name, as in set={...}")
+    _expect(args, Iterable, "args takes a list")
+    _expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
     axes = (layers.given((*layers.GRID, name), values) for name, values in sweep.items())
     overrides = [*overrides, *axes, *_overrides(set), *layers.arguments(args)]
     if isinstance(path, Mapping):
@@ -58,7 +66,7 @@ def load(
 
 
 def submit(
-    job: "Job",
+    job: "Job | Source",
     *,
     root: Place | None = None,
     key: str | None = None,
@@ -71,9 +79,17 @@ def submit(
     warn: Warn = warnings.warn,
     progress: Callable[[int, int], None] = lambda copied, total: None,
 ) -> JobStatus:
-    """Queue a job or a sweep. If an error has a `job_id`, that lives on: do not submit it again."""
+    """Queue a job or a sweep: a file, a mapping with its keys, or what `load` returned.
+
+    If an error has a `job_id`, that job lives on: do not submit it again.
+    """
+    from dunscaith.spec.job import Job
     from dunscaith.submitting import create, enqueue
 
+    if isinstance(job, JobStatus):
+        raise BadInputError(f"job {job.id} has been submitted; resubmit runs it again")
+    job = job if isinstance(job, Job) else load(job)
+    _expect(key, str | None, "key takes a string")
     create.check_key(key, again)
     host = open_root(root, "submit")
     record = create.holder(host.root.open_to_act(), key, again)[1] if key else None
@@ -107,15 +123,17 @@ def submit(
     return describe(record, record.state, host.root.now())
 
 
-def status(job: str, *, root: Place | None = None) -> JobStatus:
+def status(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """The scheduler's present view of a job, or a SweepStatus. Changes nothing."""
     from dunscaith.query.sweep import status_of
 
     host = open_root(root, "status")
-    return status_of(host, find_job(host.root, job))
+    return status_of(host, _find(host, job))
 
 
-def results(job: str, *, root: Place | None = None, sort: str = "index") -> "list[MemberStatus]":
+def results(
+    job: JobReference, *, root: Place | None = None, sort: str = "index"
+) -> "list[MemberStatus]":
     """Each member's parameters, state and result, from the lowest `sort`, or highest of "-KEY"."""
     from dunscaith.query.results import in_order, members_of
 
@@ -123,7 +141,7 @@ def results(job: str, *, root: Place | None = None, sort: str = "index") -> "lis
 
 
 def wait(
-    job: str,
+    job: JobReference,
     *,
     root: Place | None = None,
     timeout: timedelta | float | None = None,
@@ -139,8 +157,9 @@ def wait(
     from dunscaith.groups.onward import attend
     from dunscaith.query.sweep import status_of
 
+    _expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")
     host = open_root(root, "wait")
-    record = find_job(host.root, job)
+    record = _find(host, job)
     if host.root.is_mine:
         host.root.open_to_act()
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
@@ -149,23 +168,23 @@ def wait(
     return status_of(host, record)
 
 
-def cancel(job: str, *, root: Place | None = None) -> JobStatus:
+def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Stop a job, and let no rule start it again."""
     return _give("cancel", job, root)
 
 
-def hold(job: str, *, root: Place | None = None) -> JobStatus:
+def hold(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Keep a job's next attempt from starting."""
     return _give("hold", job, root)
 
 
-def release(job: str, *, root: Place | None = None) -> JobStatus:
+def release(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Let a held job start."""
     return _give("release", job, root)
 
 
 def update(
-    job: str,
+    job: JobReference,
     overrides: "Sequence[Override]" = (),
     *,
     root: Place | None = None,
@@ -186,7 +205,7 @@ def update(
 
 
 def resubmit(
-    job: str,
+    job: JobReference,
     overrides: "Sequence[Override]" = (),
     *,
     root: Place | None = None,
@@ -220,9 +239,9 @@ def plan(
     host = open_root(root, "submit")
     # Of a job that is named in both, success is needed.
     needs = {
-        find_job(host.root, word).id: any_finish
-        for words, any_finish in ((after_any, True), (after, False))
-        for word in ([words] if isinstance(words, str) else words)
+        _find(host, each).id: any_finish
+        for given, any_finish in ((after_any, True), (after, False))
+        for each in _several(given)
     }
     earlier = [Need(job=job_id, any_finish=any_finish) for job_id, any_finish in needs.items()]
     planned = make_plan(host, job, settings(), key, adapter, after=earlier)
@@ -238,6 +257,7 @@ def settings() -> "Settings":
 
 
 def root_directory(given: Place | None) -> Path:
+    _expect(given, str | os.PathLike | None, "root takes a directory's path")
     if given == "":
         raise BadInputError("--root is empty; give it a directory")
     state = os.environ.get("XDG_STATE_HOME", "")
@@ -254,9 +274,34 @@ def open_root(given: Place | None, role: str) -> Host:
     return Host(Root(root_directory(given), role))
 
 
+def _expect(value: object, kinds: type | UnionType, rule: str) -> None:
+    if not isinstance(value, kinds):
+        raise BadInputError(f"{rule}, not {type(value).__name__}")
+
+
+def _find(host: Host, job: JobReference) -> "Record":
+    if not isinstance(job, str | int) or isinstance(job, bool):
+        from dunscaith.query.sweep import MemberStatus
+
+        rule = "name a job by its id or its name, or by the status that submit returned"
+        if not isinstance(job, JobStatus | MemberStatus):
+            raise BadInputError(f"{rule}, not {type(job).__name__}")
+        if job.id is None:
+            raise BadInputError("this member has not had its turn, and has no id yet")
+        job = job.id
+    return find_job(host.root, str(job))
+
+
+def _several(jobs: Jobs) -> Iterable[JobReference]:
+    """Take one job for a list of one. A status is iterable too, over its fields."""
+    return [jobs] if isinstance(jobs, str | Fact) or not isinstance(jobs, Iterable) else jobs
+
+
 def _overrides(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[Override]":
     from dunscaith.spec.layers import given
 
+    _expect(set, Mapping, "set takes a mapping from dotted paths to values")
+    _expect(env, Mapping, "env takes a mapping")
     variables = (given(("env", name), value) for name, value in env.items())
     return [*variables, *(given(path.split("."), value) for path, value in set.items())]
 
@@ -266,14 +311,15 @@ def _change(
 ) -> "Change":
     from dunscaith.submitting.revise import Change
 
+    _expect(secrets, Mapping | None, "secrets takes a mapping")
     return Change(overrides, secrets or {}, *accepted)
 
 
-def _give(word: str, job: str, root: Place | None, *terms: object) -> JobStatus:
+def _give(word: str, job: JobReference, root: Place | None, *terms: object) -> JobStatus:
     from dunscaith.groups import owner
 
     host = open_root(root, word)
-    record = find_job(host.root, job)
+    record = _find(host, job)
     host.root.open_to_act()
     warnings = getattr(owner, word)(host, record, *terms)
     return _described(host, record).model_copy(update={"warning": "; ".join(warnings)})

@@ -1,0 +1,64 @@
+"""What the Python API takes for a job, with the local adapter."""
+
+import itertools
+import json
+
+import pytest
+
+import dunscaith
+from dunscaith.errors import BadInputError
+
+KEYS = {"command": ["true"], "nodes": 1}
+
+
+@pytest.fixture(autouse=True)
+def own_root(tmp_path, root, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("DUNSCAITH_ROOT", str(root))
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_file_or_a_mapping_is_submitted_and_a_status_names_its_job(tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps(KEYS))
+    first = dunscaith.submit("job.yaml", adapter="local")
+    second = dunscaith.submit(tmp_path / "job.yaml", adapter="local", after=first)
+    sleeper = KEYS | {"command": ["sleep", "600"]}
+    last = dunscaith.submit(sleeper, adapter="local", after_any=[first, second.id])
+    try:
+        assert dunscaith.hold(last).id == last.id
+        assert [dunscaith.wait(each).state for each in (first, second)] == ["succeeded"] * 2
+        assert dunscaith.update(last, env={"A": "b"}).id == dunscaith.release(last).id == last.id
+    finally:
+        dunscaith.cancel(last)
+    assert dunscaith.wait(last).state == dunscaith.status(last).state == "cancelled"
+    with pytest.raises(BadInputError, match="resubmit runs it again"):
+        dunscaith.submit(first)
+
+
+def test_a_member_names_its_job():
+    job = dunscaith.load(KEYS, args=["${x}"], sweep={"x": [1]})
+    [member] = dunscaith.results(dunscaith.wait(dunscaith.submit(job, adapter="local")))
+    assert dunscaith.status(member).id == member.id
+
+
+WRONG = {
+    "a file's path, or a mapping with its keys, not list": lambda: dunscaith.submit(["true"]),
+    "not NoneType": lambda: dunscaith.submit(None),
+    "not int": lambda: dunscaith.load(0),
+    "absent.yaml: cannot be read": lambda: dunscaith.submit("absent.yaml"),
+    "that submit returned, not Job": lambda: dunscaith.wait(dunscaith.load(KEYS)),
+    "that submit returned, not list": lambda: dunscaith.cancel(["a"]),
+    "that submit returned, not float": lambda: dunscaith.submit(KEYS, after=1.5),
+    'no job "41"': lambda: dunscaith.status(41),
+    "timeout takes": lambda: dunscaith.wait("a", timeout="1h"),
+    "root takes": lambda: dunscaith.status("a", root=1),
+    "set takes": lambda: dunscaith.update("a", set="nodes=2"),
+    "sweep takes": lambda: dunscaith.load(KEYS, sweep=[1]),
+    "limit of 50,000 items": lambda: dunscaith.load(KEYS, sweep={"x": itertools.count()}),
+}
+
+
+@pytest.mark.parametrize("said", WRONG)
+def test_a_wrong_argument_is_named(said):
+    with pytest.raises(BadInputError, match=said):
+        WRONG[said]()
