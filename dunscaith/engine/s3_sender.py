@@ -1,26 +1,39 @@
 """Uploads the files that have changed, on the terms that it reads from stdin as JSON.
 
 It is a process of its own so that boto3 is imported nowhere else, and the keys are in no argument.
+An alarm ends it when the upload stops advancing, whatever call it is stuck in.
 """
 
 import json
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from threading import Thread
-
-import boto3
-from botocore.config import Config
+from threading import Lock, Thread
 
 PULSE = 10
-CONFIG = Config(
-    connect_timeout=10,
-    retries={"mode": "standard", "total_max_attempts": 3},
-    # Not every S3 server knows the newer checksums.
-    request_checksum_calculation="when_required",
-)
+# Seconds for which nothing may be sent.
+PATIENCE = 60
+# In bytes a second, the slowest that a server may join a large file's parts.
+SLOWEST_JOIN = 20 * 1024**2
+
+
+class Progress:
+    """Puts the alarm off whenever more of a file has been sent."""
+
+    def __init__(self, size: int, patience: int) -> None:
+        self._size, self._patience, self._lock = size, patience, Lock()
+        self._sent = 0
+
+    def __call__(self, count: int) -> None:
+        """Count bytes. A part that is tried again is first taken back, with a negative count."""
+        with self._lock:
+            self._sent += count
+            if count > 0:
+                is_sent = self._sent >= self._size
+                signal.alarm(self._patience + is_sent * self._size // SLOWEST_JOIN)
 
 
 def files(directory: Path) -> Iterator[Path]:
@@ -38,6 +51,12 @@ def beat(journal: Path) -> None:
 
 def main() -> None:
     terms = json.load(sys.stdin)
+    patience = terms.get("patience", PATIENCE)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(PATIENCE)
+    import boto3  # under the alarm, since it reads hundreds of files
+    from botocore.config import Config
+
     outputs, journal = Path(terms["outputs"]), Path(terms["journal"])
     journal.touch()
     Thread(target=beat, args=[journal], daemon=True).start()
@@ -48,14 +67,26 @@ def main() -> None:
         region_name=terms["region"] or "us-east-1",
         aws_access_key_id=terms["accessKey"],
         aws_secret_access_key=terms["secretKey"],
-        config=CONFIG,
+        config=Config(
+            connect_timeout=10,
+            # The alarm comes first, so that a silent server is not waited for three times.
+            read_timeout=10 * PATIENCE,
+            retries={"mode": "standard", "total_max_attempts": 3},
+            # Not every S3 server knows the newer checksums.
+            request_checksum_calculation="when_required",
+        ),
     )
     sent = set(journal.read_text().splitlines())
     for path in files(outputs):
+        signal.alarm(patience)
         name, status = str(path.relative_to(outputs)), path.stat()
         line = json.dumps([name, status.st_size, status.st_ctime_ns])
         if line not in sent:
-            client.upload_file(str(path), terms["bucket"], f"{terms['prefix']}/{name}".lstrip("/"))
+            key, progress = (
+                f"{terms['prefix']}/{name}".lstrip("/"),
+                Progress(status.st_size, patience),
+            )
+            client.upload_file(str(path), terms["bucket"], key, Callback=progress)
             with journal.open("a") as file:
                 print(line, file=file)
 

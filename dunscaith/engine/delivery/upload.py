@@ -1,6 +1,7 @@
 """Uploads a job's outputs after each attempt. The files themselves stay where they are."""
 
 import json
+import signal
 import subprocess
 import sys
 from datetime import timedelta
@@ -77,6 +78,8 @@ def _send(context: Context) -> str | None:
     )
     if not answer.returncode:
         return None
+    if answer.returncode == -signal.SIGALRM:
+        return "timed out: the upload had stopped advancing"
     error = answer.stderr.strip().rpartition("\n")[2] or f"exit code {answer.returncode}"
     for value in keys.values():
         error = error.replace(value, "...")
