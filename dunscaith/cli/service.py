@@ -20,7 +20,7 @@ from dunscaith.groups.service.status import (
     await_service,
     service_status,
 )
-from dunscaith.query.endpoint import openness_warning, ready_address
+from dunscaith.query.endpoint import ready_address
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.records.secrets import server_key
@@ -108,7 +108,6 @@ def await_ready(host: Host, service: Service, timeout: timedelta | None) -> Serv
     status = await_service(host, service, ServiceState.PENDING.__eq__, timeout, tell)
     if status.state is not ServiceState.RUNNING:
         raise DunscaithError("\n".join(render_service(status)))
-    tell(*filter(None, map(openness_warning, service.replicas().values())))
     return status
 
 

@@ -108,6 +108,7 @@ class Serve(Part):
     model: Line | None = None
     served_name: Line | None = None
     replicas: Replicas = Field(default_factory=Replicas)
+    open: StrictBool = False
 
 
 class Dev(Part):

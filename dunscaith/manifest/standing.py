@@ -75,6 +75,8 @@ def _replica(manifest: Manifest, job: Job, serving: Serving) -> Job:
         volumes += (f"{model.weights}:{WEIGHTS}:ro",) if image else ()
     if run is None and manifest.nodes > 1:
         raise BadInputError("a sharded replica needs a run of its own, here or in the settings")
+    if run is None and manifest.serve.open:
+        raise BadInputError("an open server needs a run of its own, which listens on 0.0.0.0:$PORT")
     file = {"env": {**job.file.env, **env}, "recovery": Recovery(rules=REPLICA_RULES)}
     job = replace(
         job,
@@ -83,7 +85,7 @@ def _replica(manifest: Manifest, job: Job, serving: Serving) -> Job:
     )
     keys = (API_KEY, "VLLM_API_KEY")
     limits = serving.model_dump(include={"ready_within", "hung_after"})
-    server = Server(probe="/health", key_names=keys, gated=True, **limits)
+    server = Server(probe="/health", key_names=keys, gated=not manifest.serve.open, **limits)
     return _serving(_running(job, (*ENDLESS, *shell(run or VLLM, image))), server)
 
 

@@ -14,7 +14,7 @@ TIMEOUT = 3
 MOST_BYTES = 4 << 20
 # vLLM asks its key for the first, and for none of the others.
 GUARDED_PATH, SIDE_PATHS = "/v1/models", ("/invocations", "/pause", "/tokenize")
-GUARD_REMEDY = "have it listen on 127.0.0.1:$PORT, where dunscaith guards every path"
+REFUSALS = (401, 403)
 
 
 class Answer(NamedTuple):
@@ -67,15 +67,19 @@ def gate_key(record: Record) -> str | None:
     return None
 
 
-def open_paths(address: str) -> dict[str, int]:
-    """What it says to those of a few paths for which it asks no key."""
-    answers = {path: ask(address, path) for path in (GUARDED_PATH, *SIDE_PATHS)}
-    found = {path: answer.status for path, answer in answers.items() if answer}
-    return {path: status for path, status in found.items() if status not in (401, 403)}
-
-
-def openness_warning(record: Record) -> str:
-    mark = record.paths.attempt(record.state.attempt.number).unguarded
-    if record.state.finished or record.disk.modified(mark) is None:
-        return ""
-    return f"anyone on the cluster can reach {record.job.name} without its key; {GUARD_REMEDY}"
+def unguarded_paths(address: str) -> list[str] | None:
+    """List the paths for which other hosts need no key. None means that the server did not say."""
+    host, _, port = address.rpartition(":")
+    with suppress(OSError):
+        # No gate stands at this address. Only a server that listens everywhere has the next too.
+        if socket.gethostbyname(host) == "127.0.0.1":
+            address = f"127.0.0.2:{port}"
+            try:
+                socket.create_connection(("127.0.0.2", int(port)), TIMEOUT).close()
+            except ConnectionRefusedError:
+                return []
+    if (main := ask(address, GUARDED_PATH)) is None:
+        return None
+    answers = {path: ask(address, path) for path in SIDE_PATHS}
+    served = [path for path, it in answers.items() if it and it.status not in (*REFUSALS, 404)]
+    return [GUARDED_PATH] * (main.status not in REFUSALS) + served

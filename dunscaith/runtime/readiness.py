@@ -9,15 +9,7 @@ from threading import Event, Thread
 
 from dunscaith.node.protocol import task_log
 from dunscaith.policy.evidence import Outcome, TaskReport
-from dunscaith.query.endpoint import (
-    GUARD_REMEDY,
-    GUARDED_PATH,
-    TIMEOUT,
-    ask,
-    gate_key,
-    is_ready,
-    open_paths,
-)
+from dunscaith.query.endpoint import TIMEOUT, ask, gate_key, is_ready, unguarded_paths
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Server
 from dunscaith.records.record import Record
@@ -27,6 +19,10 @@ GLANCE = 0.5
 LONGEST_PAUSE = 10
 # Of the time left, so that the time limit is not taken for the cause, and tried again.
 MOST_OF_THE_LIMIT = 0.9
+GUARD_REMEDY = (
+    "have it listen on 127.0.0.1:$PORT, where dunscaith guards every path, or set serve.open to "
+    "let everyone on the cluster use it"
+)
 
 
 class Readiness:
@@ -94,9 +90,10 @@ class Readiness:
             answer = ask(address, self._server.probe, gate_key(self._record))
             if answer and answer.status == 200 and self._server.guarded:
                 return "the server answers without its token; mend your configuration of it"
-            if is_ready(answer):
-                if self._server.gated and (problem := self._check_guard(address)):
-                    return problem
+            found = unguarded_paths(address) if is_ready(answer) and self._server.gated else []
+            if found:
+                return f"the server answers {', '.join(found)} without its key; {GUARD_REMEDY}"
+            if is_ready(answer) and found is not None:
                 self.answered = True
                 with suppress(OSError):  # it is written once the root is in order again
                     self._record.disk.write(self._paths.endpoint, f"{address}\n".encode())
@@ -106,15 +103,4 @@ class Readiness:
                 where = "0.0.0.0:$PORT" + ", or on 127.0.0.1:$PORT" * self._server.gated
                 said = f"it says {answer.status}" if answer else f"it must listen on {where}"
                 return f"the server was not ready at {address} within {within}; {said}"
-        return ""
-
-    def _check_guard(self, address: str) -> str:
-        """A key that guards only some paths gives false safety. With none, its owner is warned."""
-        found = open_paths(address)
-        served = [path for path, status in found.items() if status != 404]
-        if served and GUARDED_PATH not in found:
-            return f"the server answers {', '.join(served)} without its key; {GUARD_REMEDY}"
-        if found:
-            with suppress(OSError):
-                self._record.disk.touch(self._paths.unguarded)
         return ""

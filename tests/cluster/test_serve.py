@@ -258,7 +258,15 @@ def test_a_server_whose_key_guards_only_some_paths_is_stopped(me):
     me.await_empty_queue()
 
 
-def test_the_owner_of_a_server_that_asks_for_no_key_is_warned(me):
-    service = Service(me, settings={"run": f"{PYTHON} -m http.server $PORT"}, flags=["--wait"])
+def test_a_server_that_asks_for_no_key_is_stopped_unless_it_is_meant_to_be_open(me, cluster):
+    terms = {"settings": {"run": f"{PYTHON} -m http.server $PORT"}, "flags": ["--wait"]}
+    service = Service(me, **terms)
+    said = " ".join(service.launched.stderr.split())
+    assert (service.launched.returncode, "/v1/models without its key" in said) == (1, True)
+    assert "serve.open" in said
+    me.await_empty_queue()
+    service.run("down")
+
+    service = Service(me, serve={"open": True}, **terms)
     assert service.launched.returncode == 0
-    assert "anyone on the cluster can reach chat-0 without its key" in service.run("url").stderr
+    assert request(cluster, service.run("url").stdout.strip())[0] == 200
