@@ -157,6 +157,20 @@ def existing_host() -> "Host":
     return found
 
 
+def host_with_root() -> "Host":
+    """Return the host for a command that acts on whatever jobs it finds.
+
+    The jobs go on while their root is away, so finding none there must not pass for success.
+    """
+    found = host()
+    if not found.root.exists:
+        raise BadInputError(
+            f"there is no record root {found.root.paths.directory}, so nothing was done; "
+            "if you have submitted jobs, check the path and that its file system is mounted"
+        )
+    return found
+
+
 def hosts() -> tuple[list["Host"], list[str]]:
     """One for each root that can be read, and what is wrong with the others."""
     from dunscaith.api import open_root

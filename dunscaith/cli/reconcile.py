@@ -25,7 +25,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
     \b
     Example: dunscaith reconcile
     """
-    host = options.host() if cron else options.existing_host()
+    host = options.host() if cron else options.host_with_root()
     root = host.root.open_to_act()
     results = reconcile_root(host)
     if cron:

@@ -35,7 +35,7 @@ def choose(
         raise click.UsageError(f"name the jobs, or give a selector such as --name or --state{but}")
     if words:
         return Chosen([*dict.fromkeys(_find(word, services) for word in words)], len(words) == 1)
-    rows = list(list_jobs([options.existing_host()], selection))
+    rows = list(list_jobs([options.host_with_root()], selection))
     tell(*(f"{row.id} is left out: {row.warning}" for row in rows if row.state in UNREADABLE))
     ids = [row.id for row in rows if row.state not in UNREADABLE and fits(State(row.state))]
     if not ids:

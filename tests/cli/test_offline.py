@@ -62,8 +62,24 @@ def test_bad_input_exits_2(run, argv):
     assert answer.stderr
 
 
-def test_an_empty_root_is_quiet(run):
+@pytest.mark.parametrize("has_mount_point", [False, True])
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"{verb} --state running" for verb in ("cancel", "down", "hold", "release", "wait")),
+        *("resubmit --name a", "cancel a", "reconcile"),
+    ],
+)
+def test_a_command_that_finds_no_root_names_it_and_fails(run, root, command, has_mount_point):
+    if has_mount_point:
+        root.mkdir()
+    answer = run(*command.split())
+    assert (answer.returncode, str(root) in answer.stderr, [*root.glob("*")]) == (2, True, [])
+
+
+def test_an_empty_root_is_quiet(run, root):
     assert json.loads(run("list", "--json").stdout) == []
+    (root / "jobs").mkdir(parents=True)
     answer = run("reconcile")
     assert (answer.returncode, answer.stdout, answer.stderr) == (0, "", "")
 
