@@ -39,6 +39,7 @@ def build_request(
         runtime=runtime_argv(
             job.python, root, "follow-up" if follow_up else "supervise", intent.token
         ),
+        sentinel=runtime_argv(job.python, root, "sentinel", intent.token),
         script=paths.follow_up_script if follow_up else paths.script,
         log=paths.follow_up_log if follow_up else paths.batch_log,
         work_dir=job.work_dir,

@@ -44,6 +44,9 @@ def survey(config: Mapping[str, str]) -> Survey:
         options={"schedulesMemory": "MEMORY" in config.get("SelectTypeParameters", "").upper()},
         signals_every_process="cgroup" not in config.get("ProctrackType", "")
         or config.get("SignalChildrenProcesses") == "yes",
+        takeover_obstacle="this cluster manages a job's steps on its first node (enable_stepmgr)"
+        if "enable_stepmgr" in config.get("SlurmctldParameters", "").lower()
+        else None,
     )
 
 
