@@ -19,7 +19,7 @@ from dunscaith.records.sweep import Private
 from dunscaith.spec.job import Job
 from dunscaith.spec.layers import SECRETS, Override, flag, node_of
 from dunscaith.spec.load import read_job
-from dunscaith.spec.members import fill
+from dunscaith.spec.members import fill_changes
 from dunscaith.spec.model import Model
 from dunscaith.spec.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
@@ -78,8 +78,9 @@ class Reviser:
         if not self.touches(job):
             return Revision(job, private, "")
         paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
-        overrides = self._overrides(sorted(new_secrets), params)
-        (old, before), (new, after) = (self._read(job, private, each) for each in ((), overrides))
+        old, before = self._read(job, private, Change(), params)
+        secrets = {name: self.change.secrets[name] for name in sorted(new_secrets)}
+        new, after = self._read(job, private, replace(self.change, secrets=secrets), params)
         differences = difference(before.model_dump(mode="json"), after)
         differences = {key: differences[key] for key in differences.keys() - {"id", "created"}}
         if "launch" in differences:  # the file that was read has only a part of it
@@ -116,16 +117,8 @@ class Reviser:
     def _examiner(self) -> Examiner:
         return Examiner(self._host, self._host.scheduler(self._record))
 
-    def _overrides(self, new_secrets: Sequence[str], params: Mapping[str, str]) -> list[Override]:
-        secrets = self.change.secrets
-        overrides = [flag("--secret", (*SECRETS, name), secrets[name]) for name in new_secrets]
-        for each in self.change.overrides:
-            is_text = each.path[0] in ("command", "env")
-            overrides.append(replace(each, node=fill(each.node, params, is_text)))
-        return overrides
-
     def _read(
-        self, job: ResolvedJob, private: Private, overrides: Sequence[Override]
+        self, job: ResolvedJob, private: Private, change: Change, params: Mapping[str, str]
     ) -> tuple[Job, ResolvedJob]:
         """The settings of today play no part: a job keeps those that it was submitted with."""
         adapter, namespace = self._adapter, self._adapter.namespace
@@ -139,7 +132,10 @@ class Reviser:
         settings = Settings(sections={namespace.name: facts})
         file = self._as_file(job, private, {"namespace": namespace.name, **own})
         file |= {"command": ["true"]} if job.roles else kept
-        read = read_job(node_of(file), f"of {job.id}", [namespace], settings, overrides)
+        stored, subject = node_of(file), f"of {job.id}"
+        overrides = [fill_changes(stored, subject, change.overrides, params)]
+        overrides += [flag("--secret", (*SECRETS, k), v) for k, v in change.secrets.items()]
+        read = read_job(stored, subject, [namespace], settings, overrides)
         return read, resolve(read, settings, None, adapter, self._examiner.survey, {})
 
     def _as_file(
