@@ -82,8 +82,7 @@ class Record:
 
     @property
     def snapshot(self) -> Path:
-        member = self.job.member
-        return (self.paths.root.job(member.sweep) if member else self.paths).snapshot
+        return self.paths.snapshot
 
     def sibling(self, job_id: str) -> "Record":
         """Another job of the same root, not yet read."""

@@ -11,6 +11,7 @@ from dunscaith.node.heartbeat import CONTACT_LIMIT
 from dunscaith.node.protocol import Order
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.records.snapshot import copy_for_member
 from dunscaith.runtime.batch import write_batch
 from dunscaith.runtime.heartbeat import Heartbeat, Member
 from dunscaith.runtime.launchers import Launchers, PartCommand
@@ -102,6 +103,7 @@ class Launch:
     def _prepare(self, commands: Sequence[PartCommand]) -> list[tuple[list[str], dict[str, str]]]:
         """Write what the shims read. Returns each launcher's argv and environment."""
         record, claim, terms, self.parts = self._record, self._claim, [], []
+        copy_for_member(record)
         make_logs(record, claim.attempt)
         record.make_directory(record.paths.attempt(claim.attempt).ends)
         write_hosts(record, claim.attempt, ())

@@ -56,3 +56,11 @@ def test_a_race_between_prune_and_resubmit_loses_no_unfinished_job(root):
     pruned.commit(e.Pruned())
     with pytest.raises(DunscaithError, match="being pruned"):
         reopen(other, pruned, {})
+
+
+def test_prune_keeps_outputs_that_no_bucket_has(run, root):
+    mounts = {"runtime": "apptainer", "program": "apptainer", "gpuFlag": "", "outputs": "/out"}
+    empty, full = (lived(root, SUCCESS, start=ago(9), containers=mounts) for _ in range(2))
+    (full.paths.outputs / "model.pt").touch()
+    assert run("prune", "--older-than", "1d").stdout.split() == [empty.id]
+    assert run("prune", full.id, "--with-outputs").stdout.split() == [full.id]
