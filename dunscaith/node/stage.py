@@ -14,18 +14,21 @@ import subprocess
 import time
 from contextlib import suppress
 
-from dunscaith.node import processes, shell
+from dunscaith.node import lines, processes, shell
 from dunscaith.node.command import Command
 from dunscaith.node.failure import NotStartedError, last_line, shell_code
 from dunscaith.node.machine import ENDING_SIGNALS
+from dunscaith.node.neighbours import Tenant
 from dunscaith.node.program import tail
-from dunscaith.node.protocol import ANSWER, CLEAN_UP, TASK_CONFIG, Place
+from dunscaith.node.protocol import ANSWER, CLEAN_UP, PREPARE_NODE, TASK_CONFIG, Place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from dunscaith.node.protocol import Config
+    from dunscaith.node.protocol import Config, Json
 
 GLANCE = 0.1
+# Seconds between looks at a neighbour that is in the way.
+NEIGHBOUR_GLANCE = 0.5
 
 
 class Stage:
@@ -45,10 +48,14 @@ class Stage:
         try:
             self.command.read_secrets()
             self.command.enter_work_dir()
+            environment, directory = self.command.environment(), os.getcwd()
+            own = {"lines": self.lines, "env": environment, "cwd": directory, "log": self._log}
             if self.name == CLEAN_UP:
-                self._answer("waiting")
-                self._await_the_end()
-            self._run_lines()
+                self._clean_up(self._tenant(environment), own)
+            elif self.name == PREPARE_NODE:
+                self._prepare(self._tenant(environment), own)
+            else:
+                self._run_lines(own)
         except NotStartedError as error:
             problem = str(error)
         except OSError as error:
@@ -63,6 +70,49 @@ class Stage:
     def _signalled(self, number: int, frame: object) -> None:
         self._terminated |= number in ENDING_SIGNALS
 
+    def _tenant(self, environment: dict[str, str]) -> Tenant:
+        allocation = " ".join(self.config["rescue"])  # it has the root and the token
+        return Tenant(allocation, self.place.node, lines.expand(self.lines, environment))
+
+    def _prepare(self, tenant: Tenant, own: Json) -> None:
+        if (is_needed := tenant.begin_preparing()) is None:
+            self._say("prepareNode waits for another job of yours, which uses the same files here")
+        while is_needed is None:
+            if self._terminated or _has_input_ended(NEIGHBOUR_GLANCE):
+                raise NotStartedError("prepareNode was cut short while it waited for another job")
+            is_needed = tenant.begin_preparing()
+        if not is_needed:
+            self._say("another job of yours has run the same prepareNode on this node")
+            return
+        has_succeeded = False
+        try:
+            self._run_lines(own)
+            has_succeeded = True
+        finally:
+            tenant.end_preparing(has_succeeded)
+
+    def _clean_up(self, tenant: Tenant, own: Json) -> None:
+        uses = [*self.config["command"], *self.config["setup"], *self.config["given"].values()]
+        tenant.arrive(lines.expand(uses, own["env"]), own)
+        if tenant.is_being_cleaned():
+            self._say("the job waits until another of yours has cleaned this node up")
+        while tenant.is_being_cleaned():
+            if self._terminated or _has_input_ended(NEIGHBOUR_GLANCE):
+                break
+        self._answer("waiting")
+        self._await_the_end()
+        duties, problems = tenant.leave(), []
+        if not any(each["log"] == self._log for each in duties):
+            self._say("cleanUpNode is left to another job of yours, which uses the same files here")
+        for each in duties:
+            try:
+                self._run_lines(each)
+            except (NotStartedError, OSError) as error:
+                problems.append(f"{error}{'' if each['log'] == self._log else ', for another job'}")
+        tenant.end_cleaning()
+        if problems:
+            raise NotStartedError(problems[0])
+
     def _await_the_end(self) -> None:
         while not (self._terminated or _has_input_ended(1)):
             pass
@@ -74,16 +124,21 @@ class Stage:
         everyone = (pid for each in processes.children().values() for pid in each)
         return any(self._shim_mark in processes.about(pid, "cmdline") for pid in everyone)
 
-    def _run_lines(self) -> None:
-        argv, output = shell.run_lines(self.name, self.lines), self._open_log()
+    def _run_lines(self, terms: Json) -> None:
+        """Run lines with the variables, the directory and the log of the job that has them."""
+        argv, output = shell.run_lines(self.name, terms["lines"]), _open_log(terms["log"])
         process = subprocess.Popen(
             argv,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=self.command.environment(),
+            env=terms["env"],
+            # Its own is entered already, and may be out of reach by now.
+            cwd=None if terms["log"] == self._log else terms["cwd"],
             start_new_session=True,
         )
+        if output != subprocess.DEVNULL:
+            os.close(output)
         while process.poll() is None:
             if self.name != CLEAN_UP and (_has_input_ended(GLANCE) or self._terminated):
                 processes.end_all()
@@ -91,19 +146,24 @@ class Stage:
                 process.wait(GLANCE)
         if code := shell_code(process.returncode):
             raise NotStartedError(
-                f"{self.name} exited with code {code}{last_line(tail(self._log))}"
+                f"{self.name} exited with code {code}{last_line(tail(terms['log']))}"
             )
 
-    def _open_log(self) -> int:
-        """A node is cleaned up even while the record root is out of order."""
-        try:
-            return os.open(self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
-        except OSError:
-            return subprocess.DEVNULL
+    def _say(self, text: str) -> None:
+        with suppress(OSError):
+            os.write(_open_log(self._log), f"dunscaith: {text}\n".encode())
 
     def _answer(self, word: str, problem: str = "") -> None:
         with suppress(OSError):
             os.write(1, f"{ANSWER}{json.dumps([self.place.node, word, problem])}\n".encode())
+
+
+def _open_log(path: str) -> int:
+    """A node is cleaned up even while the record root is out of order."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+    except OSError:
+        return subprocess.DEVNULL
 
 
 def _has_input_ended(patience: float | None) -> bool:

@@ -1,0 +1,69 @@
+"""Reads from a job's shell lines which files they are about, without running them."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+# What these do follows from their arguments alone. Any other program may read the job's variables.
+FILE_COMMANDS = {
+    *("cat", "cd", "chmod", "cp", "echo", "ln", "mkdir", "mv", "printf", "rm", "rmdir"),
+    *("sleep", "tar", "test", "touch", "true", "unzip"),
+}
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
+
+
+def expand(lines: list[str], environment: dict[str, str]) -> str:
+    """Join the lines, with the variables that the environment has filled in."""
+    text = re.sub(r"(?<![^\s=])~(?=/)", "${HOME}", "\n".join(lines))
+    return _VARIABLE.sub(lambda match: environment.get(match[1] or match[2], match[0]), text)
+
+
+def named_paths(text: str) -> list[str]:
+    """Take each word for a path. One that only the shell can complete stands for its directory."""
+    words = re.split(r"[\s;&|<>()=`]+", re.sub("[\"']", "", text))
+    words += [one or other for one, other in _QUOTED.findall(text)]
+    paths = set()
+    for word in set(words):
+        certain, *rest = re.split(r"[$*?\[{]", word, maxsplit=1)
+        if path := os.path.dirname(certain) if rest else certain:
+            paths.add(os.path.realpath(path))
+    return sorted(paths)
+
+
+def changeable(paths: list[str]) -> list[str]:
+    """Keep the files and directories that exist, and that this user could change."""
+    existing = (path for path in paths if os.path.isdir(path) or os.path.isfile(path))
+    return [path for path in existing if os.access(path, os.W_OK) or _is_mine(path)]
+
+
+def fingerprint(text: str) -> str | None:
+    """Describe lines so that two with one description do the same to the same files.
+
+    Returns None for lines that may do something else for each job.
+    """
+    plain = re.sub(r"\$\(hostname\)|\d?>&\d", "", text)
+    commands = (each.split() for each in re.split(r"[\n;&|]+", plain))
+    if re.search("[$`]", plain) or any(each[0] not in FILE_COMMANDS for each in commands if each):
+        return None
+    # By inode, since a site may give each job a /tmp of its own.
+    files = []
+    for path in named_paths(text):
+        with suppress(OSError):
+            status = os.stat(path)
+            files.append((status.st_dev, status.st_ino))
+    return f"{text}\n{sorted(files)}" if files else None
+
+
+def is_within(paths: list[str], directories: list[str]) -> bool:
+    """Tell whether one of the paths is one of the directories, or lies under it."""
+    return any(f"{path}/".startswith(f"{each}/") for path in paths for each in directories)
+
+
+def _is_mine(path: str) -> bool:
+    try:
+        return os.stat(path).st_uid == os.getuid()
+    except OSError:
+        return False

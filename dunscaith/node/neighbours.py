@@ -1,0 +1,177 @@
+"""Lets a user's jobs on one node take turns at prepareNode and cleanUpNode.
+
+The process that waits to run a job's cleanUpNode keeps notes in a file in memory, which the others
+find through /proc. So the notes go when that process goes, hold no secret on any disk, and are
+seen even where each job has a /tmp of its own.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from dunscaith.node import lines, processes
+from dunscaith.node.protocol import CLEAN_UP
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Json
+
+NOTES = "dunscaith-notes"
+# A lock is held for milliseconds. One that stays for this many seconds is not of our making.
+LOCK_PATIENCE = 10
+LOCK_RETRY = 0.02
+
+
+class Notes:
+    """One job's notes: lines of JSON, of which later ones replace the keys of earlier ones.
+
+    `owner` names the allocation, `node` its node, and `names` the paths in its lines and command.
+    `preparing` has the prepareNode that runs now, and `prepared` the fingerprint of one that has.
+    `cleanUps` are its own and those that other jobs have left to it, and run once it is `leaving`.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.values: Json = {"names": [], "cleanUps": []}
+        self.read()
+
+    def read(self) -> None:
+        with suppress(OSError, ValueError), open(self._path) as file:
+            for line in file:
+                self.values |= json.loads(line)
+
+    def write(self, **values: object) -> bool:
+        """Return False if the notes have gone with their process."""
+        try:
+            with open(self._path, "a") as file:
+                file.write(f"{json.dumps(values)}\n")
+        except OSError:
+            return False
+        self.values |= values
+        return True
+
+    def is_harmed_by(self, clean_up: Json) -> bool:
+        """Tell whether another job's clean-up may remove something that this job uses."""
+        paths = clean_up.get("paths") or lines.changeable(clean_up["names"])
+        return lines.is_within(self.values["names"], paths) or any(
+            own["text"] == clean_up["text"]
+            or lines.is_within(paths, lines.changeable(own["names"]))
+            for own in self.values["cleanUps"]
+        )
+
+
+class Tenant:
+    """One allocation's standing on a node, as the process of one of its stages sees it."""
+
+    def __init__(self, owner: str, node: str, text: str) -> None:
+        """`text` is the stage's lines, expanded."""
+        self._owner, self._node, self._text = owner, node, text
+        own = (each for each in _find_notes(node) if each.values["owner"] == owner)
+        self._notes = next((each for each in own if not each.values.get("leaving")), _new_notes())
+
+    def arrive(self, uses: str, clean_up: Json) -> None:
+        """Make the job known to its neighbours. `clean_up` has all that is needed to run that."""
+        names = lines.named_paths(self._text)
+        own = clean_up | {"text": self._text, "names": names}
+        with _locked(self._node):
+            self._notes = _new_notes()
+            names = names + lines.named_paths(uses)
+            self._notes.write(owner=self._owner, node=self._node, names=names, cleanUps=[own])
+
+    def is_being_cleaned(self) -> bool:
+        """Tell whether a neighbour is removing files that this job is going to use."""
+        leaving = (each for each in self._neighbours() if each.values.get("leaving"))
+        return any(map(self._notes.is_harmed_by, _clean_ups(leaving)))
+
+    def begin_preparing(self) -> bool | None:
+        """Return whether prepareNode has to run, or None while a neighbour is in its way."""
+        notes, names = self._notes, lines.named_paths(self._text)
+        with _locked(self._node):
+            notes.read()
+            if not set(names) <= set(notes.values["names"]):
+                notes.write(names=notes.values["names"] + names)
+            staying = [each for each in self._neighbours() if not each.values.get("leaving")]
+            preparing = [each for each in staying if each.values.get("preparing")]
+            if (
+                self.is_being_cleaned()
+                or any(each.values["preparing"] == self._text for each in preparing)
+                or any(map(notes.is_harmed_by, _clean_ups(preparing)))
+            ):
+                return None
+            mark = lines.fingerprint(self._text)
+            if mark and any(each.values.get("prepared") == mark for each in staying):
+                notes.write(prepared=mark)
+                return False
+            notes.write(preparing=self._text)
+            return True
+
+    def end_preparing(self, has_succeeded: bool) -> None:
+        mark = lines.fingerprint(self._text) if has_succeeded else None
+        with _locked(self._node):
+            self._notes.write(preparing=None, prepared=mark)
+
+    def leave(self) -> list[Json]:
+        """Leave each clean-up to a neighbour that it would harm, and return the others to run."""
+        mark = lines.fingerprint(self._text)
+        with _locked(self._node):
+            self._notes.read()
+            own, *inherited = self._notes.values["cleanUps"]
+            duties = [own | {"fingerprint": mark}]
+            duties += [each for each in inherited if not mark or each["fingerprint"] != mark]
+            staying = [each for each in self._neighbours() if not each.values.get("leaving")]
+            kept = [
+                each | {"paths": lines.changeable(each["names"])}
+                for each in duties
+                if not any(_bequeath(each, neighbour) for neighbour in staying)
+            ]
+            self._notes.write(leaving=True, cleanUps=kept)
+        return kept
+
+    def end_cleaning(self) -> None:
+        self._notes.write(node=None)
+
+    def _neighbours(self) -> list[Notes]:
+        return [each for each in _find_notes(self._node) if each.values["owner"] != self._owner]
+
+
+def _clean_ups(neighbours: Iterable[Notes]) -> Iterator[Json]:
+    return (clean_up for each in neighbours for clean_up in each.values["cleanUps"])
+
+
+def _bequeath(clean_up: Json, heir: Notes) -> bool:
+    return heir.is_harmed_by(clean_up) and heir.write(cleanUps=[*heir.values["cleanUps"], clean_up])
+
+
+def _new_notes() -> Notes:
+    return Notes(f"/proc/self/fd/{os.memfd_create(NOTES)}")
+
+
+def _find_notes(node: str) -> list[Notes]:
+    """Read the notes of each of this user's jobs on the node."""
+    found = []
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        if f"/{CLEAN_UP}-" in processes.about(pid, "cmdline"):
+            with suppress(OSError):
+                for name in (f"fd/{each}" for each in os.listdir(f"/proc/{pid}/fd")):
+                    is_mine = os.stat(f"/proc/{pid}").st_uid == os.getuid()
+                    if is_mine and processes.link(pid, name).startswith(f"/memfd:{NOTES}"):
+                        found.append(Notes(f"/proc/{pid}/{name}"))
+    return [each for each in found if each.values.get("node") == node]
+
+
+@contextmanager
+def _locked(node: str) -> Iterator[None]:
+    """Keep this user's other jobs from the notes. An abstract socket's name is the lock."""
+    limit = time.monotonic() + LOCK_PATIENCE
+    with socket.socket(socket.AF_UNIX) as lock:
+        while time.monotonic() < limit:
+            with suppress(OSError):
+                lock.bind(f"\0{NOTES}-{os.getuid()}-{node}"[:100])
+                break
+            time.sleep(LOCK_RETRY)
+        yield
