@@ -12,6 +12,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import kept_secrets, renew, secret_files
+from dunscaith.submitting.checkpoints import check_job, reserve
 from dunscaith.submitting.snapshot import Progress, Snapshot
 
 
@@ -65,6 +66,11 @@ def open_job(
         root.disk.make_directory(record.paths.outputs)
     if snapshot:
         _take_snapshot(root, record, snapshot, progress)
+    try:
+        reserve(root, record, is_new=True)
+    except BaseException:
+        _discard(root, record)
+        raise
     while key is not None:
         claim, other = holder(root, key, again)
         if other:
@@ -73,8 +79,11 @@ def open_job(
         if keys.claim(root, key, claim, record.id, 1):
             break
     if not record.append(Opened()) and not record.opens(1):
+        root.disk.remove_tree(record.paths.private)
+        root.disk.remove(root.paths.marker(record.id, 1))
+        check_job(root, record, is_new=True)
         raise DunscaithError(
-            "opening the job took so long that a reconcile voided it; submit it again"
+            "opening the job took so long that another process voided it; submit it again"
         )
     return record
 
@@ -117,6 +126,7 @@ def check_reopening(root: Root, record: Record, secrets: Mapping[str, str]) -> N
     secret_files(record.next_job, record.paths, 0, {**kept_secrets(record), **secrets})
     if record.job.key is not None and not record.job.member:
         _own_claim(root, record, record.job.key)
+    check_job(root, record)
 
 
 def _own_claim(root: Root, record: Record, key: str) -> keys.KeyClaim | None:
@@ -141,6 +151,7 @@ def reopen(
         renew(record, secrets)
         number = state.version + 1
         root.mark(record.id, number)
+        reserve(root, record)
         if key is not None and not keys.claim(
             root, key, _own_claim(root, record, key), record.id, number
         ):
