@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dunscaith.control.change import record_change, revise
 from dunscaith.engine.context import Caller
+from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
 from dunscaith.engine.notes import is_cancelled, leave_note
@@ -13,7 +14,9 @@ from dunscaith.errors import BadInputError, DunscaithError, readable
 from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
+from dunscaith.records.secrets import keep_own, remove_spent
 from dunscaith.records.state import JobState
+from dunscaith.spec.words import State
 from dunscaith.submitting.create import check_reopening, reopen
 from dunscaith.submitting.enqueue import queue, refuse_if_paused
 from dunscaith.submitting.revise import Change, Reviser
@@ -42,8 +45,15 @@ def cancel(host: Host, record: Record) -> str | None:
                 continue
             record.suppose(e.Cancelled())
             return f"{readable(error)}; the scheduler keeps the cancel until it can be recorded"
+        if record.state.outcome is State.FAILED:
+            abandon(record)
         _carry_out(host, record)
         return None
+
+
+def abandon(record: Record) -> None:
+    """Remove the secrets that a failed job has kept for a resubmit."""
+    remove_spent(record, owes_upload(record.job, record.state), abandoned=True)
 
 
 def hold(host: Host, record: Record) -> None:
@@ -68,12 +78,12 @@ def release(host: Host, record: Record) -> None:
 
 def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
     """Returns the warnings."""
-    if record.job.member and change.secrets:
-        raise BadInputError(f"members share their secrets; update sweep {record.job.member.sweep}")
     _catch_up(host, record)
     if record.state.finished:
         raise DunscaithError(f"job {record.id} is {record.state.state}; change it with resubmit")
     warnings = alter(host, record, change, now)
+    if record.job.member:
+        keep_own(record, record.state.first_attempt, change.secrets)
     _carry_out(host, record)
     return warnings
 

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from dunscaith.engine.describe import NO_CAUSE, JobStatus
 from dunscaith.engine.host import Host
 from dunscaith.errors import RecordError
+from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
 from dunscaith.query.listing import DAMAGED
 from dunscaith.query.status import present, present_in_full
@@ -17,6 +18,7 @@ from dunscaith.records.job import SweepTerms
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.result import JobResult, read_result
+from dunscaith.records.state import JobState
 from dunscaith.records.summary import Summary, read_summary, summarise
 from dunscaith.records.sweep import Slots, Sweep
 from dunscaith.spec.words import Cause, State
@@ -100,10 +102,16 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
             continue
         had = summary.attempts if summary else 0
         member = Standing(index, job_id if summary else None, waiting, count_of_attempts=had)
-        if summary and (index, had) not in asked:
+        turn = (index, had)
+        # One that has been resubmitted is reopened at once, and then waits for its slot.
+        if summary and summary.state in UNFINISHED and (index, summary.first_attempt - 1) in asked:
+            opening = (index, summary.first_attempt - 1)
+            is_waiting = summary.state == State.PENDING and opening not in slots.taken
+            turn = opening if is_waiting or opening not in coming else turn
+        if summary and turn not in asked:
             attempts, cause = range(summary.first_attempt, had + 1), summary.cause or NO_CAUSE
             member = member._replace(state=summary.state, cause=cause, attempts=attempts)
-        elif (index, had) not in coming:  # its turn was dropped, whatever an earlier one came to
+        elif turn not in coming:  # its turn was dropped, whatever an earlier one came to
             member = member._replace(state=State.CANCELLED, cause=Cause.CANCELLED)
         members.append(member)
     return members
@@ -112,6 +120,24 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
 def count(members: Iterable[Standing]) -> dict[str, int]:
     counts = Counter(each.state for each in members)
     return {str(state): counts[state] for state in (*State, DAMAGED) if counts[state]}
+
+
+def is_by_administrator(state: JobState) -> bool:
+    """Tell whether a job was ended by an administrator, or cancelled by someone who may be one."""
+    if not (state.finished and (end := state.attempt.end)):
+        return False
+    is_anonymous = end.ending.cause is Cause.CANCELLED and end.ending.inferred
+    return is_anonymous or end.ending.actor is Actor.ADMINISTRATOR
+
+
+def conclude(sweep: Sweep, members: Sequence[Standing], slots: Slots) -> SweepEnded:
+    """Decide how a sweep ends, once none of its members is left to run."""
+    ids = (each.id for each in members if each.id and each.cause in (Cause.CANCELLED, Cause.HELD))
+    for record in read_jobs(sweep.root, ids)[0]:
+        if is_by_administrator(record.state) and (end := record.state.attempt.end):
+            reason = f"no member was started after {record.job.name} ended: {end.ending.detail}"
+            return SweepEnded(state=State.ESCALATED, cause=end.ending.cause, reason=reason)
+    return verdict(members, sweep.terms, slots)
 
 
 def verdict(members: Sequence[Standing], terms: SweepTerms, slots: Slots) -> SweepEnded:
@@ -139,6 +165,8 @@ def _progress(
     states, record = {each.state for each in members}, sweep.record
     if status.state in (State.FAILED, State.CANCELLED):
         return {"next": f"nothing, unless you run `dunscaith resubmit {sweep.id} --failed`"}
+    if status.state is State.ESCALATED:
+        return {"next": f"it needs you: run `dunscaith resubmit {sweep.id} --failed`, or cancel it"}
     if status.state.finished or record.is_waiting:
         return {}
     if State.RUNNING not in states and record.state.hold:

@@ -57,7 +57,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.Changed():
             return _changed(job, event)
         case e.Cleared():
-            return replace(job, cleared=job.first_attempt)
+            return replace(job, cleared=job.first_attempt, cleared_at=event.at)
         case e.MembersResubmitted():
             return replace(job, turns=job.turns + event.turns)
         case e.SweepEnded():

@@ -17,6 +17,7 @@ def find_job(root: Root, word: str) -> Record:
     ids = root.job_ids()
     for matches in (_named(word), *([_scheduled_as(word)] if word.isdecimal() else [])):
         if found := next(_opened(root, ids, matches), None):
+            _refuse_older_member(root, ids, word, found)
             return found
     starting = [root.record(each) for each in ids if word and each.startswith(word.upper())]
     starting = [each for each in starting if root.disk.modified(each.paths.job)]
@@ -60,6 +61,21 @@ def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, D
         except Exception as error:
             damaged[job_id] = readable(error)
     return records, damaged
+
+
+def _refuse_older_member(root: Root, ids: list[str], word: str, found: Record) -> None:
+    """Raise if a newer sweep is still to open a member of this name, which has no record yet."""
+    member = found.job.member
+    if not (member and found.job.name == word):
+        return
+    newer = [each for each in ids if each > found.id]
+    names = [each.job.name for each in read_jobs(root, [member.sweep])[0]]
+    for other in _opened(root, newer, _named(*names)):
+        if other.job.sweep and not other.state.finished and member.index < other.job.sweep.size:
+            raise BadInputError(
+                f"{word} of sweep {other.id} has not had its turn, and has no id yet; name that "
+                f"sweep, or {found.id} for the older job"
+            )
 
 
 def _is_open(record: Record) -> bool:

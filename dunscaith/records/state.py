@@ -143,6 +143,7 @@ class JobState:
     updates: tuple[Changed, ...] = ()
     # The first attempt of the last opening that was cleared to be submitted.
     cleared: int = 0
+    cleared_at: datetime | None = None
     # Of a sweep: the turns that follow each member's first.
     turns: tuple[Turn, ...] = ()
 
@@ -183,7 +184,9 @@ class JobState:
 
     @property
     def opened_at(self) -> datetime:
-        return self.since_opening[0].opened_at
+        """Return when the ttl began, which after a resubmit is when the job's wait was over."""
+        has_waited = self.cleared == self.first_attempt > 1
+        return (self.cleared_at if has_waited else None) or self.since_opening[0].opened_at
 
     @property
     def kept_until(self) -> datetime | None:

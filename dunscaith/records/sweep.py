@@ -91,6 +91,11 @@ class Sweep:
         positions = range(self.turn_count)[start:stop]
         return [Turn(at, 0) if at < size else later[at - size] for at in positions]
 
+    def waiting_turns(self, slots: Slots) -> tuple[Turn, ...]:
+        """Return the resubmitted turns that have been neither given a slot nor dropped."""
+        state = self.record.state
+        return () if state.finished else state.turns[max(slots.next - self.terms.size, 0) :]
+
     def refresh(self) -> Slots:
         """The events are read last, so that they are never older than the slots."""
         found = last_link(self.root.disk, self.record.paths.slots, Slots, self._slots.number)

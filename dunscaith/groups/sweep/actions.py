@@ -1,22 +1,30 @@
 """The owner's word to a sweep. A pass over it must follow each, to carry it out."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 
 from dunscaith.control import actions
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
-from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.errors import DunscaithError
+from dunscaith.groups.onward import carry_on
 from dunscaith.groups.sweep.change import change_members
-from dunscaith.groups.sweep.members import settle_slots, take_turn
+from dunscaith.groups.sweep.members import (
+    abandon_members,
+    close_dropped,
+    reopen_waiting,
+    settle_slots,
+    take_turn,
+)
 from dunscaith.groups.sweep.tend import queued_members
 from dunscaith.policy.evidence import Actor
 from dunscaith.query.sweep import UNFINISHED, recorded_members
 from dunscaith.records.events import HoldAsked, MembersResubmitted, ReleaseAsked, Turn
 from dunscaith.records.record import Record
-from dunscaith.records.secrets import secret_names, store
+from dunscaith.records.secrets import keep_own, kept_secrets, own_secrets, require_secrets
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import State
+from dunscaith.submitting.checkpoints import check_members, reserving
 from dunscaith.submitting.create import check_reopening, reopen
 from dunscaith.submitting.enqueue import refuse_if_paused
 from dunscaith.submitting.revise import Change
@@ -30,6 +38,8 @@ def cancel(host: Host, sweep: Sweep) -> str | None:
         if not host.root.record(sweep.id).refresh().finished:
             for member in queued_members(host.root, sweep.record):
                 actions.cancel(host, member)
+        elif sweep.record.state.outcome is State.FAILED:  # which records no cancel for a pass
+            carry_on(host, reconcile(host, abandon_members(sweep)))
 
 
 def hold(host: Host, sweep: Sweep) -> None:
@@ -59,34 +69,31 @@ def resubmit(host: Host, sweep: Sweep, change: Change, only_failed: bool) -> lis
     """With `only_failed`, those that have finished and not succeeded, even while others run."""
     refuse_if_paused(host.root)
     if not only_failed:
-        check_reopening(host.root, sweep.record, change.secrets)
+        check_reopening(host.root, sweep.record, {})
+    close_dropped(sweep)
     passed_over = (*UNFINISHED, *([State.SUCCEEDED] if only_failed else []))
     members = [m for m in recorded_members(sweep, sweep.refresh()) if m.state not in passed_over]
     if not members:
         raise DunscaithError(f"no member of sweep {sweep.id} has failed")
     turns = [Turn(each.number, each.count_of_attempts) for each in members]
-    _check_sweep(host, sweep, change)
+    _check_turns(host, sweep, turns, change)
     warnings = change_members(host, sweep, {each.member for each in turns}, change)
-    _add_turns(host, sweep, turns, change)
+    _add_turns(host, sweep, turns, change.secrets)
+    reopen_waiting(sweep, sweep.refresh())
     return warnings
 
 
 def resubmit_member(
     host: Host, sweep: Sweep, member: Record, index: int, change: Change
 ) -> list[str]:
-    """It is reopened at once, and then waits for a slot."""
+    """Reopen a member, which then waits for a slot. The change's secrets are its alone."""
     refuse_if_paused(host.root)
-    if new := sorted(change.secrets.keys() - secret_names(sweep.record.next_job)):
-        raise BadInputError(
-            f"members share their secrets; give {', '.join(new)} to sweep {sweep.id}"
-        )
     if not member.state.finished:
         check_reopening(host.root, member, {})
-    _check_sweep(host, sweep, change)
-    warnings = actions.alter(host, member, replace(change, secrets={}))
-    if change.secrets and not sweep.record.state.finished:
-        store(sweep.record, sweep.record.next_job, sweep.record.state.first_attempt, change.secrets)
-    _add_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
+    _check_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
+    warnings = actions.alter(host, member, change)
+    keep_own(member, turn.attempts + 1, change.secrets)
+    _add_turns(host, sweep, [turn], {})
     take_turn(sweep, turn)
     return warnings
 
@@ -95,19 +102,28 @@ def _is_held(member: Record) -> bool:
     return member.state.hold is not None and member.state.hold.actor is not Actor.RULE
 
 
-def _check_sweep(host: Host, sweep: Sweep, change: Change) -> None:
+def _check_turns(host: Host, sweep: Sweep, turns: Collection[Turn], change: Change) -> None:
+    """Raise unless each of these members can run again."""
     host.scheduler(sweep.record).confirm()
     if sweep.record.state.finished:
-        check_reopening(host.root, sweep.record, change.secrets)
+        check_reopening(host.root, sweep.record, {})
+    shared = {*kept_secrets(sweep.record), *change.secrets}
+    for turn in turns:
+        member = sweep.member(turn.member) if turn.attempts else None
+        own = {*kept_secrets(member), *own_secrets(member)} if member else set()
+        require_secrets((member or sweep.record).next_job, shared | own)
+    check_members(sweep, turns)
 
 
-def _add_turns(host: Host, sweep: Sweep, turns: Collection[Turn], change: Change) -> None:
+def _add_turns(
+    host: Host, sweep: Sweep, turns: Collection[Turn], secrets: Mapping[str, str]
+) -> None:
     """A pass that comes between the two events finds nothing to do, and ends the sweep again."""
     record = sweep.record
     while True:
         if record.refresh().finished:
-            reopen(host.root, record, change.secrets, only_after=len(record.state.attempts))
-        if not record.state.finished and append(
-            host, record, MembersResubmitted(turns=tuple(turns))
-        ):
-            return
+            reopen(host.root, record, secrets, only_after=len(record.state.attempts))
+        if not record.state.finished:
+            with reserving(sweep, turns):
+                if append(host, record, MembersResubmitted(turns=tuple(turns))):
+                    return

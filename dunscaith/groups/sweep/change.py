@@ -9,7 +9,7 @@ from dunscaith.groups.sweep.members import settle_slots
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.paths import revised
 from dunscaith.records.record import Record, new_nonce
-from dunscaith.records.secrets import secret_names
+from dunscaith.records.secrets import drop_own, secret_names
 from dunscaith.records.sweep import Blueprint, Sweep, member_files
 from dunscaith.spec.document import Document
 from dunscaith.spec.layers import Override, node_of
@@ -47,6 +47,7 @@ def change_members(
     )
     settle_slots(sweep)
     for member in filter(None, map(sweep.member, chosen)):
+        drop_own(member, change.secrets)
         if not (revision and _opened_with(member, revision)):
             record_change(host, member, revise(member, reviser), change.secrets, now)
     return warnings

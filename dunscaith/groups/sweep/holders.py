@@ -3,8 +3,9 @@
 from dunscaith.adapter import Handle, Rebuff
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.errors import RecordError
-from dunscaith.groups.sweep.members import is_current, take_turn
+from dunscaith.groups.sweep.members import SWEEP_CANCELLED, complete_resubmit, is_current, take_turn
 from dunscaith.groups.sweep.slots import Use
+from dunscaith.query.sweep import is_by_administrator
 from dunscaith.records.events import Cancelled, Turn
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Slots, Sweep
@@ -21,6 +22,7 @@ class Holders:
     def read(self) -> None:
         """Opens each member that has a slot and no job yet."""
         self.slots = self._sweep.refresh()
+        complete_resubmit(self._sweep, self.slots)
         known, self._records = self._records, {}
         for turn in self.slots.taken:
             try:
@@ -63,11 +65,17 @@ class Holders:
                 return True
         return False
 
+    @property
+    def are_stopped_by_administrator(self) -> bool:
+        """Tell whether an administrator has ended one, so that no other may take its place."""
+        current = (record for turn, record in self._records.items() if is_current(record, turn))
+        return any(is_by_administrator(each.state) for each in current)
+
     def cancel(self) -> list[Record]:
         """Returns those whose cancel it recorded."""
         cancelled = []
         for turn, member in self._records.items():
             while self.use(turn) is Use.LIVE:
-                if member.append(Cancelled(reason="its sweep was cancelled")):
+                if member.append(Cancelled(reason=SWEEP_CANCELLED)):
                     cancelled.append(member)
         return cancelled
