@@ -1,5 +1,6 @@
 """dunscaith cron"""
 
+import sys
 from datetime import timedelta
 
 import click
@@ -64,11 +65,12 @@ def install(every: timedelta | None, in_scheduler: bool) -> None:
         raise BadInputError(f"--every takes whole minutes, from 1m to {LONGEST_MINUTES}m")
     (host := options.host()).root.open_to_act()
     keep_connection(host, ADAPTER)
-    table, directives, minutes = _tables(in_scheduler)[0], [], 1
+    table, directives, minutes, python = _tables(in_scheduler)[0], [], 1, sys.executable
     if table.program == ADAPTER.crontab:
-        section = api.settings().section(ADAPTER.namespace)
-        directives, minutes = ADAPTER.crontab_directives(section), 5
-    table.install(every // timedelta(minutes=1) if every else minutes, directives)
+        settings = api.settings()
+        directives, minutes = ADAPTER.crontab_directives(settings.section(ADAPTER.namespace)), 5
+        python = settings.python or python  # this entry runs on a compute node
+    table.install(every // timedelta(minutes=1) if every else minutes, python, directives)
     for other in _tables(False):
         if other != table:
             other.remove()

@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +31,10 @@ class Table:
     def entry(self) -> list[str]:
         return self._split()[1][1:-1]
 
-    def install(self, minutes: int, directives: Sequence[str] = ()) -> None:
+    def install(self, minutes: int, python: str, directives: Sequence[str] = ()) -> None:
         before, old, after = self._split()
         schedule = "*" if minutes == 1 else f"*/{minutes}"
-        new = [self._begin, *directives, f"{schedule} * * * * {self._command()}", self._end]
+        new = [self._begin, *directives, f"{schedule} * * * * {self._command(python)}", self._end]
         if new != old:
             self._write([*before, *new, *after])
 
@@ -53,11 +52,11 @@ class Table:
     def _end(self) -> str:
         return "# dunscaith: end of the entry"
 
-    def _command(self) -> str:
+    def _command(self, python: str) -> str:
         environ = with_own_path(os.environ)
         kept = [f"{n}={environ[n]}" for n in ("PYTHONPATH", "PYTHONUSERBASE") if n in environ]
         argv = ["/usr/bin/env", *kept] if kept else []
-        argv += [sys.executable, "-P", "-Xutf8", "-m", "dunscaith", "reconcile", "--cron"]
+        argv += [python, "-P", "-Xutf8", "-m", "dunscaith", "reconcile", "--cron"]
         command = shlex.join([*argv, "--root", str(self.root)])
         if "\\" in command or not command.isprintable():
             raise BadInputError("cron cannot carry a backslash or a control character in a path")

@@ -10,6 +10,19 @@ from dunscaith.query.pods import Pod
 # Seconds that a job is given to start, for a visit that comes right after its launch.
 PATIENCE = 20
 GLANCE = 0.25
+# The job's Python may be a wrapper, whose banner must stay out of the command's output. It gets
+# stderr as its stdout, and the real stdout as descriptor 9, unless it would close that.
+HIDE_STDOUT = """
+"$0" -I -S -c 'import os; os.fstat(9)' </dev/null >/dev/null 2>&1 9>&1 && exec "$0" "$@" 9>&1 >&2
+exec "$0" "$@"
+"""
+RUN_VISITOR = """
+import contextlib, os, runpy
+with contextlib.suppress(OSError):
+    os.dup2(9, 1)
+    os.close(9)
+runpy.run_module("dunscaith.runtime.visitor", run_name="__main__")
+"""
 
 
 def visit(
@@ -31,8 +44,8 @@ def visit(
             argv, environment = host.scheduler(record).visit(
                 Visit(claim.handle, node, role, terminal)
             )
-            visitor = (job.python, "-P", "-Xutf8", "-m", "dunscaith.runtime.visitor", str(orders))
-            return [*argv, *visitor, node, str(pod.node_rank), *command], environment
+            argv += ["/bin/sh", "-c", HIDE_STDOUT, job.python, "-P", "-Xutf8", "-c", RUN_VISITOR]
+            return [*argv, str(orders), node, str(pod.node_rank), *command], environment
         host.sleep(GLANCE)
     raise DunscaithError(
         f"job {record.id} is {record.state.state}, not running; `dunscaith status` says why"

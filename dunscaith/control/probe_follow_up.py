@@ -61,8 +61,8 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
             return blocked
     finally:
         scheduler.cancel(handle)
-    said = record.disk.tail(request.log, 300).strip()
-    return None if f"job {record.id} is" in said else f"it did not reconcile: {said}"
+    said = record.disk.tail(request.log, 1 << 16).strip()  # a wrapper may print much after it
+    return None if f"job {record.id} is" in said else f"it did not reconcile: {said[-300:]}"
 
 
 def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:

@@ -17,26 +17,32 @@ def raise_format(host: Host, record: Record, event: Event) -> bool:
     needed = format_of(event)
     if needed <= record.format:
         return True
-    if obstacle := _older_supervisor(record, needed) or older_python(
-        host, record.job.python, needed
-    ):
+    if obstacle := _older_release(host, record, needed):
         raise DunscaithError(f"job {record.id} would need format {needed}, and {obstacle}")
     return record.append(FormatRaised(format=needed))
 
 
 def older_python(host: Host, python: str, needed: int) -> str | None:
-    if needed > 1 and (known := host.known_format(python)) < needed:
-        return f"the dunscaith of {python} knows format {known}; upgrade that one too"
-    return None
+    """Says why this Python is too old for a format. One that only the nodes have passes."""
+    return _too_old(python, host.known_format(python), needed) if needed > 1 else None
 
 
-def _older_supervisor(record: Record, needed: int) -> str | None:
-    """One that has ended its attempt still has to restart it or queue the next."""
-    state = record.state
+def _too_old(python: str, known: int | None, needed: int) -> str | None:
+    if known is None or known >= needed:
+        return None
+    return f"the dunscaith of {python} knows format {known}; upgrade that one too"
+
+
+def _older_release(host: Host, record: Record, needed: int) -> str | None:
+    """Says which release that has to go on with the job is too old for a format, if one is."""
+    state, python = record.state, record.job.python
     last = next((each for each in reversed(state.attempts) if each.claim), None)
     if last is None or last.claim is None or last.claim.format >= needed or state.finished:
-        return None
+        return older_python(host, python, needed)
+    # A supervisor that has ended its attempt still has to restart it or queue the next.
     here = (state.attempt.token, state.attempt.restarts) == (last.token, last.restarts)
-    if here or state.attempt.handle is None:
-        return f"its supervisor knows format {last.claim.format}; wait for its next allocation"
-    return None
+    has_left = not here and state.attempt.handle is not None
+    # Where the Python cannot be asked whether it has been upgraded, its last claim stands.
+    if has_left and (known := host.known_format(python)):
+        return _too_old(python, known, needed)
+    return f"its supervisor knows format {last.claim.format}; wait for its next allocation"

@@ -1,15 +1,30 @@
 """What the engine needs from the host that it runs on."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 
 from dunscaith.adapter import Adapter, Connection, Scheduler, find_adapter
 from dunscaith.records.events import Author
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.site_rules import Bar
+
+# Prints the answer of `-m dunscaith.runtime format` behind words that no wrapper's banner has.
+ASK_FORMAT = """
+import runpy, sys
+sys.argv[1:] = ["format"]
+print("dunscaith knows format", end=" ")
+try:
+    runpy.run_module("dunscaith.runtime", run_name="__main__")
+except TypeError:  # release 0.1 has no such verb
+    print(1)
+"""
+FORMAT_ANSWER = re.compile(rb"dunscaith knows format ([0-9]{1,9})\r?\n")
+FORMAT_TIMEOUT = 60
 
 
 class Host:
@@ -37,15 +52,24 @@ class Host:
             self._ways[record.id] = self._connect(record, connection)
         return self._ways[record.id]
 
-    def known_format(self, python: str) -> int:
-        """The highest that the dunscaith of this Python knows. The first release cannot say."""
+    def known_format(self, python: str) -> int | None:
+        """Asks a job's Python for the highest format that its dunscaith knows.
+
+        Returns None if it cannot run dunscaith on this host, as when only the nodes have it.
+        """
         if python == sys.executable:
             return self.root.known_format
         import subprocess  # here, since every command imports this module
+        import tempfile
 
-        argv = (python, "-P", "-m", "dunscaith.runtime", "format")
-        answer = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        return 1 if answer.returncode else int(answer.stdout)
+        # Unlike a pipe, a file does not keep us waiting for a daemon that a wrapper has started.
+        with tempfile.TemporaryFile() as output, suppress(OSError, subprocess.TimeoutExpired):
+            argv, null = (python, "-P", "-c", ASK_FORMAT), subprocess.DEVNULL
+            subprocess.run(argv, stdin=null, stdout=output, stderr=null, timeout=FORMAT_TIMEOUT)
+            output.seek(0)
+            if answer := FORMAT_ANSWER.search(output.read()):
+                return int(answer[1])
+        return None
 
     def monotonic(self) -> float:
         return time.monotonic()

@@ -100,6 +100,16 @@ def test_it_is_not_raised_while_an_older_release_is_needed(root, steps, python_k
     assert Root(root, "test").record(record.id).refresh().format == 1
 
 
+@pytest.mark.parametrize("case", FREE)
+def test_a_python_that_only_the_nodes_have_is_judged_by_its_last_claim(root, case):
+    host, record = prepared(root, FREE[case], python_knows=None)
+    if case == "the older supervisor has queued its successor":
+        with pytest.raises(DunscaithError, match="its supervisor knows format 1"):
+            append(host, record, LATER)
+    else:
+        assert append(host, record, LATER)
+
+
 def test_a_claim_that_comes_first_keeps_the_format_down(root):
     host, record = prepared(root, [queue])
     other = Root(root, "test").record(record.id)

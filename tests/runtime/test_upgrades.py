@@ -110,11 +110,34 @@ def test_the_runtime_says_which_format_it_knows():
     assert python("-m", "dunscaith.runtime", "format") == f"{FORMAT}\n"
 
 
-@pytest.mark.parametrize(("script", "known"), [("echo 7", 7), ("exit 1", 1)])
-def test_a_python_that_cannot_say_its_format_has_the_first_release(root, tmp_path, script, known):
-    (other := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
-    other.chmod(0o755)
-    assert Host(Root(root, "test")).known_format(str(other)) == known
+WRAPPERS = {
+    "a banner": ('echo "Welcome"; echo 7; exec $real "$@"', FORMAT),
+    "an unfinished line": ('printf "caf\\351 4"; exec $real "$@"', FORMAT),
+    "last words": ('$real "$@"; echo 9; exit 1', FORMAT),
+    "a daemon": ('until [ -e "$0.end" ]; do sleep 0.1; done & exec $real "$@"', FORMAT),
+    "it works only on a node": ("echo 1; exit 127", None),
+    "it has dunscaith only on a node": ('exec $real -I -S "$@"', None),
+}
+
+
+@pytest.mark.parametrize(("script", "known"), WRAPPERS.values(), ids=WRAPPERS)
+def test_a_wrapper_around_the_jobs_python_does_not_hide_its_format(root, tmp_path, script, known):
+    (wrapper := tmp_path / "python").write_text(f"#!/bin/sh\nreal={sys.executable}\n{script}\n")
+    wrapper.chmod(0o755)
+    try:
+        assert Host(Root(root, "test")).known_format(str(wrapper)) == known
+    finally:
+        wrapper.with_suffix(".end").touch()
+
+
+def test_the_format_of_a_python_that_is_absent_or_hangs_is_unknown(root, tmp_path, monkeypatch):
+    monkeypatch.setattr("dunscaith.engine.host.FORMAT_TIMEOUT", 0.1)
+    host, python = Host(Root(root, "test")), tmp_path / "python"
+    assert host.known_format(str(python)) is None
+    python.write_text("#!/bin/sh\nexec sleep 600\n")
+    assert host.known_format(str(python)) is None
+    python.chmod(0o755)
+    assert host.known_format(str(python)) is None
 
 
 @pytest.mark.parametrize(
