@@ -1,7 +1,8 @@
 """Every file-system operation that the record relies on.
 
 They are the ones that NFS, Lustre and GPFS all get right: no lock, no append, and no trust in
-what a failed link says.
+what a failed link says. What they read is current, although an NFS client remembers for up to a
+minute that a name was absent and when a file last changed.
 """
 
 import errno
@@ -9,11 +10,15 @@ import os
 import shutil
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 CLOCK_LIFETIME = 60
+
+T = TypeVar("T")
 
 
 class Disk:
@@ -30,7 +35,7 @@ class Disk:
     def last_bytes(self, path: Path, size: int) -> bytes:
         """The end of a file that a job's own processes could have replaced with anything."""
         try:
-            regular = stat.S_ISREG(path.stat().st_mode)
+            regular = stat.S_ISREG(_look_up(os.stat, path).st_mode)
         except OSError:
             if not path.is_symlink():
                 raise
@@ -51,7 +56,7 @@ class Disk:
     def entries(self, directory: Path) -> list[str] | None:
         """Less files that are still being written. None if there is no such directory."""
         try:
-            return [name for name in os.listdir(directory) if not name.startswith(".")]
+            return [name for name in _look_up(os.listdir, directory) if not name.startswith(".")]
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise
@@ -62,13 +67,13 @@ class Disk:
 
     def modified(self, path: Path) -> datetime | None:
         try:
-            return datetime.fromtimestamp(path.lstat().st_mtime, UTC)
+            return datetime.fromtimestamp(_look_up(_current_status, path).st_mtime, UTC)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def owner(self, path: Path) -> int | None:
         try:
-            return path.stat().st_uid
+            return _look_up(os.stat, path).st_uid
         except FileNotFoundError:
             return None
 
@@ -165,9 +170,43 @@ class Disk:
                 os.close(descriptor)
 
 
-def _without_blocking(path: str, flags: int) -> int:
+def _without_blocking(path: str | Path, flags: int) -> int:
     """A FIFO in a file's place would otherwise never open."""
-    return os.open(path, flags | os.O_NONBLOCK, 0o644)
+    return _look_up(lambda each: os.open(each, flags | os.O_NONBLOCK, 0o644), Path(path))
+
+
+def _look_up(call: Callable[[Path], T], path: Path) -> T:
+    """Calls a function on a path, and takes only the file server's word that the path is absent."""
+    try:
+        return call(path)
+    except FileNotFoundError:
+        _revalidate(path.parent)
+    return call(path)
+
+
+def _revalidate(directory: Path) -> None:
+    """Opens a directory, which makes an NFS client ask whether its names have changed."""
+    try:
+        os.close(os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
+    except FileNotFoundError:
+        if directory != directory.parent:
+            _revalidate(directory.parent)
+    except OSError:
+        pass
+
+
+def _current_status(path: Path) -> os.stat_result:
+    """Opens a file for its status, since NFS may answer a plain `lstat` from its cache."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        raise
+    except OSError:  # a symbolic link, or another user's file
+        return path.lstat()
+    try:
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def publish(disk: Disk, path: Path, data: bytes) -> bool:
