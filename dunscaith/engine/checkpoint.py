@@ -1,13 +1,16 @@
-"""When a job last saved. This reads times under its checkpoint, and never contents."""
+"""Find when a job last saved, from the times of change of the files under its checkpoint."""
 
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from heapq import heappop, heappush
-from stat import S_ISDIR
+from itertools import islice
+from stat import S_ISDIR, S_ISREG
 from threading import Event, Thread
 from typing import TypeVar
+
+from dunscaith.engine.not_saves import UNFINISHED_MARK, is_left_out, is_log
 
 MOST_ENTRIES = 50_000
 # Seconds. A supervisor may have no more than three before the scheduler kills it.
@@ -25,7 +28,7 @@ def is_unchanged(directory: str, since: datetime, left_out: Collection[str] = ()
 
 
 def last_change(directory: str, left_out: Collection[str] = ()) -> datetime | None:
-    """None for an empty directory, and where that cannot be seen."""
+    """None for a directory that holds no save, and where that cannot be seen."""
     newest = _look(directory, left_out, lambda times: max(times, default=None))
     return datetime.fromtimestamp(newest, UTC) if newest else None
 
@@ -46,26 +49,36 @@ def _look(root: str, left_out: Collection[str], judge: Callable[[Iterator[float]
 
 
 def _times(root: str, left_out: Collection[str], given_up: Event) -> Iterator[float]:
-    """Each entry's time of change, which unlike that of modification no copy or move keeps.
+    """Yield each saved file's time of change, which unlike that of modification no copy keeps.
 
-    The newest directories come first. The root's own time says only that it was made.
+    The newest directories come first. A directory's own time counts only if it was renamed, which
+    is how many saves end. Otherwise it says no more than that something in it came or went.
     """
-    waiting, left = [(0.0, root)], MOST_ENTRIES
+    waiting, left = [(0.0, "", 0.0)], MOST_ENTRIES
     skipped = (root, *filter(os.path.isdir, left_out))
     seen = {(stat.st_dev, stat.st_ino) for stat in map(os.stat, skipped)}
     while waiting:
-        with os.scandir(heappop(waiting)[1]) as entries:
-            for entry in entries:
-                if (left := left - 1) < 0 or given_up.is_set():
-                    raise TimeoutError
-                dangling = entry.is_symlink() and not os.path.exists(entry)
-                stat = entry.stat(follow_symlinks=not dangling)
-                if (stat.st_dev, stat.st_ino) in seen:
-                    continue
-                yield stat.st_ctime
-                if S_ISDIR(stat.st_mode):
-                    seen.add((stat.st_dev, stat.st_ino))
-                    heappush(waiting, (-stat.st_ctime, entry.path))
+        _, directory, renamed = heappop(waiting)
+        with os.scandir(root + directory) as listing:
+            entries = list(islice(listing, left + 1))
+        if (left := left - len(entries)) < 0:
+            raise TimeoutError
+        if directory and any(entry.name == UNFINISHED_MARK for entry in entries):
+            continue
+        for entry in entries:
+            if given_up.is_set():
+                raise TimeoutError
+            if is_left_out(path := f"{directory}/{entry.name}"):
+                continue
+            dangling = entry.is_symlink() and not os.path.exists(entry)
+            stat = entry.stat(follow_symlinks=not dangling)
+            if not S_ISDIR(stat.st_mode):
+                if not (S_ISREG(stat.st_mode) and is_log(root, path)):
+                    yield max(stat.st_ctime, renamed)
+            elif (stat.st_dev, stat.st_ino) not in seen:
+                seen.add((stat.st_dev, stat.st_ino))
+                moved = stat.st_ctime if stat.st_ctime_ns != stat.st_mtime_ns else 0
+                heappush(waiting, (-stat.st_ctime, path, max(moved, renamed)))
 
 
 def _is_newer(time: float, since: float) -> bool:

@@ -87,6 +87,54 @@ def test_the_last_change_is_that_of_the_newest_file_however_deep(tmp_path, monke
 def test_logs_under_the_checkpoint_are_no_save(saves):
     since = moment()
     (saves / "logs/fit").mkdir(parents=True)
-    (saves / "logs/fit/n1.task-0.log").write_text("step 1")
+    (saves / "logs/fit/stacks").write_text("step 1")
     assert is_unchanged(str(saves), since, [str(saves / "logs"), str(saves / "absent")])
+    assert not is_unchanged(str(saves), since)
+
+
+WANDB, MLFLOW = "wandb/run-20300101_120000-ab12cd34", f"mlruns/1/{'0af3' * 8}"
+NO_SAVES = f"""
+    .saving/step-2/weights run/.saving/last.ckpt incomplete-checkpoint-2/model.safetensors
+    incomplete1-last.ckpt tmp-checkpoint-2/optimizer.pt last.pt.tmp step-2.tmp/weights
+    model.pt.partial model.pt.tmp.4711 tmpk3_9x0ab 2.orbax-checkpoint-tmp-1/state/d
+    checkpoint-2/checkpoint-is-incomplete.txt .sweep-01KB3V.2 .nfs000000000123abcd
+    train.log step-1/train.log.1 log.txt logs/rank0.txt slurm-7.out stderr trainer_log.jsonl
+    runs/Jan01_n1/events.out.tfevents.1893456000.n1.7.0 lightning_logs/version_1/hparams.yaml
+    lightning_logs/version_1/metrics.csv progress.csv .hydra/config.yaml wandb/debug.log
+    {WANDB}/run-ab12cd34.wandb {WANDB}/files/wandb-summary.json {WANDB}/files/config.yaml
+    {WANDB}/files/media/images/a.png {MLFLOW}/metrics/train/loss {MLFLOW}/meta.yaml mlflow.db
+""".split()
+SAVES = f"""
+    weights state.json step.txt weights.csv config.yaml catalog.pt logits.pt events.pt metrics.pt
+    .hidden.pt tmp_model.pt tmp_weights tmp/model.pt temp_0.7/model.pt template.pt part-00000
+    model.part-0 partial_fit.pkl incomplete-data.pt logs/model.pt logs/state.json run.log/model.pt
+    runs/a/model.pt lightning_logs/version_1/checkpoints/last.ckpt wandb/model.pt
+    {WANDB}/files/model.pt {MLFLOW}/artifacts/model.pth {MLFLOW}/checkpoints/last.ckpt
+""".split()
+
+
+def write(path, content=b"1"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("name", NO_SAVES + SAVES)
+def test_half_a_save_a_log_and_a_trackers_file_are_no_save_and_all_else_is_one(saves, name):
+    before, since = last_change(str(saves)), moment()
+    write(saves / name)
+    assert is_unchanged(str(saves), since) == (name in NO_SAVES)
+    assert (last_change(str(saves)) == before) == (name in NO_SAVES)
+
+
+@pytest.mark.parametrize("content", [b"PK\3\4\0\0", b"\x80\x02K\x01."], ids=["zip", "pickle"])
+def test_weights_are_a_save_under_a_logs_name(saves, content):
+    since = moment()
+    write(saves / "model.out", content)
+    assert not is_unchanged(str(saves), since)
+
+
+def test_a_save_counts_from_when_it_gets_its_name_wherever_the_checkpoint_is(saves):
+    write((saves := saves / "run.tmp") / ".saving/step-2/shards/weights")
+    since = moment()
+    (saves / ".saving/step-2").rename(saves / "step-2")
     assert not is_unchanged(str(saves), since)
