@@ -1,13 +1,17 @@
 """What tells a command that was stopped from one that finished, besides its shims' word."""
 
+from datetime import datetime
 from signal import SIGTERM, Signals
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
+from dunscaith.engine.host import Host
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Evidence, Outcome
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
+from dunscaith.records.record import Record
+from dunscaith.records.site import Topic, recall, remember_signals
 from dunscaith.spec.words import Cause
 
 
@@ -23,15 +27,29 @@ def foreknown(job: ResolvedJob, claim: Claimed | None) -> Evidence:
     )
 
 
+def signals_every_process(host: Host, record: Record) -> bool:
+    """Say whether the scheduler's signals reach the workers without passing their shim.
+
+    Each submit notes that. The scheduler is asked only if the note is missing or a month old.
+    """
+    if finding := recall(host.root, record.job.cluster, Topic.SIGNALS):
+        return bool(finding.trouble)
+    answer = host.scheduler(record).survey().signals_every_process
+    remember_signals(host.root, record.job.cluster, answer)
+    return answer
+
+
 def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
     """Whether a worker may have left on the scheduler's own signal, before its shim had that.
 
     The scheduler changes a job's state before it sends any signal, so its times settle this.
     """
-    tasks = found.tasks
-    exits = [task.exited_at for task in tasks if task.exited_at]
-    if not exits or any(t.signalled_at or t.outcome is not Outcome.EXITED_ZERO for t in tasks):
+    exits = _doubtful_exits(found)
+    if not exits:
         return False
+    if context.view.error:  # it may have sent its signal and then gone out of reach
+        finding = recall(context.host.root, context.job.cluster, Topic.SIGNALS)
+        return finding is None or bool(finding.trouble)
     ending = [s for s in found.signs if s.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)]
     over = run is not None and run.phase in (Phase.ENDING, Phase.ENDED)
     # A supervisor's death ends the job too, and leaves no sign.
@@ -42,8 +60,18 @@ def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
     if min(filter(None, times), default=max(exits)) > max(exits):
         return False
     try:
-        return context.scheduler.survey().signals_every_process
+        return signals_every_process(context.host, context.record)
     except SchedulerError:
         if not context.is_witness:
             raise
         return True
+
+
+def _doubtful_exits(found: Evidence) -> list[datetime]:
+    """Return the times of the exits that a SIGTERM which no shim had seen could account for."""
+    failures = [task.failure for task in found.tasks if task.failure]
+    if first := min(failures, key=lambda each: (each.follows_peer, each.at), default=None):
+        return [first.at] if first.exit_code == 128 + SIGTERM else []
+    if any(task.signalled_at or task.outcome is not Outcome.EXITED_ZERO for task in found.tasks):
+        return []
+    return [task.exited_at for task in found.tasks if task.exited_at]

@@ -212,7 +212,9 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
             cause=Cause.NON_ZERO_EXIT, detail="hung: the server was not ready for hungAfter"
         )
     failure = _first_failure(evidence)
-    if failure is None or (_stop_time(evidence) and not _failed_before_any_signal(evidence)):
+    if failure is None or evidence.overtaken:
+        return None
+    if _stop_time(evidence) and not _failed_before_any_signal(evidence):
         return None
     if failure.follows_peer and (_is_cut_off(evidence) or _silent_nodes(evidence)):
         return None  # these are the survivors of a node that is gone

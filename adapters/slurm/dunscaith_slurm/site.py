@@ -42,7 +42,8 @@ def survey(config: Mapping[str, str]) -> Survey:
         kill_wait=max(int(config.get("KillWait", "30").split()[0]), 5),
         version=config.get("SLURM_VERSION", ""),
         options={"schedulesMemory": "MEMORY" in config.get("SelectTypeParameters", "").upper()},
-        signals_every_process="cgroup" not in config.get("ProctrackType", "")
+        # With pgid it signals the shim's process group, and the command has one of its own.
+        signals_every_process=not re.search("cgroup|pgid", config.get("ProctrackType", ""))
         or config.get("SignalChildrenProcesses") == "yes",
         takeover_obstacle="this cluster manages a job's steps on its first node (enable_stepmgr)"
         if "enable_stepmgr" in config.get("SlurmctldParameters", "").lower()
