@@ -5,18 +5,20 @@ from datetime import datetime, timedelta
 from dunscaith.adapter import Phase
 from dunscaith.engine.checkpoint import is_unchanged
 from dunscaith.engine.context import Context
+from dunscaith.engine.grace import usual_grace
 from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.engine.same_job import reason_to_requeue
 from dunscaith.engine.takeover import is_same_loss
 from dunscaith.engine.tasks import alive_for
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.policy.grace import is_asked_for
 from dunscaith.policy.rules import Policy
 from dunscaith.records.events import Ended
 from dunscaith.records.fold import NEW_RESOURCES
 from dunscaith.spec.words import Action, Cause
 
-# A restart needs at least this long before the warning, or before the limit if there is none.
+# A restart needs at least this long before a warning that the job asks for, or before the limit.
 SHORTEST_RESTART = timedelta(seconds=10)
 
 
@@ -104,8 +106,8 @@ def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
     run = context.run
     if run is None or _is_allocation_gone(context, evidence):
         return "the allocation is gone"
-    lead = context.job.resilience.lead or timedelta()
-    if run.end and run.end - lead - context.now() < SHORTEST_RESTART:
+    grace = (usual_grace(context.job) if is_asked_for(context.job.policy) else None) or timedelta()
+    if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
     bad = spoiled_nodes(context.state) | set(ending.bad_nodes)
     if sum(node not in bad for node in run.nodes) < context.job.nodes:

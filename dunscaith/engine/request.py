@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dunscaith.adapter import Request, Size
+from dunscaith.engine.grace import usual_grace
 from dunscaith.records.events import Intended
 from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.paths import RootPaths
@@ -60,7 +61,7 @@ def build_request(
         held=intent.held,
         exclude=intent.exclude,
         size=size,
-        notice=None if follow_up else job.resilience.lead,
+        notice=None if follow_up else usual_grace(job),
     )
     if size > Size.SMALL and job.roles:
         return _role(request, max(job.roles, key=lambda role: role.gpus_per_node))

@@ -82,6 +82,7 @@ class Heartbeat:
 
     def _signalled(self, number: int) -> None:
         self.terminated |= number in ENDING_SIGNALS
+        self.task.turns.is_terminated |= number == signal.SIGTERM
         if number in ENDING_SIGNALS or number == self.task.stop_signal:
             self.task.stop()
         else:
@@ -129,6 +130,7 @@ class Heartbeat:
             "signalled": task.signalled_at is not None,
             "dumped": task.dumped,
             "lingering": task.lingering,
+            "kinds": task.turns.kinds,
             "failure": task.failure,
             "report": task.report,
         }
@@ -168,6 +170,7 @@ class Heartbeat:
             self.frozen_at = None
             task.program.signal_all(signal.SIGCONT)
         task.masters = task.masters or masters
+        task.turns.hear(answer)
         task.obey(order)
 
     def _resumed(self) -> None:

@@ -20,6 +20,8 @@ from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_c
 from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.route import GLANCE, Route
+from dunscaith.node.stopping import Stopping
+from dunscaith.node.turns import Kind, Turns
 from dunscaith.node.warm import WarmStart
 
 TYPE_CHECKING = False
@@ -129,12 +131,17 @@ class Program:
             return False
         return True
 
-    def stop(self, number: int, workers: list[int], search: bool) -> None:
+    def kinds(self, number: int, workers: list[int], search: bool) -> list[Kind]:
+        """List the kinds of the programs that `stop` would signal."""
+        route = self._route(number, workers, search)
+        return list(map(route.kind, (*route.workers, *route.bystanders)))
+
+    def stop(self, number: int, workers: list[int], search: bool, turns: Turns) -> None:
         """These workers or, with `search`, those that are found under the command.
 
         Returns when all who may be saving have left.
         """
-        self._route(number, workers, search).stop()
+        Stopping(self._route(number, workers, search), turns).run()
 
     def drain(self) -> None:
         """Give what is left of a stopped command a moment to end by itself."""

@@ -6,16 +6,14 @@ none. What has started them gets it only if it has a handler too, and only when 
 
 import os
 import re
-import signal
 import time
 from collections.abc import Iterable
 
 from dunscaith.node import processes
+from dunscaith.node.kinds import handles, has_exit_trap, is_shell, kind_of
 from dunscaith.node.processes import FLAGS, STARTED, THREADS, about, cpu_time, link, stat
+from dunscaith.node.turns import Kind
 
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-# The thread name of a DataLoader's worker, whose handler is only there to die quietly.
-DATA_LOADER = "pt_data_worker"
 FORKED_WITHOUT_EXEC = 0x40
 # In seconds: for how long a process is watched to see whether it works, and how often.
 WATCH, GLANCE = 1.2, 0.05
@@ -30,7 +28,8 @@ class Route:
 
     def __init__(self, number: int, workers: list[int], command: int) -> None:
         self.number, self._tree = number, processes.children()
-        roots = self._roots(command) if command else workers
+        self._roots = roots = self._find_roots(command) if command else workers
+        self._given = workers
         ranks = {pid for root in roots if command for pid in processes.ranks(root, self._tree)}
         self._ranks, self._fellows = ranks, set(processes.family(ranks, self._tree))
         # Each wrapper that has a handler, and the children of it that lead to workers.
@@ -39,8 +38,39 @@ class Route:
         # The far end of a pipe ends by itself, when it has read all.
         pipes = {name for pid in found for name in processes.pipes(pid)}
         self.workers = [pid for pid in found if link(pid, "fd/0") not in pipes] or found
-        # A worker may pass the signal on and leave, so these too can be saving.
-        self.handlers = list(filter(self._handles, processes.family(self.workers, self._tree)))
+        # The shells above the workers, and the programs with no handler that they run beside them.
+        self._scripts: list[int] = []
+        self.bystanders = [pid for root in roots for pid in self._find_beside(root, set(found))]
+
+    @property
+    def is_running(self) -> bool:
+        return any(map(stat, self._roots))
+
+    @property
+    def has_script(self) -> bool:
+        return any(map(stat, self._scripts))
+
+    def runs_later_line(self) -> bool:
+        """Say whether a shell above the workers has started something since they were found."""
+        tree = processes.children()
+        return any(set(tree.get(pid, ())) - set(self._tree[pid]) for pid in self._scripts)
+
+    def kind(self, pid: int) -> Kind:
+        return kind_of(pid, self.number, is_rank=pid in self._fellows or pid in self._given)
+
+    def servers_under(self, pid: int) -> list[int]:
+        """List the topmost servers that a process has started. A fork only shares its sockets."""
+        found = []
+        for child in self._tree.get(pid, []):
+            serves = not _is_fork(child) and kind_of(child, self.number) is Kind.SERVES
+            found += [child] if serves else self.servers_under(child)
+        return found
+
+    def handlers_under(self, pid: int, left_out: list[int]) -> list[int]:
+        """List a process's family members that have a handler, but for these and their own."""
+        others = set(processes.family(left_out, self._tree))
+        family = processes.family([pid], self._tree)
+        return [each for each in family if each not in others and handles(each, self.number)]
 
     def forward(self) -> None:
         """For a signal that stops nothing, so that no wrapper could wait for it."""
@@ -49,22 +79,7 @@ class Route:
         )
         processes.send({*self.wrappers, *self.workers}.difference(below), self.number)
 
-    def stop(self) -> None:
-        """Returns when all who may be saving have left."""
-        # Paused, a wrapper cannot run on between its child's exit and its own signal.
-        paused = list(filter(_waits_for_a_child, self.wrappers))
-        processes.send(paused, signal.SIGSTOP)
-        processes.send(self.workers, self.number)
-        waiting, saving = dict(self.wrappers), self.handlers
-        while waiting or saving:
-            time.sleep(GLANCE)
-            saving = list(filter(stat, saving))
-            for pid in [pid for pid, leads in waiting.items() if not any(map(stat, leads))]:
-                del waiting[pid]
-                processes.send([pid], self.number)
-                processes.send([pid] * (pid in paused), signal.SIGCONT)
-
-    def _roots(self, command: int) -> list[int]:
+    def _find_roots(self, command: int) -> list[int]:
         """If the command itself has died, what it left has come to this process."""
         return [command] if stat(command) else processes.offspring(self._tree)
 
@@ -74,46 +89,48 @@ class Route:
         branches = {child: self._find(child) for child in self._tree.get(pid, [])}
         below = [each for found in branches.values() for each in found]
         launches = pid not in self._fellows and not self._fellows.isdisjoint(below)
-        if not self._handles(pid) or (launches and not _is_shell(pid)):
+        if not handles(pid, self.number) or (launches and not is_shell(pid)):
             return below or (self._programs(pid) if pid in self._ranks else [])
-        if not below or not (_is_shell(pid) or self._only_waits(pid, below)):
+        if not below or not (is_shell(pid) or self._only_waits(pid, below)):
             self.wrappers = before
             return [pid]
-        # An EXIT trap makes a shell catch every signal that could kill it, and then still die.
-        if not (_is_shell(pid) and _catches(pid, signal.SIGSYS)):
+        if not has_exit_trap(pid):
             self.wrappers[pid] = [child for child, found in branches.items() if found]
         return below
 
     def _programs(self, pid: int) -> list[int]:
         """Where nothing has a handler. A shell would die, and leave its program running."""
-        inside = self._tree.get(pid, []) if _is_shell(pid) else []
+        inside = self._tree.get(pid, []) if is_shell(pid) else []
         return [found for child in inside for found in self._programs(child)] or [pid]
 
-    def _handles(self, pid: int) -> bool:
-        return _catches(pid, self.number) and about(pid, "comm").strip() != DATA_LOADER
+    def _find_beside(self, pid: int, workers: set[int]) -> list[int]:
+        """List the bystanders under a process. What reads a pipe ends with its input instead."""
+        if pid in workers:
+            return []
+        children, found = self._tree.get(pid, []), []
+        if children and is_shell(pid):
+            self._scripts.append(pid)
+        for child in children:
+            if not workers.isdisjoint(processes.family([child], self._tree)):
+                found += self._find_beside(child, workers)
+            elif is_shell(pid):
+                programs = self._programs(child)
+                found += [each for each in programs if not link(each, "fd/0").startswith("pipe:")]
+        return found
 
     def _only_waits(self, pid: int, below: list[int]) -> bool:
         """A launcher does. A trainer may have children with handlers too, which are its own."""
         started = [each for each in below if not _is_fork(each)]
         if not started or _has_worked(pid):
             return False
-        return _waits_for_a_child(pid) or _is_idle_beside(pid, started)
-
-
-def _catches(pid: int, number: int) -> bool:
-    caught = re.search(r"SigCgt:\s*(\w+)", about(pid, "status"))
-    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
-
-
-def _is_shell(pid: int) -> bool:
-    return os.path.basename(link(pid, "exe")) in SHELLS
+        return waits_for_a_child(pid) or _is_idle_beside(pid, started)
 
 
 def _is_fork(pid: int) -> bool:
     return any(int(flags) & FORKED_WITHOUT_EXEC for flags in stat(pid)[FLAGS : FLAGS + 1])
 
 
-def _waits_for_a_child(pid: int) -> bool:
+def waits_for_a_child(pid: int) -> bool:
     """And for nothing else, so that nobody can be waiting for it."""
     alone = stat(pid)[THREADS : THREADS + 1] == ["1"]
     return alone and re.search("do_wait|sigsuspend", about(pid, "wchan")) is not None

@@ -24,6 +24,8 @@ LATE_SIGNAL = 0.3
 RETRY = 2
 # For the stop file, which comes before the signal unless the root is stalling.
 STOP_FILE_LIMIT = 1
+# Between looks at whether anything could save, while the supervisor asks.
+KINDS_INTERVAL = 1
 
 
 class Task:
@@ -35,6 +37,7 @@ class Task:
         # With `stopSignal: none` there is only the stop file.
         self.stop_signal, self.sends_signal = named or signal.SIGTERM, named is not None
         self._stopper: Thread | None = None
+        self._looker: Thread | None = None
         self.turns = Turns(config, machine)
         self.wraps, self.workers = wraps_workers(config), Workers(config)
         self.order, self._ordered = Order.WAIT, machine.event()
@@ -96,6 +99,8 @@ class Task:
 
     def obey(self, order: Order) -> None:
         """Orders only ever go forward."""
+        if self.turns.is_asked and not (self._looker and self._looker.is_alive()):
+            self._looker = self.machine.background(self._look_at_kinds)
         if order <= self.order:
             return
         self.order = order
@@ -110,10 +115,13 @@ class Task:
         if self.stopping or self.report:
             return
         self.stopping = True
+        self.turns.begin()
         if not self.started or (self.running and not self.workers.have_left):
             self.signalled_at = self._now()
             self._ordered.set()
             self._stop_workers(*self._recipients())
+        else:
+            self.turns.note_left(self, ())
 
     def forward(self, number: int) -> None:
         """Who the workers are is fixed now. Finding them can block, so that is left for later."""
@@ -123,10 +131,20 @@ class Task:
     def _stop_workers(self, workers: list[int], search: bool) -> None:
         def stop() -> None:
             self.machine.background(self._create_stop_file).join(STOP_FILE_LIMIT)
+            if self.turns.signals_every_process and not self.turns.is_terminated:
+                # The scheduler's own signal may have reached another node first, or the workers.
+                self.machine.sleep(LATE_SIGNAL)
             if self.sends_signal:
-                self.program.stop(self.stop_signal, workers, search)
+                self.program.stop(self.stop_signal, workers, search, self.turns)
+            self.turns.note_left(self, ())
 
         self._stopper = self.machine.background(stop)
+
+    def _look_at_kinds(self) -> None:
+        while self.turns.is_asked and not (self.stopping or self.report):
+            self.turns.note_seen(self.program.kinds(self.stop_signal, *self._recipients()))
+            self.machine.sleep(KINDS_INTERVAL)
+        self.turns.note_seen(None)
 
     def _create_stop_file(self) -> None:
         while not (self.program.create_stop_file() or self.report):

@@ -2,6 +2,7 @@
 
 import signal
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum
 
 from pydantic import AwareDatetime
@@ -97,6 +98,8 @@ class Findings(Fact):
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
     warned_at: AwareDatetime | None = None
+    # How long before the limit that warning was due.
+    grace: timedelta = timedelta()
     # When the tasks were told to stop because their owner wants the next attempt.
     interrupted_at: AwareDatetime | None = None
     # What the scheduler said when the tasks were told to stop, and what its launcher printed.

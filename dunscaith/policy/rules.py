@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.extensions import DEFAULT_GRACE, NO_SIGNAL
+from dunscaith.spec.extensions import NO_SIGNAL
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.words import Action, Cause, State
 
@@ -54,11 +54,6 @@ class Resilience(Stored):
     @property
     def least_format(self) -> int:
         return 2 if self.stop_signal == NO_SIGNAL else 1
-
-    @property
-    def lead(self) -> timedelta | None:
-        """How long before the time limit the workers are warned, or None for no warning."""
-        return self.grace or (DEFAULT_GRACE if self.stop_signal else None)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import FiniteFloat, ValidationError
 
 from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
+from dunscaith.node.turns import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.runtime.machine import BatchMachine
@@ -35,6 +36,7 @@ class Beat(Fact):
     signalled: bool
     dumped: bool
     lingering: bool = False
+    kinds: tuple[Kind, ...] | None = None
     failure: Failure | None
     report: TaskReport | None
 
@@ -54,6 +56,9 @@ class Member:
     port: int = 0
     server_port: int = 0
     output: int = 0
+    # The kinds of its programs, if it has said, and the last kind that may get the stop signal.
+    kinds: tuple[Kind, ...] | None = None
+    turn: int | None = None
 
 
 class Heartbeat:
@@ -78,6 +83,7 @@ class Heartbeat:
         self.failures: dict[int, Failure] = {}
         self.reports: dict[int, TaskReport] = {}
         self.news = False
+        self.asks_kinds = self.signals_every_process = False
         self.output_at = self._machine.monotonic()
         # Not heard from since this process was itself paused.
         self._doubted: set[int] = set()
@@ -107,6 +113,18 @@ class Heartbeat:
             self.expect_output()
             for member in self.members.values():
                 self._answer(member)
+
+    def ask_kinds(self, asks: bool) -> None:
+        """Have the shims say, or no longer, which kinds of program they run."""
+        if asks != self.asks_kinds:
+            self.asks_kinds = asks
+            for member in self.members.values():
+                self._answer(member)
+
+    def give_turn(self, member: Member, turn: int) -> None:
+        if turn != member.turn:
+            member.turn = turn
+            self._answer(member)
 
     def expect_output(self) -> None:
         """Silence counts from now."""
@@ -149,6 +167,8 @@ class Heartbeat:
         # A shim that hears no answers is given up when it gives the supervisor up.
         member.expires_at = now + (beat.lease if beat.lease < self._timeout / 2 else self._timeout)
         self._doubted.discard(beat.task)
+        if beat.kinds != member.kinds:
+            member.kinds, self.news = beat.kinds, True
         if beat.output != member.output:
             member.output, self.output_at = beat.output, now
         flags = (
@@ -173,6 +193,9 @@ class Heartbeat:
             "now": self._machine.time(),
             "masters": self.masters,
             "doubt": bool(self._doubted),
+            "asksKinds": self.asks_kinds,
+            "signalsEveryProcess": self.signals_every_process,
+            "turn": member.turn,
         }
         with suppress(OSError):
             self.socket.sendto(seal(self.secret, answer | self._bound()), member.address)

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from dunscaith.engine.grace import attempt_grace
 from dunscaith.engine.host import Host
 from dunscaith.engine.takeover import SUCCESSOR
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import Order
 from dunscaith.policy.evidence import Findings, Outcome, Sign, SupervisorReport, TaskReport
+from dunscaith.policy.grace import is_asked_for
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -21,10 +23,10 @@ from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.preload import HEAD_START, Preload
 from dunscaith.runtime.preparation import NotPreparedError, Preparation
 from dunscaith.runtime.readiness import Readiness
+from dunscaith.runtime.turns import Turns
 from dunscaith.runtime.unsaved import Unsaved
 from dunscaith.runtime.warning import TimeWarning
 from dunscaith.runtime.watch import Watch
-from dunscaith.spec.extensions import DEFAULT_GRACE
 from dunscaith.spec.words import Cause
 
 # All in seconds.
@@ -41,6 +43,8 @@ KILL_LIMIT = 120
 LAUNCHER_LIMIT = 10
 # Kept from the scheduler's wait before it kills, to decide and to queue the successor.
 DECISION_TIME = 3
+# The least time to save at a stop that no end of the allocation follows, unless `grace` is set.
+SHORTEST_STOP = 120
 
 
 class Step:
@@ -55,11 +59,13 @@ class Step:
         self.timeout = self.resilience.node_timeout.total_seconds()
         self.heartbeat = Heartbeat(machine, self.count, self.timeout, heirs(host, self.job, claim))
         self.watch = Watch(host, record, claim, machine)
-        self.warning = TimeWarning(self.resilience.lead, self.watch, machine.time())
+        self.grace = attempt_grace(record, claim)
+        self.warning = TimeWarning(self.grace.length, self.watch, machine.time())
         server = self.job.server
         self.readiness = Readiness(record, server, claim, machine.ring) if server else None
         self.launchers = Launchers(machine, record.disk, self.paths.step_log)
         self.launch = Launch(host, record, claim, self.heartbeat, self.launchers, self._pause)
+        self.turns = Turns(self.heartbeat, [*map(self.launch.tasks, range(len(self.job.parts)))])
         self.unsaved = Unsaved(record, claim.attempt)
         # The tasks whose launcher has exited.
         self.stranded: set[int] = set()
@@ -90,6 +96,7 @@ class Step:
                 self._listen()
                 self._steer()
                 self._stand_by(preload)
+            self._note_late_finisher()
             summary = self._summary()
             self._look_for_a_save()
         self._dismiss()
@@ -101,6 +108,7 @@ class Step:
         """Tasks that are still saving keep their supervisor until the scheduler kills both."""
         while self.launchers.alive:
             self._listen()
+            self._take_turns()
             self.unsaved.look_again()
             if len(self.heartbeat.reports) == self.count:
                 self._dismiss()
@@ -154,6 +162,7 @@ class Step:
 
     def _steer(self) -> None:
         heartbeat, watch, now = self.heartbeat, self.watch, self.machine.monotonic()
+        heartbeat.signals_every_process = watch.signals_every_process
         self._note_failures(now)
         # First, so that a task which dies of the stop does not cost the others their save.
         if heartbeat.signalled and heartbeat.order < Order.STOP:
@@ -173,15 +182,50 @@ class Step:
             self._give(Order.STOP)
         if heartbeat.order < Order.STOP and self.machine.has_notice:
             self.warning.follow(self.machine.time())
-        if heartbeat.order < Order.STOP and self.warning.has_come(self.machine.time()):
-            self._find(warned_at=self._now())
+        if heartbeat.order < Order.STOP and self._must_warn():
+            self._find(warned_at=self._now(), grace=self.grace.length)
             self._give(Order.STOP)
         if heartbeat.order < Order.STOP and watch.interrupted:
             self._find(interrupted_at=self._now())
             self._give(Order.KILL if heartbeat.order is Order.WAIT else Order.STOP)
+        self._take_turns()
         self._note_stall(now)
         if self.machine.terminated_at and self.record.author.role == SUCCESSOR:
             self._outlast_grace()
+
+    def _must_warn(self) -> bool:
+        """Hold back a warning that only a rule implies from a command that would not save.
+
+        Such a command may yet finish before the limit.
+        """
+        now, grace, turns = self.machine.time(), self.grace, self.turns
+        if not is_asked_for(self.job.policy):
+            self.heartbeat.ask_kinds(self.warning.is_near(now))
+            if not (self.heartbeat.asks_kinds and turns.could_save(grace.was_cut_short)):
+                return False
+            if grace.was_wasted and not turns.uses_callbacks:
+                return False
+        return self.warning.has_come(now)
+
+    def _take_turns(self) -> None:
+        if self.heartbeat.order is not Order.STOP:
+            return
+        machine, deadline, now = self.machine, self.watch.deadline, self.machine.monotonic()
+        waited = now - self.ordered_at
+        if machine.terminated_at:
+            left = machine.terminated_at + self.job.kill_wait - now
+        elif self.watch.end or self.findings.finisher:
+            left = self.job.kill_wait - waited
+        elif deadline and (self.findings.warned_at or self.watch.signs):
+            left = deadline + self.job.kill_wait - machine.time()
+        else:
+            left = self._time_to_save() - waited
+        self.turns.advance(now, waited, left)
+
+    def _time_to_save(self) -> float:
+        """Return the seconds for a stop that no end of the allocation follows."""
+        seconds = self.grace.length.total_seconds() if self.grace.length else 0
+        return seconds if self.resilience.grace else max(seconds, SHORTEST_STOP)
 
     def _outlast_grace(self) -> None:
         """Unlike a batch script, a successor is signalled when a preemption's grace begins too."""
@@ -209,15 +253,27 @@ class Step:
 
     def _note_finisher(self) -> None:
         """A role that has exited 0 and created the done file ends those that only serve it."""
-        reports = self.heartbeat.reports
-        if self.heartbeat.order is not Order.RUN or len(reports) in (0, self.count):
+        if self.heartbeat.order is not Order.RUN or len(self.heartbeat.reports) == self.count:
             return
+        for role in self._clean_roles():
+            self.watch.ask_if_done(role)
+            if self.watch.done.get(role):
+                self._find(finisher=role)
+
+    def _note_late_finisher(self) -> None:
+        """Notice a role that finished during a stop, of which its servers then died."""
+        if self.job.roles and self.stopped_at and not self.findings.finisher:
+            with suppress(OSError):
+                names = self.record.listing(self.paths.directory)
+                for role in self._clean_roles():
+                    if self.paths.done_file(role).name in names:
+                        self._find(finisher=role)
+
+    def _clean_roles(self) -> list[str]:
+        """List the roles whose tasks have all exited 0."""
+        reports, roles = self.heartbeat.reports, enumerate(self.job.roles)
         clean = {task for task, report in reports.items() if report.outcome is Outcome.EXITED_ZERO}
-        for at, part in enumerate(self.job.roles):
-            if clean.issuperset(self.launch.tasks(at)):
-                self.watch.ask_if_done(part.role)
-            if self.watch.done.get(part.role):
-                self._find(finisher=part.role)
+        return [part.role for at, part in roles if clean.issuperset(self.launch.tasks(at))]
 
     def _note_stall(self, now: float) -> None:
         heartbeat, stall_after = self.heartbeat, self.resilience.stall_after
@@ -261,11 +317,13 @@ class Step:
         if heartbeat.order is Order.STOP:
             if end or self.findings.finisher:
                 return waited > self.job.kill_wait
+            if self.turns.ignored_since and now - self.turns.ignored_since > self.job.kill_wait:
+                return True
             # The others may be saving. If no end of the allocation is coming, set one.
             ending = self.findings.warned_at or self.watch.signs or self.machine.terminated_at
-            grace = (self.resilience.lead or DEFAULT_GRACE).total_seconds()
             troubled = self.failing_since is not None or bool(heartbeat.lingering)
-            return (troubled or self.watch.interrupted) and not ending and waited > grace
+            overdue = not ending and waited > self._time_to_save()
+            return overdue and (troubled or self.watch.interrupted)
         if self.failing_since is None:
             return False
         echoes = [failure.follows_peer for failure in heartbeat.failures.values()]

@@ -6,6 +6,8 @@ from dunscaith.runtime.watch import Watch
 
 # Seconds before the warning, to learn of a limit that has been extended.
 ASK_AHEAD = 2
+# Seconds before it, for the shims to say whether anything could save.
+LOOK_AHEAD = 5
 # An older answer is asked for again, since suspending a job moves its limit.
 FRESH = 4
 # The most that a scheduler which is slow to answer may take from the grace.
@@ -42,6 +44,9 @@ class TimeWarning:
         due = deadline - self._lead.total_seconds()
         # A partition's default limit can be shorter than the grace.
         return due if due > self._began or self._is_shortened else (self._began + deadline) / 2
+
+    def is_near(self, now: float) -> bool:
+        return (due := self.due()) is not None and now >= due - LOOK_AHEAD
 
     def has_come(self, now: float) -> bool:
         watch, due = self._watch, self.due()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dunscaith.adapter import Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.observe import expiry
+from dunscaith.engine.stop import signals_every_process
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Findings, Sign, TaskReport
 from dunscaith.records.events import Claimed, Ended
@@ -31,6 +32,7 @@ class Watch:
         self.deadline = claim.deadline.timestamp() if claim.deadline else None
         self.asked_at = self.answered_at = 0.0
         self.signs: tuple[Sign, ...] = ()
+        self.signals_every_process = False
         # The latest answer showed the run as running.
         self.runs_on = False
         # Someone else has recorded the attempt's end.
@@ -47,6 +49,7 @@ class Watch:
         self.well_at = self.sick_at = 0.0
         self._findings = self._written = Findings()
         machine.background(self._watch)
+        machine.background(self._learn_site)
 
     def ask_scheduler(self) -> None:
         self.asked_at, self.runs_on = self._machine.time(), False
@@ -79,6 +82,10 @@ class Watch:
                     self.runs_on = run.phase is Phase.RUNNING
         self.answered_at = self._machine.time()
         self._machine.ring()
+
+    def _learn_site(self) -> None:
+        with suppress(DunscaithError, OSError):
+            self.signals_every_process = signals_every_process(self._host, self._steps_record)
 
     def _watch(self) -> None:
         interval = FIRST_GLANCE

@@ -30,7 +30,6 @@ from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.spelling import one_of
 from dunscaith.spec.words import State
 
-DEFAULT_GRACE = timedelta(minutes=2)
 NO_SIGNAL = "none"
 
 
@@ -107,8 +106,3 @@ class Resilience(Model):
     require_done: StrictBool = False
     attempts_without_progress: PositiveCount | None = None
     preload: tuple[Annotated[Line, AfterValidator(_module)], ...] = ()
-
-    @property
-    def lead(self) -> timedelta | None:
-        """How long before the time limit the workers are warned, or None for no warning."""
-        return self.grace or (DEFAULT_GRACE if self.stop_signal else None)

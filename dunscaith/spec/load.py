@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import PurePath
 
@@ -92,7 +93,7 @@ def _read_one(
     launch = Launch().overlaid(options.pop(LAUNCH.name))
     resilience = Resilience().overlaid(options.pop(RESILIENCE.name))
     _check_causes(document)
-    _check_lead(document, file, resilience, places.get(RESILIENCE.name, []))
+    resilience = _fit_grace(document, file, resilience, places.get(RESILIENCE.name, []))
     _check_progress(document, file, places.get(RESILIENCE.name, []))
     inside = next(iter(places.get(LAUNCH.name, [])), ("extensions", LAUNCH.name))
     env, launch = merge(document, lambda key: (*inside, to_camel(key)), file.env, launch)
@@ -181,18 +182,23 @@ def _check_causes(document: Document) -> None:
                 document.complain(("recovery", "rules", position, "on", at), remedy)
 
 
-def _check_lead(
+def _fit_grace(
     document: Document, file: JobFile, resilience: Resilience, places: list[KeyPath]
-) -> None:
-    lead = resilience.lead
-    if not lead or not file.time_limit or lead < file.time_limit:
-        return
-    if all(document.is_sound(*path, "grace") for path in places):
+) -> Resilience:
+    """Refuse the job's own grace if it fills the limit, and shorten one from the settings."""
+    grace, limit = resilience.grace, file.time_limit
+    if not (grace and limit):
+        return resilience
+    if not any(document.has(*path, "grace") for path in places):
+        half = timedelta(seconds=max(limit.total_seconds() // 2, 1))
+        return resilience.model_copy(update={"grace": min(grace, half) if half < limit else None})
+    if grace >= limit and all(document.is_sound(*path, "grace") for path in places):
         remedy = (
-            f"the stop signal comes {format_duration(lead)} before the limit; "
+            f"the stop signal comes {format_duration(grace)} before the limit; "
             "write a longer limit, or a shorter grace in the resilience extension"
         )
         document.complain(("timeLimit",), remedy)
+    return resilience
 
 
 def _check_progress(document: Document, file: JobFile, places: list[KeyPath]) -> None:

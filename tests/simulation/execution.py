@@ -9,6 +9,7 @@ from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.main import see_through
 from dunscaith.node.protocol import Place
 from dunscaith.node.task import Task
+from dunscaith.node.turns import Kind
 from tests.simulation.machine import Event, Machine
 from tests.simulation.preparation import Preparation
 from tests.simulation.slurm import KILL_WAIT
@@ -272,7 +273,10 @@ class Program:
     def bring_back_last_words(self, code):
         pass
 
-    def stop(self, number, workers, search):
+    def kinds(self, number, workers, search):
+        return [Kind.MAY_SAVE] * self.alive
+
+    def stop(self, number, workers, search, turns=None):
         execution = self.execution
         if execution.signalled_at is None:
             execution.signalled_at = self.world.time

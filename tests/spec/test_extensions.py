@@ -53,20 +53,11 @@ def test_progress_is_seen_only_in_a_local_checkpoint(checkpoint):
     assert read(text + "checkpoint: /saves").resilience.attempts_without_progress == 3
 
 
-@pytest.mark.parametrize(
-    ("keys", "seconds"),
-    [("spareNodes: 0", None), ("stopSignal: SIGTERM", 120), ("grace: 30s", 30)],
-)
-def test_the_warning_is_sent_only_when_asked_for(keys, seconds):
-    lead = read(extension("resilience", keys)).resilience.lead
-    assert lead == (seconds and timedelta(seconds=seconds))
-
-
 def test_the_warning_comes_after_the_start():
     text = extension("resilience", "grace: 10m")
     assert "the stop signal comes 10m before the limit" in refusal(text + "timeLimit: 10m")
     assert read(text + "timeLimit: 10m1s").file.time_limit == timedelta(seconds=601)
-    assert read(text + "timeLimit: 0s").resilience.lead == timedelta(minutes=10)
+    assert read(text + "timeLimit: 0s").resilience.grace == timedelta(minutes=10)
 
 
 @pytest.mark.parametrize("given", ["[a, b]", "'a,b'", "['a,b']"])

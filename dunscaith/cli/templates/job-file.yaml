@@ -17,6 +17,7 @@ recovery:
     - on: [non-zero-exit]
       action: restart
       budget: 2
+    # A command that catches SIGTERM gets it ahead of the limit, to save and exit.
     - on: [time-limit]
       action: resubmit
       budget: 3
@@ -33,5 +34,5 @@ recovery:
 #     setup: [module load cuda]
 #     logDir: logs      # keep every attempt's logs here
 #   - namespace: resilience
-#     grace: 2m         # ask the workers to save this long before the limit
+#     grace: 5m         # time to save; by default a quarter of the limit, up to 10m
 #     stallAfter: 30m   # end an attempt that has printed nothing for this long

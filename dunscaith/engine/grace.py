@@ -1,0 +1,62 @@
+"""Work out an attempt's warning of the time limit, from its job and its earlier attempts."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from dunscaith.policy.grace import default_grace, is_asked_for, is_implied
+from dunscaith.records.events import Claimed
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.record import Record
+from dunscaith.records.reports import read_reports
+from dunscaith.spec.words import Cause
+
+
+@dataclass(frozen=True)
+class Grace:
+    # None for an attempt that gets no warning.
+    length: timedelta | None = None
+    # An earlier attempt was still saving at its limit.
+    was_cut_short: bool = False
+    # The last attempt to reach its limit left at the warning, and had saved nothing.
+    was_wasted: bool = False
+
+
+def usual_grace(job: ResolvedJob) -> timedelta | None:
+    """Return the grace of a first attempt that gets its whole time limit, if it has one."""
+    only_serves = job.server is not None or job.stays_up
+    if is_asked_for(job.policy) or (is_implied(job.policy) and not only_serves):
+        return job.resilience.grace or default_grace(job.time_limit)
+    return None
+
+
+def attempt_grace(record: Record, claim: Claimed) -> Grace:
+    job = record.job
+    if job.resilience.grace or usual_grace(job) is None:
+        return Grace(job.resilience.grace)
+    # A restart has the limit of the allocation that it shares with the attempts before it.
+    claims = (each.claim for each in record.state.attempts if each.claim)
+    here = (each for each in claims if (each.token, each.restarts) == (claim.token, claim.restarts))
+    began = min((each.at for each in here), default=claim.at)
+    limit = claim.deadline - began if claim.deadline and claim.deadline > began else job.time_limit
+    too_short, wasted = timedelta(), False
+    with suppress(OSError):
+        for at, (outlasted, unsaved) in enumerate(_earlier_warnings(record)):
+            wasted |= at == 0 and unsaved and not outlasted
+            if too_short := outlasted:
+                break
+    return Grace(default_grace(limit, too_short), bool(too_short), wasted)
+
+
+def _earlier_warnings(record: Record) -> Iterator[tuple[timedelta, bool]]:
+    """For each attempt that ran out of time, the latest first, yield the grace that its save
+    outlasted, or zero, and whether it was warned and saved nothing."""
+    for attempt in reversed(record.state.attempts):
+        if attempt.end and attempt.end.ending.cause is Cause.TIME_LIMIT:
+            reports = read_reports(record, attempt.number)
+            findings = reports.supervisor or reports.interim
+            grace = findings.grace if findings else timedelta()
+            in_time = reports.supervisor is not None and not reports.supervisor.terminated
+            mark = record.disk.modified(record.paths.attempt(attempt.number).unsaved)
+            yield timedelta() if in_time else grace, bool(grace and mark)

@@ -1,0 +1,69 @@
+"""Tell from /proc what a process would do with the stop signal."""
+
+import os
+import re
+import signal
+from contextlib import suppress
+
+from dunscaith.node.processes import about, link
+from dunscaith.node.turns import Kind
+
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+# These catch a signal only to pass it on.
+FORWARDERS = ("timeout", "uv", "pixi", "mpirun", "mpiexec", "tini", "dumb-init")
+# The thread name of a DataLoader's worker, whose handler is only there to die quietly.
+DATA_LOADER = "pt_data_worker"
+# The threads of a torch process group, whose ranks all listen on ports.
+PROCESS_GROUP = re.compile("gloo|nccl|tcpstore", re.IGNORECASE)
+# The file that the callbacks keep open from the first time that they are asked whether to stop.
+SAVES = "/memfd:dunscaith-saves"
+# In a row of /proc/net/tcp, the positions of the state and the inode, and the state of a listener.
+STATE, INODE, LISTENING = 3, 9, "0A"
+
+
+def kind_of(pid: int, number: int, is_rank: bool = False) -> Kind:
+    """Return the kind of a process. `is_rank` says that a launcher such as torchrun started it."""
+    if not handles(pid, number) or has_exit_trap(pid) or about(pid, "comm").strip() in FORWARDERS:
+        return Kind.NO_HANDLER
+    files = {link(pid, f"fd/{name}") for name in _names(pid, "fd")}
+    if any(name.startswith(SAVES) for name in files):
+        return Kind.SAVES
+    serves = not is_rank and _listens(pid, files) and not _is_in_process_group(pid)
+    return Kind.SERVES if serves else Kind.MAY_SAVE
+
+
+def handles(pid: int, number: int) -> bool:
+    return _catches(pid, number) and about(pid, "comm").strip() != DATA_LOADER
+
+
+def is_shell(pid: int) -> bool:
+    return os.path.basename(link(pid, "exe")) in SHELLS
+
+
+def has_exit_trap(pid: int) -> bool:
+    """Recognise a shell that catches every signal that could kill it, and then still dies."""
+    return is_shell(pid) and _catches(pid, signal.SIGSYS)
+
+
+def _catches(pid: int, number: int) -> bool:
+    caught = re.search(r"SigCgt:\s*(\w+)", about(pid, "status"))
+    return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
+
+
+def _listens(pid: int, files: set[str]) -> bool:
+    if not any(name.startswith("socket:") for name in files):
+        return False
+    rows = map(str.split, (about(pid, "net/tcp") + about(pid, "net/tcp6")).splitlines())
+    listeners = (row[INODE] for row in rows if len(row) > INODE and row[STATE] == LISTENING)
+    return any(f"socket:[{inode}]" in files for inode in listeners)
+
+
+def _is_in_process_group(pid: int) -> bool:
+    threads = (about(pid, f"task/{thread}/comm") for thread in _names(pid, "task"))
+    return any(map(PROCESS_GROUP.search, threads))
+
+
+def _names(pid: int, directory: str) -> list[str]:
+    with suppress(OSError):
+        return os.listdir(f"/proc/{pid}/{directory}")
+    return []
