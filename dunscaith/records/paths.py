@@ -93,11 +93,6 @@ class AttemptPaths:
         return self.directory / "hosts"
 
     @property
-    def unguarded(self) -> Path:
-        """Marks a server that other hosts can reach, and that does not ask for its key."""
-        return self.directory / "unguarded"
-
-    @property
     def endpoint(self) -> Path:
         """The address of a server that has answered."""
         return self.directory / "endpoint"
