@@ -36,6 +36,8 @@ class Plan:
     warnings: tuple[str, ...]
     snapshot: Snapshot | None = None
     flaws_are_accepted: bool = False
+    # As the survey of the cluster has it.
+    signals_every_process: bool = False
     # Of a sweep. The script is then the first member's.
     members: Sequence[ResolvedJob] = ()
     files: Mapping[Path, bytes] = field(default_factory=dict)
@@ -127,6 +129,7 @@ def make_plan(
         warnings=(*examiner.warnings, *checks.clashes(host, jobs)),
         snapshot=snapshot,
         flaws_are_accepted=job.rules_are_implied,
+        signals_every_process=examiner.survey.signals_every_process,
     )
     if job.sweep is None:
         return plan
