@@ -123,17 +123,12 @@ def far_needs(host: Host, job: ResolvedJob) -> Iterator[str]:
 def clashes(host: Host, jobs: Sequence[ResolvedJob]) -> Iterator[str]:
     """Warnings of how these new jobs stand to those that are unfinished."""
     adapter = host.adapter(jobs[0].adapter)
-    places = {job.checkpoint.rstrip("/") for job in jobs if job.checkpoint}
     numbers = adapter.dependencies(jobs[0].options) if isinstance(adapter, OptionsReader) else []
-    if not (places or numbers):
+    if not numbers:
         return
-    earlier = {need.job for need in jobs[0].after}
     for other in read_jobs(host.root, host.root.markers())[0]:
         if other.state.finished:
             continue
-        place = other.job.checkpoint
-        if place and place.rstrip("/") in places and other.id not in earlier:
-            yield f"job {other.id} is unfinished and has the same checkpoint, {place}"
         for number in {handle.id for handle in other.state.handles}.intersection(numbers):
             yield (
                 f"the dependency on {number} breaks when job {other.id} is first resubmitted; "

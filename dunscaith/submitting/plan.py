@@ -19,6 +19,7 @@ from dunscaith.spec.job import Job, Member, Sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
+from dunscaith.submitting.checkpoints import in_use
 from dunscaith.submitting.environment import inherited, limits
 from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.resolve import resolve, written
@@ -125,7 +126,7 @@ def make_plan(
         },
         script=scheduler.script(request),
         gradings=tuple(examiner.gradings),
-        obstacles=(*examiner.obstacles, *checks.far_needs(host, jobs[0])),
+        obstacles=(*examiner.obstacles, *checks.far_needs(host, jobs[0]), *in_use(host.root, jobs)),
         warnings=(*examiner.warnings, *checks.clashes(host, jobs)),
         snapshot=snapshot,
         flaws_are_accepted=job.rules_are_implied,
