@@ -9,6 +9,7 @@ from dunscaith.groups.service.record import services
 from dunscaith.records.events import Voided
 from tests.simulation import experiment
 from tests.simulation.slurm import UID
+from tests.simulation.succession import wake_sentinels
 
 STRAYS = {"task-1.json~": b"{}", "task-7.json": b"", "task-0.json.orig": b"[", "notes": b"x"}
 
@@ -72,9 +73,10 @@ class Faults:
             for execution in run.executions:
                 execution.lose(node, cut)
                 self.history.guarantees.on_silence(execution, node)
-            # The manual's limit: a supervisor lost with no shim to miss it leaves the nodes idle.
-            leads = run.supervisor.cut_off or run.script in here
-            is_fatal = leads and (self.world.chance(0.3) or not self._is_missed(run))
+            if run.script in here:
+                wake_sentinels(self.history, run)
+            # The first node may boot again before Slurm has marked it down, which ends the job.
+            is_fatal = run.script in here and self.world.chance(0.3)
             self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node, is_fatal)
 
     def end_batch_script(self):
@@ -211,11 +213,6 @@ class Faults:
             self.world.kill(process)
         for execution in run.executions:
             execution.sigkill([node])
-
-    def _is_missed(self, run):
-        programs = run.executions[-1].programs.values() if run.executions else ()
-        watching = any(each.alive and each.node not in run.dead_nodes for each in programs)
-        return watching and self.history.terms.takes_over
 
     def _reclaim(self, run, requeue):
         if run.state == "RUNNING":

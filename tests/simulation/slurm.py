@@ -358,6 +358,11 @@ class Client:
         self._reach()
         return ()
 
+    def batch_host(self, handle):
+        self._reach()
+        job = self.slurm.queue.get(handle.id)
+        return self._answer(job and job.run.script and job.run.script.node)
+
     def cancel(self, handle):
         self._reach()
         if (job := self.slurm.queue.get(handle.id)) and job.run.ended_at is None:

@@ -76,15 +76,15 @@ class Bug:
         history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
 
 
-def walk_in(context, allocation, token, real=claim.try_claim):
+def walk_in(context, allocation, token, roll_call, real=claim.try_claim):
     run = context.view.run(allocation.handle, token)
     if run and run.nodes:
         return claim._claim(context, allocation, run)
-    return real(context, allocation, token)
+    return real(context, allocation, token, roll_call)
 
 
-def claim_and_leave(context, allocation, token, real=claim.try_claim):
-    real(context, allocation, token)
+def claim_and_leave(context, allocation, token, roll_call, real=claim.try_claim):
+    real(context, allocation, token, roll_call)
     return TurnedAway(token=token, handle=allocation.handle, restarts=0, reason="")
 
 
