@@ -29,8 +29,6 @@ from dunscaith.spec.words import Action, Cause
 LATE_REPORTS = timedelta(seconds=10)
 LATE_ACCOUNTS = timedelta(minutes=1)
 BROKEN_ACCOUNTS = timedelta(minutes=15)
-# For a scheduler that has failed to answer, which may have signalled the workers itself.
-SECOND_ASKING = timedelta(seconds=3)
 # For the scheduler to try a job that will not queue. It starts some only in a periodic pass.
 FIRST_TRY = timedelta(seconds=90)
 
@@ -79,11 +77,7 @@ def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | No
 
 def _success_unseen(context: Context) -> e.Event | None:
     """Success outranks what the scheduler could say, unless that was to stop the command."""
-    attempt, record = context.state.attempt, context.record
-    if not (attempt.claim and (ending := success(evidence := gather(context)))):
-        return None
-    reported = record.disk.modified(record.paths.attempt(attempt.number).supervisor_report)
-    if not evidence.done_file and reported and context.now() - reported < SECOND_ASKING:
+    if not (context.state.attempt.claim and (ending := success(evidence := gather(context)))):
         return None
     return conclude(context, ending, evidence)
 
