@@ -83,6 +83,10 @@ class Experiment:
                 require("member" not in job, "a member has a follow-up of its own")
             case "ended" if event["decision"]["state"] not in ("pending", "held"):
                 self.outcomes[job_id].append(event["decision"]["state"])
+                ending = event["ending"]
+                is_anonymous = ending["cause"] == "cancelled" and ending["inferred"]
+                if "member" in job and (is_anonymous or ending["actor"] == "administrator"):
+                    self.given_up.add(job["member"]["sweep"])
             case "cancelled" | "escalated":
                 self.outcomes[job_id].append(event["kind"])
                 self.given_up.add(job_id)

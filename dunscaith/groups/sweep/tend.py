@@ -7,8 +7,9 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.reconcile import MOST_ROUNDS, Result, first_pass, reconcile, reporting
 from dunscaith.engine.waiting_follow_up import follow_others, keep_follow_up
 from dunscaith.groups.sweep.holders import Holders
+from dunscaith.groups.sweep.members import abandon_members
 from dunscaith.groups.sweep.slots import next_slots
-from dunscaith.query.sweep import recorded_members, verdict
+from dunscaith.query.sweep import conclude, recorded_members
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
@@ -99,7 +100,7 @@ class _Tending:
                 sweep.turn_count,
                 sweep.turns,
                 may_start=not (is_stopped or context.view.error or holders.are_turned_away),
-                has_ended=state.finished,
+                has_ended=state.finished or holders.are_stopped_by_administrator,
             )
             if wanted == holders.slots:
                 return
@@ -154,13 +155,15 @@ class _Tending:
             raise OutrunError
         members = recorded_members(sweep, slots)
         sweep.confirm_unopened(each.number for each in members if each.id is None)
-        record.commit(verdict(members, sweep.terms, slots))
+        record.commit(conclude(sweep, members, slots))
 
     def _clear(self) -> None:
-        """A member that was resubmitted by itself may have waited for a slot until now."""
+        """Close the members that were resubmitted and got no slot, and remove what is spent."""
         context, sweep = self._context, self._sweep
         again = {sweep.member_id(turn.member) for turn in sweep.record.state.turns}
         waiting = read_jobs(sweep.root, (each for each in sweep.root.markers() if each in again))[0]
+        if context.state.outcome is State.CANCELLED:
+            waiting += abandon_members(sweep)
         self._note(reconcile(context.host, waiting, context.caller))
         remove_spent(context.record, uploading=False)
         sweep.root.unmark(context.record)
