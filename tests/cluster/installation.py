@@ -11,8 +11,11 @@ from tests.cluster.handle import CommandFailed
 from tests.cluster.researcher import Researcher
 
 CHECKOUT = Path(__file__).parents[2]
-# The commit of release 0.1.0, whose jobs every later release must keep running.
-FIRST_RELEASE = "93fadfff53aa0a78ed1c861c0a40f6a0c3756106"
+# The commit of each earlier release, whose jobs every later one must keep running.
+RELEASES = {
+    "0.1": "93fadfff53aa0a78ed1c861c0a40f6a0c3756106",
+    "0.2": "a8645bfb7149caafb0da28790906c78f8643c6d6",
+}
 # The tests may run as root in a checkout that belongs to someone else.
 GIT = ("git", "-c", "safe.directory=*", "-C", CHECKOUT)
 PIP = ("-m", "pip", "--isolated", "--disable-pip-version-check", "--no-cache-dir")

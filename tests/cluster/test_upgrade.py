@@ -2,13 +2,17 @@
 
 import json
 from collections import Counter
+from functools import cache
 
 import pytest
 
+from dunscaith.engine.host import Host
+from dunscaith.records.format import FORMAT
+from dunscaith.records.root import Root
 from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.installation import (
     CHECKOUT,
-    FIRST_RELEASE,
+    RELEASES,
     Installation,
     Project,
     build_wheel,
@@ -27,14 +31,25 @@ RESTART = rule("non-zero-exit", "restart")
 CLOSED = {"partition": "grace"}
 # Seconds for a wait that includes torchrun's start or cron's next minute, on a busy machine.
 PATIENCE = 240
+# A sweep's member, given its value and the journal. It waits for `go`, and fails once.
+MEMBER = """
+echo "$0 $DISPATCH_ATTEMPT $(cat word)" >>"$1/order"
+until [ -e "$1/go" ]; do sleep 0.2; done
+echo "{\\"x\\": \\"$0\\"}" >"$DISPATCH_RESULT_FILE"
+[ "$DISPATCH_ATTEMPT" = 2 ]
+"""
 
 
 @pytest.fixture(scope="session")
-def old_wheel(slot, tmp_path_factory):
-    if not has_commit(FIRST_RELEASE):
-        pytest.skip(f"git finds no commit {FIRST_RELEASE[:7]} here to build the old release from")
-    directory = tmp_path_factory.mktemp("old")
-    return build_wheel(export(FIRST_RELEASE, directory), directory)
+def wheel_of(slot, tmp_path_factory):
+    @cache
+    def wheel_of(release):
+        if not has_commit(commit := RELEASES[release]):
+            pytest.skip(f"git finds no commit {commit[:7]} here to build release {release} from")
+        directory = tmp_path_factory.mktemp("old")
+        return build_wheel(export(commit, directory), directory)
+
+    return wheel_of
 
 
 @pytest.fixture(scope="session")
@@ -43,8 +58,9 @@ def new_wheel(slot, tmp_path_factory):
 
 
 @pytest.fixture
-def old(old_wheel, cluster, home):
-    return Installation(cluster, home / "old", old_wheel)
+def old(request, wheel_of, cluster, home):
+    """Installs release 0.1, or the one that an indirect parameter names."""
+    return Installation(cluster, home / "old", wheel_of(getattr(request, "param", "0.1")))
 
 
 @pytest.fixture
@@ -141,6 +157,65 @@ def test_running_and_queued_jobs_recover_and_end_across_an_upgrade(me, cluster, 
     assert starts(leased) == {1: 2, 2: 2, 3: 2}
     assert [starts(job) for job in (finished, wired, retried)] == [{1: 1, 2: 1}] * 3
     assert [starts(job) for job in (queued, told, followed)] == [{1: 1}, {1: 1}, {2: 1}]
+
+
+@pytest.mark.parametrize("old", ["0.2"], indirect=True)
+def test_a_sweep_a_chain_and_prepared_jobs_go_on_across_an_upgrade(me, cluster, old, new_wheel):
+    set_partition(cluster, "DOWN")
+    source = me.directory("source")
+    (source / "word").write_text("before")
+    member = ["sh", "-c", MEMBER, "${x}", str(me.journal)]
+    flags = ["--sweep=x=a,b,c", "--set=extensions.sweep.maxRunning=1"]
+    frozen = {"workDir": str(source), "launch": {"snapshot": True}}
+    sweep = submit(me, old, "sweep", member, RESTART, flags=flags, **frozen)
+    second = submit(me, old, "second", trainer("done"), flags=["--after", sweep.id])
+    third = submit(me, old, "third", trainer("done"), flags=["--after-any", second.id])
+    stages = ("prepareJob", "prepareNode", "cleanUpNode")
+    launch = {stage: [f"echo {stage} >>journal/stages"] for stage in stages}
+    queued = submit(me, old, "queued", trainer("done"), slurm=CLOSED, launch=launch)
+    queued.run("update", "--env=A=1")
+    spare = {"nodes": 2, "launch": launch, "resilience": {"spareNodes": 1}}
+    restarts = rule("non-zero-exit node-lost", "restart")
+    spared = submit(me, old, "spared", trainer("trip", "deaf", "done"), restarts, **spare)
+    spared.await_training(timeout=PATIENCE)
+    wait_for((me.journal / "order").exists, "the first member", PATIENCE)
+    assert Host(Root(me.root, "test")).known_format(str(old.python)) == 2
+
+    old.install(new_wheel)
+
+    (source / "word").write_text("after")
+    assert visit(spared) == spared.id
+    me.tell("go")
+    spared.me.tell("trip")
+    set_partition(cluster, "UP")
+
+    assert story(third.await_end(PATIENCE)) == ["succeeded", "none"]
+    assert story(second.status()) == ["succeeded", "none"]
+    members = sweep.status()["jobs"]
+    assert [(each["state"], each["result"]) for each in members] == [
+        ("succeeded", {"x": x}) for x in "abc"
+    ]
+    order = (me.journal / "order").read_text().splitlines()
+    assert order == [f"{x} {attempt} before" for x in "abc" for attempt in (1, 2)]
+    assert sweep.state.updated_at <= second.state.attempt.claim.at <= third.state.attempt.claim.at
+    assert story(queued.await_end()) == ["succeeded", "none"]
+    assert queued.marks(1, "started")[0]["env"]["A"] == "1"
+    ran = queued.me.journal / "stages"
+    wait_for(lambda: ran.read_text().split() == list(stages), "the clean-up")
+
+    # The old supervisor has restarted this job, and its shims now start a new one in its place.
+    spared.await_training(2)
+    assert len(set(supervisors(spared))) == 1
+    cluster.kill(spared.state.attempt.claim.supervisor_node)
+    status = spared.await_end(PATIENCE)
+    assert story(status) == ["succeeded", "non-zero-exit restart", "node-lost restart", "none"]
+    assert len(set(slurm_ids(status))) == 1
+    assert [each.claim.format for each in spared.state.attempts] == [2, 2, FORMAT]
+    me.await_empty_queue()
+    ran = Counter((spared.me.journal / "stages").read_text().split())
+    assert ran == {"prepareJob": 1, "prepareNode": 3, "cleanUpNode": 2}
+    assert starts(spared) == {1: 2, 2: 2, 3: 2}
+    assert [starts(job) for job in (queued, second, third)] == [{1: 1}] * 3
 
 
 def test_a_cron_entry_and_a_service_go_on_across_an_upgrade(me, cluster, old, new_wheel):
@@ -241,6 +316,7 @@ def test_a_restart_needs_nothing_of_the_shim_that_is_installed_by_then(me, new):
 def test_a_job_of_the_old_release_can_be_waited_for_and_changed(me, old, new, new_wheel):
     first = submit(me, old, "first", trainer("train", "done"))
     first.await_training()
+    assert Host(Root(me.root, "test")).known_format(str(old.python)) == 1
     second = submit(me, new, "second", trainer("done"), flags=["--after", first.id])
     old.install(new_wheel)
     refused = first.run("update", "--env=A=1", check=False)
