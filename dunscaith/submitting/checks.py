@@ -1,7 +1,7 @@
 """What stands in a job's way on this cluster, and what its owner should be warned of."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +21,7 @@ from dunscaith.records.site import Finding, Topic, recall
 from dunscaith.site_rules import Governed
 from dunscaith.spec.job import Job
 from dunscaith.spec.size import format_size
+from dunscaith.spec.words import Action
 
 NO_ACCOUNTS = (
     "this cluster keeps no accounts: nobody can tell who cancelled a job, and an attempt that "
@@ -120,14 +121,18 @@ def far_needs(host: Host, job: ResolvedJob) -> Iterator[str]:
             yield f"job {other.id} is on {other.job.cluster}, out of reach; {WATCHER_REMEDY}"
 
 
-def clashes(host: Host, jobs: Sequence[ResolvedJob]) -> Iterator[str]:
-    """Warnings of how these new jobs stand to those that are unfinished."""
-    adapter = host.adapter(jobs[0].adapter)
-    numbers = adapter.dependencies(jobs[0].options) if isinstance(adapter, OptionsReader) else []
+def broken_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
+    """Refuse the scheduler's own dependency on a job that a rule may submit again.
+
+    The dependent would start in the middle of that job's training, or never.
+    """
+    adapter = host.adapter(job.adapter)
+    numbers = adapter.dependencies(job.options) if isinstance(adapter, OptionsReader) else []
     if not numbers:
         return
     for other in read_jobs(host.root, host.root.markers())[0]:
-        if other.state.finished:
+        goes_on = any(rule.action is not Action.ESCALATE for rule in other.job.rules)
+        if other.state.finished or not (goes_on and job.shares_cluster(other.job)):
             continue
         for number in {handle.id for handle in other.state.handles}.intersection(numbers):
             yield (

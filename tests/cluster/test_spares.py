@@ -134,3 +134,14 @@ def test_a_restart_takes_the_spare_that_is_alive(me, cluster):
     status = job.await_end()
     assert story(status) == ["succeeded", "node-lost restart", "none"]
     assert job.state.attempt.claim.nodes == (first,)
+
+
+@pytest.mark.native  # later releases of Slurm start with this only if they have cgroups
+@pytest.mark.site(conf=["SlurmctldParameters=enable_stepmgr"])
+def test_a_restart_is_unenforced_where_the_first_node_manages_the_steps(me):
+    me.write(trainer("done"), [RESTARTS], resilience=SPARE)
+    answer = me.run("submit", "job.json", check=False)
+    assert answer.returncode
+    assert "unenforced" in answer.stderr
+    assert "enable_stepmgr" in answer.stderr
+    assert not me.queue()

@@ -63,6 +63,15 @@ def test_a_spare_enforces_restart_after_a_lost_node():
     assert grade(policy("node-lost restart", spareNodes=1), WATCHED)[0].grade == "enforced"
 
 
+@pytest.mark.parametrize(
+    ("action", "expected"), [("restart", "unenforced"), ("resubmit", "enforced")]
+)
+def test_a_spare_cannot_where_steps_need_the_first_node(action, expected):
+    here = Capabilities(watcher=True, takeover_obstacle="a step manager")
+    rules = policy(f"node-lost {action}", "non-zero-exit restart", spareNodes=1)
+    assert [each.grade for each in grade(rules, here)] == [expected, "enforced"]
+
+
 def test_what_an_unenforced_rule_becomes():
     [grading] = grade(policy("held preempted non-zero-exit restart"), WATCHED)
     assert [becomes for _, becomes in grading.becomes] == ["only recorded", "resubmit", "restart"]

@@ -24,6 +24,7 @@ _SHORTEST = {
     "ntasks-per-gpu": "ntasks-per-g",
     "ntasks-per-tres": "ntasks-per-t",
     "sockets-per-node": "so",
+    "stepmgr": "ste",
     "time-min": "time-",
     "tres-per-task": "tres-p",
 }
@@ -66,7 +67,7 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
         if option.gpus
     }
     gpus = shape.gpus_per_node or next(filter(None, counts.values()), 0)
-    reasons = [(each, _clash(each, settings)) for each in options]
+    reasons = [(each, _clash(each, settings, shape)) for each in options]
     reasons += [(each, _gpu_clash(each, n, gpus, settings, shape)) for each, n in counts.items()]
     if refusals := [option.refusal(reason) for option, reason in reasons if reason]:
         raise BadInputError("\n".join(refusals))
@@ -104,13 +105,15 @@ def _read(key: str, arguments: Sequence[str]) -> dict[str, _Option]:
     return options
 
 
-def _clash(option: _Option, settings: StoredOptions) -> str | None:
+def _clash(option: _Option, settings: StoredOptions, shape: Shape) -> str | None:
     name, value = option.name, option.value.lower()
     if name == "dependency" and "singleton" in value:
         return (
             "but singleton compares Slurm's job names, and dunscaith makes each one unique; "
             "name the earlier job with `dunscaith submit --after-any JOB`"
         )
+    if name == "stepmgr" and shape.spare_nodes:
+        return "with which no step can start once the first node is lost; remove it, or spareNodes"
     if name.startswith("ntasks-per-"):
         return "which Slurm refuses beside a count of tasks; use gpusPerNode and procsPerNode"
     if name.startswith("mem-per-") and option.key == "srunArgs":

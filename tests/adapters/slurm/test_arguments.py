@@ -62,6 +62,7 @@ def test_a_wrong_number_of_gpus_is_refused(shape, option, key):
     ("shape", "keys", "named"),
     [
         (replace(TORCHRUN, spare_nodes=1), {"sbatch": "--gpus=4"}, "gpusPerNode"),
+        (replace(TORCHRUN, spare_nodes=1), {"sbatch": "--stepmgr"}, "spareNodes"),
         (TORCHRUN, {"srun": "--gpus=4"}, "gpusPerNode"),
         (TORCHRUN, {"srun": "--gpus-per-n=1"}, "gpusPerNode"),
         (TORCHRUN, {"sbatch": "--gpus-per-task=2"}, "gpusPerNode"),
