@@ -209,6 +209,10 @@ class RankVariables:
     # Variables that the command gets from another one: whole, or as its share of a node's count.
     copies: Mapping[str, str] = field(default_factory=dict)
     shares: Mapping[str, str] = field(default_factory=dict)
+    # Variables that would describe one submission or step, and are set for the whole job instead.
+    job_name: str = ""
+    restart_count: str = ""
+    submit_host: str = ""
 
 
 class Scheduler(Protocol):

@@ -50,6 +50,9 @@ class SlurmAdapter:
         launcher_address="SLURM_LAUNCH_NODE_IPADDR",
         copies=variables.COPIES,
         shares=variables.SHARES,
+        job_name="SLURM_JOB_NAME",
+        restart_count="SLURM_RESTART_COUNT",
+        submit_host="SLURM_SUBMIT_HOST",
     )
     crontab = "scrontab"
 
