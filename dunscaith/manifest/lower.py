@@ -1,5 +1,6 @@
 """A manifest's keys in the job file's words."""
 
+import re
 from collections.abc import Iterable, Mapping
 from math import ceil
 
@@ -17,6 +18,8 @@ FAILURES = (
     *(Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED, Cause.NODE_LOST),
     *(Cause.PREEMPTED, Cause.TIME_LIMIT, Cause.UNKNOWN),
 )
+# An image may have no bash.
+IN_ANY_IMAGE = 'command -v bash >/dev/null && exec bash -E -c "$0"; exec sh -ec "$0"'
 _SAME_KEYS = (
     *("description", "env_file", "secrets_file", "secrets", "volumes", "share", "outputs"),
     *("outputs_s3", "ttl", "queue", "priority"),
@@ -73,10 +76,12 @@ def job(
 
 
 def shell(run: str | None, image: str | None) -> tuple[str, ...]:
-    """An image may have no bash."""
-    if image is None:
-        return ("bash", "-c", run or ":")
-    return ("sh", "-c", 'exec "$(command -v bash || echo sh)" -c "$0"', run or ":")
+    """Return the command that runs `run`, and stops at the first of its lines that fails."""
+    text = run or ":"
+    if image:
+        return ("sh", "-c", IN_ANY_IMAGE, text)
+    # runtime/failures.bash knows a `run` by its -E, which a lone command does not need.
+    return ("bash", "-E", "-c", text) if re.search(r"[;|\n]", text) else ("bash", "-c", text)
 
 
 def plan(command: tuple[str, ...], gpus: int) -> LaunchPlan:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dunscaith.node import launchers, resources, torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
-from dunscaith.node.shell import set_up
+from dunscaith.node.shell import set_up, watch_shells
 from dunscaith.node.warm import WarmStart, own_libraries
 
 TYPE_CHECKING = False
@@ -57,8 +57,12 @@ class Command:
         if not torchrun.wraps_workers(self.config):
             master = masters[self.config["part"]]
             argv = launchers.wire(self.config, self.place, master, self.environment(), pipe)
+            if not self.config.get("launcher"):
+                argv = watch_shells(self.config, argv, pipe)
             return self.dress(argv, wiring, pipe)
         argv, wrapping = torchrun.wrap(self.config, self.place, self._given(), pipe)
+        if at := (self.config["torchrun"] or {})["programAt"]:  # there worker.sh now stands
+            argv[at + 1 :] = watch_shells(self.config, argv[at + 1 :], pipe)
         return self.dress(argv, wiring, pipe, **wrapping)
 
     def dress(
@@ -90,7 +94,10 @@ class Command:
         wiring["NODE_RANK"] = config["firstNode"] + place.node_rank
         if not config["torchrun"]:
             wiring |= {"RANK": place.number, "WORLD_SIZE": config["tasks"]}
-            wiring |= {"LOCAL_RANK": place.local, "LOCAL_WORLD_SIZE": config["tasksPerNode"]}
+            wiring["LOCAL_WORLD_SIZE"] = config["tasksPerNode"]
+            # With it, Trainer uses one GPU. With none, it would train apart in each of many tasks.
+            if config["nodes"] * config["tasksPerNode"] > 1 or config["workersPerNode"] == 1:
+                wiring["LOCAL_RANK"] = place.local
         if config["serves"]:
             wiring |= {"PORT": server_port, "LWS_LEADER_ADDRESS": address}
             wiring |= {"LWS_WORKER_INDEX": place.node_rank, "LWS_GROUP_SIZE": config["nodes"]}

@@ -1,0 +1,303 @@
+# Keeps a shell from hiding a failure that its text does not handle. Bash reads this file before a
+# job's text, and it works through two traps, so that the text itself is never parsed or changed.
+# docs/reference/shells.md has the rule.
+#
+# It must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH, and
+# keeps its variables in arrays, which `set -a` cannot export. It has been run in bash 4.4 and 5.2.
+
+{ __flags=("$-") && set +x; } 2>/dev/null
+__here=("${BASH_SOURCE[0]%/*}")
+# `stop` at a failure, `note` it for the exit code, or `ignore` it.
+__mode=(note) __usual=(note) __is_setup=("")
+# The last command, and the whole of its pipe.
+__seen=("") __last=("") __whole=("")
+# Whether that pipe has a program, whether a reader leaves it early, and whether it goes on.
+__is_work=("") __is_cut=("") __is_writer=("")
+# Each has an exit code and a command: a failure that the next command may yet handle, and the
+# first that none did.
+__pending=() __failure=()
+# The lines that take back what was changed for the last command.
+__undo=("")
+__jobs=() __last_job=("") __has_piped_job=("") __owns_exit=("$$")
+
+# The builtins and the small tools, whose failure a healthy script often passes over.
+declare -A __tools=()
+for __each in . : '[' '[[' '((' alias break case cd continue declare echo eval exit export for \
+  getopts hash let local mapfile popd printf pushd read readonly return select set shift shopt \
+  source test trap true type ulimit umask unset awk basename cat chgrp chmod chown cmp command cp \
+  cut date df diff dirname du egrep env fgrep find free getent git grep head hostname ibstat id \
+  ifconfig ip kill killall ln ls lscpu lsof mkdir mv nvcc nvidia-smi pgrep ping pip pip3 pkill \
+  printenv ps readlink rm rmdir rocm-smi sacct scontrol sed seq sinfo sleep sort squeue stat tail \
+  tee touch tr uname uniq wc which xargs conda deactivate mamba micromamba ml module spack; do
+  __tools[/$__each]=yes
+done
+
+__is_tool() {
+  local word=${1%% *}
+  [[ ! $word || $word == '(('* ]] && return
+  word=/${word##*/}
+  [[ ${__tools[$word]-} ]] || return
+  case $word in
+    /conda | /mamba | /micromamba) [[ ${1#* } != run\ * ]] ;;
+    /env | /command | /eval) [[ $1 != *\ * || ${1#* } == @(-[vV0]|[0-9\>])* ]] ;;
+  esac
+}
+
+# Succeeds for a reader that may leave before its input ends, so that its writer fails.
+__leaves_early() {
+  case $1 in
+    head | head\ * | */head\ * | read | read\ * | true | : | yes | yes\ * | cmp\ *) ;;
+    *grep\ *) [[ $1 == *\ -*([a-zA-Z])[qml]* || $1 == *\ --@(quiet|silent|max-count)* ]] ;;
+    sed\ *) [[ $1 == *[0-9/\;{\ ][qQ]?([\ \;\}\'\"]*) ]] ;;
+    awk\ * | [gm]awk\ *) [[ $1 == *exit* ]] ;;
+    *) false ;;
+  esac
+}
+
+# Runs before each command. Takes the last exit code, the command's file, and the text's arguments.
+__before() {
+  local status=$1 file=$2 command=$BASH_COMMAND
+  # Bash comes here for this file's own commands too, and again for one whose ERR trap is due.
+  local seen=$__seen
+  __seen=("$command")
+  [[ $file != "$__here/failures.bash" && ($status == 0 || $command != "$seen") ]] || return 0
+  eval "$__undo"
+  __follow_jobs
+  [[ ! ${__pending-} ]] || __settle
+  [[ ! ${__failure-} || $__last != trap\ * ]] || __arm
+  __undo=("") __last=("$command")
+
+  # Variables that it sets do not say what a command is, but the substitution that fills one does.
+  local plain=${command#@(export|local|declare|readonly|exec) }
+  while [[ ${plain%%=*} == +([[:alnum:]_])?(+) && $plain == *=* ]]; do
+    case ${plain#*=} in
+      \$\(\(* | \"\$\(\(* | \(*) plain= ;;
+      \$\(* | \"\$\(*) plain=${plain#*\(} plain=${plain%\)*} ;;
+      \"*\"\ *) plain=${plain#*\"*\" } ;;
+      \'*\'\ *) plain=${plain#*\'*\' } ;;
+      [\"\'\`]*) plain= ;;
+      *\ *) plain=${plain#* } ;;
+      *) plain= ;;
+    esac
+  done
+  local is_work=yes is_own=yes
+  [[ $file == @(|environment|main|"$0") ]] || is_own=
+  ! __is_tool "$plain" || is_work=
+  # This is how a function such as `module` returns its answer.
+  [[ $plain != false || ${FUNCNAME[1]-main} == main ]] || is_work=
+
+  __follow_pipe
+  [[ ! $is_work ]] || __pass_on "${@:3}"
+  case $is_own$command in
+    yesset\ *)
+      [[ $command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
+      [[ $command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
+      ;;
+    yestrap\ *\ ERR* | trap\ *\ ERR*) set +E && [[ $__mode == stop ]] && set -e ;;
+    yeswait) __shadow wait '__await_jobs || return; builtin wait' ;;
+  esac
+  [[ $command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
+  [[ $command != ?(p)kill?(all)\ * || $command == *\ -0\ * ]] || __jobs=()
+  return 0
+}
+
+# Turns pipefail on for a pipe in which a program writes and no reader leaves early.
+__follow_pipe() {
+  # While bash starts a pipe's members, it holds two ends of each one's output and one of its input.
+  local ends=0 each
+  for each in 3 4 5 6 7 8 9; do
+    if [[ $command == exec*\ $each[\<\>]* ]]; then
+      __own_files[each]=yes
+    elif [[ ! -e /dev/fd/$each ]]; then
+      __own_files[each]=
+    elif [[ -p /dev/fd/$each && ! ${__own_files[each]-} ]]; then
+      ends=$((ends + 1))
+    fi
+  done
+  if ((ends % 2 == 0)); then
+    __is_work=("") __is_cut=("") __whole=("$command")
+  elif [[ $__is_writer ]]; then
+    __whole=("$__whole | $command")
+  else # a group or a loop writes, which was not seen
+    __is_work=(yes) __is_cut=("") __whole=("... | $command")
+  fi
+  __is_work=("${__is_work:-$is_work}") __is_writer=("")
+  if ((!ends)); then
+    [[ ! $__has_piped_job || $command != wait?(\ *) || -o pipefail ]] || __set_pipefail
+    return 0
+  fi
+  ((ends < 2)) || __is_writer=(yes)
+  if ((ends != 2)) || [[ $plain == yes* ]]; then ! __leaves_early "$plain" || __is_cut=(yes); fi
+  [[ ! -o pipefail ]] || return 0
+  if [[ $__is_writer && $plain == ?([ef])grep\ * ]]; then # to match nothing is no failure
+    __shadow "${plain%% *}" "command ${plain%% *} \"\$@\" || ((\$? == 1))"
+  fi
+  if [[ ! $__is_cut ]] && [[ $__is_work || $__mode$BASH_SUBSHELL${FUNCNAME[2]-} == stop0 ]]; then
+    __set_pipefail
+  fi
+}
+
+__set_pipefail() {
+  set -o pipefail
+  __undo=("$__undo set +o pipefail;")
+}
+
+# Makes a shell that the command starts read this file too.
+__pass_on() {
+  local word=${plain%%[[:space:]]*} words=" $plain " first=
+  [[ $plain != *\$?(\{)[@*0-9]* ]] || words+="$* "
+  if [[ $word == +([[:alnum:]_./-]) && $command != exec\ * ]]; then
+    [[ $word != */* || ! -f $word || ! -x $word ]] || read -r -n 80 first <"$word"
+    if [[ ${word##*/} == ?(da)sh || $first == '#!'*[/\ ]?(da)sh?(\ *) ]]; then
+      __shadow "$word" "__as_bash $BASHPID $word \"\$@\""
+      return
+    fi
+  fi
+  if [[ $first == '#!'*bash* || $words == *@([/\ ]bash|.sh|.bash)[\ \"\']* ]]; then
+    export DISPATCH_BASH_ENV=${BASH_ENV-} BASH_ENV=$__here/failures.bash
+    __undo=("$__undo __restore_bash_env;")
+  fi
+}
+
+# Puts a function in a program's place for one command, unless the text has such a function.
+__shadow() {
+  declare -F "$1" >/dev/null && return
+  eval "function $1 { $2; }"
+  export -fn "$1"
+  __undo=("$__undo unset -f $1;")
+}
+
+# Runs a command of sh's with bash. In the background it stays the process that $! names.
+__as_bash() {
+  [[ $1 == "$BASHPID" ]] || exec "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
+  "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
+}
+
+__restore_bash_env() {
+  [[ ${DISPATCH_BASH_ENV+set} ]] || return 0
+  BASH_ENV=$DISPATCH_BASH_ENV
+  [[ $BASH_ENV ]] || unset BASH_ENV
+  unset DISPATCH_BASH_ENV
+}
+
+# Remembers the last command if it has put a program in the background.
+__follow_jobs() {
+  local flags=$- job
+  set +u
+  job=$!
+  [[ $flags != *u* ]] || set -u
+  if [[ $job != "$__last_job" && $__is_work && $__last != *[\<\>]\(* ]]; then
+    __jobs+=("$job $__whole")
+    [[ $__undo != *pipefail* ]] || __has_piped_job=(yes)
+  fi
+  __last_job=("$job")
+}
+
+# Notes the programs in the background that failed, of which a bare `wait` says nothing.
+__await_jobs() {
+  local job code
+  for job in ${__jobs[@]+"${__jobs[@]}"}; do
+    builtin wait "${job%% *}" 2>/dev/null && continue
+    code=$?
+    ! kill -0 "${job%% *}" 2>/dev/null || return "$code" # a trap has ended the wait
+    [[ $code == @(127|130|143) || $__mode == ignore ]] || __pending=("$code" "${job#* }" "$BASHPID")
+    [[ ! ${__pending-} ]] || __note
+  done
+  __jobs=()
+}
+
+# Runs after a command that failed where no `if`, `||` or `&&` tests it.
+__failed() {
+  local code=$1 file=$2 verdict=
+  __seen=("")
+  [[ $__mode != ignore && $file == @(|environment|main|"$0") ]] || return 0
+  if [[ $code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
+    __is_only_sigpipe=(yes)
+    __arm
+    return 0
+  fi
+  [[ ! $__is_work || ($__is_setup && ${FUNCNAME[1]-}) ]] || verdict=note
+  [[ $__last != wait?(\ *) || $code != @(127|130|138|140|143) ]] || verdict=
+  # Functions such as `module` and `conda activate` are not written to stop at a failure.
+  if [[ $__mode == stop && ! ${FUNCNAME[1]-} && ! -e ${DISPATCH_STOP_FILE-} ]]; then
+    [[ $code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || verdict=stop
+  fi
+  [[ ! $verdict ]] || __pending=("$code" "$__whole" "$BASHPID" "$verdict")
+}
+
+# Acts on the pending failure, unless the next command reads its exit code to act on it.
+__settle() {
+  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return)\ * ]]; then
+    __pending=()
+  elif [[ ${__pending[3]} == stop ]]; then
+    exit "$__pending"
+  else
+    __note
+  fi
+}
+
+__note() {
+  [[ ${__failure[2]-} == "$BASHPID" || ${__pending[2]} != "$BASHPID" ]] || {
+    __failure=("${__pending[@]}")
+    __arm
+  }
+  __pending=()
+}
+
+# Puts __finish before the text's own EXIT trap. That waits for a failure, since bash with an EXIT
+# trap catches every signal, and the shim could not tell any more whether the text has a handler.
+__arm() {
+  local own=
+  [[ $__owns_exit != "$BASHPID" ]] || own=$(builtin trap -p EXIT)
+  [[ $own != *__finish* ]] || return 0
+  eval "__own_exit=(${own:-. . :})"
+  __owns_exit=("$BASHPID")
+  builtin trap '{ __finish $?; } 9>&2 2>/dev/null' EXIT
+}
+
+__finish() {
+  local code=$1
+  builtin trap - DEBUG ERR
+  set +ex
+  exec 2>&9
+  [[ $code != 141 || ! ${__is_only_sigpipe-} ]] || code=0
+  if [[ $code == 0 && ${__failure[2]-} == "$BASHPID" ]]; then
+    code=$__failure
+    echo "dunscaith: exit code $code was not handled: ${__failure[1]}" >&2
+  fi
+  (exit "$code")
+  eval "${__own_exit[2]}"
+  exit "$code"
+}
+
+# By number, the open files that belong to no pipe of the text.
+__own_files=()
+for __each in 3 4 5 6 7 8 9; do
+  [[ ! -e /dev/fd/$__each ]] || __own_files[__each]=yes
+done
+unset __each
+
+if [[ ${DISPATCH_BASH_ENV+set} ]]; then
+  __restore_bash_env
+  # Only a manifest's `run` is started with -E and no -e.
+  [[ $__flags != *E*c* || $__flags == *e* ]] || __mode=(stop) __usual=(stop)
+  if [[ ${DISPATCH_SHELL-} ]]; then # as the sh that it stands for
+    unset DISPATCH_SHELL
+    shopt -s expand_aliases
+    [[ /bin/sh -ef $BASH ]] || { shopt -s xpg_echo && set +B; }
+  elif [[ -r ${BASH_ENV-} ]]; then
+    source "$BASH_ENV"
+  fi
+else # the lines of a setup or a preparation have sourced this file
+  __mode=(stop) __usual=(stop) __is_setup=(yes)
+fi
+
+set -ET
+# With an ERR trap, bash would not become a text's only command, but stay as its parent.
+__text=("${BASH_EXECUTION_STRING-;}")
+__text=("${__text//\\$'\n'/}")
+if [[ ${__text%$'\n'} == *[\;\|\($'\n']* ]]; then
+  trap '{ __failed $? "${BASH_SOURCE[0]-}" "$_"; } 2>/dev/null' ERR
+fi
+trap '{ __before $? "${BASH_SOURCE[0]-}" "$@" "$_" && : "$_"; } 2>/dev/null' DEBUG
+[[ $__flags != *x* ]] || set -x

@@ -1,0 +1,197 @@
+"""No shell hides a crash, and healthy scripts run as they would alone. The shells are real."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from dunscaith.manifest.lower import shell
+from dunscaith.node.shell import run_lines, set_up, watch_shells
+
+pytestmark = pytest.mark.usefixtures("no_hang")
+
+FILES = {
+    "train.py": "import sys\nprint('step', flush=True)\nsys.exit(int(sys.argv[1]))\n",
+    "talk.py": "while True:\n    print('step')\n",
+    "piped.sh": "#!/bin/bash\npython train.py 7 2>&1 | tee log\necho done\n",
+    "posix.sh": "#!/bin/sh -u\npython train.py 7 2>&1 | tee log\necho done\n",
+    "nameless": "#!/usr/bin/env bash\npython train.py 7 | tee log\n",
+    "activate": "old=$(command -v no-such-tool)\nno-such-tool 2>/dev/null\nexport ACTIVE=yes\n",
+    # As conda's own, it starts the command from a script, and passes its exit code on.
+    "bin/conda": '#!/bin/bash\nshift 3\n"$@"\n',
+    "bin/python": f'#!/bin/bash -p\nexec {sys.executable} -IS "$@"\n',
+}
+CRASH, WELL = "python train.py 7", "python train.py 0"
+PIPE = f"{CRASH} 2>&1 | tee log"
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.defpath}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".bash_profile").write_text(f"no-such-tool 2>/dev/null\nPATH={tmp_path}/bin:$PATH")
+
+
+def run(argv):
+    return subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def watched(*argv):
+    return run(watch_shells({"entrance": [], "setup": []}, list(argv), os.devnull))
+
+
+CRASHES = [
+    PIPE,
+    f"{CRASH} |& cat",
+    f"{CRASH} | grep -v warning | tee log",
+    f"{CRASH} | python -c 'print(*open(0))'",
+    f"{CRASH} | while read -r line; do echo $line; done",
+    f"cd . && X=1 timeout 1h {PIPE} && echo well",
+    f"{CRASH}; echo done",
+    f'{CRASH}; echo "exit code $?"; exit 0',
+    f"{PIPE}\n{WELL}",
+    f"ls | head -1; {{ {CRASH}; echo done; }} 2>&1 | tee log",
+    f"echo; ( cd . && {CRASH} ) | tee log; date",
+    "for code in 7 0; do python train.py $code | tee log; done",
+    f"train() {{ {PIPE}; echo done; }}; train",
+    f"out=$({CRASH}); echo $out",
+    f"{CRASH} & {WELL} & wait",
+    f"{CRASH} & sleep 1; wait; echo done",
+    "sh -c 'sleep 1; exit 7' | tee log & wait",
+    f"{CRASH} & wait $!; echo done",
+    f"trap 'echo bye' EXIT; {CRASH}; trap 'echo later' EXIT; echo done",
+    f"set -eux; {PIPE}; echo done",
+    f"exec > >(tee log) 2>&1; exec 3>&1; {PIPE}; echo done",
+    "bash piped.sh; echo done",
+    "exec bash piped.sh",
+    f"bin/conda run -n base bash -c '{PIPE}'; echo done",
+    "timeout 1h ./piped.sh",
+    "sh posix.sh",
+    "./posix.sh | cat; echo done",
+    "./nameless",
+    f"{CRASH}; {CRASH}; echo twice",
+    f"sh -c '{PIPE}'",
+]
+
+
+@pytest.mark.parametrize("text", CRASHES)
+def test_a_crash_that_the_text_does_not_handle_is_its_exit_code(text):
+    assert watched("bash", "-c", text).returncode == 7
+    assert watched(*shell(text, None)).returncode == 7
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        *([*start, PIPE] for start in (["sh", "-c"], ["bash", "-lc"], ["/bin/bash", "-ec"])),
+        ["/bin/sh", "-c", f"{CRASH}; echo done"],
+        ["env", "A=b", "nice", "-n", "1", "sh", "-c", PIPE],
+        ["conda", "run", "-n", "bash", "sh", "-c", PIPE],
+        ["flock", "lock", "bash", "-c", PIPE],
+        ["sh", "-c", '"$@" || exit', "serve", *shell(f"{CRASH}\necho done", None)],
+        *(["bash", "piped.sh"], ["./piped.sh"], ["sh", "posix.sh"], ["./posix.sh"], ["./nameless"]),
+        shell(PIPE, "image"),
+    ],
+    ids=" ".join,
+)
+def test_however_the_shell_is_started(argv):
+    assert watched(*argv).returncode == 7
+
+
+HEALTHY = [
+    f"{PIPE} || true",
+    f"{CRASH} || echo handled; echo done",
+    f"if {PIPE}; then :; else :; fi",
+    "for code in 7 0; do python train.py $code && break; done",
+    "until python train.py ${code-7}; do code=0; done",
+    f"{CRASH}; code=$?; echo $code",
+    f"{CRASH}\nif [ $? -ne 0 ]; then echo again; fi",
+    f"{PIPE}; [[ ${{PIPESTATUS[0]}} == 7 ]] && echo seen",
+    f"set +e; {CRASH}; set -e; echo done",
+    "python talk.py 2>/dev/null | head -1",
+    "set -e; python talk.py 2>/dev/null | tee /dev/null | head -1 | cat; echo done",
+    "python talk.py 2>/dev/null | grep -q step && echo found",
+    "python talk.py 2>/dev/null | sed 2q; python talk.py 2>/dev/null | awk '{exit}'",
+    "yes | python -c 'input()' && echo agreed",
+    "cat /dev/zero | python -c pass",
+    f"set -e; {WELL} | grep absent | sort && echo none",
+    "found=$(grep absent train.py); echo $found",
+    "set -e; last=$(ls saves/* 2>/dev/null | tail -1); echo $last",
+    "[ -f absent ] && echo there; count=0; ((count++)); echo $count",
+    "module() { false; export IN=yes; }; module load x; source ./activate; echo $IN $ACTIVE",
+    "[[ abc =~ (b) ]]; echo ${BASH_REMATCH[1]}; echo a b; echo $_ $#",
+    "exec 2>errors; python -c 'import time; time.sleep(60)' & kill $!; wait; echo done",
+    'set -a; A=1; python -c "import os; print(sorted(os.environ))"; echo done',
+    "./posix.sh 2>errors || true; type -t ./posix.sh; echo a | grep a | cat; type -t grep",
+    "set -o pipefail; echo | cat; python talk.py 2>/dev/null | head -1 || echo as asked",
+]
+
+
+@pytest.mark.parametrize("text", HEALTHY)
+def test_a_healthy_text_runs_as_it_would_alone(text):
+    alone = run(["bash", "-c", text])
+    for done in (watched("bash", "-c", text), watched(*shell(text, None))):
+        assert (done.returncode, done.stdout, done.stderr) == (0, alone.stdout, alone.stderr)
+
+
+def test_a_command_passes_over_small_tools_and_runs_its_later_lines():
+    tools = "mkdir bin; rm absent; ls absent | wc -l; nvidia-smi; module load x; echo done"
+    assert watched("bash", "-c", tools).returncode == 0
+    done = watched("bash", "-c", f"trap 'echo left with $?' EXIT; {CRASH}; echo copied")
+    assert (done.returncode, done.stdout) == (7, "step\ncopied\nleft with 7\n")
+    assert done.stderr == f"dunscaith: exit code 7 was not handled: {CRASH}\n"
+
+
+@pytest.mark.parametrize(
+    "line", [CRASH, f"({CRASH})", PIPE, "cat absent | tee log", "cd absent", "./piped.sh"]
+)
+def test_run_setup_and_a_preparation_stop_at_the_line_that_fails(line):
+    lines = [line, "echo later"]
+    for done in (
+        watched(*shell("\n".join(lines), None)),
+        watched(*shell("\n".join(lines), "image")),
+        run(run_lines("prepareJob", lines)),
+        run(set_up(lines, os.devnull, "", ["echo", "later"], "")),
+        run(set_up([line], os.devnull, "", ["echo", "later"], "")),
+    ):
+        assert done.returncode
+        assert "later" not in done.stdout
+
+
+def test_after_a_stop_the_later_lines_of_run_can_copy_the_save(monkeypatch):
+    monkeypatch.setenv("DISPATCH_STOP_FILE", "train.py")
+    done = watched(*shell(f"{CRASH}\necho copied", None))
+    assert (done.returncode, done.stdout) == (7, "step\ncopied\n")
+
+
+def test_the_users_own_bash_env_and_functions_reach_the_text(monkeypatch, tmp_path):
+    monkeypatch.setenv("BASH_ENV", str(tmp_path / "activate"))
+    monkeypatch.setenv("BASH_FUNC_module%%", "() { echo loaded; }")
+    done = watched(
+        "bash", "-c", "module; echo $ACTIVE; bash -c 'echo $BASH_ENV'; printenv BASH_ENV"
+    )
+    assert (done.returncode, done.stdout) == (0, "loaded\nyes\n" + f"{tmp_path}/activate\n" * 2)
+
+
+@pytest.mark.parametrize("argv", [["sh", "-c", r"echo 'a\tb' {c,d}"], ["bash", "-xc", "echo a; :"]])
+def test_what_it_prints_is_the_same(argv):
+    done, alone = watched(*argv), run(argv)
+    assert (done.stdout, done.stderr) == (alone.stdout, alone.stderr)
+
+
+def test_bash_still_becomes_a_lone_command():
+    assert watched("bash", "-c", "cat /proc/self/stat").stdout.split()[3] == str(os.getpid())
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [["python", "train.py", "bash"], ["env", "python", "train.py", "--hook", "a.sh"], ["ls"]],
+)
+def test_a_command_with_no_shell_is_left_alone(argv):
+    assert watch_shells({"entrance": [], "setup": []}, argv, os.devnull) == argv
