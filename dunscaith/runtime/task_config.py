@@ -50,6 +50,7 @@ def task_config(
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
     variables = asdict(host.adapter(job.adapter).rank_variables)
+    given = _of_the_whole_job(record, claim, variables) | given
     config: Config = {
         "command": list(command),
         "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
@@ -135,6 +136,18 @@ def _torchrun(part: Part) -> "Json | None":
     return part.torchrun.model_dump() | (
         {"wrapsWorkers": True, "redirects": True} if redirects else {}
     )
+
+
+def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
+    """Give the scheduler's variables the values that one job, requeued each time, would have."""
+    earlier = claim.attempt - 1
+    values = {
+        "job_name": record.job.name,
+        # Scripts test whether it is set, which it is not before the first restart.
+        "restart_count": str(earlier) if earlier or claim.restarts else "",
+        "submit_host": record.events[0].by.host,
+    }
+    return {name: value for key, value in values.items() if (name := names.pop(key, "")) and value}
 
 
 def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
