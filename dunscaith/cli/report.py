@@ -74,9 +74,8 @@ def _read(
     unfinished, seen = [], set[str]()
     listed = (row.id for row in list_jobs([host], selection) if row.id in (named or {row.id}))
     # A member has no row of its own.
-    ids = deque(
-        chain(listed, (each.id for each in read_jobs(host.root, named)[0] if each.job.member))
-    )
+    records = read_jobs(host.root, sorted(named, reverse=True))[0]
+    ids = deque(chain(listed, (each.id for each in records if each.job.member)))
     while ids:
         job_id = ids.popleft()
         records, damaged = read_jobs(host.root, {job_id} - seen)
