@@ -67,7 +67,7 @@ class Disk:
 
     def modified(self, path: Path) -> datetime | None:
         try:
-            return datetime.fromtimestamp(_look_up(_current_status, path).st_mtime, UTC)
+            return datetime.fromtimestamp(_look_up(current_status, path).st_mtime, UTC)
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -195,7 +195,7 @@ def _revalidate(directory: Path) -> None:
         pass
 
 
-def _current_status(path: Path) -> os.stat_result:
+def current_status(path: Path) -> os.stat_result:
     """Opens a file for its status, since NFS may answer a plain `lstat` from its cache."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
