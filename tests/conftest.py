@@ -21,7 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """The simulation goes first, so that a parallel run does not end with one worker on it."""
+    """Put the simulation first, so that a parallel run does not end with one worker on it.
+
+    A file of the callbacks' tests goes to one worker, which alone then imports its framework.
+    """
+    for item in items:
+        if item.path.parent.name == "callbacks":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: item.path.parent.name != "simulation")
 
 

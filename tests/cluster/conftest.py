@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 
@@ -40,8 +41,10 @@ def site_of(item: pytest.Item) -> Site:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Put tests of the same site together, so that clusters restart less often."""
+    """Give the tests of each unusual site to one worker, in a row, so that it boots only once."""
     for item in items:
+        if flags := site_of(item).flags():
+            item.add_marker(pytest.mark.xdist_group(f"site-{crc32(repr(flags).encode()):08x}"))
         if KIND != "native" and item.get_closest_marker("native"):
             item.add_marker(pytest.mark.skip("it needs the native cluster's cgroups or files"))
     items.sort(key=site_of, reverse=True)

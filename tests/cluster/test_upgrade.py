@@ -24,7 +24,8 @@ from tests.cluster.test_causes import preempt
 from tests.cluster.test_resilience import RECEIVER
 from tests.cluster.test_serve import Service
 
-pytestmark = pytest.mark.native
+# One worker runs them all, so that each wheel is built once.
+pytestmark = [pytest.mark.native, pytest.mark.xdist_group("upgrade")]
 
 RESTART = rule("non-zero-exit", "restart")
 # A job waits in this partition for as long as the test keeps it down.
