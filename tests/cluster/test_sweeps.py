@@ -238,10 +238,13 @@ def test_under_a_limit_of_three_jobs_the_follow_up_keeps_its_place(me, cluster):
 
 def test_a_dependent_waits_for_a_job_that_has_escalated(me):
     me.tell("first.1.fail")
-    first = me.submit(command("first"), rule("non-zero-exit", "escalate"))
+    rules = (rule("non-zero-exit", "escalate"), rule("out-of-memory", "resubmit"))
+    first = me.submit(command("first"), *rules)
     second = me.submit(command("second"), flags=["--after", first.id])
     me.write(["true"], slurm={"sbatchArgs": [f"--dependency=afterok:{first.slurm_id}"]})
-    assert f"pass --after {first.id}" in me.run("submit", "job.json", "--dry-run").stderr
+    refused = me.run("submit", "job.json", check=False)
+    assert refused.returncode
+    assert f"pass --after {first.id}" in refused.stderr
     me.tell("go")
     first.await_end()
     me.await_empty_queue()
