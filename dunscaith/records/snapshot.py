@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from dunscaith.records.record import Record
@@ -13,20 +14,42 @@ BYTECODE = "__pycache__"
 
 
 def copy_for_member(record: Record) -> None:
-    """Give a sweep's member its own copy of the snapshot, unless an earlier attempt has."""
+    """Give a sweep's member its own copy of each file of the snapshot that it does not have."""
     member, own = record.job.member, record.paths.snapshot
-    if not (member and record.job.snapshot) or record.disk.modified(own):
+    if not (member and record.job.snapshot) or record.disk.modified(_whole_mark(record)):
         return
-    draft = own.with_name(f".{own.name}")
-    record.disk.remove_tree(draft)
+    shared, draft = record.paths.root.job(member.sweep).snapshot, own.with_name(".copying")
+
+    def present(directory: str, names: list[str]) -> list[str]:
+        here = own / Path(directory).relative_to(shared)
+        found = (name for name in names if os.path.lexists(here / name))
+        return [name for name in found if not _are_directories(here / name, Path(directory, name))]
+
+    def copy(source: str, target: str) -> None:
+        draft.unlink(missing_ok=True)
+        os.rename(shutil.copy2(source, draft), target)  # with the date that `written_files` needs
+
     try:
-        # The files keep their dates, by which `written_files` knows them.
-        shutil.copytree(record.paths.root.job(member.sweep).snapshot, draft, symlinks=True)
+        shutil.copytree(shared, own, True, present, copy, dirs_exist_ok=True)
     except shutil.Error as error:
-        record.disk.remove_tree(draft)
         _, _, reason = error.args[0][0]
         raise OSError(f"the sweep's snapshot cannot be copied: {reason}") from None
-    record.disk.rename(draft, own)
+    record.disk.touch(_whole_mark(record))
+
+
+def trim_copy(record: Record) -> None:
+    """Free the space of the files that a finished member has not changed."""
+    member, own = record.job.member, record.paths.snapshot
+    if not (member and record.job.snapshot):
+        return
+    shared = record.paths.root.job(member.sweep).snapshot
+    record.disk.remove(_whole_mark(record))
+    for directory, _, names in os.walk(own):
+        for path in (Path(directory, name) for name in names):
+            with suppress(OSError):
+                mine, theirs = path.lstat(), (shared / path.relative_to(own)).lstat()
+                if (mine.st_size, mine.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns):
+                    path.unlink()
 
 
 def written_files(record: Record) -> Iterator[Path]:
@@ -54,3 +77,11 @@ def written_files(record: Record) -> Iterator[Path]:
                 date = record.disk.modified(path)
                 if not (first and date and last and first <= date <= last):
                     yield path
+
+
+def _whole_mark(record: Record) -> Path:
+    return record.paths.snapshot.with_suffix(".whole")
+
+
+def _are_directories(*paths: Path) -> bool:
+    return all(path.is_dir() and not path.is_symlink() for path in paths)

@@ -16,6 +16,7 @@ from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
 from dunscaith.policy.evidence import Sign
 from dunscaith.records.events import Claimed, Prepared
 from dunscaith.records.record import Record
+from dunscaith.records.snapshot import trim_copy
 from dunscaith.runtime.machine import BatchMachine
 from dunscaith.runtime.stages import StageStep
 from dunscaith.runtime.task_config import launcher_environment, write_config
@@ -84,7 +85,17 @@ class Preparation:
         self._release(steps, LAUNCHER_LIMIT, lambda step: step.nodes)
         for step in steps:
             step.kill(bool(self._record.job.roles))
+        self._trim_snapshot()
         return [f"on {node}: {text}" for step in cleaning for node, text in step.problems.items()]
+
+    def _trim_snapshot(self) -> None:
+        """A cleanUpNode may have been left to another job, which still needs its scripts."""
+        state = self._record.state
+        end = state.attempt.end if state.finished else None
+        is_mine = end is not None and end.tasks_dead and end.by == self._record.author
+        if is_mine and not self._record.job.launch.clean_up_node:
+            with suppress(OSError):
+                trim_copy(self._record)
 
     def _prepare(self, occasion: Occasion) -> None:
         claim, state, self._configs = occasion.claim, self._record.state, []

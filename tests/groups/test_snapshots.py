@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import dunscaith
+from tests.cluster.handle import wait_for
 from tests.commands import run_command
 
 FIT = """
@@ -42,6 +43,9 @@ def test_each_member_has_its_own_files_and_prune_keeps_them(run, tmp_path):
         assert run("pull", member.id, text).returncode == 0
         pulled = {path.name: path.read_text() for path in (tmp_path / text).iterdir()}
         assert pulled == {"model.pt": text, "notes": f"-{text}"}
+
+    copy = tmp_path / f"DUNSCAITH_ROOT/jobs/{sweep.jobs[0].id}/private/snapshot"
+    wait_for(lambda: not (copy / "fit.py").exists(), "the unchanged files to be removed")
 
     untouched = finished("-c", "import helper  # ${x}", x=["a"])
     run("reconcile")
