@@ -164,6 +164,27 @@ def test_a_node_that_is_lost_while_another_prepares(me, cluster, home, stage, lo
     assert story(job.await_end()) == ["succeeded", *endings, "none"]
 
 
+def test_members_share_a_nodes_data_and_the_next_job_waits_for_its_clean_up(me, cluster, home):
+    data, keys = "/dev/shm/${DISPATCH_SWEEP_ID}", {"slurm": {"sbatchArgs": ["--nodelist=n1"]}}
+    (me.directory("data") / "part").touch()
+    gate = "until [ -e go.$0 ]; do sleep 0.1; done"
+    launch = {
+        "prepareNode": [f"cp -r data {data}"],
+        "cleanUpNode": [note("cleaning"), "sleep 3", f"rm -r {data}", note("clean")],
+    }
+    command = ["sh", "-c", f"touch up.$0; {gate}; ls {data} >saw.$0; false", "${x}"]
+    sweep = me.submit(command, launch=launch, flags=["--sweep=x=a,b"], **keys)
+    after = me.submit(["sh", "-c", note("after")], flags=["--after-any", sweep.id])
+    wait_for(lambda: len(list(home.glob("up.*"))) == 2, "both members to run on one node")
+    (home / "go.a").touch()
+    wait_for(lambda: not any(name.startswith("job-0") for name in me.queue("%j")))
+    assert diary(home) == []
+    (home / "go.b").touch()
+    assert after.await_end()["state"] == "succeeded"
+    assert [(home / f"saw.{x}").read_text() for x in "ab"] == ["part\n"] * 2
+    assert words(home) == ["cleaning", "clean", "after"]
+
+
 def test_each_role_has_its_nodes_prepared(me, home):
     roles = [{"name": "trainer"}, {"name": "rollout", "replicas": 2}]
     assert me.submit(["true"], nodes=3, launch=STAGES | {"roles": roles}).await_end()

@@ -213,6 +213,11 @@ def test_racing_submits_with_one_key_make_one_job(me, cluster):
     assert me.run(*keyed, "--again").stdout != printed
 
 
-def test_submit_warns_of_an_unfinished_job_with_the_same_checkpoint(me, home):
-    first = me.submit(trainer("train"), checkpoint=str(home / "saves"))
-    assert f"job {first.id} is unfinished" in me.run("submit", "job.json").stderr
+def test_of_racing_submits_with_one_checkpoint_one_is_queued(me, cluster, home):
+    me.write(trainer("train"), checkpoint=str(home / "saves"))
+    racers = [cluster.start("dunscaith", "submit", "job.json") for _ in range(3)]
+    [winner] = [word for racer in racers for word in racer.communicate()[0].split()]
+    assert sorted(racer.returncode for racer in racers) == [0, 2, 2]
+    refused = me.run("submit", "job.json", "--dry-run", check=False)
+    assert (refused.returncode, f"job {winner} (job) is unfinished" in refused.stderr) == (2, True)
+    assert len(me.queue()) == 1

@@ -193,6 +193,24 @@ def test_a_member_runs_again_beside_the_others_and_a_dropped_turn_is_no_success(
     assert [started(me).count(name) for name in "ab"] == [4, 2]
 
 
+def test_an_administrators_cancel_stops_a_sweep_until_it_is_resubmitted(me, cluster):
+    sweep = submit_sweep(me, "abcd", maxRunning=2)
+    wait_for(lambda: len(started(me)) == 2)
+    cluster.admin("scancel", *me.queue())
+    status = sweep.await_end()
+    assert (status["state"], "an administrator" in status["reason"]) == ("escalated", True)
+    me.await_empty_queue()
+    assert [bool(member["id"]) for member in status["jobs"]] == [True, True, False, False]
+
+    sweep.run("resubmit", "--failed", "--set=extensions.sweep.maxRunning=1")
+    second = me.job(status["jobs"][1]["id"])
+    assert second.status()["state"] == "pending"
+    after = me.submit(command("after"), flags=["--after", second.id])
+    me.tell("go")
+    assert (after.await_end()["state"], sweep.await_end()["state"]) == ("succeeded",) * 2
+    assert [name for name in started(me)[2:] if name not in "cd"] == ["a", "b", "after"]
+
+
 def test_hold_release_update_and_cancel_reach_the_members(me):
     sweep = submit_sweep(me, "abcd", maxRunning=1)
     node_of(me, "a")
