@@ -71,7 +71,7 @@ def test_a_snapshot_leaves_out_a_manifest_with_secrets_and_is_pruned_whole(me, c
     (me.directory("source") / "job.yaml").write_text(json.dumps(manifest))
     job = me.job(cluster.run("sh", "-c", "dunscaith launch - --wait <source/job.yaml").stdout)
     assert job.run("logs").stdout == ""
-    wait_for(lambda: me.run("prune", "--older-than", "0s").stdout)
+    wait_for(lambda: me.run("prune", "--older-than", "0s", "--with-outputs").stdout)
     assert list(me.root.glob("trash/*")) == []
 
 
