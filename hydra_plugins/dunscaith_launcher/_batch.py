@@ -13,6 +13,7 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
 
 from dunscaith.records.disk import Disk
+from hydra_plugins.dunscaith_launcher._main_module import dump_with_main, load_with_main
 
 BATCH = "batch.pickle"
 
@@ -31,14 +32,14 @@ class Batch:
 
     def save(self, directory: Path) -> None:
         """The path comes first, since reading the rest imports the program's own modules."""
-        rest = cloudpickle.dumps((self, Singleton.get_state()))
+        rest = dump_with_main((self, Singleton.get_state()))
         Disk().write(directory / BATCH, pickle.dumps(sys.path) + rest, 0o600)
 
 
 def load_batch(directory: Path) -> Batch:
     with (directory / BATCH).open("rb") as file:
         sys.path[:] = pickle.load(file)
-        saved: tuple[Batch, object] = pickle.load(file)
+        saved: tuple[Batch, object] = load_with_main(file)
     Singleton.set_state(saved[1])
     return saved[0]
 

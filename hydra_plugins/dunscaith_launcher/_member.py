@@ -12,15 +12,16 @@ from hydra.core.utils import JobStatus, run_job, setup_globals
 from omegaconf import open_dict
 
 from hydra_plugins.dunscaith_launcher._batch import load_batch, save_return
+from hydra_plugins.dunscaith_launcher._config import load_config
 
 
 def main(directory: Path, overrides: list[str]) -> None:
     batch, index = load_batch(directory), int(os.environ["DISPATCH_SWEEP_INDEX"])
     setup_globals()
-    config = batch.config_of(overrides)
-    with open_dict(config):
+    member = load_config(batch, directory, index, overrides)
+    member.stop_the_clock()
+    with open_dict(config := member.config):
         config.hydra.job.id = os.environ["DISPATCH_JOB_ID"]
-        config.hydra.job.num = batch.first_number + index
     returned = run_job(
         task_function=batch.task,
         config=config,

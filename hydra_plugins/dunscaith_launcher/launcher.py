@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
+
+if TYPE_CHECKING:
+    from hydra_plugins.dunscaith_launcher._submit import Multirun
 
 
 @dataclass
@@ -48,11 +51,14 @@ class DunscaithLauncher(Launcher):
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
         self._program = (hydra_context, task_function, config)
+        self._multirun: Multirun | None = None
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
         from hydra_plugins.dunscaith_launcher._batch import Batch
-        from hydra_plugins.dunscaith_launcher._submit import run_as_sweep
+        from hydra_plugins.dunscaith_launcher._submit import Multirun
 
-        return run_as_sweep(Batch(*self._program, initial_job_idx), job_overrides)
+        batch = Batch(*self._program, initial_job_idx)
+        self._multirun = self._multirun or Multirun(batch.context.config_loader)
+        return self._multirun.run(batch, job_overrides)

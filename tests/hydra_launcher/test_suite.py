@@ -15,6 +15,8 @@ def own_root(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path_factory.mktemp("home")))
     monkeypatch.delenv("DUNSCAITH_ROOT", raising=False)
     monkeypatch.chdir(os.getcwd())  # some of Hydra's tests leave it
+    # Before Hydra's fixture saves the singletons, or it would restore them without the plugins.
+    pytest.importorskip("hydra.core.plugins").Plugins.instance()
 
 
 @pytest.mark.parametrize(("launcher_name", "overrides"), [("dunscaith", [ADAPTER])])

@@ -1,0 +1,105 @@
+"""Composes each member's config once, so that all its attempts run what was submitted."""
+
+import copy
+import hashlib
+import inspect
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import cloudpickle
+from hydra.core.config_loader import ConfigLoader
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from dunscaith.records.disk import Disk
+from hydra_plugins.dunscaith_launcher._batch import Batch
+
+
+@dataclass(frozen=True)
+class MemberConfig:
+    config: DictConfig
+    # What `${now:...}` gives.
+    moment: datetime
+
+    def stop_the_clock(self) -> None:
+        """Make `${now:...}` give this member's moment in this process."""
+        register: Any = OmegaConf.register_resolver
+        if "use_cache" not in inspect.signature(register).parameters:  # before OmegaConf 2.4
+            register = OmegaConf.register_new_resolver
+        moment = self.moment
+        register("now", lambda pattern: moment.strftime(pattern), use_cache=True, replace=True)
+
+    def save(self, directory: Path, index: int, overrides: Sequence[str]) -> None:
+        data = zlib.compress(cloudpickle.dumps(self))
+        Disk().write(_path(directory, index, overrides), data, 0o600)
+
+
+def compose(batch: Batch, overrides: Sequence[str], number: int, moment: datetime) -> MemberConfig:
+    config = batch.config_of(overrides)
+    with open_dict(config):
+        config.hydra.job.num = number
+    return MemberConfig(config, moment)
+
+
+def load_config(batch: Batch, directory: Path, index: int, overrides: list[str]) -> MemberConfig:
+    """Read a member's config. One whose overrides have been changed is composed now, and kept."""
+    disk, path = Disk(), _path(directory, index, overrides)
+    if not path.exists():
+        member = compose(batch, overrides, batch.first_number + index, datetime.now().astimezone())
+        draft = disk.draft(path, zlib.compress(cloudpickle.dumps(member)), 0o600)
+        with suppress(FileExistsError):  # another rank's is the one for all
+            disk.link(draft, path)
+        disk.discard(draft)
+    saved: MemberConfig = pickle.loads(zlib.decompress(path.read_bytes()))
+    return saved
+
+
+def _path(directory: Path, index: int, overrides: Sequence[str]) -> Path:
+    digest = hashlib.sha256(ascii(list(overrides)).encode()).hexdigest()
+    return directory / f"{index}-{digest[:16]}.config"
+
+
+class ConfigFiles:
+    """The config files as a multirun first read them, for the batches that come later."""
+
+    def __init__(self, loader: ConfigLoader) -> None:
+        self._loader = loader
+        self._read: dict[tuple[str, str], object] = {}
+        self._groups: set[str] = set()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Serve each file from memory after its first reading.
+
+        The classes are patched, since Hydra makes new sources for each config that it composes.
+        """
+        kinds = {type(each) for each in self._loader.get_sources()}
+        with ExitStack() as stack:
+            for kind in (each for each in kinds if each.scheme() in ("file", "pkg")):
+                stack.enter_context(patch.object(kind, "load_config", self._once(kind.load_config)))
+            yield
+
+    def read_alternatives(self, config: DictConfig) -> None:
+        """Read the other options of this config's groups, which a later batch may choose."""
+        groups = {str(key).partition("@")[0] for key in config.hydra.runtime.choices}
+        for group in (each for each in groups - self._groups if not each.startswith("hydra/")):
+            for option in self._loader.get_group_options(group):
+                for source in self._loader.get_sources():
+                    with suppress(Exception):  # Hydra reports it if the option is ever chosen
+                        source.load_config(f"{group}/{option}")
+        self._groups |= groups
+
+    def _once(self, load: Any) -> Any:
+        def load_config(source: Any, config_path: str) -> object:
+            key = source.full_path(), config_path.removesuffix(".yaml")
+            if key not in self._read:
+                self._read[key] = load(source, config_path)
+            return copy.deepcopy(self._read[key])
+
+        return load_config

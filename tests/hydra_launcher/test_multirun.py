@@ -1,0 +1,133 @@
+"""Every attempt of a member is the job that was submitted. These run on the local adapter."""
+
+import json
+import os
+import pickletools
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("hydra")
+
+APP = """
+import json, multiprocessing, os, pathlib, sys
+import hydra
+
+class Box:
+    def __init__(self, value):
+        self.value = value
+
+def boxed(x):
+    return Box(x * x)
+
+def only_the_config_names_this():
+    return "found"
+
+@hydra.main(version_base=None, config_path=".", config_name="config")
+def main(config):
+    seen = {"x": config.x, "word": config.word, "size": config.model.size, "out": config.out}
+    with open("seen", "a") as file:
+        print(json.dumps(seen | {"checkpoint": os.environ["DISPATCH_CHECKPOINT"]}), file=file)
+    for path in map(pathlib.Path, ("config.yaml", "model/a.yaml", "model/b.yaml")):
+        path.write_text(path.read_text().replace("submitted", "edited"))
+    if config.x == 1 and os.environ["DISPATCH_ATTEMPT"] == "1":
+        sys.exit(9)
+    for method in config.pools:
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            [box] = pool.map(boxed, [3])
+        assert (type(box), box.value) == (Box, 9)
+    if config.pools:
+        assert hydra.utils.get_method("__main__.only_the_config_names_this")() == "found"
+    return config.x
+
+if __name__ == "__main__":
+    main()
+"""
+CONFIG = """
+defaults: [_self_, {model: a}, {override hydra/launcher: dunscaith}]
+x: 0
+word: submitted
+pools: []
+out: ${now:%H%M%S.%f}
+hydra:
+  launcher:
+    adapter: local
+    checkpoint: ${oc.env:HOME}/runs/${x}
+    recovery: {rules: [{"on": [non-zero-exit], action: restart, budget: 1}]}
+"""
+
+
+@pytest.fixture
+def multirun(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    (tmp_path / "config.yaml").write_text(CONFIG)
+    (tmp_path / "model").mkdir()
+    for name in "ab":
+        (tmp_path / f"model/{name}.yaml").write_text(f"size: {name} submitted")
+    kept = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+
+    def multirun(*overrides):
+        argv, environment = (sys.executable, "app.py", "-m", *overrides), {"HOME": str(tmp_path)}
+        done = subprocess.run(
+            argv, cwd=tmp_path, env=kept | environment, capture_output=True, text=True
+        )
+        return done, [json.loads(line) for line in (tmp_path / "seen").read_text().splitlines()]
+
+    return multirun
+
+
+def test_an_edit_and_the_clock_change_no_attempt_and_no_later_batch(multirun):
+    checkpoint = "hydra.launcher.checkpoint='${oc.env:HOME}/${now:%f}/${oc.select:hydra.job.num}'"
+    done, seen = multirun("x=1", "model=a,b", "hydra.sweeper.max_batch_size=1", checkpoint)
+    assert done.returncode == 0, done.stderr
+    assert [(each["word"], each["size"]) for each in seen[::2]] == [
+        ("submitted", f"{name} submitted") for name in "ab"
+    ]
+    assert seen[::2] == seen[1::2]
+    assert seen[0]["out"][:6] != seen[2]["out"][:6]
+
+
+def test_a_pool_runs_a_function_of_the_tasks_own_file(multirun):
+    done, seen = multirun("x=2", "pools=[fork,spawn,forkserver]")
+    assert (done.returncode, len(seen)) == (0, 1), done.stderr
+
+
+def test_a_point_that_comes_again_shares_the_first_result(multirun):
+    done, seen = multirun("x=2,2,3,2,3", "hydra.sweeper.max_batch_size=3")
+    assert (done.returncode, sorted(each["x"] for each in seen)) == (0, [2, 3]), done.stderr
+
+
+def test_another_point_does_not_resume_from_an_earlier_batch(multirun):
+    done, seen = multirun("x=2", "word=a,b", "hydra.sweeper.max_batch_size=1")
+    assert (done.returncode, len(seen), "put ${word} or" in done.stderr) == (1, 1, True)
+
+
+def test_a_member_that_release_0_2_submitted_goes_on_and_keeps_its_config(multirun, tmp_path):
+    """Its directory has a batch of two pickles, and no composed config."""
+    multirun("x=2")
+    [batch] = tmp_path.glob("multirun/*/*/.dunscaith/*/batch.pickle")
+    with batch.open("rb+") as file:
+        for _ in range(2):
+            list(pickletools.genops(file))
+        file.truncate()
+    next(batch.parent.glob("*.config")).unlink()
+    argv = (sys.executable, "-m", "hydra_plugins.dunscaith_launcher._member", batch.parent, "x=2")
+    names = ("JOB_ID", "SWEEP_INDEX", "ATTEMPT", "CHECKPOINT", "RESULT_FILE")
+    environment = os.environ | {f"DISPATCH_{name}": "0" for name in names}
+    for word in ("first", "second"):
+        (tmp_path / "config.yaml").write_text(CONFIG.replace("submitted", word))
+        subprocess.run(argv, cwd=tmp_path, env=environment, check=True)
+    _, first, second = (tmp_path / "seen").read_text().splitlines()
+    assert (first, json.loads(first)["word"]) == (second, "first")
+
+
+def test_optuna_goes_on_after_it_has_suggested_a_point_twice(multirun, tmp_path):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    sweeper = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=9", "hydra.sweeper.n_jobs=3")
+    done, seen = multirun(*sweeper, "x=choice(2,3)")
+    assert done.returncode == 0, done.stderr
+    points = [each["x"] for each in seen]
+    [best] = tmp_path.glob("multirun/*/*/optimization_results.yaml")
+    assert len(points) == len(set(points))
+    assert f"best_value: {min(points)}" in best.read_text()
