@@ -26,6 +26,8 @@ from dunscaith.spec.tree import Node
 
 _SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
 _HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")
+# Of the placeholders that name no axis, for a hint about a misspelling.
+_MOST_COMPARED = 50
 _SCRIPTS = ("setup", "prepareJob", "prepareNode", "cleanUpNode")
 _COMMANDS = ("command", "healthCheck")
 
@@ -208,6 +210,7 @@ def _check_use(
     scripts = (text for text in texts if text not in arguments)
     unfilled -= {name for text in scripts for name in _HANDED_TO_SHELL.findall(text)}
     axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}
+    strangers = sorted(used - set(axes) - set(options.grid))[:_MOST_COMPARED]
     for name, path in (axes | {name: ("grid", name) for name in options.grid}).items():
         placeholder = f"${{{name}}}"
         if name in unfilled and not template.has("env", name):
@@ -216,7 +219,7 @@ def _check_use(
             document.complain((*place, *path), f"{problem}; {remedy}")
         elif name not in used:
             remedy = f"write {placeholder} where its value belongs"
-            if meant := closest(name, used - set(axes) - set(options.grid)):
+            if meant := closest(name, strangers):
                 remedy = f'did you mean "{meant}"?'
             document.complain((*place, *path), f"nothing uses this axis; {remedy}")
 

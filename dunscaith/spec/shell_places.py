@@ -12,7 +12,8 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 MARK = re.compile("\0([0-9]+)\0")
-MOST_LEVELS = 16
+# Past either limit no value is quoted. A step is a character read, or a mark followed.
+MOST_LEVELS, MOST_STEPS = 16, 500_000
 
 _SHELL = re.compile(r"(r?ba|da|a|z|m?k)?sh")
 # These run shell code by rules that are not followed here.
@@ -73,7 +74,7 @@ def search_command(arguments: Sequence[str]) -> Findings:
     search = _Search()
     try:
         search.follow(_Command([_Word(each) for each in arguments]))
-    except _TooDeepError:
+    except _TooComplexError:
         return Findings({mark: [Place.UNQUOTABLE] for mark in _marks(" ".join(arguments))})
     return search.found
 
@@ -82,7 +83,7 @@ def _marks(text: str) -> set[int]:
     return set(map(int, MARK.findall(text)))
 
 
-class _TooDeepError(Exception):
+class _TooComplexError(Exception):
     pass
 
 
@@ -124,9 +125,15 @@ class _Search:
     def __init__(self) -> None:
         self.found = Findings()
         self.variables: dict[str, set[int]] = defaultdict(set)
-        self.depth = 0
+        self.depth = self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MOST_STEPS:
+            raise _TooComplexError
 
     def note(self, marks: set[int], place: Place) -> None:
+        self.spend(len(marks))
         for mark in marks:
             places = self.found.places.setdefault(mark, [])
             if place is not Place.UNQUOTABLE or place not in places:
@@ -157,6 +164,7 @@ class _Search:
                 flags, at = _shell_flags(words, at)
                 if "c" in flags:
                     passed = set[int]().union(*(each.marks for each in words[at + 1 :]))
+                    self.spend(len(words) + len(passed))
                     self.variables["@"] = passed
                     self._read_code(words[at : at + 1])
                     at += 1
@@ -212,6 +220,7 @@ class _Reader:
 
     def __init__(self, search: _Search, text: str) -> None:
         self.search, self.text, self.at = search, text, 0
+        search.spend(len(text))
 
     def commands(self, is_substitution: bool = False) -> None:
         self._descend()
@@ -222,7 +231,7 @@ class _Reader:
     def _descend(self) -> None:
         self.search.depth += 1
         if self.search.depth > MOST_LEVELS:
-            raise _TooDeepError
+            raise _TooComplexError
 
     def _take(self, *starts: str) -> str:
         found = next((each for each in starts if self.text.startswith(each, self.at)), "")
@@ -326,6 +335,7 @@ class _Reader:
                 word.indirect |= _marks(written)
                 for name in _VARIABLE.findall(written):
                     word.indirect |= self.search.variables[name if name.isidentifier() else "@"]
+                    self.search.spend(len(word.indirect))
             elif found := _ORDINARY.match(text, start):
                 self.at, inner.text = found.end(), found[0]
             pieces.append(inner.text)

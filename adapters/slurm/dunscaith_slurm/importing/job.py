@@ -16,7 +16,7 @@ from dunscaith_slurm.importing.launch import Launch, find_launch
 from dunscaith_slurm.importing.rendezvous import SUPPLIED
 from dunscaith_slurm.importing.setup import check_values, name_the_rest, read_setup
 from dunscaith_slurm.importing.sheet import Sheet, quoted
-from dunscaith_slurm.importing.shell import Statement, statements
+from dunscaith_slurm.importing.shell import TOO_DEEP, Statement, statements
 
 # With one of these, srun takes a share of the allocation. dunscaith's tasks get all of it.
 _SHARES = re.compile(
@@ -31,7 +31,7 @@ def read_script(text: str) -> Draft:
     try:
         return _read(text)
     except RecursionError:
-        raise MistakesError(Mistake(None, "its quotes or shells are nested too deeply")) from None
+        raise MistakesError(Mistake(None, TOO_DEEP)) from None
 
 
 def _read(text: str) -> Draft:

@@ -36,6 +36,7 @@ _LAUNCHER = re.compile(
 _PROGRAM_NAME = re.compile(
     r"(?i)^(?!.*(arg|opt|flag)).*(py|exe|bin|cmd|command|launch|script|prog)"
 )
+MOST_WRAPPERS = 8
 _PREFIXES = ("exec", "time", "nohup", "env")
 
 
@@ -68,17 +69,20 @@ def program_words(words: Sequence[str]) -> list[str]:
     return list(dropwhile(lambda word: ASSIGNMENT.match(word) or word in _PREFIXES, words))
 
 
-def weight(words: Sequence[str]) -> Weight:
+def weight(words: Sequence[str], level: int = 0) -> Weight:
+    if level > MOST_WRAPPERS:
+        problem = f"eval or srun is nested too deeply, past the limit of {MOST_WRAPPERS} levels"
+        raise MistakesError(Mistake(None, problem))
     if not (words := program_words(words)):
         return Weight.SETTING
     name = words[0].rpartition("/")[2]
     if name == "srun":
-        inner = weight(_read_srun(words, 0)[1])
+        inner = weight(_read_srun(words, 0)[1], level + 1)
         return Weight.PROGRAM if inner < Weight.PROGRAM else max(inner, Weight.STEP)
     if name == "eval":
         # `eval "$(conda shell.bash hook)"` starts nothing, and `eval "$CMD"` may.
         is_hook = revealed("".join(words[1:2])).startswith(("$(", "`"))
-        return Weight.SETTING if is_hook else weight(" ".join(words[1:]).split())
+        return Weight.SETTING if is_hook else weight(" ".join(words[1:]).split(), level + 1)
     starts = [" ".join([name, *words[1:count]]) for count in (1, 2, 3)]
     for pattern, found in ((_SETTINGS, Weight.SETTING), (_CHORES, Weight.CHORE)):
         if any(map(pattern.fullmatch, starts)):

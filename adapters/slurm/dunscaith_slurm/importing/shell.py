@@ -6,6 +6,11 @@ from dataclasses import dataclass, replace
 
 from dunscaith.spec.mistakes import Mistake, MistakesError
 
+MOST_LEVELS = 32
+TOO_DEEP = (
+    f"its quotes or substitutions are nested too deeply, past the limit of {MOST_LEVELS} levels"
+)
+
 _GAP = re.compile(r"(?:[ \t]|\\\n)*(?:#.*)?")
 _REDIRECTION = re.compile(r"(?:[0-9]{0,3}(?:<<<|<<-?|>>|[<>]&|>\||[<>](?!\())|&>>?)[ \t]*")
 _OPERATOR = re.compile(r";;&?|;&|&&|\|\||\|&|\(\s*\)|\((?!\()|[;&|)\n]")
@@ -58,14 +63,16 @@ def statements(text: str, line: int = 1) -> list[Statement]:
     return found
 
 
-def construct_end(text: str, at: int, in_quotes: bool = False) -> int:
+def construct_end(text: str, at: int, in_quotes: bool = False, level: int = 0) -> int:
     """The end of the character, quotation or substitution that starts here."""
     found = _OPENER.match(text, at)
     if not found or (in_quotes and found[0] not in ("$((", "$(", "${", "`")):
         return min(at + 1 + (text[at] == "\\"), len(text))
+    if (level := level + 1) > MOST_LEVELS:
+        raise MistakesError(Mistake(None, TOO_DEEP))
     opener, end, depth = found[0], found.end(), found[0].count("(")
     if depth == 1:
-        for token in _tokens(text, end):
+        for token in _tokens(text, end, level):
             depth += (token.text == "(") - (token.text == ")")
             if not depth:
                 return token.end
@@ -78,7 +85,7 @@ def construct_end(text: str, at: int, in_quotes: bool = False) -> int:
         if closer in "'`)":
             end += 1 + (text[end] == "\\" and opener != "'")
         else:
-            end = construct_end(text, end, closer == '"' or (in_quotes and text[end] == "'"))
+            end = construct_end(text, end, closer == '"' or (in_quotes and text[end] == "'"), level)
     raise _UnclosedError(at, opener)
 
 
@@ -90,12 +97,14 @@ class _Token:
     end: int
 
 
-def _tokens(text: str, at: int = 0) -> Iterator[_Token]:
+def _tokens(text: str, at: int = 0, level: int = 0) -> Iterator[_Token]:
     """A line's here-documents are part of the token for its end."""
     heredocs: list[re.Match[str]] = []
     while (gap := _GAP.match(text, at)) and (start := gap.end()) < len(text):
         if found := _REDIRECTION.match(text, start):
-            if (at := _word_end(text, found.end())) == found.end() or text[found.end()] == "#":
+            if (at := _word_end(text, found.end(), level)) == found.end() or text[
+                found.end()
+            ] == "#":
                 raise _UnclosedError(start, "redirection")
             heredocs += filter(None, [_HEREDOC.match(text, start, at)])
             yield _Token("redirection", text[start:at], start, at)
@@ -105,18 +114,18 @@ def _tokens(text: str, at: int = 0) -> Iterator[_Token]:
                 at = _heredoc_end(text, at, heredocs.pop(0))
             yield _Token("operator", re.sub(r"\(\s*\)", "()", found[0]), start, at)
         else:
-            at = _word_end(text, start)
+            at = _word_end(text, start, level)
             yield _Token("word", text[start:at], start, at)
 
 
-def _word_end(text: str, at: int) -> int:
+def _word_end(text: str, at: int, level: int) -> int:
     if text.startswith("[[ ", start := at):
         while not text.startswith("]]", at):
             if at == len(text):
                 raise _UnclosedError(start, "[[")
-            at = construct_end(text, at)
+            at = construct_end(text, at, level=level)
     while at < len(text) and (text[at] not in " \t\n;&|()<>" or _OPENER.match(text, at)):
-        at = construct_end(text, at)
+        at = construct_end(text, at, level=level)
     return at
 
 
