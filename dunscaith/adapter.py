@@ -147,6 +147,8 @@ class Visit:
     image: str | None = None
     mounts: tuple[Mount, ...] = ()
     work_dir: str = "/"
+    # A container of this name is unpacked only once on the node, and stays there.
+    container: str | None = None
 
 
 @dataclass(frozen=True)

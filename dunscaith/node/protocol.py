@@ -76,6 +76,8 @@ if TYPE_CHECKING:
         # How a shim finds its standby, and what `node.standby` is to keep waiting.
         preload: NotRequired[Json]
         standby: NotRequired[Json]
+        # The Pyxis container that `entrance` names, and that `node.container` keeps.
+        container: NotRequired[Json | None]
 
 
 class Order(IntEnum):
