@@ -96,7 +96,7 @@ def cpu_time(pid: int) -> float:
 
 def ranks(command: int, tree: Tree) -> list[int]:
     """The processes that a launcher under this command has given a rank each."""
-    marks = ["TORCHELASTIC_RUN_ID"] + ["LOCAL_RANK"] * (variable(command, "LOCAL_RANK") is None)
+    marks = ["TORCHELASTIC_RUN_ID"] + ["LOCAL_RANK"] * (variable(command, "RANK") is None)
     found, waiting = [], list(tree.get(command, []))
     for pid in waiting:
         if any(variable(pid, name) is not None for name in marks):

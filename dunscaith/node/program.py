@@ -20,6 +20,7 @@ from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_c
 from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.route import GLANCE, Route
+from dunscaith.node.shell import watch_shells
 from dunscaith.node.stopping import Stopping
 from dunscaith.node.turns import Kind, Turns
 from dunscaith.node.warm import WarmStart
@@ -252,7 +253,8 @@ class Program:
         self._gate = self._spawn(argv, dict(os.environ), stdin=reading)
 
     def _check_health(self) -> None:
-        check = self._spawn(self.config["healthCheck"], self.command.environment())
+        argv = watch_shells(self.config, self.config["healthCheck"], os.devnull, on_host=True)
+        check = self._spawn(argv, self.command.environment())
         try:
             code = check.wait(HEALTH_CHECK_LIMIT)
         except subprocess.TimeoutExpired:
