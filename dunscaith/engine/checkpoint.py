@@ -6,13 +6,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from heapq import heappop, heappush
 from itertools import islice
+from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from threading import Event, Thread
 from typing import TypeVar
 
 from dunscaith.engine.not_saves import UNFINISHED_MARK, is_left_out, is_log
+from dunscaith.records.disk import current_status
 
 MOST_ENTRIES = 50_000
+# So many files are opened, to see past an NFS client's cache when they were rewritten in place.
+MOST_OPENED = 100
 # Seconds. A supervisor may have no more than three before the scheduler kills it.
 LONGEST_LOOK = 1
 # The kernel stamps files by a clock that moves in steps of up to this many seconds.
@@ -54,7 +58,7 @@ def _times(root: str, left_out: Collection[str], given_up: Event) -> Iterator[fl
     The newest directories come first. A directory's own time counts only if it was renamed, which
     is how many saves end. Otherwise it says no more than that something in it came or went.
     """
-    waiting, left = [(0.0, "", 0.0)], MOST_ENTRIES
+    waiting, left, opened = [(0.0, "", 0.0)], MOST_ENTRIES, 0
     skipped = (root, *filter(os.path.isdir, left_out))
     seen = {(stat.st_dev, stat.st_ino) for stat in map(os.stat, skipped)}
     while waiting:
@@ -72,6 +76,8 @@ def _times(root: str, left_out: Collection[str], given_up: Event) -> Iterator[fl
                 continue
             dangling = entry.is_symlink() and not os.path.exists(entry)
             stat = entry.stat(follow_symlinks=not dangling)
+            if entry.is_file(follow_symlinks=False) and (opened := opened + 1) <= MOST_OPENED:
+                stat = current_status(Path(entry))
             if not S_ISDIR(stat.st_mode):
                 if not (S_ISREG(stat.st_mode) and is_log(root, path)):
                     yield max(stat.st_ctime, renamed)
