@@ -1,12 +1,14 @@
 """Keeps a job outside the queue while it waits for other jobs, or for a slot in its sweep."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.queue import ask_scheduler
+from dunscaith.errors import SchedulerError
 from dunscaith.policy.after import Verdict, judge
 from dunscaith.records.chain import last_link
 from dunscaith.records.checkpoints import named_checkpoints, real_places
@@ -59,7 +61,7 @@ def awaited(record: Record) -> list[tuple[Need, Record]]:
 
 
 def still_saving(context: Context) -> Handle | None:
-    """Return a run of a job that this one comes after, if that still saves or cleans up."""
+    """Return the run of an earlier job that has finished, if that still saves or cleans up."""
     record = context.record
     if context.job.member and (sweep := sweep_of(context.host.root, record)):
         record = sweep.record
@@ -71,7 +73,7 @@ def still_saving(context: Context) -> Handle | None:
             is_recent = context.now() - last.end.at < LONGEST_ENDING
             if is_recent and context.job.shares_cluster(other.job):
                 return last.handle
-    return None
+    return _last_writer(context) if len(context.state.since_opening) == 1 else None
 
 
 def members_ending(context: Context) -> timedelta:
@@ -88,6 +90,18 @@ def members_ending(context: Context) -> timedelta:
 def _sweep(root: Root, sweep_id: str) -> Sweep:
     """Keep a sweep's record between its members, of which one pass can meet thousands."""
     return Sweep(root, root.record(sweep_id))
+
+
+def _last_writer(context: Context) -> Handle | None:
+    """Find a run that is being ended, as after a cancel, of another job with this checkpoint."""
+    places = {*real_places([context.job.checkpoint])}
+    with suppress(SchedulerError):  # and then the submission itself is likely to fail
+        runs = context.scheduler.queue(None) if places else []
+        ending = {run.token.partition("-")[0]: run for run in runs if run.phase is Phase.ENDING}
+        for other in read_jobs(context.host.root, ending.keys() - {context.job.id})[0]:
+            if places.intersection(real_places([other.job.checkpoint])):
+                return ending[other.id].handle
+    return None
 
 
 def _cleaning_up(context: Context, record: Record) -> list[Run]:

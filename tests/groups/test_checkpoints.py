@@ -2,11 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from threading import Barrier
 
 import pytest
 
 import dunscaith
+from dunscaith.adapter import Phase
 from dunscaith.errors import BadInputError
 from dunscaith.submitting import checkpoints, create
 
@@ -40,6 +42,17 @@ def test_the_second_is_refused_until_the_first_has_finished(bench, saves, spelli
         "failed",
         "",
     )
+
+
+def test_the_successor_of_a_cancelled_job_waits_for_its_save(bench, saves):
+    bench.start(first := bench.submit(checkpoint=saves))
+    dunscaith.cancel(first)
+    bench.scheduler.show(record := bench.record(first), Phase.RUNNING)
+    token = record.state.attempt.token
+    bench.scheduler.runs[token] = replace(bench.scheduler.runs[token], phase=Phase.ENDING)
+    same, other = (bench.record(bench.submit(checkpoint=each)) for each in (saves, f"{saves}b"))
+    assert same.state.submission.intent.after == record.state.last_handle
+    assert other.state.submission.intent.after is None
 
 
 def test_a_url_counts_too_and_no_update_can_change_a_checkpoint(bench):
