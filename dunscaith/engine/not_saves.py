@@ -31,11 +31,11 @@ _BOOKKEEPING = (
     r"/\.sweep-\w+\.\d+$|/\.nfs[0-9a-f]{8,}$|/__pycache__$|\.(lock|pid)$",
 )
 _LOGS = (
-    r"\.(log|out|err|stdout|stderr)(\.[-\d_]+)?$",
-    r"/(log|std(out|err))([-_.]?(rank)?[-_]?\d+)?(\.txt)?$|/output\.txt$",
+    r"\.(log|err|stdout|stderr)(\.[-\d_]+)?$|/(slurm|nohup|train|job|run|log|std)[^/]*\.out$",
+    r"/(log|std(out|err))([-_.]?(rank)?[-_]?\d+)?(\.txt)?$",
     r"[/_.-](logs?|metrics|history|loss(es)?)([-_.][^/]*)?\.(csv|tsv|jsonl)$",
     r"[/_.-](logs?|metrics|loss(es)?)([-_.][^/]*)?\.txt$|[/_.-](logs?|metrics)\.json$",
-    r"/(progress|results|training|monitor)\.(csv|tsv|jsonl)$",
+    r"/(progress|training|monitor)\.(csv|tsv|jsonl)$",
     r"/logs?/[^/]*\.(txt|csv|tsv|jsonl)$",
 )
 _LEFT_OUT, _LOG = (re.compile("|".join(each)) for each in (_HALF_A_SAVE + _BOOKKEEPING, _LOGS))

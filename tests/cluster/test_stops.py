@@ -86,7 +86,7 @@ open("journal/saved", "wb").write(b" ".join(sorted(answers)))
 
 
 def serving(me, home, shape, learner, other, **keys):
-    """Submit a learner with two servers, as roles or side by side, and wait until it trains."""
+    """Submit a learner with two servers, in roles, a setup or a script, and see it train."""
     (home / "serve.py").write_text(SERVER)
     (home / "learn.py").write_text(LEARNER)
     lines = [f"{PYTHON} serve.py handler", f"{PYTHON} serve.py {other}"]
@@ -94,6 +94,8 @@ def serving(me, home, shape, learner, other, **keys):
     if shape == "roles":
         roles = [{"name": f"role{at}", "command": each.split()} for at, each in enumerate(lines)]
         job = me.submit(["true"], nodes=3, launch={"roles": roles}, **keys)
+    elif shape == "setup":
+        job = me.submit(lines[2].split(), launch={"setup": [f"{x} &" for x in lines[:2]]}, **keys)
     else:
         job = me.submit(["bash", "-c", " & ".join(lines) + "; wait"], **keys)
     wait_for((me.journal / "training").exists, "the learner to train", 120)
@@ -103,7 +105,11 @@ def serving(me, home, shape, learner, other, **keys):
 @pytest.mark.native
 @pytest.mark.parametrize(
     ("shape", "learner", "other"),
-    [("roles", "callbacks", "ignorer"), ("script", "handler", "plain")],
+    [
+        ("roles", "callbacks", "ignorer"),
+        ("script", "handler", "plain"),
+        ("setup", "handler", "plain"),
+    ],
 )
 def test_at_the_warning_servers_outlast_the_save_and_the_nodes_are_then_freed(
     me, home, shape, learner, other
@@ -143,14 +149,24 @@ def test_a_signal_by_hand_to_a_worker_with_the_callbacks_is_no_success(me, clust
     code = """if True:
         import os, socket, time
         from dunscaith.callbacks import should_stop
-        print(socket.gethostname(), os.getpid())
         while not should_stop():
+            open("journal/place", "a").write(f"{socket.gethostname()} {os.getpid()} ")
             time.sleep(0.1)
     """
     job = me.submit([PYTHON, "-c", code])
-    node, pid = wait_for(lambda: job.run("logs", check=False).stdout.split())
+    wait_for((place := me.journal / "place").exists)
+    node, pid, *_ = wait_for(lambda: place.read_text().split())
     cluster.run("kill", pid, host=node)
     assert job.await_end()["state"] == "failed"
+
+
+@pytest.mark.site(conf=["ProctrackType=proctrack/pgid"])
+def test_where_slurm_signals_a_process_group_only_our_signal_reaches_the_worker(me, cluster):
+    job = me.submit(trainer("save:1"), slurm=SPOT, resilience={"stopSignal": "SIGUSR1"})
+    job.await_training()
+    preempt(cluster)
+    assert story(job.await_end()) == ["failed", "preempted"]
+    assert [name for name, _ in job.marks(1, "signals")[0]] == ["SIGUSR1"]
 
 
 # Python drops its handlers as it exits, which takes seconds with torch loaded.

@@ -108,6 +108,7 @@ SAVES = f"""
     weights state.json step.txt weights.csv config.yaml catalog.pt logits.pt events.pt metrics.pt
     .hidden.pt tmp_model.pt tmp_weights tmp/model.pt temp_0.7/model.pt template.pt part-00000
     model.part-0 partial_fit.pkl incomplete-data.pt logs/model.pt logs/state.json run.log/model.pt
+    results.jsonl output.txt state.out
     runs/a/model.pt lightning_logs/version_1/checkpoints/last.ckpt wandb/model.pt
     {WANDB}/files/model.pt {MLFLOW}/artifacts/model.pth {MLFLOW}/checkpoints/last.ckpt
 """.split()
@@ -129,7 +130,7 @@ def test_half_a_save_a_log_and_a_trackers_file_are_no_save_and_all_else_is_one(s
 @pytest.mark.parametrize("content", [b"PK\3\4\0\0", b"\x80\x02K\x01."], ids=["zip", "pickle"])
 def test_weights_are_a_save_under_a_logs_name(saves, content):
     since = moment()
-    write(saves / "model.out", content)
+    write(saves / "model.log", content)
     assert not is_unchanged(str(saves), since)
 
 

@@ -75,6 +75,10 @@ CASES = {
         ran(*CLEAN, signs=[PREEMPTED], overtaken=True),
         "preempted",
     ),
+    "death by a signal that no shim had yet, after the supervisor's loss": (
+        ran(failed(0, code=143), KILLED, final_state="FAILED", overtaken=True),
+        "unknown",
+    ),
     "it answers the warning with a requeue": (
         ran(*SAVED, **SELF_REQUEUED, covered={"requeued"}),
         "requeued",

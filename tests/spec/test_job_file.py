@@ -216,7 +216,7 @@ recovery:
     - {on: [preempted], action: hold}
 extensions:
   - namespace: resilience
-    stopSignal: SIGUSR1
+    grace: 2m
     spareNodes: -1
   - namespace: resilience
 colour: red

@@ -63,7 +63,9 @@ def test_defaults_reach_a_job_with_no_extensions(load):
     job = read(SMALLEST, settings=settings)
     assert job.plan.torchrun
     assert job.resilience.stall_after == timedelta(hours=1)
-    assert "comes 5m before the limit" in refusal(SMALLEST + "timeLimit: 4m", settings=settings)
+    for limit, seconds in {"4m": 120, "6m": 180, "1h": 300}.items():
+        grace = read(f"{SMALLEST}timeLimit: {limit}", settings=settings).resilience.grace
+        assert grace == timedelta(seconds=seconds)
     assert (
         read(extension("resilience", "stallAfter: 0s"), "j", settings).resilience.stall_after
         is None
