@@ -17,9 +17,10 @@ from dunscaith.records.snapshot import written_files
 @click.argument("directory", required=False, type=click.Path(file_okay=False, readable=False))
 @options.root_option
 def pull(job: str, directory: str | None) -> None:
-    """Copy a job's outputs, and what it wrote in its snapshot, into a directory.
+    """Copy the files that a job wrote into a directory.
 
-    That is outputs-ID by default. The job may have ended.
+    They are its outputs, and what it wrote in its snapshot. The directory is
+    outputs-ID by default. The job may have ended.
 
     \b
     Example: dunscaith pull llama results

@@ -29,7 +29,8 @@ def named_paths(text: str) -> list[str]:
     for word in set(words):
         certain, *rest = re.split(r"[$*?\[{]", word, maxsplit=1)
         if path := os.path.dirname(certain) if rest else certain:
-            paths.add(os.path.realpath(path))
+            with suppress(OSError):  # the working directory may have gone
+                paths.add(os.path.realpath(path))
     return sorted(paths)
 
 

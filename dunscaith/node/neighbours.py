@@ -47,12 +47,12 @@ class Notes:
 
     def write(self, **values: object) -> bool:
         """Return False if the notes have gone with their process."""
+        self.values |= values
         try:
             with open(self._path, "a") as file:
                 file.write(f"{json.dumps(values)}\n")
         except OSError:
             return False
-        self.values |= values
         return True
 
     def is_harmed_by(self, clean_up: Json) -> bool:
@@ -148,7 +148,14 @@ def _bequeath(clean_up: Json, heir: Notes) -> bool:
 
 
 def _new_notes() -> Notes:
-    return Notes(f"/proc/self/fd/{os.memfd_create(NOTES)}")
+    """Make notes in a file that has no name. Many builds of Python lack memfd_create."""
+    path = f"/dev/shm/{NOTES}-{os.urandom(8).hex()}"
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        os.unlink(path)
+    except OSError:
+        return Notes(os.devnull)  # no neighbour sees the job, which still cleans up
+    return Notes(f"/proc/self/fd/{descriptor}")
 
 
 def _find_notes(node: str) -> list[Notes]:
@@ -159,7 +166,7 @@ def _find_notes(node: str) -> list[Notes]:
             with suppress(OSError):
                 for name in (f"fd/{each}" for each in os.listdir(f"/proc/{pid}/fd")):
                     is_mine = os.stat(f"/proc/{pid}").st_uid == os.getuid()
-                    if is_mine and processes.link(pid, name).startswith(f"/memfd:{NOTES}"):
+                    if is_mine and f"/{NOTES}-" in processes.link(pid, name):
                         found.append(Notes(f"/proc/{pid}/{name}"))
     return [each for each in found if each.values.get("node") == node]
 
