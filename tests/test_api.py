@@ -41,6 +41,18 @@ def test_a_member_names_its_job():
     assert dunscaith.status(member).id == member.id
 
 
+def test_a_value_reaches_the_program_as_text_and_so_it_does_after_a_change(tmp_path):
+    values = ["a;touch x", "it's"]
+    launch = {"namespace": "launch", "setup": "export SEEN=${v}"}
+    script = 'printf "%s\\n" "$SEEN" ${v} >>seen$DISPATCH_SWEEP_INDEX'
+    keys = KEYS | {"command": ["bash", "-c", script], "extensions": [launch]}
+    sweep = dunscaith.submit(dunscaith.load(keys, sweep={"v": values}), adapter="local")
+    dunscaith.resubmit(dunscaith.wait(sweep), set={"command.2": f"{script} '<${{v}}>'"})
+    assert dunscaith.wait(sweep).state == "succeeded"
+    for index, value in enumerate(values):
+        assert (tmp_path / f"seen{index}").read_text().splitlines() == [value] * 4 + [f"<{value}>"]
+
+
 WRONG = {
     "a file's path, or a mapping with its keys, not list": lambda: dunscaith.submit(["true"]),
     "not NoneType": lambda: dunscaith.submit(None),

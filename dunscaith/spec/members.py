@@ -92,12 +92,6 @@ def label(index: int, params: Params) -> str:
     return f"member {index} ({values})"
 
 
-def fill(node: Node, params: Params, is_text: bool = False) -> Node:
-    """Fill in the placeholders of one changed value."""
-    filler = _Filler(Document("job file", "", node), params, lambda node: True)
-    return filler._node(node, ("env", "") * is_text)
-
-
 def _fill_member(template: Document, params: Params, about: str = "") -> Document:
     """Put one member's values in place of the placeholders. Raises BadInputError."""
     return _Filler(template.fork(template.root, about), params, lambda node: True).fill()

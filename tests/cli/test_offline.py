@@ -67,7 +67,7 @@ def test_bad_input_exits_2(run, argv):
     "command",
     [
         *(f"{verb} --state running" for verb in ("cancel", "down", "hold", "release", "wait")),
-        *("resubmit --name a", "cancel a", "reconcile"),
+        *("resubmit --name a", "cancel a", "reconcile", "prune --older-than 1d"),
     ],
 )
 def test_a_command_that_finds_no_root_names_it_and_fails(run, root, command, has_mount_point):
