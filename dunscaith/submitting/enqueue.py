@@ -19,7 +19,7 @@ from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.events import Ended
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
-from dunscaith.records.site import Finding, Topic, remember
+from dunscaith.records.site import Finding, Topic, remember, remember_signals
 from dunscaith.site_rules import Governed
 from dunscaith.spec.words import Cause, State
 from dunscaith.submitting.checks import CHEAPER, SAME_JOB
@@ -36,6 +36,7 @@ def approve(
     """The last that comes before any job is recorded. Raises if this one must not be."""
     plan.approve(unenforced, unverified)
     refuse_if_paused(root)
+    remember_signals(root, plan.job.cluster, plan.signals_every_process)
     if (checkpoint := plan.job.checkpoint) and checkpoint.startswith("/"):
         # Each node tries again, and reports a failure as the attempt's.
         with suppress(OSError):
