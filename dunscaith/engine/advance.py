@@ -9,6 +9,7 @@ from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.follow_up import queue_follow_up
 from dunscaith.engine.observe import observe
 from dunscaith.engine.queue import ask_scheduler
+from dunscaith.engine.retry import tries
 from dunscaith.engine.submission import submit_attempt
 from dunscaith.engine.waiting_follow_up import follow_others
 from dunscaith.errors import SchedulerError
@@ -61,26 +62,41 @@ def _remove_secrets(context: Context) -> None:
 
 
 def _requeue(context: Context) -> None:
-    """Requeueing is not safe to repeat, so only the writer of the decision does it, once."""
+    """Requeue the job. Only the writer of the decision does, since it is not safe to repeat."""
     context.fresh = False
     try:
-        same_job.requeue(context)
+        _call_requeue(context)
     except SchedulerError as error:
-        if not _is_requeued_anyway(context):
-            if (bar := context.host.bars.get(context.job.id)) and not bar.is_count:
-                raise  # no new job can be had, and the scheduler may yet requeue this one itself
-            context.record.commit(e.Widened(reason=str(error)))
-            return
+        if (bar := context.host.bars.get(context.job.id)) and not bar.is_count:
+            raise  # no new job can be had, and the scheduler may yet requeue this one itself
+        context.record.commit(e.Widened(reason=str(error)))
+        return
     context.record.commit(e.Requeued())
     if context.host.bars.get(context.job.id) or not context.job.submit_from_compute:
         same_job.amend(context)
 
 
-def _is_requeued_anyway(context: Context) -> bool:
-    """The answer may have been lost, or someone else may have come first."""
-    attempt, view = context.state.attempt, ask_scheduler(context.host, [context.record])
-    run = view[context.record.id].run(attempt.handle, attempt.token)
-    return run is not None and run.restarts >= attempt.restarts
+def _call_requeue(context: Context) -> None:
+    """Call for the requeue, and look whether a call that failed has had its effect anyway.
+
+    Where no new job can be had, call again once the queue has shown that it had none.
+    """
+    attempt, record, failure = context.state.attempt, context.record, None
+    is_only_way, may_call = bool(context.host.bars.get(record.id)), True
+    for _ in tries(context.host):
+        try:
+            if may_call:
+                return same_job.requeue(context)
+        except SchedulerError as error:
+            failure = error
+        view = ask_scheduler(context.host, [record])[record.id]
+        run = view.run(attempt.handle, attempt.token)
+        if run is not None and run.restarts >= attempt.restarts:
+            return None
+        may_call = run is not None and {*run.signs} <= {*(context.run or run).signs}
+        if not (is_only_way and (may_call or view.error)):
+            break
+    raise failure or SchedulerError("the job was not requeued")
 
 
 def _set_hold(context: Context) -> None:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from dunscaith.adapter import Rebuff, Size
 from dunscaith.engine import same_job
 from dunscaith.engine.context import Context
-from dunscaith.engine.follow_up_size import NO_SIZE, larger, least_size
+from dunscaith.engine.follow_up_size import NO_SIZE, first_taken, larger, least_size
 from dunscaith.engine.queue import is_alive
 from dunscaith.engine.submission import LONGEST_RETRY_WAIT, new_token, retry_wait, send
 from dunscaith.errors import SchedulerError
@@ -18,6 +18,8 @@ from dunscaith.spec.words import Action
 
 # Between one follow-up that could not settle the job and the next.
 PAUSE = timedelta(minutes=5)
+# Of one size that passes the scheduler's test, before a larger one is tried.
+MOST_REFUSALS = 3
 
 
 def queue_follow_up(context: Context, needed: bool) -> None:
@@ -46,32 +48,37 @@ def queue_follow_up(context: Context, needed: bool) -> None:
 
 
 def send_least(context: Context, terms: Intended) -> Submission:
-    """Ever larger ones, until the scheduler has one that can start. Returns the last."""
-    root, job = context.host.root, context.job
-    finding = least_size(root, job, context.scheduler)
+    """Submit a follow-up job, asking for more only while the scheduler goes on refusing it.
+
+    Return the last submission.
+    """
+    root, job, scheduler = context.host.root, context.job, context.scheduler
+    finding, refusals = least_size(root, job, scheduler), 0
     while True:
         intent = terms.model_copy(update={"token": new_token(context), "follow_up": True})
         send(context, intent, Size(max(finding.size, Size.SMALL)))
         sent = context.state.submissions[intent.token]
         if sent.handle and finding.size == NO_SIZE:  # its test failed only for a lack of nodes
             finding = finding.model_copy(update={"size": Size.SMALL, "trouble": ""})
-        trouble = _why_not(context, sent)
-        if not (bigger := larger(finding, trouble) if trouble else None):
+        if not (isinstance(scheduler, Governed) and (trouble := _why_not(scheduler, sent))):
+            break
+        if sent.rebuff and finding.size != NO_SIZE and (refusals := refusals + 1) < MOST_REFUSALS:
+            finding = first_taken(root, job, scheduler, finding)
+            continue
+        if not (bigger := larger(finding, trouble)):
             break
         if sent.handle:
             with suppress(SchedulerError):  # a later pass finds it replaced
-                context.scheduler.cancel(sent.handle)
-        finding = bigger
+                scheduler.cancel(sent.handle)
+        finding, refusals = bigger, 0
     if sent.handle:
         remember(root, job.cluster, finding)
     return sent
 
 
-def _why_not(context: Context, follow_up: Submission) -> str | None:
-    """Why it cannot start, where a larger one might."""
-    scheduler, rebuff = context.scheduler, follow_up.rebuff
-    if not isinstance(scheduler, Governed):
-        return None
+def _why_not(scheduler: Governed, follow_up: Submission) -> str | None:
+    """Return why a follow-up job cannot start, where a larger one might."""
+    rebuff = follow_up.rebuff
     with suppress(SchedulerError):
         if follow_up.handle and (short := scheduler.shortfall(follow_up.handle)):
             return short.reason
@@ -108,7 +115,7 @@ def will_do(context: Context, follow_up: Submission) -> bool:
         return context.now() - rebuff.at < LONGEST_RETRY_WAIT
     waiting = context.in_flight(follow_up.intent)
     if rebuff:
-        is_last_chance = context.caller.leaving and rebuff.rebuff is Rebuff.BUSY
-        waiting = context.now() - rebuff.at < retry_wait(follow_up) and not is_last_chance
+        # A second follow-up job does no harm, so whoever leaves does not wait for the first.
+        waiting = context.now() - rebuff.at < retry_wait(follow_up) and not context.caller.leaving
     context.unsettled |= waiting
     return waiting

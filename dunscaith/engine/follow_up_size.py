@@ -35,15 +35,32 @@ def least_size(root: Root, job: ResolvedJob, scheduler: Scheduler) -> Finding:
     known = recall(root, job.cluster, Topic.FOLLOW_UP, about)
     if known and finding.size <= known.size <= Size.ALL_NODES:
         return known
-    for size in [*Size][finding.size :]:
+    return first_taken(root, job, scheduler, finding)
+
+
+def first_taken(root: Root, job: ResolvedJob, scheduler: Governed, finding: Finding) -> Finding:
+    """Return the least size, from the finding's own on, that passes the scheduler's test.
+
+    A refusal can be for a trouble that passes, so it counts only if it is given again after a
+    larger size has passed.
+    """
+
+    def test(size: Size) -> Forecast:
         try:
-            forecast = scheduler.forecast(trial_follow_up(job, root.paths, size))
+            return scheduler.forecast(trial_follow_up(job, root.paths, size))
         except SchedulerError:
-            forecast = Forecast()  # sending it will tell
-        if forecast.refusal is None:
-            return finding.model_copy(update={"size": size, "whole_nodes": forecast.whole_nodes})
-        finding = finding.model_copy(update={"trouble": finding.trouble or forecast.refusal})
-    return finding.model_copy(update={"size": NO_SIZE})
+            return Forecast()  # sending it will tell
+
+    sizes = [*Size][finding.size :]
+    passed = next(((size, each) for size in sizes if not (each := test(size)).refusal), None)
+    trouble = finding.trouble
+    for size in sizes:
+        forecast = passed[1] if passed and passed[0] == size else test(size)
+        if not forecast.refusal:
+            found = {"size": size, "whole_nodes": forecast.whole_nodes, "trouble": trouble}
+            return finding.model_copy(update=found)
+        trouble = trouble or forecast.refusal
+    return finding.model_copy(update={"size": NO_SIZE, "trouble": trouble})
 
 
 def partition(root: Root, job: ResolvedJob, scheduler: Scheduler) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
+from dunscaith.adapter import Rebuff
 from dunscaith.engine.advance import advance, tidy
 from dunscaith.engine.context import IN_FLIGHT, Caller, Context
 from dunscaith.engine.delivery import owes_delivery
@@ -12,7 +13,14 @@ from dunscaith.engine.delivery.notify import deliver
 from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
-from dunscaith.errors import DunscaithError, OtherClusterError, RecordError, readable
+from dunscaith.engine.retry import BRIEFLY, tries
+from dunscaith.errors import (
+    DunscaithError,
+    OtherClusterError,
+    RecordError,
+    SchedulerError,
+    readable,
+)
 from dunscaith.records.events import Event, Voided
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
@@ -40,6 +48,17 @@ class Result:
     @property
     def unsettled(self) -> bool:
         return bool(self.error or self.outrun or (self.context and self.context.unsettled))
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        """Whether the pass met a trouble that may be over in a moment."""
+        if self.outrun or type(self.error) in (SchedulerError, DunscaithError):
+            return True
+        if (context := self.context) is None or context.host.bars.get(self.record.id):
+            return False
+        sent = [each for each in context.state.submissions.values() if each.intent.follow_up]
+        rebuff = sent[-1].rebuff if sent and sent[-1].token in context.submitted else None
+        return rebuff is not None and rebuff.rebuff is not Rebuff.REFUSED
 
     @property
     def events(self) -> list[Event]:
@@ -96,10 +115,28 @@ def settle(host: Host, make_pass: Callable[[], Result], patience: timedelta) -> 
     waited, interval = 0.0, 1.0
     while True:
         result = make_pass()
-        if not result.unsettled or waited >= patience.total_seconds():
+        # A caller that has ended its own job to make room has only moments left.
+        if not result.unsettled or waited >= patience.total_seconds() or host.gave_way_to:
             return result
         host.sleep(interval)
         waited, interval = waited + interval, min(interval * 1.5, LONGEST_INTERVAL)
+
+
+def persist(
+    host: Host,
+    make_passes: Callable[[Caller], list[Result]],
+    caller: Caller,
+    patience: timedelta = BRIEFLY,
+) -> list[Result]:
+    """Repeat passes that met a passing trouble, for a caller after whom nobody may come."""
+    results: list[Result] = []
+    for number in tries(host, patience):
+        results = make_passes(replace(caller, leaving=True) if number else caller)
+        if not any(each.is_worth_repeating for each in results):
+            break
+        if any(each.context and each.context.is_watched for each in results[:1]):
+            break
+    return results
 
 
 @contextmanager

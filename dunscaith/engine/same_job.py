@@ -4,18 +4,24 @@ With a watcher none of this is needed, since its next pass submits from a login 
 """
 
 from contextlib import suppress
+from datetime import timedelta
 
-from dunscaith.adapter import Phase
+from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import judge_nodes
 from dunscaith.engine.request import build_request, first_request
+from dunscaith.engine.retry import tries
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.nodes import shape
 from dunscaith.records.events import Intended
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.root import Root
 from dunscaith.records.site import Finding, Topic, remember
 from dunscaith.site_rules import Bar, Governed
 
 FORBIDDEN = Bar("the settings allow no submitting from a compute node")
+# For a call whose refusal cannot be told from a failure that passes.
+AT_ONCE = timedelta(seconds=1)
 
 
 def submit_bar(context: Context) -> Bar | None:
@@ -36,12 +42,22 @@ def submit_bar(context: Context) -> Bar | None:
 
 
 def ask_bar(context: Context) -> Bar | None:
-    """None too where the scheduler does not say."""
-    job, scheduler, context.has_asked_bar = context.job, context.scheduler, True
-    with suppress(SchedulerError):
-        if isinstance(scheduler, Governed):
-            context.host.bars[job.id] = scheduler.bar(first_request(job, context.host.root.paths))
-    return context.host.bars.get(job.id)
+    """Ask what keeps this host from submitting. Return None too if the scheduler does not say.
+
+    One refusal can be for a trouble that passes, so a lasting bar has to be seen twice.
+    """
+    job, host, scheduler = context.job, context.host, context.scheduler
+    context.has_asked_bar, is_doubted = True, True
+    if not isinstance(scheduler, Governed):
+        return None
+    for _ in tries(host):
+        with suppress(SchedulerError):
+            bar = scheduler.bar(first_request(job, host.root.paths))
+            if bar is None or bar.is_count or not is_doubted:
+                host.bars[job.id] = bar
+                break
+            is_doubted = False
+    return host.bars.get(job.id)
 
 
 def give_way(context: Context, bar: Bar) -> bool:
@@ -51,8 +67,8 @@ def give_way(context: Context, bar: Bar) -> bool:
         return False
     if context.host.gave_way_to not in (None, context.job.id):
         return False
+    context.host.gave_way_to = context.job.id  # first, since a call that fails may have worked
     context.scheduler.cancel(own)
-    context.host.gave_way_to = context.job.id
     context.host.bars[context.job.id] = None
     return True
 
@@ -67,10 +83,18 @@ def reason_to_requeue(context: Context) -> str | None:
     return bar.reason if (bar := submit_bar(context)) else None
 
 
+def is_awaited(root: Root, job: ResolvedJob) -> bool:
+    """Tell whether this job's end is to start another. A root that is away may hide one."""
+    with suppress(OSError):
+        return bool(job.member or root.dependents(job.id))
+    return True
+
+
 def prepare(context: Context) -> None:
     """For a supervisor at its start, since a job that has begun to end can no longer be changed."""
     job = context.job
-    if not job.rules or (bar := submit_bar(context)) is FORBIDDEN:
+    is_needed = job.rules or job.same_job or context.host.root.dependents(job.id)
+    if not is_needed or (bar := submit_bar(context)) is FORBIDDEN:
         return
     lasting = bar is not None and not bar.is_count
     if job.id in context.host.bars:
@@ -84,16 +108,25 @@ def prepare(context: Context) -> None:
 
 def stand_in(context: Context) -> str | None:
     """Let the scheduler requeue the job, for the causes that end it. Returns why it will not."""
-    job, handle, scheduler = context.job, context.state.attempt.handle, context.scheduler
+    job = context.job
     if not job.policy.wants_follow_up or context.state.finished or context.is_watched:
         return None
+    return allow_requeue(context, context.state.attempt.handle)
+
+
+def allow_requeue(context: Context, handle: Handle | None) -> str | None:
+    """Let the scheduler requeue one of its jobs. Return why it will not."""
+    scheduler, refusal = context.scheduler, None
     if handle is None or not isinstance(scheduler, Governed):
         return "nothing can take its place"
-    try:
-        scheduler.allow_requeue(handle)
-    except SchedulerError as error:
-        return str(error)
-    return None
+    for _ in tries(context.host, AT_ONCE):
+        try:
+            scheduler.allow_requeue(handle)
+        except SchedulerError as error:
+            refusal = str(error)
+        else:
+            return None
+    return refusal
 
 
 def requeue(context: Context) -> None:

@@ -26,9 +26,8 @@ def follow_others(context: Context) -> None:
     if last and _is_own(context, last) and here and set(here) >= {*(last.intent.awaits or [None])}:
         context.unsettled = True  # one of these has ended, and nobody has recorded why
     context.unsettled |= not context.record.is_waiting
-    keep_follow_up(
-        context, here, is_stale=last is not None and {*(last.intent.awaits or ())} != {*here}
-    )
+    is_stale = last is not None and bool(here) and {*(last.intent.awaits or ())} != {*here}
+    keep_follow_up(context, here, is_stale)
 
 
 def keep_follow_up(context: Context, handles: Collection[Handle], is_stale: bool) -> None:
@@ -39,8 +38,10 @@ def keep_follow_up(context: Context, handles: Collection[Handle], is_stale: bool
     is_wanted = bool(handles or context.unsettled) and not context.is_watched
     # Even a follow-up may find no room for the job, so whoever leaves the queue tries too.
     context.host.root.set_stalled(context.job.id, is_wanted and not handles)
-    if is_wanted:
-        _keep(context, tuple(handles)[:MOST_AWAITED], is_stale)
+    if is_wanted and not context.host.root.pause_file():
+        awaited_jobs = tuple(handles)[:MOST_AWAITED]
+        if not _keep(context, awaited_jobs, is_stale):
+            _stand_in(context, awaited_jobs)
 
 
 def dismiss(context: Context) -> None:
@@ -52,25 +53,26 @@ def dismiss(context: Context) -> None:
             context.cancelled.add(handle)
 
 
-def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> None:
+def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool:
+    """Queue the follow-up job, or tell it what to wait for. Return False if the site takes none."""
     job, last = context.job, _last(context)
-    if not (job.follow_ups and job.submit_from_compute) or context.host.root.pause_file():
-        return
+    if not (job.follow_ups and job.submit_from_compute):
+        return False
     is_own, queued = last is not None and _is_own(context, last), last and _queued(context, last)
-    is_sound = is_own or not (is_stale and handles and last and last.handle)
+    is_sound = is_own or not (is_stale and (handles or queued) and last and last.handle)
     if last and is_sound and will_do(context, last):
-        return
+        return not (last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED)
     # Only a sweep has so many jobs to wait for that a new follow-up for each would be a burden.
     if queued and job.sweep and isinstance(scheduler := context.scheduler, Rewaiter):
         with suppress(SchedulerError):  # it may have started meanwhile
             scheduler.await_any(queued, handles)
-            return
+            return True
     if (bar := same_job.submit_bar(context)) and not (
         (is_own or context.caller.leaving) and same_job.give_way(context, bar)
     ):
-        return
+        return False
     if last and is_still_barred(context, last):
-        return
+        return False
     delay = int(PAUSE.total_seconds()) if is_own and context.unsettled else 0
     first = None if isinstance(context.scheduler, Rewaiter) else next(iter(handles), None)
     sent = send_least(context, Intended(token="", after=first, awaits=handles, delay_seconds=delay))
@@ -79,6 +81,19 @@ def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> None
         context.cancelled.add(queued)
     if is_own and sent.rebuff and sent.rebuff.rebuff is not Rebuff.REFUSED:
         context.unsettled = True
+    is_refused = sent.rebuff is not None and sent.rebuff.rebuff is Rebuff.REFUSED
+    return not (is_refused or is_still_barred(context, sent))
+
+
+def _stand_in(context: Context, handles: tuple[Handle, ...]) -> None:
+    """Let the scheduler requeue an awaited job if it loses its node, since no follow-up fits.
+
+    The requeued job runs its command only if a rule says so, and starts what waits in any case.
+    One is enough, because whoever sees that one end makes a pass over the others.
+    """
+    bar = context.host.bars.get(context.job.id)
+    if handles and context.job.submit_from_compute and (bar is None or bar.is_count):
+        same_job.allow_requeue(context, handles[0])
 
 
 def _last(context: Context) -> Submission | None:

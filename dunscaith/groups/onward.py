@@ -3,23 +3,45 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.gate import awaited
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import Result, reconcile, take
+from dunscaith.engine.reconcile import Result, persist, reconcile, take
+from dunscaith.engine.retry import BRIEFLY
 from dunscaith.engine.waiting_follow_up import dismiss
-from dunscaith.errors import DunscaithError
+from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.groups.service.tend import end_if_lapsed
 from dunscaith.groups.sweep.tend import queued_members, tend
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 
+# For the root or the scheduler to come back, where the site has no room for a follow-up job.
+LONGEST_HAND_OVER = timedelta(minutes=10)
+
 
 def attend(
     host: Host, record: Record, caller: Caller = Caller(), beside: Iterable[Record] = ()
 ) -> Result:
-    """A pass over a job, over all that it waits for, and over all that waits for it."""
+    """Make a pass over a job, over all that it waits for, and over all that waits for it."""
+    return next(each for each in attend_all(host, record, caller, beside) if each.record is record)
+
+
+def set_going(host: Host, record: Record, caller: Caller) -> Result:
+    """Attend to a job, and try again while a passing trouble leaves nothing queued for it."""
+    results = persist(host, partial(attend_all, host, record), caller)
+    own = next(each for each in results if each.record is record)
+    if not own.error and own.is_worth_repeating and not own.outrun:
+        own.error = SchedulerError("the scheduler does not answer, so no follow-up job is queued")
+    return own
+
+
+def attend_all(
+    host: Host, record: Record, caller: Caller, beside: Iterable[Record] = ()
+) -> list[Result]:
+    """Do as `attend` does, and return the result of every pass."""
     unread = [*(each for each in beside if not each.state.finished), record]
     records = {each.id: each for each in unread}
     while unread:
@@ -29,20 +51,29 @@ def attend(
             records |= {other.id: other for other in others}
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
-    carry_on(host, results, caller)
+    results += carry_on(host, results, caller)
     end_if_lapsed(host, record)
-    return next(each for each in results if each.record is record)
+    return results
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
-    """For whoever has just made a pass over this job. Asks nothing if nothing waits."""
-    job = record.job
+    """Start what waits for a job that has just had a pass. Ask nothing if nothing waits."""
+    job, root, state = record.job, host.root, record.state
     end_if_lapsed(host, record)
-    if not (job.is_deferred or host.root.dependents(job.id) or host.root.stalled()):
-        return []
-    related = [record, *([host.root.record(job.member.sweep)] if job.member else [])]
-    results = reconcile(host, _with_members(host, related), caller)
-    return results + carry_on(host, results, caller)
+    bar = host.bars.get(job.id)
+    has_no_room = caller.on_compute and (job.same_job or (bar is not None and bar.is_count))
+    is_unfollowed = has_no_room and not (state.is_closed or state.is_followed)
+
+    def make_passes(caller: Caller) -> list[Result]:
+        is_awaited = is_unfollowed or job.is_deferred or root.dependents(job.id) or root.stalled()
+        if not is_awaited and root.disk.modified(record.paths.job):  # or the root may be away
+            return []
+        related = [record, *([root.record(job.member.sweep)] if job.member else [])]
+        results = reconcile(host, _with_members(host, related), caller)
+        return results + carry_on(host, results, caller)
+
+    is_last = has_no_room and caller.own is not None
+    return persist(host, make_passes, caller, LONGEST_HAND_OVER if is_last else BRIEFLY)
 
 
 def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -> list[Result]:

@@ -79,6 +79,9 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
     position = _position(ending, policy)
     if veto := _veto(ending, position, policy, history, situation):
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, rule=position, note=veto)
+    if position is None and _is_unexplained_rerun(ending, policy, history):
+        note = "the scheduler requeued it without saying why, and no rule runs it again"
+        return Decision(state=State.FAILED, note=note)
     if position is None:
         return _without_rule(ending.cause, history, situation)
     memory = _memory(ending, policy, history)
@@ -169,6 +172,12 @@ def _veto(
     if is_spent and not situation.is_counted:
         return f"rule {position} has spent its budget of {rule.budget}"
     return None
+
+
+def _is_unexplained_rerun(ending: Ending, policy: Policy, history: History) -> bool:
+    """Tell whether a job that could be requeued only in place of a follow-up would run again."""
+    has_run = any(history.lifetimes[-1:])
+    return ending.cause is Cause.REQUEUED and ending.inferred and has_run and not policy.requeueable
 
 
 def _without_rule(cause: Cause, history: History, situation: Situation) -> Decision:

@@ -171,16 +171,26 @@ class Attempts:
                 uploading, stranded = self._is_uploading(result), self._is_stranded()
             except OSError:
                 uploading, stranded = False, True
+            if self.record.job.member and self._is_ending(result):
+                stranded = False  # the time that is left goes to its sweep's follow-up job
             if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
             elif not (stranded and self._wait(NotYet(reason))):
                 break
-        state = self.record.state
-        requeueable = self.record.job.requeueable or self.host.bars.get(self.record.id)
-        if requeueable and (state.finished or state.attempt.token != self.token):
+        job, state = self.record.job, self.record.state
+        bar = self.host.bars.get(job.id)
+        # With no follow-up job, only a requeue would start what waits if this node were lost now.
+        is_needed = (job.same_job or bar) and same_job.is_awaited(self.host.root, job)
+        is_spent = state.finished or state.attempt.token != self.token
+        if (job.requeueable or bar) and is_spent and not is_needed:
             # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
             with suppress(DunscaithError, OSError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
+
+    def _is_ending(self, result: Result) -> bool:
+        runs = result.context.view.runs if result.context else []
+        own = (run for run in runs if run.handle == self.allocation.handle)
+        return bool(self.host.gave_way_to) or any(run.phase is Phase.ENDING for run in own)
 
     def _is_uploading(self, result: Result) -> bool:
         """Whether another thread of this process is, for an earlier attempt."""
@@ -210,7 +220,8 @@ class Attempts:
             self.say(f"waiting: {why.reason}")
         seconds = min(max(self._waited / 2, 1), LONGEST_INTERVAL)
         seconds = seconds if why.seconds is None else min(why.seconds, LONGEST_INTERVAL)
+        began = self.host.monotonic()
         self.pause(seconds)
         # A lease or a back-off ends by itself, however long it is.
-        self._waited += seconds if why.seconds is None else 0.1
+        self._waited += self.host.monotonic() - began if why.seconds is None else 0.1
         return True

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import settle
+from dunscaith.engine.reconcile import Result, persist, settle
 from dunscaith.engine.takeover import takeover_wait
 from dunscaith.errors import RecordError
-from dunscaith.groups.onward import attend
+from dunscaith.groups.onward import attend_all
 from dunscaith.records.record import Record
 
 PATIENCE = timedelta(minutes=4)
@@ -17,9 +18,21 @@ PATIENCE = timedelta(minutes=4)
 def follow_up(host: Host, record: Record, caller: Caller) -> str:
     """Returns what became of the job. Raises if that is worth another try."""
     patience = PATIENCE + takeover_wait(record.job) * record.job.policy.takes_over
-    result = settle(host, lambda: attend(host, record, caller), patience)
-    if result.unsettled:
-        result = attend(host, record, replace(caller, leaving=True))
+    results: list[Result] = []
+
+    def worst() -> Result:
+        own = next(each for each in results if each.record is record)
+        troubled = (each for each in results if each.is_worth_repeating)
+        return own if own.unsettled else next(troubled, own)
+
+    def make_pass() -> Result:
+        results[:] = attend_all(host, record, caller)
+        return worst()
+
+    settle(host, make_pass, patience)
+    if host.gave_way_to or any(each.unsettled or each.is_worth_repeating for each in results):
+        results[:] = persist(host, partial(attend_all, host, record), replace(caller, leaving=True))
+    result = worst()
     if isinstance(result.error, RecordError):
         return str(result.error)
     if result.error:

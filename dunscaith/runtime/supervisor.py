@@ -22,6 +22,9 @@ from dunscaith.runtime.preparation import Preparation
 from dunscaith.runtime.roll_call import absent_nodes
 from dunscaith.runtime.step import Step
 
+# Seconds between tries, once the scheduler is about to kill this process.
+LAST_PAUSE = 0.25
+
 
 def sleep_unless_ended(
     host: Host, machine: BatchMachine, seconds: float, heeded: float | None = None
@@ -67,6 +70,10 @@ def supervise(
 
     def pause(seconds: float) -> None:
         nonlocal heeded
+        if (
+            told_at := machine.terminated_at
+        ) and machine.monotonic() < told_at + record.job.kill_wait:
+            seconds = min(seconds, LAST_PAUSE)
         sleep_unless_ended(host, machine, seconds, heeded)
         heeded = machine.terminated_at
 
@@ -83,6 +90,8 @@ def supervise(
         return False
     if is_kept := record.state.kept_until is not None:
         _hand_over(host, record, None)
+    elif machine.terminated_at:  # a save or a clean-up may outlast this process
+        _hand_over(host, record, allocation.handle)
     if step:
         step.linger()
         _keep_for_debug(host, record, machine)

@@ -10,7 +10,7 @@ from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.follow_up_size import WORDS, least_size
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView
-from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.reconcile import Result, persist, reconcile
 from dunscaith.engine.same_job import stand_in
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
 from dunscaith.policy.decide import Decision
@@ -80,9 +80,24 @@ def _queue(host: Host, record: Record) -> str | None:
     _refuse_if_not_queued(record)
     # A job that `--key` has found in a later attempt is for its rules to judge.
     warning = _refuse_if_short(host, record) if len(record.state.since_opening) == 1 else None
+    _secure_follow_up(host, record)
     if not record.job.queue:
         _await_start(host, record)
     return warning
+
+
+def _secure_follow_up(host: Host, record: Record) -> None:
+    """Try again for a follow-up job that a passing trouble has kept out of the queue."""
+    job, last = record.job, next(reversed(record.state.follow_ups), None)
+    is_refused = last and last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED
+    is_possible = job.follow_ups and job.submit_from_compute and not (job.same_job or is_refused)
+    is_wanted = job.policy.wants_follow_up and not host.root.has_watcher(job.cluster)
+    if is_wanted and is_possible and not (record.state.is_followed or host.bars.get(job.id)):
+
+        def make_pass(caller: Caller) -> list[Result]:
+            return reconcile(host, [record], caller)
+
+        persist(host, make_pass, Caller(leaving=True, notify_timeout=0))
 
 
 def follow_up_warning(host: Host, record: Record) -> str | None:

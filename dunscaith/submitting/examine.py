@@ -49,7 +49,9 @@ class Examiner:
             resolved = resolved.model_copy(update={"time_limit": limit})
         follow_up = checks.follow_up_need(host, resolved, scheduler)
         here = checks.capabilities(host, resolved, scheduler, self.survey, follow_up)
-        if here.same_job and resolved.policy.wants_follow_up:
+        # A member that is requeued after the loss of its node starts the next member.
+        is_carried_on = resolved.is_deferred and here.submit_from_compute
+        if here.same_job and (resolved.policy.wants_follow_up or is_carried_on):
             resolved = resolved.model_copy(update={"same_job": True})
         gradings = grade(resolved.policy, here)
         flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]

@@ -30,6 +30,8 @@ class SlurmRules:
     def forecast(self, request: Request) -> Forecast:
         answer = self._test(request)
         if (start := admission.read_start(answer)) is None:
+            if answer.code is None or sbatch.is_passing(answer.err):
+                raise SchedulerError(f"sbatch failed: {answer.complaint}")
             return Forecast(sbatch.explained(answer) if answer.code else None)
         given = site.named(start.partition, self._partitions)
         if request.follow_up and given and (obstacle := site.follow_up_obstacle(request, given[0])):

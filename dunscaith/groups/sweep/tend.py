@@ -140,8 +140,22 @@ class _Tending:
         )
         has_moved = any(each.events for each in self._passed.values())
         self._awaited = set(handles)
-        keep_follow_up(context, handles, is_stale=has_moved or context.caller.leaving)
+        if any(map(self._is_forgotten, members)):
+            context.unsettled = True
+            keep_follow_up(context, (), is_stale=True)
+        else:
+            keep_follow_up(
+                context, handles, bool(handles) and (has_moved or context.caller.leaving)
+            )
         return True
+
+    def _is_forgotten(self, member: Record) -> bool:
+        """Tell whether the scheduler has forgotten its job, and so would wait only for the rest."""
+        result, handle = self._passed.get(member.id), member.state.last_handle
+        if not (handle and result and (seen := result.context)) or seen.view.error:
+            return False
+        is_known = any(run.handle == handle for run in seen.view.runs)
+        return not is_known and seen.fresh and seen.state.last_handle == handle
 
     def _is_unsettled(self, member: Record) -> bool:
         """Its job in the queue may have ended, so that waiting for it would be no wait at all."""
