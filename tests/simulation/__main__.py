@@ -2,22 +2,33 @@
 
 import argparse
 import gc
+import signal
 import sys
+from collections import Counter
 from multiprocessing import Pool
+from traceback import format_exc
 
+from tests.simulation.excuses import EXCUSES
 from tests.simulation.history import live
+from tests.simulation.world import require
+
+# Seconds of processor time, after which a history is taken to be in an endless loop.
+LONGEST_HISTORY = 60
 
 
 def verdict(seed):
+    """Return the history's trace if it breaks a guarantee, and the excuses that it used."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_HISTORY)
     try:
-        live(seed)
+        return None, [*live(seed).excused]
     except AssertionError as broken:
-        return str(broken)
+        return str(broken), []
     except Exception as error:
-        return f"seed {seed}: the simulation itself crashes: {error!r}"
+        return f"seed {seed}: the simulation itself crashes: {error!r}\n{format_exc()}", []
 
 
-def collect_less_often():
+def prepare_worker():
+    signal.signal(signal.SIGVTALRM, lambda *_: require(False, "the history never ends"))
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
 
@@ -27,12 +38,17 @@ def main():
     parser.add_argument("count", type=int, help="how many seeds; 1 also prints a failure's trace")
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
     parser.add_argument("-j", "--jobs", type=int, help="how many processes; by default one a core")
-    options, broken = parser.parse_args(), 0
+    options, broken, excused = parser.parse_args(), 0, Counter()
     seeds = range(options.first, options.first + options.count)
-    with Pool(options.jobs, collect_less_often) as pool:
-        for trace in filter(None, pool.imap(verdict, seeds, 50)):
-            print(trace if len(seeds) == 1 else trace.partition("\n")[0], flush=True)
-            broken += 1
+    with Pool(options.jobs, prepare_worker) as pool:
+        for trace, names in pool.imap(verdict, seeds, 50):
+            excused.update(names)
+            if trace:
+                print(trace if len(seeds) == 1 else trace.partition("\n")[0], flush=True)
+                broken += 1
+    print(f"{'EXCUSE':<30} {'SECONDS':>7} {'HISTORIES':>9}  LIMIT")
+    for each in EXCUSES:
+        print(f"{each.name:<30} {each.seconds:>7} {excused[each.name]:>9}  {each.limit}")
     print(f"{len(seeds)} histories from seed {seeds.start}, {broken} broke a guarantee")
     return bool(broken)
 

@@ -39,7 +39,7 @@ class Experiment:
     def submit(self, host):
         after = ()
         for number, kind in enumerate(self.shape.split()):
-            job = self.history.terms.job(f"{number:026}", key=f"key{number}", after=after)
+            job = self.history.job(f"{number:026}", key=f"key{number}", after=after)
             record = (self._open_sweep if kind == "sweep" else self._open)(host, job)
             (owner.start if record.job.is_deferred else queue)(host, record)
             after = [Need(job=job.id, any_finish=self.any_finish)]

@@ -7,7 +7,7 @@ from dunscaith.groups.onward import hand_over
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service.record import services
 from dunscaith.records.events import Voided
-from tests.simulation import experiment
+from tests.simulation import excuses, experiment
 from tests.simulation.slurm import UID
 from tests.simulation.succession import wake_sentinels
 
@@ -25,23 +25,18 @@ class Faults:
         self.history, self.world, self.slurm = history, history.world, history.slurm
         self.random, self.disk = history.world.random, history.disk
         self.of_the_root = [self.full_disk, self.read_only_root, self.absent_root]
+        # With no cron, nobody gives an order either.
         self.unattended = [
-            *(
-                self.preempt,
-                self.preempt,
-                self.lose_node,
-                self.lose_node,
-                self.time_limit,
-                self.requeue,
-            ),
+            *(self.preempt, self.preempt, self.lose_node, self.lose_node, self.lose_chassis),
+            *(self.time_limit, self.requeue, self.outage, self.accounts_outage),
+            *(self.drop_udp, self.kill_supervisor, self.hang_supervisor, self.flicker),
             *self.of_the_root,
         ]
         self.all = [
             *self.unattended,
             *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
-            *(self.outage, self.accounts_outage, self.pause, self.cancel_unlogged),
-            *(self.drop_udp, self.send_garbage, self.leave_stray),
-            *(self.kill_supervisor, self.hang_supervisor, self.flicker, self.later_event),
+            *(self.pause, self.cancel_unlogged, self.send_garbage, self.leave_stray),
+            self.later_event,
         ]
 
     # Of the cluster
@@ -60,24 +55,34 @@ class Faults:
 
     def lose_node(self, among=lambda run: run.nodes):
         if run := self._run("node-lost", "RUNNING"):
-            node = self.random.choice(among(run))
-            # Without a lease nothing can stop a node that is cut off, as the manual says.
-            cut = self.history.terms.leased and self.world.chance(0.5)
-            self.world.note(f"{node} is {'cut off' if cut else 'powered off'}")
-            run.dead_nodes.add(node)
-            for process in (here := run.processes_on(node)):
-                process.cut_off = True
-                process.troubles.begin(float("inf"))
-            if here:
-                self.world.after(400 if cut else 0, self._power_off, run, node)
-            for execution in run.executions:
-                execution.lose(node, cut)
-                self.history.guarantees.on_silence(execution, node)
-            if run.script in here:
-                wake_sentinels(self.history, run)
-            # The first node may boot again before Slurm has marked it down, which ends the job.
-            is_fatal = run.script in here and self.world.chance(0.3)
-            self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node, is_fatal)
+            self._lose(run, self.random.choice(among(run)))
+
+    def lose_chassis(self):
+        """Lose the supervisor's node together with others, which may be its heirs or spares."""
+        if run := self._run("node-lost", "RUNNING"):
+            others = [node for node in run.nodes if node != run.supervisor.node]
+            count = self.random.randint(min(len(others), 1), len(others))
+            for node in (run.supervisor.node, *self.random.sample(others, count)):
+                self._lose(run, node)
+
+    def _lose(self, run, node):
+        cut = self.world.chance(0.5) and not excuses.no_lease_no_cut.grant(self.history)
+        self.world.note(f"{node} is {'cut off' if cut else 'powered off'}")
+        run.dead_nodes.add(node)
+        run.lost_at.setdefault(node, self.world.time)
+        for process in (here := run.processes_on(node)):
+            process.cut_off = True
+            process.troubles.begin(float("inf"))
+        if here:
+            self.world.after(excuses.no_lease_no_cut.seconds * cut, self._power_off, run, node)
+        for execution in run.executions:
+            execution.lose(node, cut)
+            self.history.guarantees.on_silence(execution, node)
+        if run.script in here:
+            wake_sentinels(self.history, run)
+        # The first node may boot again before Slurm has marked it down, which ends the job.
+        is_fatal = run.script in here and self.world.chance(0.3)
+        self.world.after(self.slurm.node_timeout, self.slurm.take_node_out, run, node, is_fatal)
 
     def end_batch_script(self):
         """As a first node does that comes back after it has been taken over."""
@@ -160,11 +165,12 @@ class Faults:
 
     def kill_supervisor(self):
         if run := self._run(None, "RUNNING"):
-            self.world.kill(run.supervisor)
+            self.world.crash(run.supervisor)
 
     def hang_supervisor(self):
         if run := self._run("node-lost", "RUNNING"):
-            self._begin("the supervisor hangs", run.supervisor.frozen, run.supervisor.troubles)
+            hung = run.supervisor
+            self._begin("the supervisor hangs", hung.frozen, hung.troubles, hung.stalls)
             self.world.after(26, self.history.compare_list_with_status)
 
     # Of people

@@ -8,14 +8,18 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.simulation import excuses
 from tests.simulation.terms import NODE_TIMEOUT, RETRIES, STALL_AFTER
-from tests.simulation.truth import Truth
+from tests.simulation.truth import EXCUSES, Truth
 from tests.simulation.world import current, require
 
 MOST_TRIES = 8
 FINISHED = ("succeeded", "failed", "escalated", "cancelled")
 # Seconds past its lease, or past stallAfter, by which a task must be dead.
 LEASE_MARGIN, STALL_MARGIN = 2, 45
+# Seconds for which a stop waits for a save, where no end of the allocation is coming.
+LONGEST_SAVE = 120 + STALL_MARGIN
+DELAYS = (excuses.root_cannot_be_written, excuses.no_udp, excuses.loss_left_to_slurm)
 
 
 @dataclass
@@ -59,21 +63,12 @@ def _prepared(run, name):
     return {node for step in run.preparations if step.name == name for node in step.done}
 
 
-def _passes_for_preemption(run):
-    """Whether it ended so soon after its preemption that Slurm's whole seconds cannot part them."""
-    if run.preempted_at is None or run.ended_at is None:
-        return False
-    return int(run.ended_at) - int(run.preempted_at) <= 1
-
-
 class Guarantees:
     def __init__(self, history):
         self.history, self.world, self.slurm = history, history.world, history.slurm
         self.terms, self.ledgers = history.terms, defaultdict(Ledger)
         self.executions, self.intents, self.submits = [], Counter(), Counter()
         self.met = set()
-        # By run: who has last decided to restart in it.
-        self.leaders = {}
 
     def on_link(self, path, data):
         if path.parent.name != "events":
@@ -126,13 +121,14 @@ class Guarantees:
         """The first process of an attempt has started."""
         ledger = self.ledgers[execution.job_id]
         for other in (each for each in self.executions if each.job_id == execution.job_id):
-            require(not other.alive or self._is_out_of_reach(other), "two attempts run at once")
+            has_gone = not other.alive or self._is_out_of_reach(other, self.world.time)
+            require(has_gone, "two attempts run at once")
             require(other.attempt != execution.attempt, "an attempt runs twice")
         self.executions.append(execution)
         ledger.starts.append(execution)
         ledger.upload_tries = 0
         paid = [each for each in ledger.starts[:-1] if each.attempt not in ledger.excused]
-        causes = [Truth(self.history, [each.run], each).causes() for each in paid]
+        causes = [Truth(self.history, [each.run], each, None, EXCUSES).causes() for each in paid]
         require(self._can_pay(causes, Counter()), "the command runs more often than a rule allows")
 
     def on_preparation(self, step):
@@ -167,31 +163,32 @@ class Guarantees:
             self.world.after(NODE_TIMEOUT + LEASE_MARGIN, check)
 
     def on_hang(self, execution):
-        def check():
-            run, span = execution.run, (execution.met_at, self.world.time)
-            upsets = (self.history.disk.sick, execution.supervisor.troubles)
-            upsets += (*run.network.dropped.values(),)
-            stopped = execution.warned or self.ledgers[execution.job_id].interrupted
-            excused = run.truths or stopped or any(each.touch(*span) for each in upsets)
-            require(execution.exited or excused or run.ended_at is not None, "the nodes idle")
+        def has_ended():
+            is_saving = execution.signalled_at is not None and execution.run.state == "RUNNING"
+            if is_saving and self.world.time < execution.signalled_at + LONGEST_SAVE:
+                return None
+            return execution.exited or execution.run.ended_at is not None
 
-        self.world.after(STALL_AFTER + STALL_MARGIN, check)
+        check = (execution, has_ended, "the nodes idle", (excuses.supervisor_hangs, *DELAYS))
+        self.world.after(STALL_AFTER + STALL_MARGIN, self._insist, *check)
 
     def on_failure(self, execution):
         """Whatever has become of the supervisor, the others do not run on beside a failed task."""
 
-        def check():
-            run, span = execution.run, (execution.met_at, self.world.time)
-            upsets = (self.history.disk.sick, self.slurm.troubles, *run.network.dropped.values())
-            rescuer = execution.shims[execution.culprit].troubles
-            excused = run.dead_nodes or any(each.touch(*span) for each in (*upsets, rescuer))
-            told = (
-                execution.signalled_at is not None or not self.ledgers[execution.job_id].claimed_run
-            )
-            newer = self.ledgers[execution.job_id].format > 1
-            require(not execution.alive or excused or told or newer, "a failure ends nothing")
+        def has_ended():
+            is_told = execution.signalled_at is not None
+            return not execution.alive or is_told or not self.ledgers[execution.job_id].claimed_run
 
-        self.world.after(NODE_TIMEOUT + STALL_MARGIN, check)
+        delays = (excuses.nobody_can_step_in, *DELAYS)
+        check = (execution, has_ended, "a failure ends nothing", delays)
+        self.world.after(NODE_TIMEOUT + STALL_MARGIN, self._insist, *check)
+
+    def _insist(self, execution, has_ended, guarantee, delays):
+        """Check until it has ended or no excuse is left. A verdict of None is not yet due."""
+        if not (verdict := has_ended()):
+            is_excused = verdict is None or any(e.grant(self.history, execution) for e in delays)
+            require(is_excused, guarantee)
+            self.world.after(STALL_MARGIN, self._insist, execution, has_ended, guarantee, delays)
 
     def on_submit(self, request):
         self.submits[request.token] += 1
@@ -216,13 +213,16 @@ class Guarantees:
 
     def on_failed_cancel(self, job_id, since):
         """A root that is full or read-only must not keep a running job from being stopped."""
-        span, process, run = (since, self.world.time), current(), self.ledgers[job_id].claimed_run
-        upsets = (self.history.disk.absent, self.slurm.troubles, process.troubles)
-        if run and self.ledgers[job_id].open and not any(each.touch(*span) for each in upsets):
-            require(
-                run.state != "RUNNING" or process.known_format < self.ledgers[job_id].format,
-                "a cancel stops nothing",
-            )
+        ledger = self.ledgers[job_id]
+        is_running = ledger.open and ledger.claimed_run and ledger.claimed_run.state == "RUNNING"
+        if is_running and current().known_format >= ledger.format:
+            is_excused = excuses.cancel_cannot_reach.grant(self.history, since)
+            require(is_excused, "a cancel stops nothing")
+
+    def is_recorded(self, job):
+        """Return whether this Slurm job is the one that the record has for its token."""
+        token = job.request.token
+        return self.ledgers[token.partition("-")[0]].handles.get(token) == job.id
 
     def at_rest(self, markers):
         for job_id, ledger in self.ledgers.items():
@@ -235,10 +235,10 @@ class Guarantees:
             require(all(each >= MOST_TRIES for each in tries), "somebody is never told")
             if self.terms.uploads and ledger.starts and ledger.upload_tries < MOST_TRIES:
                 last = max(each.died_at or 0 for each in ledger.starts[-1].programs.values())
-                late = self._is_out_of_reach(ledger.starts[-1], ever=True)
-                require(ledger.uploaded_at >= last or late, "the last outputs are never uploaded")
-        left = (job for job in self.slurm.all if not job.is_over)
-        require(all(map(self._is_out_of_sight, left)), "a job is left in the queue")
+                at = ledger.uploaded_at
+                is_whole = at >= last or self._is_out_of_reach(ledger.starts[-1], at)
+                require(is_whole, "the last outputs are never uploaded")
+        require(all(job.is_over for job in self.slurm.all), "a job is left in the queue")
         require(not markers, "a marker is left")
 
     def _opened(self, job_id, ledger):
@@ -255,8 +255,12 @@ class Guarantees:
         ledger.token, ledger.handles[event["token"]] = event["token"], event["handle"]["id"]
         ledger.claimed_run = next(r for r in self._runs(ledger) if r.restarts == event["restarts"])
         ledger.unstarted_claims[event["attempt"]] = current()
-        leader = self.leaders.get(ledger.claimed_run, ledger.claimed_run.script)
-        require(current() is leader, "two supervisors act")
+        require(current() is ledger.claimed_run.leader, "two supervisors act")
+        run = ledger.claimed_run
+        if run.restarter and run.executions and run.state == "RUNNING":
+            spares = {*event["nodes"]} - {*run.executions[-1].nodes, current().node}
+            is_dead = any(run.lost_at.get(node, math.inf) < run.restarted_at for node in spares)
+            require(not is_dead, "a restart takes a dead spare")
         given = ledger.claimed_run.job.request.memory
         require(given == ledger.memory, "an attempt runs without its new resources")
 
@@ -271,16 +275,30 @@ class Guarantees:
         runs = [ledger.claimed_run] if ledger.claimed_run else self._unclaimed_runs(ledger)
         launched = (each for run in runs for each in run.executions)
         execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
-        truths = Truth(self.history, runs, execution, current()).causes()
-        truths |= set() if ledger.claimed_run else {"no-capacity"}
-        stopped = execution is not None and execution.signalled_at is not None
         asked, ledger.interrupted = ledger.interrupted, False
-        truths |= {"requeued"} if asked and (truths != {"success"} or stopped) else set()
+
+        def causes(allowed):
+            truths = Truth(self.history, runs, execution, current(), allowed).causes()
+            truths |= set() if ledger.claimed_run else {"no-capacity"}
+            stopped = execution is not None and execution.signalled_at is not None
+            return truths | (
+                {"requeued"} if asked and (truths != {"success"} or stopped) else set()
+            )
+
+        if cause not in (truths := causes(())):
+            needed = [*EXCUSES]
+            for each in reversed(EXCUSES) if cause in (truths := causes(needed)) else ():
+                fewer = [other for other in needed if other is not each]
+                needed = fewer if cause in causes(fewer) else needed
+            self.history.excused.update(each.name for each in needed)
         require(cause != "success" or cause in truths, "a false success")
         require(cause in truths or truths != {"success"}, "a success is missed")
         require(cause in truths, f"the cause is {cause}, and the truth is {sorted(truths)}")
         if decision["action"] == "restart" and ledger.claimed_run:
-            self.leaders[ledger.claimed_run] = current()
+            ledger.claimed_run.restarter, ledger.claimed_run.restarted_at = (
+                current(),
+                self.world.time,
+            )
             self.met |= {"takeover"} if current() in ledger.claimed_run.successors else set()
         ledger.claimed_run = None
         claimant = ledger.unstarted_claims.get(event["attempt"])
@@ -289,29 +307,37 @@ class Guarantees:
         if decision["state"] in FINISHED:
             self._finished(ledger, decision["state"], number if ledger.handles else None)
             return
-        # The supervisor can only have missed one that came after it looked.
-        cancelled_at = runs[-1].truths.get("administrator", math.inf) if runs else math.inf
-        witness = current() is (runs and runs[-1].supervisor) and not _passes_for_preemption(
-            runs[-1]
-        )
-        knowing = cause == "cancelled" or witness
-        require(not knowing or cancelled_at >= current().looked_at, "a cancel is undone")
-        seen = (run.job for run in (*current().in_queue, *current().in_accounts) if run in runs)
-        noted = [job for job in seen if "Owner" in job.note and job.run.ended_at is not None]
-        stale = all(job.run.ended_at >= current().looked_at for job in noted)
-        require(stale, "a rule undoes its owner's cancel")
+        self._require_cancels_to_stand(runs, cause)
         ledger.requeues += decision["action"] == "requeue" and not decision["done"]
         if asked and decision["rule"] is None:
             ledger.excused.append(event["attempt"])
         elif not self._is_paid_for(ledger, runs, event):
             self._spend(ledger, cause, event["ending"]["inferred"])
 
+    def _require_cancels_to_stand(self, runs, cause):
+        """Check a decision to go on against the cancels that its maker could have seen."""
+        history, process = self.history, current()
+        shown = [run for run in runs if run in process.in_queue or run in process.in_accounts]
+        if runs and (at := runs[-1].truths.get("administrator")) is not None:
+            run = runs[-1]
+            is_known = cause == "cancelled" or process is run.supervisor or run in shown
+            require(
+                not is_known
+                or excuses.cancel_after_the_look.grant(history, process, at)
+                or excuses.cancel_passes_for_preemption.grant(history, run),
+                "a cancel is undone",
+            )
+        for job in (run.job for run in shown if "Owner" in run.job.note):
+            if (at := job.run.ended_at) is not None:
+                is_late = excuses.cancel_after_the_look.grant(history, process, at)
+                require(is_late, "a rule undoes its owner's cancel")
+
     def _is_paid_for(self, ledger, runs, event):
         """Slurm has ended the job for a first node whose loss an earlier attempt has ended of."""
         is_retried = self.terms.action_for("node-lost") in RETRIES
         if event["decision"]["spends"] or event["ending"]["cause"] != "node-lost" or not is_retried:
             return False
-        is_taken_over = self.leaders.get(runs[-1]) in runs[-1].successors
+        is_taken_over = runs[-1].restarter in runs[-1].successors
         require(is_taken_over and runs[-1].ended_at is not None, "a loss is not counted")
         ledger.excused.append(event["attempt"])
         return True
@@ -365,15 +391,5 @@ class Guarantees:
         runs = self._runs(ledger)
         return runs[max((run.restarts for run in runs if run.executions), default=0) :]
 
-    def _is_out_of_sight(self, job):
-        """The manual's limit: a held twin that came late, where no pass has a way to Slurm."""
-        ledger = self.ledgers[job.request.token.partition("-")[0]]
-        twin = ledger.handles.get(job.request.token) != job.id
-        return twin and job.request.held and self.history.neighbour
-
-    def _is_out_of_reach(self, execution, ever=False):
-        """The manual's limit: a first node that is cut off stops once it can read the record."""
-        now, supervisor = self.world.time, execution.supervisor
-        since = 0 if ever else now - 5
-        unread = self.history.disk.absent.touch(since, now) or supervisor.troubles.spans[1:]
-        return supervisor.cut_off and bool(unread)
+    def _is_out_of_reach(self, execution, at):
+        return excuses.cut_off_cannot_read.grant(self.history, execution, at)

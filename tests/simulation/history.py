@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -30,19 +31,21 @@ from dunscaith.records.paths import RootPaths
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.summary import Summary
+from dunscaith.records.sweep import Sweep
 from dunscaith.runtime import supervisor, takeover
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.submitting.create import open_job
-from dunscaith.submitting.enqueue import queue
+from dunscaith.submitting.enqueue import follow_up_warning, queue
 from dunscaith.submitting.plan import Plan
 from dunscaith_slurm import script
+from tests.simulation import excuses, unattended
 from tests.simulation.disk import SharedDisk
 from tests.simulation.execution import FATES, HANGS, spawner
 from tests.simulation.experiment import Experiment
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Guarantees
-from tests.simulation.machine import Machine
+from tests.simulation.machine import Event, Machine
 from tests.simulation.memo import memos
 from tests.simulation.slurm import Client, Slurm
 from tests.simulation.terms import Terms
@@ -98,7 +101,7 @@ class SimulatedHost(Host):
 
 
 class History:
-    """A storm of faults, then calm. An unattended one has no cron, and fewer kinds of fault.
+    """A storm of faults, then calm. An unattended one has no cron, and nobody who reconciles.
 
     `tune` may change what the seed has drawn, to aim the history at one kind of fault.
     """
@@ -115,7 +118,7 @@ class History:
         self.guarantees = Guarantees(self)
         self.client, self.faults = Client(slurm, self.guarantees), Faults(self)
         self.disk.on_link, world.on_step = self.guarantees.on_link, self._on_step
-        self.unattended = chance(0.2) and self.terms.needs_no_cron and not self.terms.replicas
+        self.unattended = chance(0.25) and not self.terms.replicas
         self.containers, self.one_host, self.cron = (chance(0.5) for _ in range(3))
         # Two releases share the root, and the jobs' own Python is upgraded on the way.
         self.mixed = chance(0.1) and not (self.unattended or self.terms.prepares)
@@ -132,10 +135,7 @@ class History:
         is_plain = is_plain and slurm.rule != "no-sbatch"
         self.experiment = Experiment(self) if is_plain and chance(0.15) else None
         self.kinds = self.faults.unattended if self.unattended else self.faults.all
-        # The manual's limit: with no follow-up job, an outage of the root needs a pass by hand.
-        if self.unattended and slurm.rule:
-            self.kinds = [each for each in self.kinds if each not in self.faults.of_the_root]
-        elif chance(0.3):  # some faults do harm only together
+        if chance(0.3):  # some faults do harm only together
             self.kinds = [*world.random.sample(self.kinds, 2), pick(self.faults.of_the_root)]
         self.kinds = self.kinds + [self.faults.later_event] * len(self.kinds) * self.mixed
         self.ambush_rate = pick([0, 0.2, 0.5])
@@ -151,13 +151,12 @@ class History:
             self._aim_at_supervisors()
         tune(self)
         slurm.cgroups = self.cgroups
-        if self.unattended:
-            self.crash_rate = slurm.flakiness = 0
-        self.is_new = bool(self.terms.prepares or self.experiment) or (
-            self.updates and not self.mixed
-        )
+        # `submit` finds a limit on the count of jobs before it records the job.
+        self.same_job = slurm.rule == "one-job" and (self.unattended or chance(0.5))
+        is_changed = self.updates and not self.mixed
+        self.is_new = bool(self.terms.prepares or self.experiment or self.same_job or is_changed)
         self.installed_format = 1 + self.is_new
-        self._submitting, self._faults_left = 0, MOST_FAULTS
+        self.submits, self._faults_left, self.excused = [], MOST_FAULTS, Counter()
         self.flickers = Spells(world)
 
     def live(self):
@@ -165,7 +164,7 @@ class History:
         try:
             is_alone = self.unattended or self.terms.replicas or self.experiment
             for number in range(1 if is_alone else world.random.randint(1, 2)):
-                self.act("submit", self._submit, f"{number:026}")
+                self.submits.append(self.act("submit", self._submit, f"{number:026}"))
             if self.neighbour:
                 self.act("neighbour", self._open_neighbour)
             if self.mixed:
@@ -178,7 +177,7 @@ class History:
             self._calm_down()
         finally:
             world.end()
-        return self.guarantees.met
+        return self
 
     def draw_fate(self):
         """What the next attempt's command will do, and after how many seconds."""
@@ -209,6 +208,9 @@ class History:
 
         return self.spawn(role, main)
 
+    def reconcile(self):
+        self.act("reconcile", _reconcile)
+
     def command(self, word):
         def give(host):
             for job_id in (each for each in host.root.job_ids() if each != self.neighbour):
@@ -237,16 +239,21 @@ class History:
         flakiness, self.slurm.flakiness = self.slurm.flakiness, 0
         host = SimulatedHost(self, "list")
         listed = {row.id: row.state for row in listing.list_jobs([host], listing.Selection())}
-        for status in present(host, read_jobs(host.root, listed)[0]):
-            is_same = listed[status.id] == status.state or host.root.record(status.id).job.sweep
-            require(is_same, "list and status disagree")
+        records = read_jobs(host.root, listed)[0]
+        sweeps = [
+            sweep_status.present_sweep(host, Sweep(host.root, each))[0]
+            for each in records
+            if each.job.sweep
+        ]
+        for status in (*present(host, [each for each in records if not each.job.sweep]), *sweeps):
+            require(listed[status.id] == status.state, "list and status disagree")
         self.slurm.flakiness = flakiness
 
     def _aim_at_supervisors(self):
         """A takeover needs an attempt that outlasts a lease."""
         faults = self.faults
         aimed = [faults.lose_supervisors_node] * 2 + [faults.end_batch_script]
-        aimed += [] if self.unattended else [faults.hang_supervisor, faults.drop_udp]
+        aimed += [faults.lose_chassis, faults.hang_supervisor, faults.drop_udp]
         self.kinds = self.kinds + aimed * (len(self.kinds) // 4 + 1)
         self.lengths, self.fault_rate = [5, 70, 70, 200], min(self.fault_rate, 0.003)
         self.crash_rate = min(self.crash_rate, 0.003)
@@ -256,45 +263,39 @@ class History:
 
     def _calm_down(self):
         self.calm, self.slurm.flakiness = True, 0
-        world = self.world
-        world.run(7200 if self.unattended else 450)
         if self.unattended:
-            waiting = any(job.hold for job in self.slurm.queue.values() if not job.is_over)
-            waiting |= bool(self.slurm.rule) and self._waits_for_a_person()
-            require(waiting or not self._open_jobs(), "nobody carries the job on")
-            idle = (job.run for job in self.slurm.queue.values() if job.run.state == "RUNNING")
-            require(not any(run.successors for run in idle), "the nodes stay allocated")
+            unattended.see_out(self)
+        else:
+            self.world.run(450)
+        self._attend()
+        left = [job for job in self.slurm.all if not job.is_over]
+        if left and all(excuses.held_twin_out_of_sight.grant(self, job) for job in left):
+            self.disk.put(self.paths.job(self.neighbour).connection, b"{}")
+            self.neighbour = None
+            self.reconcile()
+            self.world.run(excuses.held_twin_out_of_sight.seconds)
+            require(all(job.is_over for job in left), "a job is left in the queue")
+            self._attend()
+        self.guarantees.at_rest(self._markers())
+
+    def _attend(self):
+        """Reconcile, and release what is held, until nothing more happens."""
+        world = self.world
         for _ in range(40):
             if any(each.open for each in self.guarantees.ledgers.values()):
-                self.command(release if self._open_jobs() else owner.cancel)
+                self.command(release if self.open_jobs() else owner.cancel)
             if self.terms.replicas:
                 self.act("down", self._take_down)
             length = len(world.trace)
-            self.act("reconcile", _reconcile)
+            self.reconcile()
             world.run(600)
             if len(world.trace) == length and not self._markers():
                 break
-        self.guarantees.at_rest(self._markers())
 
-    def _open_jobs(self):
-        """Less those that wait for a job that has escalated."""
+    def open_jobs(self):
+        """Return the unfinished jobs, less those that wait for a job that has escalated."""
         ids = [job_id for job_id, ledger in self.guarantees.ledgers.items() if ledger.open]
         return [i for i in ids if not (self.experiment and self.experiment.is_left_to_a_person(i))]
-
-    def _waits_for_a_person(self):
-        """The manual's limits where a site allows no second job."""
-        last = [job.run for job in self.slurm.all if not job.request.follow_up][-1]
-        # Slurm has ended it for good while no supervisor ran, or before one could allow a requeue.
-        unled = last.script is None or last.script.cut_off or not last.script.machine
-        too_soon = self.slurm.rule == "no-sbatch" and not last.job.requeueable and not last.restarts
-        unseen = last.state in ("TIMEOUT", "PREEMPTED") and (unled or too_soon)
-        unseen |= (
-            last.state == "NODE_FAIL" and too_soon and not (last.executions or last.preparations)
-        )
-        unseen |= last.state == "FAILED" and unled and last.supervisor.cut_off
-        # With no room for a follow-up, nothing outlives the node that was to start the next job.
-        unseen |= bool(self.experiment and any(r.truths for j in self.slurm.all for r in j.runs))
-        return unseen or any(each.held for each in self.guarantees.ledgers.values())
 
     def _markers(self):
         names = self.disk.names(self.paths.active)
@@ -314,14 +315,14 @@ class History:
         elif draw < self.fault_rate + self.crash_rate:
             # A submit has so many steps that most histories would otherwise end with it.
             if process.may_crash and (not process.name.startswith("submit") or world.chance(0.3)):
-                world.kill(process)
+                world.crash(process)
         else:
             process.troubles.begin(seconds := world.random.choice([0.5, 5, 20, 120]))
+            process.stalls.begin(seconds)
             world.sleep(seconds)
 
     def _fault(self):
-        # A submit that fails says so, and then somebody attends.
-        if self.calm or self._faults_left == 0 or (self.unattended and self._submitting):
+        if self.calm or self._faults_left == 0:
             return
         self._faults_left -= 1
         self.world.random.choice(self.kinds)()
@@ -332,7 +333,7 @@ class History:
         if self.cron:
             self.disk.put(self.paths.watched, b"")
         for _ in range(self.world.random.choice([1, 1, 2, 3])):
-            self.act("reconcile", _reconcile)
+            self.reconcile()
 
     def private(self, job, connection=()):
         paths = self.paths.job(job.id)
@@ -341,16 +342,21 @@ class History:
         return plain | secret_files(job, paths, 1, SECRETS)
 
     def _submit(self, host, job_id):
-        self._submitting += 1
-        job = self.terms.job(job_id, key=None if self.terms.replicas else "key")
+        job = self.job(job_id, key=None if self.terms.replicas else "key")
         if self.experiment:
             self.experiment.submit(host)
         elif self.terms.replicas:
             bounds = Bounds(name="x", min=1, max=2, cool_down="1m")
             service_actions.launch(host, Plan(job, self.private(job), "", (), (), ()), bounds)
         else:
-            queue(host, open_job(host.root, job, self.private(job)))
-        self._submitting -= 1
+            queue(host, record := open_job(host.root, job, self.private(job)))
+            if follow_up_warning(host, record) and not self.slurm.rule:
+                return
+        current().code = 0
+
+    def job(self, job_id, **more):
+        wants_follow_up = self.terms.needs_no_cron or self.experiment
+        return self.terms.job(job_id, sameJob=bool(self.same_job and wants_follow_up), **more)
 
     def _open_neighbour(self, host):
         job = self.terms.job(self.neighbour, key="another", ttl=None)
@@ -379,15 +385,34 @@ class History:
         follow_up(host, record, Caller(own=own, on_compute=True))
 
     def _follow_up_script(self, run):
-        """The batch script's loop, which the cluster tests run for real."""
-        began = self.world.time
-        while self.world.time - began < script.FOLLOW_UP_PATIENCE:
+        """Loop as the batch script does, which the cluster tests run for real.
+
+        A crash strikes the Python that the loop runs. If that cancels its own job, it is the one
+        that has KillWait to finish.
+        """
+
+        def python():
             with suppress(DunscaithError, OSError):
-                return self._follow_up(run, "follow-up", Handle(id=run.job.id))
+                self._follow_up(run, "follow-up", Handle(id=run.job.id))
+                current().code = 0
+
+        began, current().may_crash = self.world.time, False
+        while self.world.time - began < script.FOLLOW_UP_PATIENCE:
+            child, exited = self.spawn("follow-up", python), Event(self.world)
+            child.on_exit = exited.set
+            run.children.append(child)
+            exited.wait()
+            if not child.code or run.state != "RUNNING":
+                current().code = child.code
+                return
             self.world.sleep(5)
-        if run.restarts < script.MOST_FOLLOW_UP_RESTARTS and not self.slurm.down:
-            self.slurm.stop(run.job, "REQUEUED", requeue=True)
-        return None
+        for _ in range(60 * (run.restarts < script.MOST_FOLLOW_UP_RESTARTS)):
+            with suppress(SchedulerError):
+                self.client.confirm()
+                if run.state == "RUNNING":
+                    self.slurm.stop(run.job, "REQUEUED", requeue=True)
+                return
+            self.world.sleep(10)
 
     def _supervise(self, run):
         try:
@@ -458,7 +483,7 @@ def _line(entry):
 
 
 def live(seed, tune=lambda history: None):
-    """Returns the events, causes and actions that the history met. Raises AssertionError."""
+    """Live a history and return it. If it breaks a guarantee, raise its trace as AssertionError."""
     history = History(seed, tune)
     try:
         with ExitStack() as stack:

@@ -9,11 +9,13 @@ from dunscaith.errors import SchedulerError
 from dunscaith.site_rules import Bar, Forecast
 from dunscaith_slurm import script, tables
 from tests.simulation.machine import Network
-from tests.simulation.world import EPOCH, Spells, current
+from tests.simulation.world import EPOCH, Spells, current, require
 
 UID = 1000
 NODES = ("n1", "n2", "n3", "n4")
 KILL_WAIT = 10
+# Seconds between the controller's looks for jobs that are out of time.
+LIMIT_PERIOD = 30
 NOTICES = {
     "PREEMPTED": " DUE TO PREEMPTION",
     "TIMEOUT": " DUE TO TIME LIMIT",
@@ -31,16 +33,25 @@ class Run:
     nodes: tuple = ()
     state: str = "PENDING"
     reason: str = "None"
+    started_at: float | None = None
     preempted_at: float | None = None
     ended_at: float | None = None
     deadline: float | None = None
     script: object = None
+    # The processes that a follow-up job's script has started.
+    children: list = field(default_factory=list)
     # Those that would take a supervisor's place, and those that see them out.
     successors: list = field(default_factory=list)
     network: object = None
     executions: list = field(default_factory=list)
     preparations: list = field(default_factory=list)
     dead_nodes: set = field(default_factory=set)
+    # By node: when it was lost, and when Slurm took it out of an allocation that went on.
+    lost_at: dict = field(default_factory=dict)
+    taken_out_at: dict = field(default_factory=dict)
+    # Whoever has last decided to restart in it, and when.
+    restarter: object = None
+    restarted_at: float | None = None
     out_of_memory: list = field(default_factory=list)
     truths: dict = field(default_factory=dict)
     # Slurm has written why it ended into the batch log.
@@ -69,6 +80,11 @@ class Run:
     def supervisor(self):
         """The latest that has launched anything."""
         return self.executions[-1].supervisor if self.executions else self.script
+
+    @property
+    def leader(self):
+        """The supervisor that may claim the next attempt, or a follow-up job's last Python."""
+        return self.restarter or (self.children[-1] if self.children else self.script)
 
     def processes_on(self, node):
         return [each for each in (self.script, *self.successors) if each.node == node]
@@ -122,6 +138,7 @@ class Slurm:
         self._ids = itertools.count()
 
     def accept(self, request):
+        require(len(self.queue) < self.largest_id, "the queue is flooded")
         number = next(i for n in self._ids if (i := str(n % self.largest_id + 1)) not in self.queue)
         eligible_at = self.world.time + request.delay_seconds
         job = Job(self.world, number, request, eligible_at, request.requeueable)
@@ -163,6 +180,7 @@ class Slurm:
             return
         if job.request.spare_nodes and not is_fatal and len(run.nodes) > 1:
             run.nodes = tuple(each for each in run.nodes if each != node)
+            run.taken_out_at[node] = self.world.time
             for step in (*run.preparations, *run.executions):
                 step.give_up_on(node)
         else:
@@ -224,7 +242,7 @@ class Slurm:
         count = 1 if request.follow_up else request.nodes + request.spare_nodes
         usable = [node for node in NODES if node not in request.exclude]
         run.nodes, run.state = tuple(sorted(self.world.random.sample(usable, count))), "RUNNING"
-        run.network = Network(self.world, run.dead_nodes)
+        run.network, run.started_at = Network(self.world, run.dead_nodes), self.world.time
         limit = script.FOLLOW_UP_MINUTES * 60 if request.follow_up else request.time_limit.seconds
         if limit:
             run.deadline = self.world.time + limit
@@ -242,7 +260,9 @@ class Slurm:
         run.script.on_exit = lambda: self._script_exited(run)
 
     def _time_out(self, run):
-        if run.state == "RUNNING":
+        if self.down and run.job.request.follow_up:  # the controller enforces the limit
+            self.world.after(self.down.until - self.world.time + LIMIT_PERIOD, self._time_out, run)
+        elif run.state == "RUNNING":
             run.befall("time-limit")
             self.stop(run.job, "TIMEOUT", reason="TimeLimit")
 
@@ -270,7 +290,8 @@ class Slurm:
 
     def _kill(self, run):
         if run.script.node not in run.dead_nodes:
-            self.world.kill(run.script)
+            for each in (run.script, *run.children):
+                self.world.kill(each)
         for execution in run.executions if run.is_busy else ():
             execution.sigkill()
         for each in (each for each in run.successors if not each.cut_off):

@@ -79,7 +79,7 @@ class Bug:
 def walk_in(context, allocation, token, roll_call, real=claim.try_claim):
     run = context.view.run(allocation.handle, token)
     if run and run.nodes:
-        return claim._claim(context, allocation, run)
+        return claim._claim(context, allocation, run, roll_call)
     return real(context, allocation, token, roll_call)
 
 

@@ -14,7 +14,7 @@ MOST_HISTORIES = 20_000
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_the_guarantees_hold(batch, pytestconfig):
     count = pytestconfig.getoption("histories")
-    met = set().union(*map(live, range(batch, count, BATCHES)))
+    met = set().union(*(live(seed).guarantees.met for seed in range(batch, count, BATCHES)))
     assert met >= {*Action, "success"} - {"hold"}
 
 
@@ -24,6 +24,6 @@ def test_every_event_cause_and_action_happens_in_some_history(pytestconfig):
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
     unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned"}
     for seed in range(MOST_HISTORIES):
-        if not (unmet := unmet - live(seed)):
+        if not (unmet := unmet - live(seed).guarantees.met):
             break
     assert not unmet

@@ -2,23 +2,34 @@
 
 import math
 
+from tests.simulation import excuses
 from tests.simulation.execution import CAUSES, HANGS
 from tests.simulation.slurm import NOTICES, UID
 from tests.simulation.terms import NODE_TIMEOUT
 
-# Seconds. A signal that comes this soon after an exit 0 may have been its reason.
-LATE_SIGNAL = 0.4
 # Slurm gives its times in whole seconds.
 SLURM_TICK = 1
 # For a supervisor to put an ending beyond loss, and to write down that it has sent a warning.
 CHANCE, BRIEF_CHANCE = 5, 1
+# Those for which a success passes for a stop, and those for which any end is lost.
+STOPS = (
+    excuses.signal_just_after_exit,
+    excuses.same_second_as_the_end,
+    excuses.forgotten_without_cgroups,
+)
+LOSSES = (excuses.end_unheard, excuses.note_not_kept)
+EXCUSES = (*STOPS, *LOSSES, excuses.survivor_blamed, excuses.runs_not_parted)
 
 
 class Truth:
-    """`execution` is None if nothing was launched. `decider` is the process that names a cause."""
+    """`execution` is None if nothing was launched. `decider` is the process that names a cause.
 
-    def __init__(self, history, runs, execution, decider=None):
+    Only the `allowed` excuses add causes that are not true.
+    """
+
+    def __init__(self, history, runs, execution, decider, allowed):
         self.history, self.runs, self.execution, self.decider = history, runs, execution, decider
+        self.allowed = allowed
 
     def causes(self):
         """All that are true. The command's own end excludes most, if it is first and known."""
@@ -27,18 +38,29 @@ class Truth:
             return {fate}
         if fate in ("non-zero-exit", "out-of-memory") and self._came_first():
             return {fate} | (befell & {"cancelled", "node-lost"})
-        return befell | (set() if fate or self._slurm_tells() else self._guesses())
+        return befell | (self._guesses() if self.is_withheld else set())
+
+    @property
+    def is_withheld(self):
+        """Whether the attempt is over, and the world has let nobody learn why."""
+        is_unled = self.execution is not None and not self.execution.supervisor.alive
+        is_over = is_unled or any(run.ended_at is not None for run in self.runs)
+        return is_over and not (self._known_fate() or self._slurm_tells())
+
+    def _is_excused(self, among, *subject):
+        return any(each in self.allowed and each.fits(self.history, *subject) for each in among)
 
     def _befell(self):
         truths = {truth for run in self.runs for truth in run.truths}
         for run in self.runs:
             truths |= {"requeued"} if run is not run.job.run else set()
             truths |= {"cancelled"} if run.state == f"CANCELLED by {UID}" else set()
-            # The manual's limit: nothing in the batch log parts this run from the next.
             for later in run.job.runs[run.restarts + 1 :] if run.logged_at is None else ():
                 if later.announced:
                     break
-                truths |= set(later.truths) if later.logged_at is not None else set()
+                if later.logged_at is not None:
+                    is_excused = self._is_excused([excuses.runs_not_parted], later)
+                    truths |= set(later.truths) if is_excused else set()
         if (execution := self.execution) is None:
             ended = any(run.ended_at is not None for run in self.runs)
             return truths | ({"launch-failed"} if ended or self.history.disk.sick.spans else set())
@@ -48,14 +70,9 @@ class Truth:
         truths |= {"success"} if execution.completed_at is not None else set()
         truths |= {"time-limit"} if execution.warned or execution.run.is_near_limit else set()
         truths |= self._of_silence()
-        # The manual's limit: nothing says that Slurm's signal ended the worker.
-        unnoticed = execution.run.state == "FAILED" or execution.run.script.cut_off
-        if not self.history.slurm.cgroups and unnoticed:
-            truths |= {"non-zero-exit"} if self.history.stopped_code else set()
+        truths |= {"non-zero-exit"} if self._is_excused([excuses.survivor_blamed], self) else set()
         if not all(each.alive or each.died_at is not None for each in execution.programs.values()):
             truths.add("launch-failed")  # some process never started
-        if execution.run.dead_nodes and "node-lost" in truths and self.history.terms.stalls:
-            truths.add("non-zero-exit")  # the survivors stall
         return truths
 
     def _of_silence(self):
@@ -73,16 +90,10 @@ class Truth:
         return lost | ({"non-zero-exit"} if terms.stalls else set())
 
     def _guesses(self):
-        """What is left when the world has withheld the evidence."""
-        execution = self.execution
-        is_unled = execution is not None and not execution.supervisor.alive
-        if not (is_unled or any(run.ended_at is not None for run in self.runs)):
-            return set()
-        programs = execution.programs.values() if execution else ()
+        """Return the causes that the manual defines by evidence that is missing."""
+        programs = self.execution.programs.values() if self.execution else ()
         silent = any(not self._was_read(each.reported_at) for each in programs)
-        guesses = {"unknown", "node-lost"} if silent else {"unknown"}
-        # With no word of the lost node, a survivor's broken connection is the first failure.
-        return guesses | ({"non-zero-exit"} if any(each.text for each in programs) else set())
+        return {"unknown", "node-lost"} if silent else {"unknown"}
 
     def _slurm_tells(self):
         """Of several runs that were never claimed, it may have forgotten the one that counts."""
@@ -101,7 +112,7 @@ class Truth:
         programs = execution.programs
         signalled_at = math.inf if execution.signalled_at is None else execution.signalled_at
         if (at := execution.completed_at) is not None:
-            if signalled_at <= at + LATE_SIGNAL or self._passes_for_stopped(at):
+            if signalled_at <= at or self._is_excused(STOPS, self):
                 return None
             filed = all(self._was_read(each.reported_at) for each in programs.values())
             return "success" if filed or self._had_chance(at) else None
@@ -119,33 +130,10 @@ class Truth:
             )
         return None
 
-    def _passes_for_stopped(self, at):
-        """The manual's limit, where Slurm has no cgroups or cannot be asked whether it has."""
-        run, slurm, decider = self.execution.run, self.history.slurm, self.decider
-        times = [each for each in (run.preempted_at, run.ended_at) if each is not None]
-        unasked = decider is self.execution.supervisor and slurm.troubles.touch(
-            at, self.history.world.time
-        )
-        forgotten = times and run not in (*decider.in_queue, *decider.in_accounts)
-        # Slurm gives no time for taking a node out.
-        close = any(int(each) <= at for each in times) or {*self.execution.nodes} - {*run.nodes}
-        # Nor does its log, which may be all that the decider has seen of the end.
-        close = close or any(decider.looked_at <= each <= at + SLURM_TICK for each in times)
-        return (unasked or not slurm.cgroups) and (close or forgotten)
-
     def _had_chance(self, at):
         """Whether the supervisor heard of the end, and could tell the root or the scheduler."""
-        run, history, window = self.execution.run, self.history, (at - NODE_TIMEOUT, at + CHANCE)
-        supervisor = self.execution.supervisor
-        deaf = any(each.touch(*window) for each in run.network.dropped.values())
-        if deaf or run.dead_nodes or supervisor.troubles.touch(*window):
-            return False
-        if self.decider is supervisor or not history.disk.sick.touch(at, at + CHANCE):
-            return self.decider is supervisor or self._was_read(at + CHANCE)
-        ended = run.ended_at is not None and run.ended_at <= at + CHANCE
-        shown = run in self.decider.in_queue or run in self.decider.in_accounts
-        told = not (ended or history.slurm.troubles.touch(at, at + CHANCE))
-        return told and shown and self._was_read(at + CHANCE) and "Owner" not in run.job.note
+        has_come = self.decider is self.execution.supervisor or self._was_read(at + CHANCE)
+        return has_come and not self._is_excused(LOSSES, self, at)
 
     def _came_first(self):
         execution = self.execution

@@ -43,8 +43,12 @@ class Process:
         self.author = self.machine = self.node = None
         self.known_format, self.code = 1, 1
         self.on_exit = lambda: None
+        # It was killed by bad luck, and not by Slurm.
+        self.crashed, self.ended_at = False, None
         # When the world held it up or killed it, and when it could not run at all.
         self.troubles, self.frozen = Spells(world), Spells(world)
+        # Those of its troubles that pass.
+        self.stalls = Spells(world)
         # When each thread last asked for the queue, and which runs' fates it could be told then.
         self.looks, self.in_queue, self.in_accounts = {}, set(), set()
 
@@ -115,9 +119,14 @@ class World:
         """As SIGKILL does: nothing more of it runs, not even a `finally`."""
         if process and process.alive:
             self.note(f"kills {process.name}")
-            process.alive, process.killed = False, True
+            process.alive, process.killed, process.ended_at = False, True, self.time
             process.troubles.begin(float("inf"))
             self.after(0, process.on_exit)
+
+    def crash(self, process):
+        if process and process.alive:
+            process.crashed = True
+            self.kill(process)
 
     def step(self):
         """What a process calls before anything that another could see."""
@@ -175,7 +184,7 @@ class World:
         process = thread.process
         self.wake(thread.joiner)
         if thread is process.threads[0] and process.alive:
-            process.alive = False
+            process.alive, process.ended_at = False, self.time
             process.on_exit()
 
     def _alarm(self, thread, nap):
