@@ -18,6 +18,8 @@ FOLLOW_UP_MINUTES = 10
 # A follow-up that still fails after this many seconds goes back in the queue, for about a day.
 FOLLOW_UP_PATIENCE = 240
 MOST_FOLLOW_UP_RESTARTS = 200
+# The controller may be away too, so the requeue is tried so often, so many seconds apart.
+MOST_REQUEUE_CALLS, REQUEUE_PAUSE = 60, 10
 # With the note, the name must fit the 255 bytes that the accounts keep.
 NOTED_NAME = 24
 ALL_MEMORY = "--mem=0"
@@ -131,7 +133,11 @@ def _follow_up_body(request: Request) -> list[str]:
         f"  {_words(request.runtime)} && exit",
         "  sleep 5",
         "done",
-        f'((SLURM_RESTART_COUNT < {MOST_FOLLOW_UP_RESTARTS})) && scontrol requeue "$SLURM_JOB_ID"',
+        f"((SLURM_RESTART_COUNT < {MOST_FOLLOW_UP_RESTARTS})) || exit 1",
+        f"for _ in {{1..{MOST_REQUEUE_CALLS}}}; do",
+        '  scontrol requeue "$SLURM_JOB_ID" && break',
+        f"  sleep {REQUEUE_PAUSE}",
+        "done",
         "exit 1",
     ]
 
