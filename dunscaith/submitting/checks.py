@@ -109,7 +109,7 @@ def warnings(
     if job.is_deferred and not here.watcher:
         if not here.submit_from_compute:
             yield f"no job can be submitted from a compute node, so {ONLY_A_PASS}"
-        elif here.follow_up_obstacle:
+        elif here.follow_up_obstacle and not here.same_job:
             yield f"{here.follow_up_obstacle}, so after the loss of a node {ONLY_A_PASS}"
 
 
