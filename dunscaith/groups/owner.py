@@ -6,7 +6,7 @@ from dunscaith.control import actions
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.groups.onward import attend, hand_over
+from dunscaith.groups.onward import attend, hand_over, set_going
 from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
@@ -61,7 +61,7 @@ def resubmit(
 
 def start(host: Host, record: Record) -> list[str]:
     """The first pass over a sweep, or over a job that comes after others."""
-    if error := attend(host, record, Caller(notify_timeout=0)).error:
+    if error := set_going(host, record, Caller(notify_timeout=0)).error:
         doubt = type(error)(
             f"{error}\njob {record.id} is recorded; do not submit it again: "
             f"`dunscaith wait {record.id}` carries on"
