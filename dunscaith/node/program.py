@@ -16,7 +16,9 @@ from threading import Thread
 
 from dunscaith.node import processes
 from dunscaith.node.command import Command, interfaces
+from dunscaith.node.container import SharedContainer
 from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_cause, shell_code
+from dunscaith.node.memory import MemoryKills
 from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.route import GLANCE, Route
@@ -44,8 +46,9 @@ MESSAGE = re.compile(rb"(set-up|trap|adopt|entered|absent|start|exit|end) (\d{1,
 
 class Program:
     def __init__(self, config: Config, place: Place) -> None:
-        self._warm = WarmStart(config, place) if "preload" in config else None
-        self.config, self.place, self.command = config, place, Command(config, place, self._warm)
+        warm = WarmStart(config, place) if "preload" in config else None
+        self.config, self.place, self.command = config, place, Command(config, place, warm)
+        self._container, self._kills = SharedContainer(config, place.node), MemoryKills()
         # The command's first process, where that is not the one which was started here.
         self._entered = 0
         # Two that are free, where the workers meet and where a server listens.
@@ -79,6 +82,7 @@ class Program:
             os.makedirs(checkpoint, exist_ok=True)
         if self.config["healthCheck"] and self.place.local == 0:
             self._check_health()
+        self._container.join(self.command.environment())
         if self.place.leads or self.config["serves"]:
             self._port_holders = [_hold_port(), _hold_port()]
             self.port, self.server_port = (each.getsockname()[1] for each in self._port_holders)
@@ -116,6 +120,9 @@ class Program:
                 if word in ("adopt", "entered") and number:
                     processes.adopted.add(number)
                     self._entered = number
+                    self._kills.follow(number)
+                if word == "exit":
+                    self._kills.look()
                 if word == "trap":
                     processes.spared.add(number)
                 elif word == "adopt":
@@ -159,6 +166,7 @@ class Program:
     def end(self) -> None:
         """Returns when every process is dead."""
         processes.end_all()
+        self._container.leave()
         if self.config["entrance"]:
             with suppress(OSError):
                 os.unlink(self._pipe)
@@ -190,7 +198,7 @@ class Program:
 
     def is_out_of_memory(self) -> bool:
         """In a way that the scheduler will not report."""
-        return self._warm is not None and self._warm.is_out_of_memory
+        return self._kills.look() or self._kills.is_told_in(self.tail(self.place.log))
 
     def tail(self, log: str) -> str:
         return tail(self._path(log))
