@@ -59,7 +59,7 @@ def ended_unsupervised(seconds, history, run):
     """Accept a stall if the supervisor had not started, was lost, or hung until Slurm killed it."""
     if run.state == "NODE_FAIL" and _is_recoverable_in_place(history, run):
         return False
-    if run.state in ("COMPLETED", "FAILED"):
+    if run.state in ("COMPLETED", "FAILED") and run.leader not in run.successors:
         return run.reason == "JobLaunchFailure" or run.leader.cut_off
     leader = run.leader
     is_unstarted = leader is None or not (leader.machine or run.children)
