@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from dunscaith.callbacks import launcher, loader_workers
 
 VARIABLES = ("JOB_ID", "DONE_FILE", "STOP_FILE", "STOP_SIGNAL")
 # The wait between two looks for the stop file, as a multiple of a look's own time, and at most.
@@ -16,6 +20,9 @@ REST, LONGEST_REST = 500, 2.0
 
 _asked = False
 _next_look = 0.0
+# The last signal that was caught, and the handlers that `listen` replaced.
+_caught = 0
+_replaced: dict[int, Any] = {}
 
 
 def under_dunscaith() -> bool:
@@ -28,8 +35,8 @@ def listen_from_the_start() -> None:
         return
     os.register_at_fork(after_in_child=_let_sigterm_kill)
     atexit.register(_ignore_signals)
-    process = sys.modules.get("multiprocessing.process")
-    if not process or process.current_process().name == "MainProcess":
+    loader_workers.protect()
+    if multiprocessing.current_process().name == "MainProcess":
         listen()
 
 
@@ -37,7 +44,19 @@ def listen() -> None:
     """Replaces other handlers, since those of the frameworks exit or start a collective."""
     if threading.current_thread() is threading.main_thread():
         for number in _signals():
-            signal.signal(number, _note)
+            if (handler := signal.signal(number, _note)) is not _note:
+                _replaced[number] = handler
+        launcher.watch(has_stop_file)
+
+
+def stop_listening() -> None:
+    """Give the signals their usual effect until `listen`, including one that has already come."""
+    if threading.current_thread() is threading.main_thread():
+        for number, handler in _replaced.items():
+            if signal.getsignal(number) is _note:
+                signal.signal(number, handler or signal.SIG_DFL)
+        if _caught:
+            signal.raise_signal(_caught)
 
 
 def ask() -> None:
@@ -56,18 +75,19 @@ def is_asked(look: bool) -> bool:
 def _look() -> None:
     global _next_look
     began = time.monotonic()
-    if (path := os.environ.get("DISPATCH_STOP_FILE")) and _exists(Path(path)):
+    if has_stop_file():
         _note()
     now = time.monotonic()
     _next_look = now + min((now - began) * REST, LONGEST_REST)
 
 
-def _exists(path: Path) -> bool:
-    """By a listing, since NFS remembers for up to a minute that a name was absent."""
-    try:
-        return path.name in os.listdir(path.parent)
-    except OSError:
-        return os.path.exists(path)
+def has_stop_file() -> bool:
+    """Look by a listing, since NFS remembers for up to a minute that a name was absent."""
+    if not (path := os.environ.get("DISPATCH_STOP_FILE")):
+        return False
+    with suppress(OSError):
+        return Path(path).name in os.listdir(Path(path).parent)
+    return os.path.exists(path)
 
 
 def _signals() -> set[signal.Signals]:
@@ -76,9 +96,9 @@ def _signals() -> set[signal.Signals]:
     return wanted - {signal.SIGKILL, signal.SIGSTOP}
 
 
-def _note(*_: object) -> None:
-    global _asked
-    _asked = True
+def _note(number: int = 0, _: object = None) -> None:
+    global _asked, _caught
+    _asked, _caught = True, number or _caught
 
 
 def _let_sigterm_kill() -> None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import math
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -20,6 +23,9 @@ SHORT_STEP = 0.5
 # The done file is a callback's guess, which more training proves wrong.
 _presumed = False
 _resting, _called_at = False, -math.inf
+# The step that this rank first found in each directory, where the ranks could not choose together.
+found_alone: dict[str, int | None] = {}
+_compared = False
 
 
 def should_stop() -> bool:
@@ -41,10 +47,79 @@ def agree_to_stop() -> bool:
 
 def _vote(unless_asked: int) -> int:
     asking.listen()
+    _show_that_this_process_saves()
+    compare_found_steps()
     result = ranks.largest(STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked)
     if result == STOPPING:
         doubt_done()
+        if ranks.is_first():
+            # A signal that was sent by hand has passed dunscaith by, and exit 0 is no success.
+            with suppress(OSError):
+                asking.ask()
     return result
+
+
+@functools.cache
+def _show_that_this_process_saves() -> None:
+    """Keep a named file open, by which dunscaith stops this process before those that serve it."""
+    with suppress(OSError, AttributeError):  # not every Python has memfd_create
+        os.memfd_create("dunscaith-saves")
+
+
+def compare_found_steps() -> None:
+    """Fail on all ranks if they have found different checkpoints. Only the first call checks."""
+    global _compared
+    if _compared or ranks.is_alone():
+        return
+    _compared, found = True, ranks.gather(found_alone)
+    # By position, since each node may have its own name for a directory.
+    if len({len(each) for each in found}) == 1:
+        for index, directory in enumerate(found_alone):
+            steps = (list(each.values())[index] for each in found)
+            require_one_step(dict(enumerate(steps)), directory)
+
+
+def require_one_step(steps: dict[int, int | None], where: object) -> None:
+    """Raise an error unless all these ranks would resume from the same step."""
+    by_step = {step: rank for rank, step in reversed(steps.items())}
+    if len(by_step) > 1:
+        views = sorted((rank, f"step {step}" if step else "none") for step, rank in by_step.items())
+        said = ", ".join(f"rank {rank} finds {step}" for rank, step in views)
+        raise RuntimeError(
+            f"the ranks see different checkpoints in {where} ({said}); "
+            "keep them on a file system that all nodes share"
+        )
+
+
+@contextmanager
+def training_without_callback() -> Iterator[None]:
+    """Let a stop signal end a training that nothing would save, and hold the done mark back."""
+    presumed = _presumed
+    doubt_done()
+    asking.stop_listening()
+    try:
+        yield
+    finally:
+        asking.listen()
+    if presumed and not asking.has_stop_file():
+        presume_done()
+
+
+def at_success(action: Callable[[], None]) -> None:
+    """Have rank 0 do something at its exit, if the job is then done and nothing was raised."""
+
+    def act() -> None:
+        with suppress(OSError):
+            done = os.path.exists(os.environ.get("DISPATCH_DONE_FILE", ""))
+            if done and not hasattr(sys, "last_value"):
+                action()
+
+    if ranks.is_first():
+        atexit.register(act)
+
+
+def job_id() -> str:
+    return os.environ.get("DISPATCH_JOB_ID", "job")
 
 
 def mark_done() -> None:

@@ -21,15 +21,40 @@ def clear_stage(directory: Path) -> None:
     shutil.rmtree(directory / STAGE, ignore_errors=True)
 
 
+def refresh(directory: Path) -> None:
+    """Make this host see what others have done in a directory, and on the way to it.
+
+    NFS remembers for up to a minute that a name was absent, unless its directory is opened.
+    """
+    directory = Path(os.path.realpath(directory))
+    for each in (*reversed(directory.parents), directory):
+        with suppress(OSError):
+            os.close(os.open(each, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def under(path: Path) -> list[Path]:
+    """List the files under a directory, or the path itself if it is a file."""
+    return [each for each in (path, *path.rglob("*")) if each.is_file()]
+
+
 def publish(staged: Path, target: Path) -> None:
-    """One rename, unless a directory is saved again: then one for each file."""
-    for path in (staged, *staged.rglob("*")):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+    """Sync a save and rename it. A directory that is saved again gets one rename for each file."""
+    _sync(staged)
     _move(staged, target)
-    with suppress(OSError):
-        staged.parent.rmdir()
+
+
+def replace(staged: Path, target: Path) -> None:
+    """Publish a save in place of another step's, so that the two are never mixed.
+
+    No rename replaces a directory, so the old one has a second name until the new one is there.
+    """
+    _sync(staged)
+    old = target.with_name(f"{target.stem}-replaced{target.suffix}")
+    if os.path.lexists(target) and (staged.is_dir() or target.is_dir()):
+        _discard(old, staged.with_name("older"))
+        target.rename(old)
+    staged.replace(target)
+    _discard(old, staged.with_name("old"))
 
 
 def set_aside(path: Path) -> None:
@@ -61,6 +86,17 @@ def _lacks_tensors(path: Path) -> bool:
         header = json.loads(file.read(start - 8))
     header.pop("__metadata__", None)
     return any(start + tensor["data_offsets"][1] > size for tensor in header.values())
+
+
+def _sync(staged: Path) -> None:
+    for path in under(staged):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _discard(path: Path, in_stage: Path) -> None:
+    with suppress(FileNotFoundError):
+        path.rename(in_stage)
 
 
 def _move(source: Path, target: Path) -> None:

@@ -3,43 +3,59 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from typing import Any
 
-from dunscaith.callbacks import asking, attempt, fit_saves, ranks
-from dunscaith.callbacks.wrapping import wrap
+from dunscaith.callbacks import asking, attempt, fit_data, fit_saves, ranks
+from dunscaith.callbacks.wrapping import require_version, wrap
+
+OLDEST = "2.5"
+# The key under which a checkpoint holds each rank's place in the data.
+KEY = "dunscaith"
+
+# How often this process has called `fit` for each directory.
+_calls: Counter[str] = Counter()
 
 
 class Hooks:
     """On a stop all ranks save the same step, and exit unless training ends there anyway."""
 
-    # A Checkpoint with the hooks of `EpochEnd`.
-    epoch_end: type[EpochEnd]
-
     def __init__(self) -> None:
-        self._fitting = self._stopping = self._saving = False
+        self._fitting = self._resuming = self._stopping = self._saving = False
         self._saved_step = 0
         self._directory_lasts: bool | None = None
         # How many more of this validation's batches every rank is sure to have.
         self._common_batches = 0
+        # Which call of `fit` this is, and what it was told to resume from.
+        self._call = ""
+        # It has resumed from a save of this job or of a stop, and goes on as if with no break.
+        self._continues = False
+        self._position = fit_data.Position()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if not asking.under_dunscaith():
             return
         asking.listen()
-        # Lightning's own handlers start a collective inside the signal, or requeue the job.
-        trainer._signal_connector.register_signal_handlers = asking.listen
         fit_saves.make_atomic(trainer)
-        self._fitting, self._stopping = stage == "fit", False
+        self._fitting = self._resuming = stage == "fit"
+        self._stopping = self._continues = False
         if self._directory_lasts is None:
             named = all(each.dirpath for each in fit_saves.keepers(trainer)[:1])
             self._directory_lasts = named or not trainer.loggers
         if self._fitting:
             attempt.doubt_done()
+            self._position = fit_data.Position()
             self._go_last(trainer)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
-        """Each attempt has the whole of `max_time`."""
-        for each in trainer.callbacks if self._fitting else ():
+        if not self._resuming:
+            return
+        note = checkpoint.get(KEY, {})
+        self._continues = note.get("stopped") or note.get("job") == attempt.job_id()
+        if self._continues and len(note["positions"]) == ranks.count():
+            self._position.load(note["positions"][ranks.rank()])
+        # Each attempt has the whole of `max_time`.
+        for each in trainer.callbacks:
             if hasattr(each, "_check_time_remaining") and each.time_remaining() is not None:
                 checkpoint.get("callbacks", {}).pop(each.state_key, None)
 
@@ -51,8 +67,9 @@ class Hooks:
             attempt.leave(self._saved_step)
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        """Resumed from an epoch's last batch, Lightning would skip that epoch's end."""
-        if not trainer.is_last_batch:
+        """Save, unless a resume would skip the validation or the epoch's end that comes next."""
+        loop = trainer.fit_loop
+        if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
             self._save_if_asked(trainer)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
@@ -67,8 +84,12 @@ class Hooks:
             self._stop_validation(trainer)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: Any) -> None:
-        if self._saving and trainer.validating:
+        if not self._fitting:
+            return
+        if repeats := self._saving and trainer.validating:
             _repeat_validation(checkpoint)
+        positions = ranks.gather(self._position.dump(trainer, before_validation=repeats))
+        checkpoint[KEY] = {"job": attempt.job_id(), "stopped": self._saving, "positions": positions}
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         """Only now is it sure that the saved step was not the last."""
@@ -84,8 +105,8 @@ class Hooks:
 
     def _go_last(self, trainer: Any) -> None:
         """A save must hold what the other callbacks have made of the step."""
-        others = [each for each in trainer.callbacks if not isinstance(each, (Hooks, EpochEnd))]
-        trainer.callbacks = [*others, self, self.epoch_end(self)]
+        others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
+        trainer.callbacks = [*others, self]
 
     def _agree(self) -> bool:
         self._stopping = self._fitting and (self._stopping or attempt.agree_to_stop())
@@ -112,33 +133,131 @@ class Hooks:
         attempt.leave(self._saved_step)
 
 
-class EpochEnd:
-    """At an epoch's end only a Checkpoint is called after early stopping and ModelCheckpoint."""
-
-    best_model_path = ""
-
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-
-    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        self._hooks._save_if_asked(trainer)
-
-
 def adapt(package: Any) -> None:
-    """Lightning has no hook before it chooses a checkpoint, and does not say why it stops."""
-    if asking.under_dunscaith():
-        connector = package.trainer.connectors.checkpoint_connector._CheckpointConnector
-        wrap(connector, "_parse_ckpt_path", _choose_checkpoint)
-        wrap(package.callbacks.Timer, "_check_time_remaining", _check_time)
+    """Wrap the parts of Lightning for which it has no hook."""
+    if not asking.under_dunscaith():
+        return
+    require_version("Lightning", package.__version__, OLDEST)
+    connectors, loops = package.trainer.connectors, package.loops
+    checkpoints = connectors.checkpoint_connector._CheckpointConnector
+    for owner, name, wrapper in (
+        (package.Trainer, "_run", _run),
+        (package.Trainer, "save_checkpoint", _save_checkpoint),
+        (package.strategies.launchers._MultiProcessingLauncher, "launch", _launch),
+        (connectors.signal_connector._SignalConnector, "register_signal_handlers", _keep_handlers),
+        (checkpoints, "_parse_ckpt_path", _choose_checkpoint),
+        (checkpoints, "resume_end", _end_resume),
+        (package.callbacks.Timer, "_check_time_remaining", _check_time),
+        (loops._FitLoop, "reset", _reset_fit),
+        (loops._FitLoop, "on_run_start", _start_fit),
+        (loops._FitLoop, "on_advance_end", _end_epoch),
+        (loops._TrainingEpochLoop, "on_run_start", _start_epoch),
+        (loops._EvaluationLoop, "reset", _start_validation),
+        (loops.fetchers._DataFetcher, "__iter__", fit_data.note_start),
+    ):
+        wrap(owner, name, wrapper)
+
+
+def _run(run: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Let a stop end a `fit` that has no callback, so that it cannot pass for a success."""
+    if trainer.state.fn != "fit" or _hooks(trainer):
+        return run(trainer, *args, **kwargs)
+    with attempt.training_without_callback():
+        return run(trainer, *args, **kwargs)
+
+
+def _keep_handlers(register: Any, connector: Any) -> None:
+    """Register none of Lightning's, which exit 0, start a collective, or requeue the job."""
+
+
+def _launch(launch: Any, launcher: Any, *args: Any, trainer: Any = None, **kwargs: Any) -> Any:
+    """Refuse a strategy whose main process would wait for ever after its ranks had saved."""
+    if trainer and trainer.state.fn == "fit" and _hooks(trainer):
+        raise RuntimeError(
+            "SaveOnStop cannot stop the strategies ddp_spawn, ddp_fork and ddp_notebook; "
+            'use strategy="ddp"'
+        )
+    return launch(launcher, *args, trainer=trainer, **kwargs)
 
 
 def _choose_checkpoint(choose: Any, connector: Any, fn: Any, ckpt_path: Any, **kwargs: Any) -> Any:
-    chosen, trainer = choose(connector, fn, ckpt_path, **kwargs), connector.trainer
-    return fit_saves.resume_point(trainer, ckpt_path, chosen) if _has_hooks(trainer) else chosen
+    if not (hooks := _hooks(trainer := connector.trainer)):
+        return choose(connector, fn, ckpt_path, **kwargs)
+    fit_saves.refresh(trainer, ckpt_path)
+    if fn == "fit":
+        _calls[directory := str(fit_saves.home(trainer))] += 1
+        hooks._call = f"{_calls[directory]} {ckpt_path}"
+        if ckpt_path != "last" and (own := fit_saves.saved_by(trainer, hooks._call)):
+            ckpt_path = own
+    return fit_saves.resume_point(trainer, ckpt_path, choose(connector, fn, ckpt_path, **kwargs))
+
+
+def _end_resume(end: Any, connector: Any) -> None:
+    """Compare the ranks' steps, since each chose its checkpoint before they had met."""
+    end(connector)
+    if (hooks := _hooks(trainer := connector.trainer)) and hooks._resuming:
+        hooks._resuming = False
+        steps = dict(enumerate(ranks.gather(trainer.global_step)))
+        attempt.require_one_step(steps, fit_saves.home(trainer))
+        if hooks._continues and any(map(_has_lost_patience, trainer.early_stopping_callbacks)):
+            trainer.should_stop = True
+
+
+def _has_lost_patience(callback: Any) -> bool:
+    return bool(callback.wait_count >= max(callback.patience, 1))
+
+
+def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+    """Save in full what the next attempt resumes, and record which call of `fit` saved it."""
+    hooks = _hooks(trainer)
+    if not (hooks and hooks._fitting and fit_saves.is_resumed(trainer, filepath)):
+        save(trainer, filepath, *args, **kwargs)
+        return
+    kwargs.pop("weights_only", None)
+    save(trainer, filepath, False, *args[1:], **kwargs)
+    if ranks.is_first():
+        fit_saves.record(trainer, hooks._call, filepath)
+
+
+def _reset_fit(reset: Any, loop: Any) -> None:
+    """Begin a new epoch after one that has ended. With `max_steps`, Lightning would add to it."""
+    epochs = loop.epoch_progress.current
+    ended = epochs.processed == epochs.ready and loop.epoch_loop.batch_progress.is_last_batch
+    if (hooks := _hooks(loop.trainer)) and hooks._continues and ended:
+        # The base class's setter, since the loop's own does not let it be false.
+        vars(type(loop).__mro__[-2])["restarting"].fset(loop, False)
+    reset(loop)
+
+
+def _end_epoch(end: Any, loop: Any) -> None:
+    """Save only after the epoch's schedulers have stepped, which is after every hook."""
+    if (hooks := _hooks(loop.trainer)) and hooks._continues:
+        loop._restarting = False  # or ReduceLROnPlateau misses the epoch that was resumed
+    end(loop)
+    if hooks:
+        hooks._save_if_asked(loop.trainer)
+
+
+def _start_fit(start: Any, loop: Any) -> None:
+    start(loop)
+    if hooks := _hooks(loop.trainer):
+        hooks._position.start_fit(loop._data_fetcher)
+
+
+def _start_epoch(start: Any, loop: Any, fetcher: Any) -> None:
+    start(loop, fetcher)
+    if hooks := _hooks(loop.trainer):
+        hooks._position.start_epoch(loop.trainer, fetcher)
+
+
+def _start_validation(reset: Any, loop: Any) -> None:
+    if (hooks := _hooks(loop.trainer)) and hooks._fitting:
+        hooks._position.start_validation(loop.trainer)
+    reset(loop)
 
 
 def _check_time(check: Any, timer: Any, trainer: Any) -> None:
-    if not _has_hooks(trainer):
+    if not _hooks(trainer):
         check(timer, trainer)
         return
     early, trainer.should_stop = trainer.should_stop, False
@@ -148,8 +267,8 @@ def _check_time(check: Any, timer: Any, trainer: Any) -> None:
     trainer.should_stop = early
 
 
-def _has_hooks(trainer: Any) -> bool:
-    return any(isinstance(each, Hooks) for each in trainer.callbacks)
+def _hooks(trainer: Any) -> Hooks | None:
+    return next((each for each in trainer.callbacks if isinstance(each, Hooks)), None)
 
 
 def _is_ending(trainer: Any) -> bool:

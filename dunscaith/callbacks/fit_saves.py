@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.callbacks import files, ranks, siblings
+from dunscaith.callbacks import attempt, files, ranks, siblings
+from dunscaith.callbacks.staging import staging
 from dunscaith.callbacks.wrapping import wrap
+
+SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 
 
 def make_atomic(trainer: Any) -> None:
@@ -18,6 +23,10 @@ def make_atomic(trainer: Any) -> None:
     kinds = {kind.__name__ for kind in type(writer).__mro__}
     if "TorchCheckpointIO" in kinds and "XLACheckpointIO" not in kinds:
         wrap(writer, "save_checkpoint", _save_whole)
+    # A strategy that shards its checkpoints has all ranks write, and not through that writer.
+    savers = [kind for kind in type(trainer.strategy).__mro__ if "save_checkpoint" in vars(kind)]
+    if any(kind.__name__.startswith(SHARDING) for kind in savers):
+        wrap(trainer.strategy, "save_checkpoint", _save_shards)
 
 
 def keepers(trainer: Any) -> list[Any]:
@@ -35,12 +44,51 @@ def save_last(trainer: Any, directory_lasts: bool) -> None:
         keeper.last_model_path = path
     trainer.save_checkpoint(path, weights_only=False)
     if keeper and not directory_lasts and ranks.is_first() and _is_local(path):
-        link = own.parent / files.STAGE / own.name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(os.path.abspath(path))
-        link.replace(own)
-        files.clear_stage(own.parent)
+        _link(own, path)
+
+
+def home(trainer: Any) -> Path:
+    """Return a directory of the run's checkpoints that is the same in every attempt."""
+    named = [each.dirpath for each in keepers(trainer)[:1] if vars(each).get("dunscaith_named")]
+    return Path(named[0]) if named and _is_local(named[0]) else _own_file(trainer).parent
+
+
+def refresh(trainer: Any, wanted: Any) -> None:
+    """Get ready to look for a checkpoint, before Lightning fills in the directories' names."""
+    for keeper in keepers(trainer):
+        vars(keeper).setdefault("dunscaith_named", bool(keeper.dirpath))
+    named = [keeper.dirpath for keeper in keepers(trainer)]
+    for path in filter(_is_local, filter(None, (*named, _own_file(trainer).parent, wanted))):
+        files.refresh(path)
+
+
+def is_resumed(trainer: Any, path: Any) -> bool:
+    """Tell whether this is a file that `ckpt_path="last"` would take."""
+    lasts = tuple(keeper.CHECKPOINT_NAME_LAST for keeper in keepers(trainer))
+    return Path(path).name.startswith(lasts) or Path(path) == _own_file(trainer)
+
+
+def record(trainer: Any, call: str, path: Any) -> None:
+    """Note where this job's call of `fit` has saved, for a script that names another checkpoint."""
+    pointer = _pointer(trainer, call)
+    for other in pointer.parent.glob(f".dunscaith-{attempt.job_id()}-*"):
+        if other != pointer and os.readlink(other) == os.path.abspath(path):
+            other.unlink()
+    if _is_local(path) and _is_local(trainer.default_root_dir) and not call.endswith(" last"):
+        _link(pointer, path)
+
+
+def saved_by(trainer: Any, call: str) -> str | None:
+    """Return what an earlier attempt of this job has saved in the same call of `fit`."""
+    pointer = _pointer(trainer, call).absolute()
+    # A job that is run again after its success starts where it is told to.
+    attempt.at_success(pointer.unlink)
+    with suppress(OSError):
+        path = os.readlink(pointer)
+        if os.path.exists(path):
+            attempt.say(f"resuming from {path}, which an earlier attempt of this job has saved")
+            return path
+    return None
 
 
 def resume_point(trainer: Any, wanted: Any, chosen: Any) -> Any:
@@ -71,6 +119,19 @@ def set_torn_aside(trainer: Any) -> None:
                 files.set_aside(path)
 
 
+def _pointer(trainer: Any, call: str) -> Path:
+    digest = hashlib.sha256(os.fsencode(call)).hexdigest()[:8]
+    return home(trainer) / f".dunscaith-{attempt.job_id()}-{digest}"
+
+
+def _link(link: Path, path: Any) -> None:
+    draft = link.with_name(f".{link.name}.tmp")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(os.path.abspath(path))
+    draft.replace(link)
+
+
 def _beside(path: Path) -> list[Path]:
     return list(path.parent.glob(f"*{path.suffix}"))
 
@@ -86,6 +147,18 @@ def _save_whole(save: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any
     files.clear_stage(target.parent)
     save(checkpoint, str(staged), *args, **kwargs)
     files.publish(staged, target)
+    files.clear_stage(target.parent)
+
+
+def _save_shards(save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
+    path = ranks.gather(str(filepath))[0]
+    if not _is_local(path):
+        save(checkpoint, path, *args, **kwargs)
+        return
+    if Path(path).match("last*"):
+        siblings.claim(Path(path).parent)
+    with staging(Path(path), files.replace) as staged:
+        save(checkpoint, str(staged), *args, **kwargs)
 
 
 def _last_name(trainer: Any, keeper: Any) -> str:
@@ -98,8 +171,7 @@ def _last_name(trainer: Any, keeper: Any) -> str:
 
 
 def _own_file(trainer: Any) -> Path:
-    job = os.environ.get("DISPATCH_JOB_ID", "job")
-    return Path(trainer.default_root_dir, "checkpoints", f"stopped-{job}.ckpt")
+    return Path(trainer.default_root_dir, "checkpoints", f"stopped-{attempt.job_id()}.ckpt")
 
 
 def _is_local(path: Any) -> bool:

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+import time
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    distributed = _distributed()
+    return int(distributed.get_rank()) if distributed else 0
+
+
+def count() -> int:
+    distributed = _distributed()
+    return int(distributed.get_world_size()) if distributed else 1
 
 
 def is_first() -> bool:
-    distributed = _distributed()
-    return not distributed or distributed.get_rank() == 0
+    return rank() == 0
 
 
 def is_alone() -> bool:
-    distributed = _distributed()
-    return not distributed or distributed.get_world_size() == 1
+    return count() == 1
 
 
 def largest(number: int) -> int:
@@ -28,6 +39,34 @@ def largest(number: int) -> int:
 
 def wait_for_all() -> None:
     largest(0)
+
+
+def gather(value: T) -> list[T]:
+    """Return every rank's value, in the order of the ranks. Every rank must call it."""
+    values = [value] * count()
+    if not is_alone():
+        _distributed().all_gather_object(values, value)
+    return values
+
+
+def all_come(seconds: float) -> bool:
+    """Tell whether every rank makes this call within the time. All that do get the same answer.
+
+    It uses the group's store and no collective, so a rank may call it alone.
+    """
+    if is_alone():
+        return True
+    try:
+        store = _distributed().distributed_c10d._get_default_store()
+        # The store counts the calls, since it can outlive the workers that torchrun restarts.
+        call = f"dunscaith/call-{store.add(f'dunscaith/rank-{rank()}', 1)}"
+        come, limit = store.add(call, 1), time.monotonic() + seconds
+        while come < count() and time.monotonic() < limit:
+            time.sleep(0.05)
+            come = store.add(call, 0)
+        return bool(store.compare_set(f"{call}/all", "", str(come >= count())) == b"True")
+    except RuntimeError:  # the rank that kept the store has left
+        return False
 
 
 def disband() -> None:

@@ -2,88 +2,210 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import trainer_utils
 
-from dunscaith.callbacks import files, ranks, siblings
-from dunscaith.callbacks.attempt import say
-from dunscaith.callbacks.checkpoints import numbered
-from dunscaith.callbacks.wrapping import replaced
+from dunscaith.callbacks import attempt, checkpoints, files, ranks, siblings
+from dunscaith.callbacks.staging import staging
+from dunscaith.callbacks.wrapping import replaced, wrapped
 
-PREFIX, STATE = "checkpoint", "trainer_state.json"
+PREFIX, STATE, NOTE = "checkpoint", "trainer_state.json", ".dunscaith.json"
+# How the names of the files begin that `save_only_model` leaves out.
+TRAINING_STATE = ("optimizer", "scheduler", "rng_state", "global_step")
+
+
+class Note(NamedTuple):
+    """What a checkpoint records for the next attempt, beyond what Trainer does."""
+
+    job: str = ""
+    # Which call of `train` saved it, and what that call was told to resume from. The latter is
+    # emptied when the job succeeds, so that a job that is run again starts where it is told to.
+    call: int = 0
+    told: str = ""
+    # Only a stop made this save, so it cannot be the best checkpoint.
+    extra: bool = False
+    # What was still to be done for this step.
+    evaluate: bool = False
+    save: bool = False
+    end_epoch: bool = False
 
 
 def last_checkpoint(output_dir: str | os.PathLike[str]) -> str | None:
-    """As `get_last_checkpoint`, but only a whole one, and the directory need not exist."""
-    paths = (each.path for each in numbered(Path(output_dir), PREFIX))
-    return next((str(path) for path in paths if _is_whole(path)), None)
+    """Find the last whole checkpoint, as `get_last_checkpoint` would. The directory need not
+    exist."""
+    found = checkpoints.find(Path(output_dir), PREFIX, STATE, _is_whole)
+    return str(found.path) if found else None
 
 
-def resume_point(args: Any, wanted: Any) -> Any:
-    """What `resume_from_checkpoint` becomes. Sets aside all that is newer than the last whole."""
-    siblings.refuse_shared(Path(args.output_dir))
-    paths = (each.path for each in numbered(Path(args.output_dir), PREFIX))
-    torn = list(takewhile(lambda path: not _is_whole(path), paths))
-    if wanted is True or (wanted and Path(wanted).resolve() in [path.resolve() for path in torn]):
-        wanted = last_checkpoint(args.output_dir)
-        if not wanted and ranks.is_first():
-            say(f"{args.output_dir} has no whole checkpoint, so training starts afresh")
-    ranks.wait_for_all()
-    for path in torn if args.should_save else ():
+def read_note(checkpoint: str | Path) -> Note:
+    with suppress(FileNotFoundError, ValueError):
+        stored = json.loads(Path(checkpoint, NOTE).read_bytes())
+        return Note(**{key: stored[key] for key in Note._fields if key in stored})
+    return Note()
+
+
+def resume_point(args: Any, wanted: Any, note: Note) -> Any:
+    """Return what `resume_from_checkpoint` becomes, which is the same on every rank."""
+    directory = Path(args.output_dir)
+    siblings.refuse_shared(directory)
+    attempt.at_success(functools.partial(_forget_what_was_told, directory.absolute()))
+    torn = _set_torn_aside(args)
+    wishes = ranks.gather(wanted)
+    wanted = next(filter(None, wishes), wishes[0])
+    if wanted is False:
+        return wanted
+
+    def choose(is_good: Callable[[Path], bool]) -> str | None:
+        found = checkpoints.choose(directory, PREFIX, STATE, is_good)
+        return str(found.path) if found else None
+
+    def is_of_this_call(path: Path) -> bool:
+        return read_note(path)[:3] == note[:3] and _is_resumable(path)
+
+    if wanted is not True:
+        if own := choose(is_of_this_call):
+            _say(f"resuming from {own}, which an earlier attempt of this job has saved")
+            return own
+        if not wanted:
+            return wanted
+        if os.path.realpath(wanted) not in torn and _stands(wanted):
+            return wanted
+    if last := choose(_is_resumable):
+        return last
+    if weights := choose(_is_whole):
+        raise RuntimeError(
+            f"{weights} has only weights (save_only_model), so a resume would reset the optimizer "
+            "and the schedule; load the weights yourself, or move the checkpoints away"
+        )
+    _say(f"{directory} has no whole checkpoint, so training starts afresh")
+    return None
+
+
+def save_whole(trainer: Any, trial: Any, save: Callable[[], None], note: Note) -> None:
+    """Save under the stage. Trainer would push and rotate while other ranks still write."""
+    directory, state = Path(trainer._get_output_dir(trial=trial)), trainer.state
+    target, best = directory / f"{PREFIX}-{state.global_step}", state.best_model_checkpoint
+    rotations: list[dict[str, Any]] = []
+    siblings.claim(directory)
+    with staging(target, files.publish) as staged:
+        staged.mkdir(exist_ok=True)
+        with replaced(
+            trainer,
+            _get_output_dir=lambda trial: str(staged.parent),
+            _push_from_checkpoint=lambda _: None,
+            _rotate_checkpoints=lambda **options: rotations.append(options),
+        ):
+            save()
+        if ranks.is_first() and not note.extra:
+            best = _best_checkpoint(state, staged, target)
+        state.best_model_checkpoint = ranks.gather(best)[0]
+        if trainer.args.should_save:
+            state.save_to_json(str(staged / STATE))
+            (staged / NOTE).write_text(json.dumps(note._asdict()))
+    if trainer.args.push_to_hub:
+        hide_from_hub(trainer.args)
+        trainer._push_from_checkpoint(str(target))
+    if trainer.args.should_save:
+        _rotate(trainer, directory, *rotations[:1])
+
+
+def hide_from_hub(args: Any) -> None:
+    """Give what was set aside a leading underscore, by which Trainer leaves it out of a push."""
+    if not args.should_save:
+        return
+    files.clear_stage(directory := Path(args.output_dir))
+    for path in directory.glob(f"incomplete*-{PREFIX}-*"):
+        hidden = path
+        while os.path.lexists(hidden):
+            hidden = hidden.with_name(f"_{hidden.name}")
+        with suppress(FileNotFoundError):
+            path.rename(hidden)
+
+
+def _forget_what_was_told(directory: Path) -> None:
+    for path, _ in checkpoints.numbered(directory, PREFIX):
+        if (note := read_note(path)).told and note.job == attempt.job_id():
+            (path / NOTE).write_text(json.dumps(note._replace(told="")._asdict()))
+
+
+def _set_torn_aside(args: Any) -> list[str]:
+    """Rename all that is newer than the last whole checkpoint, and return the paths it had."""
+    torn: list[Path] = []
+    if args.should_save:
+        paths = (each.path for each in checkpoints.numbered(Path(args.output_dir), PREFIX))
+        torn = list(takewhile(lambda path: not _is_whole(path), paths))
+    names = {name for each in ranks.gather([path.name for path in torn]) for name in each}
+    for path in torn:
         with suppress(FileNotFoundError):
             files.set_aside(path)
+    if args.push_to_hub:
+        hide_from_hub(args)
     ranks.wait_for_all()
-    return wanted
+    return [os.path.realpath(Path(args.output_dir, name)) for name in names]
 
 
-def save_whole(trainer: Any, trial: Any, save: Callable[[], None]) -> None:
-    """Trainer pushes and rotates while other ranks still write, so both are put off."""
-    directory = Path(trainer._get_output_dir(trial=trial))
-    stage, name = directory / files.STAGE, f"{PREFIX}-{trainer.state.global_step}"
-    siblings.claim(directory)
-    if trainer.is_local_process_zero():
-        files.clear_stage(directory)
-    ranks.wait_for_all()
-    with replaced(
-        trainer, _get_output_dir=lambda trial: str(stage), _push_from_checkpoint=lambda _: None
-    ):
-        save()
-    if trainer.state.best_model_checkpoint == str(stage / name):
-        trainer.state.best_model_checkpoint = str(directory / name)
-        if trainer.args.should_save:
-            trainer.state.save_to_json(str(stage / name / STATE))
-    _publish(trainer, stage / name, directory / name)
-    if trainer.args.push_to_hub:
-        trainer._push_from_checkpoint(str(directory / name))
-    if trainer.args.should_save:
-        _rotate(trainer, str(directory))
+def _stands(wanted: Any) -> bool:
+    """Tell whether to resume a checkpoint that the script names. It is not one of this job's with
+    only weights."""
+    files.refresh(path := Path(wanted))
+    present = ranks.gather((path / STATE).exists())
+    if any(present) and not all(present):
+        raise RuntimeError(
+            f"rank {present.index(True)} sees {wanted} and rank {present.index(False)} does not; "
+            "keep checkpoints on a file system that all nodes share"
+        )
+    stands = True
+    if ranks.is_first() and all(present) and not _has_training_state(path):
+        stands = read_note(path).job != attempt.job_id()
+        then = "the optimizer and the schedule start afresh" if stands else "it is passed over"
+        attempt.say(f"{wanted} has only weights (save_only_model), so {then}")
+    return ranks.gather(stands)[0]
 
 
-def _publish(trainer: Any, staged: Path, target: Path) -> None:
-    """Other nodes find something left to move only if the directory is on a disk of their own."""
-    ranks.wait_for_all()
-    if ranks.is_first():
-        files.publish(staged, target)
-    ranks.wait_for_all()
-    if trainer.is_local_process_zero() and not ranks.is_first():
-        with suppress(FileNotFoundError):
-            files.publish(staged, target)
-    ranks.wait_for_all()
+def _best_checkpoint(state: Any, staged: Path, target: Path) -> str | None:
+    """Return the best checkpoint as Trainer would name it, had it saved in place with no stop."""
+    if state.best_model_checkpoint == str(staged):
+        return str(target)
+    best = target.with_name(f"{PREFIX}-{getattr(state, 'best_global_step', None)}")
+    return str(best) if best.exists() and not read_note(best).extra else state.best_model_checkpoint
 
 
-def _rotate(trainer: Any, directory: str) -> None:
-    if hasattr(trainer, "_rotate_checkpoints"):  # transformers 4
-        trainer._rotate_checkpoints(use_mtime=False, output_dir=directory)
-    else:
-        limit, best = trainer.args.save_total_limit, trainer.state.best_model_checkpoint
-        trainer_utils.rotate_checkpoints(directory, limit, best, use_mtime=True)
+def _rotate(trainer: Any, directory: Path, options: dict[str, Any] | None = None) -> None:
+    """Apply `save_total_limit`, but keep the last full checkpoint while newer ones are not."""
+    paths = [each.path for each in checkpoints.numbered(directory, PREFIX)]
+    kept = next((str(path) for path in paths if _has_training_state(path)), None)
+
+    def others(sort: Any, *args: Any, **kwargs: Any) -> list[str]:
+        return [path for path in sort(*args, **kwargs) if path != kept]
+
+    old = hasattr(trainer, "_sorted_checkpoints")  # transformers 4
+    with ExitStack() as stack:
+        if trainer.args.save_only_model:
+            sorter = (
+                (trainer, "_sorted_checkpoints") if old else (trainer_utils, "sort_checkpoints")
+            )
+            stack.enter_context(wrapped(*sorter, others))
+        if old:
+            trainer._rotate_checkpoints(**{**(options or {}), "output_dir": str(directory)})
+        else:
+            limit, best = trainer.args.save_total_limit, trainer.state.best_model_checkpoint
+            trainer_utils.rotate_checkpoints(str(directory), limit, best, use_mtime=True)
+
+
+def _is_resumable(path: Path) -> bool:
+    return _has_training_state(path) and _is_whole(path)
+
+
+def _has_training_state(path: Path) -> bool:
+    return any(name.startswith(TRAINING_STATE) for name in os.listdir(path))
 
 
 def _is_whole(path: Path) -> bool:
@@ -94,3 +216,8 @@ def _is_whole(path: Path) -> bool:
     kinds = (".bin", ".pt", ".pth", ".safetensors")
     torn = any(files.is_torn(each) for each in path.iterdir() if each.suffix in kinds)
     return not torn and not (path / "checkpoint-is-incomplete.txt").exists()
+
+
+def _say(message: str) -> None:
+    if ranks.is_first():
+        attempt.say(message)

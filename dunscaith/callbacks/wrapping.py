@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,21 +16,45 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
         return
 
     @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
+    def method(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    vars(wrapped)["dunscaith"] = wrapper
-    setattr(owner, name, wrapped)
+    vars(method)["dunscaith"] = wrapper
+    setattr(owner, name, method)
 
 
 @contextmanager
-def replaced(instance: Any, **methods: Callable[..., Any]) -> Iterator[None]:
-    own = vars(instance)
-    before = {name: own[name] for name in methods if name in own}
-    own.update(methods)
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Wrap a method of a class, an instance or a module for the time of the block."""
+    before = vars(owner).get(name)
+    wrap(owner, name, wrapper)
     try:
         yield
     finally:
-        for name in methods:
+        if before is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
+
+
+def require_version(package: str, version: str, least: str) -> None:
+    """Refuse a framework that is older than the oldest whose private methods are known here."""
+    found, needed = ([*map(int, re.findall(r"\d+", each)[:3])] for each in (version, least))
+    if found < needed:
+        raise RuntimeError(
+            f"SaveOnStop needs {package} {least} or later to resume exactly, and this is "
+            f"{version}; upgrade {package}, or train without the callback"
+        )
+
+
+@contextmanager
+def replaced(instance: Any, **attributes: Any) -> Iterator[None]:
+    own = vars(instance)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
             del own[name]
         own.update(before)

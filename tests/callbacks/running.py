@@ -14,15 +14,20 @@ import pytest
 
 SCRIPTS = Path(__file__).with_name("scripts")
 CHECKOUT = Path(__file__).parents[2]
+# Where containers/setup installs older versions of the frameworks, each in a directory of its own.
+OLDER = Path(sys.prefix, "older")
 
 
 @contextmanager
-def warm(*modules):
+def warm(*modules, older=None):
     """Importing a framework takes ten times as long as a run, so the runs share one import."""
     for package in {name.partition(".")[0] for name in modules}:
         if not find_spec(package):
             pytest.skip(f"{package} is not installed")
-    variables = {"PATH": os.defpath, "PYTHONPATH": str(CHECKOUT), "PYTHONDONTWRITEBYTECODE": "1"}
+    assert not older or (OLDER / older).is_dir(), f"containers/setup has not installed {older}"
+    path = f"{OLDER / older}:{CHECKOUT}" if older else str(CHECKOUT)
+    variables = {"PATH": os.defpath, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    variables |= {"HF_HUB_DISABLE_TELEMETRY": "1"}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     argv = [sys.executable, SCRIPTS / "warm.py", *modules]
@@ -78,11 +83,23 @@ class Job:
         codes = json.loads(self.server.stdout.readline())
         print(said := log.read_text())
         lines = journal.read_text().splitlines() if journal.exists() else []
+        print("journal:", ", ".join(lines))
         return Attempt(codes, lines, self.done_file.exists(), said)
 
     def run_as_member(self, index, *args, sweep="A", **plan):
         self.variables |= {"DISPATCH_SWEEP_ID": sweep, "DISPATCH_SWEEP_INDEX": str(index)}
         return self.run(*args, **plan)
+
+    def weights(self):
+        """Return what each rank has ended with."""
+        found = [path.read_text() for path in sorted(self.directory.glob("weights-*"))]
+        assert found
+        return found
+
+    def without_dunscaith(self):
+        plain = Job(self.server, self.script.name, self.directory / "plain")
+        plain.variables = {}
+        return plain
 
     def saved(self):
         return sorted(path.name for path in self.out.glob("[!.]*"))
@@ -111,6 +128,17 @@ def check_that_members_share_no_checkpoint(job):
     assert "member 0 of this sweep saves in" in other.log
     assert job.run_as_member(0, {"step 5": "SIGTERM"}).story == ("stopped", steps(3, 5))
     assert job.run_as_member(1, sweep="B").story == ("done", steps(6, 8))
+
+
+def check_that_stops_change_nothing(job, moments, first=1, **plan):
+    """Stop once at each moment, and compare the end with that of a run outside dunscaith."""
+    attempts = [job.run({moment: "SIGTERM"}, **plan) for moment in moments] + [job.run(**plan)]
+    assert [each.ending for each in attempts] == ["stopped"] * len(moments) + ["done"]
+    plain = job.without_dunscaith()
+    taken = [step for each in attempts for step in each.steps]
+    assert taken == plain.run(**plan).steps[first - 1 :]
+    assert job.weights() == plain.weights()
+    return attempts
 
 
 def cut_short(path):

@@ -1,16 +1,33 @@
 """SaveOnStop in the real Lightning: two epochs of 4 steps, with a save after every third step."""
 
+import shutil
+
 import pytest
 
 from tests.callbacks.running import (
     Job,
     check_that_members_share_no_checkpoint,
+    check_that_stops_change_nothing,
     cut_short,
     steps,
     warm,
 )
 
 EACH_EPOCH = {"save_last": True}
+BY_STEPS = {"max_epochs": -1, "max_steps": 11}
+# The moments of the stops, and the plan. The data are shuffled, and the model has dropout.
+EXACT = {
+    "epochs": (["step 2", "evaluation 4", "step 7"], {"options": {"max_epochs": 3}}),
+    "steps": (["epoch 4", "step 6"], {"options": BY_STEPS, "plateau": True}),
+    "two-ranks": (
+        ["step 7"],
+        {"ranks": 2, "shares": 2, "workers": 1, "options": {"use_distributed_sampler": True}},
+    ),
+    "generator": (["step 6"], {"generator": True, "options": {"val_check_interval": 2}}),
+    "persistent": (["step 3", "step 7"], {"workers": 1, "loader": {"persistent_workers": True}}),
+    "stream": (["step 6"], {"stream": True}),
+    "weights-only": (["step 2"], {"keeper": EACH_EPOCH | {"save_weights_only": True}}),
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +70,69 @@ def test_a_stop_loses_no_step_no_validation_and_no_epochs_end(job, moment, last,
     assert {"epoch 4", "epoch 8"} <= set(both)
     if "limit_val_batches" not in plan.get("options", {}):
         assert max(each.journal.count("evaluation 4") for each in (stopped, resumed)) == 4
+
+
+@pytest.mark.parametrize("case", EXACT)
+def test_stops_change_nothing_in_the_weights(job, case):
+    check_that_stops_change_nothing(job, EXACT[case][0], **EXACT[case][1])
+
+
+def test_the_oldest_version(tmp_path):
+    with warm("lightning.pytorch", "torch._dynamo", older="lightning-2.5") as server:
+        for case in ("epochs", "steps", "two-ranks"):
+            job = Job(server, "with_lightning.py", tmp_path / case)
+            *_, last = check_that_stops_change_nothing(job, EXACT[case][0], **EXACT[case][1])
+    assert "Lightning 2.5." in last.log
+
+
+def test_a_version_that_is_too_old_is_refused(tmp_path):
+    with warm("lightning.pytorch", older="lightning-2.4") as server:
+        refused = Job(server, "with_lightning.py", tmp_path).run()
+    assert refused.story == ("exit codes [1]", [])
+    assert "needs Lightning 2.5 or later" in refused.log
+
+
+def test_a_strategy_that_starts_its_own_processes_is_refused(job):
+    refused = job.run(options={"strategy": "ddp_spawn"})
+    assert refused.story == ("exit codes [1]", [])
+    assert 'use strategy="ddp"' in refused.log
+
+
+def test_a_kill_in_a_sharded_save_leaves_the_one_before(job):
+    plan = {"ranks": 2, "sharded": True, "keeper": {"save_top_k": 0}}
+    assert job.run({"step 2": "SIGTERM"}, **plan).ending == "stopped"
+    assert -9 in job.run({"step 5": "SIGTERM", "shards 5": "SIGKILL"}, **plan).codes
+    check_that_stops_change_nothing(job, ["step 7"], first=3, **plan)
+    assert job.saved() == ["last.ckpt"]
+
+
+def test_ranks_that_find_different_checkpoints_all_fail(job):
+    plan = {"ranks": 2, "own_disks": True}
+    assert job.run({"step 2": "SIGTERM"}, **plan).ending == "stopped"
+    failed = job.run(**plan)
+    assert failed.story == ("exit codes [1, 1]", [])
+    assert "rank 0 finds step 2, rank 1 finds none" in failed.log
+
+
+@pytest.mark.parametrize("resume", [None, "start.ckpt"])
+def test_a_job_resumes_its_own_newer_save_until_it_has_succeeded(job, resume):
+    job.run({"step 2": "SIGTERM"})
+    shutil.move(job.out / "last.ckpt", job.directory / "start.ckpt")
+    first = 3 if resume else 1
+    assert job.run({"step 5": "SIGTERM"}, resume=resume).steps == steps(first, 5)
+    assert job.run(resume=resume).story == ("done", steps(6, 8))
+    assert job.run(resume=resume).story == ("done", steps(first, 8))
+
+
+def test_a_resume_from_an_early_stop_takes_no_step(job):
+    plan = {"patience": 1, "options": {"max_epochs": 9}}
+    assert job.run({"epoch 8": "SIGTERM", "final": "SIGKILL"}, **plan).ending == "killed"
+    assert job.run(**plan).story == ("done", [])
+
+
+def test_a_second_fit_without_the_callback_dies_of_the_signal(job):
+    attempt = job.run(twice="without the callback")
+    assert (attempt.codes, attempt.done, "again" in attempt.journal) == ([-15], False, True)
 
 
 def test_a_stop_waits_for_the_accumulated_step(job):

@@ -2,6 +2,8 @@
 
 import ast
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +25,12 @@ from tests.cluster.installation import build_wheel
 @pytest.fixture(scope="module")
 def server():
     with warm() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def with_torch():
+    with warm("torch.distributed.checkpoint") as server:
         yield server
 
 
@@ -89,21 +97,19 @@ print(c.should_stop())"""
     assert bare(code, DISPATCH_STOP_FILE=str(tmp_path / "stop")).stdout == "False\nTrue\n"
 
 
-def test_two_ranks_agree_and_survive_a_kill(tmp_path):
-    with warm("torch.distributed") as server:
-        job = Job(server, "by_hand.py", tmp_path)
-        assert job.run({"start": "file"}, ranks=2).story == ("stopped", [1])
-        assert job.run({"step 4": "SIGTERM"}, ranks=2).story == ("stopped", steps(2, 4))
-        assert job.run({"save 6": "SIGKILL"}, ranks=2).story == ("killed", steps(5, 6))
-        assert job.run(ranks=2).story == ("done", steps(5, 8))
+def test_two_ranks_agree_and_survive_a_kill(with_torch, tmp_path):
+    job = Job(with_torch, "by_hand.py", tmp_path)
+    assert job.run({"start": "file"}, ranks=2).story == ("stopped", [1])
+    assert job.run({"step 4": "SIGTERM"}, ranks=2).story == ("stopped", steps(2, 4))
+    assert job.run({"save 6": "SIGKILL"}, ranks=2).story == ("killed", steps(5, 6))
+    assert job.run(ranks=2).story == ("done", steps(5, 8))
 
 
-def test_after_a_short_step_two_ranks_skip_one_vote_and_a_lone_one_never(tmp_path):
-    with warm("torch.distributed") as server:
-        for ranks, asked, stopped in [(2, 2, 2), (2, 3, 4), (2, 4, 4), (1, 3, 3)]:
-            job = Job(server, "by_hand.py", tmp_path / f"{ranks}-{asked}")
-            attempt = job.run({f"step {asked}": "SIGTERM"}, ranks=ranks, short_steps=True)
-            assert attempt.story == ("stopped", steps(1, stopped))
+def test_after_a_short_step_two_ranks_skip_one_vote_and_a_lone_one_never(with_torch, tmp_path):
+    for ranks, asked, stopped in [(2, 2, 2), (2, 3, 4), (2, 4, 4), (1, 3, 3)]:
+        job = Job(with_torch, "by_hand.py", tmp_path / f"{ranks}-{asked}")
+        attempt = job.run({f"step {asked}": "SIGTERM"}, ranks=ranks, short_steps=True)
+        assert attempt.story == ("stopped", steps(1, stopped))
 
 
 @pytest.mark.parametrize(("step", "resumed"), [(3, 1), (6, 4)])
@@ -111,6 +117,51 @@ def test_a_kill_in_a_save(job, step, resumed):
     assert job.run({f"save {step}": "SIGKILL"}).ending == "killed"
     assert job.run().story == ("done", steps(resumed, 8))
     assert sorted(os.listdir(job.out)) == ["step-3", "step-6"]
+
+
+def test_ranks_with_disks_of_their_own_resume_one_step_or_all_fail(with_torch, tmp_path):
+    job, plan = Job(with_torch, "by_hand.py", tmp_path), {"ranks": 2, "own_disks": True}
+    assert job.run({"step 4": "SIGTERM"}, **plan).story == ("stopped", steps(1, 4))
+    shutil.rmtree(tmp_path / "disk-1/out/step-4")
+    assert job.run({"step 5": "SIGTERM"}, **plan).story == ("stopped", steps(4, 5))
+    shutil.rmtree(tmp_path / "disk-1")
+    failed = job.run(**plan)
+    assert failed.story == ("exit codes [1, 1]", [])
+    assert "rank 0 finds step 5, rank 1 finds none" in failed.log
+    assert job.run(**plan, looks="before the ranks meet").story == ("exit codes [1, 1]", [6])
+
+
+def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path):
+    job = Job(with_torch, "by_hand.py", tmp_path)
+    job.run({"step 4": "SIGTERM"}, ranks=2)
+    assert job.run(ranks=2, looks="on one rank first").story == ("done", steps(5, 8))
+
+
+@pytest.mark.parametrize("writer", ["thread", "pool", "program", "open_file", "async_save"])
+def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_path, writer):
+    job = Job(with_torch, "background.py", tmp_path)
+    ranks = 2 if writer == "async_save" else 1
+    assert job.run(writer=writer, ranks=ranks).journal == ["read 1", "read 2"]
+
+
+@pytest.mark.parametrize(
+    ("writer", "error"), [("nothing", "nothing was written"), ("failing", "disk is full")]
+)
+def test_a_save_that_writes_nothing_or_fails_is_not_sealed(with_torch, tmp_path, writer, error):
+    job = Job(with_torch, "background.py", tmp_path)
+    attempt = job.run(writer=writer)
+    assert (attempt.codes, job.saved()) == ([1], [])
+    assert error in attempt.log
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_loaders_worker_outlives_a_sigterm_to_all_but_not_its_trainer(
+    with_torch, tmp_path, method
+):
+    attempt = Job(with_torch, "loading.py", tmp_path).run(
+        {"batch 1": "SIGTERM to all"}, method=method
+    )
+    assert (attempt.codes, attempt.reached("batch")) == ([0], steps(1, 8))
 
 
 def test_a_directory_that_it_did_not_complete_is_kept_but_not_resumed(job):
@@ -152,3 +203,12 @@ late = Late()"""
 
 def test_members_of_a_sweep_share_no_checkpoint(job):
     check_that_members_share_no_checkpoint(job)
+
+
+def test_the_launchers_sigterm_ends_the_peer_of_a_rank_that_has_crashed(with_torch, tmp_path):
+    """torchrun would kill it only after its time-out, which is longer here than the test's."""
+    job = Job(with_torch, "under_torchrun.py", tmp_path)
+    attempt = job.run(script=str(job.script.with_name("crashing.py")))
+    assert attempt.codes == [1]
+    assert "ValueError: the first error" in attempt.log
+    assert re.search(r"Root Cause.*rank +: 1 ", attempt.log, re.DOTALL)

@@ -3,25 +3,40 @@
 import atexit
 import os
 
-from plan import PLAN, RANK, note_handlers, reach
+from plan import OUT, PLAN, RANK, note_handlers, reach
 
-from dunscaith.callbacks import attempt, last_checkpoint, mark_done, saving, should_stop
+from dunscaith.callbacks import (
+    attempt,
+    checkpoints,
+    last_checkpoint,
+    mark_done,
+    saving,
+    should_stop,
+)
 
 # So that the machine's speed does not decide which steps are short.
 attempt.SHORT_STEP = 10**6 if PLAN.get("short_steps") else 0
 reach("start")
+early = last_checkpoint(OUT) if PLAN.get("looks") == "before the ranks meet" else None
 if "WORLD_SIZE" in os.environ:
     import torch.distributed as dist
 
     dist.init_process_group("gloo")
     atexit.register(dist.destroy_process_group)
-last = last_checkpoint("out")
+if PLAN.get("looks") == "on one rank first":
+    checkpoints.PATIENCE = 0.2
+    if RANK == 0:
+        last_checkpoint(OUT)
+    dist.barrier()
+else:
+    checkpoints.PATIENCE = 200
+last = early if PLAN.get("looks") == "before the ranks meet" else last_checkpoint(OUT)
 first = int((last.path / f"rank-{RANK}").read_text()) if last else 0
 for step in range(first + 1, 9):
     reach(f"step {step}")
     stop = should_stop()
     if stop or step % 3 == 0:
-        with saving("out", step) as directory, open(directory / f"rank-{RANK}", "w") as file:
+        with saving(OUT, step) as directory, open(directory / f"rank-{RANK}", "w") as file:
             reach(f"save {step}")
             file.write(str(step))
     if stop:

@@ -1,12 +1,16 @@
 """What a test wants of a script: its options, and what befalls it at which moment."""
 
 import json
+import multiprocessing
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 PLAN = json.loads(os.environ["PLAN"])
 RANK = int(os.environ.get("RANK", 0))
+# Each rank's `out` is then on a disk of its own.
+OUT = f"disk-{RANK}/out" if PLAN.get("own_disks") else "out"
 
 
 def reach(moment):
@@ -17,8 +21,18 @@ def reach(moment):
     event = PLAN["at"].get(moment)
     if event == "file":
         Path(os.environ["DISPATCH_STOP_FILE"]).touch()
+    elif event == "SIGTERM to all":
+        pids = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+        subprocess.run(["sh", "-c", 'kill "$@"', "sh", *map(str, pids)], check=True)
+        for child in multiprocessing.active_children():
+            child.join(0.5)
     elif event == "SIGKILL" or (event and int(os.environ.get("WORLD_SIZE", 1)) == RANK + 1):
         os.kill(os.getpid(), signal.Signals[event])
+
+
+def note_weights(model):
+    numbers = [getattr(each, "_local_tensor", each).tolist() for each in model.parameters()]
+    Path(f"weights-{RANK}").write_text(json.dumps(numbers))
 
 
 def note_handlers():

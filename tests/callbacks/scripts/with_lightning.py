@@ -4,8 +4,8 @@ import shutil
 import time
 
 import torch
-from plan import PLAN, note_handlers, reach
-from torch.utils.data import DataLoader
+from plan import OUT, PLAN, RANK, note_handlers, note_weights, reach
+from torch.utils.data import DataLoader, IterableDataset
 
 package = PLAN.get("package", "lightning.pytorch")
 pl = importlib.import_module(package)
@@ -15,7 +15,11 @@ SaveOnStop = importlib.import_module(f"dunscaith.callbacks.{package.split('.')[0
 class Model(pl.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.Linear(4, 1)
+        self.layer = torch.nn.Sequential(torch.nn.Dropout(0.2), torch.nn.Linear(4, 1))
+
+    def configure_model(self):
+        if PLAN.get("sharded"):
+            torch.distributed.fsdp.fully_shard(self.layer, mesh=self.device_mesh["data_parallel"])
 
     def training_step(self, x):
         reach(f"step {self.global_step + 1}")
@@ -31,7 +35,17 @@ class Model(pl.LightningModule):
         reach(f"epoch {self.global_step}")
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
+        schedulers = torch.optim.lr_scheduler
+        if PLAN.get("plateau"):
+            plateau = schedulers.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
+            return [optimizer], [{"scheduler": plateau, "monitor": "score"}]
+        return [optimizer], [schedulers.ExponentialLR(optimizer, 0.5)]
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return iter(rows)
 
 
 def move_across_file_systems(source, target):
@@ -43,26 +57,50 @@ def move_across_file_systems(source, target):
     os.unlink(source)
 
 
-def build():
-    callbacks = [SaveOnStop()]
+def save_last_file(checkpoint, path, save=torch.save):
+    """A sharded checkpoint's last file comes after the shards."""
+    if str(path).endswith("meta.pt"):
+        reach(f"shards {trainer.global_step}")
+    save(checkpoint, path)
+
+
+def build(with_callback=True):
+    callbacks = [SaveOnStop()] * with_callback
     if keeper := PLAN.get("keeper", {"every_n_train_steps": 3, "save_last": True}):
-        callbacks.append(pl.callbacks.ModelCheckpoint("out", **keeper))
+        callbacks.append(pl.callbacks.ModelCheckpoint(OUT, **keeper))
     if "patience" in PLAN:
         callbacks.append(pl.callbacks.EarlyStopping("score", patience=PLAN["patience"]))
     options = {"max_epochs": 2, "logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
     options |= {"num_sanity_val_steps": 0, "use_distributed_sampler": False}
     options |= {"enable_model_summary": False, "num_nodes": int(os.environ.get("WORLD_SIZE", 1))}
+    if PLAN.get("sharded"):
+        torch.save = save_last_file
+        options["strategy"] = pl.strategies.ModelParallelStrategy()
     return pl.Trainer(callbacks=callbacks, devices=1, **options | PLAN.get("options", {}))
 
 
+print("Lightning", pl.__version__, flush=True)
 shutil.move = move_across_file_systems
-data = DataLoader(torch.ones(8, 4), batch_size=2, num_workers=PLAN.get("workers", 0))
+torch.manual_seed(RANK)
+rows = torch.randn(8 * PLAN.get("shares", 1), 4)
+loading = {"batch_size": 2, "num_workers": PLAN.get("workers", 0), **PLAN.get("loader", {})}
+if PLAN.get("generator"):
+    loading["generator"] = torch.Generator().manual_seed(1)
+data = (
+    DataLoader(Stream(), **loading)
+    if PLAN.get("stream")
+    else DataLoader(rows, shuffle=True, **loading)
+)
+held_out = DataLoader(rows, batch_size=2)
 trainer = build()
 reach("start")
-trainer.fit(Model(), data, data, ckpt_path=PLAN.get("resume", "last"))
+trainer.fit(model := Model(), data, held_out, ckpt_path=PLAN.get("resume", "last"))
 if PLAN.get("twice"):
     reach("again")
-    trainer = build()
-    trainer.fit(Model(), data, data)
+    if without := PLAN["twice"] == "without the callback":
+        PLAN["at"] = {"step 2": "SIGTERM"}
+    trainer = build(not without)
+    trainer.fit(Model(), data, held_out)
 reach("final")
 note_handlers()
+note_weights(model)

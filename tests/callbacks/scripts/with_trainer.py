@@ -1,7 +1,12 @@
 import os
+import sys
+from concurrent.futures import Future
+from pathlib import Path
 
 import torch
-from plan import PLAN, note_handlers, reach
+from huggingface_hub import HfApi
+from huggingface_hub.utils import filter_repo_objects
+from plan import OUT, PLAN, note_handlers, note_weights, reach
 from transformers import EarlyStoppingCallback, Trainer, TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
@@ -16,7 +21,10 @@ class Model(torch.nn.Module):
     def forward(self, x, labels):
         step = trainer.state.global_step
         reach(f"step {step + 1}" if self.training else f"evaluation {step}")
-        return {"loss": (self.layers(x) - labels).square().mean()}
+        loss = (self.layers(x) - labels).square().mean()
+        # With `best_at`, the evaluations get worse on either side of that step.
+        scored = not self.training and "best_at" in PLAN
+        return {"loss": loss * 0 + abs(step - PLAN["best_at"]) if scored else loss}
 
 
 class Watched(Trainer):
@@ -25,26 +33,64 @@ class Watched(Trainer):
         super()._save_rng_state(output_dir)
 
 
-os.makedirs("out", exist_ok=True)
-resume = PLAN.get("resume", get_last_checkpoint("out"))
+class CallsTrainer(Watched):
+    def train(self, *args, **kwargs):
+        return super().train(*args, **kwargs)
+
+
+class CallsItsLoop(Watched):
+    def train(self, resume_from_checkpoint=None):
+        self._hp_search_setup(None)
+        if resume_from_checkpoint:
+            self._load_from_checkpoint(resume_from_checkpoint)
+        return self._inner_training_loop(self._train_batch_size, self.args, resume_from_checkpoint)
+
+
+class CallsNothing(Watched):
+    def train(self, resume_from_checkpoint=None):
+        for self.state.global_step in range(8):
+            self.model(**data[0])
+
+
+def list_uploads(*_, folder_path, ignore_patterns=None, **__):
+    """Stand in for the Hub, with its library's own filter."""
+    paths = (path for path in Path(folder_path).rglob("*") if path.is_file())
+    names = (str(path.relative_to(folder_path)) for path in paths)
+    for name in filter_repo_objects(names, ignore_patterns=ignore_patterns):
+        reach(f"upload {name}")
+    (future := Future()).set_result(None)
+    return future
+
+
+# transformers 4 loads the optimizer of several ranks to "cpu:0", which torch does not know.
+torch.serialization.register_package(99, lambda _: None, lambda storage, _: storage)
+os.makedirs(OUT, exist_ok=True)
+resume = PLAN.get("resume", get_last_checkpoint(OUT))
+print("transformers", sys.modules["transformers"].__version__, flush=True)
 set_seed(0)
 data = [{"x": x, "labels": x.sum(0, keepdim=True)} for x in torch.randn(20, 4)]
 options = {"max_steps": 8, "save_steps": 3, "per_device_train_batch_size": 2, "use_cpu": True}
 options |= {"per_device_eval_batch_size": 2, "disable_tqdm": True, "report_to": []}
-trainer = Watched(
+early = [EarlyStoppingCallback(PLAN["patience"])] if "patience" in PLAN else []
+if PLAN.get("options", {}).get("push_to_hub"):
+    HfApi.upload_folder = list_uploads
+    Watched.init_hf_repo = lambda self, **_: setattr(self, "push_in_progress", None)
+trainer = globals()[PLAN.get("trainer", "Watched")](
     Model(),
-    TrainingArguments("out", **options | PLAN.get("options", {})),
+    TrainingArguments(OUT, **options | PLAN.get("options", {})),
     train_dataset=data,
     eval_dataset=data,
-    callbacks=[SaveOnStop(), *[EarlyStoppingCallback(1, 100)] * PLAN.get("early", 0)],
+    callbacks=[SaveOnStop(), *early],
 )
 reach("start")
 trainer.train(resume_from_checkpoint=resume)
 if PLAN.get("twice"):
     reach("again")
+    if PLAN["twice"] == "without the callback":
+        trainer.remove_callback(SaveOnStop)
+        PLAN["at"] = {"step 2": "SIGTERM"}
     trainer.train()
 reach("final")
 note_handlers()
-if trainer.is_world_process_zero():
-    torch.save(trainer.model.state_dict(), "final.pt")
+note_weights(trainer.model)
 trainer.accelerator.end_training()

@@ -1,0 +1,80 @@
+"""Lets a launcher's SIGTERM end this rank when another rank of the node has crashed.
+
+That signal is no request to save. A rank that is blocked in a collective would never act on it, and
+the launcher would wait 30 s before it killed the rank and reported the crash.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+# A variable by which torchrun or deepspeed marks its ranks, and the one that has their number.
+MARKS = {"TORCHELASTIC_RUN_ID": "LOCAL_WORLD_SIZE", "CROSS_RANK": "LOCAL_SIZE"}
+# Seconds. Where the scheduler signals every process, the stop file comes just after the signal.
+STOP_FILE_WAIT = 0.5
+
+_watching_in = 0
+
+
+def watch(has_stop_file: Callable[[], bool]) -> None:
+    """Start a thread that SIGTERM wakes even while the main thread is blocked, once a process."""
+    global _watching_in
+    if _watching_in == os.getpid():
+        return
+    _watching_in = os.getpid()
+    launcher, started = _find()
+    if started < 2:
+        return
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    if (taken := signal.set_wakeup_fd(writing, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(taken)  # an event loop's
+        return
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def run() -> None:
+        while numbers := os.read(reading, 64):
+            if signal.SIGTERM in numbers and len(children(launcher)) < started:
+                time.sleep(STOP_FILE_WAIT)
+                if not has_stop_file():
+                    os._exit(128 + signal.SIGTERM)
+
+    threading.Thread(target=run, name="dunscaith-launcher", daemon=True).start()
+
+
+def children(parent: int) -> set[int]:
+    """Find the living children of a process."""
+    pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+    return {pid for pid in pids if _parent(pid) == parent}
+
+
+def _find() -> tuple[int, int]:
+    """Return the launcher's process id, and how many processes it has started on this node."""
+    if parent := multiprocessing.parent_process():
+        return parent.pid or 0, len(children(parent.pid or 0))
+    for mark, size in MARKS.items():
+        pid = os.getpid()
+        while f"\0{mark}=" in "\0" + _read(pid, "environ"):
+            pid = _parent(pid)
+        if pid not in (0, os.getpid()) and os.environ.get(size, "").isdecimal():
+            return pid, max(int(os.environ[size]), len(children(pid)))
+    return 0, 0
+
+
+def _parent(pid: int) -> int:
+    """Return 0 for a process that has ended."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return int(fields[1]) if fields and fields[0] != "Z" else 0
+
+
+def _read(pid: int, name: str) -> str:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    return ""

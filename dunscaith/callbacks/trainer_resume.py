@@ -1,0 +1,99 @@
+"""Takes a resumed Trainer through what its own resume leaves out."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from transformers import EarlyStoppingCallback, Trainer
+
+from dunscaith.callbacks import randomness
+from dunscaith.callbacks.trainer_saves import Note
+from dunscaith.callbacks.wrapping import replaced
+
+
+def callback_states(trainer: Any) -> dict[str, list[Any]]:
+    """Return the callbacks' states, by class name as in `trainer_state.json`."""
+    return {name: [each.state() for each in some] for name, some in _stateful(trainer).items()}
+
+
+def restore_callbacks(trainer: Any, states: dict[str, Any]) -> None:
+    """Set the callbacks' attributes, such as the patience that early stopping has used."""
+    for name, callbacks in _stateful(trainer).items():
+        saved = states.get(name, [])
+        # For several callbacks of one class, each save appends to the list.
+        latest = saved[-len(callbacks) :] if isinstance(saved, list) else [saved]
+        for callback, state in zip(callbacks, latest):
+            for attribute, value in state.get("attributes", {}).items():
+                setattr(callback, attribute, value)
+
+
+def has_stopped_early(trainer: Any) -> bool:
+    return any(
+        each.early_stopping_patience_counter >= max(each.early_stopping_patience, 1)
+        for each in trainer.callback_handler.callbacks
+        if isinstance(each, EarlyStoppingCallback)
+    )
+
+
+def finish_step(trainer: Any, checkpoint: str, note: Note, ignored: Any, stack: ExitStack) -> None:
+    """Do the evaluation, the save and the epoch's end that were still due at the saved step."""
+    control = trainer.control
+    ends_epoch = note.end_epoch and (is_at_epoch_end(trainer.state) or control.should_training_stop)
+    if not (note.evaluate or note.save or ends_epoch):
+        return
+    trainer._load_rng_state(checkpoint)
+    control.should_evaluate, control.should_save = note.evaluate, note.save
+    _evaluate_and_save(trainer, ignored)
+    if ends_epoch:
+        trainer.control = trainer.callback_handler.on_epoch_end(
+            trainer.args, trainer.state, control
+        )
+        _evaluate_and_save(trainer, ignored)
+    after = randomness.capture()
+    stack.enter_context(replaced(trainer, _load_rng_state=lambda _: randomness.restore(after)))
+
+
+def load_random_numbers(load: Any, checkpoint: Any) -> None:
+    """Allow NumPy's arrays, without which transformers 4.46 cannot resume under torch 2.6."""
+    serialization, numpy = sys.modules["torch"].serialization, sys.modules["numpy"]
+    needed = [numpy.empty(0).__reduce__()[0], numpy.ndarray, numpy.dtype, type(numpy.dtype("u4"))]
+    if not hasattr(serialization, "safe_globals"):
+        load(checkpoint)
+        return
+    allowed = serialization.get_safe_globals()
+    with serialization.safe_globals([each for each in needed if each not in allowed]):
+        load(checkpoint)
+
+
+def take_no_step(trainer: Any, stack: ExitStack) -> None:
+    """Empty the training loop, which takes a step before it asks whether training has ended."""
+    control = trainer.control
+    control.should_log = control.should_evaluate = control.should_save = False
+    # transformers 4 has no `_run_epoch`.
+    nothing = {"_run_epoch": lambda **_: None, "get_batch_samples": lambda *_: ([], None)}
+    stack.enter_context(replaced(trainer, **nothing))
+    silent = dict.fromkeys(("on_epoch_begin", "on_epoch_end"), lambda *_: control)
+    stack.enter_context(replaced(trainer.callback_handler, **silent))
+
+
+def is_at_epoch_end(state: Any) -> bool:
+    return bool(state.epoch) and float(state.epoch).is_integer()
+
+
+def _evaluate_and_save(trainer: Any, ignored: Any) -> None:
+    trainer.control.should_log = False
+    timed = "start_time" in inspect.signature(Trainer._maybe_log_save_evaluate).parameters
+    terms = (trainer.model_wrapped, trainer._trial, int(trainer.state.epoch), ignored)
+    trainer._maybe_log_save_evaluate(None, None, *terms, *[time.time()] * timed)
+
+
+def _stateful(trainer: Any) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for each in trainer.callback_handler.callbacks:
+        if any(kind.__name__ == "ExportableState" for kind in type(each).__mro__):
+            found.setdefault(type(each).__name__, []).append(each)
+    return found

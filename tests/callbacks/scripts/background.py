@@ -1,0 +1,84 @@
+"""Saves twice through a writer that outlasts the block, and reads each save back."""
+
+import os
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import torch.distributed.checkpoint as dcp
+from plan import OUT, PLAN, reach
+
+from dunscaith.callbacks import last_checkpoint, saving
+
+workers, left_open = ThreadPoolExecutor(), []
+
+
+def write_late(directory, step):
+    time.sleep(0.3)
+    (directory / "step").write_text(str(step))
+
+
+def thread(directory, step):
+    threading.Thread(target=write_late, args=(directory, step), daemon=True).start()
+
+
+def pool(directory, step):
+    workers.submit(write_late, directory, step)
+
+
+def program(directory, step):
+    subprocess.Popen(["sh", "-c", f'sleep 0.3; echo {step} >"$0"/step', directory])
+
+
+def open_file(directory, step):
+    left_open.append((directory / "step").open("w"))
+    left_open[-1].write(str(step))
+
+
+def async_save(directory, step):
+    dcp.async_save({"step": torch.tensor(step)}, checkpoint_id=directory)
+
+
+def automatic_naming(directory, step):
+    torch.nn.init.constant_(model.bias, step)
+    accelerator.save_state(directory)
+
+
+def nothing(directory, step):
+    pass
+
+
+def failing(directory, step):
+    def fail():
+        write_late(directory, step)
+        raise OSError("the disk is full")
+
+    workers.submit(fail)
+
+
+def read(directory):
+    if PLAN["writer"] == "async_save":
+        dcp.load(state := {"step": torch.tensor(0)}, checkpoint_id=directory)
+        return state["step"]
+    if PLAN["writer"] == "automatic_naming":
+        torch.nn.init.zeros_(model.bias)
+        accelerator.load_state(directory)
+        return model.bias.detach()
+    return (directory / "step").read_text()
+
+
+if "WORLD_SIZE" in os.environ:
+    torch.distributed.init_process_group("gloo")
+if PLAN["writer"] == "automatic_naming":
+    from accelerate import Accelerator
+    from accelerate.utils import ProjectConfiguration
+
+    project = ProjectConfiguration("project", automatic_checkpoint_naming=True)
+    accelerator = Accelerator(cpu=True, project_config=project)
+    model = accelerator.prepare(torch.nn.Linear(1, 1))
+for step in (1, 2):
+    with saving(OUT, step) as directory:
+        globals()[PLAN["writer"]](directory, step)
+    reach(f"read {int(read(last_checkpoint(OUT).path))}")
