@@ -2,6 +2,7 @@
 # make test          run every test; WORKERS=1 and PYTEST_ARGS='-k name' change how
 # make test-quick    run all that needs no cluster, in about a minute and with no root
 # make test-docker   run the cluster tests in Docker; RELEASE=bookworm, trixie or forky
+# make test-nfs      run jobs and the callbacks on real NFS, in a guest kernel; needs root
 # make cluster       leave a cluster running in Docker, until `make cluster-down`
 # make simulate      live 100,000 simulated histories
 # make bench         measure recovery against other launchers, cost and speed; several hours
@@ -13,6 +14,9 @@
 WORKERS ?= 6
 PYTEST_ARGS ?=
 RELEASE ?= bookworm
+DOCKER_TESTS ?= tests/cluster
+# With INSTALL=no, a target uses the venv as an earlier one left it.
+INSTALL ?= yes
 HISTORIES ?= 100000
 BENCH_ARGS ?=
 ROOT := $(filter 0,$(shell id -u))
@@ -29,12 +33,12 @@ OWN_CACHE := $(if $(ROOT),/var/cache,$(HOME)/.cache)/dunscaith
 QUICK := $(OWN_CACHE)/quick-$(notdir $(VENV))
 
 # Under sudo, nothing may leave root's files in the checkout.
-RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) TOOLS=$(TOOLS) \
+RUN = $(SUDO) env CI='$(CI)' DRIVER=$(DRIVER) RELEASE=$(RELEASE) TOOLS=$(TOOLS) INSTALL=$(INSTALL) \
   PYTHONDONTWRITEBYTECODE=1 HYPOTHESIS_STORAGE_DIRECTORY='$(VENV)/hypothesis'
 WITH_CLUSTER = $(RUN) containers/with-cluster '$(VENV)'
-PYTEST = '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --maxschedchunk 1
+PYTEST = '$(BIN)/pytest' -o cache_dir='$(VENV)/pytest' -n $(WORKERS) --dist loadgroup
 
-.PHONY: demo test test-quick test-docker cluster cluster-down simulate bench lint clean
+.PHONY: demo test test-quick test-docker test-nfs cluster cluster-down simulate bench lint clean
 
 demo:
 	@$(if $(filter native,$(DRIVER)),$(SUDO) containers/native/cluster check)
@@ -55,7 +59,15 @@ test-quick:
 test-docker cluster cluster-down: DRIVER = docker
 
 test-docker:
-	@$(WITH_CLUSTER) $(PYTEST) tests/cluster $(PYTEST_ARGS)
+	@$(WITH_CLUSTER) $(PYTEST) $(DOCKER_TESTS) $(PYTEST_ARGS)
+
+# The guest has one processor, and starts programs several times more slowly.
+test-nfs: DRIVER = native
+test-nfs: TOOLS = yes
+test-nfs:
+	@$(SUDO) containers/native/cluster check
+	@$(WITH_CLUSTER) env CLUSTER_TIMEOUT=400 containers/nfs/guest \
+	  '$(BIN)/pytest' -p no:cacheprovider tests/nfs $(PYTEST_ARGS)
 
 cluster:
 	@$(RUN) containers/docker/engine up
