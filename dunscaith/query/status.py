@@ -88,7 +88,7 @@ def _warning(record: Record, attempt: AttemptStatus) -> str:
     if not directory or attempt.cause == NO_CAUSE or record.disk.modified(mark) is None:
         return ""
     return (
-        f"attempt {attempt.number} did not save: nothing under {directory} changed after it was "
+        f"attempt {attempt.number} did not save: no save appeared under {directory} after it was "
         "asked to stop. Add SaveOnStop or should_stop() from dunscaith.callbacks to the trainer, "
         "or have it save on the stop signal"
     )
