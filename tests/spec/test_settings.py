@@ -11,7 +11,7 @@ import pytest
 from dunscaith.errors import BadInputError
 from dunscaith.spec.settings import Settings, load_settings
 from dunscaith_slurm.options import SlurmSettings
-from tests.spec.reading import SLURM, SMALLEST, extension, read, refusal
+from tests.spec.reading import SLURM, SMALLEST, extension, read
 
 
 def write(path: Path, text: str) -> None:
