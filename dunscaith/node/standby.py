@@ -16,6 +16,7 @@ from contextlib import suppress
 
 from dunscaith.node import processes
 from dunscaith.node.command import Command
+from dunscaith.node.container import SharedContainer
 from dunscaith.node.failure import NotStartedError, last_line
 from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.node.protocol import Place
@@ -57,6 +58,7 @@ class Standby:
         self.address = f"dunscaith-{os.urandom(16).hex()}-"
         self._process: subprocess.Popen[bytes] | None = None
         self._problem, self._terminated = "", False
+        self._container = SharedContainer(config, place.node)
 
     def run(self) -> None:
         processes.adopt_orphans()
@@ -69,6 +71,7 @@ class Standby:
                 self._serve(line)
         finally:
             processes.end_all()
+            self._container.leave()
 
     def _signalled(self, number: int, frame: object) -> None:
         self._terminated = True
@@ -122,6 +125,7 @@ class Standby:
         try:
             command.read_secrets()
             command.enter_work_dir()
+            self._container.join(command.environment())
             argv, environment = command.build(self.terms["masters"], 0, os.devnull)
             changed = environment | set_up["variables"]
             environment = {name: value for name, value in changed.items() if value is not None}

@@ -3,6 +3,7 @@
 import csv
 import io
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dunscaith.adapter import Visit
 from dunscaith.engine.host import Host
@@ -12,11 +13,15 @@ from dunscaith.records.job import Containers, Mount
 from dunscaith.records.record import Record
 from dunscaith.spec.launch import WORKSPACE
 
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Json
+
 # Where worker.sh and enter.sh are, inside an image.
 SCRIPTS = "/.dunscaith"
 # Under Pyxis the image is a step of its own, whose first process the scheduler signals. This one
-# takes those signals, so that the command gets only the shim's.
-SHIELD = ("/bin/sh", "-c", 'trap : HUP INT TERM USR1 USR2; "$@"; exit', "shield")
+# takes those signals, so that the command gets only the shim's. It also drops the ranks that Pyxis
+# makes up for a PyTorch image.
+SHIELD = 'trap : HUP INT TERM USR1 USR2; unset RANK LOCAL_RANK; "$@"; exit'
 
 
 def entrance(
@@ -27,8 +32,12 @@ def entrance(
     scripts: Path,
     terminal: bool = False,
     lasting: bool = False,
+    shared: bool = True,
 ) -> list[str]:
-    """Nothing for a part that runs on the host. A `lasting` one can serve a later attempt."""
+    """Return the words that enter the image, or nothing for a part that runs on the host.
+
+    A `lasting` entrance can serve a later attempt. A `shared` one leads to the node's container.
+    """
     job, containers = record.job, record.job.containers
     image = job.parts[part].image
     if containers is None or image is None:
@@ -36,9 +45,9 @@ def entrance(
     mounts = _mounts(record, containers, claim.attempt, scripts, lasting)
     work_dir = WORKSPACE if job.snapshot else job.work_dir
     if containers.runtime == "pyxis":
-        role = part if len(job.parts) > 1 else None
-        visit = Visit(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir)
-        argv = [*host.scheduler(record).visit(visit)[0], *SHIELD]
+        role, name = part if len(job.parts) > 1 else None, _name(record, claim) if shared else None
+        visit = Visit(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir, name)
+        argv = [*host.scheduler(record).visit(visit)[0], "/bin/sh", "-c", SHIELD, "shield"]
     else:
         argv = [containers.program, "--silent", "exec", "--no-eval", f"--pwd={work_dir}"]
         argv += [containers.gpu_flag] * bool(job.parts[part].gpus_per_node)
@@ -46,6 +55,27 @@ def entrance(
         # Apptainer does not know Enroot's REGISTRY#IMAGE.
         argv.append(image.replace("#", "/", 1) if image.startswith("docker://") else image)
     return [*argv, "/bin/sh", f"{SCRIPTS}/enter.sh"]
+
+
+def shared_container(host: Host, record: Record, claim: Claimed, scripts: Path) -> "Json | None":
+    """Describe the container that a node's tasks share, for `node.container`."""
+    if not (name := _name(record, claim)):
+        return None
+    visit = Visit(claim.handle, THIS_NODE, image=record.job.image, container=name)
+    return {
+        "name": name,
+        "create": [*host.scheduler(record).visit(visit)[0], "/bin/sh", "-c", "true"],
+        "visitors": entrance(host, record, claim, 0, scripts, shared=False),
+    }
+
+
+def _name(record: Record, claim: Claimed) -> str | None:
+    """Name a Pyxis container for several tasks. One with no name Pyxis removes by itself."""
+    job = record.job
+    if not (job.containers and job.containers.runtime == "pyxis" and job.tasks_per_node > 1):
+        return None
+    # Enroot's directory may be one that the nodes share.
+    return f"dunscaith-{claim.token}-{claim.restarts}-{job.revision}-{THIS_NODE}"
 
 
 def _mounts(

@@ -12,8 +12,10 @@ from tests.cluster.test_causes import preempt
 pytestmark = [pytest.mark.native, pytest.mark.usefixtures("images")]
 
 # Lends the machine's Python to the image.
-WITH_PYTHON = [f"{path}:{path}:ro" for path in ("/usr", sys.prefix, Path(__file__).parents[2])]
+PACKAGES = Path(pytest.__file__).resolve().parents[1]
+WITH_PYTHON = [f"{at}:{at}:ro" for at in ("/usr", sys.prefix, PACKAGES, Path(__file__).parents[2])]
 # Carries Pyxis's flags out with Apptainer. It shows that the inner step works, not that Pyxis does.
+# It notes each image that Pyxis would unpack, and a named container is a file that says so.
 PYXIS_STAND_IN = """
 [[ $* == *--container-image=* ]] || exec $real "$@"
 while [[ $1 != -- ]]; do
@@ -21,13 +23,27 @@ while [[ $1 != -- ]]; do
     --container-image=*) image=${1#*=} ;;
     --container-mounts=*) inner+=("--bind=${1#*=}") ;;
     --container-workdir=*) inner+=("--pwd=${1#*=}") ;;
+    --container-name=*:no_exec) name=${1#*=} name=$home/enroot/pyxis_${name%:*} ;;
     --no-container-entrypoint) ;;
     *) outer+=("$1") ;;
   esac
   shift
 done
+if [[ ! -e $name ]]; then
+  hostname >>$home/unpacked
+  [[ ! $name ]] || { sleep 1; touch $name; }
+fi
 exec $real "${outer[@]}" $apptainer exec --no-eval "${inner[@]}" "$image" "${@:2}"
 """
+ENROOT_STAND_IN = 'cd $home/enroot; if [[ $1 == list ]]; then ls; else rm "$3"; fi'
+
+
+def with_pyxis(me, images):
+    """Returns the submitter's variables."""
+    me.configure(images=images | {"runtime": "pyxis"})
+    me.directory("enroot")
+    me.wrap("enroot", ENROOT_STAND_IN)
+    return me.wrap("srun", f"apptainer={images['program']}\n{PYXIS_STAND_IN}")
 
 
 def test_an_image_with_no_python_gets_its_mounts_gpus_and_variables(me, home):
@@ -72,8 +88,7 @@ def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home, 
     keys = {"launch": {"image": "small"}, "resilience": {"stopSignal": "SIGUSR1"}}
     keys |= {"nodes": 2, "checkpoint": str(home / "saves"), "slurm": {"partition": "grace"}}
     if runtime == "pyxis":
-        keys["shell"] = me.wrap("srun", f"apptainer={images['program']}\n{PYXIS_STAND_IN}")
-        me.configure(images=images | {"runtime": runtime})
+        keys["shell"] = with_pyxis(me, images)
     job = me.submit(["sh", "-c", script], rule("preempted", "resubmit"), **keys)
     wait_for(lambda: len(list(me.journal.glob("*.ready"))) == 2)
     preempt(cluster)
@@ -81,14 +96,25 @@ def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home, 
     assert [path.read_text() for path in (home / "saves").iterdir()] == ["USR1\n"] * 2
 
 
-def test_under_pyxis_a_task_keeps_its_place_in_slurms_variables(me, images):
-    me.configure(images=images | {"runtime": "pyxis"})
-    shell = me.wrap("srun", f"apptainer={images['program']}\n{PYXIS_STAND_IN}")
+def test_under_pyxis_a_nodes_tasks_share_a_container_and_keep_their_places(me, home, images):
     command = ["sh", "-c", "echo $SLURM_PROCID $SLURM_NTASKS $SLURM_CPUS_PER_TASK"]
-    keys = {"nodes": 2, "slurm": {"cpusPerNode": 3}, "launch": {"image": "small"}}
-    job = me.submit(command, shell=shell, **keys)
+    keys = {"nodes": 2, "slurm": {"cpusPerNode": 4}, "launch": {"image": "small"}}
+    job = me.submit(command, shell=with_pyxis(me, images), procsPerNode=2, **keys)
     assert story(job.await_end()) == ["succeeded", "none"]
-    assert job.run("logs").stdout == "0 2 3\n1 2 3\n"
+    assert job.run("logs").stdout == "0 4 2\n1 4 2\n2 4 2\n3 4 2\n"
+    assert sorted((home / "unpacked").read_text().split()) == ["n1", "n2"]
+    assert [*(home / "enroot").iterdir()] == []
+
+
+@pytest.mark.parametrize(
+    "launcher", [[], [f"{sys.prefix}/bin/torchrun", "--no-python"]], ids=["plain", "torchrun"]
+)
+def test_under_pyxis_a_kill_for_memory_is_out_of_memory(me, images, launcher):
+    command = [*launcher, "sh", "-c", "sleep 1; exec tail /dev/zero"]
+    keys = {"slurm": {"memory": "600M"}, "launch": {"image": "small", "volumes": WITH_PYTHON}}
+    status = me.submit(command, shell=with_pyxis(me, images), **keys).await_end(300)
+    assert story(status) == ["failed", "out-of-memory"]
+    assert status["attempts"][0]["detail"].startswith("host memory")
 
 
 def test_torchrun_in_an_image_gives_the_first_failure_and_restarts(me):

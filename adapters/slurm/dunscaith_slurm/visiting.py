@@ -31,5 +31,9 @@ def _pyxis(visit: Visit, image: str) -> Iterator[str]:
         if "#" not in image:  # Enroot writes REGISTRY#IMAGE
             image = re.sub(r"^([^/]*[.:][^/]*)/", r"\1#", image)
     yield f"--container-image={image}"
-    yield f"--container-mounts={','.join(mounts)}"
+    if visit.container:
+        # Without no_exec, Pyxis would join a running container and ignore these mounts.
+        yield f"--container-name={visit.container}:no_exec"
+    if mounts:
+        yield f"--container-mounts={','.join(mounts)}"
     yield from (f"--container-workdir={visit.work_dir}", "--no-container-entrypoint")

@@ -35,6 +35,12 @@ def test_an_image_and_its_mounts(image, spelt):
     ]
 
 
+def test_a_named_container_is_started_anew_with_each_steps_own_mounts():
+    visit = Visit(Handle(id="7", cluster=None), "n1", image="/torch.sqsh", container="ours")
+    assert "--container-name=ours:no_exec" in options(visit)
+    assert not any("mounts" in each for each in options(visit))
+
+
 def test_a_path_that_its_list_cannot_hold_is_refused():
     with pytest.raises(BadInputError, match="a comma or a colon"):
         flags("/torch.sqsh", Mount(source="/a,b", target="/b"))
