@@ -1,5 +1,7 @@
 """Whether a job's restarts can be warm, and how each attempt really started."""
 
+import re
+
 from dunscaith.node.protocol import COLD, WARM
 from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.record import Record
@@ -7,17 +9,21 @@ from dunscaith.records.state import Attempt
 from dunscaith.spec.preload import NOT_PYTHON, find_interpreters
 from dunscaith.spec.words import Action
 
+UNOBSERVED = "with Python's -E, -I or -S, what the program does before its imports cannot be seen"
+
 
 def why_cold(job: ResolvedJob, part: Part) -> str | None:
     """Why nothing is kept waiting for this part of a job that has `preload`."""
     if not any(rule.action is Action.RESTART for rule in job.rules):
         return "no rule has the action restart"
     try:
-        find_interpreters(part.command)
+        interpreters = filter(None, find_interpreters(part.command))
     except ValueError as error:
         reason = str(error)
     else:
-        reason = NOT_PYTHON if part.launcher else ""
+        flags = (flag for each in interpreters for flag in each.flags)
+        is_sealed = any(re.match(r"-\w*[EIS]", flag) for flag in flags)
+        reason = NOT_PYTHON if part.launcher else UNOBSERVED * is_sealed
     return f"in role {part.role}, {reason}" if reason and part.role else reason or None
 
 

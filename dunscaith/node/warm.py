@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import socket
 import sys
-from contextlib import suppress
 from threading import Thread
 
 from dunscaith.node import processes
@@ -25,21 +23,16 @@ class WarmStart:
     def __init__(self, config: Config, place: Place) -> None:
         self.config, self.place = config, place
         self._line: socket.socket | None = None
-        self._standby = self._kills = 0
 
     def stand_in(self, environment: dict[str, str], pipe: str) -> list[str]:
         """The words that go before the command and its image, and after its setup."""
         preload, notes = self.config["preload"], os.path.dirname(self.config["logs"])
         terms = {"pipe": pipe, "node": self.place.node, **self._call()}
         terms |= {"coldNote": os.path.join(notes, COLD), "warmNote": os.path.join(notes, WARM)}
+        terms |= {"observed": preload["observed"], "entersImage": bool(self.config["entrance"])}
         if self.config["setup"]:
             terms["setUp"] = (_offer(environment), f"{preload['setUp']}{self.place.number}.json")
         return [sys.executable, "-I", "-S", "-Xutf8", preload["standIn"], json.dumps(terms)]
-
-    @property
-    def is_out_of_memory(self) -> bool:
-        """The scheduler would lay that to the standby's step, and only when that has ended."""
-        return bool(self._standby) and _kills_for_memory(self._standby) > self._kills
 
     def _call(self) -> Json:
         try:
@@ -50,8 +43,7 @@ class WarmStart:
         except (OSError, ValueError):
             return {"cold": "no process was waiting"}
         if "pid" in answer:
-            self._standby, self._kills = answer["pid"], _kills_for_memory(answer["pid"])
-            processes.fosters.add(self._standby)
+            processes.fosters.add(answer["pid"])
         return answer
 
 
@@ -92,13 +84,3 @@ def _offer(environment: dict[str, str]) -> str:
 
     Thread(target=write, daemon=True).start()
     return f"/proc/{os.getpid()}/fd/{reading}"
-
-
-def _kills_for_memory(pid: int) -> int:
-    """The kernel's count for this process's cgroup, of version 1 or 2."""
-    groups = dict(line.split(":", 2)[1:] for line in processes.about(pid, "cgroup").splitlines())
-    path = f"{groups.get('')}/memory.events"
-    path = f"/memory{groups['memory']}/memory.oom_control" if "memory" in groups else path
-    with suppress(OSError), open(f"/sys/fs/cgroup{path}") as file:
-        return sum(map(int, re.findall(r"^oom_kill (\d+)", file.read(), re.MULTILINE)))
-    return 0

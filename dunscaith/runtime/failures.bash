@@ -39,6 +39,7 @@ __is_tool() {
   [[ ${__tools[$word]-} ]] || return
   case $word in
     /conda | /mamba | /micromamba) [[ ${1#* } != run\ * ]] ;;
+    /xargs) [[ $1 != *@(python|.py|.sh)* ]] ;;
     /env | /command | /eval) [[ $1 != *\ * || ${1#* } == @(-[vV0]|[0-9\>])* ]] ;;
   esac
 }

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import re
@@ -16,23 +17,21 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, NoReturn
 
-    from dunscaith.runtime.waiting import Json, Target, native, receive, send, sibling, stamps
+    from dunscaith.runtime.sitecustomize import digest, stamp
+    from dunscaith.runtime.waiting import Json, Target, native, receive, send, sibling
 else:
-    from __main__ import Target, native, receive, send, sibling, stamps
+    from __main__ import Target, digest, native, receive, send, sibling, stamp
 
 # Read by the loader, the interpreter or a library's compiled code, where no reading can be seen.
 READ_AT_START = re.compile(
     r"PATH|HOME|TMPDIR|LANG|TZ|PYTHON(?!_EXEC).*|.*_VISIBLE_DEVICES|(LC|LD|MALLOC|GLIBC|OMP|GOMP"
     r"|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|GLOG|CUDA|TF|XLA)_.*|SLURM_STEP_GPUS"
-)
-SETS_VARIABLE = re.compile(
-    r"""^[^#\n]*?(?:environ\[["'](\w+)["']\] *=(?!=)|(?:environ.setdefault|putenv)\(["'](\w+)).*""",
-    re.MULTILINE,
 )
 
 
@@ -52,6 +51,60 @@ def entered(outside: Json) -> Json:
     return {name: outside[name] for name in outside.keys() - carriers} | dict(carried)
 
 
+def changed_files(stamps: Json) -> list[str]:
+    return [path for path, then in stamps.items() if stamp(path) != then]
+
+
+def read_notes(terms: Json, rank: str) -> Json:
+    """Read what `sitecustomize.py` noted at this rank's last cold start. It may be nothing."""
+    for attempt in range(terms["attempt"] - 1, 0, -1):
+        path = os.path.join(native(terms["attempts"]), str(attempt), terms["name"] + rank)
+        try:
+            with open(path, encoding="ascii") as file:
+                return dict(ast.literal_eval(file.read()))
+        except FileNotFoundError:
+            continue
+        except (OSError, SyntaxError, TypeError, ValueError):
+            break
+    return {}
+
+
+def obstacle_of_order(notes: Json, ready: Json) -> str | None:
+    """Say why it would matter that the modules were imported before the program's first line."""
+    if not notes:
+        return "no cold start of it has been observed"
+    lines: list[bytes] = []
+    with suppress(OSError), open(notes["script"], "rb") as file:
+        lines = file.readlines()[: notes["lines"]]
+    edited = [notes["script"]] * (digest(lines) != notes["digest"])
+    if edited := edited + changed_files(notes["stamps"]):
+        return f"{edited[0]} has changed, and the program reads it before its imports"
+    for kind, value, ahead, has_whole_package in notes["changes"]:
+        uses = [ready["uses"][name] for name in ahead]
+        found = {name: origin for each in uses for name, origin in each["modules"].items()}
+        if kind == "variable":
+            name, setter = value
+            is_read = any(name in each["variables"] for each in uses)
+            # What a package such as NumPy sets for itself, it has set in the waiting process too.
+            if setter not in found and (
+                is_read or (has_whole_package and READ_AT_START.fullmatch(name))
+            ):
+                return f"{name} is set by the script, and was read by the imports"
+        if kind == "place" and has_whole_package:
+            return "the program changes its directory or its arguments before its imports"
+        if kind == "module" and value in found.keys() - {name.split(".")[0] for name in ahead}:
+            return f"the program may change {value} before its imports, which use it"
+        for name in found if kind == "path" and value != ready["path"] else ():
+            if _origin(name, value) not in (found[name], _origin(name, ready["path"])):
+                return f"the program changes sys.path, and so finds another {name}"
+    return None
+
+
+def _origin(name: str, path: list[str]) -> str | None:
+    spec = PathFinder.find_spec(name, path)
+    return spec.origin if spec else None
+
+
 class Keeper:
     def __init__(self, orders: Json, child: int, line: socket.socket, output: IO[bytes]) -> None:
         self.orders, self.child, self.line, self.output = orders, child, line, output
@@ -69,6 +122,7 @@ class Keeper:
                 peer = stand_in.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
                 pid, owner, _ = struct.unpack("3i", peer)
         request, files = receive(stand_in)
+        request["rank"] = request["variables"].get("RANK", "")
         request["variables"] = self._changes(request["variables"])
         reason = self._obstacle(request) if pid else "its image has process ids of its own"
         send(stand_in, {"cold": reason} if reason else {"pid": self.child})
@@ -111,34 +165,19 @@ class Keeper:
         if not select.select([self.line], [], [], 0)[0]:
             return "its imports were not finished"
         ready = receive(self.line)[0]
-        variables = sorted(request["variables"]), self._set_too_late(request["variables"])
-        for names, how in zip(variables, ("has changed", "is set by the script")):
-            for name in names:
-                if name in ready["read"] or READ_AT_START.fullmatch(name):
-                    return f"{name} {how}, and was read by the imports"
+        read = {name for each in ready["uses"].values() for name in each["variables"]}
+        for name in sorted(request["variables"]):
+            if name in read or READ_AT_START.fullmatch(name):
+                return f"{name} has changed, and was read by the imports"
         if {*request["cpus"]} != os.sched_getaffinity(0):
             return "it is bound to other processors than its imports were"
-        if stamps(ready["sources"]) != ready["stamps"]:
-            return "a module of preload has changed on disk"
+        if changed := changed_files(ready["stamps"]):
+            return f"a module of preload has changed on disk, or a file that it read: {changed[0]}"
+        if not self.orders["workers"]:
+            notes = read_notes(request["terms"]["observed"], request["rank"])
+            if reason := obstacle_of_order(notes, ready):
+                return reason
         return self._obstacle_of_place(request, ready["files"])
-
-    def _set_too_late(self, changed: Json) -> list[str]:
-        """The variables to which the script plainly gives a new value before its own imports."""
-        path = self.target.script or self.target.module.replace(".", "/")
-        path += "" if self.target.script else "/__main__.py" if os.path.isdir(path) else ".py"
-        try:
-            with open(path, errors="replace") as file:
-                source = file.read()
-        except OSError:
-            return []
-        packages = "|".join(each.partition(".")[0] for each in self.orders["modules"])
-        early = re.split(rf"(?m)^(?:import|from) (?:{packages})\b", source)[0]
-        names = []
-        for found in SETS_VARIABLE.finditer(early):
-            value = changed.get(name := found[1] or found[2], os.environ.get(name))
-            kept = ("setdefault", f'"{value}"', f"'{value}'") if value is not None else ()
-            names += [] if any(each in found[0] for each in kept) else [name]
-        return names
 
     def _obstacle_of_place(self, request: Json, files: list[int]) -> str | None:
         target, cwd = self.target, native(request["cwd"])

@@ -43,6 +43,7 @@ def main(terms: dict[str, Any], argv: list[str]) -> NoReturn:
         reason = "the waiting process is gone"
     rank = f"rank {environment['RANK']} " if terms.get("worker") else ""
     write(terms["coldNote"], f"{rank}on {terms['node']}: {reason}\n")
+    observe(terms, environment)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -50,6 +51,16 @@ def main(terms: dict[str, Any], argv: list[str]) -> NoReturn:
     except OSError as error:
         write(terms["pipe"], "absent 0 0\n")
         sys.exit(f"{argv[0]} cannot be run: {error.strerror}")
+
+
+def observe(terms: dict[str, Any], environment: dict[str, str]) -> None:
+    """Make the command's Python run sitecustomize.py. At an image's door, enter.sh goes on."""
+    notes = terms["observed"]
+    path = os.path.join(notes["attempts"], str(notes["attempt"]), notes["name"])
+    environment["DISPATCH_OBSERVE"] = "\n".join([notes["who"], " ".join(notes["modules"]), path])
+    if terms.get("worker") or not terms["entersImage"]:
+        folders = (os.path.dirname(__file__), environment.get("PYTHONPATH"))
+        environment["PYTHONPATH"] = ":".join(filter(None, folders))
 
 
 def describe_setup(environment: dict[str, str], source: str, *targets: str) -> None:

@@ -15,7 +15,7 @@ from dunscaith.records.job import Part
 from dunscaith.records.record import Record
 from dunscaith.runtime.code import GATE, STAND_IN, WORKER, copy_code
 from dunscaith.runtime.heartbeat import Heartbeat
-from dunscaith.runtime.image import SCRIPTS, entrance
+from dunscaith.runtime.image import SCRIPTS, entrance, shared_container
 from dunscaith.spec.torchrun import find_arguments, read_arguments
 
 if TYPE_CHECKING:
@@ -63,8 +63,9 @@ def task_config(
         "limits": record.read_private(limits) if record.disk.modified(limits) else {},
         "given": given | _dispatch(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
-        "entrance": entrance(host, record, claim, at, code.scripts, terminal=False),
-        "terminalEntrance": entrance(host, record, claim, at, code.scripts, terminal=True),
+        "entrance": entrance(host, record, claim, at, code.scripts),
+        "terminalEntrance": entrance(host, record, claim, at, code.scripts, True, shared=False),
+        "container": shared_container(host, record, claim, code.scripts),
         "serves": job.server is not None,
         "gate": [str(code.scripts / GATE), job.server.key_names[0]]
         if job.server and job.server.gated
@@ -109,6 +110,14 @@ def task_config(
             "revision": job.revision,
             "standIn": str(code.scripts / STAND_IN),
             "setUp": f"{record.paths.preload}/{claim.attempt}-setup-",
+            # What a cold start is to note, and where. Each rank adds its number to the name.
+            "observed": {
+                "who": "workers" if part.torchrun else "command",
+                "modules": resilience.preload,
+                "attempts": str(paths.directory.parent),
+                "attempt": claim.attempt,
+                "name": f"observed/{job.revision}-{at}-",
+            },
         }
     return config
 
@@ -140,11 +149,9 @@ def _torchrun(part: Part) -> "Json | None":
 
 def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
     """Give the scheduler's variables the values that one job, requeued each time, would have."""
-    earlier = claim.attempt - 1
     values = {
         "job_name": record.job.name,
-        # Scripts test whether it is set, which it is not before the first restart.
-        "restart_count": str(earlier) if earlier or claim.restarts else "",
+        "restart_count": str(claim.attempt - 1),
         "submit_host": record.events[0].by.host,
     }
     return {name: value for key, value in values.items() if (name := names.pop(key, "")) and value}

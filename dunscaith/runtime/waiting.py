@@ -27,14 +27,18 @@ import shutil
 import socket
 import tempfile
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any
 
+    from dunscaith.runtime.sitecustomize import is_own, stamp
+
     Json = dict[str, Any]
+else:
+    _shared = runpy.run_path(os.path.join(os.path.dirname(__file__), "sitecustomize.py"))
+    digest, is_own, stamp = _shared["digest"], _shared["is_own"], _shared["stamp"]
 
 GPU = re.compile(r"/dev/(nvidia|kfd|dri/|accel/)")
 OOM_SCORE = "/proc/self/oom_score_adj"
@@ -65,10 +69,6 @@ def send(line: socket.socket, message: object, files: list[int] | None = None) -
     if files is not None:
         socket.send_fds(line, [b" "], files)
     line.sendall(json.dumps(message).encode() + b"\n")
-
-
-def stamps(paths: list[str]) -> list[float | None]:
-    return [os.path.getmtime(each) if os.path.exists(each) else None for each in paths]
 
 
 class Target:
@@ -106,33 +106,46 @@ class Target:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)
 
 
-@contextmanager
-def noting_reads(names: set[str]) -> Iterator[None]:
-    """Of single variables. A copy of them all is for some other process."""
-    plain = type(os.environ)
+def import_noting(name: str, files: set[str]) -> Json:
+    """Import a module. Return the variables that it read and the modules that it looked for.
 
-    class Noting(plain):  # type: ignore[valid-type,misc]
+    `files` gains those that it read.
+    """
+    plain, variables, sought, is_over = type(os.environ), set[str](), set[str](), False
+
+    class Environment(plain):  # type: ignore[valid-type,misc]
         def __getitem__(self, name: str) -> str:
+            # A copy of them all is for some other process.
             if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
-                names.add(name)
+                variables.add(name)
             return plain.__getitem__(self, name)
 
-    os.environ.__class__ = Noting
-    yield
-    os.environ.__class__ = plain
+    class Finder:
+        def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+            sought.add(name.partition(".")[0])
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        is_read = not is_over and event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY
+        if is_read and not isinstance(arguments[0], int):
+            files.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    os.environ.__class__ = Environment
+    sys.meta_path.insert(0, finder := Finder())
+    sys.addaudithook(hear)
+    importlib.import_module(name)
+    os.environ.__class__, is_over = plain, True
+    sys.meta_path.remove(finder)
+    modules = {each: source_of(sys.modules.get(each)) for each in sought}
+    return {"variables": [*variables], "modules": modules}
+
+
+def source_of(module: object) -> str | None:
+    return vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
 
 
 def set_oom_score(score: str) -> None:
     with suppress(OSError), open(OOM_SCORE, "w") as file:
         file.write(score)
-
-
-def own_sources() -> list[str]:
-    """Of all that has been imported, what is edited in place rather than installed."""
-    modules = (each for each in [*sys.modules.values()] if type(each) is types.ModuleType)
-    paths = (vars(each).get("__file__") for each in modules)
-    library = os.path.dirname(os.__file__) + os.sep
-    return [p for p in paths if p and not (p.startswith(library) or "-packages/" in p)]
 
 
 def import_ahead(orders: Json, target: Target) -> Json:
@@ -146,14 +159,15 @@ def import_ahead(orders: Json, target: Target) -> Json:
     vars(main).update({key: OWN[key] for key in ("__builtins__", "__annotations__") if key in OWN})
     sys.modules["__main__"] = main
     target.take_arguments(orders["arguments"])
-    with noting_reads(read := set[str]()):
-        modules = [importlib.import_module(name) for name in orders["modules"]]
+    path, read = [os.path.abspath(each) for each in sys.path], set[str]()
+    uses = {name: import_noting(name, read) for name in dict.fromkeys(orders["modules"])}
     files = open_files()
     if any(map(GPU.match, files.values())):
         sys.exit("a module of preload opens a GPU when it is imported")
-    sources = [str(each.__file__) for each in modules if getattr(each, "__file__", None)]
-    sources += own_sources()
-    return {"read": [*read], "files": [*files], "sources": sources, "stamps": stamps(sources)}
+    sources = [each for each in read if is_own(each) and not each.endswith(".pyc")]
+    sources += filter(None, map(source_of, [*sys.modules.values()]))
+    stamps = {each: stamp(each) for each in sources}
+    return {"uses": uses, "path": path, "files": [*files], "stamps": stamps}
 
 
 def take_on(request: Json, files: list[int], limits: Json) -> None:

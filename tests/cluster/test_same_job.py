@@ -23,7 +23,7 @@ def test_slurms_variables_name_the_job_and_count_its_attempts(me, home):
     assert story(job.await_end())[1:] == ["non-zero-exit restart", "launch-failed resubmit", "none"]
     names = ("SLURM_JOB_NAME", "SLURM_RESTART_COUNT", "SLURM_SUBMIT_HOST", "SLURM_SUBMIT_DIR")
     seen = [[*map(job.marks(attempt, "started")[0]["env"].get, names)] for attempt in (1, 3)]
-    assert seen == [["llama", None, "login", str(home)], ["llama", "2", "login", str(home)]]
+    assert seen == [["llama", "0", "login", str(home)], ["llama", "2", "login", str(home)]]
     assert (home / "name").read_text() == "llama\n"
 
 

@@ -174,6 +174,7 @@ def test_a_warm_attempt_that_runs_out_of_memory_is_named_so(me):
     ("command", "rules", "reason"),
     [
         (["sh", "-c", "true"], [RESTARTS], "the command is not python SCRIPT"),
+        (["python", "-I", "trainer.py", "done"], [RESTARTS], "with Python's -E, -I or -S"),
         (["python", "trainer.py", "done"], [], "no rule has the action restart"),
     ],
 )
@@ -199,7 +200,7 @@ def edit_the_module(me, job):
     (me.home / "part.py").write_text("EDITED = True")
 
 
-def set_a_variable_first(me, job):
+def edit_the_first_lines(me, job):
     await_marks(me, "waiting", 1)
     script = me.home / "warmth.py"
     script.write_text(f"import os\nos.environ['READ_BY_HEAVY'] = '1'\n{script.read_text()}")
@@ -211,7 +212,7 @@ def set_a_variable_first(me, job):
         (kill_it, [], "the waiting process has died"),
         (update, [], "the job has been changed since its imports"),
         (edit_the_module, [], "a module of preload has changed on disk"),
-        (set_a_variable_first, [], "READ_BY_HEAVY is set by the script"),
+        (edit_the_first_lines, [], "warmth.py has changed, and the program reads it before"),
         (lambda me, job: await_marks(me, "importing", 1), ["touch journal/slow"], "not finished"),
         (
             lambda me, job: await_marks(me, "waiting", 1),
@@ -219,7 +220,7 @@ def set_a_variable_first(me, job):
             "READ_BY_HEAVY has changed",
         ),
     ],
-    ids=["dead", "updated", "edited", "set", "not ready", "a variable"],
+    ids=["dead", "updated", "edited", "script", "not ready", "a variable"],
 )
 def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
     keys = {"resilience": PRELOAD, "launch": {"setup": setup}}
@@ -232,6 +233,20 @@ def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
     assert starts(status) == ["cold", "cold"]
     assert reason in status["attempts"][1]["coldReason"]
     assert reason in " ".join(job.run("status").stdout.split())
+    assert not job.marks(2, "seen")[0]["warm"]
+
+
+def test_a_helper_that_sets_a_variable_for_the_imports_makes_torchruns_workers_cold(me):
+    (me.home / "helper.py").write_text("import os\nos.environ.setdefault('READ_BY_HEAVY', '1')")
+    script = me.home / "warmth.py"
+    script.write_text(script.read_text().replace("import json", "import helper, json"))
+    job = me.submit(["torchrun", "warmth.py", "trip", "done"], AFTER_MEMORY, resilience=PRELOAD)
+    await_marks(me, "waiting", 1)
+    await_launchers(me)
+    me.tell("trip")
+    status = job.await_end()
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    assert "READ_BY_HEAVY is set by the script" in status["attempts"][1]["coldReason"]
     assert not job.marks(2, "seen")[0]["warm"]
 
 
