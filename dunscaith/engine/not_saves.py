@@ -10,7 +10,7 @@ import re
 # Each pattern is searched for in "/" and the path below the checkpoint.
 _HALF_A_SAVE = (
     r"/\.saving$",
-    r"/incomplete\d*-(checkpoint-\d+|step-\d+|[^/]*\.ckpt)$",
+    r"/_?incomplete\d*-(checkpoint-\d+|step-\d+|[^/]*\.ckpt)$",
     r"/(tmp|temp|incomplete|partial)[-_](checkpoint|ckpt|step)[-_]?\d+$",
     r"\.(tmp|temp|part|partial|incomplete|inprogress|unfinished)$",
     # With a process id or random letters, as atomic writers, Orbax and TensorFlow make them.
@@ -21,7 +21,7 @@ _WANDB_RUN = r"/(offline-)?run-\d{8}_\d{6}-[^/]+"
 _MLFLOW_RUN = r"/[0-9a-f]{32}"
 _BOOKKEEPING = (
     r"/events\.out\.tfevents\.[^/]*$|/plugins/profile$|\.pt\.trace\.json(\.gz)?$",
-    r"/hparams\.yaml$|/\.hydra$",
+    r"/hparams\.yaml$|/\.hydra$|/\.dunscaith(\.json|-[^/]+)$",
     r"\.wandb(\.synced)?$|/wandb/(latest-run|settings|wandb-resume\.json)$",
     _WANDB_RUN + r"/(logs|tmp|files/(media|code|wandb[-_][^/]*\.(json|jsonl)|diff[^/]*\.patch))$",
     _WANDB_RUN + r"/files/(config\.yaml|requirements\.txt|conda-environment\.yaml)$",

@@ -98,6 +98,7 @@ NO_SAVES = f"""
     incomplete1-last.ckpt tmp-checkpoint-2/optimizer.pt last.pt.tmp step-2.tmp/weights
     model.pt.partial model.pt.tmp.4711 tmpk3_9x0ab 2.orbax-checkpoint-tmp-1/state/d
     checkpoint-2/checkpoint-is-incomplete.txt .sweep-01KB3V.2 .nfs000000000123abcd
+    _incomplete-checkpoint-2/optimizer.pt step-1/.dunscaith.json
     train.log step-1/train.log.1 log.txt logs/rank0.txt slurm-7.out stderr trainer_log.jsonl
     runs/Jan01_n1/events.out.tfevents.1893456000.n1.7.0 lightning_logs/version_1/hparams.yaml
     lightning_logs/version_1/metrics.csv progress.csv .hydra/config.yaml wandb/debug.log
