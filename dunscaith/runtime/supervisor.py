@@ -14,6 +14,7 @@ from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.runtime.attempts import PATIENCE, Attempts
+from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.runtime.logs import say
 from dunscaith.runtime.machine import BatchMachine
@@ -24,6 +25,8 @@ from dunscaith.runtime.step import Step
 
 # Seconds between tries, once the scheduler is about to kill this process.
 LAST_PAUSE = 0.25
+# Seconds between the passes of a supervisor that has been replaced.
+WATCH_INTERVAL = 60
 
 
 def sleep_unless_ended(
@@ -84,8 +87,7 @@ def supervise(
     succeeded = attempts.run()
     if attempts.is_replaced:
         say("another node has taken over; this process stays, since its exit would end the job")
-        while not machine.terminated_at:
-            host.sleep(1)
+        _watch_successor(host, record, machine)
         clean_up()
         return False
     if is_kept := record.state.kept_until is not None:
@@ -99,6 +101,16 @@ def supervise(
     if not is_kept:
         _hand_over(host, record, allocation.handle)
     return succeeded
+
+
+def _watch_successor(host: Host, record: Record, machine: BatchMachine) -> None:
+    """Make passes until the job ends. No sentinel does, since this node still answers them."""
+    while True:
+        sleep_unless_ended(host, machine, WATCH_INTERVAL)
+        if machine.terminated_at:
+            return
+        with suppress(DunscaithError, OSError):
+            follow_up(host, record, Caller(on_compute=True, notify_timeout=0))
 
 
 def _hand_over(host: Host, record: Record, own: Handle | None) -> None:

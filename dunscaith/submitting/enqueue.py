@@ -10,7 +10,8 @@ from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.follow_up_size import WORDS, least_size
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue import QueueView
-from dunscaith.engine.reconcile import Result, persist, reconcile
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.retry import tries
 from dunscaith.engine.same_job import stand_in
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
 from dunscaith.policy.decide import Decision
@@ -86,33 +87,36 @@ def _queue(host: Host, record: Record) -> str | None:
     return warning
 
 
+def _lacks_follow_up(host: Host, record: Record) -> bool:
+    job, state = record.job, record.state
+    is_possible = job.follow_ups and job.submit_from_compute and not job.same_job
+    is_wanted = job.policy.wants_follow_up and not (state.finished or state.is_followed)
+    is_needless = host.root.has_watcher(job.cluster) or host.root.pause_file()
+    return is_wanted and is_possible and not is_needless
+
+
 def _secure_follow_up(host: Host, record: Record) -> None:
     """Try again for a follow-up job that a passing trouble has kept out of the queue."""
-    job, last = record.job, next(reversed(record.state.follow_ups), None)
-    is_refused = last and last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED
-    is_possible = job.follow_ups and job.submit_from_compute and not (job.same_job or is_refused)
-    is_wanted = job.policy.wants_follow_up and not host.root.has_watcher(job.cluster)
-    if is_wanted and is_possible and not (record.state.is_followed or host.bars.get(job.id)):
-
-        def make_pass(caller: Caller) -> list[Result]:
-            return reconcile(host, [record], caller)
-
-        persist(host, make_pass, Caller(leaving=True, notify_timeout=0))
+    for _ in tries(host):
+        last = next(reversed(record.state.follow_ups), None)
+        is_refused = last and last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED
+        if is_refused or host.bars.get(record.id) or not _lacks_follow_up(host, record):
+            return
+        reconcile(host, [record], Caller(leaving=True, notify_timeout=0))
 
 
 def follow_up_warning(host: Host, record: Record) -> str | None:
     """What has become of a new job's follow-up, where that is more than `checks` could foresee."""
     job, last = record.job, next(reversed(record.state.follow_ups), None)
-    if record.state.finished or not (last or job.same_job):
+    if record.state.finished or not (last or job.same_job or _lacks_follow_up(host, record)):
         return None
     if last and last.handle:
         need = least_size(host.root, job, host.scheduler(record))
         if need.size <= Size.SMALL or need.whole_nodes:
             return None
         return f"a follow-up job has to ask for {WORDS[Size(need.size)]}: {need.trouble}. {CHEAPER}"
-    if last and not last.rebuff:
-        return None
-    why = last.rebuff.message if last and last.rebuff else "the settings allow none"
+    why = "the settings allow none" if job.same_job else "the record root or the scheduler failed"
+    why = last.rebuff.message if last and last.rebuff else why
     missing = f"no follow-up job is queued yet to see the first node fail: {why}"
     if not job.policy.wants_follow_up:
         return missing

@@ -91,7 +91,7 @@ def outage_outlasts_supervisor(seconds, history, run):
 
 
 def _is_recoverable_in_place(history, run):
-    return history.slurm.rule and (history.terms.needs_no_cron or history.experiment)
+    return history.slurm.rule and history.guarantees.wants_follow_up(run.job)
 
 
 def _was_stopped_at_the_last(run, process):
@@ -136,9 +136,19 @@ def nobody_can_step_in(seconds, history, execution):
 @excuse(60, RECOVERY, "Without a rule that retries `node-lost`, Slurm's word")
 def loss_left_to_slurm(seconds, history, execution):
     """Accept a wait until Slurm has noticed a lost node, and for the seconds after that."""
-    lost_at = max(execution.run.lost_at.values(), default=-math.inf)
-    is_due = history.world.time > lost_at + history.slurm.node_timeout + seconds
-    return not (history.terms.leased or is_due)
+    return not history.terms.leased and _is_loss_recent(seconds, history, execution.run)
+
+
+@excuse(60, RECOVERY, "If no task outlives the supervisor's node, recovery waits")
+def loss_unwitnessed(seconds, history, execution):
+    """Accept the same wait where the supervisor is lost along with every task."""
+    is_unwitnessed = {execution.supervisor.node, *execution.nodes} <= execution.run.dead_nodes
+    return is_unwitnessed and _is_loss_recent(seconds, history, execution.run)
+
+
+def _is_loss_recent(seconds, history, run):
+    lost_at = max(run.lost_at.values(), default=-math.inf)
+    return history.world.time <= lost_at + history.slurm.node_timeout + seconds
 
 
 def _is_recent(seconds, history, *upsets):

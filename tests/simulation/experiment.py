@@ -39,7 +39,9 @@ class Experiment:
     def submit(self, host):
         after = ()
         for number, kind in enumerate(self.shape.split()):
-            job = self.history.job(f"{number:026}", key=f"key{number}", after=after)
+            job = self.history.job(
+                f"{number:026}", kind == "sweep", key=f"key{number}", after=after
+            )
             record = (self._open_sweep if kind == "sweep" else self._open)(host, job)
             (owner.start if record.job.is_deferred else queue)(host, record)
             after = [Need(job=job.id, any_finish=self.any_finish)]
@@ -62,6 +64,10 @@ class Experiment:
             escalated = is_over and self.outcomes[other][-1] == "escalated" and not self.any_finish
             return escalated or (not is_over and self.is_left_to_a_person(other))
         return False
+
+    def is_awaited(self, job_id):
+        needs = (need["job"] for job in self.jobs.values() for need in job.get("after", ()))
+        return "member" in self.jobs[job_id] or job_id in needs
 
     def on_event(self, job_id, event):
         if event["kind"] == "opened":

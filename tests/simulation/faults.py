@@ -43,7 +43,9 @@ class Faults:
 
     def preempt(self):
         if run := self._run("preempted", "RUNNING"):
-            run.preempted_at, grace = self.world.time, self.random.choice([0, 0, 15])
+            grace = self.random.choice([0, 0, 15])
+            if run.preempted_at is None:  # Slurm keeps the time at which the first grace began
+                run.preempted_at = self.world.time
             for execution in run.executions if grace else ():
                 execution.sigterm()
             if grace:

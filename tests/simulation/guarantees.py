@@ -19,7 +19,12 @@ FINISHED = ("succeeded", "failed", "escalated", "cancelled")
 LEASE_MARGIN, STALL_MARGIN = 2, 45
 # Seconds for which a stop waits for a save, where no end of the allocation is coming.
 LONGEST_SAVE = 120 + STALL_MARGIN
-DELAYS = (excuses.root_cannot_be_written, excuses.no_udp, excuses.loss_left_to_slurm)
+DELAYS = (
+    excuses.root_cannot_be_written,
+    excuses.no_udp,
+    excuses.loss_left_to_slurm,
+    excuses.loss_unwitnessed,
+)
 
 
 @dataclass
@@ -167,7 +172,8 @@ class Guarantees:
             is_saving = execution.signalled_at is not None and execution.run.state == "RUNNING"
             if is_saving and self.world.time < execution.signalled_at + LONGEST_SAVE:
                 return None
-            return execution.exited or execution.run.ended_at is not None
+            is_replaced = execution is not execution.run.executions[-1]
+            return execution.exited or is_replaced or execution.run.ended_at is not None
 
         check = (execution, has_ended, "the nodes idle", (excuses.supervisor_hangs, *DELAYS))
         self.world.after(STALL_AFTER + STALL_MARGIN, self._insist, *check)
@@ -223,6 +229,11 @@ class Guarantees:
         """Return whether this Slurm job is the one that the record has for its token."""
         token = job.request.token
         return self.ledgers[token.partition("-")[0]].handles.get(token) == job.id
+
+    def wants_follow_up(self, job):
+        """Return whether a rule or a waiting job depends on someone seeing this Slurm job end."""
+        experiment, job_id = self.history.experiment, job.request.token.partition("-")[0]
+        return self.terms.needs_no_cron or bool(experiment and experiment.is_awaited(job_id))
 
     def at_rest(self, markers):
         for job_id, ledger in self.ledgers.items():
@@ -320,7 +331,7 @@ class Guarantees:
         shown = [run for run in runs if run in process.in_queue or run in process.in_accounts]
         if runs and (at := runs[-1].truths.get("administrator")) is not None:
             run = runs[-1]
-            is_known = cause == "cancelled" or process is run.supervisor or run in shown
+            is_known = cause == "cancelled" or process is run.supervisor or shown == runs == [run]
             require(
                 not is_known
                 or excuses.cancel_after_the_look.grant(history, process, at)

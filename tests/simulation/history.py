@@ -149,10 +149,11 @@ class History:
         self.kinds = self.kinds + [self.faults.update] * (len(self.kinds) // 3) * self.updates
         if self.terms.takes_over and chance(0.7):
             self._aim_at_supervisors()
+        # Whether `submit` finds a limit on the count of jobs before it records the job.
+        self.same_job = self.unattended or chance(0.5)
         tune(self)
+        self.same_job = self.same_job and slurm.rule == "one-job"
         slurm.cgroups = self.cgroups
-        # `submit` finds a limit on the count of jobs before it records the job.
-        self.same_job = slurm.rule == "one-job" and (self.unattended or chance(0.5))
         is_changed = self.updates and not self.mixed
         self.is_new = bool(self.terms.prepares or self.experiment or self.same_job or is_changed)
         self.installed_format = 1 + self.is_new
@@ -354,8 +355,8 @@ class History:
                 return
         current().code = 0
 
-    def job(self, job_id, **more):
-        wants_follow_up = self.terms.needs_no_cron or self.experiment
+    def job(self, job_id, is_sweep=False, **more):
+        wants_follow_up = self.terms.needs_no_cron or is_sweep or more.get("after")
         return self.terms.job(job_id, sameJob=bool(self.same_job and wants_follow_up), **more)
 
     def _open_neighbour(self, host):
@@ -406,13 +407,13 @@ class History:
                 current().code = child.code
                 return
             self.world.sleep(5)
-        for _ in range(60 * (run.restarts < script.MOST_FOLLOW_UP_RESTARTS)):
+        for _ in range(script.MOST_REQUEUE_CALLS * (run.restarts < script.MOST_FOLLOW_UP_RESTARTS)):
             with suppress(SchedulerError):
                 self.client.confirm()
                 if run.state == "RUNNING":
                     self.slurm.stop(run.job, "REQUEUED", requeue=True)
                 return
-            self.world.sleep(10)
+            self.world.sleep(script.REQUEUE_PAUSE)
 
     def _supervise(self, run):
         try:

@@ -4,14 +4,24 @@ A case aims the histories at its fault, so that a few of them find it whatever t
 """
 
 import json
-from dataclasses import dataclass, field
 from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
 
 from dunscaith.control import actions
-from dunscaith.engine import advance, cleanup, ending, evidence, gate, observe, submission, ways
+from dunscaith.engine import (
+    advance,
+    cleanup,
+    ending,
+    evidence,
+    gate,
+    observe,
+    reconcile,
+    submission,
+    waiting_follow_up,
+    ways,
+)
 from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
@@ -29,51 +39,23 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import attempts, claim, heartbeat, step, takeover, watch
+from dunscaith.runtime import attempts, claim, heartbeat, step, supervisor, takeover, watch
 from dunscaith.runtime.preparation import Preparation
+from dunscaith.runtime.sentinel import Sentinel
 from dunscaith.submitting import create
 from dunscaith_slurm import script
-from tests.simulation.experiment import Experiment
+from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
 from tests.simulation.history import live
 
 MOST_HISTORIES = 2000
 
 
-def rules(**actions_by_cause):
-    return [
-        {"on": [cause.replace("_", "-")], "action": action, "budget": 2}
-        for cause, action in actions_by_cause.items()
-    ]
-
-
-@dataclass
-class Bug:
+class Bug(Aim):
     """`caught` is part of the guarantee that must break. `change` is as for `patch.object`."""
 
-    caught: str
-    change: tuple
-    faults: str = ""
-    fates: str = ""
-    terms: dict = field(default_factory=dict)
-    history: dict = field(default_factory=dict)
-    # Of an experiment.
-    shape: str = ""
-
-    def tune(self, history):
-        """No chance but the aimed faults, unless the case asks for more."""
-        plain = {"unattended": False, "mixed": False, "neighbour": None, "crash_rate": 0}
-        plain |= {"cgroups": True, "experiment": None, "updates": False}
-        rates = {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8}
-        vars(history).update(plain | rates | self.history)
-        plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
-        plain |= {"uploads": False, "stalls": False, "prepares": False}
-        vars(history.terms).update(plain | self.terms)
-        history.slurm.flakiness, history.slurm.rule, history.disk.lying = 0, None, 0.2
-        if self.shape:
-            history.experiment = Experiment(history)
-            history.experiment.shape = self.shape
-        history.fates = self.fates.split() or ["success", "crash"]
-        history.kinds = [getattr(history.faults, name) for name in self.faults.split()] or [bool]
+    def __init__(self, caught, change, *aim, **more):
+        super().__init__(*aim, **more)
+        self.caught, self.change = caught, change
 
 
 def walk_in(context, allocation, token, roll_call, real=claim.try_claim):
@@ -177,8 +159,9 @@ GUARANTEES = {
         (claim, "_may_be_alive", nothing),
         "lose_node",
         "success",
-        LEASED | {"spares": 0},
-        {"lengths": [70]},
+        LEASED | {"spares": 0, "nodes": 1},
+        {"lengths": [70], "whiles": [30]},
+        {"node_timeout": 10},
     ),
     "a shim keeps no lease": Bug(
         "a task outlives its lease",
@@ -277,7 +260,7 @@ GUARANTEES = {
     ),
     "a format is raised under an older supervisor": Bug(
         "a format is raised too soon",
-        (formats, "_older_supervisor", nothing),
+        (formats, "_older_release", nothing),
         "later_event",
         history={"mixed": True},
     ),
@@ -401,10 +384,10 @@ OUTAGES = {
     "an end goes unread if a newer release has written after it": Bug(
         "two attempts run at once",
         (watch.Watch, "_read_record", read_all_or_nothing),
-        "lose_node later_event later_event",
-        "success",
-        LEASED | {"nodes": 1},
-        {"mixed": True, "lengths": [400], "fault_rate": 0.03},
+        fates="success",
+        terms=LEASED | {"nodes": 1, "spares": 0},
+        history={"mixed": True, "lengths": [400]},
+        timeline={5: "lose_node"} | dict.fromkeys(range(15, 200, 8), "later_event"),
     ),
     "a hung launch is not timed": Bug(
         "the nodes idle",
@@ -436,6 +419,12 @@ def take_without_asking(sweep, turn):
     return record
 
 
+def hand_over_after_the_save(host, record, own, real=supervisor._hand_over):
+    while any(each.alive for each in host.history.guarantees.executions):
+        host.sleep(1)
+    real(host, record, own)
+
+
 RESUBMITS = {"rules": rules(node_lost="resubmit", non_zero_exit="resubmit")}
 EXPERIMENTS = {
     "a sweep gives a slot too many": Bug(
@@ -462,7 +451,35 @@ EXPERIMENTS = {
         "success",
         RESUBMITS,
         {"unattended": True, "fault_rate": 0.02},
+        shape="job job",
+    ),
+    "a supervisor hands over only after a long save": Bug(
+        "nobody carries the job on",
+        (supervisor, "_hand_over", hand_over_after_the_save),
+        "time_limit",
+        "success",
+        {"rules": []},
+        {"unattended": True, "lengths": [5]},
+        {"rule": "one-job"},
+        "sweep",
+    ),
+    "no requeue stands in for a follow-up": Bug(
+        "nobody carries the job on",
+        (waiting_follow_up, "_stand_in", nothing),
+        "lose_node",
+        "success",
+        {"rules": [], "nodes": 1, "spares": 0},
+        {"unattended": True, "lengths": [5], "same_job": False},
+        {"rule": "one-job"},
         "job job",
+    ),
+    "a call that fails is not made again": Bug(
+        "nobody carries the job on",
+        (reconcile, "tries", lambda *arguments: [0]),
+        fates="success",
+        history={"unattended": True, "lengths": [0.5]},
+        slurm={"rule": "one-job", "flakiness": 0.1},
+        shape="sweep",
     ),
     "a dependent does not wait": Bug(
         "a dependent starts early", (gate, "judge", lambda *_: Verdict.MET), shape="job job"
@@ -474,32 +491,51 @@ EXPERIMENTS = {
         history={"updates": True},
     ),
 }
-TAKES_OVER = {"rules": rules(node_lost="restart"), "spares": 2, "nodes": 2}
-LASTING = {"lengths": [70, 200], "whiles": [30], "fault_rate": 0.003}
 TAKEOVERS = {
     "a supervisor that was replaced goes on": Bug(
         "two supervisors act",
         (attempts.Attempts, "is_replaced", False),
-        "hang_supervisor",
-        "success",
-        TAKES_OVER,
-        LASTING,
+        fates="success",
+        terms=TAKES_OVER,
+        history={"lengths": [70], "whiles": [25]},
+        # A lost spare makes the roll call last until the old supervisor is back.
+        timeline={8: "lose_node", 10: "hang_supervisor"},
     ),
     "a successor does not wait for the other shims' leases": Bug(
         "two attempts run at once",
         (heartbeat.Heartbeat, "_bound", lambda self: {}),
-        "drop_udp lose_supervisors_node",
-        "success",
-        TAKES_OVER | {"nodes": 3, "spares": 1},
-        LASTING,
+        fates="success",
+        terms=TAKES_OVER | {"nodes": 3, "spares": 1},
+        history={"lengths": [70], "whiles": [30]},
+        timeline={10: "drop_udp", 25: "lose_supervisors_node"},
     ),
     "nobody frees the allocation": Bug(
         "the nodes stay allocated",
         (takeover, "see_out", lambda *arguments, **more: None),
-        "lose_supervisors_node",
+        "hang_supervisor",
         "success",
         TAKES_OVER,
         LASTING | {"unattended": True},
+    ),
+    "no sentinel acts": Bug(
+        "the nodes stay allocated",
+        (
+            Sentinel,
+            "run",
+            lambda self, machine, hears: supervisor.sleep_unless_ended(self.host, machine, 7200),
+        ),
+        "lose_chassis",
+        "success",
+        TAKES_OVER | {"nodes": 1},
+        {"lengths": [5], "unattended": True},
+    ),
+    "no roll call is held": Bug(
+        "a restart takes a dead spare",
+        (supervisor, "absent_nodes", lambda *arguments: set()),
+        "lose_chassis",
+        "success",
+        TAKES_OVER,
+        LASTING,
     ),
     "every loss of a node is free": Bug(
         "a loss is not counted",
@@ -522,6 +558,6 @@ def test_the_simulation_catches_it_when(name):
                 live(seed, bug.tune)
         except AssertionError as broken:
             if bug.caught in str(broken).partition("\n")[0]:
-                assert live(seed, bug.tune), "the same history is sound without the bug"
+                live(seed, bug.tune)  # the same history is sound without the bug
                 return
     pytest.fail("no history caught it")

@@ -4,11 +4,18 @@ import pytest
 
 from dunscaith.records import events
 from dunscaith.spec.words import Action, Cause
+from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
 from tests.simulation.history import live
 
 BATCHES = 2
 # Enough for the rarest event to happen, whatever the seeds draw.
-MOST_HISTORIES = 20_000
+MOST_HISTORIES = 5000
+# Each of these makes some events common that chance alone brings about once in hundreds of seeds.
+AIMS = (
+    Aim("owners_word", fates="crash", terms={"rules": []}, shape="sweep"),
+    Aim("hold block", terms={"rules": rules(non_zero_exit="resubmit")}),
+    Aim(fates="success", terms=TAKES_OVER, history=LASTING, timeline={5: "lose_supervisors_node"}),
+)
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))
@@ -18,12 +25,11 @@ def test_the_guarantees_hold(batch, pytestconfig):
     assert met >= {*Action, "success"} - {"hold"}
 
 
-def test_every_event_cause_and_action_happens_in_some_history(pytestconfig):
-    if pytestconfig.getoption("histories") < 1000:
-        pytest.skip("the rare events need more histories")
+def test_every_event_cause_and_action_happens_in_some_history():
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
     unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned"}
     for seed in range(MOST_HISTORIES):
-        if not (unmet := unmet - live(seed).guarantees.met):
+        history = live(seed, AIMS[seed // 3 % len(AIMS)].tune) if seed % 3 == 0 else live(seed)
+        if not (unmet := unmet - history.guarantees.met):
             break
     assert not unmet

@@ -30,11 +30,12 @@ def see_out(history):
 def _is_excused(history):
     if excuses.submit_failed.grant(history, history.submits[0]):
         return True
-    has_follow_up = not history.slurm.rule and (history.terms.needs_no_cron or history.experiment)
     ended = sorted(filter(_has_ended, history.slurm.all), key=lambda job: job.run.ended_at)
-    if history.slurm.rule == "no-sbatch":  # where a follow-up job cannot submit either
+    if history.slurm.rule != "one-job":  # only there does a follow-up job end itself to make room
         ended = [job for job in ended if not job.request.follow_up]
-    if has_follow_up or not ended:
+    if not history.slurm.rule:
+        ended = [job for job in ended if not history.guarantees.wants_follow_up(job)]
+    if not ended:
         return False
     # A twin that came late is turned away, and may leave before the job itself has gone.
     known = [job for job in ended if history.guarantees.is_recorded(job)]
