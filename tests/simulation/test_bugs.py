@@ -495,11 +495,10 @@ TAKEOVERS = {
     "a supervisor that was replaced goes on": Bug(
         "two supervisors act",
         (attempts.Attempts, "is_replaced", False),
-        fates="success",
-        terms=TAKES_OVER,
-        history={"lengths": [70], "whiles": [25]},
-        # A lost spare makes the roll call last until the old supervisor is back.
-        timeline={8: "lose_node", 10: "hang_supervisor"},
+        "hang_supervisor",
+        "success",
+        TAKES_OVER,
+        LASTING,
     ),
     "a successor does not wait for the other shims' leases": Bug(
         "two attempts run at once",
