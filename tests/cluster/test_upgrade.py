@@ -317,7 +317,6 @@ def test_a_restart_needs_nothing_of_the_shim_that_is_installed_by_then(me, new):
 def test_a_job_of_the_old_release_can_be_waited_for_and_changed(me, old, new, new_wheel):
     first = submit(me, old, "first", trainer("train", "done"))
     first.await_training()
-    assert Host(Root(me.root, "test")).known_format(str(old.python)) == 1
     second = submit(me, new, "second", trainer("done"), flags=["--after", first.id])
     old.install(new_wheel)
     refused = first.run("update", "--env=A=1", check=False)
@@ -328,3 +327,20 @@ def test_a_job_of_the_old_release_can_be_waited_for_and_changed(me, old, new, ne
     first.run("resubmit", "--set=nodes=2", "--env=A=1")
     assert story(first.await_end()) == ["succeeded", "none", "none"]
     assert [each["env"]["A"] for each in first.marks(2, "started")] == ["1", "1"]
+
+
+def test_a_job_never_runs_under_a_python_that_is_too_old_for_it(me, home, old):
+    needs_format_2 = {"resilience": {"requireDone": True}}
+    me.configure(python=str(old.python))
+    me.write(trainer("done"), **needs_format_2)
+    refused = me.run("submit", "job.json", check=False)
+    assert (refused.returncode != 0, "knows format 1; upgrade" in refused.stderr) == (True, True)
+
+    (wrapper := home / "python").write_text(
+        f'#!/bin/sh\n[ "$(uname -n)" != login ] && exec {old.python} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    me.configure(python=str(wrapper))
+    job = me.submit(trainer("done"), **needs_format_2)
+    job.reconcile_until(lambda state: state.finished)
+    assert (story(job.status()), starts(job)) == (["failed", "launch-failed"], {})
