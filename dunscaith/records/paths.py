@@ -84,7 +84,7 @@ class AttemptPaths:
 
     @property
     def unsaved(self) -> Path:
-        """Marks an attempt that was asked to stop and then changed nothing under `checkpoint`."""
+        """Marks an attempt that was asked to stop and then saved nothing under `checkpoint`."""
         return self.directory / "unsaved"
 
     @property
