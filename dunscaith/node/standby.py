@@ -43,12 +43,14 @@ def stand_by(config: Config, node: str) -> int:
     rank = nodes.index(node) if node in nodes else 0
     for number in (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda number, frame: None)
+    children = []
     for local in range(each):
-        if each == 1 or not os.fork():
+        if each == 1 or not (child := os.fork()):
             Standby(config, Place(config, node, rank, rank * each + local, local)).run()
             return 0
-    for _ in range(each):  # the step lasts as long as this process
-        os.wait()
+        children.append(child)
+    for child in children:  # the step lasts as long as this process, to which orphans come too
+        os.waitpid(child, 0)
     return 0
 
 

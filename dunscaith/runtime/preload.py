@@ -10,6 +10,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.nodes import spoiled_nodes
 from dunscaith.engine.queue import ask_scheduler
 from dunscaith.errors import DunscaithError
+from dunscaith.node.container import REMOVE_LIMIT
 from dunscaith.node.protocol import PRELOAD
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -36,6 +37,7 @@ class Preload:
     def __init__(self, host: Host, record: Record, machine: BatchMachine) -> None:
         self._host, self._record, self._machine = host, record, machine
         self._steps: list[StageStep] = []
+        self._has_containers = False
 
     def start(self, claim: Claimed, parts: Parts, masters: Sequence[tuple[str, int]]) -> None:
         """`parts` has the launcher and the config of each part of the running attempt."""
@@ -50,9 +52,12 @@ class Preload:
         self._machine.background(start)  # the root must not stall the heartbeat
 
     def release(self) -> None:
-        """No attempt will follow."""
+        """Tell the standbys that no attempt will follow, and let them remove their containers."""
         for step in self._steps:
             step.release()
+        limit = self._machine.monotonic() + REMOVE_LIMIT * self._has_containers
+        while self._machine.monotonic() < limit and not all(step.is_over for step in self._steps):
+            self._machine.sleep(0.1)
 
     def _start(
         self, record: Record, claim: Claimed, parts: Parts, masters: Sequence[tuple[str, int]]
@@ -73,6 +78,7 @@ class Preload:
             log = record.paths.attempt(claim.attempt).stage_log(PRELOAD)
             step = StageStep(PRELOAD, nodes, (argv, environment), self._machine, record.disk, log)
             self._steps.append(step)
+            self._has_containers |= bool(config.get("container"))
 
     def _spares(self, record: Record, claim: Claimed) -> set[str]:
         """The scheduler refuses a step on a node that it has taken out."""

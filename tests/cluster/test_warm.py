@@ -7,7 +7,7 @@ import pytest
 
 from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, story
-from tests.cluster.test_images import WITH_PYTHON
+from tests.cluster.test_images import WITH_PYTHON, with_pyxis
 
 HEAVY = """
 import os, socket, sys, threading, time
@@ -133,6 +133,19 @@ def test_a_start_in_an_image_is_warm_too(me, command):
     assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
     assert starts(status) == ["cold", "warm"]
     check_same_start(job)
+
+
+@pytest.mark.native
+def test_under_pyxis_the_waiting_processes_share_the_container_and_remove_it(me, images):
+    keys = {"procsPerNode": 2, "launch": {"image": "small", "volumes": WITH_PYTHON}}
+    keys |= {"shell": with_pyxis(me, images), "resilience": PRELOAD}
+    job = me.submit([PYTHON, "warmth.py", "trip@0", "done"], AFTER_MEMORY, **keys)
+    await_marks(me, "waiting", 2)
+    me.tell("trip")
+    assert starts(job.await_end()) == ["cold", "warm"]
+    me.await_empty_queue()
+    assert len((me.home / "unpacked").read_text().split()) == 1
+    assert [*(me.home / "enroot").iterdir()] == []
 
 
 def test_a_warm_attempt_ends_as_a_cold_one_does(me, cluster):
