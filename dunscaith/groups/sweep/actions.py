@@ -21,7 +21,7 @@ from dunscaith.policy.evidence import Actor
 from dunscaith.query.sweep import UNFINISHED, recorded_members
 from dunscaith.records.events import HoldAsked, MembersResubmitted, ReleaseAsked, Turn
 from dunscaith.records.record import Record
-from dunscaith.records.secrets import keep_own, kept_secrets, own_secrets, require_secrets
+from dunscaith.records.secrets import keep_own, kept_secrets, own_secrets, require_secrets, store
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import State
 from dunscaith.submitting.checkpoints import check_members, reserving
@@ -76,9 +76,9 @@ def resubmit(host: Host, sweep: Sweep, change: Change, only_failed: bool) -> lis
     if not members:
         raise DunscaithError(f"no member of sweep {sweep.id} has failed")
     turns = [Turn(each.number, each.count_of_attempts) for each in members]
-    _check_turns(host, sweep, turns, change)
+    kept = _check_turns(host, sweep, turns, change)
     warnings = change_members(host, sweep, {each.member for each in turns}, change)
-    _add_turns(host, sweep, turns, change.secrets)
+    _add_turns(host, sweep, turns, {**kept, **change.secrets})
     reopen_waiting(sweep, sweep.refresh())
     return warnings
 
@@ -90,10 +90,10 @@ def resubmit_member(
     refuse_if_paused(host.root)
     if not member.state.finished:
         check_reopening(host.root, member, {})
-    _check_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
+    kept = _check_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
     warnings = actions.alter(host, member, change)
     keep_own(member, turn.attempts + 1, change.secrets)
-    _add_turns(host, sweep, [turn], {})
+    _add_turns(host, sweep, [turn], kept)
     take_turn(sweep, turn)
     return warnings
 
@@ -102,17 +102,26 @@ def _is_held(member: Record) -> bool:
     return member.state.hold is not None and member.state.hold.actor is not Actor.RULE
 
 
-def _check_turns(host: Host, sweep: Sweep, turns: Collection[Turn], change: Change) -> None:
-    """Raise unless each of these members can run again."""
+def _check_turns(
+    host: Host, sweep: Sweep, turns: Collection[Turn], change: Change
+) -> dict[str, str]:
+    """Raise unless each of these members can run again. Return the sweep's kept secrets.
+
+    A cancel may be removing the secrets at this moment, so those that count here are held on to.
+    """
     host.scheduler(sweep.record).confirm()
     if sweep.record.state.finished:
         check_reopening(host.root, sweep.record, {})
-    shared = {*kept_secrets(sweep.record), *change.secrets}
+    kept = kept_secrets(sweep.record)
+    shared = {*kept, *change.secrets}
     for turn in turns:
         member = sweep.member(turn.member) if turn.attempts else None
-        own = {*kept_secrets(member), *own_secrets(member)} if member else set()
-        require_secrets((member or sweep.record).next_job, shared | own)
+        own = kept_secrets(member) | own_secrets(member) if member else {}
+        require_secrets((member or sweep.record).next_job, {*shared, *own})
+        if member and (only_own := {name: own[name] for name in own.keys() - shared}):
+            keep_own(member, turn.attempts + 1, only_own)
     check_members(sweep, turns)
+    return kept
 
 
 def _add_turns(
@@ -124,6 +133,8 @@ def _add_turns(
         if record.refresh().finished:
             reopen(host.root, record, secrets, only_after=len(record.state.attempts))
         if not record.state.finished:
+            if secrets.keys() - kept_secrets(record).keys():  # another has reopened it without them
+                store(record, record.next_job, record.state.first_attempt, secrets)
             with reserving(sweep, turns):
                 if append(host, record, MembersResubmitted(turns=tuple(turns))):
                     return
