@@ -197,6 +197,7 @@ def _end_resume(end: Any, connector: Any) -> None:
     end(connector)
     if (hooks := _hooks(trainer := connector.trainer)) and hooks._resuming:
         hooks._resuming = False
+        fit_saves.forget_at_success(trainer, hooks._call)
         steps = dict(enumerate(ranks.gather(trainer.global_step)))
         attempt.require_one_step(steps, fit_saves.home(trainer))
         if hooks._continues and any(map(_has_lost_patience, trainer.early_stopping_callbacks)):

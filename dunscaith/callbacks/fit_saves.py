@@ -70,25 +70,28 @@ def is_resumed(trainer: Any, path: Any) -> bool:
 
 def record(trainer: Any, call: str, path: Any) -> None:
     """Note where this job's call of `fit` has saved, for a script that names another checkpoint."""
-    pointer = _pointer(trainer, call)
+    pointer, target = _pointer(trainer, call), os.fsencode(os.path.abspath(path))
     for other in pointer.parent.glob(f".dunscaith-{attempt.job_id()}-*"):
-        if other != pointer and os.readlink(other) == os.path.abspath(path):
+        if other != pointer and other.read_bytes() == target:
             other.unlink()
     if _is_local(path) and _is_local(trainer.default_root_dir) and not call.endswith(" last"):
-        _link(pointer, path)
+        pointer.parent.mkdir(parents=True, exist_ok=True)
+        (draft := pointer.with_suffix(".tmp")).write_bytes(target)
+        draft.replace(pointer)
 
 
 def saved_by(trainer: Any, call: str) -> str | None:
     """Return what an earlier attempt of this job has saved in the same call of `fit`."""
-    pointer = _pointer(trainer, call).absolute()
-    # A job that is run again after its success starts where it is told to.
-    attempt.at_success(pointer.unlink)
     with suppress(OSError):
-        path = os.readlink(pointer)
+        path = os.fsdecode(_pointer(trainer, call).read_bytes())
         if os.path.exists(path):
-            attempt.say(f"resuming from {path}, which an earlier attempt of this job has saved")
             return path
     return None
+
+
+def forget_at_success(trainer: Any, call: str) -> None:
+    """Have a job that is run again after its success start where it is told to."""
+    attempt.at_success(_pointer(trainer, call).absolute().unlink)
 
 
 def resume_point(trainer: Any, wanted: Any, chosen: Any) -> Any:

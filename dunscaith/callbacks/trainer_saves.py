@@ -121,8 +121,7 @@ def hide_from_hub(args: Any) -> None:
     """Give what was set aside a leading underscore, by which Trainer leaves it out of a push."""
     if not args.should_save:
         return
-    files.clear_stage(directory := Path(args.output_dir))
-    for path in directory.glob(f"incomplete*-{PREFIX}-*"):
+    for path in Path(args.output_dir).glob(f"incomplete*-{PREFIX}-*"):
         hidden = path
         while os.path.lexists(hidden):
             hidden = hidden.with_name(f"_{hidden.name}")
@@ -146,6 +145,8 @@ def _set_torn_aside(args: Any) -> list[str]:
     for path in torn:
         with suppress(FileNotFoundError):
             files.set_aside(path)
+    if args.should_save:
+        files.clear_stage(Path(args.output_dir))
     if args.push_to_hub:
         hide_from_hub(args)
     ranks.wait_for_all()

@@ -17,7 +17,7 @@ from tests.callbacks.running import (
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 3}
 BEST = EVALUATING | {"load_best_model_at_end": True, "save_total_limit": 1}
 SIGTERM = "exit codes [-15]"
-MODULES = ("transformers.trainer", "accelerate")
+MODULES = ("transformers.trainer", "accelerate", "torch._dynamo")
 
 
 @pytest.fixture(scope="module")
