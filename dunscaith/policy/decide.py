@@ -160,7 +160,7 @@ def _veto(
     ):
         count = policy.resilience.attempts_without_progress
         attempts = "the attempt" if count == 1 else f"{count} attempts in a row"
-        return f"no progress: {attempts} changed nothing under checkpoint (attemptsWithoutProgress)"
+        return f"no progress: {attempts} saved nothing under checkpoint (attemptsWithoutProgress)"
     if position is None or (rule := policy.rules[position]).action is Action.ESCALATE:
         return None
     if ending.cause is Cause.CANCELLED and ending.actor is not Actor.USER:
