@@ -113,9 +113,12 @@ def will_do(context: Context, follow_up: Submission) -> bool:
     rebuff = follow_up.rebuff
     if rebuff and rebuff.rebuff is Rebuff.REFUSED:
         return context.now() - rebuff.at < LONGEST_RETRY_WAIT
-    waiting = context.in_flight(follow_up.intent)
     if rebuff:
-        # A second follow-up job does no harm, so whoever leaves does not wait for the first.
-        waiting = context.now() - rebuff.at < retry_wait(follow_up) and not context.caller.leaving
+        waiting = context.now() - rebuff.at < retry_wait(follow_up)
+    else:
+        waiting = context.in_flight(follow_up.intent)
+    # A second follow-up job does no harm, so whoever leaves waits only for another's call.
+    if context.caller.leaving and (rebuff or follow_up.intent.by == context.record.author):
+        waiting = False
     context.unsettled |= waiting
     return waiting

@@ -12,11 +12,12 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, persist, reconcile, take
 from dunscaith.engine.retry import BRIEFLY
 from dunscaith.engine.waiting_follow_up import dismiss
-from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
 from dunscaith.groups.service.tend import end_if_lapsed
 from dunscaith.groups.sweep.tend import queued_members, tend
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
+from dunscaith.records.root import JOB_ID
 
 # For the root or the scheduler to come back, where the site has no room for a follow-up job.
 LONGEST_HAND_OVER = timedelta(minutes=10)
@@ -131,20 +132,28 @@ def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
     if job.member and job.member.sweep not in seen:
         yield job.member.sweep
     if state.finished or state.last_handle:
-        with suppress(OSError):
-            has_moved = state.finished or bool(result.events)
-            yield from (each for each in _unfinished(host, job.id) if has_moved or each not in seen)
+        has_moved = state.finished or bool(result.events)
+        try:
+            waiting = _unfinished(host, result.record)
+        except OSError as error:
+            result.error = result.error or readable(error)
+        else:
+            yield from (each for each in waiting if has_moved or each not in seen)
 
 
-def _unfinished(host: Host, job_id: str) -> set[str]:
-    """Its dependents that still wait. Whoever cancelled one may have died before the next."""
-    found, read, unread = set[str](), set[str](), [job_id]
+def _unfinished(host: Host, job: Record) -> set[str]:
+    """Find its dependents that still wait. Whoever cancelled one may have died before the next."""
+    found, read, unread = set[str](), set[str](), [job]
     while unread:
-        ids = [each for each in host.root.dependents(unread.pop()) if each not in read]
+        earlier = unread.pop()
+        ids = set(filter(JOB_ID.fullmatch, earlier.listing(earlier.paths.dependents))) - read
         read.update(ids)
-        for record in read_jobs(host.root, ids)[0]:
+        records, errors = read_jobs(host.root, sorted(ids))
+        # A pass reports those that only an outage has kept from being read.
+        found |= {each for each, error in errors.items() if not isinstance(error, RecordError)}
+        for record in records:
             if record.state.finished:
-                unread.append(record.id)
+                unread.append(record)
             elif not record.state.last_handle and (record.is_waiting or not record.job.sweep):
                 found.add(record.id)
     return found

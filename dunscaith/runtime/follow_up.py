@@ -8,7 +8,7 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, persist, settle
 from dunscaith.engine.takeover import takeover_wait
-from dunscaith.errors import RecordError
+from dunscaith.errors import RecordError, SchedulerError
 from dunscaith.groups.onward import attend_all
 from dunscaith.records.record import Record
 
@@ -37,4 +37,6 @@ def follow_up(host: Host, record: Record, caller: Caller) -> str:
         return str(result.error)
     if result.error:
         raise result.error
+    if result.is_worth_repeating and not result.outrun:
+        raise SchedulerError("no further follow-up job could be queued")
     return f"job {record.id} is {record.state.state}"

@@ -86,7 +86,7 @@ def first_second(seconds, history, run):
 def outage_outlasts_supervisor(seconds, history, run):
     """Accept a stall if the root or the controller was out when the last supervisor went."""
     at = run.leader and run.leader.ended_at
-    outages = (history.disk.sick, history.slurm.down, history.flickers)
+    outages = (history.disk.sick, history.slurm.down)
     return at is not None and any(each.touch(at - 1, at) for each in outages)
 
 

@@ -29,14 +29,14 @@ class Faults:
         self.unattended = [
             *(self.preempt, self.preempt, self.lose_node, self.lose_node, self.lose_chassis),
             *(self.time_limit, self.requeue, self.outage, self.accounts_outage),
-            *(self.drop_udp, self.kill_supervisor, self.hang_supervisor, self.flicker),
+            *(self.drop_udp, self.kill_supervisor, self.hang_supervisor),
             *self.of_the_root,
         ]
         self.all = [
             *self.unattended,
             *(self.cancel, self.hold, self.block, self.owners_word, self.owners_word),
             *(self.pause, self.cancel_unlogged, self.send_garbage, self.leave_stray),
-            self.later_event,
+            *(self.flicker, self.later_event),
         ]
 
     # Of the cluster
