@@ -18,7 +18,9 @@ __is_work=("") __is_cut=("") __is_writer=("")
 __pending=() __failure=()
 # The lines that take back what was changed for the last command.
 __undo=("")
-__jobs=() __last_job=("") __has_piped_job=("") __owns_exit=("$$")
+# The programs in the background, and the ids of those whose end says nothing, as after a `kill`.
+__jobs=() __excused=(" ")
+__last_job=("") __has_piped_job=("") __owns_exit=("$$")
 
 # The builtins and the small tools, whose failure a healthy script often passes over.
 declare -A __tools=()
@@ -28,7 +30,9 @@ for __each in . : '[' '[[' '((' alias break case cd continue declare echo eval e
   cut date df diff dirname du egrep env fgrep find free getent git grep head hostname ibstat id \
   ifconfig ip kill killall ln ls lscpu lsof mkdir mv nvcc nvidia-smi pgrep ping pip pip3 pkill \
   printenv ps readlink rm rmdir rocm-smi sacct scontrol sed seq sinfo sleep sort squeue stat tail \
-  tee touch tr uname uniq wc which xargs conda deactivate mamba micromamba ml module spack; do
+  tee touch tr uname uniq wc which xargs conda deactivate mamba micromamba ml module spack \
+  disown expr gcc ibv_devinfo jobs ldd lsb_release lsblk lsmod lspci nproc numactl quota rev seff \
+  sstat unalias uptime whoami; do
   __tools[/$__each]=yes
 done
 
@@ -39,6 +43,7 @@ __is_tool() {
   [[ ${__tools[$word]-} ]] || return
   case $word in
     /conda | /mamba | /micromamba) [[ ${1#* } != run\ * ]] ;;
+    /numactl) [[ $1 == *\ @(-[Hs]|--hardware|--show)?(\ [0-9\>]*) && $1 != *python* ]] ;;
     /xargs) [[ $1 != *@(python|.py|.sh)* ]] ;;
     /env | /command | /eval) [[ $1 != *\ * || ${1#* } == @(-[vV0]|[0-9\>])* ]] ;;
   esac
@@ -69,18 +74,15 @@ __before() {
   __undo=("") __last=("$command")
 
   # Variables that it sets do not say what a command is, but the substitution that fills one does.
-  local plain=${command#@(export|local|declare|readonly|exec) }
+  local plain=${command#@(export|local|declare|readonly|exec) } value=
   while [[ ${plain%%=*} == +([[:alnum:]_])?(+) && $plain == *=* ]]; do
-    case ${plain#*=} in
-      \$\(\(* | \"\$\(\(* | \(*) plain= ;;
-      \$\(* | \"\$\(*) plain=${plain#*\(} plain=${plain%\)*} ;;
-      \"*\"\ *) plain=${plain#*\"*\" } ;;
-      \'*\'\ *) plain=${plain#*\'*\' } ;;
-      [\"\'\`]*) plain= ;;
-      *\ *) plain=${plain#* } ;;
-      *) plain= ;;
-    esac
+    value=${plain#*=}
+    __drop_word
   done
+  if [[ $value && $plain == ?(?([0-9\&])[\<\>]*) ]]; then
+    plain=
+    [[ $value != ?(\")\$\([!\(]* ]] || plain=${value#*\(} plain=${plain%\)*}
+  fi
   local is_work=yes is_own=yes
   [[ $file == @(|environment|main|"$0") ]] || is_own=
   ! __is_tool "$plain" || is_work=
@@ -95,11 +97,58 @@ __before() {
       [[ $command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
       ;;
     yestrap\ *\ ERR* | trap\ *\ ERR*) set +E && [[ $__mode == stop ]] && set -e ;;
-    yeswait) __shadow wait '__await_jobs || return; builtin wait' ;;
+    yeswait) __shadow wait '__await_jobs $(jobs -p) || return; builtin wait' ;;
+    yeswait\ *) __follow_wait ;;
+    # The shell has to outlive the program to exit with an earlier failure's code.
+    yesexec\ [!-\<\>\&0-9{]*)
+      [[ ${__failure[2]-} != "$BASHPID" ]] || __shadow exec 'unset -f exec; "$@"; exit'
+      ;;
   esac
   [[ $command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
-  [[ $command != ?(p)kill?(all)\ * || $command == *\ -0\ * ]] || __jobs=()
+  [[ $command != ?(p)kill?(all)\ * || $command == *\ -0\ * ]] || __follow_kill
   return 0
+}
+
+# Takes the first word off `plain`, with all that its quotes and substitutions hold.
+__drop_word() {
+  local open=. passed char
+  while [[ $plain ]]; do
+    passed=${plain%%[\\\'\"\`\(\)\{\}\ ]*}
+    char=${plain:${#passed}:1} plain=${plain:${#passed}+1}
+    case ${open: -1}$char in
+      .\ ) return ;;
+      \'\' | \"\" | \`\` | \(\) | \{\}) open=${open%?} ;;
+      \'? | \"\') ;;
+      ?\\) plain=${plain:1} ;;
+      \"[\(\{]) [[ $passed != *\$ ]] || open+=$char ;;
+      ?[\'\"\`\(\{]) open+=$char ;;
+    esac
+  done
+}
+
+# Sets `__ids` to the processes that a kill or a wait names. Fails unless they are plain.
+__find_ids() {
+  local __words=${command#* }
+  __words=${__words%% [0-9\&][\<\>]*} __words=${__words%% [\<\>]*}
+  [[ $__words != *[\(\`=]* && $__words != *\$?(\{)[@*0-9]* ]] || return
+  eval "__ids=($__words)"
+  [[ $command != kill\ * || ${__ids-} != -* ]] || __ids=("${__ids[@]:1}")
+  [[ ${__ids[*]-} == +([0-9 ]) ]]
+}
+
+__follow_kill() {
+  local __ids
+  [[ $command == kill\ * ]] && __find_ids || __ids=("$(jobs -pr)")
+  __excused=("$__excused${__ids[*]//$'\n'/ } ")
+}
+
+# Sees to a wait with ids, which tells only of the last, and may be for one that was killed.
+__follow_wait() {
+  local __ids
+  __find_ids || return 0
+  [[ $__excused != *" ${__ids[-1]} "* ]] || __undo=("$__undo : excused;")
+  ((${#__ids[@]} < 2)) ||
+    __shadow wait 'local __jobs=(); __await_jobs "${@:1:$#-1}" && builtin wait "${!#}"'
 }
 
 # Turns pipefail on for a pipe in which a program writes and no reader leaves early.
@@ -187,20 +236,31 @@ __follow_jobs() {
   set +u
   job=$!
   [[ $flags != *u* ]] || set -u
-  if [[ $job != "$__last_job" && $__is_work && $__last != *[\<\>]\(* ]]; then
+  [[ $job != "$__last_job" ]] || return 0
+  if [[ $__last == *[\<\>]\(* ]]; then
+    __excused=("$__excused$job ")
+  elif [[ $__is_work ]]; then
     __jobs+=("$job $__whole")
     [[ $__undo != *pipefail* ]] || __has_piped_job=(yes)
+  elif [[ $(type -t -- "${__last%% *}") == file ]]; then
+    __excused=("$__excused$job ")
+  else # a group or a loop, which was not seen
+    __jobs+=("$job ... &")
   fi
   __last_job=("$job")
 }
 
-# Notes the programs in the background that failed, of which a bare `wait` says nothing.
+# Notes the programs in the background that failed, of which `wait` says nothing. Takes their ids.
 __await_jobs() {
   local job code
+  for job; do
+    [[ " ${__jobs[*]-}" == *" $job "* ]] || __jobs+=("$job ... &")
+  done
   for job in ${__jobs[@]+"${__jobs[@]}"}; do
     builtin wait "${job%% *}" 2>/dev/null && continue
     code=$?
     ! kill -0 "${job%% *}" 2>/dev/null || return "$code" # a trap has ended the wait
+    [[ $__excused != *" ${job%% *} "* ]] || continue
     [[ $code == @(127|130|143) || $__mode == ignore ]] || __pending=("$code" "${job#* }" "$BASHPID")
     [[ ! ${__pending-} ]] || __note
   done
@@ -209,8 +269,9 @@ __await_jobs() {
 
 # Runs after a command that failed where no `if`, `||` or `&&` tests it.
 __failed() {
-  local code=$1 file=$2 verdict=
+  local code=$1 file=$2 codes=$3 verdict=
   __seen=("")
+  [[ $__undo != *excused* ]] || return 0
   [[ $__mode != ignore && $file == @(|environment|main|"$0") ]] || return 0
   if [[ $code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
     __is_only_sigpipe=(yes)
@@ -218,6 +279,7 @@ __failed() {
     return 0
   fi
   [[ ! $__is_work || ($__is_setup && ${FUNCNAME[1]-}) ]] || verdict=note
+  [[ $__last != ?([ef])grep\ * || $codes != *(0\ )1 ]] || verdict= # it only matched nothing
   [[ $__last != wait?(\ *) || $code != @(127|130|138|140|143) ]] || verdict=
   # Functions such as `module` and `conda activate` are not written to stop at a failure.
   if [[ $__mode == stop && ! ${FUNCNAME[1]-} && ! -e ${DISPATCH_STOP_FILE-} ]]; then
@@ -298,7 +360,7 @@ set -ET
 __text=("${BASH_EXECUTION_STRING-;}")
 __text=("${__text//\\$'\n'/}")
 if [[ ${__text%$'\n'} == *[\;\|\($'\n']* ]]; then
-  trap '{ __failed $? "${BASH_SOURCE[0]-}" "$_"; } 2>/dev/null' ERR
+  trap '{ __failed $? "${BASH_SOURCE[0]-}" "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' ERR
 fi
 trap '{ __before $? "${BASH_SOURCE[0]-}" "$@" "$_" && : "$_"; } 2>/dev/null' DEBUG
 [[ $__flags != *x* ]] || set -x

@@ -77,6 +77,13 @@ CRASHES = [
     "./nameless",
     f"{CRASH}; {CRASH}; echo twice",
     f"sh -c '{PIPE}'",
+    f"MASTER_ADDR=$(hostname | cut -d' ' -f1) THREADS=$((2 * 2)) {PIPE}",
+    f"""A="$(echo ")")" B=`echo 1 2` C='x y'z D=${{E:-a b}} {CRASH}; echo done""",
+    f"{CRASH} & first=$!; {WELL} & wait $first $!",
+    'for code in 7 0; do python train.py $code & ids+=($!); done; wait "${ids[@]}"',
+    f"sleep 60 & monitor=$!; {CRASH} & kill $monitor; wait",
+    "for code in 7 0; do (python train.py $code; echo done) & done; wait",
+    f"{CRASH}; exec {WELL}",
 ]
 
 
@@ -140,9 +147,25 @@ def test_a_healthy_text_runs_as_it_would_alone(text):
         assert (done.returncode, done.stdout, done.stderr) == (0, alone.stdout, alone.stderr)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "python -c 'import time; time.sleep(60)' & kill -9 $!; wait $! 2>/dev/null; echo done",
+        "python -c 'import time; time.sleep(60)' & kill -9 %1; wait; echo done",
+        "ls absent & wait; echo done",
+    ],
+)
+def test_the_end_of_what_the_text_killed_or_of_a_tool_is_no_failure(text):
+    for done in (watched("bash", "-c", text), watched(*shell(text, None))):
+        assert (done.returncode, done.stdout) == (0, "done\n")
+
+
 def test_a_command_passes_over_small_tools_and_runs_its_later_lines():
     tools = "mkdir bin; rm absent; ls absent | wc -l; nvidia-smi; module load x; echo done"
     assert watched("bash", "-c", tools).returncode == 0
+    looks = f"lspci | grep absent; n=$(expr 1 - 1); {WELL} | grep absent >found; seff; echo done"
+    assert watched("bash", "-c", looks).returncode == 0
+    assert watched("bash", "-c", f"{CRASH} | grep absent; echo done").returncode
     done = watched("bash", "-c", f"trap 'echo left with $?' EXIT; {CRASH}; echo copied")
     assert (done.returncode, done.stdout) == (7, "step\ncopied\nleft with 7\n")
     assert done.stderr == f"dunscaith: exit code 7 was not handled: {CRASH}\n"
