@@ -22,9 +22,7 @@ def advance(context: Context) -> None:
     """Raises OutrunError when another process has recorded something first."""
     while event := observe(context):
         context.unsettled = False
-        context.record.commit(event)
-        if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
-            _requeue(context)
+        commit(context, event)
     if context.job.sweep:  # the rest is for `groups.sweep`, which knows its members
         if context.view.error:
             raise context.view.error
@@ -40,6 +38,13 @@ def advance(context: Context) -> None:
         pass
     _set_hold(context)
     tidy(context)
+
+
+def commit(context: Context, event: e.Event) -> None:
+    """Record an event, and make the requeue that it decides on, which only its writer may."""
+    context.record.commit(event)
+    if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
+        _requeue(context)
 
 
 def tidy(context: Context) -> None:

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from dunscaith.adapter import Allocation, Phase, Run
+from dunscaith.engine.advance import commit
 from dunscaith.engine.cleanup import is_retired
 from dunscaith.engine.context import Context
+from dunscaith.engine.ending import conclude
 from dunscaith.engine.nodes import judge_nodes, spoiled_nodes
+from dunscaith.engine.same_job import reason_to_requeue, submit_bar
 from dunscaith.engine.tasks import alive_for
+from dunscaith.policy.evidence import Ending, Evidence
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
 from dunscaith.records.reports import read_reports
 from dunscaith.records.state import Attempt
-from dunscaith.spec.words import Action
+from dunscaith.spec.words import Action, Cause
 
 
 @dataclass(frozen=True)
@@ -103,12 +107,20 @@ def _choose_nodes(context: Context, here: str, run: Run, roll_call: RollCall) ->
     return choose([node for node in usable if node not in absent], count, bad, here)
 
 
+def _give_up_allocation(context: Context, reason: str) -> None:
+    """Ask for a new job, or where none can be submitted end the attempt, to have a requeue."""
+    if reason_to_requeue(context) and (bar := submit_bar(context)) and not bar.is_count:
+        commit(context, conclude(context, Ending(cause=Cause.NODE_LOST, detail=reason), Evidence()))
+    else:
+        context.record.commit(Widened(reason=reason))
+
+
 def _claim(
     context: Context, allocation: Allocation, run: Run, roll_call: RollCall
 ) -> Claimed | NotYet:
     nodes = _choose_nodes(context, allocation.node, run, roll_call)
     if len(nodes) < context.job.nodes:
-        context.record.commit(Widened(reason="too few good nodes are left in the allocation"))
+        _give_up_allocation(context, "too few good nodes are left in the allocation")
         return NotYet("the attempt needs a new allocation", 0)
     claim = Claimed(
         attempt=context.state.attempt.number,

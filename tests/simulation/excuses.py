@@ -197,7 +197,8 @@ def forgotten_without_cgroups(seconds, history, truth):
     run, decider, at = truth.execution.run, truth.decider, truth.execution.completed_at
     is_forgotten = run.ended_at is not None and run not in (*decider.in_queue, *decider.in_accounts)
     is_forgotten |= any(node in run.taken_out_at for node in truth.execution.nodes)
-    upsets = (truth.execution.supervisor.troubles, history.disk.sick, *run.network.dropped.values())
+    upsets = (truth.execution.supervisor.troubles, history.disk.sick, history.slurm.troubles)
+    upsets += (*run.network.dropped.values(),)
     is_unreported = any(each.touch(at, at + seconds) for each in upsets)
     return is_forgotten and is_unreported and _may_lack_cgroups(history, truth)
 
@@ -240,7 +241,7 @@ def survivor_blamed(seconds, history, truth):
     deaths = (each for each in execution.programs.values() if each.node not in run.lost_at)
     is_soon = any(not _was_alive(each, max(run.lost_at.values()) + seconds) for each in deaths)
     is_broken = truth.is_withheld and any(each.text for each in execution.programs.values())
-    return (is_soon and is_broken) or (history.terms.stalls and not history.terms.leased)
+    return (is_soon and is_broken) or (is_soon and history.terms.stalls)
 
 
 @excuse(1, RECOVERY, "Slurm's reason for ending the second can be taken for the first's")
