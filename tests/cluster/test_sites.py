@@ -108,8 +108,9 @@ def test_the_size_of_a_follow_up_is_learnt_once_and_dated(me, home):
         each for each in (home / "calls").read_text().splitlines() if "follow-up" in each
     ]
     assert "--gres=gpu:1" in follow_up.split()
-    [finding] = map(json.loads, (me.root / "sites/test.jsonl").read_text().splitlines())
-    assert (finding["topic"], finding["size"], len(finding["at"]) > 10) == ("follow-up", 1, True)
+    findings = map(json.loads, (me.root / "sites/test.jsonl").read_text().splitlines())
+    [finding] = [each for each in findings if each["topic"] == "follow-up"]
+    assert (finding["size"], len(finding["at"]) > 10) == (1, True)
 
 
 @at("one-job")
