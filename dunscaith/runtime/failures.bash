@@ -290,7 +290,7 @@ __failed() {
 
 # Acts on the pending failure, unless the next command reads its exit code to act on it.
 __settle() {
-  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return)\ * ]]; then
+  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return|trap)\ * ]]; then
     __pending=()
   elif [[ ${__pending[3]} == stop ]]; then
     exit "$__pending"

@@ -149,8 +149,11 @@ def _torchrun(part: Part) -> "Json | None":
 
 def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
     """Give the scheduler's variables the values that one job, requeued each time, would have."""
+    job = record.job
+    # In a job of such a name, Lightning would no longer check its ranks against the scheduler's.
+    suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
     values = {
-        "job_name": record.job.name,
+        "job_name": job.name + suffix,
         "restart_count": str(claim.attempt - 1),
         "submit_host": record.events[0].by.host,
     }

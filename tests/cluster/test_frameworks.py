@@ -147,12 +147,10 @@ def test_a_launchers_workers_save_on_one_signal_when_preempted(me, cluster, laun
     assert [job.stop_signals(1, rank) for rank in range(4)] == [["SIGTERM"]] * 4
 
 
-# In a job of the second name, Lightning passes over Slurm's variables and reads ours.
-@pytest.mark.parametrize("name", ["fit", "interactive"])
-def test_lightning_sums_over_two_nodes_of_which_one_was_spare(me, name):
+def test_lightning_sums_over_two_nodes_of_which_one_was_spare(me):
     command, again = [PYTHON, "summing.py", "lightning"], rule("launch-failed", "restart")
     keys = {"procsPerNode": 2, "env": {"DEVICES": "2"}, "slurm": {"memory": "2G"}}
-    keys["name"] = name
+    keys["name"] = "interactive"  # which Lightning would take for a job that srun did not start
     job = finish(me, command, again, resilience=NOT_ON_N1, **keys)
     assert [each["node"] for each in sums(job, 4)] == ["n2", "n2", "n3", "n3"]
 

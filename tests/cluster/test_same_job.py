@@ -7,10 +7,10 @@ import pytest
 from tests.cluster.handle import PYTHON
 from tests.cluster.researcher import rule, story, trainer
 
-# What Trainer makes of its task's variables.
+# What Trainer makes of its task's variables. With use_cpu it reads LOCAL_RANK as it does on a GPU.
 TRAINER = """
 import json, os, transformers
-arguments = transformers.TrainingArguments("out", report_to=[])
+arguments = transformers.TrainingArguments("out", report_to=[], use_cpu=True)
 found = [arguments.parallel_mode.value, arguments.process_index, arguments.world_size]
 print("found", json.dumps([os.environ.get("LOCAL_RANK"), *found]))
 """

@@ -65,7 +65,7 @@ CRASHES = [
     f"{CRASH} & sleep 1; wait; echo done",
     "sh -c 'sleep 1; exit 7' | tee log & wait",
     f"{CRASH} & wait $!; echo done",
-    f"trap 'echo bye' EXIT; {CRASH}; trap 'echo later' EXIT; echo done",
+    f"trap 'echo bye' EXIT; {CRASH}; trap 'echo later $?' EXIT; echo done",
     f"set -eux; {PIPE}; echo done",
     f"exec > >(tee log) 2>&1; exec 3>&1; {PIPE}; echo done",
     "bash piped.sh; echo done",
