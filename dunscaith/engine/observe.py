@@ -29,6 +29,7 @@ from dunscaith.spec.words import Action, Cause
 LATE_REPORTS = timedelta(seconds=10)
 LATE_ACCOUNTS = timedelta(minutes=1)
 BROKEN_ACCOUNTS = timedelta(minutes=15)
+LAST_LOOK = timedelta(seconds=1)
 # For the scheduler to try a job that will not queue. It starts some only in a periodic pass.
 FIRST_TRY = timedelta(seconds=90)
 
@@ -153,7 +154,7 @@ def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta
     attempt, accounts = context.state.attempt, context.view.accounts
     if ending.cause is Cause.NODE_LOST and is_left_to_heirs(context, evidence):
         return takeover_wait(context.job)
-    if not ending.inferred:
+    if not ending.inferred or _is_last_to_look(context):
         return timedelta()
     past = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
     if accounts is Accounts.NOT_KEPT or (past and past.phase is Phase.ENDED):
@@ -161,6 +162,18 @@ def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta
     # With the job out of sight as well, accounts that fail or show it alive mean blindness.
     blind = context.run is None and (accounts is Accounts.FAILED or past is not None)
     return BROKEN_ACCOUNTS if blind else LATE_ACCOUNTS
+
+
+def _is_last_to_look(context: Context) -> bool:
+    """Tell whether a supervisor has waited its moment for evidence, and no other job can follow."""
+    if not (context.is_witness and context.run and context.run.phase is Phase.RUNNING):
+        return False
+    record = context.record
+    reported = record.disk.modified(
+        record.paths.attempt(context.state.attempt.number).supervisor_report
+    )
+    has_waited = reported is not None and context.now() - reported >= LAST_LOOK
+    return has_waited and not context.state.is_followed and bool(reason_to_requeue(context))
 
 
 def _hold_changed(context: Context, run: Run) -> e.Event | None:

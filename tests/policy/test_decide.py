@@ -174,3 +174,10 @@ def test_a_loss_that_has_been_counted_needs_no_budget():
 )
 def test_only_its_time_limit_is_the_due_end_of_a_job_that_stays_up(cause, state):
     assert decision(Cause(cause), policy(), situation=Situation(stays_up=True)).state == state
+
+
+@pytest.mark.parametrize(("lifetime", "state"), [(OLD, "failed"), (timedelta(), "pending")])
+def test_a_requeue_that_stood_in_for_a_follow_up_runs_no_command_twice(lifetime, state):
+    history, situation = History(lifetimes=[lifetime]), Situation(already_requeued=True)
+    rules = policy("time-limit resubmit")
+    assert decision("requeued", rules, history, situation, inferred=True).state == state

@@ -142,8 +142,11 @@ def loss_left_to_slurm(seconds, history, execution):
 @excuse(60, RECOVERY, "If no task outlives the supervisor's node, recovery waits")
 def loss_unwitnessed(seconds, history, execution):
     """Accept the same wait where the supervisor is lost along with every task."""
-    is_unwitnessed = {execution.supervisor.node, *execution.nodes} <= execution.run.dead_nodes
-    return is_unwitnessed and _is_loss_recent(seconds, history, execution.run)
+    run = execution.run
+    is_missed = any(
+        node not in run.dead_nodes and shim.alive for node, shim in execution.shims.items()
+    )
+    return execution.supervisor.cut_off and not is_missed and _is_loss_recent(seconds, history, run)
 
 
 def _is_loss_recent(seconds, history, run):
