@@ -173,7 +173,7 @@ def _is_last_to_look(context: Context) -> bool:
         record.paths.attempt(context.state.attempt.number).supervisor_report
     )
     has_waited = reported is not None and context.now() - reported >= LAST_LOOK
-    return has_waited and not context.state.is_followed and bool(reason_to_requeue(context))
+    return has_waited and bool(reason_to_requeue(context))
 
 
 def _hold_changed(context: Context, run: Run) -> e.Event | None:
