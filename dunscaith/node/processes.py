@@ -54,6 +54,38 @@ def children() -> Tree:
     return tree
 
 
+def graft_steps(tree: Tree, command: int) -> list[int]:
+    """Put the programs that the command has had the scheduler start under what waits for them.
+
+    They are children of the scheduler's daemon, and have inherited the task's variables.
+    Returns them and their descendants.
+    """
+    marks, daemon = _task_marks(command), about(os.getppid(), "comm")
+    daemons = [pid for pid in tree if about(pid, "comm") == daemon and _owner(pid) != os.getuid()]
+    own = family([command], tree)
+    for pid in [pid for each in daemons for pid in tree[each] if None not in marks]:
+        if _task_marks(pid) == marks and pid not in own and command not in family([pid], tree):
+            last = _last_argument(pid)
+            waiting = (each for each in own if _last_argument(each) == last)
+            tree.setdefault(next(waiting, command), []).append(pid)
+    return [pid for pid in family([command], tree) if pid not in own]
+
+
+def _last_argument(pid: int) -> str:
+    return about(pid, "cmdline").removesuffix("\0").rpartition("\0")[2]
+
+
+def _task_marks(pid: int) -> list[str | None]:
+    return [variable(pid, name) for name in ("DISPATCH_STOP_FILE", "RANK")]
+
+
+def _owner(pid: int) -> int | None:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return None
+
+
 def stat(pid: int) -> list[str]:
     """Nothing for one that has ended. A zombie that still has threads has only lost its first."""
     fields = about(pid, "stat").rpartition(")")[2].split()

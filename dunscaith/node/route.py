@@ -28,6 +28,8 @@ class Route:
 
     def __init__(self, number: int, workers: list[int], command: int) -> None:
         self.number, self._tree = number, processes.children()
+        # The processes in steps of the command's own, which the scheduler signals by itself.
+        self.in_steps = processes.graft_steps(self._tree, command) if command else []
         self._roots = roots = self._find_roots(command) if command else workers
         self._given = workers
         ranks = {pid for root in roots if command for pid in processes.ranks(root, self._tree)}

@@ -90,4 +90,6 @@ class Stopping:
         number = self._route.number
         if self._turns.is_overtaken:
             pids = [pid for pid in pids if number != signal.SIGTERM and handles(pid, number)]
+        elif self._turns.is_terminated and number == signal.SIGTERM:
+            pids = [pid for pid in pids if pid not in self._route.in_steps]
         processes.send(pids, number)

@@ -41,11 +41,14 @@ def test_a_rule_for_the_time_limit_warns_what_can_save_and_lets_the_rest_finish(
     slower = submit("slower", "600", "0")
     wasteful = submit("wasteful", "never", "never")
     slow = submit("slow", "8", "done")  # the save outlasts KillWait
+    in_a_step = submit("step", "8", "done", wrapper=["bash", "-c", 'srun "$@" | cat; :', "script"])
     stock = submit("stock", "none", wrapper=["timeout", "1h"])
     again = "time-limit resubmit"
     assert story(stock.await_end()) == ["succeeded", "none"]
     assert story(slow.await_end()) == ["succeeded", again, "none"]
     assert 8 < float((home / "slow/left").read_text()) <= 15
+    assert story(in_a_step.await_end()) == ["succeeded", again, "none"]
+    assert 8 < float((home / "step/left").read_text()) <= 15
     assert story(wasteful.await_end()) == ["succeeded", again, "none"]
     assert story(slower.await_end(180)) == ["escalated", again, "time-limit escalate"]
     assert 15 < float((home / "slower/left").read_text()) <= 30

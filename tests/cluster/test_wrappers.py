@@ -59,6 +59,7 @@ AFTERWARDS = {
         f"trap 'kill $!; cp log after' TERM; {TRAIN} >log & wait; :",
     ],
     "a later line": bash(f"{TRAIN} >log; sleep 2; cp log after"),
+    "a step of its own": bash(f"srun {TRAIN} >log; cp log after"),
     "timeout around a pipe": ["timeout", "1h", *bash(f"{TRAIN} | tee after")],
     "a launcher that relays": python(f"""
         child = subprocess.Popen({trainer("save:2")}, stdout=subprocess.PIPE)
