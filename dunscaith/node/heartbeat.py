@@ -101,6 +101,8 @@ class Heartbeat:
         if now < self._lease_end() or task.obstacle:
             return
         if self.leased and self.heard:
+            # A supervisor that only hung reads the last beats, and must learn why the task died.
+            task.expired |= not task.report and task.order < Order.KILL
             self.orphaned = True
             task.obey(Order.KILL)
         elif task.order is Order.WAIT:
