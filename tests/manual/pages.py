@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 CHECKOUT = Path(__file__).parents[2]
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
-PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+PAGES = [README, CHECKOUT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 TASKS = sorted(DOCS.glob("tasks/*.md"))
 BLOCK = re.compile(r"^(?:Save this as `(.*)`:\n\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
