@@ -8,11 +8,28 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from transformers import EarlyStoppingCallback, Trainer
+from transformers import EarlyStoppingCallback, Trainer, __version__, trainer_utils
 
 from dunscaith.callbacks import randomness
 from dunscaith.callbacks.trainer_saves import Note
-from dunscaith.callbacks.wrapping import replaced
+from dunscaith.callbacks.wrapping import is_older, replaced
+
+
+def refuse_uneven_epochs(trainer: Any) -> None:
+    """Refuse a training that transformers before 4.52 would resume at the wrong batch.
+
+    It rounds an epoch's steps down, so its place in the data is wrong after the first epoch.
+    """
+    loader = trainer.callback_handler.train_dataloader
+    if not (is_older(__version__, "4.52") and trainer_utils.has_length(loader)):
+        return
+    steps, rest = divmod(len(loader), trainer.args.gradient_accumulation_steps)
+    if steps and rest and trainer.state.max_steps > steps:
+        raise RuntimeError(
+            f"transformers {__version__} resumes at the wrong batch unless "
+            f"gradient_accumulation_steps divides an epoch's {len(loader)} batches; "
+            "change one of the two, or upgrade to transformers 4.52"
+        )
 
 
 def callback_states(trainer: Any) -> dict[str, list[Any]]:

@@ -142,6 +142,7 @@ class _Training:
 
     def _begin(self, begin: Any, *args: Any, **kwargs: Any) -> Any:
         trainer = self.trainer
+        trainer_resume.refuse_uneven_epochs(trainer)
         trainer.control = control = begin(*args, **kwargs)
         self._saved_step = self._regular_step = self._epoch_step = self._step
         control.should_training_stop |= self._step >= trainer.state.max_steps > 0

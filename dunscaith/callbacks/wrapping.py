@@ -37,10 +37,14 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None
             setattr(owner, name, before)
 
 
+def is_older(version: str, other: str) -> bool:
+    first, second = ([*map(int, re.findall(r"\d+", each)[:3])] for each in (version, other))
+    return first < second
+
+
 def require_version(package: str, version: str, least: str) -> None:
     """Refuse a framework that is older than the oldest whose private methods are known here."""
-    found, needed = ([*map(int, re.findall(r"\d+", each)[:3])] for each in (version, least))
-    if found < needed:
+    if is_older(version, least):
         raise RuntimeError(
             f"SaveOnStop needs {package} {least} or later to resume exactly, and this is "
             f"{version}; upgrade {package}, or train without the callback"

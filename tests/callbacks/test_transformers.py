@@ -114,6 +114,14 @@ def test_an_older_version(tmp_path, version):
     with warm(*MODULES, older=f"transformers-{version}") as server:
         for check in IN_EVERY_VERSION:
             check(job := Job(server, "with_trainer.py", tmp_path / check.__name__))
+        uneven = Job(server, "with_trainer.py", tmp_path / "uneven")
+        options = {"gradient_accumulation_steps": 3}
+        if version == "4.46":
+            refused = uneven.run(options=options)
+            assert refused.story == ("exit codes [1]", [])
+            assert "divides an epoch's 10 batches" in refused.log
+        else:
+            check_that_stops_change_nothing(uneven, ["step 5"], options=options)
     assert f"transformers {version}." in (job.directory / "log").read_text()
 
 
