@@ -112,7 +112,10 @@ def will_do(context: Context, follow_up: Submission) -> bool:
         return is_alive(run)
     rebuff = follow_up.rebuff
     if rebuff and rebuff.rebuff is Rebuff.REFUSED:
-        return context.now() - rebuff.at < LONGEST_RETRY_WAIT
+        # One refusal alone may have been for a trouble that passes.
+        sent = [each for each in context.state.submissions.values() if each.intent.follow_up]
+        is_lasting = context.job.same_job or (len(sent) > 1 and sent[-2].rebuff is not None)
+        return is_lasting and context.now() - rebuff.at < LONGEST_RETRY_WAIT
     if rebuff:
         waiting = context.now() - rebuff.at < retry_wait(follow_up)
     else:

@@ -61,6 +61,8 @@ def ended_unsupervised(seconds, history, run):
         return False
     if run.state in ("COMPLETED", "FAILED") and run.leader not in run.successors:
         return run.reason == "JobLaunchFailure" or run.leader.cut_off
+    if run.state == "FAILED" and history.slurm.rule == "no-sbatch":
+        return True  # the first node has come back, and ended the batch script under a successor
     leader = run.leader
     is_unstarted = leader is None or not (leader.machine or run.children)
     return is_unstarted or _was_stopped_at_the_last(run, leader)

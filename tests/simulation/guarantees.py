@@ -142,6 +142,8 @@ class Guarantees:
         ledger.unstarted_claims = {
             attempt: by for attempt, by in ledger.unstarted_claims.items() if by is not current()
         }
+        if step.run.ended_at is not None:
+            return  # Slurm starts no step in a run that has ended
         if step.name == "prepareJob":
             require(not ledger.launched, "prepareJob runs after a task")
             ledger.job_preparations.append(step)
