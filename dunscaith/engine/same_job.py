@@ -69,7 +69,8 @@ def give_way(context: Context, bar: Bar) -> bool:
         return False
     context.host.gave_way_to = context.job.id  # first, since a call that fails may have worked
     context.scheduler.cancel(own)
-    context.host.bars[context.job.id] = None
+    bars = context.host.bars  # the place is free for whichever job comes first
+    bars |= {job_id: None for job_id, each in bars.items() if each and each.is_count}
     return True
 
 

@@ -80,7 +80,9 @@ def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Res
 def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -> list[Result]:
     """Follows a pass. Returns the results of the further passes that it made."""
     further = _spread(host, results, caller)
-    seen = {each.record.id for each in (*results, *further)}
+    passes = (*results, *further)
+    # A job that was cancelled in these passes may have held the place that a stalled one needs.
+    seen = set() if any(each.cancelled for each in passes) else {each.record.id for each in passes}
     with suppress(OSError):
         if stalled := [host.root.record(each) for each in host.root.stalled() if each not in seen]:
             caller = _onward(caller, results)
@@ -154,9 +156,14 @@ def _unfinished(host: Host, job: Record) -> set[str]:
         for record in records:
             if record.state.finished:
                 unread.append(record)
-            elif not record.state.last_handle and (record.is_waiting or not record.job.sweep):
+            elif not record.state.last_handle and (record.is_waiting or not _runs_itself(record)):
                 found.add(record.id)
     return found
+
+
+def _runs_itself(record: Record) -> bool:
+    """Tell whether this is a sweep that has had a follow-up job to carry it on."""
+    return bool(record.job.sweep) and any(each.handle for each in record.state.waiting_follow_ups)
 
 
 def _with_members(host: Host, records: Iterable[Record]) -> list[Record]:

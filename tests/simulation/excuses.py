@@ -243,10 +243,11 @@ def survivor_blamed(seconds, history, truth):
     execution, run = truth.execution, truth.execution.run
     if not run.lost_at:
         return False
-    deaths = (each for each in execution.programs.values() if each.node not in run.lost_at)
-    is_soon = any(not _was_alive(each, max(run.lost_at.values()) + seconds) for each in deaths)
-    is_broken = truth.is_withheld and any(each.text for each in execution.programs.values())
-    return (is_soon and is_broken) or (is_soon and history.terms.stalls)
+    first, last = min(run.lost_at.values()), max(run.lost_at.values())
+    survivors = (each for each in execution.programs.values() if each.died_at is not None)
+    died = [each for each in survivors if first < each.died_at <= last + seconds]
+    is_broken = truth.is_withheld and any(each.text for each in died)
+    return is_broken or (died and history.terms.stalls)
 
 
 @excuse(1, RECOVERY, "Slurm's reason for ending the second can be taken for the first's")

@@ -63,6 +63,9 @@ class Truth:
                     truths |= set(later.truths) if is_excused else set()
         if (execution := self.execution) is None:
             ended = any(run.ended_at is not None for run in self.runs)
+            # Slurm does not watch a successor, so one that is killed is a node that fell silent.
+            is_silent = any(run.leader in run.successors and run.leader.killed for run in self.runs)
+            truths |= {"node-lost"} if is_silent else set()
             return truths | ({"launch-failed"} if ended or self.history.disk.sick.spans else set())
         if execution.met_at is not None and execution.fate != "success":
             truths.add(CAUSES[execution.fate])

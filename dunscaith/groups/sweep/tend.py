@@ -46,6 +46,14 @@ def tend(result: Result, earlier: Sequence[Result]) -> tuple[list[Result], bool]
     return results, tending is not None and tending.is_over
 
 
+def _would_wait_in_vain(members: Sequence[Record]) -> bool:
+    """Tell whether one has yet to be queued, while all that are in the queue are held."""
+    states = [each.state for each in members if not each.state.finished]
+    queued = [each for each in states if each.last_handle]
+    is_left_out = any(not (each.last_handle or each.hold) for each in states)
+    return is_left_out and bool(queued) and all(each.hold for each in queued)
+
+
 class _Tending:
     """`passed` has each job's latest pass, and `results` is given those that are made here."""
 
@@ -140,7 +148,7 @@ class _Tending:
         )
         has_moved = any(each.events for each in self._passed.values())
         self._awaited = set(handles)
-        if any(map(self._is_forgotten, members)):
+        if any(map(self._is_forgotten, members)) or _would_wait_in_vain(members):
             context.unsettled = True
             keep_follow_up(context, (), is_stale=True)
         else:
