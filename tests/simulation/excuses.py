@@ -65,6 +65,8 @@ def ended_unsupervised(seconds, history, run):
         return True  # the first node has come back, and ended the batch script under a successor
     leader = run.leader
     is_unstarted = leader is None or not (leader.machine or run.children)
+    if history.slurm.rule == "no-sbatch" and leader:
+        is_unstarted |= run.ended_at <= run.started_at + first_second.seconds
     return is_unstarted or _was_stopped_at_the_last(run, leader)
 
 

@@ -66,6 +66,8 @@ class _Tending:
         self._started: set[tuple[str, int]] = set()
         # What the follow-up job was last told to wait for.
         self._awaited: set[Handle] | None = None
+        # The site then had no room for it, which a member may since have made.
+        self._was_barred = False
         self.is_over = False
 
     def run(self) -> None:
@@ -139,7 +141,8 @@ class _Tending:
     def _follow(self) -> bool:
         """False if it has been told of these jobs already."""
         context, sweep, handles = self._context, self._sweep, self._holders.handles
-        if context.view.error or self._awaited == set(handles):
+        has_new_room = context.host.bars.get(context.job.id) is None and self._was_barred
+        if context.view.error or (self._awaited == set(handles) and not has_new_room):
             return False
         members = self._holders.in_sight
         is_due = self._holders.slots.next < sweep.turn_count and not sweep.record.state.hold
@@ -155,6 +158,7 @@ class _Tending:
             keep_follow_up(
                 context, handles, bool(handles) and (has_moved or context.caller.leaving)
             )
+        self._was_barred = context.host.bars.get(context.job.id) is not None
         return True
 
     def _is_forgotten(self, member: Record) -> bool:
