@@ -39,7 +39,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import attempts, claim, heartbeat, step, supervisor, takeover, watch
+from dunscaith.runtime import attempts, claim, heartbeat, step, supervisor, watch
 from dunscaith.runtime.preparation import Preparation
 from dunscaith.runtime.sentinel import Sentinel
 from dunscaith.submitting import create
@@ -310,7 +310,8 @@ OUTAGES = {
         (record.Record, "listing", lambda self, directory: self.disk.names(directory)),
         "flicker preempt",
         terms=PREEMPTIBLE,
-        history={"fault_rate": 0},
+        history={"fault_rate": 0, "whiles": [30], "lengths": [0.5]},
+        timeline={0.1: "flicker"},
     ),
     "cancel needs the disk": Bug(
         "a cancel stops nothing", (actions, "_cancel_unrecorded", give_up), "full_disk owners_word"
@@ -508,13 +509,13 @@ TAKEOVERS = {
         history={"lengths": [70], "whiles": [30]},
         timeline={10: "drop_udp", 25: "lose_supervisors_node"},
     ),
-    "nobody frees the allocation": Bug(
+    "a supervisor that was replaced does not watch its successor": Bug(
         "the nodes stay allocated",
-        (takeover, "see_out", lambda *arguments, **more: None),
-        "hang_supervisor",
-        "success",
-        TAKES_OVER,
-        LASTING | {"unattended": True},
+        (supervisor, "follow_up", nothing),
+        fates="success",
+        terms=TAKES_OVER | {"nodes": 1, "spares": 1},
+        history=LASTING | {"unattended": True},
+        timeline={5: "hang_supervisor", 45: "lose_supervisors_node"},
     ),
     "no sentinel acts": Bug(
         "the nodes stay allocated",
