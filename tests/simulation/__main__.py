@@ -40,8 +40,11 @@ def main():
     parser.add_argument("-j", "--jobs", type=int, help="how many processes; by default one a core")
     options, broken, excused = parser.parse_args(), 0, Counter()
     seeds = range(options.first, options.first + options.count)
-    with Pool(options.jobs, prepare_worker) as pool:
-        for trace, names in pool.imap(verdict, seeds, 50):
+    # Histories leave memory behind, so each worker is replaced after a thousand of them.
+    with Pool(options.jobs, prepare_worker, maxtasksperchild=20) as pool:
+        for done, (trace, names) in enumerate(pool.imap(verdict, seeds, 50), 1):
+            if done % 5000 == 0:
+                print(f"{done} lived", file=sys.stderr, flush=True)
             excused.update(names)
             if trace:
                 print(trace if len(seeds) == 1 else trace.partition("\n")[0], flush=True)
