@@ -6,9 +6,12 @@ from collections.abc import Callable
 from stat import S_ISREG
 
 from dunscaith.node import processes
+from dunscaith.node.kinds import is_shell
 
 # Seconds between looks at the processes, which grow fewer as the command settles.
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 30
+# Seconds of processor time. An interpreter needs more than this just to start.
+BRIEF = 0.006
 
 
 class Redirections:
@@ -41,7 +44,7 @@ class Redirections:
         tree = processes.children()
         everyone, ranks = processes.family([command], tree), processes.ranks(command, tree)
         streams: dict[tuple[int, int], str] = {}
-        for pid in ranks or [max(everyone, key=processes.cpu_time)]:
+        for pid in ranks or [_busiest(everyone)]:
             streams |= (files := self._files(_outputs(pid, everyone)))
             names = [os.path.realpath(stream) for stream in files.values()]
             if processes.stat(pid):
@@ -52,6 +55,16 @@ class Redirections:
         stats = {stream: _stat(stream) for stream in streams}
         files = {(s.st_dev, s.st_ino): n for n, s in stats.items() if s and S_ISREG(s.st_mode)}
         return {key: name for key, name in files.items() if key != self._log}
+
+
+def _busiest(everyone: list[int]) -> int:
+    """Return the worker of a plain command.
+
+    A monitor's loop can outrun a worker that mostly waits. So a shell counts only if no program
+    has worked for longer than `sleep` and its like do.
+    """
+    times = {pid: processes.cpu_time(pid) for pid in everyone}
+    return max(everyone, key=lambda pid: (times[pid] > BRIEF and not is_shell(pid), times[pid]))
 
 
 def _outputs(worker: int, everyone: list[int]) -> list[str]:

@@ -55,6 +55,12 @@ def test_redirected_output_counts_and_a_later_hang_is_caught(me, home, way):
     assert job.await_end()["attempts"][0]["detail"].startswith("stalled")
 
 
+def test_a_shells_own_loop_is_the_worker_where_no_program_is(me):
+    line = "for step in {1..50}; do echo $step; sleep 0.2; done >out"
+    job = me.submit(["bash", "-c", line], resilience={"stallAfter": "5s"})
+    assert story(job.await_end()) == ["succeeded", "none"]
+
+
 def test_a_command_that_requeues_itself_at_the_warning_spends_that_rules_budget(me):
     script = f"trap 'scontrol requeue $SLURM_JOB_ID' USR1; {trainer_line('train')} & wait"
     resilience = {"stopSignal": "SIGUSR1", "grace": "50s"}
