@@ -154,8 +154,11 @@ def loss_unwitnessed(seconds, history, execution):
 
 
 def _is_loss_recent(seconds, history, run):
+    """A controller that is down says nothing of a lost node, so the seconds follow its return."""
     lost_at = max(run.lost_at.values(), default=-math.inf)
-    return history.world.time <= lost_at + history.slurm.node_timeout + seconds
+    noticed_by = lost_at + history.slurm.node_timeout + seconds
+    is_untold = run.lost_at and _is_recent(seconds, history, history.slurm.down)
+    return history.world.time <= noticed_by or is_untold
 
 
 def _is_recent(seconds, history, *upsets):
