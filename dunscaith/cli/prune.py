@@ -41,7 +41,7 @@ def prune(
     """
     if older_than is None and not jobs:
         raise click.UsageError("name the jobs to delete, or give --older-than")
-    root, age = options.host_with_root().root, older_than or timedelta()
+    root, age = options.existing_host().root, older_than or timedelta()
     named = [_finished(root, each) for each in jobs]
     if not dry_run:
         root.open_to_act()

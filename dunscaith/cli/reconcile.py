@@ -25,7 +25,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
     \b
     Example: dunscaith reconcile
     """
-    host = options.host() if cron else options.host_with_root()
+    host = options.host() if cron else options.existing_host()
     root = host.root.open_to_act()
     results = reconcile_root(host)
     if cron:

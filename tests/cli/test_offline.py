@@ -67,7 +67,7 @@ def test_bad_input_exits_2(run, argv):
     "command",
     [
         *(f"{verb} --state running" for verb in ("cancel", "down", "hold", "release", "wait")),
-        *("resubmit --name a", "cancel a", "reconcile", "prune --older-than 1d"),
+        *("resubmit --name a", "cancel a"),
     ],
 )
 def test_a_command_that_finds_no_root_names_it_and_fails(run, root, command, has_mount_point):
@@ -79,7 +79,6 @@ def test_a_command_that_finds_no_root_names_it_and_fails(run, root, command, has
 
 def test_an_empty_root_is_quiet(run, root):
     assert json.loads(run("list", "--json").stdout) == []
-    (root / "jobs").mkdir(parents=True)
     answer = run("reconcile")
     assert (answer.returncode, answer.stdout, answer.stderr) == (0, "", "")
 
