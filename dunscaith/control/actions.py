@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from dunscaith.control.abandon import abandon
 from dunscaith.control.change import record_change, revise
 from dunscaith.engine.context import Caller
-from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
 from dunscaith.engine.notes import is_cancelled, leave_note
@@ -14,7 +14,7 @@ from dunscaith.errors import BadInputError, DunscaithError, readable
 from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
 from dunscaith.records.record import Record
-from dunscaith.records.secrets import keep_own, remove_spent
+from dunscaith.records.secrets import keep_own
 from dunscaith.records.state import JobState
 from dunscaith.spec.words import State
 from dunscaith.submitting.create import check_reopening, reopen
@@ -49,11 +49,6 @@ def cancel(host: Host, record: Record) -> str | None:
             abandon(record)
         _carry_out(host, record)
         return None
-
-
-def abandon(record: Record) -> None:
-    """Remove the secrets that a failed job has kept for a resubmit."""
-    remove_spent(record, owes_upload(record.job, record.state), abandoned=True)
 
 
 def hold(host: Host, record: Record) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from ulid import ULID
 
-from dunscaith.control.actions import abandon
+from dunscaith.control.abandon import abandon
 from dunscaith.engine.gate import slot_verdict
 from dunscaith.errors import RecordError
 from dunscaith.query.sweep import recorded_members
