@@ -52,15 +52,15 @@ def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
         return finding is None or bool(finding.trouble)
     ending = [s for s in found.signs if s.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED)]
     over = run is not None and run.phase in (Phase.ENDING, Phase.ENDED)
-    # A supervisor's death ends the job too, and leaves no sign. One that was cut off has missed
-    # the signal, so its report counts only while the scheduler still shows how the run ended.
-    is_vouched = found.note or (found.supervisor and (over or found.in_queue))
-    unwatched = not is_vouched and (over or not found.in_queue)
-    if not (ending or unwatched or (run and run.phase is Phase.ENDING and context.is_witness)):
-        return False
-    times = [*(sign.at for sign in ending), run.end if run and over else None]
-    if min(filter(None, times), default=max(exits)) > max(exits):
-        return False
+    # Only the queue shows when a preemption's grace began, so the accounts' times prove nothing.
+    if found.in_queue or found.note:
+        # A supervisor's death ends the job too, and leaves no sign.
+        unwatched = over and not (found.supervisor or found.note)
+        if not (ending or unwatched or (run and run.phase is Phase.ENDING and context.is_witness)):
+            return False
+        times = [*(sign.at for sign in ending), run.end if run and over else None]
+        if min(filter(None, times), default=max(exits)) > max(exits):
+            return False
     try:
         return signals_every_process(context.host, context.record)
     except SchedulerError:
