@@ -145,7 +145,9 @@ def _over(context: Context) -> e.Event | None:
 
 def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
     """The scheduler is ending the run, and its log could not say why. Its last state will."""
-    run, causes = context.run, {sign.cause for sign in evidence.signs}
+    # A preemption's grace, which only the queue has shown, can be cut short by a cancel.
+    telling = (sign for sign in evidence.signs if sign.at is None or sign.explains_cancel)
+    run, causes = context.run, {sign.cause for sign in telling}
     is_ending = run is not None and run.phase is Phase.ENDING and not evidence.restarted
     return is_ending and causes <= {Cause.OUT_OF_MEMORY}
 

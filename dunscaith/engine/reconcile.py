@@ -131,12 +131,26 @@ def persist(
     """Repeat passes that met a passing trouble, for a caller after whom nobody may come."""
     results: list[Result] = []
     for number in tries(host, patience):
-        results = make_passes(replace(caller, leaving=True) if number else caller)
+        again = replace(caller, leaving=True) if number else caller
+        results = with_troubled(host, results, make_passes(again), again)
         if not any(each.is_worth_repeating for each in results):
             break
         if any(each.context and each.context.is_watched for each in results[:1]):
             break
     return results
+
+
+def with_troubled(
+    host: Host, earlier: list[Result], results: list[Result], caller: Caller
+) -> list[Result]:
+    """Add a pass over each job that met a passing trouble earlier, and was not reached this time.
+
+    A dependent is such a job once it is queued, though its follow-up job may not be.
+    """
+    reached = {each.record.id for each in results}
+    troubled = {each.record.id: each.record for each in earlier if each.is_worth_repeating}
+    left = [record for job_id, record in troubled.items() if job_id not in reached]
+    return results + reconcile(host, left, replace(caller, leaving=True)) if left else results
 
 
 @contextmanager

@@ -27,8 +27,9 @@ class NotYet:
     seconds: float | None = None
 
 
-# Is given nodes and how many of them are needed, and returns those that have not answered.
-RollCall = Callable[[set[str], int], set[str]]
+# Is given nodes and how many of them are needed, and returns those that have not answered,
+# or None if it was interrupted.
+RollCall = Callable[[set[str], int], set[str] | None]
 
 
 def try_claim(
@@ -91,7 +92,9 @@ def _may_be_alive(context: Context, attempt: Attempt) -> NotYet | None:
     return NotYet(reason, None if left is None else left.total_seconds())
 
 
-def _choose_nodes(context: Context, here: str, run: Run, roll_call: RollCall) -> tuple[str, ...]:
+def _choose_nodes(
+    context: Context, here: str, run: Run, roll_call: RollCall
+) -> tuple[str, ...] | None:
     """Choose the attempt's nodes. A restart takes only those that have lately shown life."""
     state, count, bad = context.state, context.job.nodes, judge_nodes(context.record)
     spoiled = spoiled_nodes(state)
@@ -104,6 +107,8 @@ def _choose_nodes(context: Context, here: str, run: Run, roll_call: RollCall) ->
     if len(nodes) < count or unheard.isdisjoint(nodes):
         return nodes
     absent = roll_call(unheard, len(unheard.intersection(nodes)))
+    if absent is None:
+        return None
     return choose([node for node in usable if node not in absent], count, bad, here)
 
 
@@ -119,6 +124,8 @@ def _claim(
     context: Context, allocation: Allocation, run: Run, roll_call: RollCall
 ) -> Claimed | NotYet:
     nodes = _choose_nodes(context, allocation.node, run, roll_call)
+    if nodes is None:
+        return NotYet("the scheduler has signalled the job", 0)
     if len(nodes) < context.job.nodes:
         _give_up_allocation(context, "too few good nodes are left in the allocation")
         return NotYet("the attempt needs a new allocation", 0)

@@ -6,7 +6,7 @@ from functools import partial
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import Result, persist, settle
+from dunscaith.engine.reconcile import Result, persist, settle, with_troubled
 from dunscaith.engine.takeover import takeover_wait
 from dunscaith.errors import RecordError, SchedulerError
 from dunscaith.groups.onward import attend_all
@@ -17,7 +17,10 @@ PATIENCE = timedelta(minutes=4)
 
 def follow_up(host: Host, record: Record, caller: Caller) -> str:
     """Returns what became of the job. Raises if that is worth another try."""
-    patience = PATIENCE + takeover_wait(record.job) * record.job.policy.takes_over
+    patience = PATIENCE
+    # A follow-up job starts when no takeover is left to wait for, and has a short time limit.
+    if caller.own is None and record.job.policy.takes_over:
+        patience += takeover_wait(record.job)
     results: list[Result] = []
 
     def worst() -> Result:
@@ -26,7 +29,7 @@ def follow_up(host: Host, record: Record, caller: Caller) -> str:
         return own if own.unsettled else next(troubled, own)
 
     def make_pass() -> Result:
-        results[:] = attend_all(host, record, caller)
+        results[:] = with_troubled(host, results, attend_all(host, record, caller), caller)
         return worst()
 
     settle(host, make_pass, patience)

@@ -26,12 +26,15 @@ def absent_nodes(
     machine: BatchMachine,
     nodes: Collection[str],
     needed: int,
-) -> set[str]:
-    """Start an empty step on each node. Return those that had not run it when `needed` had."""
+) -> set[str] | None:
+    """Start an empty step on each node. Return those that had not run it when `needed` had.
+
+    Return None if an ending signal came meanwhile, since no step starts in a job that is ending.
+    """
     adapter = host.adapter(job.adapter)
     if not isinstance(adapter, NodeStepper) or len(nodes) > MOST_STEPS:
         return set()
-    steps = {}
+    steps, signalled_at = {}, machine.terminated_at
     for node in sorted(nodes):
         argv, environment = adapter.node_step(launcher, STEP_NAME, [node], os.environ)
         steps[node], _ = machine.spawn([*argv, "true"], environment, lambda block: None)
@@ -41,10 +44,9 @@ def absent_nodes(
         codes = {node: step.poll() for node, step in steps.items()}
         present = {node for node, code in codes.items() if code == 0}
         is_over = None not in codes.values() or machine.monotonic() > until
-        if len(present) >= needed or is_over or machine.terminated_at:
+        if len(present) >= needed or is_over or machine.terminated_at != signalled_at:
             break
         machine.sleep(POLL_INTERVAL)
     for step in steps.values():
         kill_launcher(step, spare_step=False)
-    # No step can start in a job that is being ended, which says nothing of its nodes.
-    return set() if machine.terminated_at else {*nodes} - present
+    return {*nodes} - present if machine.terminated_at == signalled_at else None

@@ -80,7 +80,7 @@ def supervise(
         sleep_unless_ended(host, machine, seconds, heeded)
         heeded = machine.terminated_at
 
-    def roll_call(nodes: set[str], needed: int) -> set[str]:
+    def roll_call(nodes: set[str], needed: int) -> set[str] | None:
         return absent_nodes(host, record.job, commands[0].launcher, machine, nodes, needed)
 
     attempts = Attempts(host, record, allocation, token, run_attempt, say, pause, roll_call)

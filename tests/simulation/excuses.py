@@ -205,11 +205,12 @@ def same_second_as_the_end(seconds, history, truth):
 def forgotten_without_cgroups(seconds, history, truth):
     """Accept it only if the supervisor could not report within the seconds."""
     run, decider, at = truth.execution.run, truth.decider, truth.execution.completed_at
-    is_forgotten = run.ended_at is not None and run not in (*decider.in_queue, *decider.in_accounts)
+    is_forgotten = run.ended_at is not None and run not in decider.in_queue
     is_forgotten |= any(node in run.taken_out_at for node in truth.execution.nodes)
     upsets = (truth.execution.supervisor.troubles, history.disk.sick, history.slurm.troubles)
     upsets += (*run.network.dropped.values(),)
     is_unreported = any(each.touch(at, at + seconds) for each in upsets)
+    is_unreported |= any(lost_at <= at + seconds for lost_at in run.lost_at.values())
     return is_forgotten and is_unreported and _may_lack_cgroups(history, truth)
 
 

@@ -18,7 +18,8 @@ FINISHED = ("succeeded", "failed", "escalated", "cancelled")
 # Seconds past its lease, or past stallAfter, by which a task must be dead.
 LEASE_MARGIN, STALL_MARGIN = 2, 45
 # Seconds for which a stop waits for a save, where no end of the allocation is coming.
-LONGEST_SAVE = 120 + STALL_MARGIN
+# The time to save at a stop, without and with a rule for the time limit and its default grace.
+LONGEST_SAVE, LONGEST_GRACE = 120 + STALL_MARGIN, 600 + STALL_MARGIN
 DELAYS = (
     excuses.root_cannot_be_written,
     excuses.no_udp,
@@ -172,7 +173,9 @@ class Guarantees:
     def on_hang(self, execution):
         def has_ended():
             is_saving = execution.signalled_at is not None and execution.run.state == "RUNNING"
-            if is_saving and self.world.time < execution.signalled_at + LONGEST_SAVE:
+            has_grace = self.terms.action_for("time-limit") and not self.terms.warns
+            longest = LONGEST_GRACE if has_grace else LONGEST_SAVE
+            if is_saving and self.world.time < execution.signalled_at + longest:
                 return None
             is_replaced = execution is not execution.run.executions[-1]
             return execution.exited or is_replaced or execution.run.ended_at is not None

@@ -39,7 +39,10 @@ def _is_excused(history):
         return False
     # A twin that came late is turned away, and may leave before the job itself has gone.
     known = [job for job in ended if history.guarantees.is_recorded(job)]
-    lasts = (job.run for job in (*known[-1:], ended[-1]))
+    lasts = [job.run for job in (*known[-1:], ended[-1])]
+    # A follow-up job that still holds the only place has left no room for one behind the next run.
+    if ended[-1].request.follow_up:
+        lasts += [job.run for job in ended[-2:-1] if job.run.ended_at > ended[-1].run.started_at]
     return any(each.grant(history, run) for run in lasts for each in STALLS)
 
 

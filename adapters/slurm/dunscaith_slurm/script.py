@@ -16,8 +16,9 @@ from dunscaith_slurm.stored import StoredOptions, read_options
 
 FOLLOW_UP_MINUTES = 10
 # A follow-up that still fails after this many seconds goes back in the queue, for about a day.
-FOLLOW_UP_PATIENCE = 240
-MOST_FOLLOW_UP_RESTARTS = 200
+# Its last try can take five minutes more, and must end well within its time limit.
+FOLLOW_UP_PATIENCE = 120
+MOST_FOLLOW_UP_RESTARTS = 300
 # The controller may be away too, so the requeue is tried so often, so many seconds apart.
 MOST_REQUEUE_CALLS, REQUEUE_PAUSE = 60, 10
 # With the note, the name must fit the 255 bytes that the accounts keep.
