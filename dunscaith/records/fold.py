@@ -71,7 +71,10 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.HoldAsked():
             return replace(job, hold=Hold(Actor.OWNER, event.at))
         case e.ReleaseAsked():
-            return replace(job, hold=None)
+            # An adopted job may be from a try that was held, so it is released to be sure.
+            may_be_held = job.hold and job.submission and job.submission.mixed
+            is_held = job.held_in_queue or bool(may_be_held and not job.attempt.claim)
+            return replace(job, hold=None, held_in_queue=is_held)
         case e.HoldSet():
             waiting = job.attempt.token == event.token and not (job.attempt.claim or job.finished)
             return replace(job, held_in_queue=event.held) if waiting else job

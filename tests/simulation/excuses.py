@@ -125,7 +125,9 @@ def no_udp(seconds, history, execution):
 
 @excuse(60, RECOVERY, "A supervisor that hangs does not time its tasks meanwhile")
 def supervisor_hangs(seconds, history, execution):
-    return _is_recent(seconds, history, execution.supervisor.stalls)
+    """Accept the same of the processes that take the place of one that has died."""
+    others = () if execution.supervisor.alive else execution.run.successors
+    return _is_recent(seconds, history, *(each.stalls for each in (execution.supervisor, *others)))
 
 
 @excuse(65, RECOVERY, "a node that steps in for it needs Slurm to answer")
@@ -190,7 +192,7 @@ def _was_alive(program, at):
 def signal_just_after_exit(seconds, history, truth):
     execution = truth.execution
     at = execution.signalled_at
-    return at is not None and at <= execution.completed_at + seconds
+    return at is not None and min(at, execution.asked_at) <= execution.completed_at + seconds
 
 
 @excuse(1, RECOVERY, "a command that finishes up to a second earlier counts as stopped")

@@ -1,6 +1,7 @@
 """One attempt as it really goes: srun, a real shim on each node, and the command's processes."""
 
 import json
+import math
 import signal
 from types import SimpleNamespace
 
@@ -42,6 +43,8 @@ class Execution:
         # When its fate befell it, when a process first got a stop signal, and when one started.
         self.met_at = self.signalled_at = self.started_at = None
         self.warned = False
+        # When a shim was first asked to stop. Its process has the signal only in its turn.
+        self.asked_at = math.inf
         self.programs = {node: Program(self, node) for node in self.nodes}
         self.shims, self._awaited = {}, set(self.nodes)
         run.executions.append(self)
@@ -262,6 +265,7 @@ class Program:
         return iter(())
 
     def create_stop_file(self):
+        self.execution.asked_at = min(self.execution.asked_at, self.world.time)
         return True
 
     def drain(self):
