@@ -135,7 +135,9 @@ def test_at_the_warning_servers_outlast_the_save_and_the_nodes_are_then_freed(
 def test_when_slurm_stops_the_job_servers_outlast_the_save(me, cluster, home, shape, learner, end):
     job = serving(me, home, shape, learner, "plain", slurm=SPOT)
     preempt(cluster) if end == "preempted" else cluster.run("scancel", job.slurm_id)
-    assert story(job.await_end())[1:] == [end]
+    # With no rule there is no follow-up job, to record a cancel that the accounts show late.
+    job.run("wait", check=False)
+    assert story(job.status())[1:] == [end]
     me.await_empty_queue()
     assert (me.journal / "saved").read_text() == "handler plain"
     assert len(list(job.record.paths.attempt(1).ends.glob("task-*"))) == job.record.job.nodes
