@@ -75,7 +75,7 @@ class CommandFailed(subprocess.CalledProcessError):
     """A failed command whose message includes what it printed."""
 
     def __str__(self) -> str:
-        return f"{shlex.join(self.cmd)} exited {self.returncode}\n{self.stdout}{self.stderr}"
+        return f"{shlex.join(self.cmd)} exited {self.returncode}\n{self.stderr}{self.stdout}"
 
 
 class HostProcess(subprocess.Popen[str]):

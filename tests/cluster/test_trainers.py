@@ -53,8 +53,11 @@ def train_through_a_preemption(me, cluster, name):
 def test_trainer_ends_with_the_weights_of_an_uninterrupted_run(me, cluster):
     work = train_through_a_preemption(me, cluster, "trainer")
     torchrun = ("torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "train.py")
-    cluster.run(*torchrun, "--output=plain", "--step-seconds=0", cwd=work, timeout=600)
+    # Only this run's weights matter. Gloo can abort a rank that is already exiting.
+    flags = ("--output=plain", "--step-seconds=0")
+    reference = cluster.run(*torchrun, *flags, cwd=work, timeout=600, check=False)
     resumed, plain = (work / name / "final/model.safetensors" for name in ("checkpoints", "plain"))
+    assert plain.exists(), reference.stderr
     assert resumed.read_bytes() == plain.read_bytes()
 
 
