@@ -137,7 +137,9 @@ def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path):
     assert job.run(ranks=2, looks="on one rank first").story == ("done", steps(5, 8))
 
 
-@pytest.mark.parametrize("writer", ["thread", "pool", "program", "open_file", "async_save"])
+@pytest.mark.parametrize(
+    "writer", ["thread", "closure", "service", "pool", "program", "open_file", "async_save"]
+)
 def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_path, writer):
     job = Job(with_torch, "background.py", tmp_path)
     ranks = 2 if writer == "async_save" else 1
@@ -145,7 +147,8 @@ def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("writer", "error"), [("nothing", "nothing was written"), ("failing", "disk is full")]
+    ("writer", "error"),
+    [("nothing", "nothing was written"), ("failing", "disk is full"), ("hung", "nothing is saved")],
 )
 def test_a_save_that_writes_nothing_or_fails_is_not_sealed(with_torch, tmp_path, writer, error):
     job = Job(with_torch, "background.py", tmp_path)

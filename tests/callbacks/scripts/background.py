@@ -10,9 +10,11 @@ import torch
 import torch.distributed.checkpoint as dcp
 from plan import OUT, PLAN, reach
 
-from dunscaith.callbacks import last_checkpoint, saving
+from dunscaith.callbacks import last_checkpoint, saving, writers
 
 workers, left_open = ThreadPoolExecutor(), []
+# So that every writer here is silent for longer than a service is waited for.
+writers.IDLE_WRITER = 0
 
 
 def write_late(directory, step):
@@ -22,6 +24,23 @@ def write_late(directory, step):
 
 def thread(directory, step):
     threading.Thread(target=write_late, args=(directory, step), daemon=True).start()
+
+
+def closure(directory, step):
+    threading.Thread(target=lambda: write_late(directory, step)).start()
+
+
+def service(directory, step):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    write_late(directory, step)
+
+
+def hung(directory, step):
+    writers.HUNG_WRITER = 0
+    (directory / "first").touch()
+    threading.Thread(
+        target=lambda _: threading.Event().wait(), args=[directory], daemon=True
+    ).start()
 
 
 def pool(directory, step):
