@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 # What these do follows from their arguments alone. Any other program may read the job's variables.
@@ -12,6 +13,9 @@ FILE_COMMANDS = {
     *("sleep", "tar", "test", "touch", "true", "unzip"),
 }
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+# The bytes that are read of a script, and how many scripts are read for one job's lines.
+LONGEST_SCRIPT, MOST_SCRIPTS = 1 << 17, 20
+_SCRIPT = re.compile(r".*\.(sh|bash|py)")
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 
 
@@ -21,15 +25,44 @@ def expand(lines: list[str], environment: dict[str, str]) -> str:
     return _VARIABLE.sub(lambda match: environment.get(match[1] or match[2], match[0]), text)
 
 
+def used_paths(text: str, environment: dict[str, str]) -> list[str]:
+    """List the paths that lines name, and those with a slash in the scripts that they name."""
+    paths, scripts = named_paths(text), 0
+    for path in paths:
+        if scripts < MOST_SCRIPTS and (script := _read_script(path)):
+            scripts += 1
+            words = (word for word in _words(expand([script], environment)) if "/" in word[1:])
+            paths += sorted({*_paths(words)} - {*paths})
+    return paths
+
+
 def named_paths(text: str) -> list[str]:
-    """Take each word for a path. One that only the shell can complete stands for its directory."""
+    return _paths(_words(text))
+
+
+def _read_script(path: str) -> str:
+    """Return the text without its comments, or nothing for a file that is no script."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, errors="replace") as file:
+                start = file.read(2)
+                if start == "#!" or _SCRIPT.fullmatch(path):
+                    return re.sub(r"(?m)(^|\s)#.*", "", start + file.read(LONGEST_SCRIPT))
+    return ""
+
+
+def _words(text: str) -> list[str]:
     words = re.split(r"[\s;&|<>()=`]+", re.sub("[\"']", "", text))
-    words += [one or other for one, other in _QUOTED.findall(text)]
+    return words + [one or other for one, other in _QUOTED.findall(text)]
+
+
+def _paths(words: Iterable[str]) -> list[str]:
+    """Take each word for a path. One that only the shell can complete stands for its directory."""
     paths = set()
     for word in set(words):
         certain, *rest = re.split(r"[$*?\[{]", word, maxsplit=1)
         if path := os.path.dirname(certain) if rest else certain:
-            with suppress(OSError):  # the working directory may have gone
+            with suppress(OSError, ValueError):  # the working directory may have gone
                 paths.add(os.path.realpath(path))
     return sorted(paths)
 

@@ -59,7 +59,7 @@ class Notes:
         """Tell whether another job's clean-up may remove something that this job uses."""
         paths = clean_up.get("paths") or lines.changeable(clean_up["names"])
         return lines.is_within(self.values["names"], paths) or any(
-            own["text"] == clean_up["text"]
+            own["text"] == clean_up["text"] != ""
             or lines.is_within(paths, lines.changeable(own["names"]))
             for own in self.values["cleanUps"]
         )
@@ -68,19 +68,19 @@ class Notes:
 class Tenant:
     """One allocation's standing on a node, as the process of one of its stages sees it."""
 
-    def __init__(self, owner: str, node: str, text: str) -> None:
-        """`text` is the stage's lines, expanded."""
-        self._owner, self._node, self._text = owner, node, text
+    def __init__(self, owner: str, node: str, stage: list[str], variables: dict[str, str]) -> None:
+        self._owner, self._node, self._variables = owner, node, variables
+        self._text = lines.expand(stage, variables)
+        self._names = lines.used_paths(self._text, variables)
         own = (each for each in _find_notes(node) if each.values["owner"] == owner)
         self._notes = next((each for each in own if not each.values.get("leaving")), _new_notes())
 
-    def arrive(self, uses: str, clean_up: Json) -> None:
+    def arrive(self, uses: list[str], clean_up: Json) -> None:
         """Make the job known to its neighbours. `clean_up` has all that is needed to run that."""
-        names = lines.named_paths(self._text)
-        own = clean_up | {"text": self._text, "names": names}
+        own = clean_up | {"text": self._text, "names": self._names}
+        names = self._names + lines.used_paths(lines.expand(uses, self._variables), self._variables)
         with _locked(self._node):
             self._notes = _new_notes()
-            names = names + lines.named_paths(uses)
             self._notes.write(owner=self._owner, node=self._node, names=names, cleanUps=[own])
 
     def is_being_cleaned(self) -> bool:
@@ -90,7 +90,7 @@ class Tenant:
 
     def begin_preparing(self) -> bool | None:
         """Return whether prepareNode has to run, or None while a neighbour is in its way."""
-        notes, names = self._notes, lines.named_paths(self._text)
+        notes, names = self._notes, self._names
         with _locked(self._node):
             notes.read()
             if not set(names) <= set(notes.values["names"]):

@@ -14,7 +14,7 @@ import subprocess
 import time
 from contextlib import suppress
 
-from dunscaith.node import lines, processes, shell
+from dunscaith.node import processes, shell
 from dunscaith.node.command import Command
 from dunscaith.node.failure import NotStartedError, last_line, shell_code
 from dunscaith.node.machine import ENDING_SIGNALS
@@ -72,7 +72,7 @@ class Stage:
 
     def _tenant(self, environment: dict[str, str]) -> Tenant:
         allocation = " ".join(self.config["rescue"])  # it has the root and the token
-        return Tenant(allocation, self.place.node, lines.expand(self.lines, environment))
+        return Tenant(allocation, self.place.node, self.lines, environment)
 
     def _prepare(self, tenant: Tenant, own: Json) -> None:
         if (is_needed := tenant.begin_preparing()) is None:
@@ -93,7 +93,7 @@ class Stage:
 
     def _clean_up(self, tenant: Tenant, own: Json) -> None:
         uses = [*self.config["command"], *self.config["setup"], *self.config["given"].values()]
-        tenant.arrive(lines.expand(uses, own["env"]), own)
+        tenant.arrive(uses, own)
         if tenant.is_being_cleaned():
             self._say("the job waits until another of yours has cleaned this node up")
         while tenant.is_being_cleaned():

@@ -61,7 +61,8 @@ class Preparation:
         self._lines = {
             PREPARE_JOB: launch.prepare_job,
             PREPARE_NODE: launch.prepare_node,
-            CLEAN_UP: launch.clean_up_node,
+            # What waits to clean up also keeps other jobs from deleting what was prepared.
+            CLEAN_UP: launch.clean_up_node or (("",) if launch.prepare_node else ()),
         }
         self._steps: list[StageStep] = []
         self._configs: list[Path] = []

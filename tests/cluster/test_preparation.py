@@ -185,6 +185,24 @@ def test_members_share_a_nodes_data_and_the_next_job_waits_for_its_clean_up(me, 
     assert words(home) == ["cleaning", "clean", "after"]
 
 
+def test_a_job_with_no_clean_up_keeps_its_data_from_anothers_script(me, home):
+    (me.directory("data") / "part").touch()
+    (home / "tidy.sh").write_text(f"rm -r local/data; {note('clean')}")
+    me.directory("local")
+    prepare = {"prepareNode": ["cp -rT data local/data"]}
+    waits = "touch up.$0; until [ -e go.$0 ]; do sleep 0.1; done; ls local/data/part"
+    jobs = {}
+    for name, launch in (("a", prepare | {"cleanUpNode": ["sh tidy.sh"]}), ("b", prepare)):
+        slurm = {"sbatchArgs": ["--nodelist=n1"]}
+        jobs[name] = me.submit(["sh", "-c", waits, name], launch=launch, slurm=slurm)
+        wait_for((home / f"up.{name}").exists)
+    for name, job in jobs.items():
+        assert diary(home) == []
+        (home / f"go.{name}").touch()
+        assert story(job.await_end()) == ["succeeded", "none"]
+    assert words(home) == ["clean"]
+
+
 def test_each_role_has_its_nodes_prepared(me, home):
     roles = [{"name": "trainer"}, {"name": "rollout", "replicas": 2}]
     assert me.submit(["true"], nodes=3, launch=STAGES | {"roles": roles}).await_end()

@@ -106,6 +106,23 @@ def test_other_lines_that_name_the_same_directory_count_too(trio, tmp_path):
     assert on_disk(tmp_path) == []
 
 
+@pytest.mark.parametrize("clean_up", ["", "sh other.sh"], ids=["no clean-up", "its own script"])
+def test_so_do_the_scripts_that_the_lines_call(trio, tmp_path, clean_up):
+    (tmp_path / "clean.sh").write_text("# not shared/part\nsh inner.sh\n. ./remove.sh")
+    (tmp_path / "remove.sh").write_text("data=local/data\nrm -rf $data")
+    (tmp_path / "other.sh").write_text("rm -rf local/data")
+    (tmp_path / "copy.sh").write_text("cp -rT shared local/data")
+    (tmp_path / "inner.sh").touch()
+    a, b, c = trio
+    a.arrive("sh copy.sh", "sh clean.sh")
+    b.arrive("sh copy.sh # b", clean_up)
+    c.arrive("ls shared/part", "")
+    a.leave()
+    assert on_disk(tmp_path) == ["data", "data/part"]
+    b.leave()
+    assert on_disk(tmp_path) == []
+
+
 def test_a_newcomer_waits_for_a_clean_up_and_for_a_preparation(trio, tmp_path):
     def gated(word):
         return f"echo {word} >>diary; until [ -e {word} ]; do sleep 0.05; done; echo end >>diary"

@@ -12,7 +12,7 @@ from dunscaith.node.protocol import Place
 from dunscaith.node.task import Task
 from dunscaith.node.turns import Kind
 from tests.simulation.machine import Event, Machine
-from tests.simulation.preparation import Preparation
+from tests.simulation.preparation import CleanUp, Preparation
 from tests.simulation.slurm import KILL_WAIT
 from tests.simulation.succession import RollCall, start_successor
 from tests.simulation.world import current
@@ -205,7 +205,8 @@ def spawner(history, run):
         if options["--job-name"] == "roll-call":
             return RollCall(history, run, options["--nodelist"]), None
         if not options["--job-name"].startswith("attempt-"):
-            return (Preparation(history, run, options, heard),) * 2
+            step = CleanUp if options["--job-name"] == "cleanUpNode" else Preparation
+            return (step(history, run, options, heard),) * 2
         execution = Execution(history, run, options, argv[-1], heard)
         return execution, SimpleNamespace(join=lambda seconds: None)
 

@@ -1,4 +1,4 @@
-"""A step of prepareJob or prepareNode as the supervisor sees it: srun, and each node's answer."""
+"""A step of a preparation or a clean-up as the supervisor sees it: srun, and each node's answer."""
 
 import json
 from types import SimpleNamespace
@@ -20,9 +20,7 @@ class Preparation:
             run.befall("launch-failed")
             self.kill()
         for node in self.nodes:
-            seconds = 0.5 if history.calm else self.world.random.choice(history.lengths)
-            self.world.after(seconds, self._answer, node)
-            history.ambush(seconds)
+            self._begin(node)
 
     def is_alive(self):
         return bool(self._awaited)
@@ -38,6 +36,11 @@ class Preparation:
             self._awaited.remove(node)
             self.heard(f"srun: error: Node failure on {node}\n".encode())
 
+    def _begin(self, node):
+        seconds = 0.5 if self.history.calm else self.world.random.choice(self.history.lengths)
+        self.world.after(seconds, self._answer, node)
+        self.history.ambush(seconds)
+
     def _answer(self, node):
         if node not in self._awaited or node in self.run.dead_nodes:
             return
@@ -48,5 +51,28 @@ class Preparation:
         else:
             self.done.add(node)
         answer = [node, "failed", "exited with code 1"] if fails else [node, "done", ""]
-        self.heard(f"{ANSWER}{json.dumps(answer)}\n".encode())
+        self._say(*answer)
         self._awaited.remove(node)
+
+    def _say(self, *answer):
+        self.heard(f"{ANSWER}{json.dumps(answer)}\n".encode())
+
+
+class CleanUp(Preparation):
+    """It waits on each node until the supervisor closes its input, and then ends at once."""
+
+    def __init__(self, *terms):
+        super().__init__(*terms)
+        self.stdin = SimpleNamespace(close=self._leave)
+
+    def _begin(self, node):
+        self.world.after(0.1, self._answer, node)
+
+    def _answer(self, node):
+        if node in self._awaited - self.run.dead_nodes:
+            self._say(node, "waiting", "")
+
+    def _leave(self):
+        for node in sorted(self._awaited - self.run.dead_nodes):
+            self._say(node, "done", "")
+            self._awaited.remove(node)
