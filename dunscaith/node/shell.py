@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from itertools import takewhile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,15 +17,8 @@ if TYPE_CHECKING:
 # They lie beside the shim's zip file, or else in the installation.
 _ROOT = __file__.removesuffix("/dunscaith/node/shell.py")
 SCRIPTS = os.path.dirname(_ROOT) if _ROOT.endswith(".zip") else f"{_ROOT}/dunscaith/runtime"
-SHELL = re.compile(r"(.*/)?(ba|da)?sh")
-SHEBANG = re.compile(rb"#!.*[/ ](ba|da)?sh\b")
-# The words that can stand before a program: a wrapper, or its option, variable or duration.
-WRAPPING = re.compile(
-    r"(.*/)?(env|nice|ionice|nohup|setsid|stdbuf|time|timeout|numactl|taskset|srun"
-    r"|conda|mamba|micromamba|uv|pixi|poetry|pipenv)|run|-.*|\w+=.*|\d[\d.,-]*[smhd]?",
-    re.DOTALL,
-)
-TAKES_A_NAME = ("-n", "--name", "-p", "--prefix", "-u", "-s", "-C")
+SHELL = re.compile(r"(.*/)?(a|ba|da|z|k|t?c)?sh")
+SHEBANG = re.compile(rb"#!.*[/ ](a|ba|da|z|k|t?c)?sh\b")
 PYTHON = re.compile(r"(.*/)?python[\d.]*|.*\.py")
 # An EXIT trap would be lost at the exec. It waits in a shell of its own for the command's code.
 KEEP_TRAP = """
@@ -56,35 +50,24 @@ def set_up(lines: list[str], pipe: str, ended: str, command: list[str], last: st
 
 
 def watch_shells(config: Config, argv: list[str], pipe: str, on_host: bool = False) -> list[str]:
-    """Put shell.sh before the shell or the shell script that a command starts, if it has one."""
+    """Put shell.sh before a command that may start a shell or a shell script."""
     in_image = bool(config["entrance"]) and not on_host
     scripts = os.path.dirname(config["worker"]) if in_image else SCRIPTS
     # Unlike dash, bash passes exported functions on, such as `module`.
     watch = [*(["/bin/sh"] if in_image else ["/bin/bash", "-p"]), f"{scripts}/shell.sh", pipe]
-    for at, word in enumerate(argv):
-        if at and argv[at - 1] in TAKES_A_NAME:
-            continue
-        if WRAPPING.fullmatch(word):
-            continue
-        if SHELL.fullmatch(word) or _is_script(word, in_image or bool(config["setup"])):
-            return [*argv[:at], *watch, *argv[at:]]
-        break
-    # Behind a wrapper that is not known, a word may be a mere argument, so none is touched.
-    for word in argv:
-        if PYTHON.fullmatch(word):
-            break
-        if word.endswith(".sh") or os.path.basename(word) == "bash":
-            return watch + argv if word is not argv[0] else argv
-    return argv
+    words = takewhile(lambda word: not PYTHON.fullmatch(word), argv)
+    return watch + argv if any(map(_may_be_shell, words)) else argv
 
 
-def _is_script(word: str, may_be_elsewhere: bool) -> bool:
-    """Tell a shell script by its first line, or by its name where it may not be seen from here."""
+def _may_be_shell(word: str) -> bool:
+    """Tell a script by its name too, since one in an image or on PATH is not seen from here."""
+    if SHELL.fullmatch(word) or word.endswith(".sh"):
+        return True
     with suppress(OSError, ValueError):
-        if "/" in word and os.access(word, os.X_OK):
+        if "/" in word and os.path.isfile(word) and os.access(word, os.X_OK):
             with open(word, "rb") as file:
                 return bool(SHEBANG.match(file.readline(200)))
-    return word.endswith(".sh") and (may_be_elsewhere or "/" not in word)
+    return False
 
 
 def _strictly(lines: list[str]) -> list[str]:

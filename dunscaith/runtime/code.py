@@ -13,7 +13,8 @@ from dunscaith.records.record import Record
 INSTALLED = Path(__file__).parent
 SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
 STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
-SHELL, FAILURES, OBSERVER = "shell.sh", "failures.bash", "sitecustomize.py"
+# What the scripts above read from their own directory, and the scripts for shells.
+OTHERS = ("sitecustomize.py", "warm_check.py", "shell.sh", "failures.bash", "own_traps.bash")
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
 
@@ -34,7 +35,7 @@ def read_code() -> dict[str, bytes]:
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():
             archive.writestr(ZipInfo(name), source)
-    names = (WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, SHELL, FAILURES, OBSERVER)
+    names = (WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, *OTHERS)
     scripts = {name: (INSTALLED / name).read_bytes() for name in names}
     return {SHIM: packed.getvalue(), **scripts}
 

@@ -21,6 +21,11 @@ __undo=("")
 # The programs in the background, and the ids of those whose end says nothing, as after a `kill`.
 __jobs=() __excused=(" ")
 __last_job=("") __has_piped_job=("") __owns_exit=("$$")
+# For the text's own traps: the exit code that they see, the command for which one is running,
+# whether the text has asked for `set -E` or `set -T`, and whether a command of its own is next.
+__status=(0) __in_trap=("") __inherited=("$__flags") __is_new_command=("")
+# A command that runs a program's script, as the files of `activate` and `module` do not.
+__runs_script=('*@(.py|.sh|python*([0-9.]) -m|torchrun|srun|mpirun|deepspeed|accelerate)?( *)')
 
 # The builtins and the small tools, whose failure a healthy script often passes over.
 declare -A __tools=()
@@ -60,13 +65,20 @@ __leaves_early() {
   esac
 }
 
+# Succeeds for the text itself, as against a file that it has sourced.
+__is_own() { [[ $1 == @(|environment|main|/dev/fd/9|"$0") ]]; }
+
 # Runs before each command. Takes the last exit code, the command's file, and the text's arguments.
 __before() {
   local status=$1 file=$2 command=$BASH_COMMAND
   # Bash comes here for this file's own commands too, and again for one whose ERR trap is due.
   local seen=$__seen
-  __seen=("$command")
-  [[ $file != "$__here/failures.bash" && ($status == 0 || $command != "$seen") ]] || return 0
+  __seen=("$command") __is_new_command=("")
+  [[ $file != "$__here"/*.bash && $command != "$__in_trap" ]] || return 0
+  [[ $status == 0 || $command != "$seen" ]] || return 0
+  __status=("$status") __in_trap=("") __is_new_command=(yes)
+  # Bash sets a script's $0 only after it has read this file.
+  [[ ! ${DISPATCH_TEXT_NAME+set} ]] || { BASH_ARGV0=$DISPATCH_TEXT_NAME && unset DISPATCH_TEXT_NAME; }
   eval "$__undo"
   __follow_jobs
   [[ ! ${__pending-} ]] || __settle
@@ -74,7 +86,7 @@ __before() {
   __undo=("") __last=("$command")
 
   # Variables that it sets do not say what a command is, but the substitution that fills one does.
-  local plain=${command#@(export|local|declare|readonly|exec) } value=
+  local plain=${command#exec } value=
   while [[ ${plain%%=*} == +([[:alnum:]_])?(+) && $plain == *=* ]]; do
     value=${plain#*=}
     __drop_word
@@ -84,7 +96,7 @@ __before() {
     [[ $value != ?(\")\$\([!\(]* ]] || plain=${value#*\(} plain=${plain%\)*}
   fi
   local is_work=yes is_own=yes
-  [[ $file == @(|environment|main|"$0") ]] || is_own=
+  __is_own "$file" || is_own=
   ! __is_tool "$plain" || is_work=
   # This is how a function such as `module` returns its answer.
   [[ $plain != false || ${FUNCNAME[1]-main} == main ]] || is_work=
@@ -96,7 +108,6 @@ __before() {
       [[ $command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
       [[ $command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
       ;;
-    yestrap\ *\ ERR* | trap\ *\ ERR*) set +E && [[ $__mode == stop ]] && set -e ;;
     yeswait) __shadow wait '__await_jobs $(jobs -p) || return; builtin wait' ;;
     yeswait\ *) __follow_wait ;;
     # The shell has to outlive the program to exit with an earlier failure's code.
@@ -104,6 +115,11 @@ __before() {
       [[ ${__failure[2]-} != "$BASHPID" ]] || __shadow exec 'unset -f exec; "$@"; exit'
       ;;
   esac
+  [[ $command != set\ @(-*([a-zA-Z])E|-*o\ errtrace)* ]] || __inherited=("${__inherited}E")
+  [[ $command != set\ @(-*([a-zA-Z])T|-*o\ functrace)* ]] || __inherited=("${__inherited}T")
+  if [[ $command == trap*\ @(ERR|DEBUG)?(\ *) ]]; then
+    source "$__here/own_traps.bash" && __shadow trap '__set_trap "$@"'
+  fi
   [[ $command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
   [[ $command != ?(p)kill?(all)\ * || $command == *\ -0\ * ]] || __follow_kill
   return 0
@@ -192,18 +208,22 @@ __set_pipefail() {
   __undo=("$__undo set +o pipefail;")
 }
 
-# Makes a shell that the command starts read this file too.
+# Has a shell that the command starts hide no failure either.
 __pass_on() {
-  local word=${plain%%[[:space:]]*} words=" $plain " first=
+  local - word=${plain%%[[:space:]]*} words=" $plain " first=
+  set +u
   [[ $plain != *\$?(\{)[@*0-9]* ]] || words+="$* "
-  if [[ $word == +([[:alnum:]_./-]) && $command != exec\ * ]]; then
-    [[ $word != */* || ! -f $word || ! -x $word ]] || read -r -n 80 first <"$word"
-    if [[ ${word##*/} == ?(da)sh || $first == '#!'*[/\ ]?(da)sh?(\ *) ]]; then
-      __shadow "$word" "__as_bash $BASHPID $word \"\$@\""
-      return
+  [[ $word != +([[:alnum:]_./~\"\$\{\}-]) ]] || eval "word=$word"
+  [[ $word != */* || ! -f $word || ! -x $word ]] || read -r -n 80 first <"$word"
+  [[ $first == '#!'*sh?(\ *) || $words == *[/\ .]?(a|ba|da|z|k|c|tc)sh[\ \"\']* ]] || return 0
+  if [[ $word == +([[:alnum:]_./-]) && $(type -t -- "$word") == file ]] &&
+    [[ $first != '#!'*bash* && (${word##*/} != bash || $words == *\&*wait*) ]]; then
+    if [[ $command != exec\ * ]]; then
+      __shadow "$word" "__through_shell_sh $BASHPID $word \"\$@\""
+    elif [[ ! ${__failure-} ]]; then
+      __shadow exec '__through_shell_sh 0 "$@"'
     fi
-  fi
-  if [[ $first == '#!'*bash* || $words == *@([/\ ]bash|.sh|.bash)[\ \"\']* ]]; then
+  else
     export DISPATCH_BASH_ENV=${BASH_ENV-} BASH_ENV=$__here/failures.bash
     __undo=("$__undo __restore_bash_env;")
   fi
@@ -212,14 +232,14 @@ __pass_on() {
 # Puts a function in a program's place for one command, unless the text has such a function.
 __shadow() {
   declare -F "$1" >/dev/null && return
-  eval "function $1 { $2; }"
+  eval "function $1 { { local -; set +x; } 2>/dev/null; $2; }"
   export -fn "$1"
   __undo=("$__undo unset -f $1;")
 }
 
-# Runs a command of sh's with bash. In the background it stays the process that $! names.
-__as_bash() {
-  [[ $1 == "$BASHPID" ]] || exec "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
+# Runs a command through shell.sh. In the background it stays the process that $! names.
+__through_shell_sh() {
+  [[ $1 == "$BASHPID" ]] || builtin exec "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
   "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
 }
 
@@ -269,20 +289,23 @@ __await_jobs() {
 
 # Runs after a command that failed where no `if`, `||` or `&&` tests it.
 __failed() {
-  local code=$1 file=$2 codes=$3 verdict=
-  __seen=("")
-  [[ $__undo != *excused* ]] || return 0
-  [[ $__mode != ignore && $file == @(|environment|main|"$0") ]] || return 0
+  local code=$1 file=$2 codes=$3 verdict= caller=${FUNCNAME[1]-}
+  [[ $caller != __enter_err ]] || caller=${FUNCNAME[2]-}
+  __seen=("") __status=("$code")
+  [[ $__undo != *excused* && $__mode != ignore && ! $__in_trap ]] || return 0
+  # shellcheck disable=SC2053  # it is a pattern
+  __is_own "$file" || [[ $code != 127 && $__whole == $__runs_script && $file != "$__here"/* ]] ||
+    return 0
   if [[ $code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
     __is_only_sigpipe=(yes)
     __arm
     return 0
   fi
-  [[ ! $__is_work || ($__is_setup && ${FUNCNAME[1]-}) ]] || verdict=note
+  [[ ! $__is_work || ($__is_setup && $caller) ]] || verdict=note
   [[ $__last != ?([ef])grep\ * || $codes != *(0\ )1 ]] || verdict= # it only matched nothing
   [[ $__last != wait?(\ *) || $code != @(127|130|138|140|143) ]] || verdict=
   # Functions such as `module` and `conda activate` are not written to stop at a failure.
-  if [[ $__mode == stop && ! ${FUNCNAME[1]-} && ! -e ${DISPATCH_STOP_FILE-} ]]; then
+  if [[ $__mode == stop && ! $caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
     [[ $code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || verdict=stop
   fi
   [[ ! $verdict ]] || __pending=("$code" "$__whole" "$BASHPID" "$verdict")
@@ -290,13 +313,26 @@ __failed() {
 
 # Acts on the pending failure, unless the next command reads its exit code to act on it.
 __settle() {
-  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return|trap)\ * ]]; then
+  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return|trap)\ * ]] &&
+    ! __is_only_printed; then
     __pending=()
   elif [[ ${__pending[3]} == stop ]]; then
     exit "$__pending"
   else
     __note
   fi
+}
+
+# Succeeds if the command keeps the exit code in a variable that the text does no more than print.
+__is_only_printed() {
+  local - name=${command#local } text=$__text part IFS=$';|&\n'
+  [[ $name == +([[:alnum:]_])=?(\")@(\$\?|\$\{PIPESTATUS\[0\]\})?(\") ]] && __is_own "$file" || return
+  [[ ${BASH_EXECUTION_STRING-} ]] || text=$(<"/proc/$$/fd/255") || return
+  set -f
+  for part in $text; do
+    [[ " $part " == *[![:alnum:]_]"${name%%=*}"[![:alnum:]_=]* ]] || continue
+    [[ $part == *([[:space:]]|then|else|do)@(echo|printf|local|\#)\ * ]] || return
+  done
 }
 
 __note() {
@@ -342,8 +378,12 @@ unset __each
 
 if [[ ${DISPATCH_BASH_ENV+set} ]]; then
   __restore_bash_env
+  if [[ ${DISPATCH_TEXT-} ]]; then # shell.sh has made a script of the text of a -c
+    BASH_EXECUTION_STRING=$DISPATCH_TEXT __flags=("${__flags}c")
+    unset DISPATCH_TEXT
+  fi
   # Only a manifest's `run` is started with -E and no -e.
-  [[ $__flags != *E*c* || $__flags == *e* ]] || __mode=(stop) __usual=(stop)
+  [[ $__flags != *E*c* || $__flags == *e* ]] || __mode=(stop) __usual=(stop) __inherited=("")
   if [[ ${DISPATCH_SHELL-} ]]; then # as the sh that it stands for
     unset DISPATCH_SHELL
     shopt -s expand_aliases
@@ -359,8 +399,10 @@ set -ET
 # With an ERR trap, bash would not become a text's only command, but stay as its parent.
 __text=("${BASH_EXECUTION_STRING-;}")
 __text=("${__text//\\$'\n'/}")
-if [[ ${__text%$'\n'} == *[\;\|\($'\n']* ]]; then
-  trap '{ __failed $? "${BASH_SOURCE[0]-}" "${PIPESTATUS[*]}" "$_"; } 2>/dev/null' ERR
-fi
-trap '{ __before $? "${BASH_SOURCE[0]-}" "$@" "$_" && : "$_"; } 2>/dev/null' DEBUG
+declare -A __traps=(
+  [ERR]='{ __failed $? "${BASH_SOURCE[0]-}" "${PIPESTATUS[*]}" "$_"; } 2>/dev/null'
+  [DEBUG]='{ __before $? "${BASH_SOURCE[0]-}" "$@" "$_" && : "$_"; } 2>/dev/null'
+)
+[[ ${__text%$'\n'} != @(*[\;\|\($'\n']*|*@(source|.)\ *) ]] || trap "${__traps[ERR]}" ERR
+trap "${__traps[DEBUG]}" DEBUG
 [[ $__flags != *x* ]] || set -x

@@ -1,33 +1,129 @@
 #!/bin/sh
-# shell.sh PIPE COMMAND...: becomes the command, such that its shell reads failures.bash first.
+# shell.sh PIPE COMMAND...: becomes the command, such that the shell that it starts hides no failure.
 #
-# sh cannot see a failure inside a pipe, so bash takes its place wherever there is one.
+# Bash reads failures.bash first, and takes the place of sh, which cannot see into a pipe. Any other
+# shell is told to stop at its first failure. The names are long, since the job's variables pass here.
 
-dunscaith_pipe=$1 dunscaith_line=
+dunscaith_pipe=$1
 shift
-if ! dunscaith_program=$(command -v "$1") || [ ! -x "$dunscaith_program" ]; then
+
+# Sets dunscaith_line to the shell that a word starts, with its flags, and dunscaith_script to the
+# word's file if it is a script. Fails for any other word.
+find_shell() {
+  dunscaith_script= dunscaith_line=$1
+  if ! is_shell "$1"; then
+    dunscaith_script=$(command -v -- "$1") && [ -f "$dunscaith_script" ] &&
+      [ "$(head -c 2 "$dunscaith_script" 2>/dev/null | tr -d '\0')" = '#!' ] || return
+    read -r dunscaith_line <"$dunscaith_script"
+    # shellcheck disable=SC2086
+    set -- ${dunscaith_line#??}
+    [ "${1##*/}" != env ] || shift
+    [ "${1-}" != -S ] || shift
+    dunscaith_line=$*
+    is_shell "${1-}"
+  fi
+}
+
+is_shell() {
+  case ${1##*/} in sh | ash | dash | bash | zsh | ksh | csh | tcsh) ;; *) false ;; esac
+}
+
+# Succeeds for a program that runs the rest of its words, or for its option, variable or duration.
+is_wrapping() {
+  case ${1##*/} in
+    env | nice | ionice | nohup | setsid | stdbuf | time | timeout | numactl | taskset | srun) ;;
+    flock | conda | mamba | micromamba | uv | pixi | poetry | pipenv | run) ;;
+    *) case $1 in -* | *=*) ;; *[!0-9.,smhd-]* | [!0-9]*) false ;; esac ;;
+  esac
+}
+
+# Sets dunscaith_at to the position of the shell among the words, or to 0.
+locate_shell() {
+  dunscaith_at=0 dunscaith_line= dunscaith_previous= dunscaith_is_program=yes
+  while [ $# -gt 0 ]; do
+    dunscaith_at=$((dunscaith_at + 1))
+    case ${dunscaith_previous##*/} in -[npusC] | --name | --prefix | flock) ;; *)
+      if ! is_wrapping "$1"; then
+        # Behind a wrapper that is not known, only `sh -c` or `sh x.sh` is surely a command.
+        case $dunscaith_is_program:${2-} in
+          yes:*) find_shell "$1" && return ;;
+          :-c | :-[!-]*c | :*.sh) is_shell "$1" && find_shell "$1" && return ;;
+        esac
+        case ${1##*/} in python* | *.py | ssh | pdsh) break ;; esac
+        dunscaith_is_program=
+      fi
+      ;;
+    esac
+    dunscaith_previous=$1
+    shift
+  done
+  dunscaith_at=0
+}
+
+# Becomes a wrapper, with this script before its shell. The wrapper may enter a container that
+# cannot see this file. Unlike dash, bash passes exported functions on, such as `module`.
+exec_wrapper() {
+  case ${dunscaith_shell##*/} in
+    bash) dunscaith_shell="$dunscaith_shell -p" ;;
+    *) dunscaith_shell=/bin/sh ;;
+  esac
+  dunscaith_line='[ -r "$0" ] || exec "$@"; exec '$dunscaith_shell' "$0" /dev/null "$@"'
+  for dunscaith_word; do
+    shift
+    # shellcheck disable=SC2086
+    [ $((dunscaith_at -= 1)) != 0 ] || set -- "$@" $dunscaith_shell -c "$dunscaith_line" "$0"
+    set -- "$@" "$dunscaith_word"
+  done
+  exec "$@"
+}
+
+# Under -c, bash forgets how a pipe in the background ended. In a script it remembers.
+exec_bash() {
+  case ${2-}:${3-}:${4-} in
+    -c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:* | -[!-]*c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:*) ;;
+    -E:-c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*) set -- "$1" -Ec "$4" ;;
+    *) exec "$@" ;;
+  esac
+  export DISPATCH_TEXT="$3" DISPATCH_TEXT_NAME="${4-$1}"
+  dunscaith_line="$1 ${2%c}"
+  shift $(($# < 4 ? 3 : 4))
+  # shellcheck disable=SC2086
+  exec $dunscaith_line /dev/fd/9 "$@" 9<<TEXT
+$DISPATCH_TEXT
+TEXT
+}
+
+if ! dunscaith_script=$(command -v "$1") || [ ! -x "$dunscaith_script" ]; then
   printf '%s cannot be run\n' "$1" >&2
   echo "absent 0 0" >"$dunscaith_pipe"
   exit 127
 fi
-case ${1##*/} in
-  sh | dash) dunscaith_line='#!/bin/sh' dunscaith_program= ;;
-  *) [ "$(head -c 2 "$dunscaith_program" 2>/dev/null | tr -d '\0')" != '#!' ] ||
-    read -r dunscaith_line <"$dunscaith_program" ;;
-esac
+locate_shell "$@"
+dunscaith_shell=${dunscaith_line%% *}
+[ "$dunscaith_at" -le 1 ] || exec_wrapper "$@"
 
-export DISPATCH_BASH_ENV="${BASH_ENV-}" BASH_ENV="${0%/*}/failures.bash"
-case "$dunscaith_line " in
-  *[/\ ]sh\ * | *[/\ ]dash\ *)
-    shift
-    # The flags of the script's first line, such as -e, and then the script.
-    # shellcheck disable=SC2086
-    set -- ${dunscaith_line#*sh} ${dunscaith_program:+"$dunscaith_program"} "$@"
+case $dunscaith_at:/${dunscaith_shell##*/} in
+  0:* | */bash) dunscaith_flags= ;;
+  */*csh) dunscaith_flags=-e ;;
+  */[zk]sh) dunscaith_flags='-e -o pipefail' ;;
+  *)
+    dunscaith_flags=-e
     if command -v bash >/dev/null; then
       export DISPATCH_SHELL=sh
-      exec bash "$@"
+      dunscaith_flags= dunscaith_shell=bash
+    elif "$dunscaith_shell" -o pipefail -c : 2>/dev/null; then
+      dunscaith_flags='-e -o pipefail'
     fi
-    exec /bin/sh "$@"
     ;;
 esac
+if [ "$dunscaith_flags${DISPATCH_SHELL-}" ]; then
+  shift
+  # The flags of the script's first line, such as -u, and then the script.
+  # shellcheck disable=SC2086
+  set -- "$dunscaith_shell" $dunscaith_flags ${dunscaith_line#"${dunscaith_line%% *}"} \
+    ${dunscaith_script:+"$dunscaith_script"} "$@"
+fi
+[ ! "$dunscaith_flags" ] || exec "$@"
+export DISPATCH_BASH_ENV="${BASH_ENV-}" BASH_ENV="${0%/*}/failures.bash"
+[ "${1##*/}" != bash ] || exec_bash "$@"
 exec "$@"

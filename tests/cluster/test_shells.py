@@ -38,6 +38,19 @@ def test_a_crash_behind_a_pipe_fails_a_setup_a_preparation_and_a_health_check(me
 
 
 @pytest.mark.native
+def test_another_shell_stops_at_a_crash_and_runs_a_healthy_text(me, home, tools):
+    shells = tools / "shells/bin"
+    (no_bash := home / "bin").mkdir()
+    for name in ("sh", "cat", "head", "tr"):
+        (no_bash / name).symlink_to(shells / "busybox")
+    starts = [[str(shells / name), "-c"] for name in ("zsh", "ksh", "tcsh")]
+    starts.append(["env", f"PATH={no_bash}", "sh", "-c"])
+    texts = [f"sh -c 'exit {code}' | cat; echo done" for code in (7, 0)]
+    jobs = [me.submit([*start, text]) for text in texts for start in starts]
+    assert ends(jobs) == [("non-zero-exit", 7)] * len(starts) + [("none", 0)] * len(starts)
+
+
+@pytest.mark.native
 @pytest.mark.usefixtures("images")
 def test_a_crash_behind_a_shell_in_an_image_is_a_failure(me):
     jobs = [

@@ -17,6 +17,7 @@ FILES = {
     "piped.sh": "#!/bin/bash\npython train.py 7 2>&1 | tee log\necho done\n",
     "posix.sh": "#!/bin/sh -u\npython train.py 7 2>&1 | tee log\necho done\n",
     "nameless": "#!/usr/bin/env bash\npython train.py 7 | tee log\n",
+    "lines.sh": "python train.py 7\ncode=$?\necho exit code $code\n",
     "activate": "old=$(command -v no-such-tool)\nno-such-tool 2>/dev/null\nexport ACTIVE=yes\n",
     # As conda's own, it starts the command from a script, and passes its exit code on.
     "bin/conda": '#!/bin/bash\nshift 3\n"$@"\n',
@@ -84,6 +85,22 @@ CRASHES = [
     f"sleep 60 & monitor=$!; {CRASH} & kill $monitor; wait",
     "for code in 7 0; do (python train.py $code; echo done) & done; wait",
     f"{CRASH}; exec {WELL}",
+    f"trap 'echo failed' ERR; {PIPE}; echo done",
+    f"trap 'echo failed' ERR; trap - ERR; train() {{ {CRASH}; echo done; }}; train",
+    f"trap ': $BASH_COMMAND' DEBUG; {PIPE}; echo done",
+    f"trap 'echo failed' ERR; old=$(trap -p ERR); trap '' ERR; eval \"$old\"; {CRASH}; echo done",
+    f"{PIPE} & sleep 1; wait; echo done",
+    f"{PIPE} & job=$!; {WELL} | cat & sleep 1; wait $job; echo done",
+    f"bash -c '{PIPE} & sleep 1; wait'; echo done",
+    f'{CRASH}; code=$?; echo "exit code $code"',
+    f"{PIPE}; code=${{PIPESTATUS[0]}}; date",
+    "bash lines.sh",
+    "source piped.sh",
+    ". ./lines.sh || exit; source piped.sh; echo done",
+    f"timeout 1h sh -c '{PIPE}'; echo done",
+    "nice -n 1 ./posix.sh",
+    'here=$PWD; "$here/posix.sh"',
+    "exec sh posix.sh",
 ]
 
 
@@ -100,7 +117,9 @@ def test_a_crash_that_the_text_does_not_handle_is_its_exit_code(text):
         ["/bin/sh", "-c", f"{CRASH}; echo done"],
         ["env", "A=b", "nice", "-n", "1", "sh", "-c", PIPE],
         ["conda", "run", "-n", "bash", "sh", "-c", PIPE],
-        ["flock", "lock", "bash", "-c", PIPE],
+        *(["chrt", "--other", "0", name, "-c", PIPE] for name in ("bash", "sh")),
+        ["chrt", "--other", "0", "sh", "posix.sh"],
+        ["flock", "lock", "./posix.sh"],
         ["sh", "-c", '"$@" || exit', "serve", *shell(f"{CRASH}\necho done", None)],
         *(["bash", "piped.sh"], ["./piped.sh"], ["sh", "posix.sh"], ["./posix.sh"], ["./nameless"]),
         shell(PIPE, "image"),
@@ -117,7 +136,10 @@ HEALTHY = [
     f"if {PIPE}; then :; else :; fi",
     "for code in 7 0; do python train.py $code && break; done",
     "until python train.py ${code-7}; do code=0; done",
-    f"{CRASH}; code=$?; echo $code",
+    f"{CRASH}; code=$?; echo $code; if ((code)); then echo again; fi",
+    f"trap 'echo $? in line $LINENO: $BASH_COMMAND' ERR; {CRASH}; code=$?; [ $code = 7 ]",
+    "python -c 'print(1)' | cat & wait; echo $0 $# '$HOME \\\\ `x`'",
+    "trap 'echo $BASH_COMMAND' DEBUG; f() { echo in; }; f; (echo sub); trap - DEBUG; echo out",
     f"{CRASH}\nif [ $? -ne 0 ]; then echo again; fi",
     f"{PIPE}; [[ ${{PIPESTATUS[0]}} == 7 ]] && echo seen",
     f"set +e; {CRASH}; set -e; echo done",
@@ -172,7 +194,11 @@ def test_a_command_passes_over_small_tools_and_runs_its_later_lines():
 
 
 @pytest.mark.parametrize(
-    "line", [CRASH, f"({CRASH})", PIPE, "cat absent | tee log", "cd absent", "./piped.sh"]
+    "line",
+    [
+        *(CRASH, f"({CRASH})", PIPE, "cat absent | tee log", "cd absent", "./piped.sh"),
+        *(f"trap : {name}; cd absent" for name in ("ERR", "DEBUG")),
+    ],
 )
 def test_run_setup_and_a_preparation_stop_at_the_line_that_fails(line):
     lines = [line, "echo later"]
@@ -202,7 +228,20 @@ def test_the_users_own_bash_env_and_functions_reach_the_text(monkeypatch, tmp_pa
     assert (done.returncode, done.stdout) == (0, "loaded\nyes\n" + f"{tmp_path}/activate\n" * 2)
 
 
-@pytest.mark.parametrize("argv", [["sh", "-c", r"echo 'a\tb' {c,d}"], ["bash", "-xc", "echo a; :"]])
+TRAPPED = "trap 'echo trapped $?' ERR; f() { ls absent; echo in; }; f; ls absent; echo $?"
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [
+        ["sh", "-c", r"echo 'a\tb' {c,d}"],
+        ["bash", "-xc", "echo a; :"],
+        ["bash", "-c", TRAPPED],
+        ["bash", "-c", f"set -Eu; {TRAPPED}"],
+        ["bash", "-uc", 'echo "$0" "$@" | cat & wait', "name", "a b", "c"],
+        ["sh", "-c", "cat posix.sh; echo sh -c text; md5sum ./posix.sh"],
+    ],
+)
 def test_what_it_prints_is_the_same(argv):
     done, alone = watched(*argv), run(argv)
     assert (done.stdout, done.stderr) == (alone.stdout, alone.stderr)
