@@ -17,7 +17,6 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,8 +24,9 @@ if TYPE_CHECKING:
 
     from dunscaith.runtime.sitecustomize import digest, stamp
     from dunscaith.runtime.waiting import Json, Target, native, receive, send, sibling
+    from dunscaith.runtime.warm_check import find_origin
 else:
-    from __main__ import Target, digest, native, receive, send, sibling, stamp
+    from __main__ import Target, digest, find_origin, native, receive, send, sibling, stamp
 
 # Read by the loader, the interpreter or a library's compiled code, where no reading can be seen.
 READ_AT_START = re.compile(
@@ -95,14 +95,9 @@ def obstacle_of_order(notes: Json, ready: Json) -> str | None:
         if kind == "module" and value in found.keys() - {name.split(".")[0] for name in ahead}:
             return f"the program may change {value} before its imports, which use it"
         for name in found if kind == "path" and value != ready["path"] else ():
-            if _origin(name, value) not in (found[name], _origin(name, ready["path"])):
+            if find_origin(name, value) not in (found[name], find_origin(name, ready["path"])):
                 return f"the program changes sys.path, and so finds another {name}"
     return None
-
-
-def _origin(name: str, path: list[str]) -> str | None:
-    spec = PathFinder.find_spec(name, path)
-    return spec.origin if spec else None
 
 
 class Keeper:
@@ -131,7 +126,7 @@ class Keeper:
             return False
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, signal.SIG_IGN)
-        send(self.line, request, files)
+        send(self.line, {**request, "readAtStart": READ_AT_START.pattern}, files)
         for each in files:
             os.close(each)
         threading.Thread(target=self._share_fate, args=[stand_in], daemon=True).start()

@@ -34,11 +34,14 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
     from dunscaith.runtime.sitecustomize import is_own, stamp
+    from dunscaith.runtime.warm_check import WarmCheck
 
     Json = dict[str, Any]
 else:
     _shared = runpy.run_path(os.path.join(os.path.dirname(__file__), "sitecustomize.py"))
     digest, is_own, stamp = _shared["digest"], _shared["is_own"], _shared["stamp"]
+    _shared = runpy.run_path(os.path.join(os.path.dirname(__file__), "warm_check.py"))
+    WarmCheck, find_origin = _shared["WarmCheck"], _shared["find_origin"]
 
 GPU = re.compile(r"/dev/(nvidia|kfd|dri/|accel/)")
 OOM_SCORE = "/proc/self/oom_score_adj"
@@ -87,15 +90,12 @@ class Target:
     def take_arguments(self, arguments: list[str]) -> None:
         words = [*map(native, arguments)]
         sys.argv[:] = ["-m" if self.module else self.script, *words]
-        if hasattr(sys, "orig_argv"):
-            python = sys.orig_argv[: sys.orig_argv.index(__file__)]
-            self.orig_argv = (
-                python + (["-m", self.module] if self.module else [self.script]) + words
-            )
+        # What follows the interpreter and its flags.
+        self.words = (["-m", self.module] if self.module else [self.script]) + words
 
     def run(self) -> None:
         if hasattr(sys, "orig_argv"):
-            sys.orig_argv[:] = self.orig_argv
+            sys.orig_argv[sys.orig_argv.index(__file__) :] = self.words
         if self.module:
             runpy._run_module_as_main(self.module)  # type: ignore[attr-defined]
             return
@@ -221,6 +221,8 @@ def wait(orders: Json, line: socket.socket, output: IO[bytes]) -> Target:
         os.environ["DISPATCH_WORKER_TERMS"] = json.dumps(terms)
     importlib.invalidate_caches()
     target.take_arguments(request["argv"][len(request["argv"]) - len(orders["arguments"]) :])
+    if not orders["workers"]:
+        WarmCheck(ready["uses"], request, [sys.executable, *orders["flags"], *target.words])
     return target
 
 

@@ -79,6 +79,7 @@ def restart(before, between="", edits=None, target=("train.py",)):
     Path("train.py").write_text(script)
     command, address = [sys.executable, *target], f"dunscaith-test-{os.urandom(8).hex()}"
     start(command, 1, cold="it is the first")
+    Path("cold").unlink()
     orders = asdict(find_interpreters(command)[0]) | {"modules": ["heavy", "heavy.late"]}
     orders |= {"address": address, "yields": False, "workers": [], "isCommand": False}
     argv = [sys.executable, INSTALLED / WAITING]
@@ -90,9 +91,11 @@ def restart(before, between="", edits=None, target=("train.py",)):
             time.sleep(0.01)
         for name, (old, new) in (edits or {}).items():
             Path(name).write_text(Path(name).read_text().replace(old, new))
+        Path("checkpoint").touch()
         printed = start(command, 2, address=address)
     assert printed == subprocess.check_output(command, env=variables(), text=True)
-    return None if Path("warm").exists() else Path("cold").read_text()
+    assert Path("cold").exists() or Path("warm").exists()
+    return Path("cold").read_text() if Path("cold").exists() else None
 
 
 @pytest.mark.parametrize(
@@ -110,6 +113,20 @@ def restart(before, between="", edits=None, target=("train.py",)):
 )
 def test_what_a_program_does_before_its_imports_makes_the_start_cold(before, reason):
     assert reason in restart(before)
+
+
+@pytest.mark.parametrize(
+    ("before", "between", "reason"),
+    [
+        ("os.environ['MODE'] = 'fast'", "pass", "MODE is set by the script"),
+        ("os.environ['OMP_NUM_THREADS'] = '1'", "pass", "OMP_NUM_THREADS is set by the script"),
+        ("sys.path.insert(0, 'vendor')", "pass", "finds another part"),
+        ("pass", "os.environ['LATE'] = '1'", "LATE is set by the script"),
+    ],
+)
+def test_so_does_what_only_a_later_attempt_does(before, between, reason):
+    later = "if os.path.exists('checkpoint'): "
+    assert reason in restart(later + before, later + between)
 
 
 def test_so_does_a_variable_that_is_set_between_two_imports():
