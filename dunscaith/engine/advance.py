@@ -15,12 +15,16 @@ from dunscaith.engine.waiting_follow_up import follow_others
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
+from dunscaith.records.record import OutrunError
 from dunscaith.records.secrets import remove_spent
+
+# Seconds after which the look at the queue that a decision rests on is taken again.
+LONGEST_DECISION = 0.5
 
 
 def advance(context: Context) -> None:
     """Raises OutrunError when another process has recorded something first."""
-    while event := observe(context):
+    while event := _decide(context):
         context.unsettled = False
         commit(context, event)
     if context.job.sweep:  # the rest is for `groups.sweep`, which knows its members
@@ -38,6 +42,20 @@ def advance(context: Context) -> None:
         pass
     _set_hold(context)
     tidy(context)
+
+
+def _decide(context: Context) -> e.Event | None:
+    """Return the next event. Raise OutrunError if the job changed in the queue meanwhile.
+
+    A decision may ask whether this node can submit, which takes seconds if the controller is away.
+    """
+    began, event = context.host.monotonic(), observe(context)
+    is_late = context.has_asked_bar and context.host.monotonic() - began > LONGEST_DECISION
+    if is_late and isinstance(event, e.Ended) and (run := context.run):
+        view = ask_scheduler(context.host, [context.record])[context.record.id]
+        if (now := view.run(run.handle, run.token)) is None or now.phase is not run.phase:
+            raise OutrunError
+    return event
 
 
 def commit(context: Context, event: e.Event) -> None:
@@ -87,7 +105,7 @@ def _call_requeue(context: Context) -> None:
     Where no new job can be had, call again once the queue has shown that it had none.
     """
     attempt, record, failure = context.state.attempt, context.record, None
-    is_only_way, may_call = bool(context.host.bars.get(record.id)), True
+    may_call = True
     for _ in tries(context.host):
         try:
             if may_call:
@@ -99,7 +117,9 @@ def _call_requeue(context: Context) -> None:
         if run is not None and run.restarts >= attempt.restarts:
             return None
         may_call = run is not None and {*run.signs} <= {*(context.run or run).signs}
-        if not (is_only_way and (may_call or view.error)):
+        if record.id not in context.host.bars:  # only a supervisor has asked at its start
+            same_job.submit_bar(context)
+        if not (context.host.bars.get(record.id) and (may_call or view.error)):
             break
     raise failure or SchedulerError("the job was not requeued")
 

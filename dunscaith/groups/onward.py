@@ -106,10 +106,14 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
         everything += fresh
     waiters = [each for each in everything if _waits(each)]
     # Only now, so that a follow-up is left to do all this if this process dies.
-    for result in () if any(each.error for each in waiters) else waiters:
+    for result in () if any(map(_is_troubled, waiters)) else waiters:
         if result.record.id in over or _is_under_way(result.record):
             take(result, dismiss)
     return everything[len(results) :]
+
+
+def _is_troubled(result: Result) -> bool:
+    return bool(result.error) or result.is_worth_repeating
 
 
 def _onward(caller: Caller, results: Sequence[Result]) -> Caller:
