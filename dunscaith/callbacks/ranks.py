@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import traceback
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -52,14 +53,16 @@ def gather(value: T) -> list[T]:
 def all_come(seconds: float) -> bool:
     """Tell whether every rank makes this call within the time. All that do get the same answer.
 
-    It uses the group's store and no collective, so a rank may call it alone.
+    It uses the group's store and no collective, so a rank may call it alone. Only calls from the
+    same place in the program meet.
     """
     if is_alone():
         return True
     try:
         store = _distributed().distributed_c10d._get_default_store()
         # The store counts the calls, since it can outlive the workers that torchrun restarts.
-        call = f"dunscaith/call-{store.add(f'dunscaith/rank-{rank()}', 1)}"
+        place = f"dunscaith/{_place()}"
+        call = f"{place}/call-{store.add(f'{place}/rank-{rank()}', 1)}"
         come, limit = store.add(call, 1), time.monotonic() + seconds
         while come < count() and time.monotonic() < limit:
             time.sleep(0.05)
@@ -67,6 +70,16 @@ def all_come(seconds: float) -> bool:
         return bool(store.compare_set(f"{call}/all", "", str(come >= count())) == b"True")
     except RuntimeError:  # the rank that kept the store has left
         return False
+
+
+def _place() -> int:
+    """Return a number for the lines that have led here, from the top of the module that runs."""
+    lines = []
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        lines.append(line)
+        if frame.f_code.co_name == "<module>":
+            break
+    return hash(tuple(lines))
 
 
 def disband() -> None:

@@ -1,4 +1,4 @@
-"""Waits for the writing that a save has left to the background."""
+"""Waits for the writing that a save has left to the background, and fails if that does."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.pool import ApplyResult, Pool
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -28,54 +29,95 @@ HUNG_WRITER = 600.0
 @contextmanager
 def awaited(staged: Path) -> Iterator[None]:
     """Wait after the block for the tasks, threads and processes that it has started."""
-    tasks: list[tuple[Future[Any], bool]] = []
-    running: list[Callable[[], bool]] = []
-    surely_writing: list[Callable[[], bool]] = []
-    owner, submitting = threading.current_thread(), False
-
-    def is_ours() -> bool:
-        return threading.current_thread() is owner and not submitting
-
-    def submit(original: Any, pool: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        nonlocal submitting
-        if not is_ours():
-            return original(pool, call, *args, **kwargs)
-        submitting = True  # the pool's own threads and processes never end
-        try:
-            future = original(pool, call, *args, **kwargs)
-        finally:
-            submitting = False
-        tasks.append((future, str(getattr(call, "__module__", "")).startswith("torch.")))
-        return future
-
-    def start(original: Any, worker: Any, *args: Any, **kwargs: Any) -> None:
-        is_program = isinstance(worker, subprocess.Popen)
-        given = [args, kwargs, getattr(worker, "_args", ()), getattr(worker, "_kwargs", ())]
-        is_sure = _mentions(given, staged) or not (is_program or worker.daemon)
-        original(worker, *args, **kwargs)
-        if is_ours() and not type(worker).__module__.startswith("tqdm"):
-            is_alive = (lambda: worker.poll() is None) if is_program else worker.is_alive
-            (surely_writing if is_sure else running).append(is_alive)
-
-    with ExitStack() as stack:
-        for pool in (ThreadPoolExecutor, ProcessPoolExecutor):
-            stack.enter_context(wrapped(pool, "submit", submit))
-        for kind in (threading.Thread, BaseProcess):
-            stack.enter_context(wrapped(kind, "start", start))
-        stack.enter_context(wrapped(subprocess.Popen, "__init__", start))
-        yield
-    # The block may have handled the failure of a task that has ended, but not of `async_save`.
-    for future in [future for future, of_torch in tasks if of_torch or not future.done()]:
-        future.result()
-    if not _wait_while(lambda: any(map(_is_running, surely_writing)), staged, HUNG_WRITER):
-        raise RuntimeError(
-            f"a thread or process that began in the save has written nothing to {staged} for "
-            f"{HUNG_WRITER:.0f} s, so nothing is saved; start what is to stay before the block"
-        )
-    _wait_while(lambda: any(map(_is_running, running)), staged, IDLE_WRITER)
+    background = _Background(staged)
+    with wrapped(threading, "excepthook", background.note_failure):
+        with background.watched():
+            yield
+        background.wait()
     _wait_while(lambda: bool(_open_files(staged)), staged, IDLE_FILE)
     if descriptors := _open_files(staged):
         _flush(descriptors)
+
+
+class _Background:
+    def __init__(self, staged: Path) -> None:
+        self._staged, self._owner = staged, threading.current_thread()
+        self._is_submitting = False
+        # The pools' tasks whose outcome nobody has looked at, and those of `async_save`.
+        self._unseen: list[Any] = []
+        self._of_torch: list[Any] = []
+        # Threads and processes: those that surely write, those that may, and those that raised.
+        self._writers: list[Any] = []
+        self._others: list[Any] = []
+        self._failed: list[Any] = []
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for owner, names, wrapper in (
+                (ThreadPoolExecutor, "submit", self._submit),
+                (ProcessPoolExecutor, "submit", self._submit),
+                (Pool, "apply_async map_async starmap_async", self._submit),
+                (Future, "result exception", self._look),
+                (ApplyResult, "get successful", self._look),
+                (threading.Thread, "start", self._start),
+                (BaseProcess, "start", self._start),
+                (subprocess.Popen, "__init__", self._start),
+            ):
+                for name in names.split():
+                    stack.enter_context(wrapped(owner, name, wrapper))
+            yield
+
+    def note_failure(self, report: Any, error: Any) -> None:
+        self._failed.append(error.thread)
+        report(error)
+
+    def wait(self) -> None:
+        """The block may have handled a failure that it has seen, but not one of `async_save`."""
+        staged = self._staged
+        writers = [each for each in self._writers if getattr(each, "returncode", None) is None]
+        for task in (*self._unseen, *self._of_torch):
+            task.result() if isinstance(task, Future) else task.get()
+        if not _wait_while(lambda: any(map(_is_running, writers)), staged, HUNG_WRITER):
+            raise RuntimeError(
+                f"a thread or process that began in the save has written nothing to {staged} for "
+                f"{HUNG_WRITER:.0f} s, so nothing is saved; start what is to stay before the block"
+            )
+        _wait_while(lambda: any(map(_is_running, self._others)), staged, IDLE_WRITER)
+        if failed := [each for each in writers if each in self._failed or _exit_code(each)]:
+            raise RuntimeError(
+                f"{failed[0]} has failed while it wrote {staged}, so nothing is saved"
+            )
+
+    def _is_ours(self) -> bool:
+        return threading.current_thread() is self._owner and not self._is_submitting
+
+    def _submit(self, original: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_ours():
+            return original(pool, *args, **kwargs)
+        self._is_submitting = True  # the pool's own threads and processes never end
+        try:
+            task = original(pool, *args, **kwargs)
+        finally:
+            self._is_submitting = False
+        is_torch = bool(args) and str(getattr(args[0], "__module__", "")).startswith("torch.")
+        (self._of_torch if is_torch else self._unseen).append(task)
+        return task
+
+    def _look(self, original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(task, *args, **kwargs)
+        finally:
+            with suppress(ValueError):
+                if task.done() if isinstance(task, Future) else task.ready():
+                    self._unseen.remove(task)
+
+    def _start(self, original: Any, worker: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = [args, kwargs, getattr(worker, "_args", ()), getattr(worker, "_kwargs", ())]
+        is_writer = _mentions(given, self._staged) or not getattr(worker, "daemon", True)
+        original(worker, *args, **kwargs)
+        if self._is_ours() and not type(worker).__module__.startswith("tqdm"):
+            (self._writers if is_writer else self._others).append(worker)
 
 
 def _mentions(value: object, staged: Path, depth: int = 3) -> bool:
@@ -88,10 +130,16 @@ def _mentions(value: object, staged: Path, depth: int = 3) -> bool:
     return any(_mentions(each, staged, depth - 1) for each in parts)
 
 
-def _is_running(test: Callable[[], bool]) -> bool:
+def _is_running(worker: Any) -> bool:
     with suppress(ValueError):  # a process that has been closed
-        return test()
+        return worker.poll() is None if isinstance(worker, subprocess.Popen) else worker.is_alive()
     return False
+
+
+def _exit_code(worker: Any) -> int | None:
+    with suppress(ValueError):
+        return getattr(worker, "returncode", None) or getattr(worker, "exitcode", None)
+    return None
 
 
 def _wait_while(is_busy: Callable[[], bool], staged: Path, idle: float) -> bool:

@@ -131,14 +131,19 @@ def test_ranks_with_disks_of_their_own_resume_one_step_or_all_fail(with_torch, t
     assert job.run(**plan, looks="before the ranks meet").story == ("exit codes [1, 1]", [6])
 
 
-def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path):
+@pytest.mark.parametrize("looks", ["on one rank first", "elsewhere on one rank"])
+def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path, looks):
     job = Job(with_torch, "by_hand.py", tmp_path)
     job.run({"step 4": "SIGTERM"}, ranks=2)
-    assert job.run(ranks=2, looks="on one rank first").story == ("done", steps(5, 8))
+    assert job.run(ranks=2, looks=looks).story == ("done", steps(5, 8))
 
 
 @pytest.mark.parametrize(
-    "writer", ["thread", "closure", "service", "pool", "program", "open_file", "async_save"]
+    "writer",
+    [
+        *("thread", "closure", "service", "pool", "process_pool"),
+        *("program", "handled", "open_file", "async_save"),
+    ],
 )
 def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_path, writer):
     job = Job(with_torch, "background.py", tmp_path)
@@ -148,7 +153,15 @@ def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_pa
 
 @pytest.mark.parametrize(
     ("writer", "error"),
-    [("nothing", "nothing was written"), ("failing", "disk is full"), ("hung", "nothing is saved")],
+    [
+        ("nothing", "nothing was written"),
+        ("failing", "disk is full"),
+        ("failing_at_once", "disk is full"),
+        *(
+            (name, "nothing is saved")
+            for name in ("hung", "failing_thread", "failing_process", "failing_program")
+        ),
+    ],
 )
 def test_a_save_that_writes_nothing_or_fails_is_not_sealed(with_torch, tmp_path, writer, error):
     job = Job(with_torch, "background.py", tmp_path)

@@ -1,10 +1,11 @@
 """Saves twice through a writer that outlasts the block, and reads each save back."""
 
+import multiprocessing
 import os
 import subprocess
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -70,11 +71,37 @@ def nothing(directory, step):
 
 
 def failing(directory, step):
-    def fail():
-        write_late(directory, step)
-        raise OSError("the disk is full")
+    workers.submit(write_half, directory, step)
 
-    workers.submit(fail)
+
+def write_half(directory, step):
+    write_late(directory, step)
+    raise OSError("the disk is full")
+
+
+def failing_thread(directory, step):
+    threading.Thread(target=write_half, args=(directory, step)).start()
+
+
+def failing_process(directory, step):
+    multiprocessing.Process(target=write_half, args=(directory, step)).start()
+
+
+def failing_program(directory, step):
+    subprocess.Popen(["sh", "-c", 'echo >"$0"/step; exit 1', directory])
+
+
+def failing_at_once(directory, step):
+    wait([workers.submit(write_half, directory, step)])
+
+
+def handled(directory, step):
+    assert workers.submit(write_half, directory, step).exception()
+    subprocess.run(["false", directory])
+
+
+def process_pool(directory, step):
+    processes.apply_async(write_late, (directory, step))
 
 
 def read(directory):
@@ -88,6 +115,7 @@ def read(directory):
     return (directory / "step").read_text()
 
 
+processes = multiprocessing.Pool(1) if PLAN["writer"] == "process_pool" else None
 if "WORLD_SIZE" in os.environ:
     torch.distributed.init_process_group("gloo")
 if PLAN["writer"] == "automatic_naming":

@@ -28,6 +28,10 @@ if PLAN.get("looks") == "on one rank first":
     if RANK == 0:
         last_checkpoint(OUT)
     dist.barrier()
+elif PLAN.get("looks") == "elsewhere on one rank":
+    checkpoints.PATIENCE = 2
+    if RANK == 0:
+        last_checkpoint("pretrained")
 else:
     checkpoints.PATIENCE = 200
 last = early if PLAN.get("looks") == "before the ranks meet" else last_checkpoint(OUT)
