@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 # What these do follows from their arguments alone. Any other program may read the job's variables.
@@ -13,6 +14,8 @@ FILE_COMMANDS = {
     *("sleep", "tar", "test", "touch", "true", "unzip"),
 }
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+# These leave every file that they name in its place.
+_KEEPERS = FILE_COMMANDS - {"cd", "mv", "rm", "rmdir"} | {"rsync"}
 # The bytes that are read of a script, and how many scripts are read for one job's lines.
 LONGEST_SCRIPT, MOST_SCRIPTS = 1 << 17, 20
 _SCRIPT = re.compile(r".*\.(sh|bash|py)")
@@ -27,13 +30,48 @@ def expand(lines: list[str], environment: dict[str, str]) -> str:
 
 def used_paths(text: str, environment: dict[str, str]) -> list[str]:
     """List the paths that lines name, and those with a slash in the scripts that they name."""
-    paths, scripts = named_paths(text), 0
+    return _follow(text, environment, str)[1]
+
+
+def removals(text: str, environment: dict[str, str]) -> tuple[str, list[str]]:
+    """Return the commands of the lines and their scripts that may remove files, and their paths."""
+    commands, paths = _follow(text, environment, _without_copies)
+    return commands, [path for path in paths if not _read_script(path)]
+
+
+def stands_alone(line: str) -> bool:
+    """Tell whether a line is whole, and leaves nothing in the shell for the later ones."""
+    try:
+        shlex.split(line)
+    except ValueError:
+        return False
+    programs = [(each.split() or [""])[0] for each in re.split(r"\n|;|&&|\|\|?", line.strip())]
+    return "<<" not in line and _KEEPERS.union(["mv", "rm", "rmdir"]).issuperset(programs)
+
+
+def _without_copies(text: str) -> str:
+    """Drop the commands that remove nothing, and the place to which files are moved."""
+    kept = []
+    for command in re.split(r"\n|;|&&|\|\|", text.replace("\\\n", "")):
+        program, *words = command.split() or [""]
+        if re.search(r"[|`]|\$\(|--(remove|delete)| -t ", command):
+            kept.append(command)
+        elif program not in _KEEPERS:
+            kept.append(" ".join(words[:-1]) if program == "mv" else command)
+    return "\n".join(kept)
+
+
+def _follow(
+    text: str, environment: dict[str, str], sift: Callable[[str], str]
+) -> tuple[str, list[str]]:
+    texts = [sift(text)]
+    paths = named_paths(texts[0])
     for path in paths:
-        if scripts < MOST_SCRIPTS and (script := _read_script(path)):
-            scripts += 1
-            words = (word for word in _words(expand([script], environment)) if "/" in word[1:])
+        if len(texts) <= MOST_SCRIPTS and (script := _read_script(path)):
+            texts.append(sift(expand([script], environment)))
+            words = (word for word in _words(texts[-1]) if "/" in word[1:])
             paths += sorted({*_paths(words)} - {*paths})
-    return paths
+    return "\n".join(texts).strip(), paths
 
 
 def named_paths(text: str) -> list[str]:

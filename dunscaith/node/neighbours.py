@@ -13,6 +13,7 @@ import socket
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 from dunscaith.node import lines, processes
 from dunscaith.node.protocol import CLEAN_UP
@@ -59,7 +60,7 @@ class Notes:
         """Tell whether another job's clean-up may remove something that this job uses."""
         paths = clean_up.get("paths") or lines.changeable(clean_up["names"])
         return lines.is_within(self.values["names"], paths) or any(
-            own["text"] == clean_up["text"] != ""
+            own["removals"] == clean_up["removals"] != ""
             or lines.is_within(paths, lines.changeable(own["names"]))
             for own in self.values["cleanUps"]
         )
@@ -77,7 +78,7 @@ class Tenant:
 
     def arrive(self, uses: list[str], clean_up: Json) -> None:
         """Make the job known to its neighbours. `clean_up` has all that is needed to run that."""
-        own = clean_up | {"text": self._text, "names": self._names}
+        own = clean_up | self._describe(clean_up["lines"])
         names = self._names + lines.used_paths(lines.expand(uses, self._variables), self._variables)
         with _locked(self._node):
             self._notes = _new_notes()
@@ -115,13 +116,26 @@ class Tenant:
         with _locked(self._node):
             self._notes.write(preparing=None, prepared=mark)
 
-    def leave(self) -> list[Json]:
-        """Leave each clean-up to a neighbour that it would harm, and return the others to run."""
-        mark = lines.fingerprint(self._text)
+    def harmless_start(self, clean_up: list[str]) -> list[str]:
+        """Return the first lines that harm no neighbour, such as those that copy results out."""
+        neighbours = self._neighbours()
+
+        def is_harmless(line: str) -> bool:
+            part = self._describe([line]) | {"removals": ""}
+            return lines.stands_alone(line) and not any(n.is_harmed_by(part) for n in neighbours)
+
+        return list(takewhile(is_harmless, clean_up)) if neighbours else []
+
+    def leave(self, rest: list[str]) -> list[Json]:
+        """Leave each clean-up to a neighbour that it would harm, and return the others to run.
+
+        `rest` has those of the job's own lines that are still to run.
+        """
         with _locked(self._node):
             self._notes.read()
             own, *inherited = self._notes.values["cleanUps"]
-            duties = [own | {"fingerprint": mark}]
+            own = own | self._describe(rest) | {"lines": rest}
+            duties = [own | {"fingerprint": (mark := lines.fingerprint(own["text"]))}]
             duties += [each for each in inherited if not mark or each["fingerprint"] != mark]
             staying = [each for each in self._neighbours() if not each.values.get("leaving")]
             kept = [
@@ -134,6 +148,11 @@ class Tenant:
 
     def end_cleaning(self) -> None:
         self._notes.write(node=None)
+
+    def _describe(self, clean_up: list[str]) -> Json:
+        text = lines.expand(clean_up, self._variables)
+        commands, names = lines.removals(text, self._variables)
+        return {"text": text, "removals": commands, "names": names}
 
     def _neighbours(self) -> list[Notes]:
         return [each for each in _find_notes(self._node) if each.values["owner"] != self._owner]

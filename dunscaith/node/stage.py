@@ -101,7 +101,13 @@ class Stage:
                 break
         self._answer("waiting")
         self._await_the_end()
-        duties, problems = tenant.leave(), []
+        first, problems = tenant.harmless_start(self.lines), []
+        try:
+            if first:
+                self._run_lines(own | {"lines": first})
+        except (NotStartedError, OSError) as error:
+            problems.append(str(error))
+        duties = tenant.leave([] if problems else self.lines[len(first) :])
         if not any(each["log"] == self._log for each in duties):
             self._say("cleanUpNode is left to another job of yours, which uses the same files here")
         for each in duties:

@@ -37,7 +37,7 @@ class Job:
         return json.loads(self.stages[stage].stdout.readline().removeprefix(ANSWER))[1:]
 
     def arrive(self, prepare, clean_up):
-        self.start(CLEAN_UP, clean_up)
+        self.start(CLEAN_UP, *clean_up.split("\n"))
         assert self.hear(CLEAN_UP) == ["waiting", ""]
         self.start(PREPARE_NODE, prepare)
         assert self.hear(PREPARE_NODE) == ["done", ""]
@@ -79,15 +79,17 @@ def test_the_first_to_come_prepares_and_the_last_to_leave_cleans_up(trio, tmp_pa
     ("clean_up", "between"),
     [
         ("rm -r local/$ME", ["b", "b/part"]),
-        ("sh clean.sh", ["a", "a/part", "b", "b/part"]),
+        ("sh clean.sh", ["b", "b/part"]),
+        ("echo $ME; sh hidden.sh", ["a", "a/part", "b", "b/part"]),
         ("rm -rf local/* # $ME", ["a", "a/part", "b", "b/part"]),
     ],
-    ids=["its own", "a script", "a pattern"],
+    ids=["its own", "a script", "a script that hides it", "a pattern"],
 )
 def test_a_clean_up_waits_only_if_it_could_do_harm_and_is_never_lost(
     trio, tmp_path, clean_up, between
 ):
     (tmp_path / "clean.sh").write_text("rm -r local/$ME")
+    (tmp_path / "hidden.sh").write_text("cd local; printenv ME | xargs rm -r")
     for job in trio[:2]:
         job.arrive("cp -r shared local/$ME", clean_up)
     trio[0].leave()
@@ -121,6 +123,28 @@ def test_so_do_the_scripts_that_the_lines_call(trio, tmp_path, clean_up):
     assert on_disk(tmp_path) == ["data", "data/part"]
     b.leave()
     assert on_disk(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("clean_up", "left"),
+    [
+        ("cp local/$ME/part shared/$ME; rm -r local/$ME", ["b", "b/part", "data"]),
+        ("sh copy_out.sh", ["b", "b/part", "data"]),
+        (
+            "mv local/$ME/part shared/$ME\nrmdir local/$ME\nrm -rf local/data",
+            ["b", "b/part", "data"],
+        ),
+    ],
+    ids=["one line", "a script", "before a line that has to wait"],
+)
+def test_results_are_copied_out_at_once(trio, tmp_path, clean_up, left):
+    (tmp_path / "copy_out.sh").write_text("cp local/$ME/part shared/$ME\nrm -r local/$ME")
+    (tmp_path / "local/data").mkdir()
+    for job in trio[:2]:
+        job.arrive("mkdir -p local/$ME local/data; cp shared/part local/$ME; ls shared", clean_up)
+    trio[0].leave()
+    assert (tmp_path / "shared/a").exists()
+    assert on_disk(tmp_path) == left
 
 
 def test_a_newcomer_waits_for_a_clean_up_and_for_a_preparation(trio, tmp_path):
