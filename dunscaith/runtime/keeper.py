@@ -79,6 +79,9 @@ def obstacle_of_order(notes: Json, ready: Json) -> str | None:
     edited = [notes["script"]] * (digest(lines) != notes["digest"])
     if edited := edited + changed_files(notes["stamps"]):
         return f"{edited[0]} has changed, and the program reads it before its imports"
+    for name in notes["unreached"]:
+        if ready["uses"][name]["variables"]:
+            return f"the last cold start did not come as far as importing {name}"
     for kind, value, ahead, has_whole_package in notes["changes"]:
         uses = [ready["uses"][name] for name in ahead]
         found = {name: origin for each in uses for name, origin in each["modules"].items()}

@@ -139,7 +139,8 @@ class Observer:
 
     def _save(self) -> None:
         notes = self._notes
-        state = (len(notes["changes"]), len(notes["stamps"]), notes["lines"])
+        notes["unreached"] = [x for x in self._modules if x.partition(".")[0] not in sys.modules]
+        state = (len(notes["changes"]), len(notes["stamps"]), notes["lines"], notes["unreached"])
         if self._source and state != self._saved:
             self._saved = state
             os.makedirs(os.path.dirname(self._path), exist_ok=True)

@@ -13,6 +13,7 @@ import json
 import os
 import re
 import sys
+import time
 from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
     from dunscaith.runtime.waiting import Json
+
+# The audit events after which a program may not begin again, beside a file opened for writing, and
+# the seconds after which it may have written in a way that makes none.
+EFFECTS = ("os.exec", "os.fork", "os.remove", "os.rename", "os.system", "socket.", "subprocess.")
+LONGEST_START = 30
 
 
 class WarmCheck:
@@ -31,13 +37,18 @@ class WarmCheck:
         self._request, self._argv, self._pid = request, argv, os.getpid()
         self._variables, self._path, self._cwd = dict(os.environ), [*sys.path], os.getcwd()
         self._packages: set[str] = set()
+        self._has_acted, self._began = False, time.monotonic()
+        sys.addaudithook(self._hear)
         self._import, builtins.__import__ = builtins.__import__, self
 
     def __call__(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(("globals", "locals", "fromlist", "level"), args), **kwargs)
+        wanted = [f"{name}.{each}." for each in given.get("fromlist") or [""]]
         names = [*self._pending]
-        asked = [at for at, each in enumerate(names) if f"{name}.".startswith(f"{each}.")]
-        level = args[3] if len(args) > 3 else kwargs.get("level")
-        if asked and not level and os.getpid() == self._pid:
+        asked = [
+            at for at, each in enumerate(names) if any(w.startswith(f"{each}.") for w in wanted)
+        ]
+        if asked and not given.get("level") and os.getpid() == self._pid:
             # A module may import those that were preloaded before it.
             for module in names[: asked[-1] + 1]:
                 if (use := self._pending.pop(module, None)) and (change := self._find(module, use)):
@@ -46,6 +57,13 @@ class WarmCheck:
             if not self._pending and builtins.__import__ is self:
                 builtins.__import__ = self._import
         return self._import(name, *args, **kwargs)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            is_named = not isinstance(arguments[0], int) and "__pycache__" not in str(arguments[0])
+            self._has_acted |= is_named and arguments[2] & os.O_ACCMODE != os.O_RDONLY
+        elif event.startswith(EFFECTS) and "__pycache__" not in str(arguments[:1]):
+            self._has_acted = True
 
     def _find(self, module: str, use: Json) -> str | None:
         """Describe a change since the go that this module would have seen in a cold start."""
@@ -61,6 +79,9 @@ class WarmCheck:
 
     def _start_cold(self, reason: str) -> NoReturn:
         """Go through the stand-in, which records the reason and observes this start too."""
+        if self._has_acted or time.monotonic() - self._began > LONGEST_START:
+            self._forget_the_cold_start()
+            raise RuntimeError(f"this start is warm, but {reason}; the next start is cold")
         terms = {**self._request["terms"], "cold": reason, "setUp": None, "entersImage": False}
         stand_in = os.path.join(os.path.dirname(__file__), "stand_in.py")
         for stream in (sys.stdout, sys.stderr):
@@ -68,6 +89,14 @@ class WarmCheck:
         os.chdir(self._cwd)
         argv = [sys.executable, "-I", "-S", "-Xutf8", stand_in, json.dumps(terms), *self._argv]
         os.execve(sys.executable, argv, self._variables)
+
+    def _forget_the_cold_start(self) -> None:
+        """Leave empty notes, which the next attempt's keeper finds first."""
+        notes = self._request["terms"]["observed"]
+        name = notes["name"] + self._request["rank"]
+        path = os.path.join(notes["attempts"], str(notes["attempt"]), name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        open(path, "w").close()
 
 
 def find_origin(name: str, path: list[str]) -> str | None:

@@ -129,6 +129,24 @@ def test_so_does_what_only_a_later_attempt_does(before, between, reason):
     assert reason in restart(later + before, later + between)
 
 
+def test_so_does_one_before_an_import_from_a_package():
+    between = "if os.path.exists('checkpoint'): os.environ['LATE'] = '1'\nfrom heavy import late"
+    between += "\nos.environ.pop('LATE', None)"
+    assert "LATE is set by the script" in restart("", between)
+
+
+def test_so_does_a_cold_start_that_ended_before_its_imports():
+    assert "as far as importing heavy" in restart("os.path.exists('checkpoint') or sys.exit()")
+
+
+def test_a_program_that_has_begun_its_work_never_begins_again():
+    work = "if os.path.exists('checkpoint'): open('work', 'a').write('x'); os.environ['MODE'] = 'a'"
+    with pytest.raises(subprocess.CalledProcessError):
+        restart(work)
+    assert Path("work").read_text() == "x"
+    assert Path("2/observed/0").read_text() == ""
+
+
 def test_so_does_a_variable_that_is_set_between_two_imports():
     assert "LATE is set by the script" in restart("", "os.environ['LATE'] = '1'")
 
