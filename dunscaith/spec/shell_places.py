@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 MARK = re.compile("\0([0-9]+)\0")
@@ -17,20 +17,24 @@ MOST_LEVELS, MOST_STEPS = 16, 500_000
 
 _SHELL = re.compile(r"(r?ba|da|a|z|m?k)?sh")
 # These run shell code by rules that are not followed here.
-_OTHER_SHELL = re.compile(r"t?csh|fish|ssh|pdsh|clush")
+_OTHER_SHELL, _REMOTE_SHELL = re.compile("t?csh|fish"), re.compile("ssh|pdsh|clush")
+_SCRIPT = re.compile(r".*\.(sh|bash|sbatch|slurm)")
+_FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|\b([\w-]+)\s*\(\)")
 _RUNS_ITS_WORDS = ("let", "alias", "watch", "parallel", "tmux")
 _TAKES_CODE = ("su", "runuser", "sg", "flock", "script", "nix-shell")
 _CODE_FLAGS = ("-c", "--command", "--run")
 _LEADING = re.compile(r"if|then|elif|else|while|until|do|time|command|builtin|exec|[!{]")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 _ELEMENT = re.compile(r"\w+\[[^\s\]]*\]\+?=")
-_REDIRECTION = re.compile(r"<<<|<<-?|&>>?|[<>][&>|]?")
+_REDIRECTION = re.compile(r"\d*(<<<|<<-?|&>>?|[<>][&>|]?)")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|[0-9@*])")
 _DEFAULT = re.compile(r"\$\{\w+:?[-=+?]")
 _COMPARISON = re.compile(r"-(eq|ne|lt|le|gt|ge|v)")
 _ORDINARY = re.compile(r"""[^\0\s\\'"`$;&|()<>{}\[\]]+|.""", re.DOTALL)
 # Stands in a word for what the shell works out when it runs.
 _UNKNOWN = "\ufffc"
+# These travel through variables as marks do: a function's arguments, and the name of a shell.
+_ARGUMENTS, _A_SHELL = -1, -2
 
 
 class Place(Enum):
@@ -109,6 +113,7 @@ class _Command:
     words: list[_Word] = field(default_factory=list)
     input: list[_Word] = field(default_factory=list)
     piped_from: "_Command | None" = None
+    writes_script: bool = False
 
     def from_program(self) -> list[_Word]:
         """Return the words without the keywords and assignments that come before the program."""
@@ -125,6 +130,7 @@ class _Search:
     def __init__(self) -> None:
         self.found = Findings()
         self.variables: dict[str, set[int]] = defaultdict(set)
+        self.functions: set[str] = set()
         self.depth = self._steps = 0
 
     def spend(self, steps: int) -> None:
@@ -148,12 +154,21 @@ class _Search:
             self._read_code(words[1:])
         elif program == "trap":
             self._read_code([each for each in words[1:] if each.text != "--"][:1])
-        elif compares or program in _RUNS_ITS_WORDS:
+        elif command.writes_script or program in ("source", "."):
+            self._give_up(words if command.writes_script else [])
+            self._read_input(command)
+        elif compares or program in _RUNS_ITS_WORDS or self._is_unseen_shell(words):
             self._give_up(words)
         elif texts[1:2] == ["-c"] and (MARK.search(program) or program == _UNKNOWN):
             self._give_up(words[2:3])
         else:
             self._find_shells(words, command)
+
+    def _is_unseen_shell(self, words: list[_Word]) -> bool:
+        """Recognise a variable that names a shell, and a function that may run its arguments."""
+        if words and words[0].text in self.functions:
+            return _ARGUMENTS in self.found.places
+        return bool(words) and _A_SHELL in words[0].indirect
 
     def _find_shells(self, words: list[_Word], command: _Command) -> None:
         """Look at every word, since any program may stand before a shell, as env does."""
@@ -168,9 +183,9 @@ class _Search:
                     self.variables["@"] = passed
                     self._read_code(words[at : at + 1])
                     at += 1
-                elif "s" in flags or at == len(words):
+                elif "s" in flags or at == len(words) or words[at].text == "/dev/stdin":
                     self._read_input(command)
-            elif _OTHER_SHELL.fullmatch(word.name) or _splits_string(words, at):
+            elif _is_other_shell(words, at) or _splits_string(words, at):
                 return self._give_up([*words[at:], *command.input])
             elif word.text == "--wrap" or (takes_code and word.text in _CODE_FLAGS):
                 self._read_code(words[at : at + 1])
@@ -210,6 +225,14 @@ def _shell_flags(words: list[_Word], at: int) -> tuple[str, int]:
     return flags, at
 
 
+def _is_other_shell(words: list[_Word], at: int) -> bool:
+    """Look at the word before this position. An argument such as data/fish is no shell."""
+    name, has_code = words[at - 1].name, "-c" in (each.text for each in words[at : at + 2])
+    return bool(
+        _REMOTE_SHELL.fullmatch(name) or (_OTHER_SHELL.fullmatch(name) and (at == 1 or has_code))
+    )
+
+
 def _splits_string(words: list[_Word], at: int) -> bool:
     following = words[at].text if at < len(words) else ""
     return words[at - 1].name == "env" and following.startswith(("-S", "--split-string"))
@@ -221,6 +244,7 @@ class _Reader:
     def __init__(self, search: _Search, text: str) -> None:
         self.search, self.text, self.at = search, text, 0
         search.spend(len(text))
+        search.functions.update(map("".join, _FUNCTION.findall(text)))
 
     def commands(self, is_substitution: bool = False) -> None:
         self._descend()
@@ -259,11 +283,13 @@ class _Reader:
                 while self._take(" ", "\t"):
                     start = self.at
                 word = self._word()
-                if found[0] == "<<<":
+                if found[1] == "<<<":
                     command.input.append(word)
-                elif found[0].startswith("<<"):
+                elif found[1].startswith(">") and _SCRIPT.fullmatch(word.text):
+                    command.writes_script = True
+                elif found[1].startswith("<<"):
                     is_quoted = bool(set(self.text[start : self.at]) & set("'\"\\"))
-                    documents.append((command, found[0], word, is_quoted))
+                    documents.append((command, found[1], word, is_quoted))
             elif command.words[-1:] and _is_in_test(command) and self._take("&&", "||", "(", ")"):
                 continue
             elif operator := self._take("&&", "||", "|&", *";&|()\n"):
@@ -289,10 +315,12 @@ class _Reader:
                     place = Place.PROGRAM if is_program else Place.ARGUMENT
                     self.search.found.places[int(alone[1])][-1] = place
                 if assignment := _ASSIGNMENT.match(word.text):
-                    self.search.variables[assignment[1]] |= word.marks
+                    self._assign(assignment[1], word, word.text[assignment.end() :])
                     if word.text == assignment[0] and self._take("("):
                         opened.append("(")
                         has_program = True
+                if _is_loop(loop := [*islice(dropwhile(_leads, command.words[:8]), 3)]):
+                    self._assign(loop[1].text, word, word.text)
                 if not has_program and word.text == "case":
                     opened.append("case")
                 elif not has_program and word.text == "esac" and opened[-1:] == ["case"]:
@@ -300,6 +328,11 @@ class _Reader:
                 has_program |= not _leads(word)
                 command.words.append(word)
         yield command
+
+    def _assign(self, name: str, word: _Word, value: str) -> None:
+        names = (each.rpartition("/")[2] for each in value.split())
+        is_shell = any(each == "eval" or _SHELL.fullmatch(each) for each in names)
+        self.search.variables[name] |= word.marks | ({_A_SHELL} if is_shell else set())
 
     def _word(self) -> _Word:
         word = _Word()
@@ -335,6 +368,7 @@ class _Reader:
                 word.indirect |= _marks(written)
                 for name in _VARIABLE.findall(written):
                     word.indirect |= self.search.variables[name if name.isidentifier() else "@"]
+                    word.indirect |= set() if name.isidentifier() else {_ARGUMENTS}
                     self.search.spend(len(word.indirect))
             elif found := _ORDINARY.match(text, start):
                 self.at, inner.text = found.end(), found[0]
@@ -406,6 +440,10 @@ class _Reader:
             return _Word(body)
         _Reader(self.search, body)._read(word := _Word(), Place.HERE_DOCUMENT, "")
         return word
+
+
+def _is_loop(words: list[_Word]) -> bool:
+    return [each.text for each in words[::2]] == ["for", "in"]
 
 
 def _is_in_test(command: _Command) -> bool:

@@ -41,6 +41,10 @@ SCRIPTS = [
     'bash -c \'sh -ec "printf %s \\"<${v}>\\""\'',
     'sh -c \'printf "<%s>" "$1"\' sh ${v}',
     "bash <<END\nprintf '<%s>' ${v}\nEND",
+    "bash /dev/stdin 2>&1 <<END\nprintf '<%s>' ${v}\nEND",
+    "2>&1 eval \"printf '<%s>' ${v}\"",
+    "cat >run.sh <<END\nprintf '<%s>' ${v}\nEND\nbash run.sh",
+    "printf '%.0s<%s>' data/fish ${v}",
 ]
 
 
@@ -138,6 +142,11 @@ def test_what_was_quoted_by_hand_or_needs_no_quotes_is_as_it_was_written(script,
         ("echo fit ${v} | bash", "a;b"),
         ('run="fit ${v}"; all="nice $run"; bash -c "$all"', "a;b"),
         ('eval "$(echo ${v})"', "a;b"),
+        ('source <(echo "fit ${v}")', "a;b"),
+        ('echo "fit ${v}" >run.sh', "a;b"),
+        ('for each in ${v}; do bash -c "fit $each"; done', "a;b"),
+        ('run() { eval "$@"; }; run fit ${v}', "a;b"),
+        ('shell="bash -c"; $shell "fit ${v}"', "a;b"),
         ("sh -c 'eval \"$1\"' sh ${v}", "a;b"),
         ("${v}", "touch x"),
         ("fit ${v}", "--a 1 --b 2"),
