@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import cloudpickle
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from dunscaith.records.disk import Disk
 from hydra_plugins.dunscaith_launcher._batch import Batch
+from hydra_plugins.dunscaith_launcher._main_module import dump_beside_main
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class MemberConfig:
         register("now", lambda pattern: moment.strftime(pattern), use_cache=True, replace=True)
 
     def save(self, directory: Path, index: int, overrides: Sequence[str]) -> None:
-        data = zlib.compress(cloudpickle.dumps(self))
+        data = zlib.compress(dump_beside_main(self))
         Disk().write(_path(directory, index, overrides), data, 0o600)
 
 
@@ -52,7 +52,7 @@ def load_config(batch: Batch, directory: Path, index: int, overrides: list[str])
     disk, path = Disk(), _path(directory, index, overrides)
     if not path.exists():
         member = compose(batch, overrides, batch.first_number + index, datetime.now().astimezone())
-        draft = disk.draft(path, zlib.compress(cloudpickle.dumps(member)), 0o600)
+        draft = disk.draft(path, zlib.compress(dump_beside_main(member)), 0o600)
         with suppress(FileExistsError):  # another rank's is the one for all
             disk.link(draft, path)
         disk.discard(draft)

@@ -15,6 +15,9 @@ from typing import IO, Any
 
 import cloudpickle
 
+# The bytes that a definition which the task does not use may bring along, beyond the task's own.
+LARGEST_EXTRA = 1 << 20
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
@@ -22,6 +25,24 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
+
+
+class _PicklerByName(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        name = value.__qualname__ if isinstance(value, FunctionType | type) else ""
+        if getattr(value, "__module__", "") == "__main__" and _in_main(name) is value:
+            return NotImplemented
+        return super().reducer_override(value)
+
+
+def _in_main(name: str) -> object:
+    return vars(sys.modules["__main__"]).get(name)
+
+
+def dump_beside_main(value: object) -> bytes:
+    """Pickle what is read after `load_with_main`. A copy of a class would lose its globals."""
+    _PicklerByName(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def dump_with_main(value: object) -> bytes:
@@ -37,11 +58,12 @@ def dump_with_main(value: object) -> bytes:
         if isinstance(each, FunctionType | type) and each.__module__ == "__main__"
     ]
     # What the value uses goes first, since one of the others may not be readable.
-    used = pickler.memo.copy()
+    used, largest = pickler.memo.copy(), file.tell() + LARGEST_EXTRA
     for entry in sorted(defined, key=lambda entry: id(entry[1]) not in used):
         with suppress(Exception):
-            cloudpickle.dumps(entry)  # a failure would leave the shared pickler unusable
-            pickler.dump(entry)
+            # A trial, since a failure would leave the shared pickler unusable.
+            if len(cloudpickle.dumps(entry)) <= largest:
+                pickler.dump(entry)
     return file.getvalue()
 
 

@@ -93,6 +93,39 @@ def test_a_pool_runs_a_function_of_the_tasks_own_file(multirun):
     assert (done.returncode, len(seen)) == (0, 1), done.stderr
 
 
+STRUCTURED = """
+import dataclasses, os, hydra, omegaconf
+SCALE, UNUSED = 1, os.urandom(5_000_000)
+
+def unused():
+    return UNUSED
+
+@dataclasses.dataclass
+class Config:
+    x: int = 0
+    def scaled(self):
+        return self.x * SCALE
+
+hydra.core.config_store.ConfigStore.instance().store("structured", Config)
+
+@hydra.main(version_base=None, config_name="structured")
+def main(config):
+    global SCALE
+    SCALE = 10
+    print(omegaconf.OmegaConf.to_object(config).scaled(), file=open("seen", "a"), flush=True)
+
+main()
+"""
+
+
+def test_a_structured_config_shares_the_tasks_globals_and_unused_ones_stay(multirun, tmp_path):
+    (tmp_path / "app.py").write_text(STRUCTURED)
+    done, seen = multirun("hydra/launcher=dunscaith", "hydra.launcher.adapter=local", "x=2")
+    assert (done.returncode, seen) == (0, [20]), done.stderr
+    [batch] = tmp_path.glob("multirun/*/*/.dunscaith/*/batch.pickle")
+    assert batch.stat().st_size < 1_000_000
+
+
 def test_a_point_that_comes_again_shares_the_first_result(multirun):
     done, seen = multirun("x=2,2,3,2,3", "hydra.sweeper.max_batch_size=3")
     assert (done.returncode, sorted(each["x"] for each in seen)) == (0, [2, 3]), done.stderr
