@@ -13,8 +13,8 @@ from dunscaith.records.record import Record
 INSTALLED = Path(__file__).parent
 SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
 STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
-# What the scripts above read from their own directory, and the scripts for shells.
-OTHERS = ("sitecustomize.py", "warm_check.py", "shell.sh", "failures.bash", "own_traps.bash")
+# The scripts that are found in the same directory as those, beside every *.bash.
+OTHERS = ("sitecustomize.py", "warm_check.py", "shell.sh")
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
 
@@ -35,7 +35,8 @@ def read_code() -> dict[str, bytes]:
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():
             archive.writestr(ZipInfo(name), source)
-    names = (WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, *OTHERS)
+    names = [WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, *OTHERS]
+    names += sorted(path.name for path in INSTALLED.glob("*.bash"))
     scripts = {name: (INSTALLED / name).read_bytes() for name in names}
     return {SHIM: packed.getvalue(), **scripts}
 

@@ -3,29 +3,35 @@
 # docs/reference/shells.md has the rule.
 #
 # It must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH, and
-# keeps its variables in arrays, which `set -a` cannot export. It has been run in bash 4.4 and 5.2.
+# keeps its variables in arrays, which `set -a` cannot export. A local's name has an underscore,
+# since the text may make a plain one read-only. It has been run in bash 4.4 and 5.2.
 
 { __flags=("$-") && set +x; } 2>/dev/null
 __here=("${BASH_SOURCE[0]%/*}")
 # `stop` at a failure, `note` it for the exit code, or `ignore` it.
 __mode=(note) __usual=(note) __is_setup=("")
 # The last command, and the whole of its pipe.
-__seen=("") __last=("") __whole=("")
-# Whether that pipe has a program, whether a reader leaves it early, and whether it goes on.
-__is_work=("") __is_cut=("") __is_writer=("")
+__last=("") __whole=("")
+# Whether that pipe has a program: `yes`, or `maybe` if only a subshell can tell.
+__is_work=("")
+# The exit code of the last failure that the text read, which a function may go on to return.
+__read_code=("")
 # Each has an exit code and a command: a failure that the next command may yet handle, and the
 # first that none did.
 __pending=() __failure=()
 # The lines that take back what was changed for the last command.
 __undo=("")
-# The programs in the background, and the ids of those whose end says nothing, as after a `kill`.
-__jobs=() __excused=(" ")
-__last_job=("") __has_piped_job=("") __owns_exit=("$$")
-# For the text's own traps: the exit code that they see, the command for which one is running,
+__owns_exit=("$$")
+# For the text's own traps: the exit code that they see, the depth at which one is running,
 # whether the text has asked for `set -E` or `set -T`, and whether a command of its own is next.
 __status=(0) __in_trap=("") __inherited=("$__flags") __is_new_command=("")
 # A command that runs a program's script, as the files of `activate` and `module` do not.
-__runs_script=('*@(.py|.sh|python*([0-9.]) -m|torchrun|srun|mpirun|deepspeed|accelerate)?( *)')
+__launchers=('torchrun|srun|mpirun|deepspeed|accelerate')
+__runs_script=("*@(.py|.sh|python*([0-9.]) @(-m|[!-]*)|$__launchers)?( *)")
+
+for __each in pipes background children; do
+  source "$__here/$__each.bash" || return
+done
 
 # The builtins and the small tools, whose failure a healthy script often passes over.
 declare -A __tools=()
@@ -37,287 +43,175 @@ for __each in . : '[' '[[' '((' alias break case cd continue declare echo eval e
   printenv ps readlink rm rmdir rocm-smi sacct scontrol sed seq sinfo sleep sort squeue stat tail \
   tee touch tr uname uniq wc which xargs conda deactivate mamba micromamba ml module spack \
   disown expr gcc ibv_devinfo jobs ldd lsb_release lsblk lsmod lspci nproc numactl quota rev seff \
-  sstat unalias uptime whoami; do
+  clear realpath sstat tput unalias uptime whoami; do
   __tools[/$__each]=yes
 done
+unset __each
 
 __is_tool() {
-  local word=${1%% *}
-  [[ ! $word || $word == '(('* ]] && return
-  word=/${word##*/}
-  [[ ${__tools[$word]-} ]] || return
-  case $word in
+  local _word=${1%% *}
+  [[ ! $_word || $_word == '(('* ]] && return
+  _word=/${_word##*/}
+  [[ ${__tools[$_word]-} ]] || return
+  case $_word in
     /conda | /mamba | /micromamba) [[ ${1#* } != run\ * ]] ;;
     /numactl) [[ $1 == *\ @(-[Hs]|--hardware|--show)?(\ [0-9\>]*) && $1 != *python* ]] ;;
-    /xargs) [[ $1 != *@(python|.py|.sh)* ]] ;;
+    /xargs) [[ $1 != *@(python|.py|.sh|$__launchers)* ]] ;;
     /env | /command | /eval) [[ $1 != *\ * || ${1#* } == @(-[vV0]|[0-9\>])* ]] ;;
   esac
 }
 
-# Succeeds for a reader that may leave before its input ends, so that its writer fails.
-__leaves_early() {
-  case $1 in
-    head | head\ * | */head\ * | read | read\ * | true | : | yes | yes\ * | cmp\ *) ;;
-    *grep\ *) [[ $1 == *\ -*([a-zA-Z])[qml]* || $1 == *\ --@(quiet|silent|max-count)* ]] ;;
-    sed\ *) [[ $1 == *[0-9/\;{\ ][qQ]?([\ \;\}\'\"]*) ]] ;;
-    awk\ * | [gm]awk\ *) [[ $1 == *exit* ]] ;;
-    *) false ;;
-  esac
-}
-
 # Succeeds for the text itself, as against a file that it has sourced.
-__is_own() { [[ $1 == @(|environment|main|/dev/fd/9|"$0") ]]; }
+__is_own() { [[ $1 == @(|environment|main|"$0") ]]; }
 
 # Runs before each command. Takes the last exit code, the command's file, and the text's arguments.
 __before() {
-  local status=$1 file=$2 command=$BASH_COMMAND
+  local _status=$1 _file=$2 _command=$BASH_COMMAND
   # Bash comes here for this file's own commands too, and again for one whose ERR trap is due.
-  local seen=$__seen
-  __seen=("$command") __is_new_command=("")
-  [[ $file != "$__here"/*.bash && $command != "$__in_trap" ]] || return 0
-  [[ $status == 0 || $command != "$seen" ]] || return 0
-  __status=("$status") __in_trap=("") __is_new_command=(yes)
-  # Bash sets a script's $0 only after it has read this file.
-  [[ ! ${DISPATCH_TEXT_NAME+set} ]] || { BASH_ARGV0=$DISPATCH_TEXT_NAME && unset DISPATCH_TEXT_NAME; }
+  __is_new_command=("")
+  [[ $_file != "$__here"/*.bash && (! $__in_trap || ${#FUNCNAME[@]} -lt $__in_trap) ]] || return 0
+  [[ $_status == 0 || $_command != "$__last" ]] || return 0
+  __status=("$_status") __in_trap=("") __is_new_command=(yes)
   eval "$__undo"
+  ((BASH_SUBSHELL)) || __hear
   __follow_jobs
-  [[ ! ${__pending-} ]] || __settle
-  [[ ! ${__failure-} || $__last != trap\ * ]] || __arm
-  __undo=("") __last=("$command")
+  [[ ! ${__pending-} || $_command == eval\ * ]] || __settle
+  __undo=("") __last=("$_command")
 
   # Variables that it sets do not say what a command is, but the substitution that fills one does.
-  local plain=${command#exec } value=
-  while [[ ${plain%%=*} == +([[:alnum:]_])?(+) && $plain == *=* ]]; do
-    value=${plain#*=}
+  local _plain=${_command#exec } _value=
+  while [[ ${_plain%%=*} == +([[:alnum:]_])?(+) && $_plain == *=* ]]; do
+    _value=${_plain#*=}
     __drop_word
   done
-  if [[ $value && $plain == ?(?([0-9\&])[\<\>]*) ]]; then
-    plain=
-    [[ $value != ?(\")\$\([!\(]* ]] || plain=${value#*\(} plain=${plain%\)*}
+  if [[ $_value && $_plain == ?(?([0-9\&])[\<\>]*) ]]; then
+    _plain=
+    [[ $_value != ?(\")\$\([!\(]* ]] || _plain=${_value#*\(} _plain=${_plain%\)*}
   fi
-  local is_work=yes is_own=yes
-  __is_own "$file" || is_own=
-  ! __is_tool "$plain" || is_work=
+  local _is_work=yes _is_own=yes
+  __is_own "$_file" || _is_own=
+  ! __is_tool "$_plain" || _is_work=
   # This is how a function such as `module` returns its answer.
-  [[ $plain != false || ${FUNCNAME[1]-main} == main ]] || is_work=
+  [[ $_plain != false || ${FUNCNAME[1]-main} == main ]] || _is_work=
+  if [[ $_plain == \(\ * ]] || { [[ $_is_work ]] && declare -F -- "${_plain%% *}" >/dev/null; }
+  then
+    _is_work=maybe
+  fi
 
   __follow_pipe
-  [[ ! $is_work ]] || __pass_on "${@:3}"
-  case $is_own$command in
+  __follow_subshells
+  [[ ! $_is_work ]] || __pass_on "${@:3}"
+  case $_is_own$_command in
     yesset\ *)
-      [[ $command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
-      [[ $command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
+      [[ $_command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
+      [[ $_command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
       ;;
-    yeswait) __shadow wait '__await_jobs $(jobs -p) || return; builtin wait' ;;
+    yeswait | yeswait\ [\<\>]* | yeswait\ [0-9\&][\<\>]*)
+      __shadow wait '{ __await_jobs $(jobs -p) || return; builtin wait; } 2>/dev/null'
+      ;;
     yeswait\ *) __follow_wait ;;
     # The shell has to outlive the program to exit with an earlier failure's code.
     yesexec\ [!-\<\>\&0-9{]*)
       [[ ${__failure[2]-} != "$BASHPID" ]] || __shadow exec 'unset -f exec; "$@"; exit'
       ;;
   esac
-  [[ $command != set\ @(-*([a-zA-Z])E|-*o\ errtrace)* ]] || __inherited=("${__inherited}E")
-  [[ $command != set\ @(-*([a-zA-Z])T|-*o\ functrace)* ]] || __inherited=("${__inherited}T")
-  if [[ $command == trap*\ @(ERR|DEBUG)?(\ *) ]]; then
-    source "$__here/own_traps.bash" && __shadow trap '__set_trap "$@"'
+  [[ $_command != set\ @(-*([a-zA-Z])E|-*o\ errtrace)* ]] || __inherited=("${__inherited}E")
+  [[ $_command != set\ @(-*([a-zA-Z])T|-*o\ functrace)* ]] || __inherited=("${__inherited}T")
+  if [[ $_command == trap\ * && ($_command == *\ @(ERR|err|DEBUG|RETURN)?(\ *) || ${__failure-}) ]]
+  then
+    source "$__here/own_traps.bash" && __shadow trap '{ __set_trap "$@"; } 2>/dev/null'
   fi
-  [[ $command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
-  [[ $command != ?(p)kill?(all)\ * || $command == *\ -0\ * ]] || __follow_kill
+  [[ $_command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
+  [[ $_command != @(?(p)kill?(all)\ |xargs\ *kill)* || $_command == *\ -0\ * ]] || __follow_kill
   return 0
 }
 
-# Takes the first word off `plain`, with all that its quotes and substitutions hold.
+# Takes the first word off `_plain`, with all that its quotes and substitutions hold.
 __drop_word() {
-  local open=. passed char
-  while [[ $plain ]]; do
-    passed=${plain%%[\\\'\"\`\(\)\{\}\ ]*}
-    char=${plain:${#passed}:1} plain=${plain:${#passed}+1}
-    case ${open: -1}$char in
+  local _open=. _passed _char
+  while [[ $_plain ]]; do
+    _passed=${_plain%%[\\\'\"\`\(\)\{\}\ ]*}
+    _char=${_plain:${#_passed}:1} _plain=${_plain:${#_passed}+1}
+    case ${_open: -1}$_char in
       .\ ) return ;;
-      \'\' | \"\" | \`\` | \(\) | \{\}) open=${open%?} ;;
+      \'\' | \"\" | \`\` | \(\) | \{\}) _open=${_open%?} ;;
       \'? | \"\') ;;
-      ?\\) plain=${plain:1} ;;
-      \"[\(\{]) [[ $passed != *\$ ]] || open+=$char ;;
-      ?[\'\"\`\(\{]) open+=$char ;;
+      ?\\) _plain=${_plain:1} ;;
+      \"[\(\{]) [[ $_passed != *\$ ]] || _open+=$_char ;;
+      ?[\'\"\`\(\{]) _open+=$_char ;;
     esac
   done
 }
 
-# Sets `__ids` to the processes that a kill or a wait names. Fails unless they are plain.
-__find_ids() {
-  local __words=${command#* }
-  __words=${__words%% [0-9\&][\<\>]*} __words=${__words%% [\<\>]*}
-  [[ $__words != *[\(\`=]* && $__words != *\$?(\{)[@*0-9]* ]] || return
-  eval "__ids=($__words)"
-  [[ $command != kill\ * || ${__ids-} != -* ]] || __ids=("${__ids[@]:1}")
-  [[ ${__ids[*]-} == +([0-9 ]) ]]
-}
-
-__follow_kill() {
-  local __ids
-  [[ $command == kill\ * ]] && __find_ids || __ids=("$(jobs -pr)")
-  __excused=("$__excused${__ids[*]//$'\n'/ } ")
-}
-
-# Sees to a wait with ids, which tells only of the last, and may be for one that was killed.
-__follow_wait() {
-  local __ids
-  __find_ids || return 0
-  [[ $__excused != *" ${__ids[-1]} "* ]] || __undo=("$__undo : excused;")
-  ((${#__ids[@]} < 2)) ||
-    __shadow wait 'local __jobs=(); __await_jobs "${@:1:$#-1}" && builtin wait "${!#}"'
-}
-
-# Turns pipefail on for a pipe in which a program writes and no reader leaves early.
-__follow_pipe() {
-  # While bash starts a pipe's members, it holds two ends of each one's output and one of its input.
-  local ends=0 each
-  for each in 3 4 5 6 7 8 9; do
-    if [[ $command == exec*\ $each[\<\>]* ]]; then
-      __own_files[each]=yes
-    elif [[ ! -e /dev/fd/$each ]]; then
-      __own_files[each]=
-    elif [[ -p /dev/fd/$each && ! ${__own_files[each]-} ]]; then
-      ends=$((ends + 1))
-    fi
-  done
-  if ((ends % 2 == 0)); then
-    __is_work=("") __is_cut=("") __whole=("$command")
-  elif [[ $__is_writer ]]; then
-    __whole=("$__whole | $command")
-  else # a group or a loop writes, which was not seen
-    __is_work=(yes) __is_cut=("") __whole=("... | $command")
-  fi
-  __is_work=("${__is_work:-$is_work}") __is_writer=("")
-  if ((!ends)); then
-    [[ ! $__has_piped_job || $command != wait?(\ *) || -o pipefail ]] || __set_pipefail
-    return 0
-  fi
-  ((ends < 2)) || __is_writer=(yes)
-  if ((ends != 2)) || [[ $plain == yes* ]]; then ! __leaves_early "$plain" || __is_cut=(yes); fi
-  [[ ! -o pipefail ]] || return 0
-  if [[ $__is_writer && $plain == ?([ef])grep\ * ]]; then # to match nothing is no failure
-    __shadow "${plain%% *}" "command ${plain%% *} \"\$@\" || ((\$? == 1))"
-  fi
-  if [[ ! $__is_cut ]] && [[ $__is_work || $__mode$BASH_SUBSHELL${FUNCNAME[2]-} == stop0 ]]; then
-    __set_pipefail
-  fi
-}
-
-__set_pipefail() {
-  set -o pipefail
-  __undo=("$__undo set +o pipefail;")
-}
-
-# Has a shell that the command starts hide no failure either.
-__pass_on() {
-  local - word=${plain%%[[:space:]]*} words=" $plain " first=
-  set +u
-  [[ $plain != *\$?(\{)[@*0-9]* ]] || words+="$* "
-  [[ $word != +([[:alnum:]_./~\"\$\{\}-]) ]] || eval "word=$word"
-  [[ $word != */* || ! -f $word || ! -x $word ]] || read -r -n 80 first <"$word"
-  [[ $first == '#!'*sh?(\ *) || $words == *[/\ .]?(a|ba|da|z|k|c|tc)sh[\ \"\']* ]] || return 0
-  if [[ $word == +([[:alnum:]_./-]) && $(type -t -- "$word") == file ]] &&
-    [[ $first != '#!'*bash* && (${word##*/} != bash || $words == *\&*wait*) ]]; then
-    if [[ $command != exec\ * ]]; then
-      __shadow "$word" "__through_shell_sh $BASHPID $word \"\$@\""
-    elif [[ ! ${__failure-} ]]; then
-      __shadow exec '__through_shell_sh 0 "$@"'
-    fi
-  else
-    export DISPATCH_BASH_ENV=${BASH_ENV-} BASH_ENV=$__here/failures.bash
-    __undo=("$__undo __restore_bash_env;")
-  fi
+# Runs code with no patterns expanded and no error for an unset variable. Bash 4.4 has `local -`,
+# but loses other options by it.
+__loosely() {
+  local _flags=$-
+  set -f +u
+  eval "$1"
+  [[ $_flags == *f* ]] || set +f
+  [[ $_flags != *u* ]] || set -u
 }
 
 # Puts a function in a program's place for one command, unless the text has such a function.
 __shadow() {
   declare -F "$1" >/dev/null && return
-  eval "function $1 { { local -; set +x; } 2>/dev/null; $2; }"
+  if [[ -o posix ]]; then # which allows no such function
+    set +o posix
+    __undo=("$__undo set -o posix;")
+  fi
+  eval "function $1 { $2; }"
   export -fn "$1"
   __undo=("$__undo unset -f $1;")
 }
 
-# Runs a command through shell.sh. In the background it stays the process that $! names.
-__through_shell_sh() {
-  [[ $1 == "$BASHPID" ]] || builtin exec "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
-  "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
-}
-
-__restore_bash_env() {
-  [[ ${DISPATCH_BASH_ENV+set} ]] || return 0
-  BASH_ENV=$DISPATCH_BASH_ENV
-  [[ $BASH_ENV ]] || unset BASH_ENV
-  unset DISPATCH_BASH_ENV
-}
-
-# Remembers the last command if it has put a program in the background.
-__follow_jobs() {
-  local flags=$- job
-  set +u
-  job=$!
-  [[ $flags != *u* ]] || set -u
-  [[ $job != "$__last_job" ]] || return 0
-  if [[ $__last == *[\<\>]\(* ]]; then
-    __excused=("$__excused$job ")
-  elif [[ $__is_work ]]; then
-    __jobs+=("$job $__whole")
-    [[ $__undo != *pipefail* ]] || __has_piped_job=(yes)
-  elif [[ $(type -t -- "${__last%% *}") == file ]]; then
-    __excused=("$__excused$job ")
-  else # a group or a loop, which was not seen
-    __jobs+=("$job ... &")
-  fi
-  __last_job=("$job")
-}
-
-# Notes the programs in the background that failed, of which `wait` says nothing. Takes their ids.
-__await_jobs() {
-  local job code
-  for job; do
-    [[ " ${__jobs[*]-}" == *" $job "* ]] || __jobs+=("$job ... &")
-  done
-  for job in ${__jobs[@]+"${__jobs[@]}"}; do
-    builtin wait "${job%% *}" 2>/dev/null && continue
-    code=$?
-    ! kill -0 "${job%% *}" 2>/dev/null || return "$code" # a trap has ended the wait
-    [[ $__excused != *" ${job%% *} "* ]] || continue
-    [[ $code == @(127|130|143) || $__mode == ignore ]] || __pending=("$code" "${job#* }" "$BASHPID")
-    [[ ! ${__pending-} ]] || __note
-  done
-  __jobs=()
-}
-
 # Runs after a command that failed where no `if`, `||` or `&&` tests it.
 __failed() {
-  local code=$1 file=$2 codes=$3 verdict= caller=${FUNCNAME[1]-}
-  [[ $caller != __enter_err ]] || caller=${FUNCNAME[2]-}
-  __seen=("") __status=("$code")
+  local _code=$1 _file=$2 _codes=$3 _verdict= _caller=${FUNCNAME[1]-}
+  [[ $_caller != __enter_err ]] || _caller=${FUNCNAME[2]-}
+  __status=("$_code")
   [[ $__undo != *excused* && $__mode != ignore && ! $__in_trap ]] || return 0
+  [[ $__undo != *maybe\ killed* || $_code -le 128 ]] || return 0
   # shellcheck disable=SC2053  # it is a pattern
-  __is_own "$file" || [[ $code != 127 && $__whole == $__runs_script && $file != "$__here"/* ]] ||
+  __is_own "$_file" || [[ $_code != 127 && $__whole == $__runs_script && $_file != "$__here"/* ]] ||
     return 0
-  if [[ $code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
+  if [[ $_code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
     __is_only_sigpipe=(yes)
     __arm
     return 0
   fi
-  [[ ! $__is_work || ($__is_setup && $caller) ]] || verdict=note
-  [[ $__last != ?([ef])grep\ * || $codes != *(0\ )1 ]] || verdict= # it only matched nothing
-  [[ $__last != wait?(\ *) || $code != @(127|130|138|140|143) ]] || verdict=
+  ! __is_programs_failure || [[ $__is_setup && $_caller ]] || _verdict=note
+  [[ $__last != ?([ef])grep\ * || $_codes != *(0\ )1 ]] || _verdict= # it only matched nothing
+  [[ $__last != wait?(\ *) || $_code != @(127|130|138|140|143) ]] || _verdict=
+  [[ ! $_verdict ]] || __tell_parent failed
   # Functions such as `module` and `conda activate` are not written to stop at a failure.
-  if [[ $__mode == stop && ! $caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
-    [[ $code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || verdict=stop
+  if [[ $__mode == stop && ! $_caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
+    [[ $_code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || _verdict=stop
   fi
-  [[ ! $verdict ]] || __pending=("$code" "$__whole" "$BASHPID" "$verdict")
+  [[ ! $_verdict ]] || __pending=("$_code" "$__whole" "$BASHPID" "$_verdict")
+}
+
+# Tells whether the failure, whose exit code is `_code`, can have been a program's.
+__is_programs_failure() {
+  if [[ $__last == return?(\ *) ]]; then
+    [[ $_code == "$__read_code" ]]
+  elif [[ $_code == 1 && $__last == *=*\$\(*grep\ * ]]; then
+    [[ $__is_work ]] && __has_heard failed
+  else
+    [[ $__is_work == yes ]] || { [[ $__is_work$__is_piped ]] && __has_heard ran; }
+  fi
 }
 
 # Acts on the pending failure, unless the next command reads its exit code to act on it.
 __settle() {
-  if [[ $command == *@(\$\?|\$\{\?|PIPESTATUS)* && $command != @(echo|printf|return|trap)\ * ]] &&
-    ! __is_only_printed; then
-    __pending=()
+  if [[ $_command == *@(\$\?|\$\{\?|PIPESTATUS)* || $_command == return ]] &&
+    [[ $_command != @(@(echo|printf|trap)\ *|+([[:alnum:]_])\ \"+([[:alpha:]])?(:)\ *) ]] &&
+    [[ $_command != return* || ${__pending[3]} != stop ]] && ! __is_only_printed; then
+    __read_code=("$__pending") __pending=()
   elif [[ ${__pending[3]} == stop ]]; then
-    exit "$__pending"
+    __failure=("${__pending[@]}")
+    __keep_exit_code
+    builtin exit "$__pending"
   else
     __note
   fi
@@ -325,20 +219,24 @@ __settle() {
 
 # Succeeds if the command keeps the exit code in a variable that the text does no more than print.
 __is_only_printed() {
-  local - name=${command#local } text=$__text part IFS=$';|&\n'
-  [[ $name == +([[:alnum:]_])=?(\")@(\$\?|\$\{PIPESTATUS\[0\]\})?(\") ]] && __is_own "$file" || return
-  [[ ${BASH_EXECUTION_STRING-} ]] || text=$(<"/proc/$$/fd/255") || return
-  set -f
-  for part in $text; do
-    [[ " $part " == *[![:alnum:]_]"${name%%=*}"[![:alnum:]_=]* ]] || continue
-    [[ $part == *([[:space:]]|then|else|do)@(echo|printf|local|\#)\ * ]] || return
+  local _name=${_command#local } _text _part _parts IFS=$';|&\n'
+  [[ $_name == +([[:alnum:]_])=?(\")@(\$\?|\$\{PIPESTATUS\[0\]\})?(\") ]] || return
+  __is_own "$_file" && __read_text || return
+  __loosely '_parts=($_text)'
+  for _part in "${_parts[@]}"; do
+    [[ " $_part " == *[![:alnum:]_]"${_name%%=*}"[![:alnum:]_=]* ]] || continue
+    [[ $_part == *([[:space:]]|then|else|do)@(echo|printf|local|\#)\ * ]] || return
   done
 }
+
+# Sets `_text` to the whole of it.
+__read_text() { _text=${BASH_EXECUTION_STRING-$(<"/proc/$$/fd/255")}; }
 
 __note() {
   [[ ${__failure[2]-} == "$BASHPID" || ${__pending[2]} != "$BASHPID" ]] || {
     __failure=("${__pending[@]}")
     __arm
+    [[ ! $__is_listening ]] || __tell_parent "noted $__failure $BASHPID $!"
   }
   __pending=()
 }
@@ -346,35 +244,36 @@ __note() {
 # Puts __finish before the text's own EXIT trap. That waits for a failure, since bash with an EXIT
 # trap catches every signal, and the shim could not tell any more whether the text has a handler.
 __arm() {
-  local own=
-  [[ $__owns_exit != "$BASHPID" ]] || own=$(builtin trap -p EXIT)
-  [[ $own != *__finish* ]] || return 0
-  eval "__own_exit=(${own:-. . :})"
+  local _own=
+  [[ $__owns_exit != "$BASHPID" ]] || _own=$(builtin trap -p EXIT)
+  [[ $_own != *__finish* ]] || return 0
+  eval "__own_exit=(${_own:-. . :})"
   __owns_exit=("$BASHPID")
   builtin trap '{ __finish $?; } 9>&2 2>/dev/null' EXIT
 }
 
-__finish() {
-  local code=$1
-  builtin trap - DEBUG ERR
-  set +ex
-  exec 2>&9
-  [[ $code != 141 || ! ${__is_only_sigpipe-} ]] || code=0
-  if [[ $code == 0 && ${__failure[2]-} == "$BASHPID" ]]; then
-    code=$__failure
-    echo "dunscaith: exit code $code was not handled: ${__failure[1]}" >&2
-  fi
-  (exit "$code")
-  eval "${__own_exit[2]}"
-  exit "$code"
+# The text's own EXIT trap may end in `exit 0`.
+__keep_exit_code() {
+  set +o posix
+  exit() { builtin exit $((${1:-0} ? ${1:-0} : __failure)); }
 }
 
-# By number, the open files that belong to no pipe of the text.
-__own_files=()
-for __each in 3 4 5 6 7 8 9; do
-  [[ ! -e /dev/fd/$__each ]] || __own_files[__each]=yes
-done
-unset __each
+__finish() {
+  local _code=$1
+  builtin trap - DEBUG ERR
+  set +eux
+  exec 2>&9
+  ((BASH_SUBSHELL)) || _status=$_code __hear
+  [[ $_code != 141 || ! ${__is_only_sigpipe-} ]] || _code=0
+  if [[ $_code == 0 && ${__failure[2]-} == "$BASHPID" ]]; then
+    _code=$__failure
+    echo "dunscaith: exit code $_code was not handled: ${__failure[1]}" >&2
+    __keep_exit_code
+  fi
+  (builtin exit "$_code")
+  eval "${__own_exit[2]}"
+  exit "$_code"
+}
 
 if [[ ${DISPATCH_BASH_ENV+set} ]]; then
   __restore_bash_env
@@ -383,7 +282,7 @@ if [[ ${DISPATCH_BASH_ENV+set} ]]; then
     unset DISPATCH_TEXT
   fi
   # Only a manifest's `run` is started with -E and no -e.
-  [[ $__flags != *E*c* || $__flags == *e* ]] || __mode=(stop) __usual=(stop) __inherited=("")
+  [[ $__flags != *E*c* || $__flags == *[eT]* ]] || __mode=(stop) __usual=(stop) __inherited=("")
   if [[ ${DISPATCH_SHELL-} ]]; then # as the sh that it stands for
     unset DISPATCH_SHELL
     shopt -s expand_aliases
@@ -403,6 +302,9 @@ declare -A __traps=(
   [ERR]='{ __failed $? "${BASH_SOURCE[0]-}" "${PIPESTATUS[*]}" "$_"; } 2>/dev/null'
   [DEBUG]='{ __before $? "${BASH_SOURCE[0]-}" "$@" "$_" && : "$_"; } 2>/dev/null'
 )
-[[ ${__text%$'\n'} != @(*[\;\|\($'\n']*|*@(source|.)\ *) ]] || trap "${__traps[ERR]}" ERR
+if [[ ${__text%$'\n'} == @(*[\;\|\($'\n']*|*@(source|.)\ *) ]]; then
+  [[ $__is_setup ]] || __listen_to_subshells
+  trap "${__traps[ERR]}" ERR
+fi
 trap "${__traps[DEBUG]}" DEBUG
 [[ $__flags != *x* ]] || set -x

@@ -1,59 +1,63 @@
-# Lets a text's own ERR and DEBUG traps run after those of failures.bash, which they would replace.
+# Lets a text's own traps run beside those of failures.bash, which they would replace.
 # That file reads this one when the text is about to set such a trap.
 
 # Stands for the builtin `trap`.
 __set_trap() {
-  [[ $1 != -- ]] || shift
-  if [[ $1 == -[lp]* || $1 == *__leave_trap* ]]; then # it shows a trap, or puts one back
+  [[ ${1-} != -- ]] || shift
+  if [[ ${1--p} == -[lp]* || $1 == *__leave_trap* ]]; then # it shows a trap, or puts one back
     builtin trap "$@"
     return
   fi
-  local action=- name depth
-  (($# < 2)) || { action=$1 && shift; }
+  local _action=- _name _depth
+  (($# < 2)) || { _action=$1 && shift; }
   __find_depth 3
-  local own="then { __return_status && :; } 2>/dev/null; $action"$'\n'
-  local leave='{ __leave_trap; } 2>/dev/null'
-  for name; do
-    if [[ $name != @(ERR|DEBUG) ]]; then
-      builtin trap -- "$action" "$name" || return
-    elif [[ $action == ?(-) || $action == "${__traps[$name]}" ]]; then
-      builtin trap -- "${__traps[$name]}" "$name"
-    elif [[ $name == ERR ]]; then
-      builtin trap -- "if ${__traps[ERR]/__failed/__enter_err $depth}; $own fi; $leave" ERR
+  local _own="then { __return_status && :; } 2>/dev/null; $_action"$'\n'
+  local _leave='{ __leave_trap; } 2>/dev/null'
+  for _name in "${@^^}"; do
+    if [[ $_name == RETURN && $_action != ?(-) ]]; then
+      builtin trap -- "case \${FUNCNAME-}:\$__inherited in __*) ;; ${FUNCNAME[2]-}:* | *:*T*) \
+$_action"$'\n'";; esac" RETURN
+    elif [[ $_name != @(ERR|DEBUG) ]]; then
+      builtin trap -- "$_action" "$_name" || return
+    elif [[ $_action == ?(-) || $_action == "${__traps[$_name]}" ]]; then
+      builtin trap -- "${__traps[$_name]}" "$_name"
+    elif [[ $_name == ERR ]]; then
+      builtin trap -- "if ${__traps[ERR]/__failed/__enter_err $_depth}; $_own fi; $_leave" ERR
     else
-      builtin trap -- "${__traps[DEBUG]}; if { __enter_debug $depth; } 2>/dev/null; $own $leave; fi" DEBUG
+      builtin trap -- "${__traps[DEBUG]}; if { __enter_debug $_depth; } 2>/dev/null; $_own $_leave; fi" DEBUG
     fi
   done
+  [[ ${__failure[2]-} != "$BASHPID" ]] || __arm
 }
 
 # These two succeed where the text's trap is due. They take the depth at which it was set.
 __enter_err() {
   __in_trap=("")
   __failed "${@:2}"
-  __in_trap=("$BASH_COMMAND") __seen_in_trap=("")
+  __in_trap=("${#FUNCNAME[@]}")
   __is_due E "$1"
 }
 
 __enter_debug() {
   [[ $__is_new_command ]] && __is_due T "$1" || return
-  __in_trap=("$BASH_COMMAND") __seen_in_trap=("$__seen")
+  __in_trap=("${#FUNCNAME[@]}")
 }
 
-__leave_trap() { __in_trap=("") __seen=("$__seen_in_trap"); }
+__leave_trap() { __in_trap=(""); }
 
 # Our `set -ET` hands a trap down to functions and subshells, which the text may not have asked for.
 __is_due() {
-  local depth
+  local _depth
   __find_depth 3
-  [[ $__inherited == *$1* ]] || ((depth <= $2))
+  [[ $__inherited == *$1* ]] || ((_depth <= $2))
 }
 
-# Sets `depth` to the number of functions and subshells, but for so many functions of ours.
+# Sets `_depth` to the number of functions and subshells, but for so many functions of ours.
 __find_depth() {
-  local name
-  depth=$BASH_SUBSHELL
-  for name in "${FUNCNAME[@]:$1}"; do
-    [[ $name == @(main|source) ]] || depth=$((depth + 1))
+  local _name
+  _depth=$BASH_SUBSHELL
+  for _name in "${FUNCNAME[@]:$1}"; do
+    [[ $_name == @(main|source) ]] || _depth=$((_depth + 1))
   done
 }
 

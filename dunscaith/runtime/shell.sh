@@ -1,8 +1,8 @@
 #!/bin/sh
-# shell.sh PIPE COMMAND...: becomes the command, such that the shell that it starts hides no failure.
+# shell.sh PIPE COMMAND...: becomes the command, such that its shell hides no failure.
 #
 # Bash reads failures.bash first, and takes the place of sh, which cannot see into a pipe. Any other
-# shell is told to stop at its first failure. The names are long, since the job's variables pass here.
+# shell is told to stop at its first failure. The names are long, to spare the job's variables.
 
 dunscaith_pipe=$1
 shift
@@ -13,8 +13,8 @@ find_shell() {
   dunscaith_script= dunscaith_line=$1
   if ! is_shell "$1"; then
     dunscaith_script=$(command -v -- "$1") && [ -f "$dunscaith_script" ] &&
-      [ "$(head -c 2 "$dunscaith_script" 2>/dev/null | tr -d '\0')" = '#!' ] || return
-    read -r dunscaith_line <"$dunscaith_script"
+      read -r dunscaith_line 2>/dev/null <"$dunscaith_script" || return
+    [ "${dunscaith_line#'#!'}" != "$dunscaith_line" ] || return
     # shellcheck disable=SC2086
     set -- ${dunscaith_line#??}
     [ "${1##*/}" != env ] || shift
@@ -80,11 +80,12 @@ exec_wrapper() {
 # Under -c, bash forgets how a pipe in the background ended. In a script it remembers.
 exec_bash() {
   case ${2-}:${3-}:${4-} in
+    *\$0* | *\$\{0*) exec "$@" ;; # a script would have another name
     -c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:* | -[!-]*c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:*) ;;
     -E:-c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*) set -- "$1" -Ec "$4" ;;
     *) exec "$@" ;;
   esac
-  export DISPATCH_TEXT="$3" DISPATCH_TEXT_NAME="${4-$1}"
+  export DISPATCH_TEXT="$3"
   dunscaith_line="$1 ${2%c}"
   shift $(($# < 4 ? 3 : 4))
   # shellcheck disable=SC2086

@@ -86,6 +86,7 @@ CRASHES = [
     "for code in 7 0; do (python train.py $code; echo done) & done; wait",
     f"{CRASH}; exec {WELL}",
     f"trap 'echo failed' ERR; {PIPE}; echo done",
+    f"look() {{ trap 'return 0' ERR; ls absent; }}; look; trap - ERR; {PIPE}; echo done",
     f"trap 'echo failed' ERR; trap - ERR; train() {{ {CRASH}; echo done; }}; train",
     f"trap ': $BASH_COMMAND' DEBUG; {PIPE}; echo done",
     f"trap 'echo failed' ERR; old=$(trap -p ERR); trap '' ERR; eval \"$old\"; {CRASH}; echo done",
@@ -101,6 +102,26 @@ CRASHES = [
     "nice -n 1 ./posix.sh",
     'here=$PWD; "$here/posix.sh"',
     "exec sh posix.sh",
+    f"mkdir -p logs; ({CRASH}) & wait 2>/dev/null",
+    "date; for code in 7 0; do python train.py $code; done & wait",
+    "for code in 7 0; do python train.py $code; done | tee log",
+    "seq 7 -7 0 | while read -r code; do python train.py $code; done",
+    f"echo | while read -r; do {CRASH}; done; echo done",
+    f"tidy() {{ echo tidy; exit 0; }}; trap tidy EXIT; {PIPE}; echo done",
+    f"{CRASH}; trap - EXIT",
+    f"sleep 60 & {{ sleep 0.3; {CRASH}; }} & job=$!; kill %1; wait $job; echo done",
+    'line="bash piped.sh"; $line',
+    "timeout 1h ./nameless",
+    f"IFS=$'\\n'; {CRASH} & first=$!; {WELL} & wait $first $!",
+    f"yes | {PIPE}",
+    f"{CRASH} | grep -v 'no -q' | tee log",
+    f"while read -r -u 3; do {PIPE}; done 3< <(echo)",
+    f"readonly file=a status=b code=c; {PIPE}; echo done",
+    f'say() {{ echo "$@"; }}; {CRASH}; say "ended with $?"',
+    f"train() {{ {CRASH}; code=$?; return $code; }}; train; echo done",
+    f"({CRASH} && echo well) | tee log; echo done",
+    f"found=$({CRASH} | grep step); echo done",
+    f"set -o posix; trap : ERR; {CRASH}; ./posix.sh; echo done",
 ]
 
 
@@ -142,6 +163,11 @@ HEALTHY = [
     "trap 'echo $BASH_COMMAND' DEBUG; f() { echo in; }; f; (echo sub); trap - DEBUG; echo out",
     f"{CRASH}\nif [ $? -ne 0 ]; then echo again; fi",
     f"{PIPE}; [[ ${{PIPESTATUS[0]}} == 7 ]] && echo seen",
+    f"{CRASH} & job=$!; if ! wait $job; then echo again; fi; wait",
+    f"found=$({WELL} | grep absent); echo done",
+    "for each in 1 2; do python talk.py 2>/dev/null; done | head -1; echo done",
+    "g() { :; }; f() { trap 'echo left' RETURN; g; echo in; }; f; g",
+    "set -o posix; sh -c 'echo in'; trap : ERR; set -o | grep posix",
     f"set +e; {CRASH}; set -e; echo done",
     "python talk.py 2>/dev/null | head -1",
     "set -e; python talk.py 2>/dev/null | tee /dev/null | head -1 | cat; echo done",
@@ -182,6 +208,24 @@ def test_the_end_of_what_the_text_killed_or_of_a_tool_is_no_failure(text):
         assert (done.returncode, done.stdout) == (0, "done\n")
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(cd . && ls absent) >log",
+        "look() { ls absent; }; found=$(look)",
+        "{ date; ls absent; } | tee log",
+        "for each in a b; do [ $each = a ] && echo a; done | sort",
+        "tput absent",
+        f"while :; do {CRASH} >/dev/null; done & job=$!; {WELL} | cat; kill $job",
+        f"f() {{ {CRASH}; return $?; }}; f; [ $? = 7 ]",
+        f"eval '{CRASH}'; [ $? = 7 ]",
+        "export SHELLOPTS; bash -c 'ls absent; echo later'",
+    ],
+)
+def test_a_tool_in_a_subshell_and_a_failure_that_is_read_further_up_do_not_count(text):
+    assert watched("bash", "-c", f"{WELL}; {text}; echo done").returncode == 0
+
+
 def test_a_command_passes_over_small_tools_and_runs_its_later_lines():
     tools = "mkdir bin; rm absent; ls absent | wc -l; nvidia-smi; module load x; echo done"
     assert watched("bash", "-c", tools).returncode == 0
@@ -213,6 +257,12 @@ def test_run_setup_and_a_preparation_stop_at_the_line_that_fails(line):
         assert "later" not in done.stdout
 
 
+def test_a_setup_may_forbid_unset_variables():
+    lines = ["set -u", f"{WELL} | cat", "true & wait", "kill ${none-} 2>/dev/null || true"]
+    done = run(set_up(lines, os.devnull, "", ["echo", "later"], ""))
+    assert (done.returncode, done.stdout) == (0, "step\nlater\n")
+
+
 def test_after_a_stop_the_later_lines_of_run_can_copy_the_save(monkeypatch):
     monkeypatch.setenv("DISPATCH_STOP_FILE", "train.py")
     done = watched(*shell(f"{CRASH}\necho copied", None))
@@ -238,7 +288,7 @@ TRAPPED = "trap 'echo trapped $?' ERR; f() { ls absent; echo in; }; f; ls absent
         ["bash", "-xc", "echo a; :"],
         ["bash", "-c", TRAPPED],
         ["bash", "-c", f"set -Eu; {TRAPPED}"],
-        ["bash", "-uc", 'echo "$0" "$@" | cat & wait', "name", "a b", "c"],
+        ["bash", "-uc", 'echo "$@" | cat & wait', "name", "a b", "c"],
         ["sh", "-c", "cat posix.sh; echo sh -c text; md5sum ./posix.sh"],
     ],
 )
