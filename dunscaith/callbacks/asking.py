@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.callbacks import launcher, loader_workers
+from dunscaith.callbacks import launcher, loader_workers, ranks
 
 VARIABLES = ("JOB_ID", "DONE_FILE", "STOP_FILE", "STOP_SIGNAL")
 # The wait between two looks for the stop file, as a multiple of a look's own time, and at most.
@@ -34,6 +34,7 @@ def listen_from_the_start() -> None:
     if not under_dunscaith():
         return
     os.register_at_fork(after_in_child=_let_sigterm_kill)
+    atexit.register(ranks.await_gloo)
     atexit.register(_ignore_signals)
     loader_workers.protect()
     if multiprocessing.current_process().name == "MainProcess":

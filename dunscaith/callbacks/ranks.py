@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 import traceback
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+# Seconds for which an exit waits for a thread of gloo's that is still busy.
+LONGEST_EXIT = 10
 
 
 def rank() -> int:
@@ -85,6 +91,26 @@ def _place() -> int:
 def disband() -> None:
     if distributed := _distributed():
         distributed.destroy_process_group()
+
+
+def await_gloo() -> None:
+    """Wait at exit until gloo's threads are idle.
+
+    One that frees a collective's tensor needs the GIL, and aborts the process if Python is by then
+    shutting down.
+    """
+    limit, idle_looks = time.monotonic() + LONGEST_EXIT, 0
+    while idle_looks < 2 and time.monotonic() < limit and (states := _gloo_states()):
+        idle_looks = 0 if "R" in states else idle_looks + 1
+        time.sleep(0.01)
+
+
+def _gloo_states() -> set[str]:
+    states = set()
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):
+            states.update(re.findall(r"gloo_runloop\) (\w)", path.read_text(errors="replace")))
+    return states
 
 
 def _distributed() -> Any:

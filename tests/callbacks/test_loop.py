@@ -119,6 +119,13 @@ def test_a_kill_in_a_save(job, step, resumed):
     assert sorted(os.listdir(job.out)) == ["step-3", "step-6"]
 
 
+def test_a_slow_thread_of_gloos_does_not_abort_the_exit(with_torch, tmp_path):
+    job = Job(with_torch, "slow_gloo.py", tmp_path)
+    for _ in range(5):
+        attempt = job.run(ranks=2)
+        assert (attempt.codes, "slowed" in attempt.journal) == ([0, 0], True), attempt.log
+
+
 def test_ranks_with_disks_of_their_own_resume_one_step_or_all_fail(with_torch, tmp_path):
     job, plan = Job(with_torch, "by_hand.py", tmp_path), {"ranks": 2, "own_disks": True}
     assert job.run({"step 4": "SIGTERM"}, **plan).story == ("stopped", steps(1, 4))

@@ -53,7 +53,7 @@ def train_through_a_preemption(me, cluster, name):
 def test_trainer_ends_with_the_weights_of_an_uninterrupted_run(me, cluster):
     work = train_through_a_preemption(me, cluster, "trainer")
     torchrun = ("torchrun", "--nproc-per-node=2", "--master-addr=127.0.0.1", "train.py")
-    # Only this run's weights matter. Gloo can abort a rank that is already exiting.
+    # Outside dunscaith nothing keeps a thread of gloo's from aborting a rank at its exit.
     flags = ("--output=plain", "--step-seconds=0")
     reference = cluster.run(*torchrun, *flags, cwd=work, timeout=600, check=False)
     resumed, plain = (work / name / "final/model.safetensors" for name in ("checkpoints", "plain"))
