@@ -41,6 +41,8 @@ class Observer:
     def __init__(self, path: str, modules: "list[str]") -> None:
         self._path, self._modules, self._pid = path, modules, os.getpid()
         self._source: list[bytes] = []
+        # The modules whose package the script imports by name.
+        self._named: list[str] = []
         self._opened: dict[str, float | None] = {}
         self._start: tuple[str, list[str]] | None = None
         self._is_busy = self._is_over = self._has_imported = False
@@ -94,6 +96,9 @@ class Observer:
                 self._source = file.readlines() or [b""]
             self._notes["script"] = os.path.abspath(path)
             self._start = self._start or (os.getcwd(), sys.argv[1:])
+            lines = (line.replace(b".", b" ").replace(b",", b" ").split() for line in self._source)
+            words = {x for line in lines if line[:1] in ([b"import"], [b"from"]) for x in line}
+            self._named = [x for x in self._modules if x.partition(".")[0].encode() in words]
             starts = (line.startswith((b"import ", b"from ")) for line in self._source)
             self._reach(max((at for at, imports in enumerate(starts, 1) if imports), default=0))
 
@@ -139,7 +144,7 @@ class Observer:
 
     def _save(self) -> None:
         notes = self._notes
-        notes["unreached"] = [x for x in self._modules if x.partition(".")[0] not in sys.modules]
+        notes["unreached"] = [x for x in self._named if x.partition(".")[0] not in sys.modules]
         state = (len(notes["changes"]), len(notes["stamps"]), notes["lines"], notes["unreached"])
         if self._source and state != self._saved:
             self._saved = state

@@ -59,6 +59,8 @@ class WarmCheck:
         return self._import(name, *args, **kwargs)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._has_acted or not self._pending:
+            return
         if event == "open":
             is_named = not isinstance(arguments[0], int) and "__pycache__" not in str(arguments[0])
             self._has_acted |= is_named and arguments[2] & os.O_ACCMODE != os.O_RDONLY
