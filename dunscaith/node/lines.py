@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -41,12 +40,9 @@ def removals(text: str, environment: dict[str, str]) -> tuple[str, list[str]]:
 
 def stands_alone(line: str) -> bool:
     """Tell whether a line is whole, and leaves nothing in the shell for the later ones."""
-    try:
-        shlex.split(line)
-    except ValueError:
-        return False
     programs = [(each.split() or [""])[0] for each in re.split(r"\n|;|&&|\|\|?", line.strip())]
-    return "<<" not in line and _KEEPERS.union(["mv", "rm", "rmdir"]).issuperset(programs)
+    is_whole = not re.search(r"""["'\\]|<<""", _QUOTED.sub("", line))
+    return is_whole and _KEEPERS.union(["mv", "rm", "rmdir"]).issuperset(programs)
 
 
 def _without_copies(text: str) -> str:

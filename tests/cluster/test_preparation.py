@@ -170,7 +170,7 @@ def test_members_share_a_nodes_data_and_the_next_job_waits_for_its_clean_up(me, 
     gate = "until [ -e go.$0 ]; do sleep 0.1; done"
     launch = {
         "prepareNode": [f"cp -r data {data}"],
-        "cleanUpNode": [note("cleaning"), "sleep 3", f"rm -r {data}", note("clean")],
+        "cleanUpNode": [f"{note('cleaning')}; sleep 3; rm -r {data}", note("clean")],
     }
     command = ["sh", "-c", f"touch up.$0; {gate}; ls {data} >saw.$0; false", "${x}"]
     sweep = me.submit(command, launch=launch, flags=["--sweep=x=a,b"], **keys)

@@ -8,7 +8,7 @@ import dunscaith.node
 PERMITTED = {
     *("__future__", "collections.abc", "contextlib", "ctypes", "enum", "errno", "fcntl", "json"),
     *("math", "os", "re", "resource", "select", "signal", "socket", "stat", "subprocess", "sys"),
-    *("threading", "time"),
+    *("itertools", "threading", "time"),
 }
 TREES = {
     path.name: ast.parse(path.read_text())
