@@ -19,7 +19,7 @@ _SHELL = re.compile(r"(r?ba|da|a|z|m?k)?sh")
 # These run shell code by rules that are not followed here.
 _OTHER_SHELL, _REMOTE_SHELL = re.compile("t?csh|fish"), re.compile("ssh|pdsh|clush")
 _SCRIPT = re.compile(r".*\.(sh|bash|sbatch|slurm)")
-_FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|\b([\w-]+)\s*\(\)")
+_FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|(?<![\w-])([\w-]++)\s*+\(\)")
 _RUNS_ITS_WORDS = ("let", "alias", "watch", "parallel", "tmux")
 _TAKES_CODE = ("su", "runuser", "sg", "flock", "script", "nix-shell")
 _CODE_FLAGS = ("-c", "--command", "--run")
@@ -227,10 +227,10 @@ def _shell_flags(words: list[_Word], at: int) -> tuple[str, int]:
 
 def _is_other_shell(words: list[_Word], at: int) -> bool:
     """Look at the word before this position. An argument such as data/fish is no shell."""
-    name, has_code = words[at - 1].name, "-c" in (each.text for each in words[at : at + 2])
-    return bool(
-        _REMOTE_SHELL.fullmatch(name) or (_OTHER_SHELL.fullmatch(name) and (at == 1 or has_code))
-    )
+    if not _OTHER_SHELL.fullmatch(name := words[at - 1].name):
+        return bool(_REMOTE_SHELL.fullmatch(name))
+    flags, end = _shell_flags(words, at)
+    return at == 1 or "c" in flags or (end == len(words) and not any(w.marks for w in words[at:]))
 
 
 def _splits_string(words: list[_Word], at: int) -> bool:
