@@ -23,6 +23,8 @@ class Redirections:
         self._streams: dict[tuple[int, int], str] = {}
         # By rank, the files' own names. The only worker of a plain command has no rank here.
         self._names: dict[str | None, list[str]] = {}
+        # The same, as the last look found them.
+        self._last_seen: dict[str | None, list[str]] = {}
 
     def follow(self, command: int, first: Callable[[], int], stall_after: float | None) -> None:
         """Until the command has exited. `first` gives the process under which its workers are."""
@@ -30,7 +32,10 @@ class Redirections:
         longest = min(stall_after / 4, LONGEST_PAUSE) if stall_after else LONGEST_PAUSE
         while processes.stat(command):
             time.sleep(pause)
-            self._look(first())
+            self.look(first())
+            if any(names != self._names.get(rank) for rank, names in self._last_seen.items()):
+                time.sleep(FIRST_PAUSE)
+                self.look(first())
             pause = min(pause * 1.25, longest)
 
     def size(self) -> int:
@@ -40,16 +45,26 @@ class Redirections:
         """Where this worker last wrote, with its errors last."""
         return self._names.get(None if rank is None else str(rank), [])
 
-    def _look(self, command: int) -> None:
+    def look(self, command: int) -> None:
+        """Note the workers' files. Those that are known give way only when two looks agree.
+
+        One look can come just as a worker fails, and find it without files, or only its shell.
+        """
         tree = processes.children()
         everyone, ranks = processes.family([command], tree), processes.ranks(command, tree)
         streams: dict[tuple[int, int], str] = {}
+        seen: dict[str | None, list[str]] = {}
         for pid in ranks or [_busiest(everyone)]:
             streams |= (files := self._files(_outputs(pid, everyone)))
             names = [os.path.realpath(stream) for stream in files.values()]
-            if processes.stat(pid):
-                self._names[processes.variable(pid, "RANK") if ranks else None] = names
-        self._streams = streams
+            rank = processes.variable(pid, "RANK") if ranks else None
+            # A process that is leaving has closed its files, and may take long to be gone.
+            if processes.link(pid, "fd/1") or processes.link(pid, "fd/2"):
+                seen[rank] = names
+        for rank, names in seen.items():
+            if not self._names.get(rank) or names == self._last_seen.get(rank):
+                self._names[rank] = names
+        self._streams, self._last_seen = streams, seen
 
     def _files(self, streams: list[str]) -> dict[tuple[int, int], str]:
         stats = {stream: _stat(stream) for stream in streams}
