@@ -262,6 +262,9 @@ class Scheduler(Protocol):
     def batch_host(self, handle: Handle) -> str | None:
         """Return the node on which a running job's script was started, even if it is lost."""
 
+    def steps(self, handle: Handle) -> Mapping[str, Collection[str]]:
+        """Return the nodes of a job's running steps, by name. Empty if the scheduler cannot say."""
+
     def cancel(self, handle: Handle) -> None: ...
 
     def hold(self, handle: Handle) -> None: ...

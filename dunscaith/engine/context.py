@@ -1,5 +1,6 @@
 """What the steps of a pass share for one job: its record, the queue, the caller and the clock."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -48,6 +49,8 @@ class Context:
     unsettled: bool = False
     # The scheduler has been asked in this pass whether it would take another job.
     has_asked_bar: bool = False
+    # What it has said in this pass of the steps of the attempt's job, if it has been asked.
+    steps: Mapping[str, Collection[str]] | None = None
     submitted: set[str] = field(default_factory=set)
     cancelled: set[Handle] = field(default_factory=set)
 

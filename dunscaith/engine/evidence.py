@@ -9,7 +9,7 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.notes import note_on
 from dunscaith.engine.stop import foreknown, is_overtaken
-from dunscaith.engine.takeover import ended_by_first_node, has_left
+from dunscaith.engine.takeover import ended_by_first_node, has_successor_left
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, first_filed, read_reports
@@ -83,7 +83,7 @@ def is_deserted(context: Context) -> bool:
     # A supervisor that is alive ends the attempt on reading of one failure, or of the last exit.
     all_over = len(reports.tasks) == context.job.task_count
     ends = [task for task in reports.tasks if all_over or task.outcome is not Outcome.EXITED_ZERO]
-    lost = _has_lost_supervisor(context, reports) or _has_successor_left(context)
+    lost = _has_lost_supervisor(context, reports) or has_successor_left(context)
     return lost or _has_waited(context, reports, _first_orphan(context, ends))
 
 
@@ -110,14 +110,9 @@ def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
         return True
-    if reports.supervisor is None and _has_successor_left(context):
+    if reports.supervisor is None and has_successor_left(context):
         return True
     return _has_waited(context, reports, _orphaned_at(context, reports.tasks))
-
-
-def _has_successor_left(context: Context) -> bool:
-    claim = context.state.attempt.claim
-    return claim is not None and has_left(context, claim.by)
 
 
 def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Rebuff, Size
+from dunscaith.adapter import Phase, Rebuff, Size
 from dunscaith.engine import same_job
 from dunscaith.engine.context import Context
 from dunscaith.engine.follow_up_size import NO_SIZE, first_taken, larger, least_size
@@ -35,16 +35,23 @@ def queue_follow_up(context: Context, needed: bool) -> None:
     if (last and repeat and will_do(context, last)) or context.is_watched or root.pause_file():
         return
     if same_job.submit_bar(context) or (last and repeat and is_still_barred(context, last)):
-        same_job.stand_in(context)
+        _do_without(context)
         return
     over = context.fresh and not is_alive(context.view.run(watched, _token_of_watched(context)))
     fired = last is not None and last.handle is not None
     delay = int(PAUSE.total_seconds()) if repeat and fired and over else 0
     sent = send_least(context, Intended(token="", after=watched, delay_seconds=delay))
     if sent.rebuff and (sent.rebuff.rebuff is Rebuff.REFUSED or is_still_barred(context, sent)):
-        same_job.stand_in(context)
+        _do_without(context)
     elif sent.rebuff:
         context.unsettled = True
+
+
+def _do_without(context: Context) -> None:
+    """Have Slurm's requeue stand in for a follow-up job, or else stay until the run is over."""
+    run = context.run
+    if same_job.stand_in(context) and run and run.handle != context.caller.own:
+        context.unsettled |= context.caller.on_compute and run.phase is Phase.ENDING
 
 
 def send_least(context: Context, terms: Intended) -> Submission:

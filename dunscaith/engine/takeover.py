@@ -1,9 +1,11 @@
 """What a pass has to know of a supervisor's successor, which `runtime.takeover` starts."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
+from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Ending, Evidence, Sign
 from dunscaith.records.events import Author
 from dunscaith.records.job import ResolvedJob
@@ -11,6 +13,8 @@ from dunscaith.records.state import JobState
 from dunscaith.spec.words import Action, Cause
 
 SUCCESSOR = "successor"
+# The name of the step in which one runs.
+SUCCESSORS_STEP = "supervisor"
 # From the end of its heirs' lease, for a successor to start and to record its decision.
 LONGEST_TAKEOVER = timedelta(seconds=30)
 # A supervisor that is alive has claimed its restart, or given up, well within this time.
@@ -31,6 +35,25 @@ def restarter(state: JobState, attempt: int) -> Author | None:
 def has_left(context: Context, author: Author) -> bool:
     """Whether this is a successor that is known to have exited, which the scheduler cannot tell."""
     return author.role == SUCCESSOR and context.host.has_died(author)
+
+
+def has_successor_left(context: Context) -> bool:
+    """Tell whether a successor has claimed the running attempt, and has exited since.
+
+    One that dies before its tasks start, or after they end, has no shim to miss it. Other hosts
+    can then tell only by the end of its step.
+    """
+    claim = context.state.attempt.claim
+    if claim is None or claim.by.role != SUCCESSOR or claim.by == context.record.author:
+        return False
+    if has_left(context, claim.by):
+        return True
+    if context.steps is None:
+        context.steps = {}
+        with suppress(SchedulerError):
+            context.steps = context.scheduler.steps(claim.handle)
+    nodes = context.steps.get(SUCCESSORS_STEP, ())
+    return bool(context.steps) and claim.supervisor_node not in nodes
 
 
 def is_left_to_heirs(context: Context, evidence: Evidence) -> bool:

@@ -23,7 +23,9 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     unsure = end is None or context.view.error is not None
     in_queue = unsure or (run is not None and _carries(run, attempt))
     # A supervisor that one shim has given up may have answered the others, unless that is an heir.
-    last_answer = end.at if end and (not in_queue or end.ending.cause in SUPERVISOR_GONE) else None
+    # One that is cut off answers its own node's shims until it can read of the end.
+    is_silenced = end is not None and (not in_queue or end.ending.cause in SUPERVISOR_GONE)
+    last_answer = context.record.readable_since(end) if end and is_silenced else None
     reports = read_reports(context.record, attempt.number)
     job = context.record.job_at(attempt.number)
     reported = len(reports.tasks) == job.task_count

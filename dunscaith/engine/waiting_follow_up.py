@@ -20,12 +20,13 @@ MOST_AWAITED = 1000
 
 def follow_others(context: Context) -> None:
     """For a job that has not been queued yet. One that it waits for may itself be waiting."""
-    others = (other.state for _, other in awaited(context.record))
+    others = [other.state for _, other in awaited(context.record)]
     here = [each.last_handle for each in others if not each.finished and each.last_handle]
     last = _last(context)
     if last and _is_own(context, last) and here and set(here) >= {*(last.intent.awaits or [None])}:
         context.unsettled = True  # one of these has ended, and nobody has recorded why
-    context.unsettled |= not context.record.is_waiting
+    # The last of them may have finished since this pass looked, and nobody else may come.
+    context.unsettled |= not (others and context.record.is_waiting)
     is_stale = last is not None and bool(here) and {*(last.intent.awaits or ())} != {*here}
     keep_follow_up(context, here, is_stale)
 

@@ -71,6 +71,13 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def linked(self, path: Path) -> datetime | None:
+        """Return a time by which a file had its name, which can be long after it was written."""
+        try:
+            return datetime.fromtimestamp(_look_up(current_status, path).st_ctime, UTC)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     def owner(self, path: Path) -> int | None:
         try:
             return _look_up(os.stat, path).st_uid

@@ -211,6 +211,7 @@ def _closed(
     if job.attempt.end is None:
         end = e.Ended(
             at=event.at,
+            nonce=event.nonce,
             attempt=job.attempt.number,
             ending=Ending(cause=cause, detail=note),
             decision=Decision(state=outcome),

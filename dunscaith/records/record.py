@@ -162,6 +162,17 @@ class Record:
     def state_at(self, version: int) -> JobState:
         return reduce(fold, self.events[:version], JobState())
 
+    def readable_since(self, event: Event) -> datetime:
+        """Return a time by which others could read an event. Its writer may have stalled."""
+        numbers = (at for at, each in enumerate(self.events, 1) if each.nonce == event.nonce)
+        if (number := next(numbers, None)) is None:
+            return event.at
+        if number < len(self.events):
+            return self.events[number].at  # the next event's writer had read it
+        if (linked := self.disk.linked(self.paths.event(number))) is None:
+            raise self._away()
+        return linked
+
     def opens(self, number: int) -> bool:
         return self.events[number - 1].kind in ("opened", "reopened")
 

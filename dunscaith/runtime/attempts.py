@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from dunscaith.adapter import Allocation, Phase, Rebuff
 from dunscaith.engine import same_job
@@ -29,6 +30,29 @@ UNCLEAR_TRIES = 4
 BRIEF_NOTIFY_TIMEOUT = 2
 
 
+class Patience:
+    """Waits for one kind of obstacle, ever longer between tries, and for PATIENCE in all."""
+
+    def __init__(
+        self, host: Host, say: Callable[[str], None], pause: Callable[[float], None]
+    ) -> None:
+        self._host, self._say, self._pause = host, say, pause
+        self.spent = 0.0
+
+    def wait(self, why: NotYet) -> bool:
+        """Return False, without waiting, if it is time to give up."""
+        if self.spent >= PATIENCE.total_seconds():
+            return False
+        if why.reason and why.seconds != 0:
+            self._say(f"waiting: {why.reason}")
+        seconds = max(self.spent / 2, 1) if why.seconds is None else why.seconds
+        began = self._host.monotonic()
+        self._pause(min(seconds, LONGEST_INTERVAL))
+        # A lease or a back-off ends by itself, however long it is.
+        self.spent += self._host.monotonic() - began if why.seconds is None else 0.1
+        return True
+
+
 class Attempts:
     """`run_attempt` returns when the attempt is over. `say` writes to the batch log.
 
@@ -47,10 +71,9 @@ class Attempts:
         roll_call: RollCall,
     ) -> None:
         self.host, self.record, self.allocation, self.token = host, record, allocation, token
-        self.run_attempt, self.say, self.pause = run_attempt, say, pause
-        self.roll_call = roll_call
+        self.run_attempt, self.say, self.roll_call = run_attempt, say, roll_call
+        self._new_patience = partial(Patience, host, say, pause)
         self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
-        self._waited = 0.0
         # The note of an end that could not be reported.
         self._note: Note | None = None
         self._last: Claimed | None = None
@@ -79,9 +102,11 @@ class Attempts:
 
     def _claim(self) -> tuple[Claimed, bool] | None:
         """The claim, and whether the pass before it left something owed."""
-        self._waited = 0
+        # An outage must not use up the time that an earlier run needs to settle after it.
+        for_outage, for_run = self._new_patience(), self._new_patience()
         while True:
             result, answer = self._pass(self.caller), NotYet("the record is changing", 0)
+            patience = for_run
             try:
                 if result.error and not (result.context and result.context.caught_up):
                     raise result.error
@@ -102,15 +127,15 @@ class Attempts:
                 self.say(f"not starting: {error}")
                 return None
             except (DunscaithError, OSError) as error:
-                answer = NotYet(str(error))
-            if not self._wait(answer):
+                answer, patience = NotYet(str(error)), for_outage
+            if not patience.wait(answer):
                 self.say(f"giving up: {answer.reason}")
                 return None
 
     def _conclude(self, claim: Claimed, report: SupervisorReport) -> None:
-        self._waited, unclear = 0, 0
+        patience, unclear = self._new_patience(), 0
         witness = replace(self.caller, witnessed=claim.attempt)
-        if not self._report(claim, report):
+        if not self._report(claim, report, patience):
             return
         while True:
             result = self._pass(witness)
@@ -119,10 +144,10 @@ class Attempts:
                 self.say(f"attempt {claim.attempt} ended: {cause}: {end.ending.detail}")
                 return
             if isinstance(result.error, SchedulerError):
-                self._waited = min(self._waited, LONGEST_INTERVAL)  # the job cannot end without it
+                patience.spent = min(patience.spent, LONGEST_INTERVAL)  # no job ends without it
             elif not result.error and (unclear := unclear + 1) == UNCLEAR_TRIES:
                 return
-            if not self._wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
+            if not patience.wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
                 return
 
     def _conclude_unstarted(self) -> None:
@@ -141,14 +166,14 @@ class Attempts:
                 if same_job.reason_to_requeue(context):
                     self._pass(replace(self.caller, witnessed=attempt.number))
 
-    def _report(self, claim: Claimed, report: SupervisorReport) -> bool:
+    def _report(self, claim: Claimed, report: SupervisorReport, patience: Patience) -> bool:
         """The scheduler may end this process before the root is back, so it is told meanwhile."""
         while True:
             try:
                 write_report(self.record, claim.attempt, report)
             except OSError as error:
                 self._note = self._note or note_ending(self.host, self.record, claim, report)
-                if not self._wait(NotYet(f"the end report cannot be written: {error.strerror}")):
+                if not patience.wait(NotYet(f"the end report cannot be written: {error.strerror}")):
                     return False
             else:
                 self._note = None
@@ -161,7 +186,7 @@ class Attempts:
 
     def _leave(self) -> None:
         """Stay for as long as it takes to queue the successor, or someone who will."""
-        self._waited = 0
+        patience = self._new_patience()
         while True:
             pending = self.record.state.state is State.PENDING
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
@@ -175,7 +200,7 @@ class Attempts:
                 stranded = False  # the time that is left goes to its sweep's follow-up job
             if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
-            elif not (stranded and self._wait(NotYet(reason))):
+            elif not (stranded and patience.wait(NotYet(reason))):
                 break
         job, state = self.record.job, self.record.state
         bar = self.host.bars.get(job.id)
@@ -212,16 +237,3 @@ class Attempts:
 
     def _pass(self, caller: Caller) -> Result:
         return reconcile(self.host, [self.record], caller)[0]
-
-    def _wait(self, why: NotYet) -> bool:
-        if self._waited >= PATIENCE.total_seconds():
-            return False
-        if why.reason and why.seconds != 0:
-            self.say(f"waiting: {why.reason}")
-        seconds = min(max(self._waited / 2, 1), LONGEST_INTERVAL)
-        seconds = seconds if why.seconds is None else min(why.seconds, LONGEST_INTERVAL)
-        began = self.host.monotonic()
-        self.pause(seconds)
-        # A lease or a back-off ends by itself, however long it is.
-        self._waited += self.host.monotonic() - began if why.seconds is None else 0.1
-        return True

@@ -14,7 +14,7 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
 from dunscaith.engine.request import runtime_argv
-from dunscaith.engine.takeover import restarter, takeover_wait
+from dunscaith.engine.takeover import SUCCESSORS_STEP, restarter, takeover_wait
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.runtime.batch import read_batch
@@ -37,7 +37,7 @@ def start_successor(host: Host, record: Record, node: str, token: str, attempt: 
     if not isinstance(adapter := host.adapter(job.adapter), NodeStepper):
         return
     launcher = batch.commands[0].launcher
-    argv, environment = adapter.node_step(launcher, "supervisor", [node], batch.environ)
+    argv, environment = adapter.node_step(launcher, SUCCESSORS_STEP, [node], batch.environ)
     argv += [*runtime_argv(job.python, host.root.paths, "take-over", token), str(attempt)]
     started = Event()
 

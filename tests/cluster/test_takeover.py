@@ -122,6 +122,27 @@ def test_a_supervisor_that_hung_does_not_act_when_it_wakes(me, cluster):
     me.await_empty_queue()
 
 
+@slow_slurm
+def test_a_successor_that_dies_with_all_that_could_miss_it_is_seen_by_its_step(me, cluster):
+    job = me.submit(trainer("deaf", "deaf", "done"), RESTARTS, resilience=SPARE)
+    job.await_training()
+    first = job.state.attempt.claim
+    node = first.supervisor_node
+    cluster.run("kill", "-STOP", first.by.pid, host=node)
+    job.await_training(2)
+    cluster.run("kill", "-CONT", first.by.pid, host=node)
+    await_deposed(job)
+    me.run("reconcile")
+    assert job.state.attempt.missing_since is None
+    # The sentinel stays asleep, since the first node is well.
+    ours = r"dunscaith\.runtime take-over|node\.zip|trainer\.py"
+    for number in ("-STOP", "-KILL"):
+        cluster.run("pkill", number, "-f", ours, host=job.state.attempt.claim.supervisor_node)
+    job.reconcile_until(lambda state: state.finished, 180)
+    assert story(job.status()) == ["succeeded", "node-lost restart", "node-lost resubmit", "none"]
+    me.await_empty_queue()
+
+
 def test_the_successor_is_replaced_in_its_turn(me, cluster):
     resilience = SPARE | {"spareNodes": 2}
     job = me.submit(trainer("deaf", "deaf", "done"), RESTARTS, resilience=resilience)

@@ -61,6 +61,8 @@ class SharedDisk(Disk):
         self.world.step()
         return None if self.absent else self.get(path)[1]
 
+    linked = modified
+
     def owner(self, path):
         return None
 

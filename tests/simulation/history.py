@@ -32,7 +32,7 @@ from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.summary import Summary
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import supervisor, takeover
+from dunscaith.runtime import code, supervisor, takeover
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.submitting.create import open_job
@@ -465,6 +465,9 @@ def _stand_ins(history):
     def internal_error(self, message):
         raise Broken(f"a pass crashes: {message}")
 
+    # With one file, a new script in the package does not change every seed's history.
+    yield patch.object(code, "read_code", lambda: {code.SHIM: b""})
+    yield patch.object(code, "_digest", lambda: "code")
     yield patch.object(notify, "_send", tell)
     yield patch.object(upload, "_send", send)
     yield patch.object(supervisor, "say", lambda message: None)

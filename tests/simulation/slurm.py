@@ -384,6 +384,15 @@ class Client:
         job = self.slurm.queue.get(handle.id)
         return self._answer(job and job.run.script and job.run.script.node)
 
+    def steps(self, handle):
+        self._reach()
+        job, rows = self.slurm.queue.get(handle.id), ["NODELIST|NAME"]
+        if job and (run := job.run).state == "RUNNING":
+            for each in (run.script, *run.successors):
+                if each.node in run.nodes and (each.alive or each.node in run.dead_nodes):
+                    rows.append(f"{each.node}|{each.step}")
+        return self._answer(tables.read_steps("\n".join(rows)))
+
     def cancel(self, handle):
         self._reach()
         if (job := self.slurm.queue.get(handle.id)) and job.run.ended_at is None:

@@ -22,6 +22,7 @@ def start_successor(history, run, node, attempt):
     def start(role, work):
         process = history.spawn(role, work)
         process.node, process.on_exit = node, lambda: history.slurm.on_step_change(run)
+        process.step = "supervisor"
         run.successors.append(process)
         return process
 
@@ -72,7 +73,7 @@ def _start_sentinel(history, run, node):
             _loop(history, run, node)
 
     process = history.spawn("shim", work)
-    process.node, process.on_exit = node, exited
+    process.node, process.on_exit, process.step = node, exited, "sentinel"
     run.successors.append(process)
 
 

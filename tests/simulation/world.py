@@ -41,7 +41,7 @@ class Process:
         self.name, self.threads = name, []
         self.alive, self.killed, self.cut_off, self.may_crash = True, False, False, True
         self.author = self.machine = self.node = None
-        self.known_format, self.code = 1, 1
+        self.known_format, self.code, self.step = 1, 1, "batch"
         self.on_exit = lambda: None
         # It was killed by bad luck, and not by Slurm.
         self.crashed, self.ended_at = False, None

@@ -131,6 +131,9 @@ class LocalScheduler:
     def batch_host(self, handle: Handle) -> str | None:
         return None
 
+    def steps(self, handle: Handle) -> dict[str, set[str]]:
+        return {}
+
     def cancel(self, handle: Handle) -> None:
         with suppress(FileNotFoundError):
             self._order(handle, "cancelled")

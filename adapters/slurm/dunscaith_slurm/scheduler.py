@@ -101,6 +101,11 @@ class SlurmScheduler(SlurmRules):
     def batch_host(self, handle: Handle) -> str | None:
         return self._job(handle).get("BatchHost")
 
+    def steps(self, handle: Handle) -> dict[str, set[str]]:
+        self.confirm()
+        arguments = ("--all", "--steps", f"--jobs={handle.id}", f"--format={tables.STEPS_FORMAT}")
+        return tables.read_steps(self._commands.ask("squeue", *arguments, cluster=handle.cluster))
+
     def cancel(self, handle: Handle) -> None:
         self.confirm()
         self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)

@@ -16,6 +16,7 @@ from dunscaith_slurm.hostlist import expand
 # Long-lived text fields. A colon with no width means no cutting. Free text comes last.
 QUEUE_FORMAT = "JobID:|,State:|,RestartCnt:|,PreemptTime:|,EndTime:|,NodeList:|,Name:|,Reason:"
 ACCOUNTS_FORMAT = "JobIDRaw,State,End,NodeList,JobName"
+STEPS_FORMAT = "%N|%j"
 
 
 def read_queue(text: str, cluster: str | None) -> list[Run]:
@@ -55,6 +56,15 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
             counts[number, token] += state != "RESIZING"
     joined = components.join(runs, positions, by_restarts=True)
     return [run for run in joined if run.state != "RESIZING"]
+
+
+def read_steps(text: str) -> dict[str, set[str]]:
+    """Return the nodes of the steps, by name."""
+    steps: dict[str, set[str]] = {}
+    for row in filter(None, _rows("squeue", text, "NODELIST|NAME")):
+        nodes, _, name = row.partition("|")
+        steps.setdefault(name, set()).update(expand(nodes))
+    return steps
 
 
 def _rows(tool: str, text: str, header: str) -> Iterator[str]:
