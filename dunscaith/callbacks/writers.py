@@ -6,6 +6,7 @@ import gc
 import io
 import os
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.pool import ApplyResult, Pool
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from queue import Queue
+from traceback import walk_stack, walk_tb
+from types import FrameType
 from typing import Any
 
 from dunscaith.callbacks import files
@@ -58,6 +62,7 @@ class _Background:
                 (ThreadPoolExecutor, "submit", self._submit),
                 (ProcessPoolExecutor, "submit", self._submit),
                 (Pool, "apply_async map_async starmap_async", self._submit),
+                (Queue, "put", self._put),
                 (Future, "result exception", self._look),
                 (ApplyResult, "get successful", self._look),
                 (threading.Thread, "start", self._start),
@@ -70,6 +75,8 @@ class _Background:
 
     def note_failure(self, report: Any, error: Any) -> None:
         self._failed.append(error.thread)
+        if any(_holds(frame, self._staged) for frame, _ in walk_tb(error.exc_traceback)):
+            self._writers.append(error.thread)
         report(error)
 
     def wait(self) -> None:
@@ -84,7 +91,8 @@ class _Background:
                 f"{HUNG_WRITER:.0f} s, so nothing is saved; start what is to stay before the block"
             )
         _wait_while(lambda: any(map(_is_running, self._others)), staged, IDLE_WRITER)
-        if failed := [each for each in writers if each in self._failed or _exit_code(each)]:
+        failed = [each for each in self._failed if each in self._writers]
+        if failed := failed + [each for each in writers if _exit_code(each)]:
             raise RuntimeError(
                 f"{failed[0]} has failed while it wrote {staged}, so nothing is saved"
             )
@@ -104,6 +112,11 @@ class _Background:
         (self._of_torch if is_torch else self._unseen).append(task)
         return task
 
+    def _put(self, original: Any, queue: Any, /, item: Any, *args: Any, **kwargs: Any) -> None:
+        if self._is_ours() and _mentions(item, self._staged):
+            self._others.append(_Handed(queue, self._staged))
+        original(queue, item, *args, **kwargs)
+
     def _look(self, original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return original(task, *args, **kwargs)
@@ -118,6 +131,38 @@ class _Background:
         original(worker, *args, **kwargs)
         if self._is_ours() and not type(worker).__module__.startswith("tqdm"):
             (self._writers if is_writer else self._others).append(worker)
+
+
+class _Handed:
+    """Work that was put in the queue of a thread which was already running."""
+
+    def __init__(self, queue: Queue[Any], staged: Path) -> None:
+        self._queue, self._staged = queue, staged
+
+    def is_alive(self) -> bool:
+        with self._queue.mutex:
+            if not self._queue.unfinished_tasks:
+                return False
+            frames = sys._current_frames()
+            del frames[threading.get_ident()]
+            is_queued = _mentions([*self._queue.queue], self._staged, depth=4)
+            return is_queued or any(map(self._is_at_work, frames.values()))
+
+    def _is_at_work(self, innermost: FrameType) -> bool:
+        """Tell whether a thread has the stage in hand, and has not come back for more work.
+
+        One that is dying counts too, since its error may not have been reported yet.
+        """
+        for frame, _ in walk_stack(innermost):
+            if _holds(frame, self._staged) or frame.f_code.co_name == "invoke_excepthook":
+                return True
+            if frame.f_code is Queue.get.__code__:
+                break
+        return innermost.f_code.co_name == "_bootstrap_inner"
+
+
+def _holds(frame: FrameType, staged: Path) -> bool:
+    return _mentions(dict(frame.f_locals), staged, depth=4)
 
 
 def _mentions(value: object, staged: Path, depth: int = 3) -> bool:

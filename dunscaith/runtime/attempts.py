@@ -13,6 +13,7 @@ from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
 from dunscaith.engine.notes import note_ending
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
+from dunscaith.engine.retry import tries
 from dunscaith.engine.takeover import restarter
 from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
 from dunscaith.policy.evidence import Note, SupervisorReport
@@ -160,11 +161,14 @@ class Attempts:
             or (attempt.token, attempt.handle, attempt.restarts) != here
         ):
             return
-        context = self._pass(self.caller).context
-        if context and context.run and context.run.phase is Phase.ENDING:
-            with suppress(DunscaithError, OSError):
-                if same_job.reason_to_requeue(context):
-                    self._pass(replace(self.caller, witnessed=attempt.number))
+        for _ in tries(self.host):
+            context = (result := self._pass(self.caller)).context
+            if context and context.run and context.run.phase is Phase.ENDING:
+                with suppress(DunscaithError, OSError):
+                    if same_job.reason_to_requeue(context):
+                        result = self._pass(replace(self.caller, witnessed=attempt.number))
+            if not result.is_worth_repeating:
+                return
 
     def _report(self, claim: Claimed, report: SupervisorReport, patience: Patience) -> bool:
         """The scheduler may end this process before the root is back, so it is told meanwhile."""

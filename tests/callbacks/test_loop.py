@@ -148,7 +148,7 @@ def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path, looks):
 @pytest.mark.parametrize(
     "writer",
     [
-        *("thread", "closure", "service", "pool", "process_pool"),
+        *("thread", "closure", "service", "pool", "process_pool", "queued"),
         *("program", "handled", "open_file", "async_save"),
     ],
 )
@@ -164,6 +164,7 @@ def test_a_save_in_the_background_is_sealed_only_when_written(with_torch, tmp_pa
         ("nothing", "nothing was written"),
         ("failing", "disk is full"),
         ("failing_at_once", "disk is full"),
+        ("failing_queued", "nothing is saved"),
         *(
             (name, "nothing is saved")
             for name in ("hung", "failing_thread", "failing_process", "failing_program")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import queue
 import subprocess
 import threading
 import time
@@ -46,6 +47,22 @@ def hung(directory, step):
 
 def pool(directory, step):
     workers.submit(write_late, directory, step)
+
+
+def serve(orders):
+    while True:
+        write, directory, step = orders.get()
+        write(directory, step)
+
+
+def queued(directory, step, write=write_late):
+    writers.IDLE_WRITER = 600
+    (directory / "first").touch()
+    orders.put((write, directory, step))
+
+
+def failing_queued(directory, step):
+    queued(directory, step, write_half)
 
 
 def program(directory, step):
@@ -116,6 +133,8 @@ def read(directory):
 
 
 processes = multiprocessing.Pool(1) if PLAN["writer"] == "process_pool" else None
+if PLAN["writer"].endswith("queued"):
+    threading.Thread(target=serve, args=[orders := queue.Queue()], daemon=True).start()
 if "WORLD_SIZE" in os.environ:
     torch.distributed.init_process_group("gloo")
 if PLAN["writer"] == "automatic_naming":

@@ -1,0 +1,137 @@
+"""Races that chance brings about once in many thousands of histories, each staged on purpose."""
+
+from dunscaith.adapter import Phase, Rebuff, SubmitError
+from dunscaith.engine import advance, reconcile, same_job
+from dunscaith.errors import SchedulerError
+from dunscaith.records import record
+from dunscaith.runtime import supervisor
+from dunscaith.runtime.launch import Launch
+from dunscaith.spec.words import Cause
+from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
+from tests.simulation.history import live
+from tests.simulation.slurm import Client
+from tests.simulation.world import current
+
+UNATTENDED = {"unattended": True, "same_job": False}
+
+
+def lived(aim, seeds=20):
+    """Live the aimed histories, and return all that has happened in them."""
+    return set().union(*(live(seed, aim.tune).guarantees.met for seed in range(seeds)))
+
+
+def test_a_shim_that_cannot_submit_repeats_a_requeue_that_failed(monkeypatch):
+    callers, requeue = [], same_job.requeue
+
+    def fail_at_first(context):
+        callers.append(context.record.author.role)
+        if len(callers) == 1:
+            raise SchedulerError("the controller does not answer")
+        requeue(context)
+
+    monkeypatch.setattr(same_job, "requeue", fail_at_first)
+    terms = {"rules": rules(node_lost="requeue"), "nodes": 2, "spares": 0}
+    site = LASTING | {"unattended": True, "same_job": False}
+    timeline = {5: "lose_supervisors_node"}
+    aim = Aim("", "success", terms, site, {"rule": "no-sbatch"}, timeline=timeline)
+    repeated = 0
+    for seed in range(20):
+        callers.clear()
+        live(seed, aim.tune)
+        repeated += callers == ["shim", "shim"]
+    assert repeated
+
+
+def test_a_cancel_that_comes_while_slurm_is_slow_to_answer_stands(monkeypatch):
+    histories, ask_bar = [], same_job.ask_bar
+
+    def ask_slowly(context):
+        if context.is_witness and context.run.phase is Phase.RUNNING:
+            context.host.sleep(1.5)
+            histories[-1].faults.cancel()
+            context.host.sleep(1.5)
+        return ask_bar(context)
+
+    def tune(history):
+        histories.append(history)
+        terms, site = {"rules": rules(non_zero_exit="resubmit")}, {"unattended": True}
+        Aim("", "crash", terms, site | {"same_job": False}, {"rule": "one-job"}).tune(history)
+
+    monkeypatch.setattr(same_job, "ask_bar", ask_slowly)
+    met = set().union(*(live(seed, tune).guarantees.met for seed in range(20)))
+    assert Cause.CANCELLED in met
+
+
+def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_over(monkeypatch):
+    lost, submit, hand_over = [], Client.submit, supervisor._hand_over
+
+    def lose_the_last_jobs_first(client, request):
+        if request.follow_up and request.token.startswith(f"{2:026}") and not lost:
+            lost.append(request)
+            raise SubmitError(Rebuff.UNCLEAR, "lost")
+        return submit(client, request)
+
+    monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
+    monkeypatch.setattr(reconcile, "tries", lambda *arguments: [0])
+    monkeypatch.setattr(supervisor, "_hand_over", lambda *terms: lost or hand_over(*terms))
+    site = {"unattended": True, "lengths": [5], "same_job": False}
+    for seed in range(10):
+        lost.clear()
+        live(seed, Aim("", "success", {"rules": []}, site, shape="job job job").tune)
+        assert lost
+
+
+def test_a_lease_runs_from_when_the_end_could_be_read(monkeypatch):
+    publish = record.publish
+
+    def stall_before_an_end(disk, path, data):
+        if b'"node-lost"' in data and not current().cut_off:
+            current().troubles.begin(60)
+            current().stalls.begin(60)
+            disk.world.sleep(60)
+        return publish(disk, path, data)
+
+    monkeypatch.setattr(record, "publish", stall_before_an_end)
+    terms = {"rules": rules(node_lost="requeue"), "nodes": 1, "spares": 0}
+    site = UNATTENDED | {"lengths": [200]}
+    aim = Aim("", "success", terms, site, {"node_timeout": 10}, timeline={45: "lose_node"})
+    assert Cause.NODE_LOST in lived(aim)
+
+
+def test_a_dependent_goes_on_if_its_job_finishes_while_it_is_submitted(monkeypatch):
+    follow_others, stalled = advance.follow_others, []
+
+    def stall(context):
+        if context.record.author.role == "submit":
+            stalled.append(context.host.sleep(100))
+        follow_others(context)
+
+    monkeypatch.setattr(advance, "follow_others", stall)
+    monkeypatch.setattr(supervisor, "_hand_over", lambda *terms: None)
+    lived(Aim("", "success", {"rules": []}, UNATTENDED | {"lengths": [50]}, shape="job job"))
+    assert stalled
+
+
+def test_a_successor_is_missed_that_dies_with_its_parent_before_it_launches(monkeypatch):
+    start = Launch.start
+
+    def die(launch, *arguments):
+        if current().name.startswith("successor"):
+            world = current().stalls.world
+            for each in [each for each in world.processes if each.step == "supervisor"]:
+                world.crash(each)
+            world.sleep(1)
+        start(launch, *arguments)
+
+    monkeypatch.setattr(Launch, "start", die)
+    site, timeline = LASTING | UNATTENDED, {45: "hang_supervisor"}
+    assert "takeover" in lived(Aim("", "success", TAKES_OVER, site, timeline=timeline))
+
+
+def test_an_outage_leaves_a_requeued_run_its_time_to_settle():
+    terms = {"rules": rules(node_lost="requeue"), "nodes": 1, "spares": 0}
+    timeline = {45: "lose_node", 46: "full_disk"}
+    for seconds in range(560, 600, 10):
+        site = {"unattended": True, "same_job": True, "lengths": [200], "whiles": [seconds]}
+        slurm = {"rule": "one-job", "node_timeout": 10, "accounting": False}
+        assert "success" in lived(Aim("", "success", terms, site, slurm, timeline=timeline), 10)
