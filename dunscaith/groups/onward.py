@@ -160,14 +160,18 @@ def _unfinished(host: Host, job: Record) -> set[str]:
         for record in records:
             if record.state.finished:
                 unread.append(record)
-            elif not record.state.last_handle and (record.is_waiting or not _runs_itself(record)):
+            elif record.is_waiting or not _runs_itself(record):
                 found.add(record.id)
     return found
 
 
 def _runs_itself(record: Record) -> bool:
-    """Tell whether this is a sweep that has had a follow-up job to carry it on."""
-    return bool(record.job.sweep) and any(each.handle for each in record.state.waiting_follow_ups)
+    """Tell whether a dependent has been queued, with any follow-up job that is to carry it on."""
+    job, state = record.job, record.state
+    if job.sweep:
+        return any(each.handle for each in state.waiting_follow_ups)
+    is_followed = any(each.handle for each in state.follow_ups)
+    return bool(state.last_handle) and (is_followed or not job.policy.wants_follow_up)
 
 
 def _with_members(host: Host, records: Iterable[Record]) -> list[Record]:

@@ -207,6 +207,12 @@ class Record:
             raise self._away()
         return names
 
+    def written_at(self, path: Path) -> datetime | None:
+        """Return when a file that has been read was written. An outage raises, as in `listing`."""
+        if (at := self.disk.modified(path)) is None and path.name in self.listing(path.parent):
+            raise self._away()
+        return at
+
     def make_directory(self, directory: Path) -> None:
         """Never on the bare mount point of a root that is away."""
         if self.disk.modified(self.paths.job) is None:

@@ -82,4 +82,4 @@ def _read(record: Record, path: Path, kind: type[F]) -> F | None:
 def first_filed(record: Record, attempt: int, tasks: Iterable[TaskReport]) -> datetime | None:
     """When the earliest of these reports was written, by the file server's clock."""
     files = (record.paths.attempt(attempt).task_report(task.task) for task in tasks)
-    return min(filter(None, map(record.disk.modified, files)), default=None)
+    return min(filter(None, map(record.written_at, files)), default=None)

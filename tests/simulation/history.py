@@ -397,7 +397,18 @@ class History:
                 self._follow_up(run, "follow-up", Handle(id=run.job.id))
                 current().code = 0
 
+        def requeue(state):
+            may_restart = run.restarts < script.MOST_FOLLOW_UP_RESTARTS
+            for _ in range(script.MOST_REQUEUE_CALLS * may_restart):
+                with suppress(SchedulerError):
+                    self.client.confirm()
+                    if run.state == state:
+                        self.slurm.stop(run.job, "REQUEUED", requeue=True)
+                    return
+                self.world.sleep(script.REQUEUE_PAUSE)
+
         began, current().may_crash = self.world.time, False
+        run.on_time_out = lambda: self.world.start_thread(run.script, lambda: requeue("TIMEOUT"))
         while self.world.time - began < script.FOLLOW_UP_PATIENCE:
             child, exited = self.spawn("follow-up", python), Event(self.world)
             child.on_exit = exited.set
@@ -407,13 +418,7 @@ class History:
                 current().code = child.code
                 return
             self.world.sleep(5)
-        for _ in range(script.MOST_REQUEUE_CALLS * (run.restarts < script.MOST_FOLLOW_UP_RESTARTS)):
-            with suppress(SchedulerError):
-                self.client.confirm()
-                if run.state == "RUNNING":
-                    self.slurm.stop(run.job, "REQUEUED", requeue=True)
-                return
-            self.world.sleep(script.REQUEUE_PAUSE)
+        requeue("RUNNING")
 
     def _supervise(self, run):
         try:

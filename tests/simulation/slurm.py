@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dunscaith.adapter import Handle, Rebuff, Request, SubmitError, Survey
@@ -60,6 +61,8 @@ class Run:
     announced: bool = False
     # Seconds before its limit at which the command is warned.
     grace: float = 0
+    # The trap of a follow-up job's script.
+    on_time_out: Callable = lambda: None
 
     def befall(self, truth):
         self.truths.setdefault(truth, self.job.world.time)
@@ -265,6 +268,7 @@ class Slurm:
         elif run.state == "RUNNING":
             run.befall("time-limit")
             self.stop(run.job, "TIMEOUT", reason="TimeLimit")
+            run.on_time_out()
 
     def _script_exited(self, run):
         if run.script.node in run.dead_nodes:

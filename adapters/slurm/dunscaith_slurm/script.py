@@ -16,7 +16,7 @@ from dunscaith_slurm.stored import StoredOptions, read_options
 
 FOLLOW_UP_MINUTES = 10
 # A follow-up that still fails after this many seconds goes back in the queue, for about a day.
-# Its last try can take five minutes more, and must end well within its time limit.
+# Its last try can take five minutes more. If an outage holds it up until its limit, it goes then.
 FOLLOW_UP_PATIENCE = 120
 MOST_FOLLOW_UP_RESTARTS = 300
 # The controller may be away too, so the requeue is tried so often, so many seconds apart.
@@ -127,18 +127,28 @@ def _supervisor_body(request: Request) -> Iterator[str]:
 
 def _follow_up_body(request: Request) -> list[str]:
     return [
-        "trap exit TERM  # it may cancel itself, to make room for the job that it submits next",
+        "requeue() {",
+        f"  ((SLURM_RESTART_COUNT < {MOST_FOLLOW_UP_RESTARTS})) || return",
+        f"  for _ in {{1..{MOST_REQUEUE_CALLS}}}; do",
+        '    scontrol requeue "$SLURM_JOB_ID" && break',
+        f"    sleep {REQUEUE_PAUSE}",
+        "  done",
+        "}",
+        "# A cancel stands. It may be its own, to make room for the job that it submits next.",
+        "end() {",
+        '  [[ $(squeue --all --jobs="$SLURM_JOB_ID" --format=%r) == *TimeLimit* ]] && requeue',
+        "  wait",
+        "  exit",
+        "}",
+        "trap end TERM",
         "# The record root and the Python may be away for a while, or in the middle of an upgrade.",
         f"while ((SECONDS < {FOLLOW_UP_PATIENCE})); do",
         f"  exec >>{_word(str(request.log))} 2>&1",
-        f"  {_words(request.runtime)} && exit",
+        f"  {_words(request.runtime)} &",
+        "  wait $! && exit",
         "  sleep 5",
         "done",
-        f"((SLURM_RESTART_COUNT < {MOST_FOLLOW_UP_RESTARTS})) || exit 1",
-        f"for _ in {{1..{MOST_REQUEUE_CALLS}}}; do",
-        '  scontrol requeue "$SLURM_JOB_ID" && break',
-        f"  sleep {REQUEUE_PAUSE}",
-        "done",
+        "requeue",
         "exit 1",
     ]
 
