@@ -113,7 +113,10 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
 
 
 def _is_troubled(result: Result) -> bool:
-    return bool(result.error) or result.is_worth_repeating
+    """Tell whether a pass has failed, or found another's try at a follow-up job still open."""
+    state = result.record.state
+    is_unfollowed = result.unsettled and state.follow_ups and not state.is_followed
+    return bool(result.error or result.is_worth_repeating or is_unfollowed)
 
 
 def _onward(caller: Caller, results: Sequence[Result]) -> Caller:

@@ -48,6 +48,7 @@ def test_a_file_that_is_still_being_written_is_not_listed(record):
 READERS = {
     "listing": lambda record: record.listing(record.paths.attempt(1).ends),
     "reports": lambda record: read_reports(record, 1),
+    "a report's time": lambda record: record.written_at(record.paths.attempt(1).task_report(0)),
     "events": lambda record: record.refresh(),
     "a private file": lambda record: record.read_private(record.paths.connection),
     "a new directory": lambda record: record.make_directory(record.paths.attempt(1).ends),

@@ -4,7 +4,8 @@ from dunscaith.adapter import Phase, Rebuff, SubmitError
 from dunscaith.engine import advance, reconcile, same_job
 from dunscaith.errors import SchedulerError
 from dunscaith.records import record
-from dunscaith.runtime import supervisor
+from dunscaith.runtime import claim, supervisor
+from dunscaith.runtime.attempts import Attempts
 from dunscaith.runtime.launch import Launch
 from dunscaith.spec.words import Cause
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
@@ -135,3 +136,41 @@ def test_an_outage_leaves_a_requeued_run_its_time_to_settle():
         site = {"unattended": True, "same_job": True, "lengths": [200], "whiles": [seconds]}
         slurm = {"rule": "one-job", "node_timeout": 10, "accounting": False}
         assert "success" in lived(Aim("", "success", terms, site, slurm, timeline=timeline), 10)
+
+
+def test_a_run_that_ends_unclaimed_is_requeued_though_the_first_look_fails(monkeypatch):
+    conclude, failed = Attempts._conclude_unstarted, []
+
+    def conclude_in_an_outage(attempts):
+        if not failed:
+            failed.append(attempts.host.history.slurm.down.begin(0.01))
+        conclude(attempts)
+
+    monkeypatch.setattr(Attempts, "_conclude_unstarted", conclude_in_an_outage)
+    monkeypatch.setattr(claim, "_wait", lambda context: None if failed else claim.NotYet("", 1))
+    terms = {"rules": rules(time_limit="resubmit", preempted="requeue")}
+    slurm = {"rule": "no-sbatch", "min_job_age": 2}
+    aim = Aim("", "success", terms, UNATTENDED, slurm, timeline={45: "time_limit"})
+    for seed in range(10):
+        failed.clear()
+        assert Cause.TIME_LIMIT in live(seed, aim.tune).guarantees.met
+
+
+def test_a_sweeps_follow_up_job_stays_until_the_next_job_has_its_own(monkeypatch):
+    # For each try to give the next job a follow-up job, whether the sweep's was still there.
+    tries, submit = [], Client.submit
+
+    def lose_the_first(client, request):
+        if request.follow_up and request.token.startswith(f"{1:026}") and request.after:
+            queued = (job for job in client.slurm.queue.values() if job.run.ended_at is None)
+            tries.append(any(job.request.follow_up for job in queued))
+            if len(tries) == 1:
+                raise SubmitError(Rebuff.UNCLEAR, "lost")
+        return submit(client, request)
+
+    monkeypatch.setattr(Client, "submit", lose_the_first)
+    site, terms = UNATTENDED | {"lengths": [5]}, {"rules": rules(preempted="resubmit")}
+    for seed in range(10):
+        tries.clear()
+        live(seed, Aim("", "success", terms, site, shape="sweep job").tune)
+        assert tries[:2] == [True, True]
