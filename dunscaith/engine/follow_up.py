@@ -48,10 +48,13 @@ def queue_follow_up(context: Context, needed: bool) -> None:
 
 
 def _do_without(context: Context) -> None:
-    """Have Slurm's requeue stand in for a follow-up job, or else stay until the run is over."""
-    run = context.run
-    if same_job.stand_in(context) and run and run.handle != context.caller.own:
-        context.unsettled |= context.caller.on_compute and run.phase is Phase.ENDING
+    """Have the scheduler's requeue stand in for a new follow-up job.
+
+    That is too late for a job that has begun to end, so a follow-up job that finds one stays.
+    """
+    run, refusal = context.run, same_job.stand_in(context)
+    if run and context.caller.own not in (None, run.handle):
+        context.unsettled |= bool(refusal) or run.phase is Phase.ENDING
 
 
 def send_least(context: Context, terms: Intended) -> Submission:

@@ -9,7 +9,7 @@ from dunscaith.runtime.attempts import Attempts
 from dunscaith.runtime.launch import Launch
 from dunscaith.spec.words import Cause
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
-from tests.simulation.history import live
+from tests.simulation.history import History, live
 from tests.simulation.slurm import Client
 from tests.simulation.world import current
 
@@ -151,9 +151,11 @@ def test_a_run_that_ends_unclaimed_is_requeued_though_the_first_look_fails(monke
     terms = {"rules": rules(time_limit="resubmit", preempted="requeue")}
     slurm = {"rule": "no-sbatch", "min_job_age": 2}
     aim = Aim("", "success", terms, UNATTENDED, slurm, timeline={45: "time_limit"})
-    for seed in range(10):
+    for seed in range(30):
         failed.clear()
-        assert Cause.TIME_LIMIT in live(seed, aim.tune).guarantees.met
+        history = live(seed, aim.tune)
+        assert Cause.TIME_LIMIT in history.guarantees.met
+        assert not history.excused
 
 
 def test_a_sweeps_follow_up_job_stays_until_the_next_job_has_its_own(monkeypatch):
@@ -174,3 +176,31 @@ def test_a_sweeps_follow_up_job_stays_until_the_next_job_has_its_own(monkeypatch
         tries.clear()
         live(seed, Aim("", "success", terms, site, shape="sweep job").tune)
         assert tries[:2] == [True, True]
+
+
+def test_a_follow_up_job_in_the_only_place_stays_for_a_run_that_is_ending(monkeypatch):
+    late, submit, supervise = [], Client.submit, History._supervise
+
+    def let_the_second_in_late(client, request):
+        if client.slurm.all and not (request.follow_up or late):
+            late.append(request)
+            client.world.after(0.01, client.slurm.accept, request)
+            raise SubmitError(Rebuff.UNCLEAR, "late")
+        return submit(client, request)
+
+    def be_preempted_at_once(history, run):
+        if run.restarts or run.job.request not in late:
+            return supervise(history, run)
+        run.befall("preempted")
+        run.script.machine = history.batch_machine(run, run.nodes[0])
+        history.slurm.stop(run.job, "PREEMPTED")
+        return history.world.sleep(5)
+
+    monkeypatch.setattr(Client, "submit", let_the_second_in_late)
+    monkeypatch.setattr(History, "_supervise", be_preempted_at_once)
+    terms = {"rules": rules(time_limit="resubmit", preempted="resubmit")}
+    site, slurm = {"unattended": True, "same_job": True, "lengths": [70]}, {"rule": "one-job"}
+    aim = Aim("", "success", terms, site, slurm, timeline={45: "time_limit"})
+    for seed in range(20):
+        late.clear()
+        assert Cause.PREEMPTED in live(seed, aim.tune).guarantees.met
