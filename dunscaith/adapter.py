@@ -217,6 +217,10 @@ class RankVariables:
     submit_host: str = ""
 
 
+# The names of the steps of a supervisor's successor, and of the sentinels.
+SUCCESSORS_STEP, SENTINELS_STEP = "supervisor", "sentinel"
+
+
 class Scheduler(Protocol):
     """One user's view of one cluster. A call that gets no usable answer raises SchedulerError."""
 

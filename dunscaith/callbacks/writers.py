@@ -6,7 +6,6 @@ import gc
 import io
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,8 +15,6 @@ from multiprocessing.pool import ApplyResult, Pool
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from queue import Queue
-from traceback import walk_stack, walk_tb
-from types import FrameType
 from typing import Any
 
 from dunscaith.callbacks import files
@@ -28,13 +25,16 @@ from dunscaith.callbacks.wrapping import wrapped
 IDLE_WRITER, IDLE_FILE = 20.0, 1.0
 # Seconds without a write, after which one that is surely a writer has hung, and the save fails.
 HUNG_WRITER = 600.0
+# Seconds for which an item that names the stage may lie in a queue that nobody is serving.
+UNTAKEN_ITEM = 2.0
 
 
 @contextmanager
 def awaited(staged: Path) -> Iterator[None]:
     """Wait after the block for the tasks, threads and processes that it has started."""
-    background = _Background(staged)
-    with wrapped(threading, "excepthook", background.note_failure):
+    with ExitStack() as until_written:
+        background = _Background(staged, until_written)
+        until_written.enter_context(wrapped(threading, "excepthook", background.note_failure))
         with background.watched():
             yield
         background.wait()
@@ -44,8 +44,10 @@ def awaited(staged: Path) -> Iterator[None]:
 
 
 class _Background:
-    def __init__(self, staged: Path) -> None:
+    def __init__(self, staged: Path, until_written: ExitStack) -> None:
         self._staged, self._owner = staged, threading.current_thread()
+        self._until_written = until_written
+        self._queues: dict[int, _QueuedWork] = {}
         self._is_submitting = False
         # The pools' tasks whose outcome nobody has looked at, and those of `async_save`.
         self._unseen: list[Any] = []
@@ -75,8 +77,6 @@ class _Background:
 
     def note_failure(self, report: Any, error: Any) -> None:
         self._failed.append(error.thread)
-        if any(_holds(frame, self._staged) for frame, _ in walk_tb(error.exc_traceback)):
-            self._writers.append(error.thread)
         report(error)
 
     def wait(self) -> None:
@@ -91,8 +91,8 @@ class _Background:
                 f"{HUNG_WRITER:.0f} s, so nothing is saved; start what is to stay before the block"
             )
         _wait_while(lambda: any(map(_is_running, self._others)), staged, IDLE_WRITER)
-        failed = [each for each in self._failed if each in self._writers]
-        if failed := failed + [each for each in writers if _exit_code(each)]:
+        writers += [thread for each in self._queues.values() for thread in [*each.takers]]
+        if failed := [each for each in writers if each in self._failed or _exit_code(each)]:
             raise RuntimeError(
                 f"{failed[0]} has failed while it wrote {staged}, so nothing is saved"
             )
@@ -113,8 +113,12 @@ class _Background:
         return task
 
     def _put(self, original: Any, queue: Any, /, item: Any, *args: Any, **kwargs: Any) -> None:
-        if self._is_ours() and _mentions(item, self._staged):
-            self._others.append(_Handed(queue, self._staged))
+        if self._is_ours() and _mentions(item, self._staged, str.startswith):
+            if id(queue) not in self._queues:
+                self._others.append(work := self._queues.setdefault(id(queue), _QueuedWork()))
+                self._until_written.enter_context(wrapped(queue, "_get", work.take))
+                self._until_written.enter_context(wrapped(queue, "_qsize", work.come_back))
+            self._queues[id(queue)].add(item)
         original(queue, item, *args, **kwargs)
 
     def _look(self, original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -133,46 +137,50 @@ class _Background:
             (self._writers if is_writer else self._others).append(worker)
 
 
-class _Handed:
-    """Work that was put in the queue of a thread which was already running."""
+class _QueuedWork:
+    """Follows a save's items through the queue of a thread that was already running.
 
-    def __init__(self, queue: Queue[Any], staged: Path) -> None:
-        self._queue, self._staged = queue, staged
+    An item is finished when its taker looks at the queue again, since few call `task_done`.
+    """
+
+    def __init__(self) -> None:
+        self.takers: set[threading.Thread] = set()
+        self._waiting: list[int] = []
+        self._moved_at = time.monotonic()
+
+    def add(self, item: object) -> None:
+        self._moved_at = time.monotonic()
+        self._waiting.append(id(item))
+
+    def take(self, original: Any) -> Any:
+        if id(item := original()) in self._waiting:
+            self.takers.add(threading.current_thread())
+            self._waiting.remove(id(item))
+        return item
+
+    def come_back(self, original: Any) -> Any:
+        if threading.current_thread() in self.takers:
+            self._moved_at = time.monotonic()
+            self.takers.remove(threading.current_thread())
+        return original()
 
     def is_alive(self) -> bool:
-        with self._queue.mutex:
-            if not self._queue.unfinished_tasks:
-                return False
-            frames = sys._current_frames()
-            del frames[threading.get_ident()]
-            is_queued = _mentions([*self._queue.queue], self._staged, depth=4)
-            return is_queued or any(map(self._is_at_work, frames.values()))
-
-    def _is_at_work(self, innermost: FrameType) -> bool:
-        """Tell whether a thread has the stage in hand, and has not come back for more work.
-
-        One that is dying counts too, since its error may not have been reported yet.
-        """
-        for frame, _ in walk_stack(innermost):
-            if _holds(frame, self._staged) or frame.f_code.co_name == "invoke_excepthook":
-                return True
-            if frame.f_code is Queue.get.__code__:
-                break
-        return innermost.f_code.co_name == "_bootstrap_inner"
+        """Give an item only a moment to be taken, since the queue may be a list for later."""
+        was_waiting = bool(self._waiting)
+        is_taken = any(each.is_alive() for each in [*self.takers])
+        return is_taken or (was_waiting and time.monotonic() < self._moved_at + UNTAKEN_ITEM)
 
 
-def _holds(frame: FrameType, staged: Path) -> bool:
-    return _mentions(dict(frame.f_locals), staged, depth=4)
-
-
-def _mentions(value: object, staged: Path, depth: int = 3) -> bool:
+def _mentions(
+    value: object, staged: Path, has: Callable[[str, str], bool] = str.__contains__, depth: int = 3
+) -> bool:
     """Say whether arguments name the stage, or a file in it."""
     if isinstance(value, (str, Path)):
-        return str(staged) in str(value)
+        return has(str(value), str(staged))
     parts = [*value.values()] if isinstance(value, dict) else value
     if not (depth and isinstance(parts, (list, tuple))):
         return False
-    return any(_mentions(each, staged, depth - 1) for each in parts)
+    return any(_mentions(each, staged, has, depth - 1) for each in parts)
 
 
 def _is_running(worker: Any) -> bool:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Phase, Run
+from dunscaith.adapter import SENTINELS_STEP, SUCCESSORS_STEP, Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Ending, Evidence, Sign
@@ -13,8 +13,6 @@ from dunscaith.records.state import JobState
 from dunscaith.spec.words import Action, Cause
 
 SUCCESSOR = "successor"
-# The name of the step in which one runs.
-SUCCESSORS_STEP = "supervisor"
 # From the end of its heirs' lease, for a successor to start and to record its decision.
 LONGEST_TAKEOVER = timedelta(seconds=30)
 # A supervisor that is alive has claimed its restart, or given up, well within this time.
@@ -53,7 +51,8 @@ def has_successor_left(context: Context) -> bool:
         with suppress(SchedulerError):
             context.steps = context.scheduler.steps(claim.handle)
     nodes = context.steps.get(SUCCESSORS_STEP, ())
-    return bool(context.steps) and claim.supervisor_node not in nodes
+    # A site's srun may rename steps, and then the sentinels' is not found either.
+    return SENTINELS_STEP in context.steps and claim.supervisor_node not in nodes
 
 
 def is_left_to_heirs(context: Context, evidence: Evidence) -> bool:

@@ -167,11 +167,10 @@ class Record:
         numbers = (at for at, each in enumerate(self.events, 1) if each.nonce == event.nonce)
         if (number := next(numbers, None)) is None:
             return event.at
-        if number < len(self.events):
-            return self.events[number].at  # the next event's writer had read it
         if (linked := self.disk.linked(self.paths.event(number))) is None:
             raise self._away()
-        return linked
+        # A copy of the root has later times, but the next event's writer had read this one.
+        return max(event.at, min([linked, *(each.at for each in self.events[number:][:1])]))
 
     def opens(self, number: int) -> bool:
         return self.events[number - 1].kind in ("opened", "reopened")

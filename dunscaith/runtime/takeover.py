@@ -9,12 +9,12 @@ import subprocess
 from contextlib import suppress
 from threading import Event
 
-from dunscaith.adapter import Allocation, NodeStepper
+from dunscaith.adapter import SUCCESSORS_STEP, Allocation, NodeStepper
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
 from dunscaith.engine.request import runtime_argv
-from dunscaith.engine.takeover import SUCCESSORS_STEP, restarter, takeover_wait
+from dunscaith.engine.takeover import restarter, takeover_wait
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.runtime.batch import read_batch

@@ -148,7 +148,7 @@ def test_one_rank_may_look_for_a_checkpoint_alone(with_torch, tmp_path, looks):
 @pytest.mark.parametrize(
     "writer",
     [
-        *("thread", "closure", "service", "pool", "process_pool", "queued"),
+        *("thread", "closure", "service", "pool", "process_pool", "queued", "told_queued"),
         *("program", "handled", "open_file", "async_save"),
     ],
 )

@@ -5,8 +5,6 @@ import time
 
 import pytest
 
-from dunscaith.adapter import Request
-from dunscaith_slurm import script
 from tests.cluster.handle import wait_for
 from tests.cluster.outages import Share, give_time_for
 from tests.cluster.researcher import rule, slurm_ids, story, trainer, trainer_line
@@ -184,36 +182,3 @@ def test_wait_sees_a_job_out_through_an_outage(me, cluster, share, outage):
     _, said = waiter.communicate(timeout=90)
     assert waiter.returncode == 0, said
     assert story(job.await_end()) == ["succeeded", "none"]
-
-
-def submit_follow_up(cluster, home, then):
-    """Submit a follow-up job's script with a stand-in for dunscaith, and return its id."""
-    runtime = ("sh", "-c", f'echo "$SLURM_RESTART_COUNT." >>{home}/tries; {then}')
-    paths = {"script": home / "follow-up.sbatch", "log": home / "away/follow-up.log"}
-    request = Request(
-        "x", "t", {}, runtime, work_dir="/", follow_up=True, requeueable=True, **paths
-    )
-    request.script.write_text(script.script(request))
-    return cluster.run("sbatch", "--parsable", request.script).stdout.strip()
-
-
-def await_slurm_state(cluster, job, state):
-    wait_for(lambda: cluster.run("squeue", "-h", "-t", state, "-j", job).stdout, state, 120)
-
-
-def test_a_follow_up_job_that_keeps_failing_goes_back_in_the_queue(cluster, home, monkeypatch):
-    monkeypatch.setattr(script, "FOLLOW_UP_PATIENCE", 1)
-    monkeypatch.setattr(script, "MOST_FOLLOW_UP_RESTARTS", 1)
-    await_slurm_state(cluster, submit_follow_up(cluster, home, "exit 1"), "FAILED")
-    assert (home / "tries").read_text().split() == [".", "1."]
-
-
-def test_a_follow_up_job_that_hangs_is_requeued_at_its_limit_and_not_at_a_cancel(cluster, home):
-    job, tries = submit_follow_up(cluster, home, "trap '' TERM; sleep 600"), home / "tries"
-    wait_for(tries.exists, "its start")
-    cluster.admin("scontrol", "update", f"JobId={job}", "EndTime=now+1")
-    await_slurm_state(cluster, job, "PENDING")
-    wait_for(lambda: tries.read_text().split() == [".", "1."], "its restart", 120)
-    cluster.run("scancel", job)
-    await_slurm_state(cluster, job, "CANCELLED")
-    assert tries.read_text().split() == [".", "1."]

@@ -390,11 +390,13 @@ class Client:
 
     def steps(self, handle):
         self._reach()
-        job, rows = self.slurm.queue.get(handle.id), ["NODELIST|NAME"]
+        job, steps = self.slurm.queue.get(handle.id), []
         if job and (run := job.run).state == "RUNNING":
+            steps += [(node, "sentinel") for node in run.nodes if job.request.spare_nodes]
             for each in (run.script, *run.successors):
                 if each.node in run.nodes and (each.alive or each.node in run.dead_nodes):
-                    rows.append(f"{each.node}|{each.step}")
+                    steps.append((each.node, each.step))
+        rows = (f"StepId={handle.id}.0 NodeList={node} Name={name}" for node, name in steps)
         return self._answer(tables.read_steps("\n".join(rows)))
 
     def cancel(self, handle):

@@ -103,8 +103,9 @@ class SlurmScheduler(SlurmRules):
 
     def steps(self, handle: Handle) -> dict[str, set[str]]:
         self.confirm()
-        arguments = ("--all", "--steps", f"--jobs={handle.id}", f"--format={tables.STEPS_FORMAT}")
-        return tables.read_steps(self._commands.ask("squeue", *arguments, cluster=handle.cluster))
+        # `squeue --steps` would have the controller send those of every job.
+        arguments = ("--all", "--oneliner", "show", "step", handle.id)
+        return tables.read_steps(self._commands.ask("scontrol", *arguments, cluster=handle.cluster))
 
     def cancel(self, handle: Handle) -> None:
         self.confirm()

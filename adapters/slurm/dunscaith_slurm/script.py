@@ -8,7 +8,7 @@ from datetime import timedelta
 from math import ceil
 from pathlib import Path
 
-from dunscaith.adapter import Handle, Request, Size
+from dunscaith.adapter import SENTINELS_STEP, Handle, Request, Size
 from dunscaith.spec.size import format_size
 from dunscaith_slurm import sentinels
 from dunscaith_slurm.logs import SEPARATOR
@@ -143,8 +143,8 @@ def _follow_up_body(request: Request) -> list[str]:
         "trap end TERM",
         "# The record root and the Python may be away for a while, or in the middle of an upgrade.",
         f"while ((SECONDS < {FOLLOW_UP_PATIENCE})); do",
-        f"  exec >>{_word(str(request.log))} 2>&1",
-        f"  {_words(request.runtime)} &",
+        "  # Even opening the log can hang, which must not keep this shell from its trap.",
+        f"  {{ exec >>{_word(str(request.log))} 2>&1; exec {_words(request.runtime)}; }} &",
         "  wait $! && exit",
         "  sleep 5",
         "done",
@@ -242,7 +242,7 @@ def _sentinel_srun(request: Request) -> list[str]:
     """Return srun's words, less the counts of nodes and tasks."""
     counts = ("--nodes=", "--ntasks=", "--ntasks-per-node=", "--kill-on-bad-exit=")
     kept = [each for each in _srun(request, None) if not each.startswith(counts)]
-    return [*kept, "--job-name=sentinel", *NODE_STEP]
+    return [*kept, f"--job-name={SENTINELS_STEP}", *NODE_STEP]
 
 
 def _given(**options: str | int | None) -> list[str]:

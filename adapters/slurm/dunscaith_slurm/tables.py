@@ -1,4 +1,4 @@
-"""Reads the answers of squeue and sacct."""
+"""Reads the answers of squeue and sacct, and scontrol's list of steps."""
 
 import re
 from collections import Counter
@@ -16,7 +16,6 @@ from dunscaith_slurm.hostlist import expand
 # Long-lived text fields. A colon with no width means no cutting. Free text comes last.
 QUEUE_FORMAT = "JobID:|,State:|,RestartCnt:|,PreemptTime:|,EndTime:|,NodeList:|,Name:|,Reason:"
 ACCOUNTS_FORMAT = "JobIDRaw,State,End,NodeList,JobName"
-STEPS_FORMAT = "%N|%j"
 
 
 def read_queue(text: str, cluster: str | None) -> list[Run]:
@@ -61,8 +60,7 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
 def read_steps(text: str) -> dict[str, set[str]]:
     """Return the nodes of the steps, by name."""
     steps: dict[str, set[str]] = {}
-    for row in filter(None, _rows("squeue", text, "NODELIST|NAME")):
-        nodes, _, name = row.partition("|")
+    for nodes, name in re.findall(r"^StepId=.*? NodeList=(\S*) .*?\bName=(\S*)", text, re.M):
         steps.setdefault(name, set()).update(expand(nodes))
     return steps
 

@@ -52,17 +52,27 @@ def pool(directory, step):
 def serve(orders):
     while True:
         write, directory, step = orders.get()
-        write(directory, step)
+        try:
+            write(directory, step)
+        finally:
+            orders.task_done()
 
 
 def queued(directory, step, write=write_late):
-    writers.IDLE_WRITER = 600
+    writers.IDLE_WRITER = writers.UNTAKEN_ITEM = 600
     (directory / "first").touch()
     orders.put((write, directory, step))
 
 
 def failing_queued(directory, step):
     queued(directory, step, write_half)
+
+
+def told_queued(directory, step):
+    writers.IDLE_WRITER = 600
+    orders.put((lambda *_: 1 / 0, f"saving to {directory}", step))
+    queue.Queue().put(directory)
+    write_late(directory, step)
 
 
 def program(directory, step):
