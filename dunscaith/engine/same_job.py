@@ -9,6 +9,7 @@ from datetime import timedelta
 from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.nodes import judge_nodes
+from dunscaith.engine.queue import ask_scheduler
 from dunscaith.engine.request import build_request, first_request
 from dunscaith.engine.retry import tries
 from dunscaith.errors import SchedulerError
@@ -91,20 +92,27 @@ def is_awaited(root: Root, job: ResolvedJob) -> bool:
     return True
 
 
-def prepare(context: Context) -> None:
-    """For a supervisor at its start, since a job that has begun to end can no longer be changed."""
+def prepare(context: Context) -> bool:
+    """Allow a requeue where that will be needed. Return False if an outage has prevented it.
+
+    A supervisor does this at its start, since a job that has begun to end cannot be changed.
+    """
     job = context.job
     is_needed = job.rules or job.same_job or context.host.root.dependents(job.id)
     if not is_needed or (bar := submit_bar(context)) is FORBIDDEN:
-        return
+        return True
     lasting = bar is not None and not bar.is_count
     if job.id in context.host.bars:
         trouble = bar.reason if bar and lasting else ""
         remember(context.host.root, job.cluster, Finding(topic=Topic.SUBMIT, trouble=trouble))
     # A follow-up may have turned out unable to start.
     is_blocked = any(run.blocked for run in context.view.runs)
-    if lasting or is_blocked or (bar and not context.state.is_followed):
-        stand_in(context)
+    must_stand_in = lasting or is_blocked or (bar and not context.state.is_followed)
+    refusal = stand_in(context) if must_stand_in else None
+    if job.id in context.host.bars and not refusal:
+        return True
+    # If the queue can be read, that was the site's answer, and asking again would be in vain.
+    return ask_scheduler(context.host, [context.record])[job.id].error is None
 
 
 def stand_in(context: Context) -> str | None:

@@ -8,11 +8,11 @@ from functools import partial
 
 from dunscaith.adapter import Allocation, Phase, Rebuff
 from dunscaith.engine import same_job
-from dunscaith.engine.context import Caller
+from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
 from dunscaith.engine.notes import note_ending
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
+from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile, settle, take
 from dunscaith.engine.retry import tries
 from dunscaith.engine.takeover import restarter
 from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
@@ -78,6 +78,7 @@ class Attempts:
         # The note of an end that could not be reported.
         self._note: Note | None = None
         self._last: Claimed | None = None
+        self._is_prepared = True
 
     def run(self) -> bool:
         """Returns whether the job succeeded."""
@@ -101,6 +102,23 @@ class Attempts:
         decider = restarter(self.record.state, self._last.attempt) if self._last else None
         return decider not in (None, self.record.author)
 
+    def catch_up(self) -> None:
+        """Do what the claim has left owed, in a thread beside the attempt."""
+        caller = Caller(own=self.allocation.handle, on_compute=True)
+        own = [self.host.root.record(self.record.id)]
+
+        def make_pass() -> Result:
+            [result] = reconcile(self.host, own, caller)
+            if not (self._is_prepared or result.error):
+                take(result, self._prepare)
+            return result
+
+        settle(self.host, make_pass, PATIENCE)
+
+    def _prepare(self, context: Context) -> None:
+        self._is_prepared = same_job.prepare(context)
+        context.unsettled |= not self._is_prepared
+
     def _claim(self) -> tuple[Claimed, bool] | None:
         """The claim, and whether the pass before it left something owed."""
         # An outage must not use up the time that an earlier run needs to settle after it.
@@ -115,7 +133,7 @@ class Attempts:
                     match try_claim(result.context, self.allocation, self.token, self.roll_call):
                         case Claimed() as claim:
                             if self.record.state.attempt.via is not Action.RESTART:
-                                same_job.prepare(result.context)
+                                self._prepare(result.context)
                             return claim, result.unsettled
                         case TurnedAway() as refusal:
                             self.say(f"not starting: {refusal.reason}")

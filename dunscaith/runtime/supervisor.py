@@ -7,13 +7,12 @@ from dunscaith.adapter import Allocation, Handle
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import reconcile, settle
 from dunscaith.errors import DunscaithError, readable
 from dunscaith.groups.onward import hand_over
 from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
-from dunscaith.runtime.attempts import PATIENCE, Attempts
+from dunscaith.runtime.attempts import Attempts
 from dunscaith.runtime.follow_up import follow_up
 from dunscaith.runtime.launchers import PartCommand
 from dunscaith.runtime.logs import say
@@ -59,11 +58,7 @@ def supervise(
     def run_attempt(claim: Claimed, unsettled: bool) -> SupervisorReport:
         nonlocal step
         if unsettled or owes_delivery(record.job, record.state):
-            caller = Caller(own=allocation.handle, on_compute=True)
-            own = [host.root.record(record.id)]
-            machine.background(
-                lambda: settle(host, lambda: reconcile(host, own, caller)[0], PATIENCE)
-            )
+            machine.background(attempts.catch_up)
         step = Step(host, record, claim, machine)
         report = step.run(commands, preparation, preload)
         finished = (t.outcome is Outcome.EXITED_ZERO and not t.signalled_at for t in report.tasks)

@@ -204,3 +204,20 @@ def test_a_follow_up_job_in_the_only_place_stays_for_a_run_that_is_ending(monkey
     for seed in range(20):
         late.clear()
         assert Cause.PREEMPTED in live(seed, aim.tune).guarantees.met
+
+
+def test_a_requeue_is_allowed_after_an_outage_at_the_supervisors_start(monkeypatch):
+    stand_in, outages = same_job.stand_in, []
+
+    def meet_an_outage(context):
+        if context.record.author.role == "supervisor" and not outages:
+            outages.append(context.host.history.slurm.down.begin(10))
+        return stand_in(context)
+
+    monkeypatch.setattr(same_job, "stand_in", meet_an_outage)
+    terms, site = {"rules": rules(time_limit="resubmit")}, UNATTENDED | {"lengths": [200]}
+    aim = Aim("", "success", terms, site, {"rule": "no-sbatch"}, timeline={100: "time_limit"})
+    for seed in range(10):
+        outages.clear()
+        assert not live(seed, aim.tune).excused
+        assert outages
