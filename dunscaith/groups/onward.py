@@ -173,8 +173,8 @@ def _runs_itself(record: Record) -> bool:
     job, state = record.job, record.state
     if job.sweep:
         return any(each.handle for each in state.waiting_follow_ups)
-    is_followed = any(each.handle for each in state.follow_ups)
-    return bool(state.last_handle) and (is_followed or not job.policy.wants_follow_up)
+    has_had_follow_up = any(each.handle for each in state.follow_ups)
+    return bool(state.last_handle) and (has_had_follow_up or not job.policy.wants_follow_up)
 
 
 def _with_members(host: Host, records: Iterable[Record]) -> list[Record]:

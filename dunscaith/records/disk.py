@@ -66,17 +66,11 @@ class Disk:
         return self.entries(directory) or []
 
     def modified(self, path: Path) -> datetime | None:
-        try:
-            return datetime.fromtimestamp(_look_up(current_status, path).st_mtime, UTC)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return _time_of(path, lambda status: status.st_mtime)
 
     def linked(self, path: Path) -> datetime | None:
         """Return a time by which a file had its name, which can be long after it was written."""
-        try:
-            return datetime.fromtimestamp(_look_up(current_status, path).st_ctime, UTC)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return _time_of(path, lambda status: status.st_ctime)
 
     def owner(self, path: Path) -> int | None:
         try:
@@ -175,6 +169,13 @@ class Disk:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+
+def _time_of(path: Path, pick: Callable[[os.stat_result], float]) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(pick(_look_up(current_status, path)), UTC)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _without_blocking(path: str | Path, flags: int) -> int:

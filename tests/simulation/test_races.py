@@ -32,7 +32,7 @@ def test_a_shim_that_cannot_submit_repeats_a_requeue_that_failed(monkeypatch):
 
     monkeypatch.setattr(same_job, "requeue", fail_at_first)
     terms = {"rules": rules(node_lost="requeue"), "nodes": 2, "spares": 0}
-    site = LASTING | {"unattended": True, "same_job": False}
+    site = LASTING | UNATTENDED
     timeline = {5: "lose_supervisors_node"}
     aim = Aim("", "success", terms, site, {"rule": "no-sbatch"}, timeline=timeline)
     repeated = 0
@@ -75,7 +75,7 @@ def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_ov
     monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
     monkeypatch.setattr(reconcile, "tries", lambda *arguments: [0])
     monkeypatch.setattr(supervisor, "_hand_over", lambda *terms: lost or hand_over(*terms))
-    site = {"unattended": True, "lengths": [5], "same_job": False}
+    site = UNATTENDED | {"lengths": [5]}
     for seed in range(10):
         lost.clear()
         live(seed, Aim("", "success", {"rules": []}, site, shape="job job job").tune)
