@@ -10,8 +10,8 @@ import time
 from multiprocessing import Pipe, Process
 
 from dunscaith.node.protocol import Order
-from dunscaith.runtime.heartbeat import Heartbeat
-from dunscaith.runtime.machine import BatchMachine
+from dunscaith.supervisor.attempt.heartbeat import Heartbeat
+from dunscaith.supervisor.machine import BatchMachine
 from tests.cluster.handle import Cluster, Site, wait_for
 from tests.cluster.researcher import Researcher, rule
 

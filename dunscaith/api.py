@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dunscaith.query.sweep import MemberStatus
     from dunscaith.records.record import Record
     from dunscaith.spec.job import Job
-    from dunscaith.spec.layers import Override
+    from dunscaith.spec.reading.layers import Override
     from dunscaith.spec.settings import Settings
     from dunscaith.submitting.plan import Plan
     from dunscaith.submitting.revise import Change
@@ -51,8 +51,8 @@ def load(
 
     `set` has values by their dotted paths, `args` go after the command, and `sweep` has axes.
     """
-    from dunscaith.spec import layers
     from dunscaith.spec.load import load_job, read_job
+    from dunscaith.spec.reading import layers
 
     _expect(path, str | os.PathLike | Mapping, "a job is a file's path, or a mapping with its keys")
     _expect(overrides, list | tuple, "give changes by name, as in set={...}")
@@ -110,7 +110,7 @@ def submit(
             files=planned.files,
         )
     if record.job.is_deferred:
-        from dunscaith.groups.owner import start
+        from dunscaith.control.dispatch import start
 
         for warning in start(host, record):
             warn(warning)
@@ -298,7 +298,7 @@ def _several(jobs: Jobs) -> Iterable[JobReference]:
 
 
 def _overrides(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[Override]":
-    from dunscaith.spec.layers import given
+    from dunscaith.spec.reading.layers import given
 
     _expect(set, Mapping, "set takes a mapping from dotted paths to values")
     _expect(env, Mapping, "env takes a mapping")
@@ -316,12 +316,12 @@ def _change(
 
 
 def _give(word: str, job: JobReference, root: Place | None, *terms: object) -> JobStatus:
-    from dunscaith.groups import owner
+    from dunscaith.control import dispatch
 
     host = open_root(root, word)
     record = _find(host, job)
     host.root.open_to_act()
-    warnings = getattr(owner, word)(host, record, *terms)
+    warnings = getattr(dispatch, word)(host, record, *terms)
     return _described(host, record).model_copy(update={"warning": "; ".join(warnings)})
 
 

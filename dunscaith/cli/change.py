@@ -13,8 +13,8 @@ from dunscaith.cli.actions import tell_outcome
 from dunscaith.cli.several import Chosen, act_on, choose
 from dunscaith.cli.text import show_json, tell
 from dunscaith.records.lookup import replacements
-from dunscaith.spec.env_file import read_dotenv
-from dunscaith.spec.layers import assignment, setting, variable
+from dunscaith.spec.reading.env_file import read_dotenv
+from dunscaith.spec.reading.layers import assignment, setting, variable
 from dunscaith.spec.words import State
 
 

@@ -10,9 +10,9 @@ from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import BadInputError
 from dunscaith.manifest.load import read_manifest
-from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.literals import literals
 from dunscaith.spec.load import SUBJECT, is_manifest, read_job
+from dunscaith.spec.reading.document import Document, read_bytes
 
 
 @click.command()

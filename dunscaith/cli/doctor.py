@@ -10,9 +10,9 @@ from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER
 from dunscaith.cli import options
 from dunscaith.cli.text import field, show, show_json
-from dunscaith.control import doctor as checking
-from dunscaith.control.doctor import Check, Verdict
-from dunscaith.control.probe import Probe
+from dunscaith.control.doctor import checks as checking
+from dunscaith.control.doctor.checks import Check, Verdict
+from dunscaith.control.doctor.probe import Probe
 from dunscaith.errors import DunscaithError, readable
 
 

@@ -10,11 +10,11 @@ from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.cli import options
 from dunscaith.cli.text import safe, tell
 from dunscaith.errors import BadInputError
-from dunscaith.spec.document import decode, read_bytes
 from dunscaith.spec.draft import Draft, Key, Note, as_yaml
 from dunscaith.spec.literals import literals
 from dunscaith.spec.load import read_job
-from dunscaith.spec.mistakes import Mistake, MistakesError, refusal
+from dunscaith.spec.reading.document import decode, read_bytes
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError, refusal
 from dunscaith.spec.settings import Settings
 
 # Linux takes no longer argument, and all of setup becomes one.

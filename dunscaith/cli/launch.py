@@ -13,9 +13,9 @@ from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.manifest.load import SUBJECT, read_manifest
 from dunscaith.manifest.model import Kind, Replicas
 from dunscaith.manifest.standing import complete
-from dunscaith.spec.document import read_bytes
 from dunscaith.spec.job import Job
-from dunscaith.spec.layers import Override, flag, setting, variable
+from dunscaith.spec.reading.document import read_bytes
+from dunscaith.spec.reading.layers import Override, flag, setting, variable
 
 # The flags that each replace one key.
 KEYS = {

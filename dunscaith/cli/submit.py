@@ -15,8 +15,8 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
-from dunscaith.spec.layers import axis, flag, setting, variable
 from dunscaith.spec.members import label
+from dunscaith.spec.reading.layers import axis, flag, setting, variable
 from dunscaith.submitting.create import check_key, holder
 from dunscaith.submitting.plan import Plan
 

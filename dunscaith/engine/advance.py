@@ -1,17 +1,17 @@
 """One job in a pass: record what has happened, then do what the record calls for."""
 
 from dunscaith.adapter import Phase
-from dunscaith.engine import same_job
-from dunscaith.engine.cleanup import cancel_leftovers
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
-from dunscaith.engine.follow_up import queue_follow_up
-from dunscaith.engine.observe import observe
-from dunscaith.engine.queue import ask_scheduler
+from dunscaith.engine.observing.observe import observe
+from dunscaith.engine.queue_view import ask_scheduler
+from dunscaith.engine.queueing import same_job
+from dunscaith.engine.queueing.cleanup import cancel_leftovers
+from dunscaith.engine.queueing.follow_up import queue_follow_up
+from dunscaith.engine.queueing.submission import submit_attempt
+from dunscaith.engine.queueing.waiting_follow_up import follow_others
 from dunscaith.engine.retry import tries
-from dunscaith.engine.submission import submit_attempt
-from dunscaith.engine.waiting_follow_up import follow_others
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e

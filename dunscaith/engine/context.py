@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from dunscaith.adapter import Handle, Run, Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue import QueueView
+from dunscaith.engine.queue_view import QueueView
 from dunscaith.records.events import Event
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record

@@ -6,7 +6,7 @@ from datetime import datetime
 from pydantic import JsonValue
 
 from dunscaith.adapter import Phase, Run
-from dunscaith.engine.gate import awaited
+from dunscaith.engine.observing.dependencies import awaited
 from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact

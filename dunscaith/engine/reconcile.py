@@ -12,7 +12,7 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.notify import deliver
 from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
 from dunscaith.engine.retry import BRIEFLY, tries
 from dunscaith.errors import (
     DunscaithError,

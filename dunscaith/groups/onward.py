@@ -7,11 +7,11 @@ from datetime import timedelta
 from functools import partial
 
 from dunscaith.engine.context import Caller
-from dunscaith.engine.gate import awaited
 from dunscaith.engine.host import Host
+from dunscaith.engine.observing.dependencies import awaited
+from dunscaith.engine.queueing.waiting_follow_up import dismiss
 from dunscaith.engine.reconcile import Result, persist, reconcile, take
 from dunscaith.engine.retry import BRIEFLY
-from dunscaith.engine.waiting_follow_up import dismiss
 from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
 from dunscaith.groups.service.tend import end_if_lapsed
 from dunscaith.groups.sweep.tend import queued_members, tend

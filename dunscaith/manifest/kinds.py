@@ -1,7 +1,7 @@
 """What each kind of manifest requires and refuses."""
 
 from dunscaith.manifest.model import Kind, Manifest
-from dunscaith.spec.document import Document
+from dunscaith.spec.reading.document import Document
 
 _MOUNTING = (Kind.JOB, Kind.DEV, Kind.BOX)
 _COMMANDED = (Kind.JOB, Kind.SERVE)

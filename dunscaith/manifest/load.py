@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from dunscaith.manifest import lower
 from dunscaith.manifest.kinds import check_kind
 from dunscaith.manifest.model import Kind, Manifest
-from dunscaith.spec.document import Document
 from dunscaith.spec.job import Job
-from dunscaith.spec.layers import VARIABLES, Override
 from dunscaith.spec.load import is_job_file
-from dunscaith.spec.merging import merge
-from dunscaith.spec.mistakes import KeyPath
 from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.layers import VARIABLES, Override
+from dunscaith.spec.reading.merging import merge
+from dunscaith.spec.reading.mistakes import KeyPath
 from dunscaith.spec.settings import Settings
 
 SUBJECT = "manifest"

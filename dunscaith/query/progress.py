@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from dunscaith.adapter import Forecaster, Phase
-from dunscaith.engine.checkpoint import last_change
 from dunscaith.engine.context import Context
+from dunscaith.engine.observing.checkpoint import last_change
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import LOG_NAME
 from dunscaith.policy.fact import Fact

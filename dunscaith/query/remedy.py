@@ -7,9 +7,9 @@ from datetime import timedelta
 from math import ceil
 
 from dunscaith.adapter import MemoryAdvisor
-from dunscaith.engine.checkpoint import is_unchanged
 from dunscaith.engine.context import Context
-from dunscaith.engine.request import first_request
+from dunscaith.engine.observing.checkpoint import is_unchanged
+from dunscaith.engine.queueing.request import first_request
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.remedy import Remedy, Time, remedy
 from dunscaith.spec.duration import format_duration

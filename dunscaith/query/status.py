@@ -9,9 +9,9 @@ from pathlib import Path
 from dunscaith.engine.context import Context
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
 from dunscaith.engine.host import Host
-from dunscaith.engine.observe import observe
-from dunscaith.engine.preload import how_started
-from dunscaith.engine.queue import QueueView, ask_scheduler
+from dunscaith.engine.observing.observe import observe
+from dunscaith.engine.observing.preload import how_started
+from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.errors import readable
 from dunscaith.query.progress import last_lines, progress
 from dunscaith.query.remedy import mending_command

@@ -1,8 +1,6 @@
-"""What runs on an allocation's first node, and in a follow-up job.
+"""What queued and running jobs call by path, so nothing here can move.
 
-The batch script becomes the `supervisor`. For each of its `attempts` it makes a `claim` and runs a
-`step`, whose shims are the package `node`. shim.py, visitor.py and the two shell scripts are called
-by their paths, also by supervisors of earlier releases.
+`__main__` starts the processes of the package `supervisor`. The scripts run on the nodes.
 """
 
 import gc

@@ -5,108 +5,12 @@ With `format` in place of those, it prints the highest format of a job that it k
 
 import atexit
 import gc
-import os
-import select
-import signal
 import sys
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
 
-from dunscaith.engine.context import Caller
-from dunscaith.engine.host import Host
-from dunscaith.engine.takeover import SUCCESSOR
-from dunscaith.errors import DunscaithError, RecordError
-from dunscaith.node.machine import ENDING_SIGNALS
+from dunscaith.errors import DunscaithError
 from dunscaith.records.format import FORMAT
-from dunscaith.records.record import Record
-from dunscaith.records.root import Root
-from dunscaith.runtime.batch import read_batch
-from dunscaith.runtime.code import read_code
-from dunscaith.runtime.follow_up import follow_up
-from dunscaith.runtime.launchers import read_commands
-from dunscaith.runtime.logs import say
-from dunscaith.runtime.machine import BatchMachine
-from dunscaith.runtime.sentinel import Sentinel
-from dunscaith.runtime.supervisor import supervise
-from dunscaith.runtime.takeover import STARTED, see_out, start_successor, take_over
-
-ROLES = {
-    "supervise": "supervisor",
-    "follow-up": "follow-up",
-    "sentinel": "sentinel",
-    "rescue": "shim",
-    "heir": "shim",
-}
-
-
-def open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
-    root = Root(Path(directory), role)
-    if not root.exists:
-        raise DunscaithError(f"launch-failed: this node cannot see the record root {directory}")
-    return Host(root.open_to_act()), root.record(token.partition("-")[0])
-
-
-def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
-    if verb == "take-over":
-        return succeed(directory, token, int(attempt))
-    host, record = open_record(ROLES[verb], directory, token)
-    try:
-        job = record.job
-    except RecordError as error:
-        if verb == "supervise" or record.disk.modified(record.paths.job) is None:
-            raise
-        say(str(error))  # no later try could read it either
-        return True
-    allocation = host.adapter(job.adapter).allocation(os.environ, job.cluster)
-    if verb == "supervise":
-        read_code()
-        words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
-        return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
-    if verb == "sentinel":
-        start = partial(start_successor, host, record, allocation.node, token)
-        Sentinel(host, record, allocation, token, start).run(BatchMachine(), _has_input)
-        return True
-    if verb == "heir":
-        with suppress(DunscaithError, OSError):  # the pass below then resubmits
-            start_successor(host, record, allocation.node, token, int(attempt))
-    # A shim that has lost its supervisor has to cancel the very job that it runs in.
-    own = allocation.handle if verb == "follow-up" else None
-    if own:  # it may cancel itself to make room, and has then still to submit
-        signal.signal(signal.SIGTERM, lambda number, frame: None)
-    say(follow_up(host, record, Caller(own=own, on_compute=True)))
-    return True
-
-
-def _has_input() -> bool:
-    return bool(select.select([0], [], [], 0)[0] and os.read(0, 4096))
-
-
-def succeed(directory: str, token: str, attempt: int) -> bool:
-    """The child may become the supervisor. The parent outlives it, to give the nodes back."""
-    host, record = open_record("shim", directory, token)
-    own = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
-    os.environ.clear()
-    os.environ.update(read_batch(record, token).environ)
-    with record.paths.attempt(attempt).successor_log(own.node).open("ab") as log:
-        os.write(1, STARTED)
-        for number in (1, 2):
-            os.dup2(log.fileno(), number)
-    for number in (signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda number, frame: None)
-    if not (child := os.fork()):
-        read_code()
-        take_over(*open_record(SUCCESSOR, directory, token), own, token, attempt, BatchMachine())
-        return True
-    for number in ENDING_SIGNALS:
-        signal.signal(number, lambda number, frame: os.kill(child, number))
-    status = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
-    for number in ENDING_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
-    os.wait()
-    see_out(host, record, has_crashed=status is None or status.si_status != 0)
-    return True
-
+from dunscaith.supervisor.logs import say
+from dunscaith.supervisor.main import main
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["format"]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from dunscaith.spec.scalars import resolve
+from dunscaith.spec.reading.scalars import resolve
 
 Value = str | int | Sequence["Value"] | Mapping[str, "Value"]
 

@@ -8,25 +8,25 @@ from pathlib import PurePath
 
 from pydantic.alias_generators import to_camel
 
-from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
 from dunscaith.spec.launch import Launch
 from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
-from dunscaith.spec.layers import ARGUMENTS, Override
 from dunscaith.spec.members import read_sweep
-from dunscaith.spec.merging import merge
-from dunscaith.spec.mistakes import KeyPath, pointer
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
-from dunscaith.spec.remedies import A_LIST, A_MAPPING, keys_at
+from dunscaith.spec.reading.document import Document, read_bytes
+from dunscaith.spec.reading.layers import ARGUMENTS, Override
+from dunscaith.spec.reading.merging import merge
+from dunscaith.spec.reading.mistakes import KeyPath, pointer
+from dunscaith.spec.reading.remedies import A_LIST, A_MAPPING, keys_at
+from dunscaith.spec.reading.spelling import suggest
+from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.roles import plan_roles
 from dunscaith.spec.settings import Settings
-from dunscaith.spec.spelling import suggest
 from dunscaith.spec.sweep import SweepLimits
 from dunscaith.spec.torchrun import CommandError
-from dunscaith.spec.tree import Node
 from dunscaith.spec.words import Cause
 
 SUBJECT = "job file"

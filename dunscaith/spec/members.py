@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dunscaith.errors import BadInputError
-from dunscaith.spec.document import Document
 from dunscaith.spec.job import Job, Member, Sweep
-from dunscaith.spec.layers import VARIABLES, Override, lay
-from dunscaith.spec.mistakes import KeyPath, excerpt
 from dunscaith.spec.quoting import NotTextError, fill_code
-from dunscaith.spec.scalars import resolve
-from dunscaith.spec.spelling import closest
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.layers import VARIABLES, Override, lay
+from dunscaith.spec.reading.mistakes import KeyPath, excerpt
+from dunscaith.spec.reading.scalars import resolve
+from dunscaith.spec.reading.spelling import closest
+from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.sweep import (
     MOST_AXES,
     MOST_MEMBERS,
@@ -22,7 +23,6 @@ from dunscaith.spec.sweep import (
     SweepOptions,
 )
 from dunscaith.spec.sweep_size import Tally
-from dunscaith.spec.tree import Node
 
 _SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
 _HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 
+from dunscaith.spec.reading.tree import MOST_BYTES
 from dunscaith.spec.shell_places import MARK, Findings, Place, search_command, search_script
 from dunscaith.spec.sweep import PLACEHOLDER, Params
-from dunscaith.spec.tree import MOST_BYTES
 
 # No shell gives these characters a meaning, so such a value needs no quotes anywhere.
 _PLAIN = re.compile(r"[\w@%+=:,./-]*")

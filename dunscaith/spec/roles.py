@@ -1,10 +1,10 @@
 """A job file's roles, each with what it inherits from the job."""
 
-from dunscaith.spec.document import Document
 from dunscaith.spec.job import JobFile
 from dunscaith.spec.launch import Launch, Role
 from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
-from dunscaith.spec.mistakes import KeyPath
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.mistakes import KeyPath
 from dunscaith.spec.torchrun import CommandError
 
 

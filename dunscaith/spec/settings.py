@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool
 
-from dunscaith.spec.document import Document, read_bytes
 from dunscaith.spec.model import Line, Model
 from dunscaith.spec.namespace import BUILT_IN, Namespace
-from dunscaith.spec.remedies import A_MAPPING, keys_at
+from dunscaith.spec.reading.document import Document, read_bytes
+from dunscaith.spec.reading.remedies import A_MAPPING, keys_at
 from dunscaith.spec.server import Serving
 
 SITE_FILE = "/etc/dunscaith/config.yaml"

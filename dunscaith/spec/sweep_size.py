@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from dunscaith.spec.document import Document
 from dunscaith.spec.job import Member
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.tree import MOST_BYTES, Node
 from dunscaith.spec.sweep import PLACEHOLDER, SweepOptions
-from dunscaith.spec.tree import MOST_BYTES, Node
 
 MOST_CHARACTERS = 64 * 1024**2
 MOST_VALUES = 2_000_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dunscaith.spec.spelling import closest
+from dunscaith.spec.reading.spelling import closest
 
 MODULE = "torch.distributed.run"
 

@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dunscaith.adapter import OptionsReader, Request, Scheduler, Size, Survey
-from dunscaith.engine.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
-from dunscaith.engine.preload import why_cold
-from dunscaith.engine.request import first_request, trial_follow_up
+from dunscaith.engine.observing.preload import why_cold
+from dunscaith.engine.queueing.follow_up_size import NO_SIZE, least_size, partition
+from dunscaith.engine.queueing.request import first_request, trial_follow_up
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
 from dunscaith.records.format import format_of

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dunscaith.adapter import Phase, Rebuff, Size
 from dunscaith.engine.advance import advance
 from dunscaith.engine.context import Caller, Context
-from dunscaith.engine.follow_up_size import WORDS, least_size
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue import QueueView
+from dunscaith.engine.queue_view import QueueView
+from dunscaith.engine.queueing.follow_up_size import WORDS, least_size
+from dunscaith.engine.queueing.same_job import stand_in
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.retry import tries
-from dunscaith.engine.same_job import stand_in
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from dunscaith.adapter import Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.engine.request import first_request
+from dunscaith.engine.queueing.request import first_request
 from dunscaith.policy.grade import Capabilities, Grading, grade
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import Job

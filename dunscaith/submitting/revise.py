@@ -17,11 +17,11 @@ from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.secrets import secret_names
 from dunscaith.records.sweep import Private
 from dunscaith.spec.job import Job
-from dunscaith.spec.layers import SECRETS, Override, flag, node_of
 from dunscaith.spec.load import read_job
 from dunscaith.spec.members import fill_changes
 from dunscaith.spec.model import Model
-from dunscaith.spec.remedies import keys_at
+from dunscaith.spec.reading.layers import SECRETS, Override, flag, node_of
+from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
 from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.plan import by_name, changeable_files, refuse

@@ -20,11 +20,11 @@ import dunscaith
 from dunscaith import api
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.query.sweep import MemberStatus
-from dunscaith.spec.document import Document
 from dunscaith.spec.job import Job, Member
-from dunscaith.spec.layers import node_of
 from dunscaith.spec.members import gather
 from dunscaith.spec.namespace import SWEEP
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.layers import node_of
 from dunscaith.spec.sweep import SweepLimits
 from dunscaith.spec.words import Cause, State
 from hydra_plugins.dunscaith_launcher._batch import Batch, load_return

@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dunscaith.spec.document import Document
 from dunscaith.spec.draft import Key, as_yaml
-from dunscaith.spec.mistakes import MistakesError
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.mistakes import MistakesError
 from dunscaith_slurm.importing.job import read_script
 from tests.spec.reading import read
 

@@ -22,5 +22,5 @@ def test_a_root_with_many_files_is_to_be_pruned(run, jobs, monkeypatch):
         return next(c for c in json.loads(run("doctor", "--json").stdout) if c["name"] == "files")
 
     assert files()["verdict"] == "ok"
-    monkeypatch.setattr("dunscaith.control.doctor.MANY_FILES", 20)
+    monkeypatch.setattr("dunscaith.control.doctor.checks.MANY_FILES", 20)
     assert (files()["verdict"], "dunscaith prune" in files()["remedy"]) == ("warning", True)

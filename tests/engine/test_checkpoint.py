@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dunscaith.engine import checkpoint
-from dunscaith.engine.checkpoint import TICK, is_unchanged, last_change
+from dunscaith.engine.observing import checkpoint
+from dunscaith.engine.observing.checkpoint import TICK, is_unchanged, last_change
 
 
 @pytest.fixture

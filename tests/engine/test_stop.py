@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dunscaith.adapter import Handle, Phase, Run
-from dunscaith.engine import stop
+from dunscaith.engine.observing import stop
 from dunscaith.policy.evidence import Evidence, Outcome, SupervisorReport, TaskReport
 
 EXIT = datetime(2030, 1, 1, tzinfo=UTC)

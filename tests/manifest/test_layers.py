@@ -3,9 +3,9 @@
 import pytest
 
 from dunscaith.errors import BadInputError
-from dunscaith.spec.env_file import read_dotenv
-from dunscaith.spec.layers import flag, setting, variable
 from dunscaith.spec.load import read_job
+from dunscaith.spec.reading.env_file import read_dotenv
+from dunscaith.spec.reading.layers import flag, setting, variable
 from dunscaith.spec.settings import Settings
 from tests.manifest.reading import manifest, read, refusal
 from tests.spec.reading import SLURM, SMALLEST

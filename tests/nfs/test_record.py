@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dunscaith.engine.checkpoint import last_change
+from dunscaith.engine.observing.checkpoint import last_change
 from dunscaith.records import events as e
 from dunscaith.records.disk import Disk, publish
 from dunscaith.records.root import Root

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from dunscaith.runtime.code import INSTALLED, STAND_IN, WAITING
 from dunscaith.spec.preload import find_interpreters
+from dunscaith.supervisor.node_code import INSTALLED, STAND_IN, WAITING
 
 pytestmark = pytest.mark.usefixtures("no_hang")
 

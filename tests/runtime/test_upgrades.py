@@ -55,12 +55,12 @@ def installed(path):
 
 @pytest.mark.parametrize("adapter", ["slurm", "local"])
 def test_a_supervisor_has_loaded_all_that_it_needs_of_dunscaith_before_it_starts(adapter):
-    loaded = loaded_by(f"import dunscaith.runtime.__main__, dunscaith_{adapter}")
+    loaded = loaded_by(f"import dunscaith.supervisor.main, dunscaith_{adapter}")
     # The package itself loads the Python API on first use, and a supervisor makes none.
     ours = {name: path for name, path in loaded.items() if name.startswith("dunscaith")}
     late = {(name, each) for name, path in ours.items() for each in late_imports(path)}
     late = {pair for pair in late if pair[1].startswith("dunscaith") and pair[0] != "dunscaith"}
-    assert "dunscaith.runtime.step" in ours
+    assert "dunscaith.supervisor.attempt.step" in ours
     assert {pair for pair in late if pair[1] not in loaded} == set()
 
 

@@ -6,8 +6,8 @@ Like the other guarantees, these read the events as text and fold nothing with t
 import json
 from collections import Counter, defaultdict
 
-from dunscaith.control.change import record_change
-from dunscaith.groups import owner
+from dunscaith.actions.change import record_change
+from dunscaith.control import dispatch
 from dunscaith.records.job import Need, SweepTerms
 from dunscaith.records.sweep import Blueprint, member_files
 from dunscaith.submitting.create import open_job
@@ -17,7 +17,7 @@ from tests.simulation.world import require
 
 # Each job is a plain one or a sweep, and comes after the one before it.
 SHAPES = ("sweep", "sweep", "job job", "job job job", "sweep job", "job sweep")
-WORDS = (owner.cancel, owner.hold, owner.release, owner.resubmit, owner.resubmit)
+WORDS = (dispatch.cancel, dispatch.hold, dispatch.release, dispatch.resubmit, dispatch.resubmit)
 
 
 class Experiment:
@@ -43,7 +43,7 @@ class Experiment:
                 f"{number:026}", kind == "sweep", key=f"key{number}", after=after
             )
             record = (self._open_sweep if kind == "sweep" else self._open)(host, job)
-            (owner.start if record.job.is_deferred else queue)(host, record)
+            (dispatch.start if record.job.is_deferred else queue)(host, record)
             after = [Need(job=job.id, any_finish=self.any_finish)]
 
     def give_a_word(self, host):
@@ -51,7 +51,7 @@ class Experiment:
         record = host.root.record(self.world.random.choice([*self.jobs] or ["0" * 26]))
         word = self.world.random.choice(WORDS)
         if record.refresh().attempts and not record.state.never_queued:
-            if word is owner.resubmit and record.job.sweep:
+            if word is dispatch.resubmit and record.job.sweep:
                 word(host, record, only_failed=self.world.chance(0.7))
             else:
                 word(host, record)

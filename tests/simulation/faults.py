@@ -1,6 +1,6 @@
 """What can go wrong, and what people can do, at any step of a history."""
 
-from dunscaith.control import actions
+from dunscaith.actions import job as job_actions
 from dunscaith.engine import format as formats
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.groups.onward import hand_over
@@ -185,7 +185,7 @@ class Faults:
         if history.experiment:
             history.act("cancel", history.experiment.give_a_word)
             return
-        words = [actions.cancel, actions.hold, actions.release, actions.resubmit]
+        words = [job_actions.cancel, job_actions.hold, job_actions.release, job_actions.resubmit]
         history.command(self.random.choice(words))
 
     def update(self):

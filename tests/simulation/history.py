@@ -7,15 +7,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+from dunscaith.actions import job as job_actions
 from dunscaith.adapter import Allocation, Handle
 from dunscaith.cli.events import sentence
-from dunscaith.control import actions
+from dunscaith.control import dispatch
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile_root
 from dunscaith.errors import DunscaithError, InternalError, SchedulerError
-from dunscaith.groups import owner
 from dunscaith.groups import record as groups
 from dunscaith.groups.onward import carry_on
 from dunscaith.groups.service import actions as service_actions
@@ -32,12 +32,12 @@ from dunscaith.records.root import Root
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.summary import Summary
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import code, supervisor, takeover
-from dunscaith.runtime.follow_up import follow_up
-from dunscaith.runtime.launchers import PartCommand
 from dunscaith.submitting.create import open_job
 from dunscaith.submitting.enqueue import follow_up_warning, queue
 from dunscaith.submitting.plan import Plan
+from dunscaith.supervisor import node_code, supervise, takeover
+from dunscaith.supervisor.attempt.srun import PartCommand
+from dunscaith.supervisor.follow_up import follow_up
 from dunscaith_slurm import script
 from tests.simulation import excuses, unattended
 from tests.simulation.disk import SharedDisk
@@ -221,7 +221,7 @@ class History:
                 try:
                     word(host, record)
                 except (DunscaithError, OSError):
-                    if word is actions.cancel:
+                    if word is job_actions.cancel:
                         self.guarantees.on_failed_cancel(job_id, since)
 
         self.act(word.__name__, give)
@@ -284,7 +284,7 @@ class History:
         world = self.world
         for _ in range(40):
             if any(each.open for each in self.guarantees.ledgers.values()):
-                self.command(release if self.open_jobs() else owner.cancel)
+                self.command(release if self.open_jobs() else dispatch.cancel)
             if self.terms.replicas:
                 self.act("down", self._take_down)
             length = len(world.trace)
@@ -428,14 +428,12 @@ class History:
         machine = self.batch_machine(run, run.script.node)
         allocation = Allocation(Handle(id=run.job.id), run.restarts, run.script.node)
         token = run.job.request.token
-        current().code = not supervisor.supervise(
-            host, record, allocation, token, COMMANDS, machine
-        )
+        current().code = not supervise.supervise(host, record, allocation, token, COMMANDS, machine)
 
 
 def release(host, record):
     if record.state.hold:
-        owner.release(host, record)
+        dispatch.release(host, record)
 
 
 def _reconcile(host):
@@ -471,11 +469,11 @@ def _stand_ins(history):
         raise Broken(f"a pass crashes: {message}")
 
     # With one file, a new script in the package does not change every seed's history.
-    yield patch.object(code, "read_code", lambda: {code.SHIM: b""})
-    yield patch.object(code, "_digest", lambda: "code")
+    yield patch.object(node_code, "read_code", lambda: {node_code.SHIM: b""})
+    yield patch.object(node_code, "_digest", lambda: "code")
     yield patch.object(notify, "_send", tell)
     yield patch.object(upload, "_send", send)
-    yield patch.object(supervisor, "say", lambda message: None)
+    yield patch.object(supervise, "say", lambda message: None)
     yield patch.object(takeover, "say", lambda message: None)
     yield patch.object(listing, "read_summary", read_summary)
     yield patch.object(groups, "ULID", lambda: f"{next(ids):026}")

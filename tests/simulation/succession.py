@@ -5,8 +5,8 @@ from functools import partial
 
 from dunscaith.adapter import Allocation, Handle
 from dunscaith.errors import DunscaithError
-from dunscaith.runtime import takeover
-from dunscaith.runtime.sentinel import Sentinel
+from dunscaith.supervisor import takeover
+from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith_slurm import sentinels
 from tests.simulation.machine import Event
 from tests.simulation.world import current

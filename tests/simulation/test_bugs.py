@@ -9,23 +9,14 @@ from unittest.mock import patch
 
 import pytest
 
-from dunscaith.control import actions
-from dunscaith.engine import (
-    advance,
-    cleanup,
-    ending,
-    evidence,
-    gate,
-    observe,
-    reconcile,
-    submission,
-    waiting_follow_up,
-    ways,
-)
+from dunscaith.actions import job as job_actions
+from dunscaith.engine import advance, connections, reconcile
 from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
-from dunscaith.engine.request import build_request
+from dunscaith.engine.observing import dependencies, ending, evidence, observe
+from dunscaith.engine.queueing import cleanup, submission, waiting_follow_up
+from dunscaith.engine.queueing.request import build_request
 from dunscaith.groups.sweep import holders, members, tend
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
 from dunscaith.policy import classify, decide
@@ -39,10 +30,11 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.state import JobState
 from dunscaith.records.sweep import Sweep
-from dunscaith.runtime import attempts, claim, heartbeat, step, supervisor, watch
-from dunscaith.runtime.preparation import Preparation
-from dunscaith.runtime.sentinel import Sentinel
 from dunscaith.submitting import create
+from dunscaith.supervisor import attempts, claim, supervise
+from dunscaith.supervisor.attempt import heartbeat, step, watch
+from dunscaith.supervisor.node_steps.preparation import Preparation
+from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith_slurm import script
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
 from tests.simulation.history import live
@@ -314,7 +306,9 @@ OUTAGES = {
         timeline={0.1: "flicker"},
     ),
     "cancel needs the disk": Bug(
-        "a cancel stops nothing", (actions, "_cancel_unrecorded", give_up), "full_disk owners_word"
+        "a cancel stops nothing",
+        (job_actions, "_cancel_unrecorded", give_up),
+        "full_disk owners_word",
     ),
     "a cancel's note is ignored": Bug(
         "a rule undoes its owner's cancel",
@@ -342,7 +336,7 @@ OUTAGES = {
     ),
     "only the newest job's way to Slurm is tried": Bug(
         "a job never finishes",
-        (ways.Ways, "_each", only_the_newest_way),
+        (connections.Ways, "_each", only_the_newest_way),
         "kill_supervisor",
         terms=UNLEASED,
         history={"neighbour": "Z" * 26, "fault_rate": 0},
@@ -420,7 +414,7 @@ def take_without_asking(sweep, turn):
     return record
 
 
-def hand_over_after_the_save(host, record, own, real=supervisor._hand_over):
+def hand_over_after_the_save(host, record, own, real=supervise._hand_over):
     while any(each.alive for each in host.history.guarantees.executions):
         host.sleep(1)
     real(host, record, own)
@@ -456,7 +450,7 @@ EXPERIMENTS = {
     ),
     "a supervisor hands over only after a long save": Bug(
         "nobody carries the job on",
-        (supervisor, "_hand_over", hand_over_after_the_save),
+        (supervise, "_hand_over", hand_over_after_the_save),
         "time_limit",
         "success",
         {"rules": []},
@@ -483,7 +477,7 @@ EXPERIMENTS = {
         shape="sweep",
     ),
     "a dependent does not wait": Bug(
-        "a dependent starts early", (gate, "judge", lambda *_: Verdict.MET), shape="job job"
+        "a dependent starts early", (dependencies, "judge", lambda *_: Verdict.MET), shape="job job"
     ),
     "new resources keep the old allocation": Bug(
         "an attempt runs without its new resources",
@@ -511,7 +505,7 @@ TAKEOVERS = {
     ),
     "a supervisor that was replaced does not watch its successor": Bug(
         "the nodes stay allocated",
-        (supervisor, "follow_up", nothing),
+        (supervise, "follow_up", nothing),
         fates="success",
         terms=TAKES_OVER | {"nodes": 1, "spares": 1},
         history=LASTING | {"unattended": True},
@@ -522,7 +516,7 @@ TAKEOVERS = {
         (
             Sentinel,
             "run",
-            lambda self, machine, hears: supervisor.sleep_unless_ended(self.host, machine, 7200),
+            lambda self, machine, hears: supervise.sleep_unless_ended(self.host, machine, 7200),
         ),
         "lose_chassis",
         "success",
@@ -531,7 +525,7 @@ TAKEOVERS = {
     ),
     "no roll call is held": Bug(
         "a restart takes a dead spare",
-        (supervisor, "absent_nodes", lambda *arguments: set()),
+        (supervise, "absent_nodes", lambda *arguments: set()),
         "lose_chassis",
         "success",
         TAKES_OVER,

@@ -1,13 +1,14 @@
 """Races that chance brings about once in many thousands of histories, each staged on purpose."""
 
 from dunscaith.adapter import Phase, Rebuff, SubmitError
-from dunscaith.engine import advance, reconcile, same_job
+from dunscaith.engine import advance, reconcile
+from dunscaith.engine.queueing import same_job
 from dunscaith.errors import SchedulerError
 from dunscaith.records import record
-from dunscaith.runtime import claim, supervisor
-from dunscaith.runtime.attempts import Attempts
-from dunscaith.runtime.launch import Launch
 from dunscaith.spec.words import Cause
+from dunscaith.supervisor import claim, supervise
+from dunscaith.supervisor.attempt.launch import Launch
+from dunscaith.supervisor.attempts import Attempts
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
 from tests.simulation.history import History, live
 from tests.simulation.slurm import Client
@@ -64,7 +65,7 @@ def test_a_cancel_that_comes_while_slurm_is_slow_to_answer_stands(monkeypatch):
 
 
 def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_over(monkeypatch):
-    lost, submit, hand_over = [], Client.submit, supervisor._hand_over
+    lost, submit, hand_over = [], Client.submit, supervise._hand_over
 
     def lose_the_last_jobs_first(client, request):
         if request.follow_up and request.token.startswith(f"{2:026}") and not lost:
@@ -74,7 +75,7 @@ def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_ov
 
     monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
     monkeypatch.setattr(reconcile, "tries", lambda *arguments: [0])
-    monkeypatch.setattr(supervisor, "_hand_over", lambda *terms: lost or hand_over(*terms))
+    monkeypatch.setattr(supervise, "_hand_over", lambda *terms: lost or hand_over(*terms))
     site = UNATTENDED | {"lengths": [5]}
     for seed in range(10):
         lost.clear()
@@ -108,7 +109,7 @@ def test_a_dependent_goes_on_if_its_job_finishes_while_it_is_submitted(monkeypat
         follow_others(context)
 
     monkeypatch.setattr(advance, "follow_others", stall)
-    monkeypatch.setattr(supervisor, "_hand_over", lambda *terms: None)
+    monkeypatch.setattr(supervise, "_hand_over", lambda *terms: None)
     lived(Aim("", "success", {"rules": []}, UNATTENDED | {"lengths": [50]}, shape="job job"))
     assert stalled
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from dunscaith.errors import BadInputError
-from dunscaith.spec.layers import node_of, setting
 from dunscaith.spec.members import fill_changes
+from dunscaith.spec.reading.layers import node_of, setting
 from tests.spec.reading import read, refusal
 
 VALUES = [

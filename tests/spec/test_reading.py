@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from dunscaith.spec.mistakes import MOST_SHOWN
-from dunscaith.spec.tree import MOST_BYTES, MOST_LEVELS, MOST_VALUES
+from dunscaith.spec.reading.mistakes import MOST_SHOWN
+from dunscaith.spec.reading.tree import MOST_BYTES, MOST_LEVELS, MOST_VALUES
 from tests.spec.reading import EVERYTHING, SMALLEST, read, refusal
 
 AS_JSON = json.dumps(yaml.safe_load(EVERYTHING.replace(" on:", ' "on":')), ensure_ascii=False)

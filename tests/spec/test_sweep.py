@@ -8,8 +8,8 @@ import pytest
 
 import dunscaith
 from dunscaith.errors import BadInputError
-from dunscaith.spec.layers import arguments, axis
 from dunscaith.spec.load import read_job
+from dunscaith.spec.reading.layers import arguments, axis
 from dunscaith.spec.settings import Settings
 from tests.spec.reading import SLURM, read, refusal
 

@@ -1,6 +1,6 @@
 """The owner's words to a service."""
 
-from dunscaith.control.actions import cancel, left_to_a_pass
+from dunscaith.actions.job import cancel, left_to_a_pass
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.errors import BadInputError, DunscaithError, readable

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from dunscaith.control import actions
+from dunscaith.actions import job as job_actions
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
@@ -33,17 +33,17 @@ from dunscaith.submitting.revise import Change
 def cancel(host: Host, sweep: Sweep) -> str | None:
     """While the root cannot be written no pass can reach the members, so each is stopped here."""
     try:
-        return actions.cancel(host, sweep.record)
+        return job_actions.cancel(host, sweep.record)
     finally:
         if not host.root.record(sweep.id).refresh().finished:
             for member in queued_members(host.root, sweep.record):
-                actions.cancel(host, member)
+                job_actions.cancel(host, member)
         elif sweep.record.state.outcome is State.FAILED:  # which records no cancel for a pass
             carry_on(host, reconcile(host, abandon_members(sweep)))
 
 
 def hold(host: Host, sweep: Sweep) -> None:
-    actions.hold(host, sweep.record)
+    job_actions.hold(host, sweep.record)
     for member in settle_slots(sweep):
         while not (member.state.finished or _is_held(member) or member.append(HoldAsked())):
             pass
@@ -51,7 +51,7 @@ def hold(host: Host, sweep: Sweep) -> None:
 
 def release(host: Host, sweep: Sweep) -> None:
     """Also the members that a rule holds."""
-    actions.release(host, sweep.record)
+    job_actions.release(host, sweep.record)
     for member in settle_slots(sweep):
         while (held := member.state.hold) and held.actor is not Actor.ADMINISTRATOR:
             member.append(ReleaseAsked())
@@ -91,7 +91,7 @@ def resubmit_member(
     if not member.state.finished:
         check_reopening(host.root, member, {})
     kept = _check_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
-    warnings = actions.alter(host, member, change)
+    warnings = job_actions.alter(host, member, change)
     keep_own(member, turn.attempts + 1, change.secrets)
     _add_turns(host, sweep, [turn], kept)
     take_turn(sweep, turn)

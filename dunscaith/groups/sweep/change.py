@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dunscaith.control.change import record_change, revise
+from dunscaith.actions.change import record_change, revise
 from dunscaith.engine.host import Host
 from dunscaith.groups.sweep.members import settle_slots
 from dunscaith.records.job import SweepTerms
@@ -11,8 +11,8 @@ from dunscaith.records.paths import revised
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.secrets import drop_own, secret_names
 from dunscaith.records.sweep import Blueprint, Sweep, member_files
-from dunscaith.spec.document import Document
-from dunscaith.spec.layers import Override, node_of
+from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.layers import Override, node_of
 from dunscaith.spec.sweep import SweepLimits
 from dunscaith.submitting.create import write_files
 from dunscaith.submitting.revise import Change, Reviser, Revision

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from ulid import ULID
 
-from dunscaith.control.abandon import abandon
-from dunscaith.engine.gate import slot_verdict
+from dunscaith.actions.abandon import abandon
+from dunscaith.engine.observing.dependencies import slot_verdict
 from dunscaith.errors import RecordError
 from dunscaith.query.sweep import recorded_members
 from dunscaith.records.events import Cancelled, Turn

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
+from dunscaith.engine.queueing.waiting_follow_up import follow_others, keep_follow_up
 from dunscaith.engine.reconcile import MOST_ROUNDS, Result, first_pass, reconcile, reporting
-from dunscaith.engine.waiting_follow_up import follow_others, keep_follow_up
 from dunscaith.groups.sweep.holders import Holders
 from dunscaith.groups.sweep.members import abandon_members
 from dunscaith.groups.sweep.slots import next_slots

@@ -4,8 +4,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from dunscaith.engine.notes import note_on
-from dunscaith.engine.queue import QueueView
+from dunscaith.engine.observing.notes import note_on
+from dunscaith.engine.queue_view import QueueView
 from dunscaith.policy.evidence import Note
 from dunscaith_slurm.script import job_name, noted_name
 from tests import noise

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from dunscaith.spec.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 from dunscaith_slurm.importing.allocation import Allocation, read_step
 from dunscaith_slurm.importing.expansion import HOLE, for_shell, hole
 from dunscaith_slurm.importing.keys import AXIS

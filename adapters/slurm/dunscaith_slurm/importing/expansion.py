@@ -10,7 +10,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
-from dunscaith.spec.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 from dunscaith_slurm.importing.shell import Command, Statement, construct_end, statements
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=(.*)", re.DOTALL | re.ASCII)

@@ -6,7 +6,7 @@ from functools import partial
 
 from dunscaith.adapter import Shape
 from dunscaith.spec.draft import Draft
-from dunscaith.spec.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 from dunscaith_slurm.importing.allocation import Allocation, read_allocation
 from dunscaith_slurm.importing.command import Work, read_work
 from dunscaith_slurm.importing.expansion import Variables, assignments, mentions

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import dropwhile, takewhile
 
-from dunscaith.spec.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 from dunscaith_slurm.importing.expansion import (
     ASSIGNMENT,
     HOLE,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from dunscaith.spec.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 
 MOST_LEVELS = 32
 TOO_DEEP = (

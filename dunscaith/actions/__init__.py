@@ -1,0 +1,1 @@
+"""Cancel, hold, release, update and resubmit, for one job."""

@@ -1,0 +1,160 @@
+"""The owner's word. No rule fires and no budget is spent."""
+
+from collections.abc import Callable
+
+from dunscaith.actions.abandon import abandon
+from dunscaith.actions.change import record_change, revise
+from dunscaith.engine.context import Caller
+from dunscaith.engine.format import append
+from dunscaith.engine.host import Host
+from dunscaith.engine.observing.notes import is_cancelled, leave_note
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.errors import BadInputError, DunscaithError, readable
+from dunscaith.policy.evidence import Actor, Note
+from dunscaith.records import events as e
+from dunscaith.records.record import Record
+from dunscaith.records.secrets import keep_own
+from dunscaith.records.state import JobState
+from dunscaith.spec.words import State
+from dunscaith.submitting.create import check_reopening, reopen
+from dunscaith.submitting.enqueue import queue, refuse_if_paused
+from dunscaith.submitting.revise import Change, Reviser
+
+Word = Callable[[JobState], e.Event | None]
+
+
+def cancel(host: Host, record: Record) -> str | None:
+    """Recorded first, so that it holds even while the scheduler is out of reach.
+
+    Returns a warning if the record could not take it.
+    """
+
+    def word(state: JobState) -> e.Event | None:
+        return e.Cancelled() if state.can_be_cancelled(host.root.now()) else None
+
+    # Whatever was recorded while the note was being left may have queued a job that has none.
+    noted_at = None
+    while True:
+        try:
+            _record(host, record, word)
+        except OSError as error:
+            if noted_at != record.state.version:
+                noted_at = record.state.version
+                _cancel_unrecorded(host, record, error)
+                continue
+            record.suppose(e.Cancelled())
+            return f"{readable(error)}; the scheduler keeps the cancel until it can be recorded"
+        if record.state.outcome is State.FAILED:
+            abandon(record)
+        _carry_out(host, record)
+        return None
+
+
+def hold(host: Host, record: Record) -> None:
+    def word(state: JobState) -> e.Event | None:
+        _refuse_if_finished(record)
+        # Over a rule's hold too, which takes away its deadline.
+        return None if state.hold and state.hold.actor is not Actor.RULE else e.HoldAsked()
+
+    _give(host, record, word)
+
+
+def release(host: Host, record: Record) -> None:
+    def word(state: JobState) -> e.Event | None:
+        _refuse_if_finished(record)
+        if state.hold and state.hold.actor is Actor.ADMINISTRATOR:
+            raise DunscaithError(f"an administrator holds job {record.id}; ask them to release it")
+        return e.ReleaseAsked() if state.hold else None
+
+    _catch_up(host, record)
+    _give(host, record, word)
+
+
+def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    """Returns the warnings."""
+    _catch_up(host, record)
+    if record.state.finished:
+        raise DunscaithError(f"job {record.id} is {record.state.state}; change it with resubmit")
+    warnings = alter(host, record, change, now)
+    if record.job.member:
+        keep_own(record, record.state.first_attempt, change.secrets)
+    _carry_out(host, record)
+    return warnings
+
+
+def resubmit(host: Host, record: Record, change: Change = Change()) -> list[str]:
+    """Returns the warnings. A job that comes after others is left to wait for them."""
+    if service := record.job.service:
+        raise BadInputError(f"job {record.id} is a replica; run `dunscaith scale {service} COUNT`")
+    refuse_if_paused(host.root)
+    _catch_up(host, record)
+    host.scheduler(record).confirm()
+    check_reopening(host.root, record, change.secrets)
+    warnings = alter(host, record, change)
+    reopen(host.root, record, change.secrets)
+    if not record.job.is_deferred:
+        queue(host, record)
+    return warnings
+
+
+def alter(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    revision = revise(record, reviser := Reviser(host, record, change))
+    warnings = reviser.approve()
+    record_change(host, record, revision, change.secrets, now)
+    return warnings
+
+
+def _refuse_if_finished(record: Record) -> None:
+    if record.state.finished:
+        raise DunscaithError(f"job {record.id} is already {record.state.state}")
+
+
+def _catch_up(host: Host, record: Record) -> None:
+    if not record.refresh().finished:
+        reconcile(host, [record], Caller(notify_timeout=0))
+
+
+def _give(host: Host, record: Record, word: Word) -> None:
+    _record(host, record, word)
+    _carry_out(host, record)
+
+
+def _record(host: Host, record: Record, word: Word) -> None:
+    while (event := word(record.refresh())) and not append(host, record, event):
+        pass
+
+
+def _carry_out(host: Host, record: Record) -> None:
+    [result] = reconcile(host, [record])
+    if result.error:
+        raise left_to_a_pass(result.error)
+
+
+def left_to_a_pass(error: DunscaithError) -> DunscaithError:
+    """For a word that is in the record, and that the scheduler has not been given."""
+    return type(error)(
+        f"{error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
+    )
+
+
+def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
+    """Stop the job's runs, and leave a note that keeps every rule from starting another."""
+    state, scheduler = record.state, host.scheduler(record)
+    view = ask_scheduler(host, [record])[record.id]
+    if view.error:
+        raise type(view.error)(f"{readable(cause)}\n{view.error}\nthe job is not cancelled")
+    leave_note(host, record, view.runs, Note(attempt=state.attempt.number, by_owner=True))
+    follow_ups = {each.token for each in state.submissions.values() if each.intent.follow_up}
+    for run in view.runs:
+        if is_alive(run) and run.token not in follow_ups:
+            scheduler.cancel(run.handle)
+    # Read back, since the supervisor may have put a note of its own in its place.
+    runs = ask_scheduler(host, [record])[record.id].runs
+    noted = [run for run in runs if is_cancelled(QueueView([run]), state)]
+    followed = any(run.token in follow_ups for run in noted)
+    if not (followed or (noted and scheduler.survey().accounting)):
+        raise DunscaithError(
+            f"{readable(cause)}\njob {record.id} is stopped, but nothing can keep its cancel, so a "
+            "rule may start it again; cancel it again once the record root can be written"
+        )

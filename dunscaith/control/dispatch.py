@@ -1,0 +1,98 @@
+"""Gives the owner's word to a job, a sweep or a member, and carries it on to what waits."""
+
+from collections.abc import Callable
+
+from dunscaith.actions import job as job_actions
+from dunscaith.engine.context import Caller
+from dunscaith.engine.host import Host
+from dunscaith.errors import BadInputError
+from dunscaith.groups.onward import attend, hand_over, set_going
+from dunscaith.groups.sweep import actions as sweep_actions
+from dunscaith.policy.grade import WATCHER_REMEDY
+from dunscaith.records.record import Record
+from dunscaith.records.sweep import Sweep, sweep_of
+from dunscaith.spec.words import Cause, State
+from dunscaith.submitting.revise import Change
+
+# Each of these returns its warnings.
+
+
+def cancel(host: Host, record: Record) -> list[str]:
+    if warning := _give(host, record, job_actions.cancel, sweep_actions.cancel):
+        return [warning]
+    return _carry_on(host, record)
+
+
+def hold(host: Host, record: Record) -> list[str]:
+    _give(host, record, job_actions.hold, sweep_actions.hold)
+    return _carry_on(host, record)
+
+
+def release(host: Host, record: Record) -> list[str]:
+    _give(host, record, job_actions.release, sweep_actions.release)
+    return _carry_on(host, record)
+
+
+def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    if record.job.sweep:
+        warnings = sweep_actions.update(host, Sweep(host.root, record), change, now)
+    else:
+        warnings = job_actions.update(host, record, change, now)
+    return warnings + _carry_on(host, record)
+
+
+def resubmit(
+    host: Host, record: Record, change: Change = Change(), only_failed: bool = False
+) -> list[str]:
+    member, sweep = record.job.member, sweep_of(host.root, record)
+    if only_failed and not record.job.sweep and record.state.state is State.SUCCEEDED:
+        raise BadInputError(f"job {record.id} has succeeded; leave --failed out to run it again")
+    if sweep is None:
+        warnings = job_actions.resubmit(host, record, change)
+        return warnings + _carry_on(host, record)
+    attend(host, sweep.record, Caller(notify_timeout=0))  # which completes a cancel
+    record.refresh()
+    if member:
+        warnings = sweep_actions.resubmit_member(host, sweep, record, member.index, change)
+    else:
+        warnings = sweep_actions.resubmit(host, sweep, change, only_failed)
+    return warnings + _carry_on(host, record)
+
+
+def start(host: Host, record: Record) -> list[str]:
+    """The first pass over a sweep, or over a job that comes after others."""
+    if error := set_going(host, record, Caller(notify_timeout=0)).error:
+        doubt = type(error)(
+            f"{error}\njob {record.id} is recorded; do not submit it again: "
+            f"`dunscaith wait {record.id}` carries on"
+        )
+        doubt.job_id = record.id
+        raise doubt
+    if record.state.cause is Cause.CANCELLED:
+        return [f"job {record.id} is cancelled: {record.state.note}"]
+    is_followed = any(each.handle for each in record.state.waiting_follow_ups)
+    if record.id in host.root.stalled() and not is_followed:
+        return [
+            "the scheduler takes no job of yours now; this one starts when another in this root "
+            f"ends, or else by a reconcile: {WATCHER_REMEDY}, or keep `dunscaith wait` running"
+        ]
+    return []
+
+
+def _give(
+    host: Host,
+    record: Record,
+    to_job: Callable[[Host, Record], str | None],
+    to_sweep: Callable[[Host, Sweep], str | None],
+) -> str | None:
+    return to_sweep(host, Sweep(host.root, record)) if record.job.sweep else to_job(host, record)
+
+
+def _carry_on(host: Host, record: Record) -> list[str]:
+    errors = {each.record.id: each.error for each in hand_over(host, record) if each.error}
+    if error := errors.pop(record.id, None):
+        raise job_actions.left_to_a_pass(error)
+    return [
+        f"job {job_id} is left to `dunscaith reconcile`: {error}"
+        for job_id, error in errors.items()
+    ]

@@ -1,0 +1,1 @@
+"""`dunscaith doctor`: check a site and a record root."""

@@ -1,0 +1,78 @@
+"""Sees whether a follow-up job starts, by queueing one for a job that has finished."""
+
+from datetime import timedelta
+
+from dunscaith.adapter import Handle, Size, SubmitError
+from dunscaith.control.doctor.checks import Check, Verdict
+from dunscaith.engine.host import Host
+from dunscaith.engine.queue_view import is_alive
+from dunscaith.engine.queueing.follow_up_size import NO_SIZE, WORDS, larger, least_size, partition
+from dunscaith.engine.queueing.request import trial_follow_up
+from dunscaith.errors import WaitTimeoutError
+from dunscaith.policy.grade import WATCHER_REMEDY
+from dunscaith.records.record import Record
+from dunscaith.records.site import Topic, remember
+from dunscaith.site_rules import Governed
+from dunscaith.submitting.checks import CHEAPER_REMEDY
+
+NAME = "follow-up"
+PATIENCE_REMEDY = "try again with a longer --timeout"
+LONGEST_GLANCE = 15
+
+
+def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
+    root, job, scheduler = host.root, record.job, host.scheduler(record)
+    deadline = host.monotonic() + timeout.total_seconds()
+    try:
+        # Until it has left, the job itself may hold the only place that the site allows.
+        _await_end(host, record, record.state.attempt.handle, deadline)
+        finding = least_size(root, job, scheduler)
+        while finding.size != NO_SIZE and (trouble := _try(host, record, finding.size, deadline)):
+            finding = larger(finding, trouble) or finding.model_copy(update={"size": NO_SIZE})
+    except WaitTimeoutError as error:
+        return Check(NAME, Verdict.WARNING, f"it did not start in time: {error}", PATIENCE_REMEDY)
+    if finding.size == NO_SIZE:
+        return Check(NAME, Verdict.WARNING, f"none starts: {finding.trouble}", WATCHER_REMEDY)
+    about = {"topic": Topic.LEAST_FOLLOW_UP, "about": partition(root, job, scheduler)}
+    remember(root, job.cluster, finding.model_copy(update=about))
+    detail = f"it starts with {WORDS[Size(finding.size)]}"
+    if finding.whole_nodes:
+        return Check(NAME, Verdict.WARNING, f"{detail}, and is given a whole node", CHEAPER_REMEDY)
+    if finding.size > Size.SMALL:
+        return Check(
+            NAME, Verdict.WARNING, f"{detail}, and no less: {finding.trouble}", CHEAPER_REMEDY
+        )
+    return Check(NAME, Verdict.OK, detail)
+
+
+def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
+    """Why one of this size does not make its pass."""
+    scheduler = host.scheduler(record)
+    request = trial_follow_up(record.job, host.root.paths, Size(size))
+    record.disk.write(request.script, scheduler.script(request).encode(errors="surrogateescape"))
+    try:
+        handle = scheduler.submit(request)
+    except SubmitError as error:
+        return str(error)
+    try:
+        if isinstance(scheduler, Governed) and (short := scheduler.shortfall(handle)):
+            return short.reason
+        if blocked := _await_end(host, record, handle, deadline):
+            return blocked
+    finally:
+        scheduler.cancel(handle)
+    said = record.disk.tail(request.log, 1 << 16).strip()  # a wrapper may print much after it
+    return None if f"job {record.id} is" in said else f"it did not reconcile: {said[-300:]}"
+
+
+def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:
+    """Returns early, with the reason, if waiting cannot make it start."""
+    pause = 0.5
+    while True:
+        runs = host.scheduler(record).queue(handle.cluster if handle else None)
+        run = next((each for each in runs if each.handle == handle and is_alive(each)), None)
+        if run is None or run.blocked:
+            return run.reason if run else None
+        if host.monotonic() > deadline:
+            raise WaitTimeoutError(run.reason or "it is still running")
+        host.sleep(pause := min(pause * 1.5, LONGEST_GLANCE))

@@ -1,0 +1,138 @@
+"""An ending and the job's circumstances to the event that records the decision."""
+
+from datetime import datetime, timedelta
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.context import Context
+from dunscaith.engine.grace import usual_grace
+from dunscaith.engine.observing.checkpoint import is_unchanged
+from dunscaith.engine.observing.nodes import spoiled_nodes
+from dunscaith.engine.observing.takeover import is_same_loss
+from dunscaith.engine.observing.tasks import alive_for
+from dunscaith.engine.queueing.same_job import reason_to_requeue
+from dunscaith.policy.decide import History, Situation, decide, in_same_job
+from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.policy.grace import is_asked_for
+from dunscaith.policy.rules import Policy
+from dunscaith.records.events import Ended
+from dunscaith.records.fold import NEW_RESOURCES
+from dunscaith.spec.words import Action, Cause
+
+# A restart needs at least this long before a warning that the job asks for, or before the limit.
+SHORTEST_RESTART = timedelta(seconds=10)
+
+
+def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
+    state, run = context.state, context.run
+    history = History(
+        spent=state.spent,
+        lifetimes=[attempt.lifetime(context.now()) for attempt in state.since_opening],
+        memory=state.attempt.memory or context.job.memory,
+        stuck=_is_stuck(context, ending),
+    )
+    decision = decide(
+        ending, _policy(context, ending), history, _situation(context, ending, evidence)
+    )
+    has_run = context.run is not None and context.run.phase is not Phase.PENDING
+    if decision.action is Action.RESUBMIT and has_run and not evidence.restarted:
+        reason = reason_to_requeue(context)
+        decision = in_same_job(decision, reason) if reason else decision
+    return Ended(
+        attempt=state.attempt.number,
+        ending=ending,
+        decision=decision,
+        ended_at=_ended_at(context, evidence),
+        tasks_dead=alive_for(context, state.attempt) == timedelta(),
+        run_alive=bool(context.view.error or (run and run.phase in (Phase.RUNNING, Phase.ENDING))),
+    )
+
+
+def _policy(context: Context, ending: Ending) -> Policy:
+    """The latest rules choose the next attempt, but cannot give the last one a lease."""
+    own = context.job.policy
+    is_unsafe = ending.cause is Cause.NODE_LOST and not own.leased
+    return own if is_unsafe else context.record.next_job.policy
+
+
+def _is_stuck(context: Context, ending: Ending) -> bool:
+    job, (*earlier, last) = context.job, context.state.since_opening
+    limit, directory = job.resilience.attempts_without_progress, job.local_checkpoint
+    if not (limit and directory and last.claim) or ending.cause in (None, Cause.LAUNCH_FAILED):
+        return False
+    ran = (
+        each for each in earlier if each.end and each.end.ending.cause is not Cause.LAUNCH_FAILED
+    )
+    starts = [each.claim.at for each in (*ran, last) if each.claim]
+    return len(starts) >= limit and is_unchanged(directory, starts[-limit], job.log_places)
+
+
+def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situation:
+    run, hold = context.run, context.state.hold
+    holder = run.holder if run else None
+    if holder is not Actor.ADMINISTRATOR and hold:
+        holder = hold.actor
+    # A job that the scheduler holds after a failed launch will not run again by itself.
+    stuck = run is not None and run.holder is Actor.SCHEDULER
+    changed = NEW_RESOURCES * any(each.reallocates for each in context.state.updates)
+    return Situation(
+        restart_obstacle=changed or _restart_obstacle(context, ending, evidence),
+        requeue_obstacle=changed or _requeue_obstacle(context, ending, evidence),
+        interrupted=context.state.attempt.interrupted,
+        already_requeued=evidence.restarted and not stuck,
+        holder=None if holder is Actor.SCHEDULER else holder,
+        is_counted=is_same_loss(context, ending, evidence),
+        debug_seconds=_debug_seconds(context, evidence),
+        stays_up=context.job.stays_up,
+    )
+
+
+def _debug_seconds(context: Context, evidence: Evidence) -> int:
+    if context.job.debug is None or _is_allocation_gone(context, evidence):
+        return 0
+    ends = (context.run and context.run.end, context.job.expiry(context.state.opened_at))
+    left = min([context.job.debug, *(end - context.now() for end in ends if end)])
+    return max(int(left.total_seconds()), 1)
+
+
+def _is_allocation_gone(context: Context, evidence: Evidence) -> bool:
+    run = context.run
+    supervises = context.is_witness or (context.is_heir and evidence.supervisor_lost)
+    if not supervises or run is None or run.phase is not Phase.RUNNING or run.signs:
+        return True
+    return evidence.supervisor is not None and evidence.supervisor.terminated
+
+
+def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    run = context.run
+    if run is None or _is_allocation_gone(context, evidence):
+        return "the allocation is gone"
+    grace = (usual_grace(context.job) if is_asked_for(context.job.policy) else None) or timedelta()
+    if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
+        return "the allocation's time is almost up"
+    bad = spoiled_nodes(context.state) | set(ending.bad_nodes)
+    if sum(node not in bad for node in run.nodes) < context.job.nodes:
+        return "too few good nodes are left in the allocation"
+    return None
+
+
+def _requeue_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    if context.run is None:
+        return "the scheduler has forgotten the job"
+    if context.run.holder or evidence.restarted:
+        return "the scheduler holds the job"
+    if context.host.root.pause_file():
+        return "submissions are paused"
+    if ending.bad_nodes and ending.cause is not Cause.NODE_LOST:
+        return "only a new job can leave the bad node out"
+    return None
+
+
+def _ended_at(context: Context, evidence: Evidence) -> datetime | None:
+    if evidence.supervisor:
+        return evidence.supervisor.at
+    if evidence.note and evidence.note.at:
+        return evidence.note.at
+    attempt, run = context.state.attempt, context.run
+    if not (run and run.phase is Phase.ENDED and run.restarts == attempt.restarts):
+        run = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
+    return (run.end if run else None) or attempt.missing_since

@@ -1,0 +1,149 @@
+"""Collects what the scheduler, the end reports and the logs say of the current attempt."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from dunscaith.adapter import Phase
+from dunscaith.engine.context import Context
+from dunscaith.engine.observing.notes import note_on
+from dunscaith.engine.observing.stop import foreknown, is_overtaken
+from dunscaith.engine.observing.takeover import ended_by_first_node, has_successor_left
+from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
+from dunscaith.records.record import Record
+from dunscaith.records.reports import Reports, first_filed, read_reports
+from dunscaith.spec.words import Cause
+
+LOG_TAIL = 64 * 1024
+# A supervisor that is alive has reported, and heard from the scheduler, within this time. Without
+# a lease it does not notice a silent shim by itself, and has first to come upon its report.
+SUPERVISOR_LAG = timedelta(seconds=5)
+UNLEASED_LAG = timedelta(seconds=15)
+# By then one that is alive has at least written down whom it has lost.
+HEIRS_LAG = timedelta(seconds=1.5)
+
+
+def gather(context: Context) -> Evidence:
+    attempt, job, run, record = context.state.attempt, context.job, context.run, context.record
+    claim, paths = attempt.claim, record.paths.attempt(attempt.number)
+    restarts = attempt.restarts - attempt.awaits_requeue
+    past = context.view.past_run(attempt.handle, attempt.token, restarts)
+    reports = read_reports(record, attempt.number) if claim else Reports()
+    findings = reports.supervisor or reports.interim
+
+    adapter, submission = context.host.adapter(job.adapter), context.state.submission
+    batch_log = record.paths.attempt(submission.attempt).batch_log if submission else None
+    batch_text = _tail(record, batch_log) if batch_log else ""
+    job_id = attempt.handle.id if attempt.handle else ""
+    batch_signs, batch_output = adapter.read_batch_log(batch_text, job_id, restarts)
+    step_signs, step_output = adapter.read_step_log(_tail(record, paths.step_log))
+    signs = (
+        *_queue_signs(context, restarts),
+        *(sign for sign in (past.signs if past else ()) if sign.attempt in (None, attempt.number)),
+        *(findings.signs if findings else ()),
+        *batch_signs,
+        *step_signs,
+    )
+    this_run = run if run and run.restarts == restarts else past
+    if not claim and this_run and this_run.nodes and any(s.cause is Cause.CANCELLED for s in signs):
+        signs += context.scheduler.launch_signs(this_run)
+    signs += ended_by_first_node(context, this_run)
+    later_runs = [*filter(None, [run]), *context.view.past]
+    found = replace(
+        foreknown(job, claim),
+        tasks=reports.tasks,
+        supervisor=reports.supervisor,
+        interim=reports.interim,
+        note=None if reports.supervisor else note_on(context.view, attempt.number),
+        signs=tuple(dict.fromkeys(signs)),
+        done_file=has_done_file(record, attempt.number),
+        stop_file=paths.stop_file.name in record.listing(paths.directory),
+        final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
+        in_queue=run is not None and run.restarts == restarts,
+        restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
+        supervisor_lost=_runs_on(context) and _has_lost_supervisor(context, reports),
+        launch_output=step_output if claim else batch_output,
+        launch_log=str(batch_log),
+    )
+    return replace(found, overtaken=is_overtaken(context, found, this_run))
+
+
+def has_done_file(record: Record, attempt: int) -> bool:
+    paths = record.paths.attempt(attempt)
+    names = record.listing(paths.directory)
+    return any(paths.done_file(part.role).name in names for part in record.job.parts)
+
+
+def is_deserted(context: Context) -> bool:
+    """Whether no supervisor will end the attempt, although the scheduler's job runs on."""
+    if not _runs_on(context):
+        return False
+    reports = read_reports(context.record, context.state.attempt.number)
+    # A supervisor that is alive ends the attempt on reading of one failure, or of the last exit.
+    all_over = len(reports.tasks) == context.job.task_count
+    ends = [task for task in reports.tasks if all_over or task.outcome is not Outcome.EXITED_ZERO]
+    lost = _has_lost_supervisor(context, reports) or has_successor_left(context)
+    return lost or _has_waited(context, reports, _first_orphan(context, ends))
+
+
+def _orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
+    """When a shim first gave the supervisor up. One whose task ended by itself proves little."""
+    leased = context.job.policy.leased
+    return _first_orphan(context, (task for task in tasks if not task.is_own_doing(leased)))
+
+
+def _first_orphan(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
+    orphans = (task for task in tasks if task.orphaned)
+    return first_filed(context.record, context.state.attempt.number, orphans)
+
+
+def _runs_on(context: Context) -> bool:
+    """Whether the scheduler shows a claimed attempt as running, to another than its supervisor."""
+    attempt, run = context.state.attempt, context.run
+    if attempt.claim is None or context.is_witness or run is None:
+        return False
+    return run.phase is Phase.RUNNING and run.restarts == attempt.restarts
+
+
+def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
+    claim, run = context.state.attempt.claim, context.run
+    if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
+        return True
+    if reports.supervisor is None and has_successor_left(context):
+        return True
+    return _has_waited(context, reports, _orphaned_at(context, reports.tasks))
+
+
+def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:
+    """Whether a supervisor that is alive would have got through by now."""
+    if since is None:
+        return False
+    context.unsettled = True
+    since = max(since, reports.supervisor.at) if reports.supervisor else since
+    lag = SUPERVISOR_LAG if context.job.policy.leased else UNLEASED_LAG
+    if context.is_heir and not (reports.supervisor or (reports.interim and reports.interim.lost)):
+        lag = HEIRS_LAG
+    return context.now() - since >= lag
+
+
+def _tail(record: Record, log: Path) -> str:
+    if log.name not in record.listing(log.parent):
+        return ""
+    try:
+        return record.disk.last_bytes(log, LOG_TAIL).decode(errors="replace")
+    except PermissionError:
+        return ""
+
+
+def _queue_signs(context: Context, restarts: int) -> Iterator[Sign]:
+    run, claim = context.run, context.state.attempt.claim
+    if run and run.restarts == restarts + 1:
+        yield from run.earlier_signs
+    if run is None or run.restarts != restarts:
+        return
+    yield from run.signs
+    if claim and run.phase is Phase.RUNNING and run.nodes:
+        for node in (node for node in claim.nodes if node not in run.nodes):
+            detail = f"the scheduler took {node} out of the allocation"
+            yield Sign(cause=Cause.NODE_LOST, detail=detail, node=node)

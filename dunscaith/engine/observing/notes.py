@@ -1,0 +1,83 @@
+"""Words that cannot wait for a record root that is out of order, and are left with the scheduler.
+
+A note goes on each of the job's runs that is still in the queue. The accounts then keep that of the
+attempt's run. Where there are none, the follow-up job keeps its own for as long as it waits.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import parse_qsl, urlencode
+
+from dunscaith.adapter import NoteKeeper, Run
+from dunscaith.engine.context import Caller, Context
+from dunscaith.engine.host import Host
+from dunscaith.engine.observing.stop import foreknown, is_overtaken
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
+from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.policy.classify import classify, in_brief
+from dunscaith.policy.evidence import Note, SupervisorReport
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.records.state import JobState
+
+
+def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> list[Run]:
+    """Returns the runs that have taken it."""
+    scheduler, noted = host.scheduler(record), list[Run]()
+    text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
+    if not isinstance(scheduler, NoteKeeper):
+        return []
+    for run in filter(is_alive, runs):
+        submission = record.state.submissions.get(run.token)
+        follows = submission is not None and submission.intent.follow_up
+        name, roles = (
+            record.job.name + ".follow-up" * follows,
+            len(record.job.roles) * (not follows),
+        )
+        with suppress(SchedulerError):
+            scheduler.leave_note(run, name, roles, text)
+            noted.append(run)
+    return noted
+
+
+def note_ending(
+    host: Host, record: Record, claim: Claimed, report: SupervisorReport
+) -> Note | None:
+    """For a supervisor that cannot write its report. None if that is worth another try."""
+    view = ask_scheduler(host, [record])[record.id]
+    run = view.run(claim.handle, claim.token)
+    here = run is not None and run.restarts == claim.restarts
+    signs = (*report.signs, *((run.signs if here else run.earlier_signs) if run else ()))
+    context = Context(host, record, view, Caller(witnessed=claim.attempt))
+    evidence = replace(
+        foreknown(record.job, claim),
+        tasks=report.tasks,
+        supervisor=report,
+        signs=signs,
+        in_queue=here,
+    )
+    evidence = replace(evidence, overtaken=is_overtaken(context, evidence, run))
+    if view.error or (ending := classify(evidence)).inferred or is_cancelled(view, record.state):
+        return None
+    note = in_brief(claim.attempt, ending, evidence)
+    with suppress(DunscaithError, OSError):
+        if len(leave_note(host, record, view.runs, note)) == sum(map(is_alive, view.runs)):
+            return note
+    return None
+
+
+def is_cancelled(view: QueueView, state: JobState) -> bool:
+    """Whether a note says that the owner has cancelled the job since it was last opened."""
+    return any(note.by_owner and note.attempt >= state.first_attempt for note in _notes(view))
+
+
+def note_on(view: QueueView, attempt: int) -> Note | None:
+    return next((n for n in _notes(view) if n.attempt == attempt and not n.by_owner), None)
+
+
+def _notes(view: QueueView) -> Iterator[Note]:
+    for run in (*view.runs, *view.past):
+        if run.note:
+            with suppress(ValueError):
+                yield Note.model_validate(dict(parse_qsl(run.note)))

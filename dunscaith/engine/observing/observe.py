@@ -1,0 +1,234 @@
+"""What the scheduler's answer means for the current attempt. Reads, and changes nothing."""
+
+from datetime import datetime, timedelta
+
+from dunscaith.adapter import Phase, Run
+from dunscaith.engine.context import Context
+from dunscaith.engine.observing.dependencies import pass_gate
+from dunscaith.engine.observing.ending import conclude
+from dunscaith.engine.observing.evidence import gather, is_deserted
+from dunscaith.engine.observing.notes import is_cancelled
+from dunscaith.engine.observing.takeover import (
+    is_left_to_heirs,
+    is_restart_abandoned,
+    lost_before_claim,
+    takeover_wait,
+)
+from dunscaith.engine.queue_view import Accounts
+from dunscaith.engine.queueing.same_job import reason_to_requeue
+from dunscaith.errors import DunscaithError
+from dunscaith.policy.classify import classify, success
+from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.records import events as e
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.state import JobState
+from dunscaith.spec.duration import format_duration
+from dunscaith.spec.words import Action, Cause
+
+# How long an ending that rests on what is missing waits for more, and for what.
+LATE_REPORTS = timedelta(seconds=10)
+LATE_ACCOUNTS = timedelta(minutes=1)
+BROKEN_ACCOUNTS = timedelta(minutes=15)
+LAST_LOOK = timedelta(seconds=1)
+# For the scheduler to try a job that will not queue. It starts some only in a periodic pass.
+FIRST_TRY = timedelta(seconds=90)
+
+
+def observe(context: Context) -> e.Event | None:
+    """The next event that the evidence calls for."""
+    attempt, run = context.state.attempt, context.run
+    if context.state.finished or not context.fresh:
+        return None
+    if context.view.error:
+        return _success_unseen(context)
+    if is_cancelled(context.view, context.state):
+        return e.Cancelled()
+    if context.record.is_waiting and context.state.first_attempt > 1:
+        return pass_gate(context)  # its ttl has not begun
+    expired = expiry(context.job, context.state, context.now())
+    if expired and not (attempt.claim and (run is None or _is_over(context, run))):
+        return expired
+    if context.record.is_waiting:
+        return pass_gate(context)
+    if attempt.handle is None:
+        return _adoption(context)
+    if run and run.phase is Phase.UNRECOGNISED:
+        raise DunscaithError(f'the scheduler shows job {run.handle.id} as "{run.state}", which '
+                             "this dunscaith does not know; nothing was done")  # fmt: skip
+    if attempt.awaits_requeue:
+        return _requeue_awaited(context)
+    if run is None or _is_over(context, run):
+        return _over(context)
+    if attempt.missing_since:
+        return e.Found()
+    if attempt.claim:
+        return None
+    if node := lost_before_claim(context, run):
+        return _first_node_lost(context, node)
+    if attempt.via is Action.RESTART:
+        return e.Widened(reason="its supervisor is gone") if is_restart_abandoned(context) else None
+    return _hold_changed(context, run) or _hold_expired(context) or _blocked(context, run)
+
+
+def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | None:
+    if not state.finished and (reason := job.lapse(state.opened_at, now)):
+        return e.Cancelled(reason=reason)
+    return None
+
+
+def _success_unseen(context: Context) -> e.Event | None:
+    """Success outranks what the scheduler could say, unless that was to stop the command."""
+    if not (context.state.attempt.claim and (ending := success(evidence := gather(context)))):
+        return None
+    return conclude(context, ending, evidence)
+
+
+def _adoption(context: Context) -> e.Event | None:
+    token = context.state.attempt.token
+    if token and (run := context.view.bearer(token)):
+        return e.Submitted(token=token, handle=run.handle, adopted=True)
+    return None
+
+
+def _is_over(context: Context, run: Run) -> bool:
+    """While a run is ending, its supervisor may still be deciding and its tasks saving."""
+    if context.is_witness or run.phase is Phase.ENDED:
+        return True
+    if run.phase is Phase.ENDING:
+        return False
+    return run.restarts > context.state.attempt.restarts or is_deserted(context)
+
+
+def _requeue_awaited(context: Context) -> e.Event | None:
+    evidence = gather(context)
+    if evidence.restarted:
+        return e.Requeued()
+    if (decided := context.state.attempts[-2].end) and context.in_flight(decided):
+        context.unsettled = True
+        return None
+    return _unfulfilled(context, evidence, "the scheduler was not seen to requeue it")
+
+
+def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
+    """A restart or requeue has not come about. A cancel that prevented it must stand."""
+    ending, before = classify(evidence), context.state.attempts[-2].end
+    if ending.cause is Cause.CANCELLED and before and before.ending.cause is not Cause.CANCELLED:
+        return conclude(context, ending, evidence)
+    return e.Widened(reason=reason)
+
+
+def _first_node_lost(context: Context, node: str) -> e.Event:
+    """Treat the loss as the scheduler would have without spares: the allocation is over."""
+    detail = f"{node}, which ran the supervisor, was lost before the attempt started"
+    if context.state.attempt.via is Action.RESTART and not reason_to_requeue(context):
+        return e.Widened(reason=detail)
+    ending = Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=(node,))
+    return conclude(context, ending, Evidence())
+
+
+def _over(context: Context) -> e.Event | None:
+    attempt, evidence = context.state.attempt, gather(context)
+    ending = classify(evidence)
+    if ending.cause and _may_be_cancelled(context, evidence):
+        context.unsettled = True
+        return None
+    if patience := _patience(context, ending, evidence):
+        waited = context.now() - (attempt.missing_since or context.now())
+        if waited < patience:
+            context.unsettled = True
+            return None if attempt.missing_since or context.is_witness else e.Missing()
+    # A restart that was overtaken becomes a new job, unless none can be had.
+    if attempt.via is Action.RESTART and not attempt.claim and not reason_to_requeue(context):
+        return _unfulfilled(context, evidence, "the allocation is gone")
+    return conclude(context, ending, evidence)
+
+
+def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
+    """The scheduler is ending the run, and its log could not say why. Its last state will."""
+    # A preemption's grace, which only the queue has shown, can be cut short by a cancel.
+    telling = (sign for sign in evidence.signs if sign.at is None or sign.explains_cancel)
+    run, causes = context.run, {sign.cause for sign in telling}
+    is_ending = run is not None and run.phase is Phase.ENDING and not evidence.restarted
+    return is_ending and causes <= {Cause.OUT_OF_MEMORY}
+
+
+def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta:
+    attempt, accounts = context.state.attempt, context.view.accounts
+    if ending.cause is Cause.NODE_LOST and is_left_to_heirs(context, evidence):
+        return takeover_wait(context.job)
+    if not ending.inferred or _is_last_to_look(context):
+        return timedelta()
+    past = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
+    if accounts is Accounts.NOT_KEPT or (past and past.phase is Phase.ENDED):
+        return timedelta() if ending.cause is Cause.CANCELLED else LATE_REPORTS
+    # With the job out of sight as well, accounts that fail or show it alive mean blindness.
+    blind = context.run is None and (accounts is Accounts.FAILED or past is not None)
+    return BROKEN_ACCOUNTS if blind else LATE_ACCOUNTS
+
+
+def _is_last_to_look(context: Context) -> bool:
+    """Tell whether a supervisor has waited its moment for evidence, and no other job can follow."""
+    if not (context.is_witness and context.run and context.run.phase is Phase.RUNNING):
+        return False
+    record = context.record
+    reported = record.disk.modified(
+        record.paths.attempt(context.state.attempt.number).supervisor_report
+    )
+    has_waited = reported is not None and context.now() - reported >= LAST_LOOK
+    return has_waited and bool(reason_to_requeue(context))
+
+
+def _hold_changed(context: Context, run: Run) -> e.Event | None:
+    hold, known = context.state.hold, context.state.held_in_queue
+    holder = run.holder if run.phase is Phase.PENDING else None
+    if run.phase is Phase.ENDING:
+        return None
+    by_administrator = hold is not None and hold.actor is Actor.ADMINISTRATOR
+    if holder is Actor.ADMINISTRATOR and not by_administrator:
+        return _notice(context, Cause.HELD, "an administrator held the job", holder)
+    if holder is Actor.USER and by_administrator:
+        return _notice(context, Cause.HELD, "the owner may now release the hold", holder)
+    if holder and not known and not hold:
+        return _notice(context, Cause.HELD, "someone held the job outside dunscaith", holder)
+    if hold and not holder and (known or by_administrator):
+        return _notice(context, Cause.RELEASED, "someone released the job outside dunscaith", None)
+    if known != bool(holder):
+        return e.HoldSet(token=run.token, held=not known)
+    return None
+
+
+def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) -> e.Event:
+    policy = context.job.policy
+    position = policy.position(cause)
+    if position is not None and policy.rules[position].action is Action.ESCALATE:
+        return conclude(context, Ending(cause=cause, detail=detail, actor=actor), Evidence())
+    return e.Noticed(cause=cause, detail=detail, actor=actor)
+
+
+def _hold_expired(context: Context) -> e.Event | None:
+    hold = context.state.hold
+    limit = context.job.hold_limit(hold.rule) if hold else None
+    if hold and limit and context.now() - hold.since >= limit:
+        return e.Escalated(reason=f"nobody released the hold within {format_duration(limit)}")
+    return None
+
+
+def _blocked(context: Context, run: Run) -> e.Event | None:
+    first = len(context.state.since_opening) == 1 and run.phase is Phase.PENDING
+    if first and not (context.job.queue or context.state.hold):
+        waited = context.now() - (context.state.attempt.submitted_at or context.now())
+        if run.passed_over or waited > FIRST_TRY:
+            detail = f"it cannot start now, and queue is false: {run.reason}"
+            return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+    if run.blocked and not context.state.hold:
+        return no_capacity(context, run.reason)
+    return e.Found() if context.state.attempt.no_capacity else None
+
+
+def no_capacity(context: Context, detail: str) -> e.Event | None:
+    """With a rule this ends the attempt. Without one the job keeps waiting, and says why."""
+    if context.job.policy.position(Cause.NO_CAPACITY) is not None:
+        return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+    if context.state.attempt.no_capacity != detail:
+        return e.Noticed(cause=Cause.NO_CAPACITY, detail=detail)
+    return None

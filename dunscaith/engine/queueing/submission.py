@@ -1,0 +1,174 @@
+"""Gets the current attempt into the queue, once."""
+
+from datetime import timedelta
+from math import ceil
+
+from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
+from dunscaith.engine.context import Context
+from dunscaith.engine.observing.dependencies import members_ending, still_saving
+from dunscaith.engine.observing.nodes import judge_nodes
+from dunscaith.engine.observing.observe import no_capacity
+from dunscaith.engine.queueing.request import build_request
+from dunscaith.engine.queueing.same_job import FORBIDDEN, give_way, submit_bar
+from dunscaith.policy.decide import Decision
+from dunscaith.policy.evidence import Ending
+from dunscaith.policy.nodes import shape
+from dunscaith.records import events as e
+from dunscaith.records.state import Submission
+from dunscaith.spec.words import Cause, State
+
+MOST_UNCLEAR_TRIES = 3
+# The controller can still be working on a request after its sender has given up.
+LATE_ARRIVAL = timedelta(seconds=15)
+LONGEST_RETRY_WAIT = timedelta(minutes=5)
+
+
+def submit_attempt(context: Context) -> bool:
+    """Take one step towards a queued attempt. False when there is none to take now."""
+    state = context.state
+    if state.finished or state.attempt.handle or context.record.is_waiting:
+        return False
+    submission = state.submission
+    if submission and (verdict := _verdict(context, submission)):
+        context.record.commit(verdict)
+        return True
+    if not _is_due(context, submission) or context.host.root.pause_file():
+        context.unsettled = True
+        return False
+    if (bar := submit_bar(context)) and not give_way(context, bar):
+        detail = f"no job can be submitted from a compute node: {bar.reason}"
+        is_expected = bar is FORBIDDEN or (bar.is_count and context.job.is_deferred)
+        if not (is_expected or state.hold or state.attempt.no_capacity):
+            context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))
+        return False
+    token = submission.token if submission else new_token(context)
+    send(context, _intent(context, token, plain=_was_refused(submission)))
+    context.fresh = False
+    return True
+
+
+def new_token(context: Context) -> str:
+    return f"{context.job.id}-{context.state.version + 1}"
+
+
+def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
+    """Record the intent, submit, and record the answer."""
+    record, scheduler = context.record, context.scheduler
+    request = build_request(context.job, context.state, intent, context.host.root.paths, size)
+    # The scheduler does not make the log's directory, and fails the job without a word.
+    record.make_directory(request.log.parent)
+    script = scheduler.script(request).encode(errors="surrogateescape")
+    record.commit(intent)
+    answer: e.Event
+    try:
+        record.disk.write(request.script, script)
+        answer = e.Submitted(token=intent.token, handle=scheduler.submit(request))
+    except SubmitError as error:
+        answer = e.NotSubmitted(token=intent.token, rebuff=error.rebuff, message=str(error))
+    context.submitted.add(intent.token)
+    expected = context.state.version + 1
+    record.insist(answer)
+    if context.state.version != expected:
+        context.fresh = False
+    if isinstance(answer, e.Submitted) and context.state.finished:
+        # Whoever finished the job meanwhile could not see this one, so this pass cancels it.
+        context.view.runs.append(Run(answer.handle, intent.token, Phase.PENDING, ""))
+
+
+def retry_wait(submission: Submission) -> timedelta:
+    if submission.rebuff is None or submission.rebuff.rebuff is Rebuff.UNCLEAR:
+        return LATE_ARRIVAL
+    return min(timedelta(seconds=2 ** min(submission.tries, 9)), LONGEST_RETRY_WAIT)
+
+
+def _is_due(context: Context, submission: Submission | None) -> bool:
+    if submission is None:
+        # A refusal comes at once, so its back-off cannot be spent in the queue.
+        before = context.state.since_opening[-2:-1]
+        refused = bool(before) and before[0].handle is None
+        return not (refused and _delay_left(context))
+    if _can_ask_for_less(context, submission):
+        return True
+    if submission.rebuff is None and context.in_flight(submission.intent):
+        return False
+    if submission.unclear_tries and not context.fresh:
+        return False  # the token has to be looked up first
+    if _may_have_room(context, submission):
+        return True
+    return context.now() - (submission.rebuff or submission.intent).at >= retry_wait(submission)
+
+
+def _may_have_room(context: Context, submission: Submission) -> bool:
+    """A job that is leaving the queue has a place to give, and cannot stay for a back-off."""
+    is_busy = submission.rebuff is not None and submission.rebuff.rebuff is Rebuff.BUSY
+    is_untried = submission.token not in context.submitted and not context.state.last_handle
+    return is_busy and is_untried and context.job.is_deferred and context.caller.leaving
+
+
+def _verdict(context: Context, submission: Submission) -> e.Event | None:
+    """The event that a failed submission calls for, where trying again is not the answer."""
+    state, rebuff = context.state, submission.rebuff
+    if submission.unclear_tries >= MOST_UNCLEAR_TRIES and _is_due(context, submission):
+        said = f"; the last said: {rebuff.message}" if rebuff else ""
+        return e.Escalated(reason=f"three tries to submit got no clear answer{said}")
+    if rebuff is None or submission.unclear_tries or _can_ask_for_less(context, submission):
+        return None
+    if state.awaits_first_job and not context.job.is_deferred:
+        return e.Ended(
+            attempt=state.attempt.number,
+            ending=Ending(cause=Cause.NO_CAPACITY, detail=rebuff.message),
+            decision=Decision(state=State.FAILED, note="it was never queued"),
+            tasks_dead=True,
+        )
+    if rebuff.rebuff is not Rebuff.REFUSED:
+        return None
+    if state.hold:
+        return e.Escalated(reason=f"the held attempt could not be queued: {rebuff.message}")
+    return no_capacity(context, rebuff.message)
+
+
+def _was_refused(submission: Submission | None) -> bool:
+    return bool(submission and submission.rebuff and submission.rebuff.rebuff is Rebuff.REFUSED)
+
+
+def _can_ask_for_less(context: Context, submission: Submission) -> bool:
+    """Neither leaving nodes out nor spares may be what keeps a later attempt from starting."""
+    extras = submission.intent.exclude or submission.intent.spare_nodes
+    return _was_refused(submission) and bool(extras) and context.state.last_handle is not None
+
+
+def _intent(context: Context, token: str, plain: bool) -> e.Intended:
+    intent = e.Intended(
+        token=token,
+        after=_predecessor(context) or still_saving(context),
+        delay_seconds=max(_delay_left(context), ceil(members_ending(context).total_seconds())),
+        held=context.state.hold is not None,
+        spare_nodes=0 if plain else context.job.resilience.spare_nodes,
+    )
+    bad = judge_nodes(context.record)
+    if plain or not (bad.broken or bad.suspect):
+        return intent
+    request = build_request(context.job, context.state, intent, context.host.root.paths)
+    usable = context.scheduler.usable_nodes(request)
+    exclude, spares = shape(usable, context.job.nodes, intent.spare_nodes, bad)
+    return intent.model_copy(update={"exclude": tuple(exclude), "spare_nodes": spares})
+
+
+def _delay_left(context: Context) -> int:
+    attempt = context.state.attempt
+    left = (attempt.opened_at + attempt.delay - context.now()).total_seconds()
+    return max(ceil(left), 0) if attempt.delay else 0
+
+
+def _predecessor(context: Context) -> Handle | None:
+    """Return the run to wait for.
+
+    One that lost a node can take minutes to end, so the lease stands in for that wait, unless
+    the surviving nodes still have to clean up.
+    """
+    last = next((each for each in reversed(context.state.attempts) if each.claim), None)
+    if last is None or last.end is None or not last.end.run_alive:
+        return None
+    if last.end.ending.cause is Cause.NODE_LOST and not context.job.launch.clean_up_node:
+        return None
+    return last.handle if context.view.run(last.handle, last.token) else None

@@ -1,0 +1,57 @@
+"""The code that runs on each node, copied into a job's record so that no upgrade can change it."""
+
+import io
+import os
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from zipfile import ZipFile, ZipInfo
+
+from dunscaith.records.record import Record
+
+INSTALLED = Path(__file__).parents[1] / "runtime"
+SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
+STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
+# The scripts that are found in the same directory as those, beside every *.bash.
+OTHERS = ("sitecustomize.py", "warm_check.py", "shell.sh")
+MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
+
+
+@dataclass(frozen=True)
+class Code:
+    shim: Path
+    # The directory that has worker.sh and the other scripts.
+    scripts: Path
+
+
+@cache
+def read_code() -> dict[str, bytes]:
+    """A supervisor calls this at its start, while the installation is still its own."""
+    sources = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""}
+    for path in sorted((INSTALLED.parent / "node").glob("*.py")):
+        sources[f"dunscaith/node/{path.name}"] = path.read_bytes()
+    # Unlike zipapp, this stores no time, so the same code always has the same digest.
+    with ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(ZipInfo(name), source)
+    names = [WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, *OTHERS]
+    names += sorted(path.name for path in INSTALLED.glob("*.bash"))
+    scripts = {name: (INSTALLED / name).read_bytes() for name in names}
+    return {SHIM: packed.getvalue(), **scripts}
+
+
+@cache
+def _digest() -> str:
+    return sha256(b"".join(read_code().values())).hexdigest()[:16]
+
+
+def copy_code(record: Record) -> Code:
+    directory = record.paths.code(_digest())
+    record.make_directory(directory)
+    present = record.disk.names(directory)
+    for name, content in read_code().items():
+        if name not in present:
+            record.disk.write(directory / name, content, 0o755)
+    noexec = not os.access(directory / WORKER, os.X_OK)
+    return Code(directory / SHIM, INSTALLED if noexec else directory)

@@ -1,0 +1,1 @@
+"""The job steps that run on each node beside the tasks."""

@@ -1,0 +1,52 @@
+"""Finds out which nodes still answer, before a restart relies on one that ran no task.
+
+The scheduler takes minutes to notice a dead node, and an attempt on one would spend budget.
+"""
+
+import os
+from collections.abc import Collection, Sequence
+
+from dunscaith.adapter import NodeStepper
+from dunscaith.engine.host import Host
+from dunscaith.records.job import ResolvedJob
+from dunscaith.supervisor.machine import BatchMachine, kill_launcher
+
+STEP_NAME = "roll-call"
+# Each node needs a step of its own, since one that is dead would fail a step for them all.
+MOST_STEPS = 64
+# Both in seconds.
+SHORTEST_TIMEOUT = 10
+POLL_INTERVAL = 0.05
+
+
+def absent_nodes(
+    host: Host,
+    job: ResolvedJob,
+    launcher: Sequence[str],
+    machine: BatchMachine,
+    nodes: Collection[str],
+    needed: int,
+) -> set[str] | None:
+    """Start an empty step on each node. Return those that had not run it when `needed` had.
+
+    Return None if an ending signal came meanwhile, since no step starts in a job that is ending.
+    """
+    adapter = host.adapter(job.adapter)
+    if not isinstance(adapter, NodeStepper) or len(nodes) > MOST_STEPS:
+        return set()
+    steps, signalled_at = {}, machine.terminated_at
+    for node in sorted(nodes):
+        argv, environment = adapter.node_step(launcher, STEP_NAME, [node], os.environ)
+        steps[node], _ = machine.spawn([*argv, "true"], environment, lambda block: None)
+    timeout = max(job.resilience.node_timeout.total_seconds(), SHORTEST_TIMEOUT)
+    until = machine.monotonic() + timeout
+    while True:
+        codes = {node: step.poll() for node, step in steps.items()}
+        present = {node for node, code in codes.items() if code == 0}
+        is_over = None not in codes.values() or machine.monotonic() > until
+        if len(present) >= needed or is_over or machine.terminated_at != signalled_at:
+            break
+        machine.sleep(POLL_INTERVAL)
+    for step in steps.values():
+        kill_launcher(step, spare_step=False)
+    return {*nodes} - present if machine.terminated_at == signalled_at else None

@@ -1,0 +1,183 @@
+"""The private files from which each shim learns what to run."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.engine.host import Host
+from dunscaith.engine.observing.preload import why_cold
+from dunscaith.engine.queueing.request import runtime_argv
+from dunscaith.records.events import Claimed
+from dunscaith.records.job import Part
+from dunscaith.records.record import Record
+from dunscaith.spec.torchrun import find_arguments, read_arguments
+from dunscaith.supervisor.attempt.heartbeat import Heartbeat
+from dunscaith.supervisor.image import SCRIPTS, entrance, shared_container
+from dunscaith.supervisor.node_code import GATE, STAND_IN, WORKER, copy_code
+
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config, Json
+
+
+def write_config(record: Record, path: Path, config: "Config") -> list[str]:
+    """Returns the argv of the processes that are to read it."""
+    record.write_private(path, config)
+    return [record.job.python, "-I", "-S", "-Xutf8", config["code"], str(path)]
+
+
+def launcher_environment(config: "Config") -> dict[str, str]:
+    """As under a plain batch script, a node's prolog sees the submitter's variables."""
+    return {**os.environ, **config["inherited"]}
+
+
+def task_config(
+    host: Host,
+    record: Record,
+    claim: Claimed,
+    at: int,
+    command: Sequence[str],
+    heartbeat: Heartbeat,
+) -> "Config":
+    """For the part at this position."""
+    job, paths = record.job, record.paths.attempt(claim.attempt)
+    part, resilience, code = job.parts[at], job.resilience, copy_code(record)
+    environment = record.read_revised(record.paths.environment, job)
+    given = {name: environment.pop(name) for name in job.env_names}
+    if part.role:
+        given |= record.read_private(record.paths.role_environment(part.role))
+    secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
+    variables = asdict(host.adapter(job.adapter).rank_variables)
+    given = _of_the_whole_job(record, claim, variables) | given
+    config: Config = {
+        "command": list(command),
+        "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
+        "checkpoint": job.checkpoint,
+        "setup": list(job.launch.setup),
+        "healthCheck": list(resilience.health_check),
+        # Logs are files, which Python would otherwise fill a block at a time.
+        "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
+        "passedOn": True,
+        "limits": record.read_private(limits) if record.disk.modified(limits) else {},
+        "given": given | _dispatch(record, claim, part.role),
+        "secrets": str(secrets) if job.secret_names else None,
+        "entrance": entrance(host, record, claim, at, code.scripts),
+        "terminalEntrance": entrance(host, record, claim, at, code.scripts, True, shared=False),
+        "container": shared_container(host, record, claim, code.scripts),
+        "serves": job.server is not None,
+        "gate": [str(code.scripts / GATE), job.server.key_names[0]]
+        if job.server and job.server.gated
+        else None,
+        "copies": variables.pop("copies"),
+        "shares": variables.pop("shares"),
+        "variables": variables,
+        "role": part.role,
+        "part": at,
+        "firstNode": job.first_node(at),
+        "nodes": part.nodes,
+        "tasks": job.task_count,
+        "tasksPerNode": job.tasks_per_node,
+        "workersPerNode": part.workers_per_node if part.torchrun else part.gpus_per_node or 1,
+        "launcher": part.launcher.model_dump() if part.launcher else None,
+        "torchrun": _torchrun(part),
+        "worker": f"{SCRIPTS if part.image else code.scripts}/{WORKER}",
+        "stopSignal": resilience.stop_signal or "SIGTERM",
+        "watchOutput": resilience.stall_after is not None,
+        "stallAfter": resilience.stall_after.total_seconds() if resilience.stall_after else None,
+        "supervisor": {
+            "node": claim.supervisor_node,
+            "host": os.uname().nodename,
+            "port": heartbeat.port,
+        },
+        "secret": heartbeat.secret,
+        "timeout": resilience.node_timeout.total_seconds(),
+        "leased": job.policy.leased,
+        "logs": str(paths.logs),
+        "ends": str(paths.ends),
+        "stacks": str(paths.stacks),
+        "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
+        "code": str(code.shim),
+    }
+    if heartbeat.heirs:
+        argv = runtime_argv(job.python, host.root.paths, "heir", claim.token)
+        config |= {"heirs": list(heartbeat.heirs), "takeOver": [*argv, str(claim.attempt)]}
+    if resilience.preload and not why_cold(job, part):
+        record.disk.make_directory(record.paths.preload, 0o700)
+        config["preload"] = {
+            "name": f"dunscaith-{claim.token}-{claim.restarts}-{at}",
+            "revision": job.revision,
+            "standIn": str(code.scripts / STAND_IN),
+            "setUp": f"{record.paths.preload}/{claim.attempt}-setup-",
+            # What a cold start is to note, and where. Each rank adds its number to the name.
+            "observed": {
+                "who": "workers" if part.torchrun else "command",
+                "modules": resilience.preload,
+                "attempts": str(paths.directory.parent),
+                "attempt": claim.attempt,
+                "name": f"observed/{job.revision}-{at}-",
+            },
+        }
+    return config
+
+
+def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
+    """For roles in images. Each pod's name leads to its address, and a role's to its first pod."""
+    job = record.job
+    if not (job.roles and job.containers):
+        return
+    lines = [
+        f"{address} {role.role}-{replica}{f' {role.role}' * (replica == 0)}\n"
+        for at, role in enumerate(job.roles)
+        for replica, address in enumerate(addresses[job.span(at)])
+    ]
+    text = "".join(lines).encode() + Path("/etc/hosts").read_bytes()
+    record.disk.write(record.paths.attempt(attempt).hosts, text)
+
+
+def _torchrun(part: Part) -> "Json | None":
+    """Where torchrun takes the workers' output they have no logs here, and are still wrapped."""
+    if part.torchrun is None:
+        return None
+    start = None if part.torchrun.wraps_workers else find_arguments(part.command)
+    redirects = start is not None and "run-path" not in read_arguments(part.command, start).flags
+    return part.torchrun.model_dump() | (
+        {"wrapsWorkers": True, "redirects": True} if redirects else {}
+    )
+
+
+def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
+    """Give the scheduler's variables the values that one job, requeued each time, would have."""
+    job = record.job
+    # In a job of such a name, Lightning would no longer check its ranks against the scheduler's.
+    suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
+    values = {
+        "job_name": job.name + suffix,
+        "restart_count": str(claim.attempt - 1),
+        "submit_host": record.events[0].by.host,
+    }
+    return {name: value for key, value in values.items() if (name := names.pop(key, "")) and value}
+
+
+def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
+    job, state = record.job, record.state
+    ends = [attempt.end for attempt in state.attempts[: claim.attempt - 1] if attempt.end]
+    deadline = min(filter(None, (claim.deadline, job.expiry(state.opened_at))), default=None)
+    variables = {
+        "DISPATCH_JOB_ID": record.id,
+        "DISPATCH_ATTEMPT": str(claim.attempt),
+        "DISPATCH_LAST_CAUSE": (ends[-1].ending.cause if ends else None) or NO_CAUSE,
+        "DISPATCH_CHECKPOINT": job.checkpoint,
+        "DISPATCH_DEADLINE": deadline and f"{deadline.timestamp():.0f}",
+        "DISPATCH_DONE_FILE": str(record.paths.attempt(claim.attempt).done_file(own_role)),
+        "DISPATCH_STOP_FILE": str(record.paths.attempt(claim.attempt).stop_file),
+        "DISPATCH_RESULT_FILE": str(record.paths.attempt(claim.attempt).result),
+        "DISPATCH_SWEEP_ID": job.member and job.member.sweep,
+        "DISPATCH_SWEEP_INDEX": job.member and str(job.member.index),
+        "DISPATCH_STOP_SIGNAL": job.resilience.stop_signal or "SIGTERM",
+    }
+    for at, role in enumerate(job.roles):
+        hosts = map(job.host_name, claim.nodes[job.span(at)])
+        variables[f"DISPATCH_HOSTS_{role.role.upper().replace('-', '_')}"] = ",".join(hosts)
+    return {name: value for name, value in variables.items() if value}
