@@ -170,17 +170,23 @@ def wait(
 
 def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Stop a job, and let no rule start it again."""
-    return _give("cancel", job, root)
+    from dunscaith.control import dispatch
+
+    return _act(dispatch.cancel, job, open_root(root, "cancel"))
 
 
 def hold(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Keep a job's next attempt from starting."""
-    return _give("hold", job, root)
+    from dunscaith.control import dispatch
+
+    return _act(dispatch.hold, job, open_root(root, "hold"))
 
 
 def release(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Let a held job start."""
-    return _give("release", job, root)
+    from dunscaith.control import dispatch
+
+    return _act(dispatch.release, job, open_root(root, "release"))
 
 
 def update(
@@ -196,12 +202,14 @@ def update(
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
     """Change an unfinished job from its next attempt, which `now` starts at once."""
+    from dunscaith.control import dispatch
+
     if not (overrides or set or env or secrets or now):
         raise BadInputError("there is nothing to change; give --set, --env, --secret or --now")
     change = _change(
         [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
-    return _give("update", job, root, change, now)
+    return _act(partial(dispatch.update, change=change, now=now), job, open_root(root, "update"))
 
 
 def resubmit(
@@ -217,10 +225,13 @@ def resubmit(
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
     """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded."""
+    from dunscaith.control import dispatch
+
     change = _change(
         [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
-    return _give("resubmit", job, root, change, failed)
+    action = partial(dispatch.resubmit, change=change, only_failed=failed)
+    return _act(action, job, open_root(root, "resubmit"))
 
 
 def plan(
@@ -315,13 +326,11 @@ def _change(
     return Change(overrides, secrets or {}, *accepted)
 
 
-def _give(word: str, job: JobReference, root: Place | None, *terms: object) -> JobStatus:
-    from dunscaith.control import dispatch
-
-    host = open_root(root, word)
+def _act(action: "Callable[[Host, Record], list[str]]", job: JobReference, host: Host) -> JobStatus:
+    """Apply an action to a job, and return the job's status with the action's warnings."""
     record = _find(host, job)
     host.root.open_to_act()
-    warnings = getattr(dispatch, word)(host, record, *terms)
+    warnings = action(host, record)
     return _described(host, record).model_copy(update={"warning": "; ".join(warnings)})
 
 

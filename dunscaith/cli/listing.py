@@ -17,7 +17,8 @@ from dunscaith.cli.text import clock, fit, paint, show, span, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.query.listing import DAMAGED, NEWER, UNREADABLE, Row, Selection, in_words, list_jobs
+from dunscaith.query.listing import Row, Selection, in_words, list_jobs
+from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE
 
 BATCH = 200
 QUICKEST_WATCH = timedelta(seconds=2)

@@ -14,13 +14,9 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, NewerFormatError, readable
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
-from dunscaith.records.summary import Summary, read_summary, summarise
+from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE, Summary, read_summary, summarise
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause, State
-
-# The states of a job whose record cannot be read.
-DAMAGED, NEWER = "damaged", "newer"
-UNREADABLE = (DAMAGED, NEWER)
 
 
 class Row(NamedTuple):
@@ -119,7 +115,8 @@ def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
     for job_id in ids:
         summary = read_summary(f"{jobs}/{job_id}")
         if summary and summary.sweep:
-            doubtful += [job_id] * (summary.sweep == job_id)
+            if summary.sweep == job_id:
+                doubtful.append(job_id)
             continue
         if summary and summary.run and summary.state == State.PENDING:
             if (cluster := tuple(summary.run[:2])) not in queues:

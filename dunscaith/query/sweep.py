@@ -11,7 +11,6 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
-from dunscaith.query.listing import DAMAGED
 from dunscaith.query.status import present, present_in_full
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
@@ -19,7 +18,7 @@ from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.result import JobResult, read_result
 from dunscaith.records.state import JobState
-from dunscaith.records.summary import Summary, read_summary, summarise
+from dunscaith.records.summary import DAMAGED, Summary, read_summary, summarise
 from dunscaith.records.sweep import Slots, Sweep
 from dunscaith.spec.words import Cause, State
 

@@ -14,6 +14,10 @@ from dunscaith.spec.words import State
 LONGEST_SUMMARY = 1 << 16
 _STATES = frozenset(State)
 
+# The states of a job whose record cannot be read.
+DAMAGED, NEWER = "damaged", "newer"
+UNREADABLE = (DAMAGED, NEWER)
+
 
 class Summary(NamedTuple):
     version: int
