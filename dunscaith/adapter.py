@@ -1,12 +1,16 @@
-"""The protocol that a scheduler implements, and its look-up."""
+"""The base classes that a scheduler's adapter implements, their types, and the look-up by name.
 
+An `Adapter` knows a kind of scheduler and needs no connection. A `Scheduler` talks to one cluster.
+A method that is not abstract has the default of a scheduler without that feature.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
 from functools import cache
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
@@ -22,6 +26,8 @@ from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.words import Cause
 
 DEFAULT_ADAPTER = "slurm"
+# The limits of a process that can pass to a job, as the module `resource` names them.
+RLIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 
 Options = Mapping[str, JsonValue]
 """A job's settings for one adapter, as the record stores them."""
@@ -108,7 +114,7 @@ class Request:
     roles: tuple["Request", ...] = ()
     # Of a follow-up.
     size: Size = Size.SMALL
-    # In place of `after`: it starts when any of these has ended. Only a `Rewaiter` is given them.
+    # In place of `after`: it starts when any of these has ended.
     after_any: tuple[Handle, ...] = ()
     # The runtime would like SIGURG this long before the time limit, wherever that has moved to.
     notice: timedelta | None = None
@@ -135,7 +141,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Visit:
+class ExecStep:
     """One more process on a node of a running job."""
 
     handle: Handle
@@ -166,6 +172,33 @@ class SubmitError(Exception):
     def __init__(self, rebuff: Rebuff, message: str) -> None:
         super().__init__(message)
         self.rebuff = rebuff
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """The scheduler's answer to a request that is only tested, as by `sbatch --test-only`."""
+
+    refusal: str | None = None
+    # The job would be given whole nodes, however little it asks for.
+    whole_nodes: bool = False
+
+
+@dataclass(frozen=True)
+class SubmitLimit:
+    """A rule of the site that keeps this host from submitting a valid job."""
+
+    reason: str
+    # The user has as many jobs as they may, so the limit lifts when one of them ends.
+    is_count: bool = False
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """A rule of the site that an accepted job does not meet, so that it would never start."""
+
+    reason: str
+    # If False, the scheduler may yet round the request up, or go by another rule.
+    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -221,119 +254,230 @@ class RankVariables:
 SUCCESSORS_STEP, SENTINELS_STEP = "supervisor", "sentinel"
 
 
-class Scheduler(Protocol):
+class Scheduler(ABC):
     """One user's view of one cluster. A call that gets no usable answer raises SchedulerError."""
 
+    # Whether a site can limit what is submitted, so that a requeue may have to replace a new job.
+    has_site_rules = False
+
+    # The cluster
+
+    @abstractmethod
     def survey(self) -> Survey: ...
 
+    @abstractmethod
     def confirm(self) -> None:
         """Raise unless this host reaches the cluster that the job was submitted to."""
 
-    def obstacle(self, request: Request) -> str | None:
-        """Why the request would never start, even if it were accepted."""
+    def configured_cluster(self) -> str | None:
+        """Return the cluster that this host's own files name, without calling the scheduler."""
+        return None
 
+    def gpus(self) -> list[Gpus]:
+        return []
+
+    def constraints(self) -> list[str]:
+        """Return the node features that a job could ask for."""
+        return []
+
+    # A request, before it is submitted
+
+    @abstractmethod
+    def obstacle(self, request: Request) -> str | None:
+        """Return why the request would never start, even if it were accepted."""
+
+    @abstractmethod
     def usable_nodes(self, request: Request) -> list[str]:
-        """The nodes that are up and could carry the request."""
+        """Return the nodes that are up and could run the request."""
 
     def longest_time(self, request: Request) -> timedelta | None:
-        """The longest time limit that the request may have, if there is one."""
+        """Return the longest time limit that the request may have, if there is one."""
+        return None
 
-    def gpus(self) -> list[Gpus]: ...
+    def partition(self, request: Request) -> str:
+        """Return the partition that the request names, without calling the scheduler."""
+        return ""
 
-    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
-        """The argv, short of the visitor's own, and the environment that start it."""
+    def propagated_rlimits(self, request: Request) -> Collection[str]:
+        """Return the `RLIMITS` that a task would get from its submitter, and not from its node."""
+        return RLIMITS
 
+    def dry_run(self, request: Request) -> DryRun:
+        """Test a request without submitting it."""
+        return DryRun()
+
+    def refusal(self, request: Request) -> str | None:
+        """Return why the request would be refused, now and also once all nodes are up."""
+        return None
+
+    def submit_limit(self, request: Request) -> SubmitLimit | None:
+        """Return the limit that keeps this host from submitting the request now.
+
+        Neither a lack of nodes nor a transient error is a limit.
+        """
+        return None
+
+    def second_job_limit(self, request: Request) -> SubmitLimit | None:
+        """Return the limit that would refuse any second job while this one is queued."""
+        return None
+
+    @abstractmethod
     def script(self, request: Request) -> str: ...
 
+    @abstractmethod
     def submit(self, request: Request) -> Handle:
         """Submit the script that lies at `request.script`, or raise SubmitError."""
 
-    def queue(self, cluster: str | None) -> list[Run]:
-        """The user's jobs that bear a token, including those that ended lately."""
+    # Questions about jobs
 
+    @abstractmethod
+    def queue(self, cluster: str | None) -> list[Run]:
+        """Return the user's jobs that bear a token, including those that ended lately."""
+
+    @abstractmethod
     def accounts(
         self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta
     ) -> list[Run] | None:
-        """Every run of these jobs of one cluster, or None where no accounts are kept.
+        """Return every run of these jobs of one cluster, or None where no accounts are kept.
 
-        With no handles, searches for tokens that are at most `age` old. `names` gives each one's
-        job name.
+        With no handles, search for the tokens in `names` that are at most `age` old. `names` maps
+        each token to its job name.
         """
 
+    def shortfall(self, handle: Handle) -> Shortfall | None:
+        """Return the rule of the site that keeps a pending job from ever starting."""
+        return None
+
+    def estimated_start(self, handle: Handle) -> datetime | None:
+        return None
+
     def launch_signs(self, run: Run) -> tuple[Sign, ...]:
-        """What its nodes say of a run that was cancelled before its script started."""
+        """Return what the nodes say of a run that was cancelled before its script started."""
+        return ()
 
     def batch_host(self, handle: Handle) -> str | None:
         """Return the node on which a running job's script was started, even if it is lost."""
+        return None
 
     def steps(self, handle: Handle) -> Mapping[str, Collection[str]]:
         """Return the nodes of a job's running steps, by name. Empty if the scheduler cannot say."""
+        return {}
 
+    # Changes to jobs
+
+    @abstractmethod
     def cancel(self, handle: Handle) -> None: ...
 
+    @abstractmethod
     def hold(self, handle: Handle) -> None: ...
 
+    @abstractmethod
     def release(self, handle: Handle) -> None: ...
 
+    @abstractmethod
     def requeue(self, handle: Handle) -> None: ...
 
+    @abstractmethod
     def forbid_requeue(self, handle: Handle) -> None: ...
 
+    def allow_requeue(self, handle: Handle) -> None:
+        """Make a job requeueable, or raise."""
+        raise SchedulerError(f"job {handle.id} cannot be requeued")
 
-@runtime_checkable
-class NoteKeeper(Protocol):
-    """A scheduler that can keep a few words with a job, in its queue and in its accounts."""
+    def amend(self, handle: Handle, request: Request) -> None:
+        """Give a requeued job the request's memory and excluded nodes, where that can be done."""
+        return
+
+    @abstractmethod
+    def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
+        """Replace the `after_any` of a pending job. Raise if it has started."""
 
     def leave_note(self, run: Run, name: str, roles: int, note: str) -> None:
-        """`name` and `roles` are as in the request. The note is a URL's query."""
+        """Store a short note with a job, in the queue and in the accounts, or raise.
+
+        `name` and `roles` are as in the job's request. The note is a URL's query string.
+        """
+        raise SchedulerError("this scheduler keeps no notes")
+
+    @abstractmethod
+    def exec_step(self, step: ExecStep) -> tuple[list[str], dict[str, str]]:
+        """Return the argv and the environment that start the step. The caller adds its command."""
 
 
-@runtime_checkable
-class Rewaiter(Protocol):
-    """A scheduler in which a job can wait for the first of several others to end."""
+class Adapter(ABC):
+    """What can be known of a kind of scheduler without a connection to a cluster."""
 
-    def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
-        """Replace the `after_any` of a job. Raises if it has started."""
-
-
-@runtime_checkable
-class Forecaster(Protocol):
-    """A scheduler that plans when its pending jobs will start."""
-
-    def estimated_start(self, handle: Handle) -> datetime | None: ...
-
-
-class Adapter(Protocol):
     namespace: Namespace
     rank_variables: RankVariables
-    # The scheduler's stand-in for crontab, and the lines that go before an entry in it.
-    crontab: str
+    # The command that edits the user's crontab, or the scheduler's replacement for it.
+    crontab = "crontab"
+    # Whether an allocation with spare nodes goes on when its first node is lost.
+    survives_first_node = False
 
-    def crontab_directives(self, options: Model) -> list[str]: ...
+    # On the login node
 
+    def crontab_directives(self, options: Model) -> list[str]:
+        """Return the lines that go before an entry in `crontab`."""
+        return []
+
+    @abstractmethod
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         """Find the scheduler from this shell, or raise SchedulerError."""
+
+    @abstractmethod
+    def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
+
+    @abstractmethod
+    def owns_variable(self, name: str) -> bool:
+        """Tell whether a variable is the scheduler's, and so must not pass on to another job."""
+
+    # A job's options
 
     def resolve(
         self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
     ) -> tuple[Options, int | None]:
-        """Freeze a job's options. Also returns the mebibytes a node that they ask for."""
+        """Return a job's options for the record, and the mebibytes a node that they ask for."""
+        return {}, None
 
-    def connect(self, connection: Connection, cluster: str | None, uid: int) -> Scheduler: ...
+    def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
+        """Reconcile stored options with a part's shape, and return them with its GPUs a node.
 
-    def owns_variable(self, name: str) -> bool:
-        """Whether a variable is the scheduler's, and so must not pass from one job to another."""
+        Raise BadInputError if the two contradict each other.
+        """
+        return options, shape.gpus_per_node
 
+    def as_settings(self, options: Options) -> Options:
+        """Turn stored options back into the adapter's section of the settings."""
+        return options
+
+    def dependencies(self, options: Options) -> list[str]:
+        """Return the ids of the scheduler's jobs that the user's own options wait for."""
+        return []
+
+    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
+        """Return the KEY=VALUE that asks for this much memory a node. None asks for all."""
+        return None
+
+    # Logs
+
+    @abstractmethod
     def read_batch_log(self, text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
-        """The signs in one run's part of a batch log, and the rest of that part."""
+        """Return the signs in one run's part of a batch log, and the rest of that part."""
 
-    def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]: ...
+    @abstractmethod
+    def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
+        """Return the signs in the output of a step's launcher, and the rest of it."""
 
-    def is_passing(self, step_log: str) -> bool:
-        """Whether a step was refused for a reason that may soon be gone."""
+    def is_transient(self, step_log: str) -> bool:
+        """Tell whether a step was refused for a reason that may soon be gone."""
+        return False
 
+    # Inside an allocation
+
+    @abstractmethod
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation: ...
 
+    @abstractmethod
     def step(
         self,
         launcher: Sequence[str],
@@ -341,52 +485,20 @@ class Adapter(Protocol):
         nodes: Sequence[str],
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
-        """The argv, short of the task's own, and the environment that start one part's tasks."""
+        """Return the argv and the environment that start one part's tasks.
 
+        The caller adds the task's own command.
+        """
 
-@runtime_checkable
-class Fitter(Protocol):
-    """An adapter whose options can ask for what the keys of a job file ask for too."""
-
-    def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
-        """Fit frozen options to a part, or raise BadInputError. Also returns its GPUs a node."""
-
-
-@runtime_checkable
-class OptionsReader(Protocol):
-    """An adapter whose frozen options are more than its section of the settings."""
-
-    def thaw(self, options: Options) -> Options:
-        """As the settings would have them."""
-
-    def dependencies(self, options: Options) -> list[str]:
-        """The ids of the scheduler's jobs that the user's own options make it wait for."""
-
-
-@runtime_checkable
-class MemoryAdvisor(Protocol):
-    """An adapter whose extension says how much memory a job gets."""
-
-    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
-        """The KEY=VALUE that asks for so much on each node, or for more than these options get."""
-
-
-@runtime_checkable
-class NodeStepper(Protocol):
-    """An adapter that can run something on each node of an allocation, beside its tasks."""
-
+    @abstractmethod
     def node_step(
         self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """As `step`, for one process on each node, whatever becomes of the others."""
+        """Do as `step` does, for one process on each node, whose failure ends no other."""
 
-
-@runtime_checkable
-class Outlaster(Protocol):
-    """An adapter whose allocation, if it has spares, goes on without its first node."""
-
-    def outlasting(self, launcher: Sequence[str]) -> list[str]:
-        """The launcher of tasks that the scheduler leaves alone when it takes a node out."""
+    def no_kill(self, launcher: Sequence[str]) -> list[str]:
+        """Return a launcher whose tasks survive another node's failure, as `srun --no-kill`."""
+        return [*launcher]
 
 
 @cache

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from dunscaith.adapter import Handle, Phase, Run
+from dunscaith.adapter import Handle, Phase, Run, Scheduler
 
 STATES = {Phase.PENDING: "PENDING", Phase.RUNNING: "RUNNING", Phase.ENDED: "COMPLETED"}
 
 
-class MemoryScheduler:
+class MemoryScheduler(Scheduler):
+    survey = obstacle = exec_step = hold = release = requeue = NotImplemented
+
     def __init__(self):
         self.runs = {}
         # What it was told to change, as pairs of a verb and a token.
@@ -49,6 +51,9 @@ class MemoryScheduler:
         for run in [run for run in self.runs.values() if run.handle == handle]:
             self.orders.append(("cancel", run.token))
             self.runs[run.token] = replace(run, phase=Phase.ENDED, state="CANCELLED")
+
+    def await_any(self, handle, others):
+        pass
 
     def forbid_requeue(self, handle):
         pass

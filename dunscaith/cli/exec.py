@@ -10,7 +10,7 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.pods import find_pods, pod_options
-from dunscaith.control.exec import visit
+from dunscaith.control.exec import exec_step
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.query.pods import PodChoice
 
@@ -107,7 +107,7 @@ def _entering(
     host = options.host()
     found = find_pods(host, job, choice)
     running = (each for each in found if each.record.state.state == "running")
-    argv, environment = visit(host, next(running, found[0]), command, terminal)
+    argv, environment = exec_step(host, next(running, found[0]), command, terminal)
     return argv, environment | ({"TERM": os.environ.get("TERM", "dumb")} if terminal else {})
 
 

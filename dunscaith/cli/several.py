@@ -10,8 +10,9 @@ from dunscaith.cli import options
 from dunscaith.cli.text import show_json, tell
 from dunscaith.errors import DunscaithError, readable
 from dunscaith.policy.fact import Fact
-from dunscaith.query.listing import UNREADABLE, Selection, list_jobs
+from dunscaith.query.listing import Selection, list_jobs
 from dunscaith.records.lookup import find_job
+from dunscaith.records.summary import UNREADABLE
 from dunscaith.spec.words import State
 
 

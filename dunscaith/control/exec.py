@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dunscaith.adapter import Visit
+from dunscaith.adapter import ExecStep
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
 from dunscaith.query.pods import Pod
@@ -25,7 +25,7 @@ runpy.run_module("dunscaith.runtime.visitor", run_name="__main__")
 """
 
 
-def visit(
+def exec_step(
     host: Host, pod: Pod, command: Sequence[str], terminal: bool
 ) -> tuple[list[str], dict[str, str]]:
     """The argv and the environment to run it with."""
@@ -41,8 +41,8 @@ def visit(
             break
         if claim and (node := pod.node(claim.attempt)) and record.disk.modified(orders):
             role = pod.part if len(job.parts) > 1 else None
-            argv, environment = host.scheduler(record).visit(
-                Visit(claim.handle, node, role, terminal)
+            argv, environment = host.scheduler(record).exec_step(
+                ExecStep(claim.handle, node, role, terminal)
             )
             argv += ["/bin/sh", "-c", HIDE_STDOUT, job.python, "-P", "-Xutf8", "-c", RUN_VISITOR]
             return [*argv, str(orders), node, str(pod.node_rank), *command], environment

@@ -9,7 +9,6 @@ from dunscaith.adapter import Adapter, adapter_names
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, newest
 from dunscaith.errors import DunscaithError, OtherClusterError, SchedulerError
-from dunscaith.site_rules import Governed
 
 
 def count_as_watcher(host: Host, results: Sequence[Result]) -> None:
@@ -42,7 +41,7 @@ def _own_cluster(host: Host, adapter: Adapter) -> str | None:
         with suppress(DunscaithError):
             connection = adapter.locate(environ, adapter.namespace.settings(), "commands")
             scheduler = adapter.connect(connection, None, os.geteuid())
-            name = scheduler.configured_cluster() if isinstance(scheduler, Governed) else None
+            name = scheduler.configured_cluster()
             is_confirmed = name and host.root.disk.modified(host.root.paths.watcher(name))
             return name if is_confirmed else scheduler.survey().cluster
     return None

@@ -7,11 +7,10 @@ import time
 from collections.abc import Hashable
 from contextlib import suppress
 
-from dunscaith.adapter import Adapter, Connection, Scheduler, find_adapter
+from dunscaith.adapter import Adapter, Connection, Scheduler, SubmitLimit, find_adapter
 from dunscaith.records.events import Author
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
-from dunscaith.site_rules import Bar
 
 # Prints the answer of `-m dunscaith.runtime format` behind words that no wrapper's banner has.
 ASK_FORMAT = """
@@ -34,7 +33,7 @@ class Host:
         # By job, so that the scheduler stays within reach while the root is not.
         self._ways: dict[str, Scheduler] = {}
         # By job, the last answer to whether this host may submit it.
-        self.bars: dict[str, Bar | None] = {}
+        self.bars: dict[str, SubmitLimit | None] = {}
         # The job for which this process has ended the scheduler's job that it runs in.
         self.gave_way_to: str | None = None
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from dunscaith.adapter import Forecaster, Phase
+from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.checkpoint import last_change
 from dunscaith.errors import DunscaithError
@@ -62,9 +62,8 @@ def _estimated_start(context: Context) -> datetime | None:
     run = context.run
     if run and run.phase is Phase.PENDING and not run.blocked:
         with suppress(DunscaithError, OSError):
-            if isinstance(scheduler := context.scheduler, Forecaster):
-                start = scheduler.estimated_start(run.handle)
-                return start if start and start < context.now() + FARTHEST_ESTIMATE else None
+            start = context.scheduler.estimated_start(run.handle)
+            return start if start and start < context.now() + FARTHEST_ESTIMATE else None
     return None
 
 

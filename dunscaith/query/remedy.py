@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import timedelta
 from math import ceil
 
-from dunscaith.adapter import MemoryAdvisor
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.checkpoint import is_unchanged
 from dunscaith.engine.queueing.request import first_request
@@ -50,7 +49,7 @@ def _changes(context: Context, chosen: Remedy) -> Iterator[str]:
     job, adapter = context.job, context.host.adapter(context.job.adapter)
     if chosen.time_limit:
         yield f"timeLimit={format_duration(chosen.time_limit)}"
-    if not chosen.more_memory or job.roles or not isinstance(adapter, MemoryAdvisor):
+    if not chosen.more_memory or job.roles:
         return
     had = context.state.attempt.memory or job.memory
     wanted = had and 2 * had

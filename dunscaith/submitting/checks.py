@@ -6,19 +6,18 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from dunscaith.adapter import OptionsReader, Request, Scheduler, Size, Survey
+from dunscaith.adapter import Request, Scheduler, Survey
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.preload import why_cold
 from dunscaith.engine.queueing.follow_up_size import NO_SIZE, least_size, partition
-from dunscaith.engine.queueing.request import first_request, trial_follow_up
+from dunscaith.engine.queueing.request import first_request
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.site import Finding, Topic, recall
-from dunscaith.site_rules import Governed
 from dunscaith.spec.job import Job
 from dunscaith.spec.size import format_size
 from dunscaith.spec.words import Action
@@ -47,7 +46,7 @@ def obstacles(
         yield f"the job needs format {needed}, and {obstacle}"
     if obstacle := scheduler.obstacle(request):
         yield obstacle
-    elif (resolved.is_deferred or resolved.revision) and isinstance(scheduler, Governed):
+    elif resolved.is_deferred or resolved.revision:
         # Nobody will be there when it is really submitted.
         with suppress(SchedulerError):
             if refusal := scheduler.refusal(request):
@@ -67,7 +66,7 @@ def capabilities(
     elif follow_up:
         obstacle = _follow_up_obstacle(host, job, scheduler, follow_up)
     no_requeue = _known_trouble(host, job, Topic.REQUEUE)
-    stands_in = obstacle and not (watcher or no_requeue) and isinstance(scheduler, Governed)
+    stands_in = obstacle and not (watcher or no_requeue) and scheduler.has_site_rules
     if obstacle and no_requeue:
         obstacle += f", and no job can be requeued ({no_requeue})"
     return Capabilities(
@@ -127,7 +126,7 @@ def broken_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
     The dependent would start in the middle of that job's training, or never.
     """
     adapter = host.adapter(job.adapter)
-    numbers = adapter.dependencies(job.options) if isinstance(adapter, OptionsReader) else []
+    numbers = adapter.dependencies(job.options)
     if not numbers:
         return
     for other in read_jobs(host.root, host.root.markers())[0]:
@@ -169,9 +168,7 @@ def _follow_up_obstacle(
     host: Host, job: ResolvedJob, scheduler: Scheduler, follow_up: Finding
 ) -> str | None:
     refusal = follow_up.trouble if follow_up.size == NO_SIZE else None
-    if not isinstance(scheduler, Governed):
-        refusal = scheduler.obstacle(trial_follow_up(job, host.root.paths, Size.SMALL))
-    elif bar := scheduler.second_job_bar(first_request(job, host.root.paths)):
+    if bar := scheduler.second_job_limit(first_request(job, host.root.paths)):
         refusal = bar.reason
     return refusal and f"the scheduler would refuse a follow-up job: {refusal}"
 

@@ -21,7 +21,6 @@ from dunscaith.records.events import Ended
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.root import Root
 from dunscaith.records.site import Finding, Topic, remember, remember_signals
-from dunscaith.site_rules import Governed
 from dunscaith.spec.words import Cause, State
 from dunscaith.submitting.checks import CHEAPER, SAME_JOB
 from dunscaith.submitting.plan import Plan
@@ -132,11 +131,7 @@ def _refuse_if_short(host: Host, record: Record) -> str | None:
     """Only a job that the scheduler has taken shows which rules bind it. Returns a doubt."""
     attempt, scheduler, short = record.state.attempt, host.scheduler(record), None
     with suppress(SchedulerError):
-        if (
-            attempt.handle
-            and not (attempt.claim or attempt.end)
-            and isinstance(scheduler, Governed)
-        ):
+        if attempt.handle and not (attempt.claim or attempt.end):
             short = scheduler.shortfall(attempt.handle)
     if not (short and short.is_certain):
         return f"the job may never start: {short.reason}" if short else None

@@ -14,7 +14,6 @@ from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.sweep import Blueprint, member_files
-from dunscaith.site_rules import LIMITS, Governed
 from dunscaith.spec.job import Job, Member, Sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
@@ -108,7 +107,7 @@ def make_plan(
         resolved = resolved.model_copy(update={"after": tuple(after), "member": member})
         jobs.append(examiner.examine(each, resolved)[0])
     paths, request = host.root.paths.job(jobs[0].id), first_request(jobs[0], host.root.paths)
-    passed = scheduler.passed_limits(request) if isinstance(scheduler, Governed) else LIMITS
+    passed = scheduler.propagated_rlimits(request)
     # The submitter's copy of a secret would outlast the secret.
     variables = inherited(environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names)
     inheritance = {paths.connection: connection, paths.limits: limits(passed)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ulid import ULID
 
-from dunscaith.adapter import Adapter, Fitter, Shape, Survey
+from dunscaith.adapter import Adapter, Shape, Survey
 from dunscaith.errors import BadInputError
 from dunscaith.policy.rules import Resilience, Rule
 from dunscaith.records.job import (
@@ -46,7 +46,7 @@ def resolve(
     ) -> Part:
         given = job.options[adapter.namespace.name]
         options, memory = adapter.resolve(given, environ, size, launch.priority)
-        if isinstance(adapter, Fitter) and (role or not job.roles):
+        if role or not job.roles:
             counts = (plan.tasks_per_node, plan.workers_per_node, plan.worker_for_each_gpu)
             shape = Shape(nodes, job.resilience.spare_nodes, gpus, *counts)
             options, gpus = adapter.fit(options, shape)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pydantic import JsonValue
 
-from dunscaith.adapter import Connection, OptionsReader
+from dunscaith.adapter import Connection
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities, Grading, grade
@@ -125,8 +125,7 @@ class Reviser:
         kept = {
             key: json.loads(text) for key, text in private[self._record.paths.written.name].items()
         }
-        options = kept.pop("options", job.options)
-        options = adapter.thaw(options) if isinstance(adapter, OptionsReader) else options
+        options = adapter.as_settings(kept.pop("options", job.options))
         own = {key: options[key] for key in options if key in keys_at(namespace.options)}
         facts = namespace.settings.model_validate({k: options[k] for k in options.keys() - own})
         settings = Settings(sections={namespace.name: facts})

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dunscaith.adapter import Outlaster
 from dunscaith.engine.host import Host
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
@@ -23,7 +22,7 @@ class Batch(NamedTuple):
 
 def heirs(host: Host, job: ResolvedJob, claim: Claimed) -> list[int]:
     """The tasks whose shims start a successor when they lose the supervisor."""
-    if not (job.policy.takes_over and isinstance(host.adapter(job.adapter), Outlaster)):
+    if not (job.policy.takes_over and host.adapter(job.adapter).survives_first_node):
         return []
     others = [at for at, node in enumerate(claim.nodes) if node != claim.supervisor_node]
     return [at * job.tasks_per_node for at in others[:MOST_HEIRS]]

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dunscaith.adapter import Visit
+from dunscaith.adapter import ExecStep
 from dunscaith.engine.host import Host
 from dunscaith.node.protocol import THIS_NODE
 from dunscaith.records.events import Claimed
@@ -46,8 +46,8 @@ def entrance(
     work_dir = WORKSPACE if job.snapshot else job.work_dir
     if containers.runtime == "pyxis":
         role, name = part if len(job.parts) > 1 else None, _name(record, claim) if shared else None
-        visit = Visit(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir, name)
-        argv = [*host.scheduler(record).visit(visit)[0], "/bin/sh", "-c", SHIELD, "shield"]
+        step = ExecStep(claim.handle, THIS_NODE, role, terminal, image, mounts, work_dir, name)
+        argv = [*host.scheduler(record).exec_step(step)[0], "/bin/sh", "-c", SHIELD, "shield"]
     else:
         argv = [containers.program, "--silent", "exec", "--no-eval", f"--pwd={work_dir}"]
         argv += [containers.gpu_flag] * bool(job.parts[part].gpus_per_node)
@@ -61,10 +61,10 @@ def shared_container(host: Host, record: Record, claim: Claimed, scripts: Path) 
     """Describe the container that a node's tasks share, for `node.container`."""
     if not (name := _name(record, claim)):
         return None
-    visit = Visit(claim.handle, THIS_NODE, image=record.job.image, container=name)
+    step = ExecStep(claim.handle, THIS_NODE, image=record.job.image, container=name)
     return {
         "name": name,
-        "create": [*host.scheduler(record).visit(visit)[0], "/bin/sh", "-c", "true"],
+        "create": [*host.scheduler(record).exec_step(step)[0], "/bin/sh", "-c", "true"],
         "visitors": entrance(host, record, claim, 0, scripts, shared=False),
     }
 

@@ -9,7 +9,7 @@ import subprocess
 from contextlib import suppress
 from threading import Event
 
-from dunscaith.adapter import SUCCESSORS_STEP, Allocation, NodeStepper
+from dunscaith.adapter import SUCCESSORS_STEP, Allocation
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import restarter, takeover_wait
@@ -34,8 +34,7 @@ RETRY = 5
 def start_successor(host: Host, record: Record, node: str, token: str, attempt: int) -> None:
     """The heir's own step is the lost attempt's, and may be killed at any moment."""
     job, batch = record.job, read_batch(record, token)
-    if not isinstance(adapter := host.adapter(job.adapter), NodeStepper):
-        return
+    adapter = host.adapter(job.adapter)
     launcher = batch.commands[0].launcher
     argv, environment = adapter.node_step(launcher, SUCCESSORS_STEP, [node], batch.environ)
     argv += [*runtime_argv(job.python, host.root.paths, "take-over", token), str(attempt)]

@@ -5,9 +5,17 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from dunscaith.adapter import Handle, Rebuff, Request, SubmitError, Survey
+from dunscaith.adapter import (
+    DryRun,
+    Handle,
+    Rebuff,
+    Request,
+    Scheduler,
+    SubmitError,
+    SubmitLimit,
+    Survey,
+)
 from dunscaith.errors import SchedulerError
-from dunscaith.site_rules import Bar, Forecast
 from dunscaith_slurm import script, tables
 from tests.simulation.machine import Network
 from tests.simulation.world import EPOCH, Spells, current, require
@@ -321,8 +329,10 @@ class Slurm:
             del self.queue[job.id]
 
 
-class Client:
+class Client(Scheduler):
     """What the engine sees. `watcher` is told of each call that changes the queue."""
+
+    has_site_rules = True
 
     def __init__(self, slurm, watcher):
         self.slurm, self.world = slurm, slurm.world
@@ -444,11 +454,11 @@ class Client:
         self._living(run.handle, f"note {note} on").note = note
         self._answer(None)
 
-    def forecast(self, request):
+    def dry_run(self, request):
         self._reach()
-        return Forecast()
+        return DryRun()
 
-    def bar(self, request):
+    def submit_limit(self, request):
         self._reach()
         return self._answer(self._bar())
 
@@ -464,18 +474,15 @@ class Client:
     def shortfall(self, handle):
         self._reach()
 
-    def partition(self, request):
-        return ""
-
-    # Only a plan, a probe and cron ask these.
-    refusal = second_job_bar = constraints = passed_limits = configured_cluster = NotImplemented
+    # Only a plan and `exec` ask these.
+    obstacle = exec_step = NotImplemented
 
     def _bar(self):
         slurm, role = self.slurm, getattr(current(), "name", "").partition(".")[0]
         if slurm.rule == "no-sbatch" and role in ("supervisor", "successor", "follow-up", "shim"):
-            return Bar("sbatch cannot be run")
+            return SubmitLimit("sbatch cannot be run")
         if slurm.rule == "one-job" and any(j.run.ended_at is None for j in slurm.queue.values()):
-            return Bar("one job at a time", is_count=True)
+            return SubmitLimit("one job at a time", is_count=True)
         return None
 
     def _failure(self, message):

@@ -5,7 +5,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dunscaith.adapter import Allocation, Connection, Handle, Options, RankVariables, Resources
+from dunscaith.adapter import (
+    Adapter,
+    Allocation,
+    Connection,
+    Handle,
+    RankVariables,
+)
 from dunscaith.errors import SchedulerError
 from dunscaith.imports import with_own_path
 from dunscaith.policy.evidence import Sign
@@ -21,7 +27,7 @@ class LocalOptions(Model):
     """There is nothing to allocate."""
 
 
-class LocalAdapter:
+class LocalAdapter(Adapter):
     namespace = Namespace("local", LocalOptions, LocalOptions)
     rank_variables = RankVariables(
         task=f"{PREFIX}TASK",
@@ -30,10 +36,6 @@ class LocalAdapter:
         node=f"{PREFIX}NODE",
         launcher_address=f"{PREFIX}ADDRESS",
     )
-    crontab = "crontab"
-
-    def crontab_directives(self, options: Model) -> list[str]:
-        return []
 
     def locate(self, environ: Mapping[str, str], options: Model, transport: str) -> Connection:
         if sys.platform != "linux":
@@ -42,11 +44,6 @@ class LocalAdapter:
         directory = Path(state) if os.path.isabs(state) else Path.home() / ".local/state"
         connection = with_own_path({name: environ[name] for name in KEPT if name in environ})
         return connection | {SPOOL: str(directory / "dunscaith-local" / os.uname().nodename)}
-
-    def resolve(
-        self, options: Model, environ: Mapping[str, str], resources: Resources, priority: int | None
-    ) -> tuple[Options, int | None]:
-        return {}, None
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> LocalScheduler:
         return LocalScheduler(connection, cluster, uid)
@@ -59,9 +56,6 @@ class LocalAdapter:
 
     def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
         return (), "; ".join(text.splitlines()[-3:])[-400:]
-
-    def is_passing(self, step_log: str) -> bool:
-        return False
 
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
         return Allocation(

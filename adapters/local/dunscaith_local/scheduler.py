@@ -15,15 +15,15 @@ from pathlib import Path
 
 from dunscaith.adapter import (
     Connection,
-    Gpus,
+    ExecStep,
     Handle,
     Phase,
     Rebuff,
     Request,
     Run,
+    Scheduler,
     SubmitError,
     Survey,
-    Visit,
 )
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor, Sign
@@ -45,7 +45,7 @@ _SIGNS = {
 _NEVER = (Cause.PREEMPTED, Cause.NODE_LOST, Cause.NO_CAPACITY, Cause.HELD, Cause.RELEASED)
 
 
-class LocalScheduler:
+class LocalScheduler(Scheduler):
     def __init__(self, connection: Connection, cluster: str | None, uid: int) -> None:
         self._connection, self._cluster, self._uid = connection, cluster, uid
         self._spool = Path(connection[SPOOL])
@@ -72,15 +72,9 @@ class LocalScheduler:
     def usable_nodes(self, request: Request) -> list[str]:
         return list(NODES)
 
-    def longest_time(self, request: Request) -> timedelta | None:
-        return None
-
-    def gpus(self) -> list[Gpus]:
-        return []
-
-    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
+    def exec_step(self, step: ExecStep) -> tuple[list[str], dict[str, str]]:
         self.confirm()
-        if visit.image:
+        if step.image:
             raise SchedulerError("this machine has no Pyxis; set the settings' images to apptainer")
         return [], dict(self._connection)
 
@@ -124,15 +118,6 @@ class LocalScheduler:
         self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta
     ) -> list[Run]:
         return [run for job in self._jobs() for run in _runs(job) if run.token in names]
-
-    def launch_signs(self, run: Run) -> tuple[Sign, ...]:
-        return ()
-
-    def batch_host(self, handle: Handle) -> str | None:
-        return None
-
-    def steps(self, handle: Handle) -> dict[str, set[str]]:
-        return {}
 
     def cancel(self, handle: Handle) -> None:
         with suppress(FileNotFoundError):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dunscaith.adapter import (
+    Adapter,
     Allocation,
     Connection,
     Handle,
@@ -40,7 +41,7 @@ PREFIXES = (
 NICE_STEP = 100
 
 
-class SlurmAdapter:
+class SlurmAdapter(Adapter):
     namespace = Namespace("slurm", SlurmOptions, SlurmSettings)
     rank_variables = RankVariables(
         task="SLURM_PROCID",
@@ -55,6 +56,7 @@ class SlurmAdapter:
         submit_host="SLURM_SUBMIT_HOST",
     )
     crontab = "scrontab"
+    survives_first_node = True
 
     def crontab_directives(self, options: Model) -> list[str]:
         return script.scrontab_directives(read_options(_stored(_settings(options), "memory")))
@@ -108,7 +110,7 @@ class SlurmAdapter:
         settings, gpus = arguments.fit(read_options(options), shape)
         return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
-    def thaw(self, options: Options) -> Options:
+    def as_settings(self, options: Options) -> Options:
         thawed, others = dict(options), []
         for each in read_options(options).sbatch_args:
             if each == script.ALL_MEMORY:
@@ -141,7 +143,7 @@ class SlurmAdapter:
     def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
         return logs.read_step_log(text)
 
-    def is_passing(self, step_log: str) -> bool:
+    def is_transient(self, step_log: str) -> bool:
         return logs.PASSING_REFUSAL.search(step_log) is not None
 
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
@@ -167,7 +169,7 @@ class SlurmAdapter:
         argv = [srun, *place, *options, "--"]
         return argv, variables.for_step(environ, options)
 
-    def outlasting(self, launcher: Sequence[str]) -> list[str]:
+    def no_kill(self, launcher: Sequence[str]) -> list[str]:
         return [*launcher, "--no-kill"]
 
     def node_step(

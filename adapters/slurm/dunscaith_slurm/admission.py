@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from dunscaith.adapter import Shortfall, SubmitLimit
 from dunscaith.errors import SchedulerError
-from dunscaith.site_rules import Bar, Shortfall
 from dunscaith_slurm import sbatch
 from dunscaith_slurm.commands import Answer
 from dunscaith_slurm.site import read_fields, read_minutes
@@ -34,16 +34,18 @@ def read_start(answer: Answer) -> Start | None:
     return Start(int(found[1]), found[2]) if found else None
 
 
-def read_bar(answer: Answer) -> Bar | None:
+def read_submit_limit(answer: Answer) -> SubmitLimit | None:
     """From the test of a job that Slurm has taken before. A wrapper may refuse with exit code 0."""
     if read_start(answer):
         return None
     said = answer.complaint if answer.err.strip() else " ".join(answer.out.split())[-300:]
     if limit := sbatch.SUBMIT_LIMIT.search(answer.err):
-        return Bar(f"the site allows you no more jobs at a time ({limit[0]})", is_count=True)
-    if answer.code is None or sbatch.is_passing(answer.err):
+        return SubmitLimit(
+            f"the site allows you no more jobs at a time ({limit[0]})", is_count=True
+        )
+    if answer.code is None or sbatch.is_transient(answer.err):
         raise SchedulerError(f"sbatch failed: {answer.complaint}")
-    return None if _NO_NODES.search(answer.err) else Bar(said or "sbatch says nothing")
+    return None if _NO_NODES.search(answer.err) else SubmitLimit(said or "sbatch says nothing")
 
 
 def lacks_nodes(answer: Answer) -> bool:

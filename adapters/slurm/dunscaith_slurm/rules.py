@@ -4,16 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-from dunscaith.adapter import Handle, Request
+from dunscaith.adapter import DryRun, Handle, Request, Scheduler, Shortfall, SubmitLimit
 from dunscaith.errors import OtherClusterError, SchedulerError
-from dunscaith.site_rules import Bar, Forecast, Shortfall
 from dunscaith_slurm import admission, sbatch, script, site
 from dunscaith_slurm.commands import Answer, Commands
 from dunscaith_slurm.stored import read_options
 
 
-class SlurmRules:
-    """The part of the scheduler that `site_rules.Governed` describes."""
+class SlurmRules(Scheduler):
+    """The methods of the Slurm scheduler that concern the site's rules."""
+
+    has_site_rules = True
 
     def __init__(self, commands: Commands, uid: int) -> None:
         self._commands, self._uid = commands, uid
@@ -27,16 +28,16 @@ class SlurmRules:
                 f"{self._config['ClusterName']}"
             )
 
-    def forecast(self, request: Request) -> Forecast:
+    def dry_run(self, request: Request) -> DryRun:
         answer = self._test(request)
         if (start := admission.read_start(answer)) is None:
-            if answer.code is None or sbatch.is_passing(answer.err):
+            if answer.code is None or sbatch.is_transient(answer.err):
                 raise SchedulerError(f"sbatch failed: {answer.complaint}")
-            return Forecast(sbatch.explained(answer) if answer.code else None)
+            return DryRun(sbatch.explained(answer) if answer.code else None)
         given = site.named(start.partition, self._partitions)
         if request.follow_up and given and (obstacle := site.follow_up_obstacle(request, given[0])):
-            return Forecast(obstacle)
-        return Forecast(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
+            return DryRun(obstacle)
+        return DryRun(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
 
     def refusal(self, request: Request) -> str | None:
         """The test fails for nodes that are down too, where sbatch would take the job."""
@@ -49,14 +50,14 @@ class SlurmRules:
         )
         return None if may_mend else sbatch.explained(answer)
 
-    def bar(self, request: Request) -> Bar | None:
-        return admission.read_bar(self._test(request))
+    def submit_limit(self, request: Request) -> SubmitLimit | None:
+        return admission.read_submit_limit(self._test(request))
 
-    def second_job_bar(self, request: Request) -> Bar | None:
+    def second_job_limit(self, request: Request) -> SubmitLimit | None:
         if not site.enforces_limits(self._config):
             return None
         # Each member of an array counts against every limit on submitted jobs.
-        bar = admission.read_bar(self._test(request, "--array=0-1"))
+        bar = admission.read_submit_limit(self._test(request, "--array=0-1"))
         return bar if bar and bar.is_count else None
 
     def shortfall(self, handle: Handle) -> Shortfall | None:
@@ -89,8 +90,8 @@ class SlurmRules:
     def constraints(self) -> list[str]:
         return site.features(self._nodes())
 
-    def passed_limits(self, request: Request) -> Collection[str]:
-        return sorted(site.passed_limits(self._config, read_options(request.options)))
+    def propagated_rlimits(self, request: Request) -> Collection[str]:
+        return sorted(site.propagated_rlimits(self._config, read_options(request.options)))
 
     def configured_cluster(self) -> str | None:
         return self._commands.configured_cluster()

@@ -45,13 +45,13 @@ def explained(answer: Answer) -> str:
     return answer.complaint + _FILTERED * ("Unspecified error" in answer.err)
 
 
-def is_passing(errors: str) -> bool:
+def is_transient(errors: str) -> bool:
     return bool(_UNCLEAR.search(errors) or _BUSY.search(errors))
 
 
 def is_refusal(answer: Answer) -> bool:
     """Of a test, whose complaint does not start with sbatch's name."""
-    is_busy = is_passing(answer.err) or SUBMIT_LIMIT.search(answer.err)
+    is_busy = is_transient(answer.err) or SUBMIT_LIMIT.search(answer.err)
     return not is_busy and _REFUSED.search(answer.err) is not None
 
 

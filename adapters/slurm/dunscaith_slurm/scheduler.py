@@ -4,10 +4,10 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from dunscaith.adapter import Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey, Visit
+from dunscaith.adapter import ExecStep, Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith_slurm import gpus, sbatch, script, site, tables, variables, visiting
+from dunscaith_slurm import exec_step, gpus, sbatch, script, site, tables, variables
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.rules import SlurmRules
 from dunscaith_slurm.transport import Transport
@@ -29,7 +29,7 @@ class SlurmScheduler(SlurmRules):
         if "\\" in str(request.log):  # 26.05 drops every one, however it is escaped
             return "Slurm cannot write a log to a path with a backslash; choose another record root"
         if request.follow_up:
-            return self.forecast(request).refusal
+            return self.dry_run(request).refusal
         return site.obstacle(request, self._chosen(request))
 
     def longest_time(self, request: Request) -> timedelta | None:
@@ -38,10 +38,10 @@ class SlurmScheduler(SlurmRules):
     def gpus(self) -> list[Gpus]:
         return gpus.read(self._commands.ask("sinfo", "-hN", "-O", gpus.FORMAT))
 
-    def visit(self, visit: Visit) -> tuple[list[str], dict[str, str]]:
-        cluster = self._commands.cluster_flag(visit.handle.cluster)
-        clean = ["env", *(f"--unset={name}" for name in variables.NARROWING)] * bool(visit.image)
-        argv = [*clean, "srun", *cluster, *visiting.options(visit), "--"]
+    def exec_step(self, step: ExecStep) -> tuple[list[str], dict[str, str]]:
+        cluster = self._commands.cluster_flag(step.handle.cluster)
+        clean = ["env", *(f"--unset={name}" for name in variables.NARROWING)] * bool(step.image)
+        argv = [*clean, "srun", *cluster, *exec_step.options(step), "--"]
         return argv, self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:

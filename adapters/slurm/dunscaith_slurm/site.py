@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
-from dunscaith.adapter import Request, Run, Size, Survey
+from dunscaith.adapter import RLIMITS, Request, Run, Size, Survey
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith.site_rules import LIMITS
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.script import FOLLOW_UP_MINUTES, least_minutes, minutes
@@ -60,19 +59,19 @@ def enforces_limits(config: Mapping[str, str]) -> bool:
     return "limits" in config.get("AccountingStorageEnforce", "")
 
 
-def passed_limits(config: Mapping[str, str], settings: StoredOptions) -> set[str]:
+def propagated_rlimits(config: Mapping[str, str], settings: StoredOptions) -> set[str]:
     """A limit reaches a task only if sbatch and then srun pass it on."""
 
     def listed(text: str | None) -> set[str]:
         words = (text or "").upper().replace("RLIMIT_", "").split(",")
-        return {name for name in LIMITS if name in words or "ALL" in words}
+        return {name for name in RLIMITS if name in words or "ALL" in words}
 
     def passed(arguments: Sequence[str]) -> set[str]:
         own = [each.partition("=")[2] or "ALL" for each in arguments if each.startswith("--prop")]
         if own:
             return listed(own[-1])
         if _is_set(but := config.get("PropagateResourceLimitsExcept")):
-            return set(LIMITS) - listed(but)
+            return set(RLIMITS) - listed(but)
         return listed(config.get("PropagateResourceLimits", "ALL"))
 
     return passed(settings.sbatch_args) & passed(settings.srun_args)

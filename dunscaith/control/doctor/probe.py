@@ -19,7 +19,6 @@ from dunscaith.query.status import present
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.site import Finding, Topic, recall, remember
-from dunscaith.site_rules import Governed
 from dunscaith.spec.load import read_job
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.words import Cause, State
@@ -69,7 +68,7 @@ class Probe:
         finally:
             job_actions.cancel(self._host, record)
         yield from self._nodes(record)
-        if record.state.attempt.claim and isinstance(self._host.scheduler(record), Governed):
+        if record.state.attempt.claim and self._host.scheduler(record).has_site_rules:
             yield from self._submitting(record)
 
     def _shapes(self) -> Iterator[dict[str, object]]:
@@ -86,8 +85,7 @@ class Probe:
     def _constraints(self) -> Iterator[str]:
         yield ""
         _, scheduler = connect(self._host.adapter(self._adapter), self._settings)
-        if isinstance(scheduler, Governed):
-            yield from scheduler.constraints()[:MOST_CONSTRAINTS]
+        yield from scheduler.constraints()[:MOST_CONSTRAINTS]
 
     def _submit(self, shape: dict[str, object]) -> Record | None:
         host, text = self._host, json.dumps(PROBE | shape).encode()
@@ -96,7 +94,7 @@ class Probe:
         _, scheduler = connect(host.adapter(self._adapter), self._settings)
         request = first_request(plan.job, host.root.paths)
         try:
-            if isinstance(scheduler, Governed) and (refusal := scheduler.forecast(request).refusal):
+            if refusal := scheduler.dry_run(request).refusal:
                 raise DunscaithError(refusal)
             enqueue.approve(host.root, plan)
             record = create.open_job(host.root, plan.job, plan.private)
@@ -146,5 +144,5 @@ class Probe:
             yield Check("submitting", Verdict.OK, "a compute node can")
         yield try_follow_up(self._host, record, self._timeout)
         request = first_request(job, root.paths)
-        if isinstance(scheduler, Governed) and (bar := scheduler.second_job_bar(request)):
+        if bar := scheduler.second_job_limit(request):
             yield Check("second job", Verdict.WARNING, bar.reason, REQUEUED)

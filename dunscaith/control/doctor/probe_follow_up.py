@@ -12,7 +12,6 @@ from dunscaith.errors import WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
 from dunscaith.records.site import Topic, remember
-from dunscaith.site_rules import Governed
 from dunscaith.submitting.checks import CHEAPER_REMEDY
 
 NAME = "follow-up"
@@ -55,7 +54,7 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
     except SubmitError as error:
         return str(error)
     try:
-        if isinstance(scheduler, Governed) and (short := scheduler.shortfall(handle)):
+        if short := scheduler.shortfall(handle):
             return short.reason
         if blocked := _await_end(host, record, handle, deadline):
             return blocked

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qsl, urlencode
 
-from dunscaith.adapter import NoteKeeper, Run
+from dunscaith.adapter import Run
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.stop import foreknown, is_overtaken
@@ -26,8 +26,6 @@ def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> l
     """Returns the runs that have taken it."""
     scheduler, noted = host.scheduler(record), list[Run]()
     text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
-    if not isinstance(scheduler, NoteKeeper):
-        return []
     for run in filter(is_alive, runs):
         submission = record.state.submissions.get(run.token)
         follows = submission is not None and submission.intent.follow_up

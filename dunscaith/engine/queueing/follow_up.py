@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Phase, Rebuff, Size
+from dunscaith.adapter import Phase, Rebuff, Scheduler, Size
 from dunscaith.engine.context import Context
 from dunscaith.engine.queue_view import is_alive
 from dunscaith.engine.queueing import same_job
@@ -13,7 +13,6 @@ from dunscaith.errors import SchedulerError
 from dunscaith.records.events import Intended
 from dunscaith.records.site import remember
 from dunscaith.records.state import Submission
-from dunscaith.site_rules import Governed
 from dunscaith.spec.words import Action
 
 # Between one follow-up that could not settle the job and the next.
@@ -70,7 +69,7 @@ def send_least(context: Context, terms: Intended) -> Submission:
         sent = context.state.submissions[intent.token]
         if sent.handle and finding.size == NO_SIZE:  # its test failed only for a lack of nodes
             finding = finding.model_copy(update={"size": Size.SMALL, "trouble": ""})
-        if not (isinstance(scheduler, Governed) and (trouble := _why_not(scheduler, sent))):
+        if not (trouble := _why_not(scheduler, sent)):
             break
         if sent.rebuff and finding.size != NO_SIZE and (refusals := refusals + 1) < MOST_REFUSALS:
             finding = first_taken(root, job, scheduler, finding)
@@ -86,7 +85,7 @@ def send_least(context: Context, terms: Intended) -> Submission:
     return sent
 
 
-def _why_not(scheduler: Governed, follow_up: Submission) -> str | None:
+def _why_not(scheduler: Scheduler, follow_up: Submission) -> str | None:
     """Return why a follow-up job cannot start, where a larger one might."""
     rebuff = follow_up.rebuff
     with suppress(SchedulerError):

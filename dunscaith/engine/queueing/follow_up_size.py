@@ -2,13 +2,12 @@
 
 from hashlib import sha256
 
-from dunscaith.adapter import Scheduler, Size
+from dunscaith.adapter import DryRun, Scheduler, Size
 from dunscaith.engine.queueing.request import first_request, trial_follow_up
 from dunscaith.errors import SchedulerError
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.site import Finding, Topic, recall
-from dunscaith.site_rules import Forecast, Governed
 
 # The size in a finding that the site takes none.
 NO_SIZE = -1
@@ -27,8 +26,6 @@ def least_size(root: Root, job: ResolvedJob, scheduler: Scheduler) -> Finding:
     ]
     about = sha256(repr((shapes, job.time_limit)).encode()).hexdigest()[:16]
     finding = Finding(topic=Topic.FOLLOW_UP, about=about)
-    if not isinstance(scheduler, Governed):
-        return finding
     floor = recall(root, job.cluster, Topic.LEAST_FOLLOW_UP, partition(root, job, scheduler))
     if floor and floor.size in [*Size]:
         finding = finding.model_copy(update={"size": floor.size, "trouble": floor.trouble})
@@ -38,18 +35,18 @@ def least_size(root: Root, job: ResolvedJob, scheduler: Scheduler) -> Finding:
     return first_taken(root, job, scheduler, finding)
 
 
-def first_taken(root: Root, job: ResolvedJob, scheduler: Governed, finding: Finding) -> Finding:
+def first_taken(root: Root, job: ResolvedJob, scheduler: Scheduler, finding: Finding) -> Finding:
     """Return the least size, from the finding's own on, that passes the scheduler's test.
 
     A refusal can be for a trouble that passes, so it counts only if it is given again after a
     larger size has passed.
     """
 
-    def test(size: Size) -> Forecast:
+    def test(size: Size) -> DryRun:
         try:
-            return scheduler.forecast(trial_follow_up(job, root.paths, size))
+            return scheduler.dry_run(trial_follow_up(job, root.paths, size))
         except SchedulerError:
-            return Forecast()  # sending it will tell
+            return DryRun()  # sending it will tell
 
     sizes = [*Size][finding.size :]
     passed = next(((size, each) for size in sizes if not (each := test(size)).refusal), None)
@@ -65,8 +62,7 @@ def first_taken(root: Root, job: ResolvedJob, scheduler: Governed, finding: Find
 
 def partition(root: Root, job: ResolvedJob, scheduler: Scheduler) -> str:
     """What a probe's findings must be about, to hold for this job."""
-    request = first_request(job, root.paths)
-    return scheduler.partition(request) if isinstance(scheduler, Governed) else ""
+    return scheduler.partition(first_request(job, root.paths))
 
 
 def larger(finding: Finding, trouble: str) -> Finding | None:

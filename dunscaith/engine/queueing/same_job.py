@@ -6,7 +6,7 @@ With a watcher none of this is needed, since its next pass submits from a login 
 from contextlib import suppress
 from datetime import timedelta
 
-from dunscaith.adapter import Handle, Phase
+from dunscaith.adapter import Handle, Phase, SubmitLimit
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.nodes import judge_nodes
 from dunscaith.engine.queue_view import ask_scheduler
@@ -18,14 +18,13 @@ from dunscaith.records.events import Intended
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.root import Root
 from dunscaith.records.site import Finding, Topic, remember
-from dunscaith.site_rules import Bar, Governed
 
-FORBIDDEN = Bar("the settings allow no submitting from a compute node")
+FORBIDDEN = SubmitLimit("the settings allow no submitting from a compute node")
 # For a call whose refusal cannot be told from a failure that passes.
 AT_ONCE = timedelta(seconds=1)
 
 
-def submit_bar(context: Context) -> Bar | None:
+def submit_bar(context: Context) -> SubmitLimit | None:
     """What keeps a caller that runs in a job from submitting another."""
     bars, job, run = context.host.bars, context.job, context.run
     if not context.caller.on_compute:
@@ -42,18 +41,16 @@ def submit_bar(context: Context) -> Bar | None:
     return bars.get(job.id) if context.has_asked_bar else ask_bar(context)
 
 
-def ask_bar(context: Context) -> Bar | None:
+def ask_bar(context: Context) -> SubmitLimit | None:
     """Ask what keeps this host from submitting. Return None too if the scheduler does not say.
 
     One refusal can be for a trouble that passes, so a lasting bar has to be seen twice.
     """
     job, host, scheduler = context.job, context.host, context.scheduler
     context.has_asked_bar, is_doubted = True, True
-    if not isinstance(scheduler, Governed):
-        return None
     for _ in tries(host):
         with suppress(SchedulerError):
-            bar = scheduler.bar(first_request(job, host.root.paths))
+            bar = scheduler.submit_limit(first_request(job, host.root.paths))
             if bar is None or bar.is_count or not is_doubted:
                 host.bars[job.id] = bar
                 break
@@ -61,7 +58,7 @@ def ask_bar(context: Context) -> Bar | None:
     return host.bars.get(job.id)
 
 
-def give_way(context: Context, bar: Bar) -> bool:
+def give_way(context: Context, bar: SubmitLimit) -> bool:
     """End the caller's own job, which holds the last place. Its process lives a moment longer."""
     own = context.caller.own
     if not bar.is_count or own is None or context.is_watched:
@@ -126,7 +123,7 @@ def stand_in(context: Context) -> str | None:
 def allow_requeue(context: Context, handle: Handle | None) -> str | None:
     """Let the scheduler requeue one of its jobs. Return why it will not."""
     scheduler, refusal = context.scheduler, None
-    if handle is None or not isinstance(scheduler, Governed):
+    if handle is None or not scheduler.has_site_rules:
         return "nothing can take its place"
     for _ in tries(context.host, AT_ONCE):
         try:
@@ -143,7 +140,7 @@ def requeue(context: Context) -> None:
     handle, scheduler = context.state.attempt.handle, context.scheduler
     if handle is None:
         return
-    if not context.job.requeueable and isinstance(scheduler, Governed):
+    if not context.job.requeueable:
         scheduler.allow_requeue(handle)
     scheduler.requeue(handle)
 
@@ -153,7 +150,7 @@ def amend(context: Context) -> None:
     job, attempt, scheduler = context.job, context.state.attempt, context.scheduler
     bad, paths = judge_nodes(context.record), context.host.root.paths
     differs = bad.broken or bad.suspect or attempt.memory not in (None, job.memory)
-    if not (differs and attempt.handle and attempt.token and isinstance(scheduler, Governed)):
+    if not (differs and attempt.handle and attempt.token):
         return
     usable = scheduler.usable_nodes(first_request(job, paths))
     exclude, _ = shape(usable, job.nodes + job.resilience.spare_nodes, 0, bad)

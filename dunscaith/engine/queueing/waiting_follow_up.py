@@ -6,7 +6,7 @@ Whoever sees a job end starts what comes next. This job makes a pass in case the
 from collections.abc import Collection
 from contextlib import suppress
 
-from dunscaith.adapter import Handle, Phase, Rebuff, Rewaiter, Run
+from dunscaith.adapter import Handle, Phase, Rebuff, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.dependencies import awaited
 from dunscaith.engine.queueing import same_job
@@ -64,9 +64,9 @@ def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool
     if last and is_sound and will_do(context, last):
         return not (last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED)
     # Only a sweep has so many jobs to wait for that a new follow-up for each would be a burden.
-    if queued and job.sweep and isinstance(scheduler := context.scheduler, Rewaiter):
+    if queued and job.sweep:
         with suppress(SchedulerError):  # it may have started meanwhile
-            scheduler.await_any(queued, handles)
+            context.scheduler.await_any(queued, handles)
             return True
     if (bar := same_job.submit_bar(context)) and not (
         (is_own or context.caller.leaving) and same_job.give_way(context, bar)
@@ -75,8 +75,7 @@ def _keep(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool
     if last and is_still_barred(context, last):
         return False
     delay = int(PAUSE.total_seconds()) if is_own and context.unsettled else 0
-    first = None if isinstance(context.scheduler, Rewaiter) else next(iter(handles), None)
-    sent = send_least(context, Intended(token="", after=first, awaits=handles, delay_seconds=delay))
+    sent = send_least(context, Intended(token="", awaits=handles, delay_seconds=delay))
     if sent.handle and queued:
         context.scheduler.cancel(queued)
         context.cancelled.add(queued)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from dunscaith.adapter import Outlaster
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
 from dunscaith.node.heartbeat import CONTACT_LIMIT
@@ -126,13 +125,10 @@ class Launch:
     def _outlasting(self, launcher: Sequence[str]) -> Sequence[str]:
         """If the first node is taken out, only the shims are left to carry the job on."""
         wanted = self._job.resilience.spare_nodes and self._job.policy.leased
-        adapter = self._adapter
-        return (
-            adapter.outlasting(launcher) if wanted and isinstance(adapter, Outlaster) else launcher
-        )
+        return self._adapter.no_kill(launcher) if wanted else launcher
 
     def _will_pass(self) -> bool:
-        if self._adapter.is_passing(self._launchers.output()):
+        if self._adapter.is_transient(self._launchers.output()):
             return True
         # A shim reads its code from the root. One that has had time to give up may have reported.
         early = self._launchers.age < CONTACT_LIMIT

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from dunscaith.adapter import NodeStepper
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.nodes import spoiled_nodes
 from dunscaith.engine.queue_view import ask_scheduler
@@ -65,7 +64,7 @@ class Preload:
         job, adapter = record.job, self._host.adapter(record.job.adapter)
         spares, scripts = self._spares(record, claim), copy_code(record).scripts
         for at, (launcher, config) in enumerate(parts):
-            if "preload" not in config or not isinstance(adapter, NodeStepper):
+            if "preload" not in config:
                 continue
             own = claim.nodes[job.span(at)]
             terms = _terms(record, at) | {"nodes": own, "masters": masters}

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dunscaith.adapter import Allocation, NodeStepper, Phase
+from dunscaith.adapter import Allocation, Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.nodes import spoiled_nodes
 from dunscaith.engine.observing.takeover import SUCCESSOR
 from dunscaith.engine.queue_view import ask_scheduler
-from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
 from dunscaith.policy.evidence import Sign
 from dunscaith.records.events import Claimed, Prepared
@@ -152,15 +151,13 @@ class Preparation:
             while not all(map(self._has_answered, steps)):
                 if not occasion.pause(GLANCE):
                     raise NotPreparedError(min(nodes), f"{name} was cut short")
-            refused = [s for s in steps if not s.words and self._adapter.is_passing(s.output)]
+            refused = [s for s in steps if not s.words and self._adapter.is_transient(s.output)]
             if not (len(refused) == len(steps) and retry and occasion.pause(retry)):
                 return self._judge(steps)
         return None
 
     def _start(self, name: str, nodes: set[str], occasion: Occasion) -> list[StageStep]:
         record, claim, adapter, steps = self._record, occasion.claim, self._adapter, []
-        if not isinstance(adapter, NodeStepper):
-            raise DunscaithError(f"the {record.job.adapter} adapter cannot run {name}")
         for part, (launcher, config) in enumerate(occasion.parts):
             members = claim.nodes[record.job.span(part)] if record.job.roles else nodes
             if chosen := sorted(nodes.intersection(members)):

@@ -6,7 +6,6 @@ The scheduler takes minutes to notice a dead node, and an attempt on one would s
 import os
 from collections.abc import Collection, Sequence
 
-from dunscaith.adapter import NodeStepper
 from dunscaith.engine.host import Host
 from dunscaith.records.job import ResolvedJob
 from dunscaith.supervisor.machine import BatchMachine, kill_launcher
@@ -32,7 +31,7 @@ def absent_nodes(
     Return None if an ending signal came meanwhile, since no step starts in a job that is ending.
     """
     adapter = host.adapter(job.adapter)
-    if not isinstance(adapter, NodeStepper) or len(nodes) > MOST_STEPS:
+    if len(nodes) > MOST_STEPS:
         return set()
     steps, signalled_at = {}, machine.terminated_at
     for node in sorted(nodes):

@@ -24,7 +24,7 @@ FAILS = "allocation failure: "
     ],
 )
 def test_a_lack_of_nodes_is_no_bar(answer, expected):
-    bar = admission.read_bar(answer)
+    bar = admission.read_submit_limit(answer)
     assert (bar and ("a count" if bar.is_count else "lasting")) == expected
 
 
@@ -32,7 +32,7 @@ def test_a_lack_of_nodes_is_no_bar(answer, expected):
 def test_a_controller_that_is_away_says_nothing_of_a_bar(code):
     said = "Unable to contact slurm controller (connect failure)" * bool(code)
     with pytest.raises(SchedulerError):
-        admission.read_bar(Answer(code, "", said))
+        admission.read_submit_limit(Answer(code, "", said))
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,6 @@ def test_all_memory_is_an_option_that_a_role_can_replace():
 def test_min_time_is_kept_as_an_option_and_comes_back_as_a_key():
     stored = fit(SCRIPT, "--comment=x", min_time="90s")[0]
     assert stored == {"sbatchArgs": ["--comment=x", "--time-min=2"]}
-    assert SlurmAdapter().thaw(stored) == {"sbatchArgs": ["--comment=x"], "minTime": "2m"}
+    assert SlurmAdapter().as_settings(stored) == {"sbatchArgs": ["--comment=x"], "minTime": "2m"}
     with pytest.raises(BadInputError, match="contradicts minTime"):
         fit(SCRIPT, "--time-min=5", min_time="90s")

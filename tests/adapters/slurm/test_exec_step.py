@@ -2,15 +2,15 @@
 
 import pytest
 
-from dunscaith.adapter import Handle, Visit
+from dunscaith.adapter import ExecStep, Handle
 from dunscaith.errors import BadInputError
 from dunscaith.records.job import Mount
-from dunscaith_slurm.visiting import options
+from dunscaith_slurm.exec_step import options
 
 
 def flags(image, *mounts):
-    visit = Visit(Handle(id="7", cluster=None), "n1", image=image, mounts=mounts, work_dir="/w")
-    return [each for each in options(visit) if "container" in each]
+    step = ExecStep(Handle(id="7", cluster=None), "n1", image=image, mounts=mounts, work_dir="/w")
+    return [each for each in options(step) if "container" in each]
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def test_an_image_and_its_mounts(image, spelt):
 
 
 def test_a_named_container_is_started_anew_with_each_steps_own_mounts():
-    visit = Visit(Handle(id="7", cluster=None), "n1", image="/torch.sqsh", container="ours")
-    assert "--container-name=ours:no_exec" in options(visit)
-    assert not any("mounts" in each for each in options(visit))
+    step = ExecStep(Handle(id="7", cluster=None), "n1", image="/torch.sqsh", container="ours")
+    assert "--container-name=ours:no_exec" in options(step)
+    assert not any("mounts" in each for each in options(step))
 
 
 def test_a_path_that_its_list_cannot_hold_is_refused():
