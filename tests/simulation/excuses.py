@@ -123,7 +123,7 @@ def no_udp(seconds, history, execution):
     return _is_recent(seconds, history, *execution.run.network.dropped.values())
 
 
-@excuse(60, RECOVERY, "A supervisor that hangs does not time its tasks meanwhile")
+@excuse(60, RECOVERY, "While the supervisor hangs, it enforces no timeout on its tasks")
 def supervisor_hangs(seconds, history, execution):
     """Accept the same of the processes that take the place of one that has died."""
     others = () if execution.supervisor.alive else execution.run.successors
@@ -139,7 +139,7 @@ def nobody_can_step_in(seconds, history, execution):
     return (is_older or is_kept) and _is_recent(seconds, history, execution.supervisor.stalls)
 
 
-@excuse(60, RECOVERY, "Without a rule that retries `node-lost`, Slurm's word")
+@excuse(60, RECOVERY, "Without a rule that retries `node-lost`, dunscaith trusts")
 def loss_left_to_slurm(seconds, history, execution):
     """Accept a wait until Slurm has noticed a lost node, and for the seconds after that."""
     return not history.terms.leased and _is_loss_recent(seconds, history, execution.run)
@@ -245,7 +245,7 @@ def note_not_kept(seconds, history, truth, at):
     return is_untold or not is_shown
 
 
-@excuse(60, RECOVERY, "a survivor that fails or stalls first can pass for `non-zero-exit`")
+@excuse(60, RECOVERY, "a survivor that fails or stalls first can be taken for `non-zero-exit`")
 def survivor_blamed(seconds, history, truth):
     """Accept it only for a survivor that died within the seconds after the loss."""
     execution, run = truth.execution, truth.execution.run
@@ -294,7 +294,7 @@ def cancel_cannot_reach(seconds, history, since):
     return history.disk.absent.touch(*span) or history.slurm.troubles.touch(*span)
 
 
-@excuse(600, RECOVERY, "That waits while every unfinished job's way to Slurm is stale.")
+@excuse(600, RECOVERY, "That waits while no unfinished job's saved environment can reach Slurm.")
 def held_twin_out_of_sight(seconds, history, job):
     """Accept a held twin in the queue, until the seconds after the stale way has been mended."""
     return job.request.held and history.neighbour and not history.guarantees.is_recorded(job)
@@ -303,7 +303,7 @@ def held_twin_out_of_sight(seconds, history, job):
 # The one fault that is withheld, and not excused afterwards.
 
 
-@excuse(400, RECOVERY, "Slurm's word that a job's processes are gone is taken.")
+@excuse(400, RECOVERY, "dunscaith trusts Slurm's report that a job's processes are gone.")
 def no_lease_no_cut(seconds, history):
     """Power a node off at once, which would otherwise be cut off and run on for the seconds."""
     return not history.terms.leased
