@@ -7,7 +7,7 @@ from typing import Any
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.records import events as e
-from dunscaith.records.state import Attempt, Change, Hold, JobState, Submission, Upload
+from dunscaith.records.state import Attempt, Hold, JobState, StateChange, Submission, Upload
 from dunscaith.spec.words import Action, Cause, State
 
 NEW_RESOURCES = "new resources need a new allocation"
@@ -17,7 +17,7 @@ def fold(job: JobState, event: e.Event) -> JobState:
     job = _apply(job, event)
     version, changes = job.version + 1, job.changes
     if job.attempts and (not changes or changes[-1].state is not job.state):
-        changes += (Change(version, job.state),)
+        changes += (StateChange(version, job.state),)
     return replace(job, version=version, changes=changes, updated_at=event.at)
 
 
@@ -231,7 +231,7 @@ def _uploaded(upload: Upload, event: e.Uploading | e.Uploaded) -> Upload:
     return replace(upload, last=event, error=event.error, done=event.error is None)
 
 
-def _told(change: Change, event: e.Notifying | e.Notified) -> Change:
+def _told(change: StateChange, event: e.Notifying | e.Notified) -> StateChange:
     if change.number != event.change:
         return change
     if isinstance(event, e.Notifying):

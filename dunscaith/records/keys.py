@@ -1,11 +1,11 @@
-"""Who holds a `--key`: a chain of claims."""
+"""Who holds a `--key`: the last of its numbered claims."""
 
-from dunscaith.records.chain import Link, add_link, last_link
+from dunscaith.records.numbered import Numbered, read_last, write_next
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 
 
-class KeyClaim(Link):
+class KeyClaim(Numbered):
     """Made before the event that opens or reopens the job, which it names."""
 
     job: str
@@ -13,13 +13,13 @@ class KeyClaim(Link):
 
 
 def last_claim(root: Root, key: str) -> KeyClaim | None:
-    return last_link(root.disk, root.paths.key(key), KeyClaim)
+    return read_last(root.disk, root.paths.key(key), KeyClaim)
 
 
 def claim(root: Root, key: str, after: KeyClaim | None, job: str, event: int) -> bool:
     """Take the key over from the claim that was read last. False if another came first."""
     mine = KeyClaim(number=after.number + 1 if after else 1, job=job, event=event)
-    return add_link(root.disk, root.paths.key(key), mine)
+    return write_next(root.disk, root.paths.key(key), mine)
 
 
 def member_key(group: str, number: int) -> str:

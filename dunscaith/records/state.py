@@ -97,7 +97,7 @@ class Hold:
 
 
 @dataclass(frozen=True)
-class Change:
+class StateChange:
     """An event that moved the job into a state, and how far telling people of it has got."""
 
     number: int
@@ -135,7 +135,7 @@ class JobState:
     # Whether the scheduler is known to hold the current attempt's job.
     held_in_queue: bool = False
     prepared: bool = False
-    changes: tuple[Change, ...] = ()
+    changes: tuple[StateChange, ...] = ()
     upload: Upload = Upload()
     updated_at: datetime | None = None
     # The job as it was last changed, and the changes that no attempt has taken up yet.

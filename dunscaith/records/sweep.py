@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 from dunscaith.errors import RecordError
 from dunscaith.records import keys
-from dunscaith.records.chain import Link, add_link, last_link
 from dunscaith.records.events import Turn
 from dunscaith.records.job import ResolvedJob, SweepTerms, difference
+from dunscaith.records.numbered import Numbered, read_last, write_next
 from dunscaith.records.paths import JobPaths, revised
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.root import Root
@@ -34,7 +34,7 @@ class Blueprint(NamedTuple):
     private: Private
 
 
-class Slots(Link):
+class Slots(Numbered):
     """A member is opened only in a slot. Racing passes link the same number, so one gives it."""
 
     number: int = 0
@@ -98,7 +98,7 @@ class Sweep:
 
     def refresh(self) -> Slots:
         """The events are read last, so that they are never older than the slots."""
-        found = last_link(self.root.disk, self.record.paths.slots, Slots, self._slots.number)
+        found = read_last(self.root.disk, self.record.paths.slots, Slots, self._slots.number)
         self._slots = found or self._slots
         self.record.refresh()
         return self._slots
@@ -107,8 +107,8 @@ class Sweep:
         """`slots` was made from the last that were read. False if another came first."""
         self.record.check_format()
         self.record.make_directory(self.record.paths.slots)
-        link = slots.model_copy(update={"number": slots.number + 1, "nonce": new_nonce()})
-        return add_link(self.root.disk, self.record.paths.slots, link)
+        following = slots.model_copy(update={"number": slots.number + 1, "nonce": new_nonce()})
+        return write_next(self.root.disk, self.record.paths.slots, following)
 
     def member(self, index: int) -> Record | None:
         return keys.member(self.root, self.id, index)

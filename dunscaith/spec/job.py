@@ -60,14 +60,14 @@ class JobFile(Model):
     recovery: Recovery = Field(default_factory=Recovery)
 
 
-class Member(NamedTuple):
+class MemberSpec(NamedTuple):
     params: Mapping[str, str]
     job: "Job"
 
 
 @dataclass(frozen=True)
-class Sweep:
-    members: tuple[Member, ...] = field(repr=False)
+class SweepSpec:
+    members: tuple[MemberSpec, ...] = field(repr=False)
     max_running: int
     max_failed: int | None
 
@@ -94,7 +94,7 @@ class Job:
     # The files that its secrets came from, which a snapshot leaves out.
     secret_files: tuple[str, ...] = field(default=(), compare=False)
     # If it stands for a sweep, the rest of it is the first member's.
-    sweep: Sweep | None = None
+    sweep: SweepSpec | None = None
 
     def read_from(self, path: str) -> Self:
         launch, notify = self.launch, self.resilience.notify

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from dunscaith.errors import BadInputError
-from dunscaith.spec.job import Job, Member, Sweep
+from dunscaith.spec.job import Job, MemberSpec, SweepSpec
 from dunscaith.spec.quoting import NotTextError, fill_code
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import VARIABLES, Override, lay
@@ -49,7 +49,7 @@ def read_sweep(
     for index, params in enumerate(options.members()):
         # A mistake of the first member's is most likely one of all.
         filled = _fill_member(template, params, label(index, params) * bool(index))
-        members.append(Member(params, read(filled)))
+        members.append(MemberSpec(params, read(filled)))
         tally.add(filled, members[-1])
     written = template.value("name")
     name = PLACEHOLDER.sub(r"\1", written) if isinstance(written, str) and written else None
@@ -59,7 +59,7 @@ def read_sweep(
         raise document.refuse(str(error)) from None
 
 
-def gather(name: str, members: Sequence[Member], limits: SweepLimits) -> Job:
+def gather(name: str, members: Sequence[MemberSpec], limits: SweepLimits) -> Job:
     """The job that stands for a sweep of these. Raises BadInputError."""
     if not 0 < len(members) <= MOST_MEMBERS:
         raise BadInputError(f"a sweep has from 1 to {MOST_MEMBERS:,} members")
@@ -80,10 +80,10 @@ def gather(name: str, members: Sequence[Member], limits: SweepLimits) -> Job:
             raise BadInputError("all members run from one snapshot; give them the same workDir")
     if len({each.job.name for each in members}) < len(members) or first.name == name:
         members = [
-            Member(params, replace(job, name=f"{job.name}-{index}"))
+            MemberSpec(params, replace(job, name=f"{job.name}-{index}"))
             for index, (params, job) in enumerate(members)
         ]
-    sweep = Sweep(tuple(members), limits.max_running, limits.max_failed)
+    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed)
     return replace(first, name=name, sweep=sweep)
 
 

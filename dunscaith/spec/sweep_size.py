@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from dunscaith.spec.job import Member
+from dunscaith.spec.job import MemberSpec
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.tree import MOST_BYTES, Node
 from dunscaith.spec.sweep import PLACEHOLDER, SweepOptions
@@ -28,7 +28,7 @@ class Tally:
         values = len(texts) + len(longest) + uses.total()
         self._check(values * options.size, fixed * options.size)
 
-    def add(self, filled: Document, member: Member) -> None:
+    def add(self, filled: Document, member: MemberSpec) -> None:
         """Count a member, with the variables that its dotenv files have given it."""
         texts = [*_texts(filled.root), *map("".join, member.params.items())]
         for path in (member.job.launch.env_file, member.job.launch.secrets_file):

@@ -14,7 +14,7 @@ from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.sweep import Blueprint, member_files
-from dunscaith.spec.job import Job, Member, Sweep
+from dunscaith.spec.job import Job, MemberSpec, SweepSpec
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
@@ -98,7 +98,7 @@ def make_plan(
     left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
     left_out += tuple(filter(None, [job.launch.log_dir]))
     snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
-    members = job.sweep.members if job.sweep else (Member({}, job),)
+    members = job.sweep.members if job.sweep else (MemberSpec({}, job),)
     connection, scheduler = _connect_all(adapter, settings, members, environ)
     examiner, jobs = Examiner(host, scheduler, is_probe), []
     for index, (params, each) in enumerate(members):
@@ -174,7 +174,7 @@ def _secrets(job: Job) -> dict[str, str]:
 
 
 def _connect_all(
-    adapter: Adapter, settings: Settings, members: Sequence[Member], environ: Mapping[str, str]
+    adapter: Adapter, settings: Settings, members: Sequence[MemberSpec], environ: Mapping[str, str]
 ) -> tuple[Connection, Scheduler]:
     given = (job.options[adapter.namespace.name] for _, job in members)
     options = {repr(each): each for each in given}
@@ -186,7 +186,7 @@ def _connect_all(
     return connection, scheduler
 
 
-def _own_job(first: ResolvedJob, name: str, sweep: Sweep) -> ResolvedJob:
+def _own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
     """A sweep's own, which has nothing that the engine would act on."""
     size = len(sweep.members)
     terms = SweepTerms(size=size, max_running=sweep.max_running, max_failed=sweep.max_failed)

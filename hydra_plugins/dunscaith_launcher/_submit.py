@@ -20,7 +20,7 @@ import dunscaith
 from dunscaith import api
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.query.sweep import MemberStatus
-from dunscaith.spec.job import Job, Member
+from dunscaith.spec.job import Job, MemberSpec
 from dunscaith.spec.members import gather
 from dunscaith.spec.namespace import SWEEP
 from dunscaith.spec.reading.document import Document
@@ -130,7 +130,7 @@ def _run_as_sweep(
     members = []
     for trial in trials:
         pairs = (each.partition("=") for each in filter_overrides(trial.overrides))
-        members.append(Member({name.lstrip("+"): value for name, _, value in pairs}, trial.job))
+        members.append(MemberSpec({name.lstrip("+"): value for name, _, value in pairs}, trial.job))
     sweep = dunscaith.submit(
         gather(members[0].job.name, members, limits),
         root=terms.root,

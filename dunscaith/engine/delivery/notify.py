@@ -14,10 +14,10 @@ from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.imports import with_own_path
 from dunscaith.records.events import Notified, Notifying
 from dunscaith.records.job import ResolvedJob
-from dunscaith.records.state import Change, JobState
+from dunscaith.records.state import JobState, StateChange
 
 
-def owed(job: ResolvedJob, state: JobState) -> list[Change]:
+def owed(job: ResolvedJob, state: JobState) -> list[StateChange]:
     """A change of `notify` counts at once, and not from the next attempt."""
     notify = (state.revised or job).resilience.notify
     if notify is None or state.never_queued:
@@ -38,7 +38,7 @@ def deliver(context: Context) -> None:
     context.unsettled |= bool(owed(context.job, context.state))
 
 
-def _is_due(context: Context, change: Change) -> bool:
+def _is_due(context: Context, change: StateChange) -> bool:
     last = next(
         (
             event

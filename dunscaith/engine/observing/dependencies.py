@@ -10,11 +10,11 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.after import Verdict, judge
-from dunscaith.records.chain import last_link
 from dunscaith.records.checkpoints import named_checkpoints, real_places
 from dunscaith.records.events import Cancelled, Cleared, Handle, Turn
 from dunscaith.records.job import Need
 from dunscaith.records.lookup import read_jobs
+from dunscaith.records.numbered import read_last
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.sweep import Slots, Sweep, sweep_of
@@ -127,7 +127,7 @@ def _cleaning_up(context: Context, record: Record) -> list[Run]:
 def _slots_after_cancel(other: Record) -> Slots:
     """A sweep is cancelled first, and then its members."""
     is_cancelled = other.state.outcome is State.CANCELLED and other.job.sweep
-    return (last_link(other.disk, other.paths.slots, Slots) if is_cancelled else None) or Slots()
+    return (read_last(other.disk, other.paths.slots, Slots) if is_cancelled else None) or Slots()
 
 
 def _verdicts(record: Record) -> Iterator[tuple[Need, Record, Verdict]]:

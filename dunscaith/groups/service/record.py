@@ -9,10 +9,10 @@ from pathlib import Path
 from dunscaith.errors import BadInputError, RecordError
 from dunscaith.groups.record import Group
 from dunscaith.policy.fact import Stored
-from dunscaith.records.chain import Link, add_link, last_link
 from dunscaith.records.format import encode
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import find_job
+from dunscaith.records.numbered import Numbered, read_last, write_next
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.root import Root
 from dunscaith.spec.duration import Duration
@@ -25,7 +25,7 @@ class Bounds(Stored):
     cool_down: Duration
 
 
-class Count(Link):
+class Count(Numbered):
     wanted: int
     at: datetime
     reason: str
@@ -62,7 +62,7 @@ class Service(Group):
         return job.lapse(job.created, self.root.now()) if job.ttl else None
 
     def count(self) -> Count:
-        if count := last_link(self.root.disk, self.paths.counts, Count):
+        if count := read_last(self.root.disk, self.paths.counts, Count):
             return count
         raise RecordError(f"{self.paths.counts / '1'} is missing")
 
@@ -80,7 +80,7 @@ class Service(Group):
             final=final,
             nonce=new_nonce(),
         )
-        return add_link(self.root.disk, self.paths.counts, count)
+        return write_next(self.root.disk, self.paths.counts, count)
 
     def replicas(self) -> dict[int, Record]:
         found = ((number, self.member(number)) for number in range(self.bounds.max))

@@ -42,7 +42,7 @@ class Beat(Fact):
 
 
 @dataclass
-class Member:
+class TaskState:
     node: str
     # When it was last answered for certain, or else first heard. An heir's lease runs from later.
     answered_at: float
@@ -75,7 +75,7 @@ class Heartbeat:
         self.order = Order.WAIT
         # Where each part's workers meet. Empty until the tasks are told to run.
         self.masters: list[tuple[str, int]] = []
-        self.members: dict[int, Member] = {}
+        self.members: dict[int, TaskState] = {}
         self.ready: set[int] = set()
         self.signalled: set[int] = set()
         self.dumped: set[int] = set()
@@ -121,7 +121,7 @@ class Heartbeat:
             for member in self.members.values():
                 self._answer(member)
 
-    def give_turn(self, member: Member, turn: int) -> None:
+    def give_turn(self, member: TaskState, turn: int) -> None:
         if turn != member.turn:
             member.turn = turn
             self._answer(member)
@@ -130,7 +130,7 @@ class Heartbeat:
         """Silence counts from now."""
         self.output_at = self._machine.monotonic()
 
-    def silent(self) -> dict[int, Member]:
+    def silent(self) -> dict[int, TaskState]:
         """Those whose lease has run out before they reported."""
         now = self._machine.monotonic()
         unreported = ((t, m) for t, m in self.members.items() if t not in self.reports)
@@ -154,13 +154,13 @@ class Heartbeat:
         if task not in self._tasks or (beat.report and beat.report.task != task):
             return
         if task not in self.members:
-            self.members[task], self.output_at = Member(beat.node, now), now
+            self.members[task], self.output_at = TaskState(beat.node, now), now
         member = self.members[task]
         if beat.sent >= member.sent:
             self._update(member, beat, address, now)
         self._answer(member)
 
-    def _update(self, member: Member, beat: Beat, address: Any, now: float) -> None:
+    def _update(self, member: TaskState, beat: Beat, address: Any, now: float) -> None:
         member.address, member.sent, member.heard_at = address, beat.sent, now
         member.answered_at = max(member.answered_at, min(beat.echo or 0, now))
         member.via, member.port, member.server_port = beat.via, beat.port, beat.server_port
@@ -186,7 +186,7 @@ class Heartbeat:
         if beat.report:
             self.take_report(beat.report)
 
-    def _answer(self, member: Member) -> None:
+    def _answer(self, member: TaskState) -> None:
         answer = {
             "order": self.order,
             "sent": member.sent,

@@ -11,7 +11,7 @@ from dunscaith.node.protocol import Order
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.records.snapshot import copy_for_member
-from dunscaith.supervisor.attempt.heartbeat import Heartbeat, Member
+from dunscaith.supervisor.attempt.heartbeat import Heartbeat, TaskState
 from dunscaith.supervisor.attempt.srun import Launchers, PartCommand
 from dunscaith.supervisor.batch import write_batch
 from dunscaith.supervisor.logs import make_logs
@@ -89,10 +89,10 @@ class Launch:
             with suppress(OSError):
                 write_hosts(self._record, self._claim.attempt, addresses)
 
-    def master_address(self, first: Member) -> str:
+    def master_address(self, first: TaskState) -> str:
         return self._job.host_name(first.node) if self._job.rendezvous_host else self.address(first)
 
-    def address(self, member: Member) -> str:
+    def address(self, member: TaskState) -> str:
         """An address of its node that another node has been seen to reach."""
         if member.node != self._claim.supervisor_node:
             return str(member.address[0]).removeprefix("::ffff:")

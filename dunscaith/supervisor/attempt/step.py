@@ -16,7 +16,7 @@ from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.spec.words import Cause
-from dunscaith.supervisor.attempt.heartbeat import Heartbeat, Member
+from dunscaith.supervisor.attempt.heartbeat import Heartbeat, TaskState
 from dunscaith.supervisor.attempt.launch import Launch
 from dunscaith.supervisor.attempt.readiness import Readiness
 from dunscaith.supervisor.attempt.srun import Launchers, PartCommand
@@ -69,7 +69,7 @@ class Step:
         self.unsaved = Unsaved(record, claim.attempt)
         # The tasks whose launcher has exited.
         self.stranded: set[int] = set()
-        self.lost: dict[int, Member] = {}
+        self.lost: dict[int, TaskState] = {}
         self.findings = Findings()
         self.ordered_at = machine.monotonic()
         self.failing_since: float | None = None
@@ -424,5 +424,5 @@ class Step:
             self.heartbeat.socket.close()
 
 
-def _nodes(members: Iterable[Member]) -> tuple[str, ...]:
+def _nodes(members: Iterable[TaskState]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(member.node for member in members))

@@ -1,4 +1,4 @@
-"""A directory of numbered files, of which the last counts. Each is made once, by a link."""
+"""A directory of numbered files, of which the last counts. A hard link makes each only once."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -9,15 +9,15 @@ from dunscaith.records.disk import Disk, publish
 from dunscaith.records.format import encode
 
 
-class Link(Stored):
+class Numbered(Stored):
     number: int
 
 
-L = TypeVar("L", bound=Link)
+N = TypeVar("N", bound=Numbered)
 
 
-def last_link(disk: Disk, directory: Path, kind: type[L], known: int = 0) -> L | None:
-    """`known` is the number of a link that has been read, which saves listing the directory."""
+def read_last(disk: Disk, directory: Path, kind: type[N], known: int = 0) -> N | None:
+    """Read the file with the highest number. A number that is `known` to exist saves a listing."""
     number = known or max(map(int, filter(str.isdecimal, disk.names(directory))), default=0)
     found = None
     # A listing can be stale, so read on past its end.
@@ -29,7 +29,7 @@ def last_link(disk: Disk, directory: Path, kind: type[L], known: int = 0) -> L |
         raise RecordError(f"{directory / str(number - 1)} is damaged") from None
 
 
-def add_link(disk: Disk, directory: Path, link: Link) -> bool:
-    """False if another came first."""
+def write_next(disk: Disk, directory: Path, entry: Numbered) -> bool:
+    """Write an entry under its number. Return False if another writer took that number first."""
     disk.make_directory(directory)
-    return publish(disk, directory / str(link.number), encode(link))
+    return publish(disk, directory / str(entry.number), encode(entry))
