@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from tests.commands import run_command
+from tests.groups.bench import Bench
 from tests.records.making import HOSTILE, RUNNING, SUCCESS, ago, lived
 from tests.scheduling import MemoryScheduler
 
@@ -85,6 +86,11 @@ def scheduler(monkeypatch):
     scheduler = MemoryScheduler()
     monkeypatch.setattr("dunscaith_slurm.adapter.SlurmAdapter.connect", lambda *_: scheduler)
     return scheduler
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch, no_fsync):
+    return Bench(tmp_path, monkeypatch)
 
 
 @pytest.fixture
