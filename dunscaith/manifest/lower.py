@@ -80,7 +80,7 @@ def shell(run: str | None, image: str | None) -> tuple[str, ...]:
     text = run or ":"
     if image:
         return ("sh", "-c", IN_ANY_IMAGE, text)
-    # runtime/failures.bash knows a `run` by its -E, which a lone command does not need.
+    # runtime/shell/failures.bash knows a `run` by its -E, which a lone command does not need.
     return ("bash", "-E", "-c", text) if re.search(r"[;|\n]", text) else ("bash", "-c", text)
 
 

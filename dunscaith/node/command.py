@@ -12,7 +12,7 @@ from dunscaith.node import launchers, resources, torchrun
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
 from dunscaith.node.shell import set_up, watch_shells
-from dunscaith.node.warm import WarmStart, own_libraries
+from dunscaith.node.warm_start import WarmStart, own_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

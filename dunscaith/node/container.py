@@ -28,7 +28,7 @@ for each in $(enroot list); do
 done
 """
 # In seconds.
-REMOVE_LIMIT = 120
+REMOVE_TIMEOUT = 120
 
 
 class SharedContainer:
@@ -102,7 +102,7 @@ class SharedContainer:
             process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, env=environment)
             processes.spared.add(process.pid)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(REMOVE_LIMIT)
+                process.wait(REMOVE_TIMEOUT)
             processes.spared.discard(process.pid)
             if (process.returncode or 0) >= 0:
                 return

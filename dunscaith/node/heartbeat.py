@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
 
 # All in seconds. For an answer, while the command has not started and no lease runs.
-CONTACT_LIMIT = 60
+CONTACT_TIMEOUT = 60
 # Between beats while the supervisor has something to decide.
 URGENT_BEAT = 0.25
 # For the supervisor to hear the report, once the scheduler has told this process to end.
@@ -90,7 +90,7 @@ class Heartbeat:
 
     def _lease_end(self) -> float:
         patient = self.task.order is Order.WAIT and not (self.leased and self.heard)
-        return self.answered_at + max(self.timeout, CONTACT_LIMIT * patient)
+        return self.answered_at + max(self.timeout, CONTACT_TIMEOUT * patient)
 
     def _check_lease(self, now: float, saved: bool) -> None:
         """Without a lease, silence ends no command, and the shim stays until its report is safe."""

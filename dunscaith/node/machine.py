@@ -53,7 +53,7 @@ class Machine:
         opened.setblocking(False)
         return opened, address
 
-    def ring(self) -> None:
+    def wake_up(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._rope, b"\0")
 

@@ -11,10 +11,10 @@ from dunscaith.node import processes
 from dunscaith.node.exec import enter
 from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.machine import Machine
+from dunscaith.node.preparation import Stage
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Place
 from dunscaith.node.resources import take_on_limits
-from dunscaith.node.stage import Stage
 from dunscaith.node.standby import stand_by
 from dunscaith.node.task import RETRY, Task
 
@@ -46,13 +46,13 @@ def main(path: str, *visit: str) -> int:
     if "standby" in config:
         return stand_by(config, place.node)
     task = Task(config, place, Program(config, place), Machine())
-    code = see_through(Heartbeat(task, told["launcher_address"]))
+    code = run_task(Heartbeat(task, told["launcher_address"]))
     if task.obstacle:
         print(task.obstacle, file=sys.stderr)
     return _rescue(config, place, task.is_heir) if code is None else code
 
 
-def see_through(heartbeat: Heartbeat) -> int | None:
+def run_task(heartbeat: Heartbeat) -> int | None:
     """Run the task. Returns the shim's exit code, or None if it is now to make a pass."""
     heartbeat.keep()
     task, machine = heartbeat.task, heartbeat.machine

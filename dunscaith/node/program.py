@@ -19,13 +19,13 @@ from dunscaith.node.command import Command, interfaces
 from dunscaith.node.container import SharedContainer
 from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_cause, shell_code
 from dunscaith.node.memory import MemoryKills
-from dunscaith.node.output import Redirections
 from dunscaith.node.protocol import Place, report_name
-from dunscaith.node.route import GLANCE, Route
+from dunscaith.node.redirections import Redirections
 from dunscaith.node.shell import watch_shells
+from dunscaith.node.signal_targets import GLANCE, Route
+from dunscaith.node.stop_sequence import Kind, Turns
 from dunscaith.node.stopping import Stopping
-from dunscaith.node.turns import Kind, Turns
-from dunscaith.node.warm import WarmStart
+from dunscaith.node.warm_start import WarmStart
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -203,7 +203,7 @@ class Program:
     def tail(self, log: str) -> str:
         return tail(self._path(log))
 
-    def bring_back_last_words(self, code: int) -> None:
+    def copy_redirected_output(self, code: int) -> None:
         """Copy the end of a failed worker's own files to the task's log."""
         blamed = root_cause(code, self.tail(self.place.log))
         for name in self._redirections.names(blamed and blamed[0]) if self._redirections else ():

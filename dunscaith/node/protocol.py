@@ -68,7 +68,7 @@ if TYPE_CHECKING:
         limits: NotRequired[dict[str, str]]
         # The script that guards a server's port, and the variable that has the key.
         gate: NotRequired[list[str] | None]
-        # The name and the lines of what `node.stage` is to run, in place of the command.
+        # The name and the lines of what `node.preparation` is to run, in place of the command.
         stage: NotRequired[Json]
         # The tasks whose shims run `takeOver` in place of `rescue`.
         heirs: NotRequired[list[int]]

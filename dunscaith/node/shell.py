@@ -1,6 +1,6 @@
 """Builds the commands that run a job's shell lines, so that no failure in them goes unseen.
 
-`runtime/failures.bash` holds the rule, and `runtime/shell.sh` makes a shell read that file.
+`failures.bash` in `runtime/shell` holds the rule, and `shell.sh` makes a shell read that file.
 """
 
 from __future__ import annotations
@@ -14,7 +14,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config
 
-# They lie beside the shim's zip file, or else in the installation.
+# The folder with shell.sh and failures.bash, among the scripts that a supervisor copies.
+FOLDER = "shell"
+# Those scripts lie beside the shim's zip file, or else in the installation.
 _ROOT = __file__.removesuffix("/dunscaith/node/shell.py")
 SCRIPTS = os.path.dirname(_ROOT) if _ROOT.endswith(".zip") else f"{_ROOT}/dunscaith/runtime"
 SHELL = re.compile(r"(.*/)?(a|ba|da|z|k|t?c)?sh")
@@ -54,7 +56,11 @@ def watch_shells(config: Config, argv: list[str], pipe: str, on_host: bool = Fal
     in_image = bool(config["entrance"]) and not on_host
     scripts = os.path.dirname(config["worker"]) if in_image else SCRIPTS
     # Unlike dash, bash passes exported functions on, such as `module`.
-    watch = [*(["/bin/sh"] if in_image else ["/bin/bash", "-p"]), f"{scripts}/shell.sh", pipe]
+    watch = [
+        *(["/bin/sh"] if in_image else ["/bin/bash", "-p"]),
+        f"{scripts}/{FOLDER}/shell.sh",
+        pipe,
+    ]
     words = takewhile(lambda word: not PYTHON.fullmatch(word), argv)
     return watch + argv if any(map(_may_be_shell, words)) else argv
 
@@ -72,5 +78,5 @@ def _may_be_shell(word: str) -> bool:
 
 def _strictly(lines: list[str]) -> list[str]:
     """Fall back on `set -e` where the rule cannot be read, as while the record root is away."""
-    rule = f"{SCRIPTS}/failures.bash".replace("'", r"'\''")
+    rule = f"{SCRIPTS}/{FOLDER}/failures.bash".replace("'", r"'\''")
     return [f"source '{rule}' 2>/dev/null || set -e", *lines, "builtin trap - DEBUG ERR"]

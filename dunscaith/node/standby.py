@@ -20,7 +20,7 @@ from dunscaith.node.container import SharedContainer
 from dunscaith.node.failure import NotStartedError, last_line
 from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.node.protocol import Place
-from dunscaith.node.warm import address_of, dial, is_own
+from dunscaith.node.warm_start import address_of, dial, is_own
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

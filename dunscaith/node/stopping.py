@@ -6,10 +6,10 @@ import signal
 import time
 
 from dunscaith.node import processes
-from dunscaith.node.kinds import handles
 from dunscaith.node.processes import stat
-from dunscaith.node.route import GLANCE, Route, waits_for_a_child
-from dunscaith.node.turns import Kind, Turns
+from dunscaith.node.signal_handlers import handles
+from dunscaith.node.signal_targets import GLANCE, Route, waits_for_a_child
+from dunscaith.node.stop_sequence import Kind, Turns
 
 # Seconds in which a script starts its next line, if it has one.
 NEXT_LINE = 0.25

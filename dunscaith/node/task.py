@@ -10,8 +10,8 @@ from dunscaith.node.failure import NotStartedError, last_line, read_failure
 from dunscaith.node.machine import Machine
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Order, Place
+from dunscaith.node.stop_sequence import Turns
 from dunscaith.node.torchrun import Workers, wraps_workers
-from dunscaith.node.turns import Turns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Task:
             "outOfMemory": self.program.is_out_of_memory(),
             "outlived": self.workers.unfinished,
         }
-        self.machine.ring()
+        self.machine.wake_up()
         while not (self.program.save(self.report) or self.dismissed.wait(RETRY)):
             pass
 
@@ -167,7 +167,7 @@ class Task:
             self.machine.background(self._watch_output)
         self.program.prepare()
         self.ready = True
-        self.machine.ring()
+        self.machine.wake_up()
         self._ordered.wait()
         return self.order is Order.RUN and not self.stopping
 
@@ -198,7 +198,7 @@ class Task:
             self.machine.sleep(LATE_SIGNAL)
             # On a node that stalled meanwhile, the signal may have come and not been handled.
             self.woken.clear()
-            self.machine.ring()
+            self.machine.wake_up()
             self.woken.wait()
 
     def _outcome(self, code: int) -> str:
@@ -212,7 +212,7 @@ class Task:
             raise NotStartedError("the workers' program cannot be found")
         if code and not self.failure:
             if not self.wraps:
-                self.program.bring_back_last_words(code)
+                self.program.copy_redirected_output(code)
             self.failure = workers.failure_to_retry or self._failed(place.number, code, place.log)
         return "failed" if self.failure else "killed" if workers.unfinished else "exited-zero"
 
@@ -244,7 +244,7 @@ class Task:
             workers.failure_to_retry = workers.failure_to_retry or failure
         elif not self.failure or (self.failure["followsPeer"] and not failure["followsPeer"]):
             self.failure = failure
-            self.machine.ring()
+            self.machine.wake_up()
 
     def _failed(self, rank: int, code: int, log: str) -> Json:
         return read_failure(self.place, rank, code, self._now(), log, self.program.tail(log))
@@ -252,7 +252,7 @@ class Task:
     def _dump_stacks(self) -> None:
         self.program.dump_stacks(self.stop_signal, *self._recipients())
         self.dumped = True
-        self.machine.ring()
+        self.machine.wake_up()
 
     def _watch_output(self) -> None:
         while not self.report:

@@ -8,13 +8,14 @@ from hashlib import sha256
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
+from dunscaith.node import shell
 from dunscaith.records.record import Record
 
 INSTALLED = Path(__file__).parents[1] / "runtime"
 SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
 STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
-# The scripts that are found in the same directory as those, beside every *.bash.
-OTHERS = ("sitecustomize.py", "warm_check.py", "shell.sh")
+# The scripts that are found in the same directory as those, beside the folder `shell`.
+OTHERS = ("sitecustomize.py", "warm_check.py")
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
 
@@ -36,7 +37,9 @@ def read_code() -> dict[str, bytes]:
         for name, source in sources.items():
             archive.writestr(ZipInfo(name), source)
     names = [WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, *OTHERS]
-    names += sorted(path.name for path in INSTALLED.glob("*.bash"))
+    names += sorted(
+        f"{shell.FOLDER}/{path.name}" for path in (INSTALLED / shell.FOLDER).glob("*sh")
+    )
     scripts = {name: (INSTALLED / name).read_bytes() for name in names}
     return {SHIM: packed.getvalue(), **scripts}
 
@@ -48,10 +51,12 @@ def _digest() -> str:
 
 def copy_code(record: Record) -> Code:
     directory = record.paths.code(_digest())
-    record.make_directory(directory)
-    present = record.disk.names(directory)
-    for name, content in read_code().items():
-        if name not in present:
-            record.disk.write(directory / name, content, 0o755)
+    files = {directory / name: content for name, content in read_code().items()}
+    for folder in sorted({path.parent for path in files}):
+        record.make_directory(folder)
+        present = record.disk.names(folder)
+        for path, content in files.items():
+            if path.parent == folder and path.name not in present:
+                record.disk.write(path, content, 0o755)
     noexec = not os.access(directory / WORKER, os.X_OK)
     return Code(directory / SHIM, INSTALLED if noexec else directory)

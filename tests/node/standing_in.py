@@ -53,7 +53,7 @@ class StillMachine(Machine):
     def on_signal(self, number, handler):
         pass
 
-    def ring(self):
+    def wake_up(self):
         pass
 
     def listen(self):

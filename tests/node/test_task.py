@@ -58,7 +58,7 @@ def config(tmp_path, monkeypatch):
 def report_of(config, said=b"", code=0):
     program, machine = Pretender(config, said, code), StillMachine()
     task = Task(config, program.place, program, machine)
-    machine.ring = task.woken.set
+    machine.wake_up = task.woken.set
     task.obey(Order.RUN)
     task.dismissed.set()
     task.run()

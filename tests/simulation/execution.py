@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
-from dunscaith.node.main import see_through
+from dunscaith.node.main import run_task
 from dunscaith.node.protocol import Place
+from dunscaith.node.stop_sequence import Kind
 from dunscaith.node.task import Task
-from dunscaith.node.turns import Kind
 from tests.simulation.machine import Event, Machine
 from tests.simulation.preparation import CleanUp, Preparation
 from tests.simulation.slurm import KILL_WAIT
@@ -172,7 +172,7 @@ class Execution:
             config, machine = json.loads(text), Machine(self.run.network, node)
             task = Task(config, Place(config, node, rank, rank, 0), self.programs[node], machine)
             self.programs[node].ends = config["ends"]
-            code = see_through(Heartbeat(task, self.supervisor.node))
+            code = run_task(Heartbeat(task, self.supervisor.node))
             current().code = code or 0
             if code is None:
                 current().cut_off = node in self.run.dead_nodes
@@ -195,7 +195,7 @@ class Execution:
         self._awaited.discard(node)
         if not self._awaited and not self.exited:
             self.exited = True
-            self.supervisor.machine.ring()
+            self.supervisor.machine.wake_up()
         self.history.slurm.on_step_change(self.run)
 
 
@@ -275,7 +275,7 @@ class Program:
     def run_exit_trap(self, code):
         pass
 
-    def bring_back_last_words(self, code):
+    def copy_redirected_output(self, code):
         pass
 
     def kinds(self, number, workers, search):

@@ -120,7 +120,7 @@ class Machine:
     def socket_to(self, host, port):
         return Socket(self), (host, port)
 
-    def ring(self):
+    def wake_up(self):
         self._rung = True
         self.wake()
 
@@ -142,4 +142,4 @@ class Machine:
         """Send it a signal that ends a job."""
         self.terminated_at = self.terminated_at or self.monotonic()
         self._signals += [number] * (number in self._handlers)
-        self.ring()
+        self.wake_up()

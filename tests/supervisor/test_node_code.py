@@ -80,9 +80,9 @@ def test_the_code_is_copied_once_into_the_record(root):
     first, before = node_code.copy_code(record), contents(root)
     assert first.scripts == first.shim.parent
     assert first.scripts.parent == record.paths.directory / "code"
-    assert {
-        path.name: path.read_bytes() for path in first.scripts.iterdir()
-    } == node_code.read_code()
+    files = filter(Path.is_file, first.scripts.rglob("*"))
+    copies = {str(path.relative_to(first.scripts)): path.read_bytes() for path in files}
+    assert copies == node_code.read_code()
     assert (node_code.copy_code(record), contents(root)) == (first, before)
 
 

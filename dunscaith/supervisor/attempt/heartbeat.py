@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import FiniteFloat, ValidationError
 
 from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
-from dunscaith.node.turns import Kind
+from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.supervisor.machine import BatchMachine

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
-from dunscaith.node.heartbeat import CONTACT_LIMIT
+from dunscaith.node.heartbeat import CONTACT_TIMEOUT
 from dunscaith.node.protocol import Order
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -131,7 +131,7 @@ class Launch:
         if self._adapter.is_transient(self._launchers.output()):
             return True
         # A shim reads its code from the root. One that has had time to give up may have reported.
-        early = self._launchers.age < CONTACT_LIMIT
+        early = self._launchers.age < CONTACT_TIMEOUT
         return early and self._pause(0) and not self._record.is_writable()
 
     def _await_root(self) -> None:

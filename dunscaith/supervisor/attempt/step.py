@@ -62,7 +62,7 @@ class Step:
         self.grace = attempt_grace(record, claim)
         self.warning = TimeWarning(self.grace.length, self.watch, machine.time())
         server = self.job.server
-        self.readiness = Readiness(record, server, claim, machine.ring) if server else None
+        self.readiness = Readiness(record, server, claim, machine.wake_up) if server else None
         self.launchers = Launchers(machine, record.disk, self.paths.step_log)
         self.launch = Launch(host, record, claim, self.heartbeat, self.launchers, self._pause)
         self.turns = Turns(self.heartbeat, [*map(self.launch.tasks, range(len(self.job.parts)))])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dunscaith.node.turns import NOBODY, Kind
+from dunscaith.node.stop_sequence import NOBODY, Kind
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 
 # Seconds for every task to say what it runs. After that, one that has not may be saving.

@@ -81,7 +81,7 @@ class Watch:
                     self.deadline = run.end.timestamp() if run.end else None
                     self.runs_on = run.phase is Phase.RUNNING
         self.answered_at = self._machine.time()
-        self._machine.ring()
+        self._machine.wake_up()
 
     def _learn_site(self) -> None:
         with suppress(DunscaithError, OSError):
@@ -115,16 +115,16 @@ class Watch:
             for mine in record.state.attempts[self._claim.attempt - 1 : self._claim.attempt]:
                 if (self.end, self.interrupted) != (mine.end, mine.interrupted):
                     self.end, self.interrupted = mine.end, mine.interrupted
-                    self._machine.ring()
+                    self._machine.wake_up()
 
     def _read_files(self) -> None:
         record, paths = self._record, self._record.paths.attempt(self._claim.attempt)
         if self.quiet and (found := read_task_reports(record, self._claim.attempt, self.quiet)):
             self.reports = self.reports | found
-            self._machine.ring()
+            self._machine.wake_up()
         for role in [role for role, done in dict(self.done).items() if done is None]:
             self.done[role] = paths.done_file(role).name in record.listing(paths.directory)
-            self._machine.ring()
+            self._machine.wake_up()
 
     def _probe(self) -> None:
         if self.probing and self._record.is_writable():

@@ -9,7 +9,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.observing.nodes import spoiled_nodes
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.errors import DunscaithError
-from dunscaith.node.container import REMOVE_LIMIT
+from dunscaith.node.container import REMOVE_TIMEOUT
 from dunscaith.node.protocol import PRELOAD
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
@@ -54,7 +54,7 @@ class Preload:
         """Tell the standbys that no attempt will follow, and let them remove their containers."""
         for step in self._steps:
             step.release()
-        limit = self._machine.monotonic() + REMOVE_LIMIT * self._has_containers
+        limit = self._machine.monotonic() + REMOVE_TIMEOUT * self._has_containers
         while self._machine.monotonic() < limit and not all(step.is_over for step in self._steps):
             self._machine.sleep(0.1)
 

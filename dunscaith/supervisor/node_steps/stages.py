@@ -1,4 +1,4 @@
-"""One step that runs `node.stage` on some nodes, and what they have answered."""
+"""One step that runs `node.preparation` on some nodes, and what they have answered."""
 
 import json
 import subprocess

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 
-from dunscaith.node import lines, processes
+from dunscaith.node import processes, shell_paths
 from dunscaith.node.protocol import CLEAN_UP
 
 TYPE_CHECKING = False
@@ -58,10 +58,10 @@ class Notes:
 
     def is_harmed_by(self, clean_up: Json) -> bool:
         """Tell whether another job's clean-up may remove something that this job uses."""
-        paths = clean_up.get("paths") or lines.changeable(clean_up["names"])
-        return lines.is_within(self.values["names"], paths) or any(
+        paths = clean_up.get("paths") or shell_paths.changeable(clean_up["names"])
+        return shell_paths.is_within(self.values["names"], paths) or any(
             own["removals"] == clean_up["removals"] != ""
-            or lines.is_within(paths, lines.changeable(own["names"]))
+            or shell_paths.is_within(paths, shell_paths.changeable(own["names"]))
             for own in self.values["cleanUps"]
         )
 
@@ -71,15 +71,17 @@ class Tenant:
 
     def __init__(self, owner: str, node: str, stage: list[str], variables: dict[str, str]) -> None:
         self._owner, self._node, self._variables = owner, node, variables
-        self._text = lines.expand(stage, variables)
-        self._names = lines.used_paths(self._text, variables)
+        self._text = shell_paths.expand(stage, variables)
+        self._names = shell_paths.used_paths(self._text, variables)
         own = (each for each in _find_notes(node) if each.values["owner"] == owner)
         self._notes = next((each for each in own if not each.values.get("leaving")), _new_notes())
 
     def arrive(self, uses: list[str], clean_up: Json) -> None:
         """Make the job known to its neighbours. `clean_up` has all that is needed to run that."""
         own = clean_up | self._describe(clean_up["lines"])
-        names = self._names + lines.used_paths(lines.expand(uses, self._variables), self._variables)
+        names = self._names + shell_paths.used_paths(
+            shell_paths.expand(uses, self._variables), self._variables
+        )
         with _locked(self._node):
             self._notes = _new_notes()
             self._notes.write(owner=self._owner, node=self._node, names=names, cleanUps=[own])
@@ -104,7 +106,7 @@ class Tenant:
                 or any(map(notes.is_harmed_by, _clean_ups(preparing)))
             ):
                 return None
-            mark = lines.fingerprint(self._text)
+            mark = shell_paths.fingerprint(self._text)
             if mark and any(each.values.get("prepared") == mark for each in staying):
                 notes.write(prepared=mark)
                 return False
@@ -112,7 +114,7 @@ class Tenant:
             return True
 
     def end_preparing(self, has_succeeded: bool) -> None:
-        mark = lines.fingerprint(self._text) if has_succeeded else None
+        mark = shell_paths.fingerprint(self._text) if has_succeeded else None
         with _locked(self._node):
             self._notes.write(preparing=None, prepared=mark)
 
@@ -122,7 +124,9 @@ class Tenant:
 
         def is_harmless(line: str) -> bool:
             part = self._describe([line]) | {"removals": ""}
-            return lines.stands_alone(line) and not any(n.is_harmed_by(part) for n in neighbours)
+            return shell_paths.stands_alone(line) and not any(
+                n.is_harmed_by(part) for n in neighbours
+            )
 
         return list(takewhile(is_harmless, clean_up)) if neighbours else []
 
@@ -135,11 +139,11 @@ class Tenant:
             self._notes.read()
             own, *inherited = self._notes.values["cleanUps"]
             own = own | self._describe(rest) | {"lines": rest}
-            duties = [own | {"fingerprint": (mark := lines.fingerprint(own["text"]))}]
+            duties = [own | {"fingerprint": (mark := shell_paths.fingerprint(own["text"]))}]
             duties += [each for each in inherited if not mark or each["fingerprint"] != mark]
             staying = [each for each in self._neighbours() if not each.values.get("leaving")]
             kept = [
-                each | {"paths": lines.changeable(each["names"])}
+                each | {"paths": shell_paths.changeable(each["names"])}
                 for each in duties
                 if not any(_bequeath(each, neighbour) for neighbour in staying)
             ]
@@ -150,8 +154,8 @@ class Tenant:
         self._notes.write(node=None)
 
     def _describe(self, clean_up: list[str]) -> Json:
-        text = lines.expand(clean_up, self._variables)
-        commands, names = lines.removals(text, self._variables)
+        text = shell_paths.expand(clean_up, self._variables)
+        commands, names = shell_paths.removals(text, self._variables)
         return {"text": text, "removals": commands, "names": names}
 
     def _neighbours(self) -> list[Notes]:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from dunscaith.node.output import Redirections
+from dunscaith.node.redirections import Redirections
 
 # Works for long enough to count as the worker, says so, and leaves at the next line of input.
 WORKER = (

@@ -65,12 +65,12 @@ class Turns:
     def note_seen(self, kinds: Iterable[int] | None) -> None:
         before, self._seen = self._seen, None if kinds is None else sorted(set(kinds))
         if self._seen != before:
-            self._machine.ring()
+            self._machine.wake_up()
 
     def note_left(self, group: object, kinds: Iterable[int]) -> None:
         before, self._left[group] = self._left.get(group), sorted(set(kinds))
         if self._left[group] != before:
-            self._machine.ring()
+            self._machine.wake_up()
 
     def turn(self) -> int:
         """Return the last kind of program that may get the signal now."""

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from dunscaith.node.kinds import kind_of
-from dunscaith.node.turns import Kind
+from dunscaith.node.signal_handlers import kind_of
+from dunscaith.node.stop_sequence import Kind
 
 HANDLER = "signal.signal(signal.SIGTERM, print)"
 LISTENER = "server = socket.create_server(('127.0.0.1', 0))"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from stat import S_ISREG
 
 from dunscaith.node import processes
-from dunscaith.node.kinds import is_shell
+from dunscaith.node.signal_handlers import is_shell
 
 # Seconds between looks at the processes, which grow fewer as the command settles.
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 30

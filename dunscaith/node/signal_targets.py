@@ -10,9 +10,9 @@ import time
 from collections.abc import Iterable
 
 from dunscaith.node import processes
-from dunscaith.node.kinds import handles, has_exit_trap, is_shell, kind_of
 from dunscaith.node.processes import FLAGS, STARTED, THREADS, about, cpu_time, link, stat
-from dunscaith.node.turns import Kind
+from dunscaith.node.signal_handlers import handles, has_exit_trap, is_shell, kind_of
+from dunscaith.node.stop_sequence import Kind
 
 FORKED_WITHOUT_EXEC = 0x40
 # In seconds: for how long a process is watched to see whether it works, and how often.

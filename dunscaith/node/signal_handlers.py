@@ -6,7 +6,7 @@ import signal
 from contextlib import suppress
 
 from dunscaith.node.processes import about, link
-from dunscaith.node.turns import Kind
+from dunscaith.node.stop_sequence import Kind
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 # These catch a signal only to pass it on.
