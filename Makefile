@@ -11,7 +11,7 @@
 #
 # The cluster needs root or Docker. With neither (SUDO=), the cluster tests are skipped.
 
-WORKERS ?= 6
+WORKERS ?= 10
 PYTEST_ARGS ?=
 RELEASE ?= bookworm
 DOCKER_TESTS ?= tests/cluster

@@ -99,7 +99,7 @@ def home(cluster: Cluster) -> Path:
 @pytest.fixture
 def me(cluster: Cluster, home: Path) -> Iterator[Researcher]:
     """hpc, with dunscaith. Fails the test if two attempts overlapped or one ran twice."""
-    me = Researcher(cluster, home)
+    me = Researcher(cluster, home, forks=True)
     yield me
     print(me.records())
     assert me.violations() == []

@@ -4,7 +4,9 @@ Everything goes through the verbs of one driver script, native or docker, which 
 """
 
 import itertools
+import json
 import os
+import select
 import shlex
 import subprocess
 import sys
@@ -28,7 +30,7 @@ RESET = """
 find /var/spool/cron/crontabs -type f -delete
 [[ $(scontrol show partition) == "$0" ]] || scontrol reconfigure
 while :; do
-  pkill --signal KILL --uid "$1"
+  for pid in $(pgrep --uid "$1"); do [[ $pid == "$2" ]] || kill -KILL "$pid"; done
   jobs=$(squeue --all --noheader --format=%F) || jobs=0
   [[ ! $jobs ]] || scancel --quiet --cron $jobs 2>/dev/null || scancel --quiet $jobs
   busy=$(sinfo --all --noheader --Node --format='%N %t' | sort -u | grep -v ' idle$')
@@ -78,6 +80,15 @@ class CommandFailed(subprocess.CalledProcessError):
         return f"{shlex.join(self.cmd)} exited {self.returncode}\n{self.stderr}{self.stdout}"
 
 
+def _completed(
+    argv: Sequence[Word], code: int, stdout: str, stderr: str, check: bool
+) -> subprocess.CompletedProcess[str]:
+    words = list(map(str, argv))
+    if check and code:
+        raise CommandFailed(code, words, stdout, stderr)
+    return subprocess.CompletedProcess(words, code, stdout, stderr)
+
+
 class HostProcess(subprocess.Popen[str]):
     """A command on a host. Signals go to the command, not to the driver that waits for it."""
 
@@ -87,7 +98,9 @@ class HostProcess(subprocess.Popen[str]):
         # That shell is kept quiet: its "Killed" to a pipe already closed would kill it too.
         outer = ("sh", "-c", 'exec 9>&2 2>/dev/null; "$@"; exit', "-")
         inner = ("sh", "-c", 'exec 2>&9 9>&-; echo $$ >"$0"; exec "$@"', self._pid_file)
-        super().__init__([*self._entry, *outer, *inner, *map(str, command)], **options)
+        # Linux shares the processor out by session, and the workers' session can be a busy one.
+        argv = [*self._entry, *outer, *inner, *map(str, command)]
+        super().__init__(argv, start_new_session=True, **options)
 
     def send_signal(self, sig: int) -> None:
         kill = [*self._entry, "pkill", "--signal", str(int(sig)), "--pidfile", self._pid_file]
@@ -97,17 +110,42 @@ class HostProcess(subprocess.Popen[str]):
             time.sleep(0.05)
 
 
+class ForkServer:
+    """The connection to a fork_server.py that runs as hpc on a cluster's login host."""
+
+    def __init__(self, cluster_name: str) -> None:
+        source = Path(__file__).with_name("fork_server.py").read_text()
+        entry = [DRIVER, "exec", cluster_name, "login", "hpc", "env", "-C", "/", f"PATH={PATH}"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        argv = [*entry, PYTHON, "-P", "-c", source]
+        self._process = subprocess.Popen(argv, start_new_session=True, **pipes)
+        self.pid = int(self._process.stdout.readline())
+
+    def ask(self, timeout: float, **request: Any) -> list[Any]:
+        """Run a command, and return its exit code, stdout and stderr."""
+        print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+        if not select.select([self._process.stdout], [], [], timeout)[0]:
+            raise subprocess.TimeoutExpired(["dunscaith", *request["argv"]], timeout)
+        return json.loads(self._process.stdout.readline())
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
 def wait_for(condition: Callable[[], T], what: str = "a condition", timeout: float = 60) -> T:
     """Return the first true value of `condition`, or raise TimeoutError."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         asked = time.monotonic()
         if value := condition():
             return value
-        if time.monotonic() > deadline:
+        if time.monotonic() > began + timeout:
             raise TimeoutError(f"waited {timeout} s for {what}")
         # A costly question is asked less often, which leaves the cores to the cluster.
-        time.sleep(min(max(time.monotonic() - asked, 0.1) * 2, 3))
+        cost = time.monotonic() - asked
+        back_off = min((asked - began) / 5, 1) if cost > 0.01 else 0
+        time.sleep(min(max(2 * cost, back_off, 0.2), 3))
 
 
 def why_no_cluster() -> str | None:
@@ -129,6 +167,7 @@ class Cluster:
         self._started: list[HostProcess] = []
         self._unplugged: set[str] = set()
         self._controller_stopped = False
+        self._fork_server: ForkServer | None = None
         self._partitions = self.admin("scontrol", "show", "partition").stdout
 
     def __enter__(self) -> Self:
@@ -139,6 +178,7 @@ class Cluster:
 
     def close(self) -> None:
         self._end_started()
+        self._close_fork_server()
         self._drive("down")
 
     def start(
@@ -186,10 +226,27 @@ class Cluster:
         finally:
             process.kill()
         self._started.remove(process)
-        words = list(map(str, argv))
-        if check and process.returncode:
-            raise CommandFailed(process.returncode, words, stdout, stderr)
-        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+        return _completed(argv, process.returncode, stdout, stderr, check)
+
+    def run_forked(
+        self,
+        *arguments: Word,
+        path: str = PATH,
+        cwd: Word = ".",
+        input: str = "",
+        timeout: float = 120,
+        check: bool = True,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run `dunscaith` as `run` would, in a fork of a process that has done the imports."""
+        self._fork_server = self._fork_server or ForkServer(self.name)
+        home, argv = (self.shared / "hpc").resolve(), list(map(str, arguments))
+        env = {"HOME": home, "PWD": home, "PATH": path}
+        try:
+            answer = self._fork_server.ask(timeout, argv=argv, cwd=home / cwd, env=env, input=input)
+        except BaseException:
+            self._close_fork_server()
+            raise
+        return _completed(["dunscaith", *argv], *answer, check)
 
     def admin(self, *argv: Word, **options: Any) -> subprocess.CompletedProcess[str]:
         """Run a command as root. Takes the options of `run`."""
@@ -245,7 +302,13 @@ class Cluster:
             self._drive("kill", node)
             self._drive("boot", node)
         self._unplugged.clear()
-        self.admin("bash", "-c", RESET, self._partitions.strip(), ",".join(USERS))
+        spared = self._fork_server.pid if self._fork_server else ""
+        self.admin("bash", "-c", RESET, self._partitions.strip(), ",".join(USERS), spared)
+
+    def _close_fork_server(self) -> None:
+        server, self._fork_server = self._fork_server, None
+        if server:
+            server.close()
 
     def _end_started(self) -> None:
         while self._started:

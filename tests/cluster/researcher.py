@@ -27,8 +27,9 @@ def trainer_line(*acts):
 
 
 class Researcher:
-    def __init__(self, cluster, home):
-        self.cluster, self.home = cluster, home
+    def __init__(self, cluster, home, forks=False):
+        """With `forks`, a command is a fork unless it has a user, host or variables of its own."""
+        self.cluster, self.home, self.forks = cluster, home, forks
         self.root = home / ".local/state/dunscaith"
         self.journal = home / "journal"
         self.settings = {}
@@ -36,8 +37,12 @@ class Researcher:
         self.journal.mkdir()
         self.journal.chmod(0o777)
 
-    def run(self, *argv, **options):
-        return self.cluster.run("dunscaith", *argv, **options)
+    def run(self, *argv, env=None, **options):
+        path = (env or {}).get("PATH", PATH)
+        is_usual = set(env or ()) <= {"PATH"} and path in (PATH, f"{self.home}/bin:{PATH}")
+        if self.forks and is_usual and not {"user", "host"} & set(options):
+            return self.cluster.run_forked(*argv, path=path, **options)
+        return self.cluster.run("dunscaith", *argv, env=env, **options)
 
     def write(self, command, rules=(), slurm=None, launch=None, resilience=None, **top):
         """Write job.json. The job has one node unless `top` says otherwise."""

@@ -26,7 +26,7 @@ def shared():
 def me(cluster, home):  # noqa: F811
     """Returns hpc, whose home is on NFS. The journal is not, so that its marks and locks hold."""
     assert cluster.run("stat", "-f", "-c%T", home, host="n2").stdout == "nfs\n"
-    me = Researcher(cluster, home)
+    me = Researcher(cluster, home, forks=True)
     (journal := Path(tempfile.mkdtemp(dir="/tmp"))).chmod(0o777)
     me.journal.rmdir()
     me.journal.symlink_to(journal)
