@@ -1,7 +1,6 @@
 """The options and the fixtures that several folders share, and a last word on what was skipped."""
 
 import json
-import signal
 from collections import Counter, defaultdict
 
 import pytest
@@ -10,9 +9,6 @@ from tests.commands import run_command
 from tests.groups.bench import Bench
 from tests.records.making import HOSTILE, RUNNING, SUCCESS, ago, lived
 from tests.scheduling import MemoryScheduler
-
-# Seconds. Far more than a test needs on a busy machine.
-HANG = 120
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -43,16 +39,6 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.line(f"{files.total()} skipped, because {reason}")
         for file, count in sorted(files.items()):
             terminalreporter.line(f"  {count} in {file}")
-
-
-@pytest.fixture
-def no_hang():
-    """Fails a test that blocks, with an exception that no `except Exception` can swallow."""
-    before = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hangs"))
-    signal.alarm(HANG)
-    yield
-    signal.alarm(0)
-    signal.signal(signal.SIGALRM, before)
 
 
 @pytest.fixture

@@ -317,7 +317,8 @@ def test_a_job_file_that_would_be_refused_says_so(run):
         "doubling": (b"#!/bin/bash\nA=a\n" + b"A=$A$A\n" * 99 + b"b $A", "1 MiB"),
     },
 )
-def test_bad_input(run, tmp_path, no_hang, data, said):
+@pytest.mark.timeout(120)
+def test_bad_input(run, tmp_path, data, said):
     (tmp_path / "job.sbatch").write_bytes(data)
     done = run("import", "job.sbatch")
     assert (done.returncode, done.stdout, said in done.stderr) == (2, "", True)

@@ -40,7 +40,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_is_refused_by_a_limit(tmp_path, environment, no_hang, name):
+@pytest.mark.timeout(120)
+def test_it_is_refused_by_a_limit(tmp_path, environment, name):
     (command, text), limit = CASES[name]
     (tmp_path / "input.json").write_text(text)
     (tmp_path / "large.env").write_text("".join(f"{each}=1\n" for each in NAMES))

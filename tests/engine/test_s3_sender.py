@@ -37,7 +37,8 @@ class Endpoint(BaseHTTPRequestHandler):
     ("bucket", "patience", "code"),
     [("silent", 1, -signal.SIGALRM), ("trickling", 1, -signal.SIGALRM), ("sound", 60, 0)],
 )
-def test_an_upload_that_hangs_is_ended(tmp_path, no_hang, bucket, patience, code):
+@pytest.mark.timeout(120)
+def test_an_upload_that_hangs_is_ended(tmp_path, bucket, patience, code):
     pytest.importorskip("boto3")
     (tmp_path / "out").mkdir()
     (tmp_path / "out/file").write_text("weights")

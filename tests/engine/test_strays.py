@@ -20,7 +20,7 @@ from dunscaith.records.root import Root
 from tests import noise
 from tests.records.making import RUNNING, ago, lived
 
-pytestmark = pytest.mark.usefixtures("no_hang", "no_fsync")
+pytestmark = [pytest.mark.timeout(120), pytest.mark.usefixtures("no_fsync")]
 phases = pytest.mark.parametrize("phase", [Phase.RUNNING, Phase.ENDED], ids=["running", "ended"])
 
 AT = f"{ago(0.5):%FT%TZ}"

@@ -20,7 +20,7 @@ from tests.node.standing_in import (
     loopback_socket,
 )
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 SECRET = "0123456789abcdef" * 2
 ANSWER = {"order": 1, "sent": 100.0, "now": 1.9e9, "masters": [["n1", 5000]], "doubt": False}

@@ -9,6 +9,7 @@ import pytest
 from dunscaith.node.protocol import ANSWER, CLEAN_UP, PREPARE_NODE
 from tests.cluster.handle import wait_for
 
+pytestmark = pytest.mark.timeout(120)
 MAIN = "import sys; from dunscaith.node.main import main; sys.exit(main(sys.argv[1]))"
 RANKS = ("node_rank", "task", "local_task")
 
@@ -48,7 +49,7 @@ class Job:
 
 
 @pytest.fixture
-def trio(tmp_path, no_hang):
+def trio(tmp_path):
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared/part").touch()
     (tmp_path / "local").mkdir()

@@ -9,7 +9,7 @@ import pytest
 from dunscaith.manifest.lower import shell
 from dunscaith.node.shell import run_lines, set_up, watch_shells
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 FILES = {
     "train.py": "import sys\nprint('step', flush=True)\nsys.exit(int(sys.argv[1]))\n",

@@ -16,7 +16,7 @@ from dunscaith.policy.evidence import Failure, TaskReport
 from tests import noise
 from tests.node.standing_in import StillMachine, first_place, first_release_config
 
-pytestmark = pytest.mark.usefixtures("no_hang", "no_fsync")
+pytestmark = [pytest.mark.timeout(120), pytest.mark.usefixtures("no_fsync")]
 
 TORCHRUN = {"programAt": None, "wrapsWorkers": True, "restarts": False, "c10d": False}
 PIPE_WORDS = ("\nset-up 0 0\n", "\nentered 0 0\n", "\nstart 0 7\n", "\nstart 1 0\n", "absent 0 0\n")

@@ -167,7 +167,8 @@ WAYS = {
 }
 
 
-@pytest.mark.usefixtures("no_hang", "no_fsync")
+@pytest.mark.timeout(120)
+@pytest.mark.usefixtures("no_fsync")
 @pytest.mark.parametrize("finished", [False, True], ids=["unfinished", "finished"])
 @pytest.mark.parametrize("way", WAYS)
 def test_a_later_releases_job_is_named_and_left_alone(root, run, scheduler, way, finished):

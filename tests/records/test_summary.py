@@ -9,7 +9,7 @@ from dunscaith.records.summary import encode_summary, read_summary, summarise
 from tests import noise
 from tests.records.making import RUNNING, SUCCESS, ago, lived
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from dunscaith.spec.preload import find_interpreters
 from dunscaith.supervisor.node_code import INSTALLED, STAND_IN, WAITING
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 HEAVY = """
 import os, library, part

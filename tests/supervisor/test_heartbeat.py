@@ -14,7 +14,7 @@ from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from tests import noise
 from tests.node.standing_in import LOOPBACK, PATIENCE, StillMachine, loopback_socket
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 TIMEOUT = 20
 FAILURE = {"node": "n1", "rank": 0, "exitCode": 3, "at": "2030-01-01T00:00:00Z", "log": "log"}

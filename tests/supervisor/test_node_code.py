@@ -15,7 +15,7 @@ from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from tests.node.standing_in import LOOPBACK, PATIENCE, StillMachine, first_release_config
 from tests.records.making import contents, opened
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 PLACE = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0", "SLURMD_NODENAME": "n1"}
 

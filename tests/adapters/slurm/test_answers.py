@@ -240,7 +240,8 @@ def test_gpus_are_counted_once_and_a_drained_node_has_none_free():
     ]
 
 
-def test_a_wrappers_background_child_does_not_hold_its_answer_up(tmp_path, no_hang):
+@pytest.mark.timeout(120)
+def test_a_wrappers_background_child_does_not_hold_its_answer_up(tmp_path):
     script = "mkfifo gate; cat gate & head -c 300000 /dev/zero; echo late >&2"
     answer = Commands({"PATH": "/usr/bin:/bin"}, None).run("sh", "-c", script, cwd=tmp_path)
     (tmp_path / "gate").write_text("")

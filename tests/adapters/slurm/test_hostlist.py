@@ -7,7 +7,7 @@ import pytest
 from dunscaith_slurm import hostlist
 from tests.spec.reading import extension, read, refusal
 
-pytestmark = pytest.mark.usefixtures("no_hang")
+pytestmark = pytest.mark.timeout(120)
 
 
 def excluding(hosts):
