@@ -20,7 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-    from dunscaith.runtime.waiting import Json
+    Json = dict[str, Any]
 
 # The audit events after which a program may not begin again, beside a file opened for writing, and
 # the seconds after which it may have written in a way that makes none.
