@@ -83,6 +83,7 @@ class Task:
             "task": self.place.number,
             "node": self.place.node,
             "outcome": outcome,
+            "unanswered": bool(self.obstacle),
             "failure": self.failure,
             "message": message[:1000],
             "signalledAt": self.signalled_at,

@@ -66,6 +66,8 @@ class TaskReport(Fact):
     outcome: Outcome
     failure: Failure | None = None
     message: str = ""
+    # The task never started, because the supervisor did not answer its shim's UDP heartbeat.
+    unanswered: bool = False
     signalled_at: AwareDatetime | None = None
     # When its last worker exited.
     exited_at: AwareDatetime | None = None

@@ -26,6 +26,25 @@ class Reports:
     tasks: tuple[TaskReport, ...] = ()
 
 
+@dataclass(frozen=True)
+class FollowUpLog:
+    # The follow-up job has made its pass. A wrapper's exit code could not show that.
+    has_receipt: bool
+    # The end of the log, for a message.
+    tail: str
+
+
+def follow_up_receipt(record: Record) -> str:
+    """Return the line that a follow-up job of any release prints once its pass has succeeded."""
+    return f"job {record.id} is {record.state.state}"
+
+
+def read_follow_up_log(record: Record, log: Path) -> FollowUpLog:
+    """Read the log of a follow-up job that was queued for a finished job."""
+    text = record.disk.tail(log, 1 << 16).strip()  # a wrapper may print much after the receipt
+    return FollowUpLog(follow_up_receipt(record) in text, text[-300:])
+
+
 def read_reports(record: Record, attempt: int) -> Reports:
     paths = record.paths.attempt(attempt)
     if not (names := record.listing(paths.ends)):

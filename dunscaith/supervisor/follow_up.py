@@ -11,6 +11,7 @@ from dunscaith.engine.reconcile import Result, persist, settle, with_troubled
 from dunscaith.errors import RecordError, SchedulerError
 from dunscaith.groups.onward import attend_all
 from dunscaith.records.record import Record
+from dunscaith.records.reports import follow_up_receipt
 
 PATIENCE = timedelta(minutes=4)
 
@@ -42,4 +43,4 @@ def follow_up(host: Host, record: Record, caller: Caller) -> str:
         raise result.error
     if result.is_worth_repeating and not result.outrun:
         raise SchedulerError("no further follow-up job could be queued")
-    return f"job {record.id} is {record.state.state}"
+    return follow_up_receipt(record)

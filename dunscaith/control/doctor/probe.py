@@ -18,6 +18,7 @@ from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.query.status import present
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
+from dunscaith.records.reports import read_reports
 from dunscaith.records.site import Finding, Topic, recall, remember
 from dunscaith.spec.load import read_job
 from dunscaith.spec.settings import Settings
@@ -126,7 +127,7 @@ class Probe:
             if job.nodes > 1:
                 learn(Topic.UDP)
                 yield Check("udp", Verdict.OK, f"{nodes} can reach each other")
-        elif attempt.claim and "UDP" in detail:
+        elif attempt.claim and _is_udp_blocked(record):
             learn(Topic.LAUNCH)
             learn(Topic.UDP, "the compute nodes cannot send each other UDP")
             yield Check("udp", Verdict.FAILED, detail, UDP_REMEDY)
@@ -146,3 +147,7 @@ class Probe:
         request = first_request(job, root.paths)
         if bar := scheduler.second_job_limit(request):
             yield Check("second job", Verdict.WARNING, bar.reason, REQUEUED)
+
+
+def _is_udp_blocked(record: Record) -> bool:
+    return any(task.unanswered for task in read_reports(record, record.state.attempt.number).tasks)

@@ -11,6 +11,7 @@ from dunscaith.engine.queueing.request import trial_follow_up
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
+from dunscaith.records.reports import read_follow_up_log
 from dunscaith.records.site import Topic, remember
 from dunscaith.submitting.checks import CHEAPER_REMEDY
 
@@ -60,8 +61,8 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
             return blocked
     finally:
         scheduler.cancel(handle)
-    said = record.disk.tail(request.log, 1 << 16).strip()  # a wrapper may print much after it
-    return None if f"job {record.id} is" in said else f"it did not reconcile: {said[-300:]}"
+    log = read_follow_up_log(record, request.log)
+    return None if log.has_receipt else f"it did not reconcile: {log.tail}"
 
 
 def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:
