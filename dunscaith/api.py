@@ -92,7 +92,7 @@ def submit(
     _expect(key, str | None, "key takes a string")
     create.check_key(key, again)
     host = open_root(root, "submit")
-    record = create.holder(host.root.open_to_act(), key, again)[1] if key else None
+    record = create.key_holder(host.root.open_to_act(), key, again)[1] if key else None
     if record:
         warn(f"job {record.id} has this key and is {record.state.state}; nothing new is submitted")
     else:

@@ -1,4 +1,4 @@
-"""Gives up a failed job. It lies apart from the other actions, since every supervisor loads it."""
+"""Gives up a failed job. This is apart from the other actions, since every supervisor loads it."""
 
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.records.record import Record

@@ -15,8 +15,8 @@ from dunscaith.spec.words import State
 from dunscaith.submitting.revise import Reviser, Revision
 
 
-def revise(record: Record, reviser: Reviser) -> Revision:
-    """The job as it was last changed, with this change over it."""
+def revise_job(record: Record, reviser: Reviser) -> Revision:
+    """Apply a change to the job's latest revision, and return the result. Nothing is written."""
     job, paths = record.next_job, record.paths
     if job.service:
         raise BadInputError(f"job {record.id} is a replica; launch its manifest again")
@@ -24,7 +24,7 @@ def revise(record: Record, reviser: Reviser) -> Revision:
         return Revision(job, {}, "")
     private: dict[str, Mapping[str, str]] = {}
     for path in (paths.environment, paths.notify_urls, paths.written):
-        # A job of the first release has only the command that was made of what was written.
+        # A job of release 0.1 has only its resolved command, and not the keys as they were written.
         is_absent = path == paths.written and not record.disk.modified(revised(path, job.revision))
         private[path.name] = {} if is_absent else record.read_revised(path, job)
     revision = reviser.revise(job, private, job.member.params if job.member else {})
@@ -37,7 +37,11 @@ def revise(record: Record, reviser: Reviser) -> Revision:
 def record_change(
     host: Host, record: Record, revision: Revision, secrets: Mapping[str, str], now: bool
 ) -> None:
-    """The revision must have been made from the record as it was last read."""
+    """Append the `changed` event, after writing the revision's private files and the secrets.
+
+    The revision must have been made from the record as it was last read. Raise if another change
+    has been recorded since. `now` starts the next attempt at once.
+    """
     old, new = record.next_job, revision.job
     is_live = not record.state.finished
     renewed = [f"secrets {name}" for name in secrets if is_live and name in old.secret_names]
@@ -50,7 +54,9 @@ def record_change(
         reallocates=old.allocation != new.allocation and not old.sweep,
         sets_memory=old.memory != new.memory,
         now=now,
-        newly_notified=tuple(each for each in _notified(new) if each not in _notified(old)),
+        newly_notified=tuple(
+            each for each in _notified_states(new) if each not in _notified_states(old)
+        ),
     )
     while not raise_format(host, record, event):
         pass
@@ -66,5 +72,5 @@ def record_change(
     raise DunscaithError(f"another change of job {record.id} came first; look, and try again")
 
 
-def _notified(job: ResolvedJob) -> tuple[State, ...]:
+def _notified_states(job: ResolvedJob) -> tuple[State, ...]:
     return job.resilience.notify.on if job.resilience.notify else ()

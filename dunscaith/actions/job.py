@@ -1,9 +1,9 @@
-"""The owner's word. No rule fires and no budget is spent."""
+"""Applies the owner's actions to one job. No rule fires for them, and no budget is spent."""
 
 from collections.abc import Callable
 
 from dunscaith.actions.abandon import abandon
-from dunscaith.actions.change import record_change, revise
+from dunscaith.actions.change import record_change, revise_job
 from dunscaith.engine.context import Caller
 from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
@@ -21,23 +21,25 @@ from dunscaith.submitting.create import check_reopening, reopen
 from dunscaith.submitting.enqueue import queue, refuse_if_paused
 from dunscaith.submitting.revise import Change, Reviser
 
-Word = Callable[[JobState], e.Event | None]
+# Returns the event that records an action in this state, or None if none is needed.
+EventChooser = Callable[[JobState], e.Event | None]
 
 
 def cancel(host: Host, record: Record) -> str | None:
-    """Recorded first, so that it holds even while the scheduler is out of reach.
+    """Cancel a job. The cancel is recorded first, so it holds even if the scheduler is down.
 
-    Returns a warning if the record could not take it.
+    Return a warning if the record cannot be written, so that only the scheduler has the cancel.
     """
 
-    def word(state: JobState) -> e.Event | None:
+    def choose_event(state: JobState) -> e.Event | None:
         return e.Cancelled() if state.can_be_cancelled(host.root.now()) else None
 
-    # Whatever was recorded while the note was being left may have queued a job that has none.
+    # An event that was recorded while the note was being left may have queued a job without the
+    # note, so the note is left again until the record stays the same.
     noted_at = None
     while True:
         try:
-            _record(host, record, word)
+            _append_chosen(host, record, choose_event)
         except OSError as error:
             if noted_at != record.state.version:
                 noted_at = record.state.version
@@ -47,59 +49,60 @@ def cancel(host: Host, record: Record) -> str | None:
             return f"{readable(error)}; the scheduler keeps the cancel until it can be recorded"
         if record.state.outcome is State.FAILED:
             abandon(record)
-        _carry_out(host, record)
+        _reconcile_or_raise(host, record)
         return None
 
 
 def hold(host: Host, record: Record) -> None:
-    def word(state: JobState) -> e.Event | None:
+    def choose_event(state: JobState) -> e.Event | None:
         _refuse_if_finished(record)
-        # Over a rule's hold too, which takes away its deadline.
+        # The owner's hold replaces a rule's hold, and so removes its deadline.
         return None if state.hold and state.hold.actor is not Actor.RULE else e.HoldAsked()
 
-    _give(host, record, word)
+    _apply(host, record, choose_event)
 
 
 def release(host: Host, record: Record) -> None:
-    def word(state: JobState) -> e.Event | None:
+    def choose_event(state: JobState) -> e.Event | None:
         _refuse_if_finished(record)
         if state.hold and state.hold.actor is Actor.ADMINISTRATOR:
             raise DunscaithError(f"an administrator holds job {record.id}; ask them to release it")
         return e.ReleaseAsked() if state.hold else None
 
     _catch_up(host, record)
-    _give(host, record, word)
+    _apply(host, record, choose_event)
 
 
 def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
-    """Returns the warnings."""
+    """Change an unfinished job from its next attempt, and return the warnings."""
     _catch_up(host, record)
     if record.state.finished:
         raise DunscaithError(f"job {record.id} is {record.state.state}; change it with resubmit")
-    warnings = alter(host, record, change, now)
+    warnings = apply_change(host, record, change, now)
     if record.job.member:
         keep_own(record, record.state.first_attempt, change.secrets)
-    _carry_out(host, record)
+    _reconcile_or_raise(host, record)
     return warnings
 
 
 def resubmit(host: Host, record: Record, change: Change = Change()) -> list[str]:
-    """Returns the warnings. A job that comes after others is left to wait for them."""
+    """Reopen a finished job and queue it, unless it waits for other jobs. Return the warnings."""
     if service := record.job.service:
         raise BadInputError(f"job {record.id} is a replica; run `dunscaith scale {service} COUNT`")
     refuse_if_paused(host.root)
     _catch_up(host, record)
     host.scheduler(record).confirm()
     check_reopening(host.root, record, change.secrets)
-    warnings = alter(host, record, change)
+    warnings = apply_change(host, record, change)
     reopen(host.root, record, change.secrets)
     if not record.job.is_deferred:
         queue(host, record)
     return warnings
 
 
-def alter(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
-    revision = revise(record, reviser := Reviser(host, record, change))
+def apply_change(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    """Check a change and record it, without making a pass. Return the warnings."""
+    revision = revise_job(record, reviser := Reviser(host, record, change))
     warnings = reviser.approve()
     record_change(host, record, revision, change.secrets, now)
     return warnings
@@ -111,35 +114,41 @@ def _refuse_if_finished(record: Record) -> None:
 
 
 def _catch_up(host: Host, record: Record) -> None:
+    """Make a pass over an unfinished job, so that an action starts from its present state."""
     if not record.refresh().finished:
         reconcile(host, [record], Caller(notify_timeout=0))
 
 
-def _give(host: Host, record: Record, word: Word) -> None:
-    _record(host, record, word)
-    _carry_out(host, record)
+def _apply(host: Host, record: Record, choose_event: EventChooser) -> None:
+    _append_chosen(host, record, choose_event)
+    _reconcile_or_raise(host, record)
 
 
-def _record(host: Host, record: Record, word: Word) -> None:
-    while (event := word(record.refresh())) and not append(host, record, event):
+def _append_chosen(host: Host, record: Record, choose_event: EventChooser) -> None:
+    """Append the chosen event, choosing again whenever another writer comes first."""
+    while (event := choose_event(record.refresh())) and not append(host, record, event):
         pass
 
 
-def _carry_out(host: Host, record: Record) -> None:
+def _reconcile_or_raise(host: Host, record: Record) -> None:
     [result] = reconcile(host, [record])
     if result.error:
-        raise left_to_a_pass(result.error)
+        raise not_yet_applied(result.error)
 
 
-def left_to_a_pass(error: DunscaithError) -> DunscaithError:
-    """For a word that is in the record, and that the scheduler has not been given."""
+def not_yet_applied(error: DunscaithError) -> DunscaithError:
+    """Add to an error that the action is recorded, though the scheduler has not been told."""
     return type(error)(
         f"{error}\nit is recorded, and the next `dunscaith reconcile` carries it out"
     )
 
 
 def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
-    """Stop the job's runs, and leave a note that keeps every rule from starting another."""
+    """Cancel a job whose record cannot be written.
+
+    Stop its runs, and leave a note with the scheduler that keeps every rule from starting another.
+    Raise if no later pass would see the note.
+    """
     state, scheduler = record.state, host.scheduler(record)
     view = ask_scheduler(host, [record])[record.id]
     if view.error:

@@ -106,5 +106,5 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
             await_ready(host, service, None)
     finally:
         if terms.as_json:
-            show_json(service_status(host, service, asking=False).model_dump(mode="json"))
+            show_json(service_status(host, service, ask_scheduler=False).model_dump(mode="json"))
     return 0

@@ -10,7 +10,7 @@ from dunscaith.cli.text import show, show_json, tell
 from dunscaith.control import prune as pruning
 from dunscaith.control.prune import Fate
 from dunscaith.errors import BadInputError
-from dunscaith.groups.service.prune import prune_services
+from dunscaith.groups.service.record import prune_services
 from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
 

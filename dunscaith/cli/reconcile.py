@@ -33,10 +33,10 @@ def reconcile(cron: bool, as_json: bool) -> int:
     further = carry_on(host, results)
     rows = [*map(_row, (*results, *further))]
     if root.paths.services.exists():
-        from dunscaith.groups.service.tend import tend_all
+        from dunscaith.groups.service.sync import sync_services
 
-        for tended in tend_all(host, results):
-            rows += [(tended.id, tended.deeds, tended.error), *map(_row, tended.results)]
+        for synced in sync_services(host, results):
+            rows += [(synced.id, synced.changes, synced.error), *map(_row, synced.results)]
     if as_json:
         told = (row for row in rows if row[1] or row[2])
         show_json([{"id": i, "did": did, "error": error and str(error)} for i, did, error in told])

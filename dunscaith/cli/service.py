@@ -68,7 +68,7 @@ def key(job: str) -> None:
     service = find_service(host.root, job)
     record = service.template if service else _with_server(host, job)
     host.root.open_to_act()
-    if service and service.lapse():
+    if service and service.expiry_reason():
         actions.take_down(host, service)
     if (found := server_key(record)) is None:
         raise DunscaithError(f"{record.id} has ended, and its key has been removed")
@@ -138,7 +138,7 @@ def see_service_out(host: Host, service: Service, timeout: timedelta | None, as_
 
 
 def tell_outcome(host: Host, service: Service) -> ServiceStatus:
-    status = service_status(host, service, asking=False)
+    status = service_status(host, service, ask_scheduler=False)
     tell(f"service {status.id} is {status.state}: {status.reason}")
     return status
 

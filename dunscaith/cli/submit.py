@@ -17,7 +17,7 @@ from dunscaith.policy.grade import Grading
 from dunscaith.spec.job import Job
 from dunscaith.spec.members import label
 from dunscaith.spec.reading.layers import axis, flag, setting, variable
-from dunscaith.submitting.create import check_key, holder
+from dunscaith.submitting.create import check_key, key_holder
 from dunscaith.submitting.plan import Plan
 
 LARGE_SNAPSHOT = 32 << 20
@@ -171,7 +171,7 @@ class _Progress:
 def _dry_run(job: Job, terms: Terms) -> None:
     check_key(terms.key, terms.again)
     root = options.host().root
-    other = holder(root, terms.key, terms.again, dry_run=True)[1] if terms.key else None
+    other = key_holder(root, terms.key, terms.again, dry_run=True)[1] if terms.key else None
     planned = api.plan(
         job,
         root=options.root(),

@@ -91,7 +91,7 @@ def _give(
 def _carry_on(host: Host, record: Record) -> list[str]:
     errors = {each.record.id: each.error for each in hand_over(host, record) if each.error}
     if error := errors.pop(record.id, None):
-        raise job_actions.left_to_a_pass(error)
+        raise job_actions.not_yet_applied(error)
     return [
         f"job {job_id} is left to `dunscaith reconcile`: {error}"
         for job_id, error in errors.items()

@@ -1,1 +1,1 @@
-"""Ordinary jobs that are made from one template."""
+"""Jobs that belong together: a sweep's members, a service's replicas, and a chain."""

@@ -13,8 +13,8 @@ from dunscaith.engine.queueing.waiting_follow_up import dismiss
 from dunscaith.engine.reconcile import Result, persist, reconcile, take
 from dunscaith.engine.retry import BRIEFLY
 from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
-from dunscaith.groups.service.tend import end_if_lapsed
-from dunscaith.groups.sweep.tend import queued_members, tend
+from dunscaith.groups.service.sync import take_down_if_expired
+from dunscaith.groups.sweep.sync import queued_members, sync_sweep
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.root import JOB_ID
@@ -53,14 +53,14 @@ def attend_all(
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
     results += carry_on(host, results, caller)
-    end_if_lapsed(host, record)
+    take_down_if_expired(host, record)
     return results
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
     """Start what waits for a job that has just had a pass. Ask nothing if nothing waits."""
     job, root, state = record.job, host.root, record.state
-    end_if_lapsed(host, record)
+    take_down_if_expired(host, record)
     bar = host.bars.get(job.id)
     has_no_room = caller.on_compute and (job.same_job or (bar is not None and bar.is_count))
     is_unfollowed = has_no_room and not (state.is_closed or state.is_followed)
@@ -95,7 +95,7 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
     everything, fresh, over = list(results), list(results), set[str]()
     while fresh:
         for result in [each for each in fresh if each.context and each.context.job.sweep]:
-            members, is_over = tend(result, everything)
+            members, is_over = sync_sweep(result, everything)
             everything += members
             fresh += members
             over |= {result.record.id} if is_over else set()

@@ -1,4 +1,5 @@
-"""Like sbatch: from a job file to a record, and into the queue.
+"""Takes a job from its file to a record and into the queue, as sbatch does.
 
-Read `plan`, `create` and `enqueue`, in that order. The name `submit` is the API's function.
+Read `plan`, `create` and `enqueue`, in that order. The package is not called `submit`, since that
+is the API's function.
 """

@@ -1,7 +1,8 @@
 """Refuses a job whose checkpoint another unfinished job names, unless one comes after the other.
 
-Whoever opens a job makes its marker first and then looks at the other markers, so of two that race
-at least one sees the other. That one settles it by voiding the other's opening, or else gives way.
+A process that opens a job makes its marker first and then reads the other markers, so of two that
+race at least one sees the other. That process voids the other's opening, or else refuses its own
+job.
 """
 
 import time
@@ -18,13 +19,13 @@ from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.sweep import Sweep
 
-# Seconds for which the newer of two racing jobs lets the older one be opened.
-PRECEDENCE = 3.0
-GLANCE = 0.05
+# Seconds for which the newer of two racing jobs waits for the older to be opened.
+OLDER_JOB_TIMEOUT = 3.0
+POLL_INTERVAL = 0.05
 
 
-def in_use(root: Root, jobs: Sequence[ResolvedJob]) -> list[str]:
-    """Return the obstacle to a job, or to the members of a sweep, that has no record yet."""
+def checkpoint_obstacles(root: Root, jobs: Sequence[ResolvedJob]) -> list[str]:
+    """Return the conflict, if any, for a job or a sweep's members that have no record yet."""
     try:
         check_checkpoints(root, jobs[0], [job.checkpoint for job in jobs])
     except BadInputError as error:
@@ -32,32 +33,38 @@ def in_use(root: Root, jobs: Sequence[ResolvedJob]) -> list[str]:
     return []
 
 
-def check_job(root: Root, record: Record, is_new: bool = False, settle: bool = False) -> None:
-    """Raise if this job cannot be opened. A sweep answers for its members when it gets turns."""
+def check_job(
+    root: Root, record: Record, is_new: bool = False, resolve_races: bool = False
+) -> None:
+    """Raise if a job's checkpoint is in use.
+
+    Members are checked through their sweep: all when it is new, and later those that get a turn.
+    """
     job = record.job_at(0)
     if not job.member and (is_new or not job.sweep):
-        check_checkpoints(root, job, named_checkpoints(record), settle)
+        check_checkpoints(root, job, named_checkpoints(record), resolve_races)
 
 
 def reserve(root: Root, record: Record, is_new: bool = False) -> None:
     """Check a job whose marker has been made, and void any opening that races with it."""
-    check_job(root, record, is_new, settle=True)
+    check_job(root, record, is_new, resolve_races=True)
 
 
 def check_members(sweep: Sweep, turns: Collection[Turn]) -> None:
-    check_checkpoints(sweep.root, _as_it_waits(sweep), _of_turns(sweep, turns))
+    """Raise if the checkpoint of a member that is to get one of these turns is in use."""
+    check_checkpoints(sweep.root, _with_pending_needs(sweep), _checkpoints_of(sweep, turns))
 
 
 @contextmanager
 def reserving(sweep: Sweep, turns: Collection[Turn]) -> Iterator[None]:
-    """Do as `reserve` for the sweep's next event, which is to give it these turns."""
+    """Reserve these turns' checkpoints, while the caller appends the event that adds the turns."""
     root, number = sweep.root, sweep.record.state.version + 1
-    if not any(checkpoints := _of_turns(sweep, turns)):
+    if not any(checkpoints := _checkpoints_of(sweep, turns)):
         yield
         return
     root.mark(sweep.id, number)
     try:
-        check_checkpoints(root, _as_it_waits(sweep), checkpoints, settle=True)
+        check_checkpoints(root, _with_pending_needs(sweep), checkpoints, resolve_races=True)
         yield
     finally:
         if sweep.record.state.version >= number:
@@ -65,11 +72,11 @@ def reserving(sweep: Sweep, turns: Collection[Turn]) -> Iterator[None]:
 
 
 def check_checkpoints(
-    root: Root, job: ResolvedJob, checkpoints: Sequence[str | None], settle: bool = False
+    root: Root, job: ResolvedJob, checkpoints: Sequence[str | None], resolve_races: bool = False
 ) -> None:
-    """Raise if a job that is unfinished names one of these, which are a job's or a sweep's.
+    """Raise if another unfinished job names one of the checkpoints of this job or sweep.
 
-    Nothing is written without `settle`.
+    Nothing is written unless `resolve_races` is set.
     """
     places = Counter(real_places(checkpoints))
     if shared := next((place for place, count in places.items() if count > 1), None):
@@ -79,14 +86,14 @@ def check_checkpoints(
     for job_id, numbers in markers.items():
         if job_id == job.id or job_id in earlier:
             continue
-        # A record that cannot be read does not run, or else has yet to make this check itself.
+        # A job whose record cannot be read either does not run, or has yet to make this check.
         with suppress(RecordError, FileNotFoundError):
             other = root.record(job_id)
             if not _may_clash(job, places, earlier, other):
                 continue
             other.refresh()
-            while settle and other.state.version + 1 in numbers:
-                _settle_race(job, other)
+            while resolve_races and other.state.version + 1 in numbers:
+                _resolve_race(job, other)
             if place := _clash(root, job, places, earlier, other):
                 raise BadInputError(
                     f"job {other.id} ({other.job.name}) is unfinished and has the same checkpoint, "
@@ -95,34 +102,34 @@ def check_checkpoints(
                 )
 
 
-def _as_it_waits(sweep: Sweep) -> ResolvedJob:
-    """Return the sweep's job, less the jobs that it came after if it is past waiting for them."""
+def _with_pending_needs(sweep: Sweep) -> ResolvedJob:
+    """Return the sweep's job, without its `after` if the sweep is past waiting for those jobs."""
     record = sweep.record
     will_wait = record.is_waiting or record.state.finished
     return record.job if will_wait else record.job.model_copy(update={"after": ()})
 
 
-def _of_turns(sweep: Sweep, turns: Collection[Turn]) -> list[str | None]:
+def _checkpoints_of(sweep: Sweep, turns: Collection[Turn]) -> list[str | None]:
     checkpoints = named_checkpoints(sweep.record)
     return [checkpoints[turn.member] for turn in turns]
 
 
 def _may_clash(job: ResolvedJob, places: Counter[str], earlier: set[str], other: Record) -> bool:
-    """Rule out most jobs without reading their events."""
+    """Tell from `job.json` whether the other job could clash, so that few events are read."""
     theirs = other.job_at(0)
     if theirs.member and (theirs.member.sweep == job.id or theirs.member.sweep in earlier):
         return False
-    # Of two with one key, the second is given the first in its place.
+    # Of two submits with one key, the second returns the first job and opens none.
     if job.key is not None and theirs.key == job.key:
         return False
     return any(place in places for place in real_places(named_checkpoints(other)))
 
 
-def _settle_race(job: ResolvedJob, other: Record) -> None:
-    """See that the other job's next event is written: its opening, or one that voids that."""
+def _resolve_race(job: ResolvedJob, other: Record) -> None:
+    """Wait briefly for an older job to be opened. Void the other job's opening if it is not."""
     version = other.state.version
-    for _ in range(int(PRECEDENCE / GLANCE) if other.id < job.id else 0):
-        time.sleep(GLANCE)
+    for _ in range(int(OLDER_JOB_TIMEOUT / POLL_INTERVAL) if other.id < job.id else 0):
+        time.sleep(POLL_INTERVAL)
         if other.refresh().version > version:
             return
     other.append(Voided())
@@ -134,24 +141,28 @@ def _clash(
     """Return a checkpoint that the other job could write at the same time."""
     if other.state.is_closed:
         return None
-    whole = root.record(other.job.member.sweep) if other.job.member else other
-    later = _ancestors(root, whole.job) if whole.refresh().attempts and whole.is_waiting else set()
-    if job.id in later:
+    job_or_sweep = root.record(other.job.member.sweep) if other.job.member else other
+    its_ancestors = (
+        _ancestors(root, job_or_sweep.job)
+        if job_or_sweep.refresh().attempts and job_or_sweep.is_waiting
+        else set()
+    )
+    if job.id in its_ancestors:
         return None
     if other.job.sweep:
         return _clash_in_sweep(Sweep(root, other), places, earlier)
-    if job.sweep and later:  # it may wait for the very member that has its checkpoint
-        awaited = (each.job for each in read_jobs(root, later)[0])
-        members_too = (each for each in awaited if each.member and each.member.sweep == job.id)
-        places = places - Counter(real_places(each.checkpoint for each in members_too))
+    if job.sweep and its_ancestors:  # the other may wait for the member with its checkpoint
+        awaited = (each.job for each in read_jobs(root, its_ancestors)[0])
+        own_members = (each for each in awaited if each.member and each.member.sweep == job.id)
+        places = places - Counter(real_places(each.checkpoint for each in own_members))
     return next((place for place in real_places([other.job.checkpoint]) if place in places), None)
 
 
 def _clash_in_sweep(sweep: Sweep, places: Counter[str], earlier: set[str]) -> str | None:
-    """Do the same for the members that have a slot or wait for one, with a job or without."""
+    """Return a checkpoint in `places` that belongs to a member with a slot or waiting for one."""
     slots = sweep.refresh()
     turns = [*slots.taken, *sweep.turns(slots.next)]
-    named = [each for each in zip(turns, _of_turns(sweep, turns), strict=True) if each[1]]
+    named = [each for each in zip(turns, _checkpoints_of(sweep, turns), strict=True) if each[1]]
     for (turn, _), place in zip(named, real_places(each[1] for each in named), strict=True):
         if place in places:
             member = sweep.member(turn.member)
@@ -163,7 +174,7 @@ def _clash_in_sweep(sweep: Sweep, places: Counter[str], earlier: set[str]) -> st
 
 
 def _ancestors(root: Root, job: ResolvedJob) -> set[str]:
-    """Find the jobs that this one comes after, and those that they in turn still wait for."""
+    """Find the jobs that this job comes after, and the jobs that those still wait for."""
     found, unread = set[str](), [need.job for need in job.after]
     while unread:
         found.update(unread)

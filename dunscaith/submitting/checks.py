@@ -1,4 +1,4 @@
-"""What stands in a job's way on this cluster, and what its owner should be warned of."""
+"""Finds what would keep a job from running on this cluster, and what to warn its owner of."""
 
 import os
 from collections.abc import Iterator
@@ -40,6 +40,7 @@ CHEAPER = f"It runs only when an attempt cannot recover itself; to do without, {
 def obstacles(
     host: Host, job: Job, resolved: ResolvedJob, scheduler: Scheduler, request: Request
 ) -> Iterator[str]:
+    """Yield each reason for which the job must be refused."""
     yield from _contradictions(job, resolved)
     yield from _unknown_gpus(job, scheduler)
     if obstacle := older_python(host, resolved.python, needed := format_of(resolved)):
@@ -47,7 +48,7 @@ def obstacles(
     if obstacle := scheduler.obstacle(request):
         yield obstacle
     elif resolved.is_deferred or resolved.revision:
-        # Nobody will be there when it is really submitted.
+        # The real sbatch comes later, when the owner is not there to see a refusal.
         with suppress(SchedulerError):
             if refusal := scheduler.refusal(request):
                 yield f"the scheduler would refuse the job: {refusal}"
@@ -56,16 +57,17 @@ def obstacles(
 def capabilities(
     host: Host, job: ResolvedJob, scheduler: Scheduler, survey: Survey, follow_up: Finding | None
 ) -> Capabilities:
+    """Work out what this cluster can do to recover the job, for the grading of its rules."""
     watcher = host.root.has_watcher(job.cluster)
-    compute = None if watcher else _known_trouble(host, job, Topic.SUBMIT)
+    no_submit = None if watcher else _known_problem(host, job, Topic.SUBMIT)
     obstacle = None
     if not (job.follow_ups and job.submit_from_compute):
         obstacle = "this site allows no follow-up job"
-    elif compute:
-        obstacle = f"no job can be submitted from a compute node ({compute})"
+    elif no_submit:
+        obstacle = f"no job can be submitted from a compute node ({no_submit})"
     elif follow_up:
         obstacle = _follow_up_obstacle(host, job, scheduler, follow_up)
-    no_requeue = _known_trouble(host, job, Topic.REQUEUE)
+    no_requeue = _known_problem(host, job, Topic.REQUEUE)
     stands_in = obstacle and not (watcher or no_requeue) and scheduler.has_site_rules
     if obstacle and no_requeue:
         obstacle += f", and no job can be requeued ({no_requeue})"
@@ -74,7 +76,7 @@ def capabilities(
         memory_enforced=survey.memory_enforced,
         never=survey.never,
         watcher=watcher,
-        submit_from_compute=job.submit_from_compute and not compute,
+        submit_from_compute=job.submit_from_compute and not no_submit,
         follow_up_obstacle=obstacle,
         same_job=bool(stands_in),
         takeover_obstacle=survey.takeover_obstacle,
@@ -92,6 +94,7 @@ def follow_up_need(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Findin
 def warnings(
     host: Host, job: ResolvedJob, survey: Survey, here: Capabilities, follow_up: Finding | None
 ) -> Iterator[str]:
+    """Yield what the owner should know of a job that is accepted."""
     if job.same_job:
         yield f"{here.follow_up_obstacle}, so {SAME_JOB}"
     elif follow_up and follow_up.whole_nodes:
@@ -112,16 +115,16 @@ def warnings(
             yield f"{here.follow_up_obstacle}, so after the loss of a node {ONLY_A_PASS}"
 
 
-def far_needs(host: Host, job: ResolvedJob) -> Iterator[str]:
-    """No job on one cluster can wait for one on another."""
+def remote_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
+    """Yield an obstacle for each awaited job on another cluster, which only a watcher can see."""
     for other in read_jobs(host.root, (need.job for need in job.after))[0]:
-        is_near = job.shares_cluster(other.job)
-        if not (is_near or other.state.finished or host.root.has_watcher(job.cluster)):
+        is_same_cluster = job.shares_cluster(other.job)
+        if not (is_same_cluster or other.state.finished or host.root.has_watcher(job.cluster)):
             yield f"job {other.id} is on {other.job.cluster}, out of reach; {WATCHER_REMEDY}"
 
 
 def broken_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
-    """Refuse the scheduler's own dependency on a job that a rule may submit again.
+    """Yield an obstacle for each Slurm dependency on a job that a rule may submit again.
 
     The dependent would start in the middle of that job's training, or never.
     """
@@ -130,8 +133,8 @@ def broken_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
     if not numbers:
         return
     for other in read_jobs(host.root, host.root.markers())[0]:
-        goes_on = any(rule.action is not Action.ESCALATE for rule in other.job.rules)
-        if other.state.finished or not (goes_on and job.shares_cluster(other.job)):
+        may_run_again = any(rule.action is not Action.ESCALATE for rule in other.job.rules)
+        if other.state.finished or not (may_run_again and job.shares_cluster(other.job)):
             continue
         for number in {handle.id for handle in other.state.handles}.intersection(numbers):
             yield (
@@ -141,15 +144,15 @@ def broken_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
 
 
 def nodes_topics(host: Host, job: ResolvedJob, scheduler: Scheduler) -> dict[Topic, str]:
-    """What a probe's findings of the compute nodes must be about, to hold for this job."""
+    """Return, by topic, the `about` that a probe's finding needs in order to apply to this job."""
     place = partition(host.root, job, scheduler)
     return {Topic.LAUNCH: f"{place} {job.python}".strip(), Topic.UDP: place}
 
 
-def probed(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Iterator[str]:
-    """The obstacles that a probe has found."""
+def probe_obstacles(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Iterator[str]:
+    """Yield the obstacles that `doctor --probe` has found on the job's compute nodes."""
     for topic, about in nodes_topics(host, job, scheduler).items():
-        trouble = _known_trouble(host, job, topic, about)
+        trouble = _known_problem(host, job, topic, about)
         if trouble and (topic is Topic.LAUNCH or job.nodes + job.resilience.spare_nodes > 1):
             yield f"{trouble}; `dunscaith doctor --probe` gives the remedy, and looks again"
 
@@ -159,7 +162,8 @@ def _can_be_made(directory: Path) -> bool:
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
-def _known_trouble(host: Host, job: ResolvedJob, topic: Topic, about: str = "") -> str | None:
+def _known_problem(host: Host, job: ResolvedJob, topic: Topic, about: str = "") -> str | None:
+    """Return the problem that was last found under a topic, with its date, if there was one."""
     finding = recall(host.root, job.cluster, topic, about)
     return finding.dated if finding and finding.trouble else None
 
@@ -174,6 +178,7 @@ def _follow_up_obstacle(
 
 
 def _contradictions(job: Job, resolved: ResolvedJob) -> Iterator[str]:
+    """Yield an obstacle for each key that cannot work with the rest, or lacks its library."""
     growth, notify, memory = job.resilience.grow_memory, job.resilience.notify, resolved.memory
     if growth and memory is None:
         yield "growMemory needs an amount to start from; set memory to a size, such as 64G"

@@ -1,4 +1,4 @@
-"""A job's images and mounts, resolved against the settings."""
+"""Resolves a job's images and mounts against the settings."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from dunscaith.spec.settings import Images, Settings
 
 
 def locate_image(given: str | None, images: Images) -> str | None:
-    """An absolute path, or a reference with its scheme."""
+    """Resolve an image's name to an absolute path, or to a reference with its scheme."""
     if given is None:
         return None
     image = images.presets.get(given, given)
@@ -26,21 +26,22 @@ def locate_image(given: str | None, images: Images) -> str | None:
         return str(path)
     if not re.search("[/:#]", image):
         raise BadInputError(
-            f'image "{given}" is not a preset ({_known("images.presets", images.presets)}); for a '
+            f'image "{given}" is not a preset ({_listing("images.presets", images.presets)}); for a '
             "file write ./NAME, and for a registry's image write NAME:TAG"
         )
     return f"docker://{image}"
 
 
 def containers(job: Job, settings: Settings) -> Containers | None:
+    """Return the job's container runtime and mounts, or None if no part of it has an image."""
     launch, images = job.launch, settings.images
-    hosted = [role.name for role, _ in job.roles if role.image is None]
-    if hosted or not (job.roles or launch.image):
+    without_image = [role.name for role, _ in job.roles if role.image is None]
+    if without_image or not (job.roles or launch.image):
         keys = {"outputs": launch.outputs, "share": launch.share, "volumes": launch.volumes}
         if mounted := [key for key, value in keys.items() if value]:
-            who = f"role {hosted[0]}" if hosted else "the job"
+            who = f"role {without_image[0]}" if without_image else "the job"
             raise BadInputError(f"{mounted[0]} is a mount, and {who} has no image; give it one")
-        if len(hosted) == len(job.roles):
+        if len(without_image) == len(job.roles):
             return None
     names = [*job.file.env, *launch.secrets, *(name for role, _ in job.roles for name in role.env)]
     for name in (name for name in names if not (name.isascii() and name.isidentifier())):
@@ -64,10 +65,10 @@ def _mounts(job: Job, settings: Settings) -> Iterator[Mount]:
     for name, target, read_only in map(parse_volume, job.launch.volumes):
         if not (source := name if os.path.isabs(name) else settings.volumes.get(name)):
             raise BadInputError(
-                f'there is no volume "{name}": {_known("volumes", settings.volumes)}'
+                f'there is no volume "{name}": {_listing("volumes", settings.volumes)}'
             )
         yield Mount(source=source, target=target, read_only=read_only)
 
 
-def _known(key: str, names: Iterable[str]) -> str:
+def _listing(key: str, names: Iterable[str]) -> str:
     return f"the settings' {key} has {', '.join(names) or 'none'}"

@@ -1,4 +1,4 @@
-"""Opens and reopens a job's record, and settles who holds a key."""
+"""Opens and reopens a job's record, and decides which job holds a key."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,24 +23,27 @@ def check_key(key: str | None, again: bool) -> None:
         raise BadInputError("--again needs --key")
 
 
-def holder(
+def key_holder(
     root: Root, key: str, again: bool = False, dry_run: bool = False
 ) -> tuple[keys.KeyClaim | None, Record | None]:
-    """The key's last claim, and the job that stands in the way of a new one."""
+    """Return a key's last claim, and the job that holds the key, or None if a new job may.
+
+    With `again`, a finished job gives its key up. With `dry_run`, nothing is written.
+    """
     claim = keys.last_claim(root, key)
     if claim is None:
         return None, None
     record = root.record(claim.job)
     if record.paths.job.name not in record.listing(record.paths.directory):
         return claim, None
-    # Its claimant may have died. Whoever writes the event, there is only one.
+    # The claimant may have died before its event. Any process may append that, and only one can.
     if record.refresh().version + 1 == claim.event:
         (record.suppose if dry_run else record.append)(Opened() if claim.event == 1 else Reopened())
     state = record.state
     if state.attempts:
         record.check_format()
-    gives_way = not state.attempts or state.never_queued or (again and state.finished)
-    return claim, None if gives_way else record
+    is_key_free = not state.attempts or state.never_queued or (again and state.finished)
+    return claim, None if is_key_free else record
 
 
 def open_job(
@@ -53,7 +56,7 @@ def open_job(
     progress: Progress = lambda done, total: None,
     files: Mapping[Path, bytes] = {},
 ) -> Record:
-    """The new job's record, or that of the job that holds its key."""
+    """Create a job's record and return it. If another job holds its key, return that job's."""
     record, key = root.record(job.id), job.key
     root.mark(record.id, 1)
     record.create(job, private)
@@ -72,7 +75,7 @@ def open_job(
         _discard(root, record)
         raise
     while key is not None:
-        claim, other = holder(root, key, again)
+        claim, other = key_holder(root, key, again)
         if other:
             _discard(root, record)
             return other
@@ -96,7 +99,7 @@ def write_files(record: Record, files: Mapping[Path, bytes]) -> None:
 def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Progress) -> None:
     marked_at = monotonic()
 
-    def go_on(done: int, total: int) -> None:
+    def on_progress(done: int, total: int) -> None:
         nonlocal marked_at
         # A pass voids an opening whose marker has grown old.
         if monotonic() - marked_at > IN_FLIGHT.total_seconds() / 4:
@@ -105,19 +108,20 @@ def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Pro
         progress(done, total)
 
     try:
-        snapshot.copy(record.paths.snapshot, go_on)
+        snapshot.copy(record.paths.snapshot, on_progress)
     except BaseException:
         _discard(root, record)
         raise
 
 
 def _discard(root: Root, record: Record) -> None:
-    """Remove a job that has claimed no key, and so that nobody else can open."""
+    """Remove a job that has claimed no key, so that no other process can have opened it."""
     root.disk.remove_tree(record.paths.directory)
     root.disk.remove(root.paths.marker(record.id, 1))
 
 
 def check_reopening(root: Root, record: Record, secrets: Mapping[str, str]) -> None:
+    """Raise unless a job has finished, has all its secrets, and can have its key and checkpoint."""
     state = record.state
     if not state.finished:
         raise DunscaithError(f"job {record.id} is {state.state}; only a finished job reopens")
@@ -125,13 +129,13 @@ def check_reopening(root: Root, record: Record, secrets: Mapping[str, str]) -> N
         raise DunscaithError(f"job {record.id} is being pruned; submit its file again")
     secret_files(record.next_job, record.paths, 0, {**kept_secrets(record), **secrets})
     if record.job.key is not None and not record.job.member:
-        _own_claim(root, record, record.job.key)
+        _claim_to_replace(root, record, record.job.key)
     check_job(root, record)
 
 
-def _own_claim(root: Root, record: Record, key: str) -> keys.KeyClaim | None:
-    """The key's last claim, unless another job needs it."""
-    claim, other = holder(root, key, again=True)
+def _claim_to_replace(root: Root, record: Record, key: str) -> keys.KeyClaim | None:
+    """Return the key's last claim. Raise if another unfinished job holds the key."""
+    claim, other = key_holder(root, key, again=True)
     if other and other.id != record.id:
         raise DunscaithError(f"job {other.id} has the same key and is unfinished")
     return claim
@@ -140,7 +144,11 @@ def _own_claim(root: Root, record: Record, key: str) -> keys.KeyClaim | None:
 def reopen(
     root: Root, record: Record, secrets: Mapping[str, str], only_after: int | None = None
 ) -> None:
-    """With `only_after`, nothing is done for a job that has more attempts than that by now."""
+    """Reopen a finished job, with the given secrets in place of its kept ones.
+
+    With `only_after`, do nothing if the job has more attempts than that, since another process has
+    then reopened it.
+    """
     # No other job can take a member's key.
     key = None if record.job.member else record.job.key
     while True:
@@ -153,7 +161,7 @@ def reopen(
         root.mark(record.id, number)
         reserve(root, record)
         if key is not None and not keys.claim(
-            root, key, _own_claim(root, record, key), record.id, number
+            root, key, _claim_to_replace(root, record, key), record.id, number
         ):
             continue
         if record.append(Reopened()) or record.opens(number):

@@ -1,4 +1,4 @@
-"""Sees an opened job into the queue."""
+"""Submits a job that has been opened, and waits until the scheduler has it."""
 
 import os
 from collections.abc import Collection
@@ -25,15 +25,19 @@ from dunscaith.spec.words import Cause, State
 from dunscaith.submitting.checks import CHEAPER, SAME_JOB
 from dunscaith.submitting.plan import Plan
 
-# Passes in a row without an answer, after which an unclear submission is left to later ones.
-MOST_BLIND_PASSES = 3
-LOOK_INTERVAL = 5
+# Passes in a row without an answer, after which an unclear submission is left to later passes.
+MOST_FAILED_PASSES = 3
+# Seconds between two passes.
+POLL_INTERVAL = 5
 
 
 def approve(
     root: Root, plan: Plan, unenforced: Collection[int] = (), unverified: Collection[int] = ()
 ) -> None:
-    """The last that comes before any job is recorded. Raises if this one must not be."""
+    """Raise if a plan must not be submitted. Otherwise make its checkpoint's directory.
+
+    This is the last step before a job is recorded.
+    """
     plan.approve(unenforced, unverified)
     refuse_if_paused(root)
     remember_signals(root, plan.job.cluster, plan.signals_every_process)
@@ -49,14 +53,15 @@ def refuse_if_paused(root: Root) -> None:
 
 
 def queue(host: Host, record: Record) -> str | None:
-    """Return once the scheduler has the job, with a warning if that may never start it.
+    """Return once the scheduler has the job, with a warning if the job may never start.
 
-    Raises if it has not, or if nobody can tell. The error has a `job_id` if the job lives on.
+    Raise if the scheduler has not taken the job, or if that cannot be told. The error has a
+    `job_id` if the job lives on.
     """
     try:
         return None if record.state.finished else _queue(host, record)
-    except (DunscaithError, OSError) as trouble:
-        error = readable(trouble)
+    except (DunscaithError, OSError) as cause:
+        error = readable(cause)
         error.job_id = None if record.state.outcome is State.FAILED else record.id
         raise error from None
 
@@ -66,20 +71,20 @@ def _queue(host: Host, record: Record) -> str | None:
         # A new job has nothing in the queue to look for.
         with suppress(OutrunError):
             advance(Context(host, record, QueueView(), fresh=False))
-    blind, pause = 0, 0
+    failures, pause = 0, 0
     while not (record.state.finished or record.state.last_handle):
         refuse_if_paused(host.root)
         host.sleep(pause)
         [result] = reconcile(host, [record], Caller(notify_timeout=0))
-        blind, pause = (blind + 1 if result.error else 0), LOOK_INTERVAL
-        if result.error and blind == MOST_BLIND_PASSES:
+        failures, pause = (failures + 1 if result.error else 0), POLL_INTERVAL
+        if result.error and failures == MOST_FAILED_PASSES:
             raise type(result.error)(
                 f"{result.error}\njob {record.id} is recorded and may be queued; do not submit it "
                 f"again: `dunscaith wait {record.id}` finds out and carries on"
             )
     _refuse_if_not_queued(record)
     # A job that `--key` has found in a later attempt is for its rules to judge.
-    warning = _refuse_if_short(host, record) if len(record.state.since_opening) == 1 else None
+    warning = _refuse_if_shortfall(host, record) if len(record.state.since_opening) == 1 else None
     _secure_follow_up(host, record)
     if not record.job.queue:
         _await_start(host, record)
@@ -95,7 +100,7 @@ def _lacks_follow_up(host: Host, record: Record) -> bool:
 
 
 def _secure_follow_up(host: Host, record: Record) -> None:
-    """Try again for a follow-up job that a passing trouble has kept out of the queue."""
+    """Retry a follow-up job that a transient error has kept out of the queue."""
     for _ in tries(host):
         last = next(reversed(record.state.follow_ups), None)
         is_refused = last and last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED
@@ -105,7 +110,7 @@ def _secure_follow_up(host: Host, record: Record) -> None:
 
 
 def follow_up_warning(host: Host, record: Record) -> str | None:
-    """What has become of a new job's follow-up, where that is more than `checks` could foresee."""
+    """Return a warning about a new job's follow-up job that `checks` could not foresee."""
     job, last = record.job, next(reversed(record.state.follow_ups), None)
     if record.state.finished or not (last or job.same_job or _lacks_follow_up(host, record)):
         return None
@@ -127,27 +132,32 @@ def follow_up_warning(host: Host, record: Record) -> str | None:
     return None if job.same_job else f"{missing}; so {SAME_JOB}"
 
 
-def _refuse_if_short(host: Host, record: Record) -> str | None:
-    """Only a job that the scheduler has taken shows which rules bind it. Returns a doubt."""
-    attempt, scheduler, short = record.state.attempt, host.scheduler(record), None
+def _refuse_if_shortfall(host: Host, record: Record) -> str | None:
+    """Fail a queued job that a limit of the site would keep pending for ever, and raise.
+
+    Only a job that the scheduler has accepted shows which limits apply. If the shortfall is not
+    certain, return a warning instead.
+    """
+    attempt, scheduler, shortfall = record.state.attempt, host.scheduler(record), None
     with suppress(SchedulerError):
         if attempt.handle and not (attempt.claim or attempt.end):
-            short = scheduler.shortfall(attempt.handle)
-    if not (short and short.is_certain):
-        return f"the job may never start: {short.reason}" if short else None
-    ending = Ending(cause=Cause.NO_CAPACITY, detail=short.reason)
+            shortfall = scheduler.shortfall(attempt.handle)
+    if not (shortfall and shortfall.is_certain):
+        return f"the job may never start: {shortfall.reason}" if shortfall else None
+    ending = Ending(cause=Cause.NO_CAPACITY, detail=shortfall.reason)
     decision = Decision(state=State.FAILED, note="it could never start")
     while not record.append(Ended(attempt=attempt.number, ending=ending, decision=decision)):
         if record.state.attempt != attempt:
-            return None  # a pass has seen more
+            return None  # a pass has recorded something newer
     reconcile(host, [record], Caller(notify_timeout=0))
     raise BadInputError(
-        f"the job could never start: {short.reason}; ask for that much, or choose another qos "
+        f"the job could never start: {shortfall.reason}; ask for that much, or choose another qos "
         "or partition"
     )
 
 
 def _await_start(host: Host, record: Record) -> None:
+    """Wait for a job with `queue: false` to start. Raise if it fails for lack of capacity."""
     pause = 0.5
     while (first := record.state.since_opening[0]).end is None and not record.state.hold:
         [result] = reconcile(host, [record], Caller(notify_timeout=0))
@@ -156,7 +166,7 @@ def _await_start(host: Host, record: Record) -> None:
         if result.context and (run := result.context.run) and run.phase is not Phase.PENDING:
             return
         if record.state.since_opening[0].end is None:
-            host.sleep(pause := min(pause * 1.5, LOOK_INTERVAL))
+            host.sleep(pause := min(pause * 1.5, POLL_INTERVAL))
     if first.end and first.end.ending.cause is Cause.NO_CAPACITY and record.state.finished:
         raise DunscaithError(f"no-capacity: {first.end.ending.detail}")
 

@@ -1,4 +1,4 @@
-"""Holds jobs against their cluster: one at a submit, or all the members of a sweep."""
+"""Checks jobs against their cluster: one job at a submit, or all the members of a sweep."""
 
 import os
 from datetime import timedelta
@@ -12,12 +12,15 @@ from dunscaith.spec.job import Job
 from dunscaith.spec.literals import literals
 from dunscaith.submitting import checks
 
-# So that it is the ttl that ends a job, and not the time limit that was made from it.
+# Added to a time limit that is made from a ttl, so that the ttl ends the job first.
 TTL_MARGIN = timedelta(minutes=1)
 
 
 class Examiner:
-    """The scheduler is asked once for each shape of job. Each finding is kept once, in order."""
+    """Collects obstacles, warnings and gradings, each once and in order.
+
+    The scheduler is asked once for each shape of job, however many members have that shape.
+    """
 
     def __init__(self, host: Host, scheduler: Scheduler, is_probe: bool = False) -> None:
         self._host, self._scheduler, self._is_probe = host, scheduler, is_probe
@@ -28,7 +31,7 @@ class Examiner:
         self._shapes: dict[str, tuple[dict[str, object], Capabilities]] = {}
 
     def examine(self, job: Job, resolved: ResolvedJob) -> tuple[ResolvedJob, Capabilities]:
-        """Returns the job as this cluster needs it, and what the cluster can do for it."""
+        """Check a job. Return it as fitted to this cluster, and what the cluster can do for it."""
         roles = [role.model_copy(update={"command": ()}) for role in resolved.roles]
         shape = repr((resolved.allocation, roles, resolved.policy, resolved.ttl))
         if shape not in self._shapes:
@@ -57,7 +60,7 @@ class Examiner:
         flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]
         doubts = [f"a failure may go unrecovered: {flaw.reason}" for flaw in flaws]
         obstacles = checks.obstacles(host, job, resolved, scheduler, first_request(resolved, paths))
-        probed = () if self._is_probe else checks.probed(host, resolved, scheduler)
+        probed = () if self._is_probe else checks.probe_obstacles(host, resolved, scheduler)
         warnings = checks.warnings(host, resolved, self.survey, here, follow_up)
         self.gradings |= dict.fromkeys(gradings)
         self.obstacles |= dict.fromkeys((*obstacles, *probed))

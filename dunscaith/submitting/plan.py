@@ -1,7 +1,8 @@
-"""All that submitting a job would do, and what stands in its way. Nothing is written yet."""
+"""Works out what submitting a job would do, and what would prevent it. Nothing is written."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import resource
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,11 +19,24 @@ from dunscaith.spec.job import Job, MemberSpec, SweepSpec
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
-from dunscaith.submitting.checkpoints import in_use
-from dunscaith.submitting.environment import inherited, limits
+from dunscaith.submitting.checkpoints import checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
-from dunscaith.submitting.resolve import resolve, written
+from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
+
+# A job does not inherit these variables. They belong to the login host, to its shell, or to a job
+# that the submitter is part of.
+LOCAL_NAMES = frozenset(
+    {
+        *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+        *("GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK", "TMPDIR", "XDG_RUNTIME_DIR"),
+        *("HOSTNAME", "PWD", "OLDPWD", "SHLVL", "_", "ENVIRONMENT"),
+        *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME"),
+        *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"),
+        *("MASTER_ADDR", "MASTER_PORT", "PYTHON_EXEC"),
+    }
+)
+LOCAL_PREFIXES = ("SSH_", "DISPATCH_", "PET_", "TORCHELASTIC_", "PMI_", "PMIX_", "OMPI_COMM_")
 
 
 @dataclass(frozen=True)
@@ -35,31 +49,35 @@ class Plan:
     obstacles: tuple[str, ...]
     warnings: tuple[str, ...]
     snapshot: Snapshot | None = None
+    # The user did not write the rules, so a flaw in one is only a warning.
     flaws_are_accepted: bool = False
-    # As the survey of the cluster has it.
+    # From the survey of the cluster.
     signals_every_process: bool = False
-    # Of a sweep. The script is then the first member's.
+    # A sweep's members, and the files that describe them. `script` is then the first member's.
     members: Sequence[ResolvedJob] = ()
     files: Mapping[Path, bytes] = field(default_factory=dict)
 
     def approve(self, unenforced: Collection[int] = (), unverified: Collection[int] = ()) -> None:
         """Raise unless the job can start and each rule is enforced or has been accepted."""
         flawed = () if self.flaws_are_accepted else self.gradings
-        refuse(self.obstacles, flawed, len(self.job.rules), unenforced, unverified)
+        raise_objections(self.obstacles, flawed, len(self.job.rules), unenforced, unverified)
 
 
-def refuse(
+def raise_objections(
     obstacles: Iterable[str],
     gradings: Iterable[Grading],
-    rules: int,
+    rule_count: int,
     unenforced: Collection[int],
     unverified: Collection[int],
 ) -> None:
-    """Raise for each obstacle, and each flaw that has not been accepted. `rules` is their count."""
+    """Raise one error that lists every obstacle, and every flaw that has not been accepted.
+
+    `unenforced` and `unverified` are the positions of the rules whose flaws the owner accepts.
+    """
     accepted = {Grade.UNENFORCED: unenforced, Grade.UNVERIFIED: unverified}
     lines = list(obstacles)
     for kind, positions in accepted.items():
-        beyond = [each for each in positions if not 0 <= each < rules]
+        beyond = [each for each in positions if not 0 <= each < rule_count]
         lines += [f"--accept-{kind} {each}: there is no rule {each}" for each in beyond]
     for each in gradings:
         lines += [
@@ -78,7 +96,7 @@ def connect(
     options: Model | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> tuple[Connection, Scheduler]:
-    """From this shell, with a job's options or else those of the settings."""
+    """Connect to the scheduler from this shell, with a job's options or else the settings'."""
     options = options or settings.section(adapter.namespace)
     connection = adapter.locate(environ, options, settings.transport)
     return connection, adapter.connect(connection, None, os.geteuid())
@@ -94,6 +112,7 @@ def make_plan(
     is_probe: bool = False,
     after: Sequence[Need] = (),
 ) -> Plan:
+    """Resolve a job, or each member of a sweep, and check it against the cluster."""
     adapter = host.adapter(adapter_name)
     left_out: tuple[str | Path, ...] = (host.root.paths.directory, *job.secret_files)
     left_out += tuple(filter(None, [job.launch.log_dir]))
@@ -107,13 +126,15 @@ def make_plan(
         resolved = resolved.model_copy(update={"after": tuple(after), "member": member})
         jobs.append(examiner.examine(each, resolved)[0])
     paths, request = host.root.paths.job(jobs[0].id), first_request(jobs[0], host.root.paths)
-    passed = scheduler.propagated_rlimits(request)
-    # The submitter's copy of a secret would outlast the secret.
-    variables = inherited(environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names)
-    inheritance = {paths.connection: connection, paths.limits: limits(passed)}
+    rlimits = scheduler.propagated_rlimits(request)
+    # A secret is not inherited, since that copy would still be there when the secret is removed.
+    variables = _inherited_variables(
+        environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names
+    )
+    inheritance = {paths.connection: connection, paths.limits: _inherited_limits(rlimits)}
 
     def private(each: Job) -> dict[Path, Mapping[str, str]]:
-        as_written = written(each, adapter, examiner.survey, environ)
+        as_written = written_keys(each, adapter, examiner.survey, environ)
         return inheritance | changeable_files(each, paths, variables, as_written)
 
     plan = Plan(
@@ -127,9 +148,9 @@ def make_plan(
         gradings=tuple(examiner.gradings),
         obstacles=(
             *examiner.obstacles,
-            *checks.far_needs(host, jobs[0]),
+            *checks.remote_dependencies(host, jobs[0]),
             *checks.broken_dependencies(host, jobs[0]),
-            *in_use(host.root, jobs),
+            *checkpoint_obstacles(host.root, jobs),
         ),
         warnings=tuple(examiner.warnings),
         snapshot=snapshot,
@@ -142,7 +163,7 @@ def make_plan(
         Blueprint(params, resolved, by_name(private(each) | _role_files(each, paths)))
         for (params, each), resolved in zip(members, jobs, strict=True)
     )
-    sweep = _own_job(jobs[0], job.name, job.sweep)
+    sweep = _sweeps_own_job(jobs[0], job.name, job.sweep)
     files = member_files(paths, sweep, by_name(private(job)), blueprints)
     return replace(plan, job=sweep, members=jobs, files=files)
 
@@ -150,13 +171,31 @@ def make_plan(
 def changeable_files(
     job: Job, paths: JobPaths, inheritance: Mapping[str, str], as_written: Mapping[str, str]
 ) -> dict[Path, Mapping[str, str]]:
-    """The private files that a change of the job replaces."""
+    """Return the private files that a change of the job replaces."""
     urls = job.resilience.notify.urls if job.resilience.notify else ()
     return {
         paths.environment: {**inheritance, **job.file.env},
         paths.notify_urls: {str(index): url for index, url in enumerate(urls)},
         paths.written: as_written,
     }
+
+
+def _inherited_variables(
+    environ: Mapping[str, str], is_schedulers: Callable[[str], bool]
+) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environ.items()
+        if not (name in LOCAL_NAMES or name.startswith(LOCAL_PREFIXES) or is_schedulers(name))
+    }
+
+
+def _inherited_limits(names: Iterable[str]) -> dict[str, str]:
+    """Return this process's umask, and its soft limits of these `adapter.RLIMITS`."""
+    os.umask(umask := os.umask(0o077))  # it can be read only by setting it
+    kinds = (f"RLIMIT_{name}" for name in names)
+    soft = {kind: str(resource.getrlimit(getattr(resource, kind))[0]) for kind in kinds}
+    return {"umask": f"{umask:03o}", **soft}
 
 
 def _role_files(job: Job, paths: JobPaths) -> dict[Path, Mapping[str, str]]:
@@ -176,6 +215,7 @@ def _secrets(job: Job) -> dict[str, str]:
 def _connect_all(
     adapter: Adapter, settings: Settings, members: Sequence[MemberSpec], environ: Mapping[str, str]
 ) -> tuple[Connection, Scheduler]:
+    """Connect to the members' cluster. Raise if their options lead to more than one."""
     given = (job.options[adapter.namespace.name] for _, job in members)
     options = {repr(each): each for each in given}
     (connection, scheduler), *others = (
@@ -186,8 +226,8 @@ def _connect_all(
     return connection, scheduler
 
 
-def _own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
-    """A sweep's own, which has nothing that the engine would act on."""
+def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
+    """Make a sweep's own job from its first member, without what the engine would act on."""
     size = len(sweep.members)
     terms = SweepTerms(size=size, max_running=sweep.max_running, max_failed=sweep.max_failed)
     quiet = first.resilience.model_copy(update={"notify": None})

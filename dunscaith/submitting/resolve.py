@@ -1,4 +1,4 @@
-"""A job resolved against this shell, the settings and this cluster, as the record keeps it."""
+"""Resolves a job against this shell, the settings and this cluster, as the record keeps it."""
 
 import json
 import sys
@@ -27,8 +27,8 @@ from dunscaith.spec.launch_plan import LaunchPlan
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.containers import containers, locate_image
 
-# Of `resilience`, which are kept apart.
-SECRETS = {"notify": {"urls"}}
+# The keys of `resilience` that may hold a secret, and so go to a private file.
+PRIVATE_KEYS = {"notify": {"urls"}}
 
 
 def resolve(
@@ -94,7 +94,7 @@ def resolve(
         checkpoint=file.checkpoint,
         rules=tuple(Rule.model_validate(rule.model_dump()) for rule in file.recovery.rules),
         launch=Start(**{key: getattr(launch, key) for key in Start.model_fields}),
-        resilience=Resilience.model_validate(job.resilience.model_dump(exclude=SECRETS)),
+        resilience=Resilience.model_validate(job.resilience.model_dump(exclude=PRIVATE_KEYS)),
         adapter=adapter.namespace.name,
         cluster=survey.cluster,
         python=settings.python or sys.executable,
@@ -105,10 +105,13 @@ def resolve(
     )
 
 
-def written(
+def written_keys(
     job: Job, adapter: Adapter, survey: Survey, environ: Mapping[str, str]
 ) -> dict[str, str]:
-    """What `resolve` does not keep as the user gave it, as JSON. A change starts from these."""
+    """Return, as JSON and as the user wrote them, the keys that `resolve` rewrites.
+
+    A later change starts from these.
+    """
     given, file = job.options[adapter.namespace.name], job.file
     options = adapter.resolve(given, environ, job.resources, job.launch.priority)[0]
     keys = file.model_dump(include={"command", "gpus_per_node", "procs_per_node"})

@@ -1,4 +1,4 @@
-"""Lays changes over a job that has been submitted, and checks the result as a submit would."""
+"""Applies a change to a job that has been submitted, and checks the result as a submit would."""
 
 import json
 import os
@@ -24,8 +24,8 @@ from dunscaith.spec.reading.layers import SECRETS, Override, flag, node_of
 from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
 from dunscaith.submitting.examine import Examiner
-from dunscaith.submitting.plan import by_name, changeable_files, refuse
-from dunscaith.submitting.resolve import resolve, written
+from dunscaith.submitting.plan import by_name, changeable_files, raise_objections
+from dunscaith.submitting.resolve import resolve, written_keys
 
 # The keys of a job file that can be changed, besides those of the adapter's extension.
 CHANGEABLE = (
@@ -33,12 +33,12 @@ CHANGEABLE = (
     *(("recovery",), ("extensions", "resilience")),
     *(("extensions", "launch", "setup"), ("extensions", "launch", "launcher")),
 )
-_OF_A_PART = {each.alias for each in Part.model_fields.values()}
+_PART_KEYS = {each.alias for each in Part.model_fields.values()}
 
 
 @dataclass(frozen=True)
 class Change:
-    """What the owner asks for."""
+    """What the owner asks for in an update or a resubmit, and the flaws that they accept."""
 
     overrides: Sequence[Override] = ()
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -50,20 +50,20 @@ class Change:
 class Revision:
     job: ResolvedJob
     private: Private
-    # What is new, in words, or nothing if nothing is.
+    # The differences in words, or empty if there is none.
     summary: str
 
 
 class Reviser:
-    """Serves one job, or all the members of a sweep. Nothing is written."""
+    """Applies one change to a job, or to all the members of a sweep. Nothing is written."""
 
     def __init__(self, host: Host, record: Record, change: Change) -> None:
         self._host, self._record, self.change = host, record, change
         self._adapter = host.adapter(record.job.adapter)
-        # The flaws that the job was not accepted with already.
+        # The flaws that the change adds to those with which the job was accepted.
         self._gradings: dict[Grading, None] = {}
-        # How many rules it has now, once a job has been revised.
-        self._rules: int | None = None
+        # The most rules that a revised job has. None until a job has been revised.
+        self._rule_count: int | None = None
         allowed = (*CHANGEABLE, ("extensions", self._adapter.namespace.name))
         for each in change.overrides:
             if not any(each.path[: len(path)] == path for path in allowed):
@@ -71,10 +71,11 @@ class Reviser:
                 raise BadInputError(f"{each.node.layer}: only these can be changed: {names}")
 
     def touches(self, job: ResolvedJob) -> bool:
-        """A new value for a secret changes nothing that is checked."""
+        """Tell whether the change needs checking. A new value for a known secret does not."""
         return bool(self.change.overrides or self.change.secrets.keys() - secret_names(job))
 
     def revise(self, job: ResolvedJob, private: Private, params: Mapping[str, str]) -> Revision:
+        """Return the changed job and its private files. `params` are a member's parameters."""
         if not self.touches(job):
             return Revision(job, private, "")
         paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
@@ -83,31 +84,33 @@ class Reviser:
         new, after = self._read(job, private, replace(self.change, secrets=secrets), params)
         differences = difference(before.model_dump(mode="json"), after)
         differences = {key: differences[key] for key in differences.keys() - {"id", "created"}}
-        if "launch" in differences:  # the file that was read has only a part of it
+        if "launch" in differences:  # `_as_file` gives only these two of its keys
             start = {"setup": after.launch.setup, "launcher": after.launch.launcher}
             differences["launch"] = job.launch.model_copy(update=start).model_dump(mode="json")
-        self._refuse_the_impossible(job, old, new, differences.keys())
-        hidden = {*job.env_names, *new_secrets}
-        inheritance = {k: v for k, v in private[paths.environment.name].items() if k not in hidden}
-        as_written = written(new, self._adapter, self._examiner.survey, {})
+        self._refuse_unchangeable(job, old, new, differences.keys())
+        not_inherited = {*job.env_names, *new_secrets}
+        inheritance = {
+            k: v for k, v in private[paths.environment.name].items() if k not in not_inherited
+        }
+        as_written = written_keys(new, self._adapter, self._examiner.survey, {})
         files = by_name(changeable_files(new, paths, inheritance, as_written))
         revised, here = self._examiner.examine(
             new, job.patched({**differences, "revision": new_nonce()})
         )
-        self._note_flaws(job, revised, here)
+        self._add_new_flaws(job, revised, here)
         return Revision(
             revised, {**private, **files}, _summary(old, new, self._adapter.namespace.name)
         )
 
     def approve(self) -> list[str]:
-        """Raises unless every job that was revised can run so. Returns the warnings."""
-        if self._rules is None:
+        """Raise unless every revised job can run as changed. Return the warnings."""
+        if self._rule_count is None:
             return []
         change = self.change
-        refuse(
+        raise_objections(
             self._examiner.obstacles,
             self._gradings,
-            self._rules,
+            self._rule_count,
             change.unenforced,
             change.unverified,
         )
@@ -120,15 +123,18 @@ class Reviser:
     def _read(
         self, job: ResolvedJob, private: Private, change: Change, params: Mapping[str, str]
     ) -> tuple[Job, ResolvedJob]:
-        """The settings of today play no part: a job keeps those that it was submitted with."""
+        """Rebuild a stored job's file with the change applied, and return it read and resolved.
+
+        The present settings play no part: a job keeps those that it was submitted with.
+        """
         adapter, namespace = self._adapter, self._adapter.namespace
         kept = {
             key: json.loads(text) for key, text in private[self._record.paths.written.name].items()
         }
         options = adapter.as_settings(kept.pop("options", job.options))
         own = {key: options[key] for key in options if key in keys_at(namespace.options)}
-        facts = namespace.settings.model_validate({k: options[k] for k in options.keys() - own})
-        settings = Settings(sections={namespace.name: facts})
+        site = namespace.settings.model_validate({k: options[k] for k in options.keys() - own})
+        settings = Settings(sections={namespace.name: site})
         file = self._as_file(job, private, {"namespace": namespace.name, **own})
         file |= {"command": ["true"]} if job.roles else kept
         stored, subject = node_of(file), f"of {job.id}"
@@ -140,7 +146,7 @@ class Reviser:
     def _as_file(
         self, job: ResolvedJob, private: Private, options: Mapping[str, JsonValue]
     ) -> dict[str, object]:
-        """A job file that has all of the job that can be changed."""
+        """Rebuild as much of a stored job's file as can be changed."""
         paths = self._record.paths
         resilience = job.resilience.model_dump(mode="json", exclude_defaults=True)
         if job.resilience.notify:
@@ -164,26 +170,26 @@ class Reviser:
             ],
         }
 
-    def _refuse_the_impossible(
+    def _refuse_unchangeable(
         self, job: ResolvedJob, old: Job, new: Job, keys: Collection[str]
     ) -> None:
-        if job.roles and _OF_A_PART.intersection(keys):
+        if job.roles and _PART_KEYS.intersection(keys):
             raise BadInputError(
                 "the commands and resources of roles cannot be changed; submit a new job"
             )
         before, after = (each.options[self._adapter.namespace.name] for each in (old, new))
-        if before != after and self._way_to(before) != self._way_to(after):
+        if before != after and self._connection_for(before) != self._connection_for(after):
             raise BadInputError("a job cannot move to another cluster; submit a new job")
 
-    def _way_to(self, options: Model) -> Connection:
+    def _connection_for(self, options: Model) -> Connection:
         environ = {**os.environ, **self._record.read_private(self._record.paths.connection)}
         return self._adapter.locate(environ, options, DEFAULT_TRANSPORT)
 
-    def _note_flaws(self, old: ResolvedJob, new: ResolvedJob, here: Capabilities) -> None:
+    def _add_new_flaws(self, old: ResolvedJob, new: ResolvedJob, here: Capabilities) -> None:
         accepted = {
             (each.position, flaw) for each in grade(old.policy, here) for flaw in each.flaws
         }
-        self._rules = max(self._rules or 0, len(new.rules))
+        self._rule_count = max(self._rule_count or 0, len(new.rules))
         for each in grade(new.policy, here):
             flaws = tuple(flaw for flaw in each.flaws if (each.position, flaw) not in accepted)
             self._gradings[replace(each, flaws=flaws)] = None
@@ -193,18 +199,18 @@ class Reviser:
 
 
 def _summary(old: Job, new: Job, adapter: str) -> str:
-    """It has no value of a variable, and nothing of `notify`."""
-    words = []
+    """List the differences in words, without the value of a variable, a secret or `notify`."""
+    phrases = []
     pairs = ((old.file, new.file), (old.options[adapter], new.options[adapter]))
     for before, after in (*pairs, (old.launch, new.launch), (old.resilience, new.resilience)):
         was, now = before.model_dump(mode="json"), after.model_dump(mode="json")
         for key, value in ((key, now[key]) for key in now if now[key] != was[key]):
             if key in ("env", "secrets"):
-                words += [
+                phrases += [
                     f"{key} {name}"
                     for name in was[key] | value
                     if value.get(name) != was[key].get(name)
                 ]
             else:
-                words.append(key if isinstance(value, dict | list) else f"{key} {value}")
-    return ", ".join(words)
+                phrases.append(key if isinstance(value, dict | list) else f"{key} {value}")
+    return ", ".join(phrases)

@@ -1,4 +1,4 @@
-"""A copy of a job's source, which later edits never reach."""
+"""Copies a job's working directory at submit, so that later edits never reach the job."""
 
 import os
 import shutil
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 MOST_BYTES = 1 << 30
-BLOCK = 8 << 20
+BLOCK_BYTES = 8 << 20
 
 Progress = Callable[[int, int], None]
-"""Is told the bytes that have been copied, and their total."""
+"""Is called with the bytes that have been copied, and their total."""
 
 # Each .gitignore that applies, with its directory, the nearest first.
 _Ignores = tuple[tuple[Path, "GitIgnoreSpec"], ...]
@@ -40,26 +40,26 @@ class Snapshot:
                 copy.mkdir()
             else:
                 with entry.open("rb") as old, copy.open("wb") as new:
-                    while block := old.read(BLOCK):
+                    while block := old.read(BLOCK_BYTES):
                         done += new.write(block)
                         progress(done, self.size)
-                shutil.copymode(entry, copy)  # with its old date, a site's purge would take it
+                shutil.copymode(entry, copy)  # not the date, or a site's purge would remove it
             progress(done, self.size)
 
     def _destination(self, link: Path) -> str:
-        """A link into the source leads into the copy. Any other leads where it did."""
+        """Return the target for a link's copy: the same file, but in the copy if that has it."""
         end = os.path.realpath(link)
         return os.path.relpath(end, link.parent) if Path(end).is_relative_to(self.source) else end
 
 
 def plan_snapshot(work_dir: str, left_out: Collection[str | Path]) -> Snapshot:
-    """Copies nothing, and stops looking as soon as the cap is passed."""
+    """List the files to copy, without those that git ignores. Raise as soon as they pass 1 GiB."""
     source = Path(work_dir).resolve()
     if not source.is_dir():
         raise BadInputError(f"there is no directory {work_dir} to take a snapshot of")
     skipped = {Path(each).resolve() for each in left_out}
     entries, size = [], 0
-    for path, length in _walk(source, _inherited(source), skipped):
+    for path, length in _walk(source, _parent_ignores(source), skipped):
         entries.append(path)
         if (size := size + length) > MOST_BYTES:
             raise BadInputError(
@@ -70,7 +70,7 @@ def plan_snapshot(work_dir: str, left_out: Collection[str | Path]) -> Snapshot:
 
 
 def _walk(directory: Path, ignores: _Ignores, skipped: set[Path]) -> Iterator[tuple[Path, int]]:
-    ignores = _read(directory) + ignores
+    ignores = _read_gitignore(directory) + ignores
     for entry in sorted(os.scandir(directory), key=lambda entry: entry.name):
         path, is_directory = Path(entry.path), entry.is_dir(follow_symlinks=False)
         if entry.name == ".git" or path in skipped or _is_ignored(path, is_directory, ignores):
@@ -82,7 +82,7 @@ def _walk(directory: Path, ignores: _Ignores, skipped: set[Path]) -> Iterator[tu
             yield path, entry.stat(follow_symlinks=False).st_size
 
 
-def _read(directory: Path) -> _Ignores:
+def _read_gitignore(directory: Path) -> _Ignores:
     from pathspec import GitIgnoreSpec
 
     path = directory / ".gitignore"
@@ -95,19 +95,20 @@ def _read(directory: Path) -> _Ignores:
         raise BadInputError(f"{path}: {error}") from None
 
 
-def _inherited(source: Path) -> _Ignores:
-    """Those of the repository above, unless they ignore the very directory that was asked for."""
+def _parent_ignores(source: Path) -> _Ignores:
+    """Read the .gitignore files above `source` in its repository. None apply if they ignore it."""
     ignores: _Ignores = ()
     for directory in (source, *source.parents):
-        ignores += _read(directory) if directory != source else ()
+        ignores += _read_gitignore(directory) if directory != source else ()
         if (directory / ".git").exists():
             return () if _is_ignored(source, True, ignores) else ignores
     return ()
 
 
 def _is_ignored(path: Path, is_directory: bool, ignores: _Ignores) -> bool:
+    slash = "/" if is_directory else ""
     for directory, patterns in ignores:
-        verdict = patterns.check_file(f"{path.relative_to(directory)}{'/' * is_directory}").include
+        verdict = patterns.check_file(f"{path.relative_to(directory)}{slash}").include
         if verdict is not None:
             return verdict
     return False

@@ -121,11 +121,11 @@ def race(monkeypatch, *acts):
     """Each has passed the first check, and made its marker, before any goes on."""
     barrier, real, met = Barrier(len(acts)), checkpoints.check_checkpoints, []
 
-    def check(root, job, named, settle=False):
-        if settle and len(met) < len(acts):
+    def check(root, job, named, resolve_races=False):
+        if resolve_races and len(met) < len(acts):
             met.append(job.id)
             barrier.wait(60)
-        real(root, job, named, settle)
+        real(root, job, named, resolve_races)
 
     def outcome(act):
         with suppress(BadInputError):
@@ -162,5 +162,5 @@ def test_a_submit_that_died_holds_nothing(bench, saves, monkeypatch):
         patch.setattr(create.Record, "append", die)
         with pytest.raises(KeyboardInterrupt):
             bench.submit(checkpoint=saves)
-    monkeypatch.setattr(checkpoints, "PRECEDENCE", 0)
+    monkeypatch.setattr(checkpoints, "OLDER_JOB_TIMEOUT", 0)
     assert bench.is_queued(bench.submit(checkpoint=saves))

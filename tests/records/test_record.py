@@ -14,7 +14,7 @@ from dunscaith.records import events as e
 from dunscaith.records import keys
 from dunscaith.records.disk import Disk
 from dunscaith.records.root import Root
-from dunscaith.submitting.create import holder
+from dunscaith.submitting.create import key_holder
 from tests.records.making import opened, resolved
 
 
@@ -111,7 +111,7 @@ def test_a_key_whose_claimant_died_opens_that_job_and_no_other(tmp_path):
     root.record(job.id).create(job, {})
     keys.claim(root, "nightly", None, job.id, 1)
     assert opened(tmp_path, key="nightly").id == job.id
-    assert holder(root, "nightly")[1].state.state == "pending"
+    assert key_holder(root, "nightly")[1].state.state == "pending"
 
 
 def test_the_loser_of_a_key_leaves_nothing_in_the_root(tmp_path):

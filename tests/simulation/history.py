@@ -16,11 +16,11 @@ from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile_root
 from dunscaith.errors import DunscaithError, InternalError, SchedulerError
-from dunscaith.groups import record as groups
 from dunscaith.groups.onward import carry_on
 from dunscaith.groups.service import actions as service_actions
+from dunscaith.groups.service import record as service_record
 from dunscaith.groups.service.record import Bounds, services
-from dunscaith.groups.service.tend import tend_all
+from dunscaith.groups.service.sync import sync_services
 from dunscaith.groups.sweep import members
 from dunscaith.query import listing
 from dunscaith.query import sweep as sweep_status
@@ -439,7 +439,7 @@ def release(host, record):
 def _reconcile(host):
     results = reconcile_root(host)
     carry_on(host, results)
-    list(tend_all(host, results))
+    list(sync_services(host, results))
 
 
 def _stand_ins(history):
@@ -476,7 +476,7 @@ def _stand_ins(history):
     yield patch.object(supervise, "say", lambda message: None)
     yield patch.object(takeover, "say", lambda message: None)
     yield patch.object(listing, "read_summary", read_summary)
-    yield patch.object(groups, "ULID", lambda: f"{next(ids):026}")
+    yield patch.object(service_record, "ULID", lambda: f"{next(ids):026}")
     yield patch.object(members, "ULID", lambda: f"{next(ids):026}")
     yield patch.object(sweep_status, "read_summary", read_summary)
     yield patch.object(InternalError, "__init__", internal_error)

@@ -17,7 +17,7 @@ from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.observing import dependencies, ending, evidence, observe
 from dunscaith.engine.queueing import cleanup, submission, waiting_follow_up
 from dunscaith.engine.queueing.request import build_request
-from dunscaith.groups.sweep import holders, members, tend
+from dunscaith.groups.sweep import holders, members, sync
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
 from dunscaith.policy import classify, decide
 from dunscaith.policy.after import Verdict
@@ -246,7 +246,7 @@ GUARANTEES = {
     ),
     "a replica is opened whoever holds its key": Bug(
         "two unfinished jobs have one key",
-        (create, "holder", lambda root, key, again: (keys.last_claim(root, key), None)),
+        (create, "key_holder", lambda root, key, again: (keys.last_claim(root, key), None)),
         "owners_word",
         terms={"replicas": True},
     ),
@@ -399,7 +399,7 @@ OUTAGES = {
 }
 
 
-def with_one_more(terms, *arguments, real=tend.next_slots, **more):
+def with_one_more(terms, *arguments, real=sync.next_slots, **more):
     return real(terms.model_copy(update={"max_running": terms.max_running + 1}), *arguments, **more)
 
 
@@ -423,17 +423,17 @@ def hand_over_after_the_save(host, record, own, real=supervise._hand_over):
 RESUBMITS = {"rules": rules(node_lost="resubmit", non_zero_exit="resubmit")}
 EXPERIMENTS = {
     "a sweep gives a slot too many": Bug(
-        "more members than maxRunning", (tend, "next_slots", with_one_more), shape="sweep"
+        "more members than maxRunning", (sync, "next_slots", with_one_more), shape="sweep"
     ),
     "a sweep skips a member": Bug(
         "a member is forgotten", (Sweep, "turns", skip_a_turn), fates="success", shape="sweep"
     ),
     "a pass reopens a member whose turn is over": Bug(
-        "a member runs twice", (holders, "take_turn", take_without_asking), shape="sweep"
+        "a member runs twice", (holders, "open_turn", take_without_asking), shape="sweep"
     ),
     "a sweep has no follow-up": Bug(
         "nobody carries the job on",
-        (tend, "keep_follow_up", lambda *arguments, **more: None),
+        (sync, "keep_follow_up", lambda *arguments, **more: None),
         "lose_node",
         terms=RESUBMITS,
         history={"unattended": True},

@@ -1,1 +1,1 @@
-"""A service: a group of ordinary jobs, one for each replica."""
+"""A service: one ordinary job for each replica, all made from one template."""

@@ -1,4 +1,4 @@
-"""A service as people and programs see it. The JSON of these models is a public contract."""
+"""Describes a service, and waits for it. The JSON of these models is a public contract."""
 
 import time
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.groups.service.record import Service
-from dunscaith.groups.service.tend import tend
+from dunscaith.groups.service.sync import sync_service
 from dunscaith.policy.fact import Fact
 from dunscaith.query.endpoint import ready_address
 from dunscaith.query.pods import Pod
@@ -18,7 +18,8 @@ from dunscaith.query.status import present
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
-GLANCE = 0.5
+# Seconds between two reads of a service that is starting.
+POLL_INTERVAL = 0.5
 REPLICA = "replica"
 
 
@@ -55,17 +56,17 @@ class ServiceStatus(Fact):
     replicas: tuple[ReplicaStatus, ...]
 
 
-def service_status(host: Host, service: Service, asking: bool = True) -> ServiceStatus:
-    """`asking` adds the scheduler's present view to the record's."""
+def service_status(host: Host, service: Service, ask_scheduler: bool = True) -> ServiceStatus:
+    """Describe a service from its record, and with `ask_scheduler` from the queue as well."""
     count, job = service.count(), service.template.job
-    if not count.final and (lapse := service.lapse()):
-        count = count.model_copy(update={"wanted": 0, "final": True, "reason": lapse})
+    if not count.final and (expired := service.expiry_reason()):
+        count = count.model_copy(update={"wanted": 0, "final": True, "reason": expired})
     records = {n: each for n, each in service.replicas().items() if n < count.wanted}
-    if asking:
+    if ask_scheduler:
         jobs = present(host, list(records.values()))
     else:
         jobs = [describe(each, each.state, host.root.now()) for each in records.values()]
-    replicas = tuple(map(_replica, records, records.values(), jobs))
+    replicas = tuple(map(_replica_status, records, records.values(), jobs))
     if not count.wanted:
         state = ServiceState.CANCELLED if count.final else ServiceState.STOPPED
     elif any(each.url for each in replicas):
@@ -90,40 +91,49 @@ def service_status(host: Host, service: Service, asking: bool = True) -> Service
 def await_service(
     host: Host,
     service: Service,
-    waiting: Callable[[ServiceState], bool],
+    keep_waiting: Callable[[ServiceState], bool],
     timeout: timedelta | None,
     warn: Callable[[str], None],
 ) -> ServiceStatus:
-    """The owner's wait makes passes, ever less often, and so scales the service too."""
+    """Wait for as long as `keep_waiting` holds for the service's state, and return its status.
+
+    The owner's wait makes passes at growing intervals, and so scales the service too.
+    """
     start = next_pass = time.monotonic()
     interval = 1.0
     while True:
         if host.root.is_mine and time.monotonic() >= next_pass:
             host.root.open_to_act()
             results = reconcile(host, list(service.replicas().values()))
-            for error in filter(
-                None, (*(each.error for each in results), tend(host, service).error)
-            ):
+            errors = [*(each.error for each in results), sync_service(host, service).error]
+            for error in filter(None, errors):
                 warn(str(error))
             next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
-        status = service_status(host, service, asking=False)
-        if not waiting(status.state):
+        status = service_status(host, service, ask_scheduler=False)
+        if not keep_waiting(status.state):
             return status
         if timeout is not None and time.monotonic() - start >= timeout.total_seconds():
             raise WaitTimeoutError(f"service {service.id} is still {status.state}")
-        host.sleep(GLANCE if status.state is ServiceState.PENDING else interval / 6)
+        host.sleep(POLL_INTERVAL if status.state is ServiceState.PENDING else interval / 6)
 
 
 def service_pods(service: Service) -> list[Pod]:
-    """A replica's first pod has the replica's name, and its workers add their number."""
+    """List every replica's pods. The first has the replica's name, and the rest add their rank."""
     return [
-        Pod(record, record.job.name + f"-{rank}" * bool(rank), REPLICA, number, 0, rank)
+        Pod(
+            record,
+            f"{record.job.name}-{rank}" if rank else record.job.name,
+            REPLICA,
+            number,
+            0,
+            rank,
+        )
         for number, record in service.replicas().items()
         for rank in range(record.job.nodes)
     ]
 
 
-def _replica(number: int, record: Record, job: JobStatus) -> ReplicaStatus:
+def _replica_status(number: int, record: Record, job: JobStatus) -> ReplicaStatus:
     address = ready_address(record)
     ending = next((each.detail for each in reversed(job.attempts) if each.detail), "")
     starting = "its server does not answer yet" if job.state is State.RUNNING else job.reason

@@ -1,1 +1,6 @@
-"""A sweep: a group of ordinary jobs, which are opened as slots come free."""
+"""A sweep: ordinary jobs, its members, which are opened as slots come free.
+
+A *slot* is the right to be in the queue, of which a sweep has `maxRunning`. A *turn* is one opening
+of a member. Each member has a first turn, and each resubmit gives it another. Turns get their slots
+in order.
+"""

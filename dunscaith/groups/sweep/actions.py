@@ -1,4 +1,4 @@
-"""The owner's word to a sweep. A pass over it must follow each, to carry it out."""
+"""Records the owner's actions on a sweep. A pass over the sweep must follow, to carry each out."""
 
 from collections.abc import Collection, Mapping
 
@@ -11,12 +11,12 @@ from dunscaith.groups.onward import carry_on
 from dunscaith.groups.sweep.change import change_members
 from dunscaith.groups.sweep.members import (
     abandon_members,
-    close_dropped,
+    cancel_dropped,
+    fence_slots,
+    open_turn,
     reopen_waiting,
-    settle_slots,
-    take_turn,
 )
-from dunscaith.groups.sweep.tend import queued_members
+from dunscaith.groups.sweep.sync import queued_members
 from dunscaith.policy.evidence import Actor
 from dunscaith.query.sweep import UNFINISHED, recorded_members
 from dunscaith.records.events import HoldAsked, MembersResubmitted, ReleaseAsked, Turn
@@ -31,33 +31,40 @@ from dunscaith.submitting.revise import Change
 
 
 def cancel(host: Host, sweep: Sweep) -> str | None:
-    """While the root cannot be written no pass can reach the members, so each is stopped here."""
+    """Cancel a sweep, and return a warning if its record could not be written.
+
+    In that case no pass would learn of the cancel, so each queued member is cancelled here.
+    """
     try:
         return job_actions.cancel(host, sweep.record)
     finally:
         if not host.root.record(sweep.id).refresh().finished:
             for member in queued_members(host.root, sweep.record):
                 job_actions.cancel(host, member)
-        elif sweep.record.state.outcome is State.FAILED:  # which records no cancel for a pass
+        elif sweep.record.state.outcome is State.FAILED:  # no cancel was recorded for a pass
             carry_on(host, reconcile(host, abandon_members(sweep)))
 
 
 def hold(host: Host, sweep: Sweep) -> None:
+    """Hold a sweep, so that no member gets a slot, and hold the members that have one."""
     job_actions.hold(host, sweep.record)
-    for member in settle_slots(sweep):
-        while not (member.state.finished or _is_held(member) or member.append(HoldAsked())):
+    for member in fence_slots(sweep):
+        while not (
+            member.state.finished or _has_lasting_hold(member) or member.append(HoldAsked())
+        ):
             pass
 
 
 def release(host: Host, sweep: Sweep) -> None:
-    """Also the members that a rule holds."""
+    """Release a sweep and its members, including those that a rule holds."""
     job_actions.release(host, sweep.record)
-    for member in settle_slots(sweep):
+    for member in fence_slots(sweep):
         while (held := member.state.hold) and held.actor is not Actor.ADMINISTRATOR:
             member.append(ReleaseAsked())
 
 
 def update(host: Host, sweep: Sweep, change: Change, now: bool) -> list[str]:
+    """Change an unfinished sweep and all of its members, and return the warnings."""
     if sweep.record.state.finished:
         raise DunscaithError(
             f"sweep {sweep.id} is {sweep.record.state.state}; change it with resubmit"
@@ -66,13 +73,17 @@ def update(host: Host, sweep: Sweep, change: Change, now: bool) -> list[str]:
 
 
 def resubmit(host: Host, sweep: Sweep, change: Change, only_failed: bool) -> list[str]:
-    """With `only_failed`, those that have finished and not succeeded, even while others run."""
+    """Give each member of a finished sweep another turn, and return the warnings.
+
+    With `only_failed`, take the members that have finished without success, even while others run.
+    """
     refuse_if_paused(host.root)
     if not only_failed:
         check_reopening(host.root, sweep.record, {})
-    close_dropped(sweep)
-    passed_over = (*UNFINISHED, *([State.SUCCEEDED] if only_failed else []))
-    members = [m for m in recorded_members(sweep, sweep.refresh()) if m.state not in passed_over]
+    cancel_dropped(sweep)
+    skipped = (*UNFINISHED, *([State.SUCCEEDED] if only_failed else []))
+    recorded = recorded_members(sweep, sweep.refresh())
+    members = [each for each in recorded if each.state not in skipped]
     if not members:
         raise DunscaithError(f"no member of sweep {sweep.id} has failed")
     turns = [Turn(each.number, each.count_of_attempts) for each in members]
@@ -86,19 +97,20 @@ def resubmit(host: Host, sweep: Sweep, change: Change, only_failed: bool) -> lis
 def resubmit_member(
     host: Host, sweep: Sweep, member: Record, index: int, change: Change
 ) -> list[str]:
-    """Reopen a member, which then waits for a slot. The change's secrets are its alone."""
+    """Reopen a member, which then waits for a slot. The change's secrets go to no other member."""
     refuse_if_paused(host.root)
     if not member.state.finished:
         check_reopening(host.root, member, {})
     kept = _check_turns(host, sweep, [turn := Turn(index, len(member.state.attempts))], change)
-    warnings = job_actions.alter(host, member, change)
+    warnings = job_actions.apply_change(host, member, change)
     keep_own(member, turn.attempts + 1, change.secrets)
     _add_turns(host, sweep, [turn], kept)
-    take_turn(sweep, turn)
+    open_turn(sweep, turn)
     return warnings
 
 
-def _is_held(member: Record) -> bool:
+def _has_lasting_hold(member: Record) -> bool:
+    """Tell whether a member has a hold other than a rule's, which may have a deadline."""
     return member.state.hold is not None and member.state.hold.actor is not Actor.RULE
 
 
@@ -107,7 +119,8 @@ def _check_turns(
 ) -> dict[str, str]:
     """Raise unless each of these members can run again. Return the sweep's kept secrets.
 
-    A cancel may be removing the secrets at this moment, so those that count here are held on to.
+    A cancel may be removing secrets at this moment, so each member's own are written again for its
+    next opening.
     """
     host.scheduler(sweep.record).confirm()
     if sweep.record.state.finished:
@@ -127,13 +140,18 @@ def _check_turns(
 def _add_turns(
     host: Host, sweep: Sweep, turns: Collection[Turn], secrets: Mapping[str, str]
 ) -> None:
-    """A pass that comes between the two events finds nothing to do, and ends the sweep again."""
+    """Reopen the sweep if it has finished, and record the new turns.
+
+    A pass that comes between the two events finds nothing to do and ends the sweep again, so this
+    repeats until the turns are recorded.
+    """
     record = sweep.record
     while True:
         if record.refresh().finished:
             reopen(host.root, record, secrets, only_after=len(record.state.attempts))
         if not record.state.finished:
-            if secrets.keys() - kept_secrets(record).keys():  # another has reopened it without them
+            # Another process may have reopened the sweep without these secrets.
+            if secrets.keys() - kept_secrets(record).keys():
                 store(record, record.next_job, record.state.first_attempt, secrets)
             with reserving(sweep, turns):
                 if append(host, record, MembersResubmitted(turns=tuple(turns))):

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from dunscaith.actions.change import record_change, revise
+from dunscaith.actions.change import record_change, revise_job
 from dunscaith.engine.host import Host
-from dunscaith.groups.sweep.members import settle_slots
+from dunscaith.groups.sweep.members import fence_slots
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.paths import revised
 from dunscaith.records.record import Record, new_nonce
@@ -18,38 +18,42 @@ from dunscaith.submitting.create import write_files
 from dunscaith.submitting.revise import Change, Reviser, Revision
 
 _LIMITS = ("extensions", "sweep")
+# How many differences the summary of a change names at most.
+_MOST_PHRASES = 9
 
 
 def change_members(
     host: Host, sweep: Sweep, chosen: Collection[int], change: Change, now: bool = False
 ) -> list[str]:
-    """All are checked before any is changed. Returns the warnings."""
+    """Change the sweep's limits and the chosen members, and return the warnings.
+
+    Every member is checked before any is changed.
+    """
     if not (change.overrides or change.secrets or now):
         return []
     limits = [each for each in change.overrides if each.path[:2] == _LIMITS]
     others = [each for each in change.overrides if each not in limits]
     reviser = Reviser(host, sweep.record, replace(change, overrides=others))
-    terms, blueprints, words = _terms(sweep, limits), [], dict[str, None]()
+    terms, blueprints, phrases = _changed_terms(sweep, limits), [], dict[str, None]()
     for index in range(sweep.terms.size):
         blueprints.append(blueprint := sweep.blueprint(index))
         if index in chosen:
             new = reviser.revise(blueprint.job, blueprint.private, blueprint.params)
             blueprints[-1] = Blueprint(blueprint.params, new.job, new.private)
-            words |= dict.fromkeys(new.summary.split(", "))
+            phrases |= dict.fromkeys(new.summary.split(", "))
             if member := sweep.member(index):
-                revise(member, reviser)
+                revise_job(member, reviser)  # only for its checks
     warnings = reviser.approve()
     if terms.max_failed != sweep.terms.max_failed and sweep.refresh().is_given_up(sweep.terms):
         warnings.append("the members that maxFailed has cancelled run only after resubmit --failed")
-    words |= {f"{each.path[-1]} {each.node.written}": None for each in limits}
-    revision = _record(
-        host, sweep, terms, blueprints, change, ", ".join([*filter(None, words)][:9])
-    )
-    settle_slots(sweep)
+    phrases |= {f"{each.path[-1]} {each.node.written}": None for each in limits}
+    summary = ", ".join([*filter(None, phrases)][:_MOST_PHRASES])
+    revision = _record_revision(host, sweep, terms, blueprints, change, summary)
+    fence_slots(sweep)
     for member in filter(None, map(sweep.member, chosen)):
         drop_own(member, change.secrets)
         if not (revision and _opened_with(member, revision)):
-            record_change(host, member, revise(member, reviser), change.secrets, now)
+            record_change(host, member, revise_job(member, reviser), change.secrets, now)
     return warnings
 
 
@@ -57,7 +61,7 @@ def _opened_with(member: Record, revision: str) -> bool:
     return member.job.member is not None and member.job.member.revision == revision
 
 
-def _record(
+def _record_revision(
     host: Host,
     sweep: Sweep,
     terms: SweepTerms,
@@ -65,7 +69,7 @@ def _record(
     change: Change,
     summary: str,
 ) -> str | None:
-    """Returns the new revision, if there is one."""
+    """Record the change in the sweep's own record. Return the new revision, if there is one."""
     record, old, revision = sweep.record, sweep.record.next_job, new_nonce()
     new_names = sorted(change.secrets.keys() - secret_names(old))
     own = {"revision": revision, "sweep": terms, "secret_names": (*old.secret_names, *new_names)}
@@ -78,7 +82,8 @@ def _record(
     return revision if summary else None
 
 
-def _terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
+def _changed_terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
+    """Apply overrides of maxRunning and maxFailed, checked as a job file's would be."""
     given = sweep.terms.model_dump(exclude={"size"})
     document = Document(
         "sweep", sweep.id, node_of({"extensions": [{"namespace": "sweep", **given}]})

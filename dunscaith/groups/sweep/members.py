@@ -1,4 +1,4 @@
-"""Opens the job of a sweep's member, once for each turn, and closes those of a cancelled sweep."""
+"""Opens a member's job once for each turn, and cancels the members that will get no slot."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,8 +22,8 @@ from dunscaith.submitting.create import open_job, reopen
 SWEEP_CANCELLED = "its sweep was cancelled"
 
 
-def take_turn(sweep: Sweep, turn: Turn) -> Record:
-    """The member's record, in which this turn's opening has been made, by whomever."""
+def open_turn(sweep: Sweep, turn: Turn) -> Record:
+    """Open or reopen a member for this turn, unless another process has. Return its record."""
     record = sweep.member(turn.member) or _open(sweep, turn.member)
     if len(record.state.attempts) == turn.attempts:
         keep_own(record, turn.attempts + 1, {})
@@ -35,13 +35,16 @@ def take_turn(sweep: Sweep, turn: Turn) -> Record:
 def reopen_waiting(sweep: Sweep, slots: Slots) -> None:
     """Reopen each resubmitted member before it has a slot, so that its own record is pending."""
     for turn in sweep.waiting_turns(slots):
-        with suppress(RecordError):  # which is reported when its turn comes
+        with suppress(RecordError):  # reported when the member gets its slot
             if turn.attempts:
-                take_turn(sweep, turn)
+                open_turn(sweep, turn)
 
 
 def complete_resubmit(sweep: Sweep, slots: Slots) -> None:
-    """Go on where a resubmit was interrupted. It reopens in order, so the last member tells."""
+    """Finish a resubmit that was interrupted.
+
+    Members are reopened in order, so the last one shows whether any is left.
+    """
     last = next((turn for turn in reversed(sweep.waiting_turns(slots)) if turn.attempts), None)
     with suppress(RecordError):
         member = last and sweep.member(last.member)
@@ -49,10 +52,10 @@ def complete_resubmit(sweep: Sweep, slots: Slots) -> None:
             reopen_waiting(sweep, slots)
 
 
-def close_dropped(sweep: Sweep) -> None:
+def cancel_dropped(sweep: Sweep) -> None:
     """Cancel the resubmitted members that will get no slot, and that no pass has yet seen."""
-    again = {sweep.member_id(turn.member) for turn in sweep.record.state.turns}
-    active = (each for each in sweep.root.markers() if each in again)
+    resubmitted = {sweep.member_id(turn.member) for turn in sweep.record.state.turns}
+    active = (each for each in sweep.root.markers() if each in resubmitted)
     for member in read_jobs(sweep.root, active)[0]:
         while member.is_waiting and isinstance(event := slot_verdict(sweep, member), Cancelled):
             member.append(event)
@@ -61,7 +64,7 @@ def close_dropped(sweep: Sweep) -> None:
 def abandon_members(sweep: Sweep) -> list[Record]:
     """Remove the secrets of a cancelled sweep's failed members, and cancel the escalated ones.
 
-    Returns those that it cancelled, which need a pass.
+    Return the members that were cancelled, which need a pass.
     """
     cancelled, slots = [], sweep.refresh()
     for each in recorded_members(sweep, slots) if sweep.record.state.finished else ():
@@ -73,19 +76,24 @@ def abandon_members(sweep: Sweep) -> list[Record]:
     return cancelled
 
 
-def settle_slots(sweep: Sweep) -> list[Record]:
-    """The members that hold one. No pass that read the sweep before now can add to them."""
+def fence_slots(sweep: Sweep) -> list[Record]:
+    """Return the members that hold a slot, and keep earlier passes from adding to them.
+
+    The slots are written again unchanged, so a pass that read the sweep before now loses its race
+    and reads it again.
+    """
     while not sweep.replace(slots := sweep.refresh()):
         pass
-    return [take_turn(sweep, turn) for turn in slots.taken]
+    return [open_turn(sweep, turn) for turn in slots.taken]
 
 
 def is_current(record: Record, turn: Turn) -> bool:
-    """False once the member has been opened for a later turn."""
+    """Tell whether a member is still in this turn, and has not been reopened for a later one."""
     return record.state.first_attempt == turn.attempts + 1
 
 
 def _open(sweep: Sweep, index: int) -> Record:
+    """Create a member's job from its blueprint. If another process has, return that job."""
     params, job, private = sweep.blueprint(index)
     revision = sweep.record.next_job.revision
     own = {

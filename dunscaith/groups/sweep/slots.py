@@ -1,4 +1,4 @@
-"""Which members of a sweep hold a slot next. No I/O."""
+"""Decides which members of a sweep hold a slot next. It does no I/O."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -8,16 +8,16 @@ from dunscaith.records.events import Turn
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.sweep import Slots
 
-# Slots are given one at a time, so that few members meet a site's limit. Only where many are taken
-# does a step give more: one for each so many of them.
-STRIDE = 16
+# Slots are given one at a time, so that few members run into a site's submit limit. A large sweep
+# goes faster: each step gives one slot for this many live members.
+LIVE_PER_NEW_SLOT = 16
 
 
-class Use(Enum):
+class SlotState(Enum):
     """What has become of a turn that holds a slot."""
 
     LIVE = auto()
-    # It has finished, and is kept in sight until its notification or upload is done.
+    # The member has finished, and keeps its slot until its notification or upload is done.
     DELIVERING = auto()
     FAILED_DELIVERING = auto()
     OVER = auto()
@@ -25,27 +25,33 @@ class Use(Enum):
 
     @property
     def keeps_slot(self) -> bool:
-        return self not in (Use.OVER, Use.FAILED)
+        return self not in (SlotState.OVER, SlotState.FAILED)
 
 
 def next_slots(
     terms: SweepTerms,
     slots: Slots,
-    uses: Mapping[Turn, Use],
+    states: Mapping[Turn, SlotState],
     turn_count: int,
     turns: Callable[[int, int], list[Turn]],
     may_start: bool,
     has_ended: bool,
 ) -> Slots:
-    """`turns` gives those from one position to another. `has_ended` drops all that still wait."""
-    taken = [turn for turn in slots.taken if uses[turn].keeps_slot]
-    counts = Counter(uses.values())
-    failed = slots.failed * (slots.turns == turn_count) + counts[Use.FAILED]
+    """Free the slots of the turns that are over, and give slots to the next turns.
+
+    `turns` returns the turns from one position to another. If `has_ended`, or once more than
+    maxFailed have failed, every turn that still waits is dropped.
+    """
+    taken = [turn for turn in slots.taken if states[turn].keeps_slot]
+    counts = Counter(states.values())
+    # A resubmit adds turns, and starts the count of failures again.
+    failed = counts[SlotState.FAILED] + (slots.failed if slots.turns == turn_count else 0)
     slots = slots.model_copy(update={"turns": turn_count, "failed": failed})
-    is_given_up = slots.is_given_up(terms, more=counts[Use.FAILED_DELIVERING])
+    is_given_up = slots.is_given_up(terms, more=counts[SlotState.FAILED_DELIVERING])
     start = stop = turn_count if has_ended or is_given_up else slots.next
     if may_start:
-        room = min(terms.max_running - counts[Use.LIVE], max(counts[Use.LIVE] // STRIDE, 1))
+        live = counts[SlotState.LIVE]
+        room = min(terms.max_running - live, max(live // LIVE_PER_NEW_SLOT, 1))
         stop = min(start + max(room, 0), turn_count)
     taken = list(dict.fromkeys([*taken, *turns(start, stop)]))
     return slots.model_copy(update={"next": stop, "taken": tuple(taken)})
