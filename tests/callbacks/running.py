@@ -14,15 +14,17 @@ import pytest
 
 SCRIPTS = Path(__file__).with_name("scripts")
 CHECKOUT = Path(__file__).parents[2]
+# The interpreter that runs the callbacks. `make test-extras` names Python 3.9.
+PYTHON = os.environ.get("CALLBACKS_PYTHON", sys.executable)
 # Where containers/setup installs older versions of the frameworks, each in a directory of its own.
-OLDER = Path(sys.prefix, "older")
+OLDER = Path(PYTHON).parents[1] / "older"
 
 
 @contextmanager
 def warm(*modules, older=None):
     """Importing a framework takes ten times as long as a run, so the runs share one import."""
     for package in {name.partition(".")[0] for name in modules}:
-        if not find_spec(package):
+        if sys.executable == PYTHON and not find_spec(package):
             pytest.skip(f"{package} is not installed")
     assert not older or (OLDER / older).is_dir(), f"containers/setup has not installed {older}"
     path = f"{OLDER / older}:{CHECKOUT}" if older else str(CHECKOUT)
@@ -30,7 +32,7 @@ def warm(*modules, older=None):
     variables |= {"HF_HUB_DISABLE_TELEMETRY": "1"}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    argv = [sys.executable, SCRIPTS / "warm.py", *modules]
+    argv = [PYTHON, SCRIPTS / "warm.py", *modules]
     with subprocess.Popen(argv, env=variables, **pipes) as server:
         yield server
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 from importlib.metadata import distributions
 from zipfile import ZipFile
 
@@ -14,6 +13,7 @@ import pytest
 
 from tests.callbacks.running import (
     CHECKOUT,
+    PYTHON,
     Job,
     check_that_members_share_no_checkpoint,
     steps,
@@ -42,7 +42,7 @@ def job(server, tmp_path):
 def bare(code, **variables):
     """In an interpreter that has only the standard library and the checkout."""
     variables = {"PYTHONPATH": str(CHECKOUT), "DISPATCH_JOB_ID": "1", **variables}
-    argv = [sys.executable, "-S", "-B", "-c", code]
+    argv = [PYTHON, "-S", "-B", "-c", code]
     return subprocess.run(argv, env=variables, stdout=subprocess.PIPE, text=True, timeout=120)
 
 

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -18,10 +17,6 @@ pytestmark = pytest.mark.native
 PATIENCE = 600
 ACCELERATE = ["accelerate", "launch"]
 FSDP = "distributed_type: FSDP\nnum_machines: 1\nnum_processes: 8\nsame_network: true\n"
-
-
-def needs(package):
-    return pytest.mark.skipif(not find_spec(package), reason=f"{package} is absent")
 
 
 @pytest.fixture(autouse=True)
@@ -111,20 +106,20 @@ def test_an_absent_accelerate_fails_the_launch(me):
     assert story(job.await_end()) == ["failed", "launch-failed"]
 
 
-@needs("deepspeed")
+@pytest.mark.extras
 def test_accelerate_starts_deepspeed_without_ssh(me):
     job = finish(me, [*ACCELERATE, "--use_deepspeed", "trainer.py", "done"])
     assert ranks(job, "ACCELERATE_USE_DEEPSPEED") == ["0 2 true", "1 2 true"]
 
 
-@needs("deepspeed")
+@pytest.mark.extras
 def test_deepspeed_sums_over_two_nodes_of_which_one_was_spare(me):
     command, again = ["deepspeed", "summing.py", "deepspeed"], rule("launch-failed", "restart")
     job = finish(me, command, again, gpusPerNode=2, resilience=NOT_ON_N1)
     assert [each["node"] for each in sums(job, 4)] == ["n2", "n2", "n3", "n3"]
 
 
-@needs("deepspeed")
+@pytest.mark.extras
 def test_deepspeed_keeps_to_the_gpu_that_the_job_was_given(me):
     keys = {"nodes": 1, "gpusPerNode": 1, "slurm": {"exclude": "n[2-3]"}}
     me.submit(["sleep", str(PATIENCE)], **keys).await_state("running")
@@ -134,7 +129,7 @@ def test_deepspeed_keeps_to_the_gpu_that_the_job_was_given(me):
 
 @pytest.mark.parametrize(
     "launcher",
-    [ACCELERATE, pytest.param(["deepspeed", "--no_local_rank"], marks=needs("deepspeed"))],
+    [ACCELERATE, pytest.param(["deepspeed", "--no_local_rank"], marks=pytest.mark.extras)],
     ids=["accelerate", "deepspeed"],
 )
 def test_a_launchers_workers_save_on_one_signal_when_preempted(me, cluster, launcher):
@@ -155,7 +150,7 @@ def test_lightning_sums_over_two_nodes_of_which_one_was_spare(me):
     assert [each["node"] for each in sums(job, 4)] == ["n2", "n2", "n3", "n3"]
 
 
-@needs("jax")
+@pytest.mark.extras
 @pytest.mark.parametrize(("procs", "devices"), [(0, ["0,1"] * 2), (2, ["0", "1"] * 2)])
 def test_jax_sums_on_its_share_of_the_gpus_before_and_after_a_restart(me, procs, devices):
     again = rule("launch-failed non-zero-exit", "restart")

@@ -61,8 +61,8 @@ def test_a_multirun_is_a_sweep_with_its_rules_and_its_results(me, cluster, home)
     assert sorted(path.name for path in home.glob("runs/*")) == ["2", "3", "4"]
 
 
+@pytest.mark.extras
 def test_optuna_is_handed_the_return_values(me, cluster, home):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     (home / "app.py").write_text(APP)
     (home / "config.yaml").write_text("x: 1")
     (home / "helper.py").write_text("def square(x): return x * x")

@@ -1,6 +1,7 @@
 """`resilience.preload`: a restart gives the go to interpreters that have been waiting."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,9 @@ while os.path.exists("journal/slow"):
     time.sleep(0.05)
 threading.Thread(target=mark_when_waiting, daemon=True).start()
 """
+# The oldest that a job's own Python may be. `make test-extras` installs it.
+OLD_PYTHON = f"{sys.prefix}/python-3.9/bin/python"
+OLD_TORCHRUN = [OLD_PYTHON, "-m", "torch.distributed.run"]
 RESTARTS = rule("non-zero-exit", "restart")
 # With this rule, only a process that is still importing is the first that the kernel would kill.
 AFTER_MEMORY = rule("non-zero-exit out-of-memory", "restart")
@@ -88,8 +92,10 @@ def check_same_start(job):
         (["python", "warmth.py"], {"nodes": 2, "gpusPerNode": 1, "env": {"TEXT": "a b\n$c é"}}),
         ([PYTHON, "-uB", "-m", "warmth"], {"launch": {"setup": SETUP}, "procsPerNode": 2}),
         (["torchrun", "warmth.py"], {"procsPerNode": 2, "launch": {"setup": SETUP}}),
+        pytest.param([OLD_PYTHON, "warmth.py"], {}, marks=pytest.mark.extras),
+        pytest.param([*OLD_TORCHRUN, "warmth.py"], {"procsPerNode": 2}, marks=pytest.mark.extras),
     ],
-    ids=["script", "module after setup", "torchrun"],
+    ids=["script", "module after setup", "torchrun", "Python 3.9", "torchrun on Python 3.9"],
 )
 def test_the_program_cannot_tell_a_warm_start_from_a_cold_one(me, command, keys):
     command = [*command, "trip@0", "train"]
@@ -249,11 +255,16 @@ def test_the_start_is_cold_and_status_says_why(me, befall, setup, reason):
     assert not job.marks(2, "seen")[0]["warm"]
 
 
-def test_a_helper_that_sets_a_variable_for_the_imports_makes_torchruns_workers_cold(me):
+@pytest.mark.parametrize(
+    "torchrun",
+    [["torchrun"], pytest.param(OLD_TORCHRUN, marks=pytest.mark.extras)],
+    ids=["newest", "Python 3.9"],
+)
+def test_a_helper_that_sets_a_variable_for_the_imports_makes_torchruns_workers_cold(me, torchrun):
     (me.home / "helper.py").write_text("import os\nos.environ.setdefault('READ_BY_HEAVY', '1')")
     script = me.home / "warmth.py"
     script.write_text(script.read_text().replace("import json", "import helper, json"))
-    job = me.submit(["torchrun", "warmth.py", "trip", "done"], AFTER_MEMORY, resilience=PRELOAD)
+    job = me.submit([*torchrun, "warmth.py", "trip", "done"], AFTER_MEMORY, resilience=PRELOAD)
     await_marks(me, "waiting", 1)
     await_launchers(me)
     me.tell("trip")

@@ -2,7 +2,7 @@
 
 The first act is for attempt 1, the second for attempt 2, and the last for all later ones. An act
 that ends in @N is for rank N, and the other ranks train. In `journal/` each task leaves its marks:
-files named ATTEMPT.RANK.MARK.
+files named ATTEMPT.RANK.MARK. It runs on Python 3.9 too.
 
     done      exit 0
     train     run until `journal/finish` exists; on a stop signal, save and exit 0
@@ -86,38 +86,37 @@ def main(*acts):
     place = {"node": socket.gethostname(), "pid": os.getpid(), "cwd": os.getcwd()}
     mark("started", json.dumps({**place, "at": time.time(), "env": dict(os.environ)}))
     print(f"attempt {ATTEMPT} rank {RANK} starts")
-    match act:
-        case "train" | "save" | "finish" | "spill":
-            train()
-            time.sleep(float(number or 0))
-            print("saving")
-            if act == "spill":
-                Path("/dev/full").write_text("weights")
-            if directory := os.environ.get("DISPATCH_CHECKPOINT"):
-                Path(directory, "weights").write_text(str(ATTEMPT))
-            if act == "finish":
-                Path(os.environ["DISPATCH_DONE_FILE"]).touch()
-            mark("saved")
-        case "poll":
-            train(until=os.environ["DISPATCH_STOP_FILE"])
-            mark("saved")
-        case "deaf" | "stock":
-            train(heeds=False)
-        case "crash":
-            meet()
-            print("the loss is not a number", file=sys.stderr)
-            sys.exit(int(number))
-        case "trip":
-            train(until="trip")
-            sys.exit(3)
-        case "eat":
-            meet()
-            print(len(b"x" * 400_000_000))
-        case "gpu":
-            meet()
-            sys.exit(f"Traceback (most recent call last):\n{GPU_ERROR}")
-        case "hang":
-            time.sleep(600)
+    if act in ("train", "save", "finish", "spill"):
+        train()
+        time.sleep(float(number or 0))
+        print("saving")
+        if act == "spill":
+            Path("/dev/full").write_text("weights")
+        if directory := os.environ.get("DISPATCH_CHECKPOINT"):
+            Path(directory, "weights").write_text(str(ATTEMPT))
+        if act == "finish":
+            Path(os.environ["DISPATCH_DONE_FILE"]).touch()
+        mark("saved")
+    elif act == "poll":
+        train(until=os.environ["DISPATCH_STOP_FILE"])
+        mark("saved")
+    elif act in ("deaf", "stock"):
+        train(heeds=False)
+    elif act == "crash":
+        meet()
+        print("the loss is not a number", file=sys.stderr)
+        sys.exit(int(number))
+    elif act == "trip":
+        train(until="trip")
+        sys.exit(3)
+    elif act == "eat":
+        meet()
+        print(len(b"x" * 400_000_000))
+    elif act == "gpu":
+        meet()
+        sys.exit(f"Traceback (most recent call last):\n{GPU_ERROR}")
+    elif act == "hang":
+        time.sleep(600)
 
 
 if __name__ == "__main__":

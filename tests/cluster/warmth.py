@@ -27,7 +27,7 @@ if __name__ == "__main__":
         "names": [__name__, __file__, __package__, __spec__ and __spec__.name, AT_START],
         "loader": type(__loader__).__name__,
         "isMain": vars(sys.modules["__main__"]) is globals(),
-        "argv": [sys.argv, sys.orig_argv],
+        "argv": [sys.argv, getattr(sys, "orig_argv", None)],
         "path": sys.path,
         "python": [sys.executable, str(sys.flags), sys.stdout.write_through, sys.stdout.encoding],
         "cwd": os.getcwd(),
