@@ -92,7 +92,7 @@ def crowd():
     share, (beats, answers, slowest) = (time.process_time() - start) / WINDOW, ours.recv()
     shims.join()
     print(
-        f"{len(heartbeat.members)} shims: {share:.2%} of a core, {answers} of {beats} beats "
+        f"{len(heartbeat.shims)} shims: {share:.2%} of a core, {answers} of {beats} beats "
         f"answered, the slowest in {slowest * 1000:.0f} ms, {len(lost)} taken for lost"
     )
 

@@ -466,7 +466,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def read_step_log(self, text: str) -> tuple[tuple[Sign, ...], str]:
-        """Return the signs in the output of a step's launcher, and the rest of it."""
+        """Return the signs in the output of a step's srun, and the rest of it."""
 
     def is_transient(self, step_log: str) -> bool:
         """Tell whether a step was refused for a reason that may soon be gone."""
@@ -480,7 +480,7 @@ class Adapter(ABC):
     @abstractmethod
     def step(
         self,
-        launcher: Sequence[str],
+        srun: Sequence[str],
         attempt: int,
         nodes: Sequence[str],
         environ: Mapping[str, str],
@@ -492,13 +492,13 @@ class Adapter(ABC):
 
     @abstractmethod
     def node_step(
-        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+        self, srun: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         """Do as `step` does, for one process on each node, whose failure ends no other."""
 
-    def no_kill(self, launcher: Sequence[str]) -> list[str]:
-        """Return a launcher whose tasks survive another node's failure, as `srun --no-kill`."""
-        return [*launcher]
+    def no_kill(self, srun: Sequence[str]) -> list[str]:
+        """Add to the argv of srun what lets tasks survive another node's failure: `--no-kill`."""
+        return [*srun]
 
 
 @cache

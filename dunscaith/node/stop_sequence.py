@@ -1,7 +1,7 @@
 """Keep track of when each of a task's programs may get the stop signal.
 
 What saves goes first, and what only serves it goes when that has left, on any node. Each shim tells
-the supervisor which kinds of program it has left, and `runtime.turns` answers whose turn it is.
+the supervisor which kinds of program it has left, and the supervisor answers whose turn it is.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ import sys
 
 from dunscaith.errors import DunscaithError
 from dunscaith.records.format import FORMAT
-from dunscaith.supervisor.logs import say
+from dunscaith.supervisor.batch_script import say
 from dunscaith.supervisor.main import main
 
 if __name__ == "__main__":

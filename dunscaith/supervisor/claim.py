@@ -1,4 +1,7 @@
-"""May this run start? No command does until its run has claimed the attempt in the record."""
+"""Claims an attempt for a run of a Slurm job. No task starts until that claim is in the record.
+
+The record accepts one claim for each attempt, which keeps duplicate or stale jobs from running it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,23 +25,30 @@ from dunscaith.spec.words import Action, Cause
 
 @dataclass(frozen=True)
 class NotYet:
+    """A reason to wait and then try again."""
+
     reason: str
-    # How long it will last, if that is known.
+    # How long to wait, if that is known.
     seconds: float | None = None
 
 
-# Is given nodes and how many of them are needed, and returns those that have not answered,
-# or None if it was interrupted.
+# Takes some nodes and the number that must answer. Returns the nodes that did not answer, or None
+# if a signal interrupted the roll call.
 RollCall = Callable[[set[str], int], set[str] | None]
 
 
 def try_claim(
     context: Context, allocation: Allocation, token: str, roll_call: RollCall
 ) -> Claimed | TurnedAway | NotYet:
-    """Follows a pass, which has settled whatever earlier run it could. Raises OutrunError."""
+    """Record a claim or a refusal for this run, or say why it must wait.
+
+    `context` comes from a pass, which has recorded the end of any earlier run that it could.
+    Raise OutrunError if another process writes to the record first.
+    """
     state, handle, restarts = context.state, allocation.handle, allocation.restarts
     attempt, run = state.attempt, context.view.run(handle, token)
-    # The root can fail a write that it has made, and then nobody else will run this attempt.
+    # A write can report an error and still succeed, so the claim may be ours already. Nobody else
+    # would run that attempt.
     mine, author = attempt.claim, context.record.author
     if (
         mine
@@ -47,13 +57,13 @@ def try_claim(
     ):
         return mine
     me = Run(handle, token, Phase.RUNNING, "", restarts)
-    if not (reason := _refusal(context, me, run)):
+    if not (reason := _reason_to_refuse(context, me, run)):
         if attempt.handle == handle and restarts > attempt.restarts:
             return NotYet("the end of the run before this one is not settled")
         if run is None or run.phase is not Phase.RUNNING or run.restarts != restarts:
             return NotYet("the scheduler does not show this run as running")
         if not state.hold:
-            return _wait(context) or _claim(context, allocation, run, roll_call)
+            return _reason_to_wait(context) or _claim(context, allocation, run, roll_call)
         reason = "the attempt is to be held"
         context.record.commit(Widened(reason=reason))
     refusal = TurnedAway(token=token, handle=handle, restarts=restarts, reason=reason)
@@ -61,21 +71,24 @@ def try_claim(
     return refusal
 
 
-def _refusal(context: Context, me: Run, seen: Run | None) -> str | None:
+def _reason_to_refuse(context: Context, me: Run, seen: Run | None) -> str | None:
+    """Return why this run must never start, if so. `seen` is the run as the queue shows it."""
     state, attempt = context.state, context.state.attempt
     if state.finished:
         return f"the job is already {state.state}"
     if is_retired(state, me):
         twin = attempt.token == me.token
         return "a twin of this job came first" if twin else "the job has moved on from this one"
-    if attempt.handle == me.handle and me.restarts < attempt.restarts + bool(attempt.claim):
+    first_unused = attempt.restarts + 1 if attempt.claim else attempt.restarts
+    if attempt.handle == me.handle and me.restarts < first_unused:
         return "this run has had its attempt"
     if seen and (seen.phase in (Phase.ENDING, Phase.ENDED) or seen.restarts > me.restarts):
         return "the scheduler has ended this run"
     return None
 
 
-def _wait(context: Context) -> NotYet | None:
+def _reason_to_wait(context: Context) -> NotYet | None:
+    """Return the wait for an earlier attempt's tasks to die or for a back-off to end, if any."""
     attempt = context.state.attempt
     for earlier in context.state.attempts[:-1]:
         if waiting := _may_be_alive(context, earlier):
@@ -95,7 +108,10 @@ def _may_be_alive(context: Context, attempt: Attempt) -> NotYet | None:
 def _choose_nodes(
     context: Context, here: str, run: Run, roll_call: RollCall
 ) -> tuple[str, ...] | None:
-    """Choose the attempt's nodes. A restart takes only those that have lately shown life."""
+    """Choose the attempt's nodes, or return None if a signal interrupts the roll call.
+
+    A restart takes only nodes that reported on the last attempt, or that answer a roll call.
+    """
     state, count, bad = context.state, context.job.nodes, judge_nodes(context.record)
     spoiled = spoiled_nodes(state)
     usable = [node for node in run.nodes if node not in spoiled]
@@ -113,7 +129,7 @@ def _choose_nodes(
 
 
 def _give_up_allocation(context: Context, reason: str) -> None:
-    """Ask for a new job, or where none can be submitted end the attempt, to have a requeue."""
+    """Ask for a resubmit. Where sbatch is not allowed, end the attempt so that it is requeued."""
     if reason_to_requeue(context) and (bar := submit_bar(context)) and not bar.is_count:
         commit(context, conclude(context, Ending(cause=Cause.NODE_LOST, detail=reason), Evidence()))
     else:

@@ -1,4 +1,7 @@
-"""The supervisor's node: its signals, its socket and its children. The simulation replaces it."""
+"""The supervisor's calls to the operating system: signals, a socket and child processes.
+
+They are all here, as the shim's are in `node.machine`, so that the simulation can replace them.
+"""
 
 import signal
 import socket
@@ -9,25 +12,29 @@ from threading import Thread
 from dunscaith.node import processes
 from dunscaith.node.machine import ENDING_SIGNALS, Machine
 
-# Room for the answers of some thousand shims to one order.
+# Room for the replies of a few thousand shims to one order.
 RECEIVE_BUFFER = 8 << 20
+
+# A child process, and the thread that reads its output.
+Child = tuple[subprocess.Popen[bytes], Thread]
+Spawn = Callable[[Sequence[str], Mapping[str, str], Callable[[bytes], None], int], Child]
 
 
 class BatchMachine(Machine):
     def __init__(self) -> None:
         super().__init__()
-        # When the scheduler told this process to end.
+        # When the first ending signal came, by the monotonic clock.
         self.terminated_at: float | None = None
-        # The scheduler has given notice that the time limit is near, or can give none.
+        # SIGURG, the scheduler's notice that the time limit is near, has come or never will.
         self.has_notice = False
-        self.on_signal(signal.SIGURG, self._noticed)
+        self.on_signal(signal.SIGURG, self._on_notice)
         for number in ENDING_SIGNALS:
-            self.on_signal(number, self._terminated)
+            self.on_signal(number, self._on_ending_signal)
         for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2):
             self.on_signal(number, lambda number: None)
 
     def listen(self) -> socket.socket:
-        """A UDP socket on a free port, which never blocks."""
+        """Open a non-blocking UDP socket on a free port."""
         dual = socket.has_dualstack_ipv6()
         opened = socket.socket(socket.AF_INET6 if dual else socket.AF_INET, socket.SOCK_DGRAM)
         if dual:
@@ -41,10 +48,10 @@ class BatchMachine(Machine):
     def spawn(
         argv: Sequence[str],
         environment: Mapping[str, str],
-        heard: Callable[[bytes], None],
+        on_output: Callable[[bytes], None],
         stdin: int = subprocess.DEVNULL,
-    ) -> tuple[subprocess.Popen[bytes], Thread]:
-        """The thread gives `heard` all that the process prints."""
+    ) -> Child:
+        """Start a process, and a thread that passes its stdout and stderr to `on_output`."""
         process = subprocess.Popen(
             argv,
             stdin=stdin,
@@ -54,26 +61,27 @@ class BatchMachine(Machine):
             bufsize=0,
         )
 
-        def relay() -> None:
+        def read_output() -> None:
             while process.stdout and (block := process.stdout.read(65536)):
-                heard(block)
+                on_output(block)
 
-        (thread := Thread(target=relay, daemon=True)).start()
+        (thread := Thread(target=read_output, daemon=True)).start()
         return process, thread
 
-    def _noticed(self, number: int) -> None:
+    def _on_notice(self, number: int) -> None:
         self.has_notice = True
 
-    def _terminated(self, number: int) -> None:
+    def _on_ending_signal(self, number: int) -> None:
         self.terminated_at = self.terminated_at or self.monotonic()
 
 
-def kill_launcher(process: subprocess.Popen[bytes], spare_step: bool) -> None:
-    """A launcher's child outlives it to ask the scheduler to kill the step, unless it goes first.
+def kill_srun(process: subprocess.Popen[bytes], keep_step: bool) -> None:
+    """Kill an srun process, and with `keep_step` leave its job step running.
 
-    A job with roles needs that, since Slurm 25.11 and 26.05 answer by cancelling the job.
+    srun has a child that asks Slurm to kill the step when srun dies, so that child is killed first.
+    A job with roles needs `keep_step`, since Slurm 25.11 and 26.05 would cancel the whole job.
     """
-    if spare_step and process.poll() is None:
+    if keep_step and process.poll() is None:
         processes.send(processes.children().get(process.pid, []), signal.SIGKILL)
     process.kill()
     process.wait()

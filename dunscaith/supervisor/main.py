@@ -1,4 +1,4 @@
-"""Start the process that a verb of `python -m dunscaith.runtime` names."""
+"""Starts the process that a verb of `python -m dunscaith.runtime` names."""
 
 import os
 import select
@@ -15,16 +15,15 @@ from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
-from dunscaith.supervisor.attempt.srun import read_commands
-from dunscaith.supervisor.batch import read_batch
+from dunscaith.supervisor.batch_script import load_batch, parse_commands, say
 from dunscaith.supervisor.follow_up import follow_up
-from dunscaith.supervisor.logs import say
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_code import read_code
 from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith.supervisor.supervise import supervise
-from dunscaith.supervisor.takeover import STARTED, see_out, start_successor, take_over
+from dunscaith.supervisor.takeover import STARTED, after_successor_exit, start_successor, take_over
 
+# By verb, the role that the process has as an author of events.
 ROLES = {
     "supervise": "supervisor",
     "follow-up": "follow-up",
@@ -34,7 +33,7 @@ ROLES = {
 }
 
 
-def open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
+def _open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
     root = Root(Path(directory), role)
     if not root.exists:
         raise DunscaithError(f"launch-failed: this node cannot see the record root {directory}")
@@ -42,9 +41,10 @@ def open_record(role: str, directory: str, token: str) -> tuple[Host, Record]:
 
 
 def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
+    """Run a verb for the job that has this token, and return whether to exit with 0."""
     if verb == "take-over":
-        return succeed(directory, token, int(attempt))
-    host, record = open_record(ROLES[verb], directory, token)
+        return _run_successor(directory, token, int(attempt))
+    host, record = _open_record(ROLES[verb], directory, token)
     try:
         job = record.job
     except RecordError as error:
@@ -55,8 +55,8 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
     allocation = host.adapter(job.adapter).allocation(os.environ, job.cluster)
     if verb == "supervise":
         read_code()
-        words = os.fsdecode(sys.stdin.buffer.read()).split("\0")[:-1]
-        return supervise(host, record, allocation, token, read_commands(words), BatchMachine())
+        commands = parse_commands(sys.stdin.buffer.read())
+        return supervise(host, record, allocation, token, commands, BatchMachine())
     if verb == "sentinel":
         start = partial(start_successor, host, record, allocation.node, token)
         Sentinel(host, record, allocation, token, start).run(BatchMachine(), _has_input)
@@ -66,22 +66,23 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
             start_successor(host, record, allocation.node, token, int(attempt))
     # A shim that has lost its supervisor has to cancel the very job that it runs in.
     own = allocation.handle if verb == "follow-up" else None
-    if own:  # it may cancel itself to make room, and has then still to submit
+    if own:  # it may cancel itself to get under a submit limit, and must survive to submit
         signal.signal(signal.SIGTERM, lambda number, frame: None)
     say(follow_up(host, record, Caller(own=own, on_compute=True)))
     return True
 
 
 def _has_input() -> bool:
+    """Tell whether anything has arrived on standard input, and discard it."""
     return bool(select.select([0], [], [], 0)[0] and os.read(0, 4096))
 
 
-def succeed(directory: str, token: str, attempt: int) -> bool:
-    """The child may become the supervisor. The parent outlives it, to give the nodes back."""
-    host, record = open_record("shim", directory, token)
+def _run_successor(directory: str, token: str, attempt: int) -> bool:
+    """Fork a successor, which may become the supervisor, and free the nodes after its exit."""
+    host, record = _open_record("shim", directory, token)
     own = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
     os.environ.clear()
-    os.environ.update(read_batch(record, token).environ)
+    os.environ.update(load_batch(record, token).environ)
     with record.paths.attempt(attempt).successor_log(own.node).open("ab") as log:
         os.write(1, STARTED)
         for number in (1, 2):
@@ -90,7 +91,7 @@ def succeed(directory: str, token: str, attempt: int) -> bool:
         signal.signal(number, lambda number, frame: None)
     if not (child := os.fork()):
         read_code()
-        take_over(*open_record(SUCCESSOR, directory, token), own, token, attempt, BatchMachine())
+        take_over(*_open_record(SUCCESSOR, directory, token), own, token, attempt, BatchMachine())
         return True
     for number in ENDING_SIGNALS:
         signal.signal(number, lambda number, frame: os.kill(child, number))
@@ -98,5 +99,5 @@ def succeed(directory: str, token: str, attempt: int) -> bool:
     for number in ENDING_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     os.wait()
-    see_out(host, record, has_crashed=status is None or status.si_status != 0)
+    after_successor_exit(host, record, has_crashed=status is None or status.si_status != 0)
     return True

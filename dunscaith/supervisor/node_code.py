@@ -1,4 +1,4 @@
-"""The code that runs on each node, copied into a job's record so that no upgrade can change it."""
+"""Copies the shim and its scripts into a job's record, so that no upgrade can change them."""
 
 import io
 import os
@@ -14,7 +14,7 @@ from dunscaith.records.record import Record
 INSTALLED = Path(__file__).parents[1] / "runtime"
 SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
 STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
-# The scripts that are found in the same directory as those, beside the folder `shell`.
+# The scripts above expect these, and the folder `shell`, in their own directory.
 OTHERS = ("sitecustomize.py", "warm_check.py")
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
 
@@ -28,7 +28,10 @@ class Code:
 
 @cache
 def read_code() -> dict[str, bytes]:
-    """A supervisor calls this at its start, while the installation is still its own."""
+    """Read the shim and the scripts from the installation, once, and return them by file name.
+
+    A supervisor calls this at its start, before an upgrade can replace the installation.
+    """
     sources = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""}
     for path in sorted((INSTALLED.parent / "node").glob("*.py")):
         sources[f"dunscaith/node/{path.name}"] = path.read_bytes()
@@ -50,6 +53,7 @@ def _digest() -> str:
 
 
 def copy_code(record: Record) -> Code:
+    """Copy any missing file into the record. On a noexec root, use the installed scripts."""
     directory = record.paths.code(_digest())
     files = {directory / name: content for name, content in read_code().items()}
     for folder in sorted({path.parent for path in files}):

@@ -2,7 +2,7 @@
 
 A scheduler keeps an allocation with spares whichever nodes it loses, and starts no follow-up job
 while it lasts. So every node has a sentinel. They take turns at making passes, which recover the
-job or free its nodes, and one starts a successor if the shims that should have done so are lost.
+job or free its nodes. A sentinel also starts a successor if the heirs are lost too.
 """
 
 from collections.abc import Callable
@@ -23,22 +23,22 @@ from dunscaith.supervisor.supervise import sleep_unless_ended
 
 # All in seconds.
 FIRST_INTERVAL = 2.0
-# For each node before this one, so that the first sentinel alive usually takes the turn.
+# A delay for each node before this node, so that the first live sentinel usually takes the turn.
 STAGGER = 0.2
 CALLER = Caller(on_compute=True)
 
 
 @dataclass
 class Sentinel:
-    """`start_successor` is given the attempt whose supervisor is lost."""
+    """One node's sentinel. `start_successor` takes the attempt whose supervisor is lost."""
 
     host: Host
     record: Record
     allocation: Allocation
     token: str
     start_successor: Callable[[int], None]
-    # The attempts for which it has started a successor.
-    _succeeded: set[int] = field(default_factory=set)
+    # The attempts for which this sentinel has started a successor.
+    _started_for: set[int] = field(default_factory=set)
     _is_unsettled: bool = False
 
     def run(self, machine: BatchMachine, hears_first_node: Callable[[], bool]) -> None:
@@ -57,7 +57,10 @@ class Sentinel:
             follow_up(self.host, self.record, CALLER)  # its own pass may have ended the job
 
     def _has_turn(self, interval: float) -> bool:
-        """Return whether no sentinel has made a pass lately, or only this one can see a loss."""
+        """Tell whether no sentinel has made a pass lately, or a successor has died on this node.
+
+        No other node can see that death.
+        """
         state = self.record.refresh()
         claim = next((each.claim for each in reversed(state.attempts) if each.claim), None)
         if claim and claim.by.role == SUCCESSOR and self.host.has_died(claim.by):
@@ -70,15 +73,15 @@ class Sentinel:
         result = attend(self.host, self.record, CALLER)
         self._is_unsettled = result.unsettled
         if result.error:
-            return  # it may be this node that is cut off, so it must not use up the others' turn
+            return  # this node may be cut off, so it must not use up the other sentinels' turn
         number = self.record.state.attempt.number
-        if self._awaits_successor() and number not in self._succeeded:
-            self._succeeded.add(number)
+        if self._awaits_successor() and number not in self._started_for:
+            self._started_for.add(number)
             self.start_successor(number)
         self.record.disk.jot(self.record.paths.sentinel_pass(self.token), b"")
 
     def _awaits_successor(self) -> bool:
-        """Return whether a pass has found this allocation's attempt without its supervisor."""
+        """Tell whether a pass has found this allocation's attempt without its supervisor."""
         state = self.record.state
         if state.is_closed or not (state.attempt.claim and state.attempt.missing_since):
             return False

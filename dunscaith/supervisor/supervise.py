@@ -1,4 +1,4 @@
-"""The process that the batch script becomes, and any successor of it."""
+"""Supervises a job for the life of one allocation, in the batch script's process or a successor."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,28 +12,30 @@ from dunscaith.groups.onward import hand_over
 from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
-from dunscaith.supervisor.attempt.srun import PartCommand
 from dunscaith.supervisor.attempt.step import Step
 from dunscaith.supervisor.attempts import Attempts
+from dunscaith.supervisor.batch_script import PartCommand, say
 from dunscaith.supervisor.follow_up import follow_up
-from dunscaith.supervisor.logs import say
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_steps.preload import Preload
 from dunscaith.supervisor.node_steps.preparation import Preparation
 from dunscaith.supervisor.node_steps.roll_call import absent_nodes
 
 # Seconds between tries, once the scheduler is about to kill this process.
-LAST_PAUSE = 0.25
+ENDING_RETRY_INTERVAL = 0.25
 # Seconds between the passes of a supervisor that has been replaced.
 WATCH_INTERVAL = 60
 
 
 def sleep_unless_ended(
-    host: Host, machine: BatchMachine, seconds: float, heeded: float | None = None
+    host: Host, machine: BatchMachine, seconds: float, handled: float | None = None
 ) -> None:
-    """`heeded` is the time of an ending signal that has been acted on already."""
+    """Sleep until the time is up or an ending signal comes.
+
+    `handled` is the time of an earlier ending signal, which does not cut the sleep short.
+    """
     until = host.monotonic() + seconds
-    while (left := until - host.monotonic()) > 0 and machine.terminated_at == heeded:
+    while (left := until - host.monotonic()) > 0 and machine.terminated_at == handled:
         host.sleep(min(left, 1))
 
 
@@ -45,8 +47,9 @@ def supervise(
     commands: Sequence[PartCommand],
     machine: BatchMachine,
 ) -> bool:
+    """Run attempts while the job can use this allocation. Return whether the job succeeded."""
     step: Step | None = None
-    heeded: float | None = None
+    handled: float | None = None
     preparation = Preparation(host, record, allocation, machine)
     preload = Preload(host, record, machine)
 
@@ -67,16 +70,15 @@ def supervise(
         return report
 
     def pause(seconds: float) -> None:
-        nonlocal heeded
-        if (
-            told_at := machine.terminated_at
-        ) and machine.monotonic() < told_at + record.job.kill_wait:
-            seconds = min(seconds, LAST_PAUSE)
-        sleep_unless_ended(host, machine, seconds, heeded)
-        heeded = machine.terminated_at
+        nonlocal handled
+        signalled_at = machine.terminated_at
+        if signalled_at and machine.monotonic() < signalled_at + record.job.kill_wait:
+            seconds = min(seconds, ENDING_RETRY_INTERVAL)
+        sleep_unless_ended(host, machine, seconds, handled)
+        handled = machine.terminated_at
 
     def roll_call(nodes: set[str], needed: int) -> set[str] | None:
-        return absent_nodes(host, record.job, commands[0].launcher, machine, nodes, needed)
+        return absent_nodes(host, record.job, commands[0].srun, machine, nodes, needed)
 
     attempts = Attempts(host, record, allocation, token, run_attempt, say, pause, roll_call)
     succeeded = attempts.run()
@@ -99,7 +101,10 @@ def supervise(
 
 
 def _watch_successor(host: Host, record: Record, machine: BatchMachine) -> None:
-    """Make passes until the job ends. No sentinel does, since this node still answers them."""
+    """Make passes until the job ends, in case the successor is lost.
+
+    The sentinels make none, since they still hear this node.
+    """
     while True:
         sleep_unless_ended(host, machine, WATCH_INTERVAL)
         if machine.terminated_at:
@@ -109,7 +114,7 @@ def _watch_successor(host: Host, record: Record, machine: BatchMachine) -> None:
 
 
 def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
-    """Start what has waited for this job. `own` may be ended to make room for that."""
+    """Start the jobs that wait for this job. `own` may be cancelled to get under a submit limit."""
     state = record.state
     if not (state.is_closed or state.attempt.handle != own):
         own = None  # it has been requeued
@@ -123,6 +128,7 @@ def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
 
 
 def _keep_for_debug(host: Host, record: Record, machine: BatchMachine) -> None:
+    """Hold the allocation for as long as the record says that `debug` keeps it."""
     if until := record.state.kept_until:
         say(f"debug keeps the nodes until {until:%F %TZ}")
     while until and host.root.now() < until and not machine.terminated_at:

@@ -1,11 +1,10 @@
-"""Another node takes the place of a supervisor that is lost, in the same allocation.
+"""Replaces a lost supervisor with a successor on another node of the same allocation.
 
-An heir is a shim that has given its supervisor up. It starts a successor in a step of its own. The
+A few shims are named as heirs. When an heir loses the supervisor, it starts a successor. The
 successor that records the attempt's end and its restart is the supervisor from then on, and the
-record lets only one do that.
+record lets only one of them do that.
 """
 
-import subprocess
 from contextlib import suppress
 from threading import Event
 
@@ -17,46 +16,47 @@ from dunscaith.engine.queueing.request import runtime_argv
 from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
-from dunscaith.supervisor.batch import read_batch
+from dunscaith.supervisor.batch_script import load_batch, say
 from dunscaith.supervisor.follow_up import follow_up
-from dunscaith.supervisor.logs import say
-from dunscaith.supervisor.machine import BatchMachine, kill_launcher
+from dunscaith.supervisor.machine import BatchMachine, kill_srun
+from dunscaith.supervisor.node_steps.starter import NodeStep
 from dunscaith.supervisor.supervise import sleep_unless_ended, supervise
 
 # What a successor prints first.
 STARTED = b"dunscaith: a successor has started\n"
 # All in seconds.
-LAUNCH_LIMIT = 30
+START_TIMEOUT = 30
 FIRST_INTERVAL = 0.3
-RETRY = 5
+RETRY_INTERVAL = 5
 
 
 def start_successor(host: Host, record: Record, node: str, token: str, attempt: int) -> None:
-    """The heir's own step is the lost attempt's, and may be killed at any moment."""
-    job, batch = record.job, read_batch(record, token)
-    adapter = host.adapter(job.adapter)
-    launcher = batch.commands[0].launcher
-    argv, environment = adapter.node_step(launcher, SUCCESSORS_STEP, [node], batch.environ)
-    argv += [*runtime_argv(job.python, host.root.paths, "take-over", token), str(attempt)]
+    """Start a successor on a node, in a job step of its own, and leave it running.
+
+    It cannot stay in the heir's step, which is the lost attempt's and may be killed at any moment.
+    """
+    job, batch = record.job, load_batch(record, token)
+    command = [*runtime_argv(job.python, host.root.paths, "take-over", token), str(attempt)]
+    step = NodeStep(SUCCESSORS_STEP, [node], batch.commands[0].srun, batch.environ, command)
     started = Event()
 
-    def heard(block: bytes) -> None:
+    def on_output(block: bytes) -> None:
         if STARTED in block:
             started.set()
         else:
             say(block.decode(errors="replace").strip())
 
-    process, _ = BatchMachine.spawn(argv, environment, heard, subprocess.DEVNULL)
-    if started.wait(LAUNCH_LIMIT):
-        kill_launcher(process, spare_step=True)
+    process, _ = step.start(host.adapter(job.adapter), BatchMachine.spawn, on_output)
+    if started.wait(START_TIMEOUT):
+        kill_srun(process, keep_step=True)
 
 
 def take_over(
     host: Host, record: Record, allocation: Allocation, token: str, lost: int, machine: BatchMachine
 ) -> None:
-    """`lost` is the attempt whose supervisor is gone.
+    """Make passes until attempt `lost` has ended, and supervise its restart if ours was recorded.
 
-    It waits for as long as that attempt lasts, since it may be the last to see to it.
+    There is no timeout, since this may be the last process that looks after the attempt.
     """
     caller = Caller(own=allocation.handle, on_compute=True, heir_to=lost, notify_timeout=0)
     interval = FIRST_INTERVAL
@@ -64,8 +64,8 @@ def take_over(
         reconcile(host, [record], caller)
         if restarter(record.state, lost) == record.author:
             say(f"{allocation.node} takes over from the supervisor of attempt {lost}")
-            machine.has_notice = True  # that goes to the batch script
-            supervise(host, record, allocation, token, read_batch(record, token).commands, machine)
+            machine.has_notice = True  # SIGURG goes only to the batch script
+            supervise(host, record, allocation, token, load_batch(record, token).commands, machine)
             return
         if record.state.finished or len(record.state.attempts) > lost:
             return
@@ -73,11 +73,11 @@ def take_over(
         interval = min(interval * 1.3, LONGEST_INTERVAL)
 
 
-def see_out(host: Host, record: Record, has_crashed: bool) -> None:
-    """Follows a successor's exit, which unlike a batch script's would leave the nodes allocated."""
+def after_successor_exit(host: Host, record: Record, has_crashed: bool) -> None:
+    """Make passes that free the nodes. Unlike a batch script's exit, a successor's frees none."""
     if has_crashed:
         host.sleep(takeover_wait(record.job).total_seconds())
     while True:
         with suppress(DunscaithError, OSError):
             return say(follow_up(host, record, Caller(on_compute=True, has_waited=has_crashed)))
-        host.sleep(RETRY)
+        host.sleep(RETRY_INTERVAL)

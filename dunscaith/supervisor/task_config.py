@@ -1,10 +1,10 @@
-"""The private files from which each shim learns what to run."""
+"""Builds and writes the private config file that tells a shim what to run."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
@@ -15,21 +15,28 @@ from dunscaith.records.job import Part
 from dunscaith.records.record import Record
 from dunscaith.spec.torchrun import find_arguments, read_arguments
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
-from dunscaith.supervisor.image import SCRIPTS, entrance, shared_container
+from dunscaith.supervisor.image import SCRIPTS, container_argv, shared_container
 from dunscaith.supervisor.node_code import GATE, STAND_IN, WORKER, copy_code
 
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
 
 
+class ConfiguredPart(NamedTuple):
+    """The argv of srun and the shims' config, for one role or for a job without roles."""
+
+    srun: Sequence[str]
+    config: "Config"
+
+
 def write_config(record: Record, path: Path, config: "Config") -> list[str]:
-    """Returns the argv of the processes that are to read it."""
+    """Write a config, and return the argv of a shim that reads it."""
     record.write_private(path, config)
     return [record.job.python, "-I", "-S", "-Xutf8", config["code"], str(path)]
 
 
-def launcher_environment(config: "Config") -> dict[str, str]:
-    """As under a plain batch script, a node's prolog sees the submitter's variables."""
+def srun_environment(config: "Config") -> dict[str, str]:
+    """Add the submitter's variables to ours, so that a prolog sees them as under plain sbatch."""
     return {**os.environ, **config["inherited"]}
 
 
@@ -37,20 +44,23 @@ def task_config(
     host: Host,
     record: Record,
     claim: Claimed,
-    at: int,
+    index: int,
     command: Sequence[str],
     heartbeat: Heartbeat,
 ) -> "Config":
-    """For the part at this position."""
+    """Build the config for the shims of `job.parts[index]`."""
     job, paths = record.job, record.paths.attempt(claim.attempt)
-    part, resilience, code = job.parts[at], job.resilience, copy_code(record)
+    part, resilience, code = job.parts[index], job.resilience, copy_code(record)
     environment = record.read_revised(record.paths.environment, job)
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
     secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
     variables = asdict(host.adapter(job.adapter).rank_variables)
-    given = _of_the_whole_job(record, claim, variables) | given
+    given = _job_wide_variables(record, claim, variables) | given
+    gate = None
+    if job.server and job.server.gated:
+        gate = [str(code.scripts / GATE), job.server.key_names[0]]
     config: Config = {
         "command": list(command),
         "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
@@ -61,21 +71,21 @@ def task_config(
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
         "passedOn": True,
         "limits": record.read_private(limits) if record.disk.modified(limits) else {},
-        "given": given | _dispatch(record, claim, part.role),
+        "given": given | _dispatch_variables(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
-        "entrance": entrance(host, record, claim, at, code.scripts),
-        "terminalEntrance": entrance(host, record, claim, at, code.scripts, True, shared=False),
+        "entrance": container_argv(host, record, claim, index, code.scripts),
+        "terminalEntrance": container_argv(
+            host, record, claim, index, code.scripts, terminal=True, shared=False
+        ),
         "container": shared_container(host, record, claim, code.scripts),
         "serves": job.server is not None,
-        "gate": [str(code.scripts / GATE), job.server.key_names[0]]
-        if job.server and job.server.gated
-        else None,
+        "gate": gate,
         "copies": variables.pop("copies"),
         "shares": variables.pop("shares"),
         "variables": variables,
         "role": part.role,
-        "part": at,
-        "firstNode": job.first_node(at),
+        "part": index,
+        "firstNode": job.first_node(index),
         "nodes": part.nodes,
         "tasks": job.task_count,
         "tasksPerNode": job.tasks_per_node,
@@ -106,7 +116,7 @@ def task_config(
     if resilience.preload and not why_cold(job, part):
         record.disk.make_directory(record.paths.preload, 0o700)
         config["preload"] = {
-            "name": f"dunscaith-{claim.token}-{claim.restarts}-{at}",
+            "name": f"dunscaith-{claim.token}-{claim.restarts}-{index}",
             "revision": job.revision,
             "standIn": str(code.scripts / STAND_IN),
             "setUp": f"{record.paths.preload}/{claim.attempt}-setup-",
@@ -116,28 +126,31 @@ def task_config(
                 "modules": resilience.preload,
                 "attempts": str(paths.directory.parent),
                 "attempt": claim.attempt,
-                "name": f"observed/{job.revision}-{at}-",
+                "name": f"observed/{job.revision}-{index}-",
             },
         }
     return config
 
 
 def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
-    """For roles in images. Each pod's name leads to its address, and a role's to its first pod."""
+    """Write the /etc/hosts of roles in containers. A role's own name resolves to its first pod."""
     job = record.job
     if not (job.roles and job.containers):
         return
-    lines = [
-        f"{address} {role.role}-{replica}{f' {role.role}' * (replica == 0)}\n"
-        for at, role in enumerate(job.roles)
-        for replica, address in enumerate(addresses[job.span(at)])
-    ]
+    lines = []
+    for index, role in enumerate(job.roles):
+        for replica, address in enumerate(addresses[job.span(index)]):
+            alias = f" {role.role}" if replica == 0 else ""
+            lines.append(f"{address} {role.role}-{replica}{alias}\n")
     text = "".join(lines).encode() + Path("/etc/hosts").read_bytes()
     record.disk.write(record.paths.attempt(attempt).hosts, text)
 
 
 def _torchrun(part: Part) -> "Json | None":
-    """Where torchrun takes the workers' output they have no logs here, and are still wrapped."""
+    """Describe a part's torchrun to the shim.
+
+    Workers whose output torchrun redirects are wrapped all the same, but get no logs of ours.
+    """
     if part.torchrun is None:
         return None
     start = None if part.torchrun.wraps_workers else find_arguments(part.command)
@@ -147,8 +160,11 @@ def _torchrun(part: Part) -> "Json | None":
     )
 
 
-def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
-    """Give the scheduler's variables the values that one job, requeued each time, would have."""
+def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
+    """Give the scheduler's variables the values that one job, requeued each time, would have.
+
+    `names` maps each meaning to the scheduler's variable. The entries used here are removed.
+    """
     job = record.job
     # In a job of such a name, Lightning would no longer check its ranks against the scheduler's.
     suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
@@ -160,7 +176,7 @@ def _of_the_whole_job(record: Record, claim: Claimed, names: "Json") -> dict[str
     return {name: value for key, value in values.items() if (name := names.pop(key, "")) and value}
 
 
-def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
+def _dispatch_variables(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
     job, state = record.job, record.state
     ends = [attempt.end for attempt in state.attempts[: claim.attempt - 1] if attempt.end]
     deadline = min(filter(None, (claim.deadline, job.expiry(state.opened_at))), default=None)
@@ -177,7 +193,7 @@ def _dispatch(record: Record, claim: Claimed, own_role: str) -> dict[str, str]:
         "DISPATCH_SWEEP_INDEX": job.member and str(job.member.index),
         "DISPATCH_STOP_SIGNAL": job.resilience.stop_signal or "SIGTERM",
     }
-    for at, role in enumerate(job.roles):
-        hosts = map(job.host_name, claim.nodes[job.span(at)])
+    for index, role in enumerate(job.roles):
+        hosts = map(job.host_name, claim.nodes[job.span(index)])
         variables[f"DISPATCH_HOSTS_{role.role.upper().replace('-', '_')}"] = ",".join(hosts)
     return {name: value for name, value in variables.items() if value}

@@ -36,7 +36,7 @@ from dunscaith.submitting.create import open_job
 from dunscaith.submitting.enqueue import follow_up_warning, queue
 from dunscaith.submitting.plan import Plan
 from dunscaith.supervisor import node_code, supervise, takeover
-from dunscaith.supervisor.attempt.srun import PartCommand
+from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith_slurm import script
 from tests.simulation import excuses, unattended

@@ -88,7 +88,7 @@ class Background:
 
 
 class Machine:
-    """Stands for both `node.machine.Machine` and `runtime.machine.BatchMachine`."""
+    """Stands for both `node.machine.Machine` and `supervisor.machine.BatchMachine`."""
 
     def __init__(self, network, node, spawn=None):
         self.world, self.network, self.node, self.spawn = network.world, network, node, spawn

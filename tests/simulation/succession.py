@@ -13,7 +13,7 @@ from tests.simulation.world import current
 
 
 def start_successor(history, run, node, attempt):
-    """As srun and `runtime.__main__.succeed` do."""
+    """As srun and `supervisor.main._run_successor` do."""
     world, allocation = history.world, Allocation(Handle(id=run.job.id), run.restarts, node)
     world.sleep(0.5)
     if run.state != "RUNNING" or history.slurm.down or node in run.dead_nodes:
@@ -39,7 +39,7 @@ def start_successor(history, run, node, attempt):
             successor, exited = start("successor", child), Event(world)
             successor.on_exit = exited.set
             exited.wait()
-            takeover.see_out(host, record, has_crashed=bool(successor.code))
+            takeover.after_successor_exit(host, record, has_crashed=bool(successor.code))
 
     start("shim", parent)
 

@@ -32,7 +32,7 @@ from dunscaith.records.state import JobState
 from dunscaith.records.sweep import Sweep
 from dunscaith.submitting import create
 from dunscaith.supervisor import attempts, claim, supervise
-from dunscaith.supervisor.attempt import heartbeat, step, watch
+from dunscaith.supervisor.attempt import heartbeat, poller, steering, step
 from dunscaith.supervisor.node_steps.preparation import Preparation
 from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith_slurm import script
@@ -124,7 +124,7 @@ def trust_the_summary(host, ids, real=listing._present):
         yield from [listing._row(job_id, "", summary)] if running else real(host, [job_id])
 
 
-def read_all_or_nothing(self, real=watch.Watch._read_record):
+def read_all_or_nothing(self, real=poller.Poller._read_record):
     self._record.refresh()
     real(self)
 
@@ -179,7 +179,7 @@ GUARANTEES = {
         history={"cgroups": False, "stopped_code": 0, "lengths": [70]},
     ),
     "a failed preparation passes": Bug(
-        "a task starts unprepared", (Preparation, "_judge", nothing), terms=PREPARED
+        "a task starts unprepared", (Preparation, "_raise_if_failed", nothing), terms=PREPARED
     ),
     "prepareJob is not recorded": Bug(
         "prepareJob runs after a task",
@@ -188,7 +188,7 @@ GUARANTEES = {
     ),
     "a restart prepares its nodes again": Bug(
         "a node is prepared twice",
-        (Preparation, "_that_said", lambda self, *words: set()),
+        (Preparation, "_nodes_with", lambda self, *statuses: set()),
         terms=PREPARED | UNLEASED,
     ),
     "sbatch comes before its intent": Bug("with no intent", (submission, "send", submit_first)),
@@ -354,7 +354,7 @@ OUTAGES = {
     ),
     "the warning is not written down": Bug(
         "the cause is",
-        (watch.Watch, "keep", nothing),
+        (poller.Poller, "save_findings", nothing),
         "kill_supervisor",
         "success",
         {"warns": True},
@@ -378,7 +378,7 @@ OUTAGES = {
     ),
     "an end goes unread if a newer release has written after it": Bug(
         "two attempts run at once",
-        (watch.Watch, "_read_record", read_all_or_nothing),
+        (poller.Poller, "_read_record", read_all_or_nothing),
         fates="success",
         terms=LEASED | {"nodes": 1, "spares": 0},
         history={"mixed": True, "lengths": [400]},
@@ -386,7 +386,7 @@ OUTAGES = {
     ),
     "a hung launch is not timed": Bug(
         "the nodes idle",
-        (step, "SHORTEST_LAUNCH_LIMIT", step.LAUNCH_LIMIT),
+        (steering, "SHORTEST_LAUNCH_TIMEOUT", steering.LAUNCH_TIMEOUT),
         fates="hung-prolog hung-check",
         terms={"stalls": True},
     ),
@@ -497,7 +497,7 @@ TAKEOVERS = {
     ),
     "a successor does not wait for the other shims' leases": Bug(
         "two attempts run at once",
-        (heartbeat.Heartbeat, "_bound", lambda self: {}),
+        (heartbeat.Heartbeat, "_lease_bound", lambda self: {}),
         fates="success",
         terms=TAKES_OVER | {"nodes": 3, "spares": 1},
         history={"lengths": [70], "whiles": [30]},

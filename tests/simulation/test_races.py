@@ -7,7 +7,7 @@ from dunscaith.errors import SchedulerError
 from dunscaith.records import record
 from dunscaith.spec.words import Cause
 from dunscaith.supervisor import claim, supervise
-from dunscaith.supervisor.attempt.launch import Launch
+from dunscaith.supervisor.attempt.srun import Launch
 from dunscaith.supervisor.attempts import Attempts
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
 from tests.simulation.history import History, live
@@ -148,7 +148,9 @@ def test_a_run_that_ends_unclaimed_is_requeued_though_the_first_look_fails(monke
         conclude(attempts)
 
     monkeypatch.setattr(Attempts, "_conclude_unstarted", conclude_in_an_outage)
-    monkeypatch.setattr(claim, "_wait", lambda context: None if failed else claim.NotYet("", 1))
+    monkeypatch.setattr(
+        claim, "_reason_to_wait", lambda context: None if failed else claim.NotYet("", 1)
+    )
     terms = {"rules": rules(time_limit="resubmit", preempted="requeue")}
     slurm = {"rule": "no-sbatch", "min_job_age": 2}
     aim = Aim("", "success", terms, UNATTENDED, slurm, timeline={45: "time_limit"})

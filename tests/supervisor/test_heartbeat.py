@@ -44,8 +44,8 @@ def send(shim, heartbeat, datagram):
 
 
 def assert_unmoved_and_silent(shim, heartbeat):
-    known = (heartbeat.members, heartbeat.ready, heartbeat.failures, heartbeat.reports)
-    assert not any((*known, heartbeat.signalled, heartbeat.dumped, heartbeat.news))
+    known = (heartbeat.shims, heartbeat.ready, heartbeat.failures, heartbeat.reports)
+    assert not any((*known, heartbeat.signalled, heartbeat.dumped, heartbeat.has_news))
     # Datagrams keep their order here, so an answer to anything earlier would come before this one.
     send(shim, heartbeat, seal(heartbeat.secret, BEAT | {"sent": 77.0}))
     answer = json.loads(shim.recv(65536))
@@ -89,11 +89,11 @@ def test_a_beat_with_any_field_changed_gives_no_success_and_no_longer_lease(shim
         heartbeat = Heartbeat(StillMachine(), 1, TIMEOUT)
         with heartbeat.socket:
             send(shim, heartbeat, seal(heartbeat.secret, beat))
-        assert heartbeat.members.keys() | heartbeat.reports.keys() <= {0}, label
-        for member in heartbeat.members.values():
+        assert heartbeat.shims.keys() | heartbeat.reports.keys() <= {0}, label
+        for known in heartbeat.shims.values():
             taken += 1
             assert math.isfinite(json.loads(shim.recv(65536))["sent"]), label
-            assert member.expires_at <= 100 + TIMEOUT, label
+            assert known.expires_at <= 100 + TIMEOUT, label
         written = SupervisorReport(at=datetime.now(UTC), tasks=tuple(heartbeat.reports.values()))
         read = SupervisorReport.model_validate_json(written.model_dump_json())
         assert classify(Evidence(("n1",), "n1", 1, read.tasks, read)).cause is not None, label

@@ -66,15 +66,15 @@ class LocalAdapter(Adapter):
 
     def step(
         self,
-        launcher: Sequence[str],
+        srun: Sequence[str],
         attempt: int,
         nodes: Sequence[str],
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
-        return [*launcher, ",".join(nodes)], dict(environ)
+        return [*srun, ",".join(nodes)], dict(environ)
 
     def node_step(
-        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+        self, srun: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        *step, _tasks_per_node = launcher
+        *step, _tasks_per_node = srun
         return self.step([*step, "1"], 0, nodes, environ)

@@ -159,26 +159,26 @@ class SlurmAdapter(Adapter):
 
     def step(
         self,
-        launcher: Sequence[str],
+        srun: Sequence[str],
         attempt: int,
         nodes: Sequence[str],
         environ: Mapping[str, str],
     ) -> tuple[list[str], dict[str, str]]:
-        srun, *options = launcher
+        program, *options = srun
         place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
-        argv = [srun, *place, *options, "--"]
+        argv = [program, *place, *options, "--"]
         return argv, variables.for_step(environ, options)
 
-    def no_kill(self, launcher: Sequence[str]) -> list[str]:
-        return [*launcher, "--no-kill"]
+    def no_kill(self, srun: Sequence[str]) -> list[str]:
+        return [*srun, "--no-kill"]
 
     def node_step(
-        self, launcher: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
+        self, srun: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         # Of an option that is given twice, srun takes the last.
         shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}")
         own = (f"--job-name={name}", *script.NODE_STEP)
-        return self.step([*launcher, *shape, *own], 0, nodes, environ)
+        return self.step([*srun, *shape, *own], 0, nodes, environ)
 
 
 def _settings(options: Model) -> SlurmSettings:

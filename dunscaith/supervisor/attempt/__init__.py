@@ -1,1 +1,14 @@
-"""One attempt, from the srun that starts its tasks to the report of their end."""
+"""One attempt, from the srun that starts its tasks to the report of their end.
+
+- `step` is the main loop. It starts the tasks, waits for their end and returns the report.
+- `srun` writes the shims' files, starts srun, and retries a start that was refused.
+- `heartbeat` exchanges datagrams with the shims: their state comes in, and an order goes out.
+- `steering` decides on that order: run, stop, dump the stacks or kill.
+- `time_warning` tells `steering` when the time limit is near enough to stop the tasks.
+- `stop_sequence` decides which programs get the stop signal first.
+
+The main loop must always answer the heartbeat, so whatever can block runs in a thread:
+
+- `poller` queries the scheduler and reads the record.
+- `readiness` probes the job's server, if it has one.
+"""

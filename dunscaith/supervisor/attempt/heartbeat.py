@@ -1,32 +1,40 @@
 """The supervisor's side of the heartbeat.
 
-Each shim sends its whole state over UDP, ten times in a node time-out and at once when it changes.
-Each is answered with the whole of the current order. So a lost datagram only costs time.
+Each shim sends its whole state over UDP, ten times in each nodeTimeout and at once on a change.
+Each such beat is answered with the whole of the current order, so a lost datagram only costs time.
 """
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import FiniteFloat, ValidationError
 
+from dunscaith.adapter import Adapter
 from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
+from dunscaith.records.events import Claimed
+from dunscaith.records.job import ResolvedJob
 from dunscaith.supervisor.machine import BatchMachine
+
+# The number of shims that try to take over: enough for one to succeed, without a crowd.
+MOST_HEIRS = 3
 
 
 class Beat(Fact):
+    """One datagram from a shim."""
+
     task: int
     node: str
     sent: FiniteFloat
-    # The seconds that are left of it.
+    # The seconds that are left of the shim's lease.
     lease: FiniteFloat
-    # This process's clock in the latest answer that the shim has had.
+    # The supervisor's clock in the latest answer that the shim has had.
     echo: FiniteFloat | None = None
     via: str
     port: int
@@ -42,16 +50,19 @@ class Beat(Fact):
 
 
 @dataclass
-class TaskState:
+class Shim:
+    """What the supervisor knows of one task's shim."""
+
     node: str
-    # When it was last answered for certain, or else first heard. An heir's lease runs from later.
+    # The time of the latest answer that the shim is known to have had, or else of its first beat.
+    # An heir's lease began no earlier than this.
     answered_at: float
     address: Any = None
     # The shim's own clock at its latest beat. An answer renews its lease from that time.
     sent: float = -math.inf
     heard_at: float = 0
     expires_at: float = 0
-    # Where it reaches the supervisor, and the ports that it has found free, if it needs any.
+    # The address at which the shim reaches the supervisor, and the free ports that it has found.
     via: str = ""
     port: int = 0
     server_port: int = 0
@@ -61,8 +72,20 @@ class TaskState:
     turn: int | None = None
 
 
+def nodes_of(shims: Iterable[Shim]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(shim.node for shim in shims))
+
+
+def choose_heirs(adapter: Adapter, job: ResolvedJob, claim: Claimed) -> list[int]:
+    """Choose the tasks whose shims start a successor when they lose the supervisor."""
+    if not (job.policy.takes_over and adapter.survives_first_node):
+        return []
+    others = [index for index, node in enumerate(claim.nodes) if node != claim.supervisor_node]
+    return [index * job.tasks_per_node for index in others[:MOST_HEIRS]]
+
+
 class Heartbeat:
-    """The sets hold task numbers. `news` says that one of them has grown."""
+    """Receives and answers the beats of one attempt. Its sets and dicts hold task numbers."""
 
     def __init__(
         self, machine: BatchMachine, tasks: int, timeout: float, heirs: Sequence[int] = ()
@@ -75,18 +98,28 @@ class Heartbeat:
         self.order = Order.WAIT
         # Where each part's workers meet. Empty until the tasks are told to run.
         self.masters: list[tuple[str, int]] = []
-        self.members: dict[int, TaskState] = {}
+        self.shims: dict[int, Shim] = {}
         self.ready: set[int] = set()
         self.signalled: set[int] = set()
         self.dumped: set[int] = set()
         self.lingering: set[int] = set()
         self.failures: dict[int, Failure] = {}
         self.reports: dict[int, TaskReport] = {}
-        self.news = False
+        # Set when a beat changes more than the time or the count of output. The caller clears it.
+        self.has_news = False
         self.asks_kinds = self.signals_every_process = False
+        # When a task last printed or made other progress.
         self.output_at = self._machine.monotonic()
-        # Not heard from since this process was itself paused.
-        self._doubted: set[int] = set()
+        # The tasks that have not been heard since the supervisor was itself paused.
+        self._unconfirmed: set[int] = set()
+
+    @property
+    def all_reported(self) -> bool:
+        return len(self.reports) == len(self._tasks)
+
+    def unreported(self) -> dict[int, Shim]:
+        """Return the shims that have been heard, and have not reported their task's end."""
+        return {task: shim for task, shim in self.shims.items() if task not in self.reports}
 
     def listen(self) -> None:
         """Take in the beats that have arrived, and answer them."""
@@ -100,77 +133,76 @@ class Heartbeat:
                     self._hear(Beat.model_validate_json(data), address)
 
     def take_report(self, report: TaskReport) -> None:
-        """One that came in a beat, or by its file."""
+        """Keep a task's first report of its end, whether that came in a beat or from its file."""
         if report.task not in self.reports:
-            self.reports[report.task], self.news = report, True
+            self.reports[report.task], self.has_news = report, True
         if report.failure:
             self.failures.setdefault(report.task, report.failure)
 
     def give(self, order: Order) -> None:
-        """Orders only ever go forward."""
+        """Send every shim an order, unless they already have that order or a later one."""
         if order > self.order:
             self.order = order
-            self.expect_output()
-            for member in self.members.values():
-                self._answer(member)
+            self.reset_idle_timer()
+            for shim in self.shims.values():
+                self._answer(shim)
 
     def ask_kinds(self, asks: bool) -> None:
-        """Have the shims say, or no longer, which kinds of program they run."""
+        """Start or stop asking the shims which kinds of program they run."""
         if asks != self.asks_kinds:
             self.asks_kinds = asks
-            for member in self.members.values():
-                self._answer(member)
+            for shim in self.shims.values():
+                self._answer(shim)
 
-    def give_turn(self, member: TaskState, turn: int) -> None:
-        if turn != member.turn:
-            member.turn = turn
-            self._answer(member)
+    def give_turn(self, shim: Shim, turn: int) -> None:
+        """Tell a shim the last kind of program that may get the stop signal."""
+        if turn != shim.turn:
+            shim.turn = turn
+            self._answer(shim)
 
-    def expect_output(self) -> None:
-        """Silence counts from now."""
+    def reset_idle_timer(self) -> None:
         self.output_at = self._machine.monotonic()
 
-    def silent(self) -> dict[int, TaskState]:
-        """Those whose lease has run out before they reported."""
+    def silent(self) -> dict[int, Shim]:
+        """Return the shims whose lease has run out before they reported."""
         now = self._machine.monotonic()
-        unreported = ((t, m) for t, m in self.members.items() if t not in self.reports)
-        return {task: member for task, member in unreported if member.expires_at < now}
+        return {task: shim for task, shim in self.unreported().items() if shim.expires_at < now}
 
-    def quiet(self, since: float) -> set[int]:
-        """Those that have missed two beats and not reported. `since` is when they were launched."""
+    def quiet_tasks(self, launched_at: float) -> set[int]:
+        """Return the tasks that have missed two beats and have not reported."""
         limit = self._machine.monotonic() - 2.5 * self._timeout / BEATS_PER_TIMEOUT
-        heard = {task for task, member in self.members.items() if member.heard_at > limit}
-        return set(self._tasks) - heard - self.reports.keys() if since < limit else set()
+        heard = {task for task, shim in self.shims.items() if shim.heard_at > limit}
+        return set(self._tasks) - heard - self.reports.keys() if launched_at < limit else set()
 
-    def excuse(self, seconds: float) -> None:
-        """Silence proves nothing while this process was paused, as by a suspended job."""
+    def discount_pause(self, seconds: float) -> None:
+        """Extend the timeouts by the time that the supervisor was paused, as in a suspended job."""
         self.output_at += seconds
-        self._doubted = set(self.members) - set(self.reports)
-        for member in self.members.values():
-            member.expires_at += seconds
+        self._unconfirmed = set(self.unreported())
+        for shim in self.shims.values():
+            shim.expires_at += seconds
 
     def _hear(self, beat: Beat, address: Any) -> None:
         task, now = beat.task, self._machine.monotonic()
         if task not in self._tasks or (beat.report and beat.report.task != task):
             return
-        if task not in self.members:
-            self.members[task], self.output_at = TaskState(beat.node, now), now
-        member = self.members[task]
-        if beat.sent >= member.sent:
-            self._update(member, beat, address, now)
-        self._answer(member)
+        if task not in self.shims:
+            self.shims[task], self.output_at = Shim(beat.node, now), now
+        shim = self.shims[task]
+        if beat.sent >= shim.sent:
+            self._update(shim, beat, address, now)
+        self._answer(shim)
 
-    def _update(self, member: TaskState, beat: Beat, address: Any, now: float) -> None:
-        member.address, member.sent, member.heard_at = address, beat.sent, now
-        member.answered_at = max(member.answered_at, min(beat.echo or 0, now))
-        member.via, member.port, member.server_port = beat.via, beat.port, beat.server_port
-        # A shim that hears no answers is given up when it gives the supervisor up.
-        member.expires_at = now + (beat.lease if beat.lease < self._timeout / 2 else self._timeout)
-        self._doubted.discard(beat.task)
-        if beat.kinds != member.kinds:
-            member.kinds, self.news = beat.kinds, True
-        if beat.output != member.output:
-            member.output, self.output_at = beat.output, now
+    def _update(self, shim: Shim, beat: Beat, address: Any, now: float) -> None:
+        shim.address, shim.sent, shim.heard_at = address, beat.sent, now
+        shim.answered_at = max(shim.answered_at, min(beat.echo or 0, now))
+        shim.via, shim.port, shim.server_port = beat.via, beat.port, beat.server_port
+        # A shim that gets no answers expires here when its own lease does.
+        shim.expires_at = now + (beat.lease if beat.lease < self._timeout / 2 else self._timeout)
+        self._unconfirmed.discard(beat.task)
+        if beat.kinds != shim.kinds:
+            shim.kinds, self.has_news = beat.kinds, True
+        if beat.output != shim.output:
+            shim.output, self.output_at = beat.output, now
         flags = (
             (beat.ready, self.ready),
             (beat.signalled, self.signalled),
@@ -180,31 +212,34 @@ class Heartbeat:
         for flag, tasks in flags:
             if flag and beat.task not in tasks:
                 tasks.add(beat.task)
-                self.news = True
+                self.has_news = True
         if beat.failure and beat.task not in self.failures:
-            self.failures[beat.task], self.news = beat.failure, True
+            self.failures[beat.task], self.has_news = beat.failure, True
         if beat.report:
             self.take_report(beat.report)
 
-    def _answer(self, member: TaskState) -> None:
+    def _answer(self, shim: Shim) -> None:
         answer = {
             "order": self.order,
-            "sent": member.sent,
+            "sent": shim.sent,
             "now": self._machine.time(),
             "masters": self.masters,
-            "doubt": bool(self._doubted),
+            "doubt": bool(self._unconfirmed),
             "asksKinds": self.asks_kinds,
             "signalsEveryProcess": self.signals_every_process,
-            "turn": member.turn,
+            "turn": shim.turn,
         }
         with suppress(OSError):
-            self.socket.sendto(seal(self.secret, answer | self._bound()), member.address)
+            self.socket.sendto(seal(self.secret, answer | self._lease_bound()), shim.address)
 
-    def _bound(self) -> dict[str, float]:
-        """The seconds for which no heir can give this process up, and the slack."""
+    def _lease_bound(self) -> dict[str, float]:
+        """Return the keys of an answer that cap a shim's lease at the heirs' leases plus SLACK.
+
+        So every task is dead soon after an heir has given the supervisor up.
+        """
         if not self.heirs:
             return {}
         now, reports = self._machine.monotonic(), self.reports
         binding = (task for task in self.heirs if task not in reports or reports[task].binding)
-        times = (self.members[task].answered_at for task in binding if task in self.members)
+        times = (self.shims[task].answered_at for task in binding if task in self.shims)
         return {"clock": now, "bound": min(times, default=now) + self._timeout + SLACK - now}

@@ -1,4 +1,4 @@
-"""Waits for an attempt's server to answer, says where it does, and notices when it stops."""
+"""Probes an attempt's server: waits until it is ready, records its endpoint, and detects a hang."""
 
 import socket
 import time
@@ -15,10 +15,12 @@ from dunscaith.records.job import Server
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import format_duration
 
-GLANCE = 0.5
-LONGEST_PAUSE = 10
-# Of the time left, so that the time limit is not taken for the cause, and tried again.
-MOST_OF_THE_LIMIT = 0.9
+# Seconds between probes until the server is ready, and the most between probes after that.
+READY_INTERVAL = 0.5
+LONGEST_HANG_INTERVAL = 10
+# The share of the time left that a server gets to become ready. If it reached the time limit, that
+# would be taken for the cause, and the job would be retried.
+SHARE_OF_TIME_LEFT = 0.9
 GUARD_REMEDY = (
     "have it listen on 127.0.0.1:$PORT, where dunscaith guards every path, or set serve.open to "
     "let everyone on the cluster use it"
@@ -26,12 +28,12 @@ GUARD_REMEDY = (
 
 
 class Readiness:
-    """`ring` is called when `problem` or `is_hung` has been set."""
+    """Probes in a thread, which calls `wake` once it has set `problem` or `is_hung`."""
 
     def __init__(
-        self, record: Record, server: Server, claim: Claimed, ring: Callable[[], None]
+        self, record: Record, server: Server, claim: Claimed, wake: Callable[[], None]
     ) -> None:
-        self._record, self._server, self._claim, self._ring = record, server, claim, ring
+        self._record, self._server, self._claim, self._wake = record, server, claim, wake
         self._paths = record.paths.attempt(claim.attempt)
         self._closed = Event()
         self.answered = False
@@ -39,13 +41,13 @@ class Readiness:
         self.is_hung = False
 
     def start(self, node: str, address: str, port: int) -> None:
-        Thread(target=self._watch, args=(node, address, port), daemon=True).start()
+        Thread(target=self._probe, args=(node, address, port), daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
 
-    def judge(self, report: TaskReport) -> TaskReport:
-        """A server that has never answered has not started, however it ended."""
+    def amend(self, report: TaskReport) -> TaskReport:
+        """Change a task's outcome to not-started if the server never became ready."""
         if self.problem and report.task == 0:
             message = self.problem
         elif self.answered or self.problem or report.signalled_at:
@@ -60,33 +62,38 @@ class Readiness:
         update = {"outcome": Outcome.NOT_STARTED, "message": message.removesuffix(": ")}
         return report.model_copy(update=update)
 
-    def _watch(self, node: str, address: str, port: int) -> None:
+    def _probe(self, node: str, address: str, port: int) -> None:
         host = f"[{address}]" if ":" in address else address
         with suppress(OSError):
             socket.getaddrinfo(node, port)
             host = node
-        patience = self._server.ready_within.total_seconds()
+        timeout = self._server.ready_within.total_seconds()
         if deadline := self._claim.deadline:
-            patience = min(patience, (deadline.timestamp() - time.time()) * MOST_OF_THE_LIMIT)
-        self.problem = self._await(f"{host}:{port}", patience)
-        if not self.problem and (limit := self._server.hung_after):
-            self.is_hung = self._await_hang(f"{host}:{port}", limit.total_seconds())
-        self._ring()
+            timeout = min(timeout, (deadline.timestamp() - time.time()) * SHARE_OF_TIME_LEFT)
+        self.problem = self._await_ready(f"{host}:{port}", timeout)
+        if not self.problem and (hung_after := self._server.hung_after):
+            self.is_hung = self._await_hang(f"{host}:{port}", hung_after.total_seconds())
+        self._wake()
 
-    def _await_hang(self, address: str, limit: float) -> bool:
-        """A probe counts for no longer than it can take, so a suspended job has not hung."""
-        pause, unready, last = min(limit / 4, LONGEST_PAUSE), 0.0, time.monotonic()
+    def _await_hang(self, address: str, timeout: float) -> bool:
+        """Return True once probes have failed for `timeout` seconds, or False on `close`.
+
+        A probe counts for no longer than it can take, so that a suspended job is not found hung.
+        """
+        interval, unready, last = min(timeout / 4, LONGEST_HANG_INTERVAL), 0.0, time.monotonic()
         key = gate_key(self._record)
-        while unready < limit:
-            if self._closed.wait(pause):
+        while unready < timeout:
+            if self._closed.wait(interval):
                 return False
-            is_well, now = is_ready(ask(address, self._server.probe, key)), time.monotonic()
-            unready, last = 0 if is_well else unready + min(now - last, pause + TIMEOUT), now
+            is_up, now = is_ready(ask(address, self._server.probe, key)), time.monotonic()
+            unready = 0 if is_up else unready + min(now - last, interval + TIMEOUT)
+            last = now
         return True
 
-    def _await(self, address: str, patience: float) -> str:
-        limit = time.monotonic() + patience
-        while not self._closed.wait(GLANCE):
+    def _await_ready(self, address: str, timeout: float) -> str:
+        """Wait for the server and write its endpoint. Return a message if it is unusable."""
+        until = time.monotonic() + timeout
+        while not self._closed.wait(READY_INTERVAL):
             answer = ask(address, self._server.probe, gate_key(self._record))
             if answer and answer.status == 200 and self._server.guarded:
                 return "the server answers without its token; mend your configuration of it"
@@ -98,9 +105,11 @@ class Readiness:
                 with suppress(OSError):  # it is written once the root is in order again
                     self._record.disk.write(self._paths.endpoint, f"{address}\n".encode())
                     break
-            if not self.answered and time.monotonic() > limit:
-                within = format_duration(timedelta(seconds=round(patience)))
-                where = "0.0.0.0:$PORT" + ", or on 127.0.0.1:$PORT" * self._server.gated
+            if not self.answered and time.monotonic() > until:
+                within = format_duration(timedelta(seconds=round(timeout)))
+                where = "0.0.0.0:$PORT"
+                if self._server.gated:
+                    where += ", or on 127.0.0.1:$PORT"
                 said = f"it says {answer.status}" if answer else f"it must listen on {where}"
                 return f"the server was not ready at {address} within {within}; {said}"
         return ""

@@ -1,44 +1,64 @@
-"""The scheduler's commands that start an attempt's tasks, one for each part of the job."""
+"""Starts an attempt's shims, with one srun for each part of the job.
 
-import subprocess
+A start is retried after a transient refusal by the scheduler, or an outage of the record root.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from threading import Thread
 from typing import NamedTuple
 
+from dunscaith.engine.host import Host
 from dunscaith.engine.observing.evidence import LOG_TAIL
+from dunscaith.errors import DunscaithError
+from dunscaith.node.heartbeat import CONTACT_TIMEOUT
+from dunscaith.node.protocol import Order
 from dunscaith.records.disk import Disk
-from dunscaith.supervisor.machine import BatchMachine, kill_launcher
+from dunscaith.records.events import Claimed
+from dunscaith.records.job import ResolvedJob
+from dunscaith.records.record import Record
+from dunscaith.records.snapshot import copy_for_member
+from dunscaith.supervisor.attempt.heartbeat import Heartbeat
+from dunscaith.supervisor.batch_script import PartCommand, save_batch, say
+from dunscaith.supervisor.machine import BatchMachine, Child, kill_srun
+from dunscaith.supervisor.node_steps.preparation import RETRY_DELAYS, PendingAttempt, Preparation
+from dunscaith.supervisor.task_config import (
+    ConfiguredPart,
+    srun_environment,
+    task_config,
+    write_config,
+    write_hosts,
+)
 
-# Seconds for the last words of a launcher that has exited.
-LAST_OUTPUT = 0.2
+# In seconds: the total wait for a record root that cannot be written, and the time between tries.
+ROOT_TIMEOUT = 600
+ROOT_INTERVAL = 2
+# Seconds to wait for the remaining output of an srun that has exited.
+OUTPUT_TIMEOUT = 0.2
 
 
-class PartCommand(NamedTuple):
-    """What the batch script says of one part."""
-
-    launcher: list[str]
-    command: list[str]
+class Invocation(NamedTuple):
+    argv: list[str]
+    environment: dict[str, str]
 
 
-def read_commands(words: list[str]) -> list[PartCommand]:
-    commands = []
-    while words:
-        end = int(words[0]) + 1
-        split = words.index("--")
-        commands.append(PartCommand(words[1:split], words[split + 1 : end]))
-        words = words[end:]
-    return commands
+def part_tasks(job: ResolvedJob, part: int) -> range:
+    """Return the numbers of a part's tasks, which count through the whole job."""
+    span = job.span(part)
+    return range(span.start * job.tasks_per_node, span.stop * job.tasks_per_node)
 
 
-class Launchers:
-    """What they print is kept in memory too, since a full disk must not hide a kill for memory."""
+class Sruns:
+    """The srun process of each part.
+
+    Their output is kept in memory as well as logged, since a full disk must not hide an OOM kill.
+    """
 
     def __init__(self, machine: BatchMachine, disk: Disk, log: Path) -> None:
         self._machine, self._disk, self._log = machine, disk, log
-        self._terms: list[tuple[list[str], dict[str, str]]] = []
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._relays: dict[int, Thread] = {}
+        self._invocations: list[Invocation] = []
+        self._children: dict[int, Child] = {}
         self._tail = b""
         self.started_at = 0.0
 
@@ -46,41 +66,144 @@ class Launchers:
     def age(self) -> float:
         return self._machine.monotonic() - self.started_at
 
-    def start(self, terms: list[tuple[list[str], dict[str, str]]]) -> None:
-        """Each part's argv and environment."""
-        self._terms = terms
-        self.restart(set(range(len(terms))))
+    @property
+    def any_alive(self) -> bool:
+        return any(process.poll() is None for process, _ in self._children.values())
 
-    def restart(self, parts: set[int]) -> None:
+    def start(self, invocations: list[Invocation]) -> None:
+        self._invocations = invocations
+        self.restart(range(len(invocations)))
+
+    def restart(self, parts: Iterable[int]) -> None:
         self._tail, self.started_at = b"", self._machine.monotonic()
         with suppress(OSError):
             self._disk.jot(self._log, b"")
         for part in sorted(parts):
-            started = self._machine.spawn(*self._terms[part], self._heard)
-            self._processes[part], self._relays[part] = started
+            self._children[part] = self._machine.spawn(*self._invocations[part], self._on_output)
 
-    def exited(self) -> set[int]:
-        return {part for part, process in self._processes.items() if process.poll() is not None}
-
-    @property
-    def alive(self) -> bool:
-        return any(process.poll() is None for process in self._processes.values())
+    def exited_parts(self) -> set[int]:
+        return {part for part, (process, _) in self._children.items() if process.poll() is not None}
 
     def output(self) -> str:
-        """The end of what they have printed."""
-        for part in self.exited():
-            self._relays[part].join(LAST_OUTPUT)
+        """Return the tail of what the srun processes have printed."""
+        for part in self.exited_parts():
+            _, reader = self._children[part]
+            reader.join(OUTPUT_TIMEOUT)
         return self._tail.decode(errors="replace")
 
     def terminate(self) -> None:
-        for process in self._processes.values():
+        for process, _ in self._children.values():
             process.terminate()
 
-    def kill(self, has_roles: bool) -> None:
-        for process in self._processes.values():
-            kill_launcher(process, has_roles)
+    def kill(self, keep_steps: bool) -> None:
+        for process, _ in self._children.values():
+            kill_srun(process, keep_steps)
 
-    def _heard(self, block: bytes) -> None:
+    def _on_output(self, block: bytes) -> None:
         self._tail = (self._tail + block)[-LOG_TAIL:]
         with suppress(OSError):
             self._disk.append(self._log, block)
+
+
+class Launch:
+    """Writes the files that the shims read, has the nodes prepared, and starts `Sruns`.
+
+    `pause` answers the heartbeat for some seconds, and returns False if the attempt is being ended.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        record: Record,
+        claim: Claimed,
+        heartbeat: Heartbeat,
+        sruns: Sruns,
+        pause: Callable[[float], bool],
+    ) -> None:
+        self._host, self._record, self._claim, self._job = host, record, claim, record.job
+        self._heartbeat, self._sruns, self._pause = heartbeat, sruns, pause
+        self._adapter = host.adapter(self._job.adapter)
+        self._retry_delays, self._root_wait_left = list(RETRY_DELAYS), ROOT_TIMEOUT
+        self.parts: list[ConfiguredPart] = []
+
+    def start(self, commands: Sequence[PartCommand], preparation: Preparation) -> None:
+        """Start the shims. Raise NotPreparedError, or an error of the root or the scheduler."""
+        invocations = None
+        for _ in range(2):  # an outage may have ended just before the root is tried
+            with suppress(OSError, DunscaithError):
+                invocations = self._write_files(commands)
+                break
+            self._await_root()
+        invocations = invocations or self._write_files(commands)
+        preparation.run(PendingAttempt(self._claim, self.parts, self._pause))
+        self._sruns.start(invocations)
+        self._heartbeat.reset_idle_timer()
+
+    def retry_exited(self) -> set[int]:
+        """Restart the sruns that a transient error ended before any of their shims was heard.
+
+        Return the tasks whose srun has exited and was not restarted.
+        """
+        heartbeat, parts = self._heartbeat, self._sruns.exited_parts()
+        tasks = {task for part in parts for task in part_tasks(self._job, part)}
+        has_begun = heartbeat.order > Order.WAIT or tasks & heartbeat.shims.keys()
+        if parts and not has_begun and self._retry_delays and self._is_failure_transient():
+            self._pause(self._retry_delays.pop(0))
+            self._await_root()
+            with suppress(OSError):
+                self._sruns.restart(self._sruns.exited_parts())
+                heartbeat.reset_idle_timer()
+                return set()
+        return tasks
+
+    def _write_files(self, commands: Sequence[PartCommand]) -> list[Invocation]:
+        """Write what the shims read, and return the invocation of each part's srun."""
+        record, claim, job = self._record, self._claim, self._job
+        self.parts, invocations = [], []
+        copy_for_member(record)
+        _make_log_directory(record, claim.attempt)
+        record.make_directory(record.paths.attempt(claim.attempt).ends)
+        write_hosts(record, claim.attempt, ())
+        if self._heartbeat.heirs:
+            save_batch(record, claim.token, commands)
+        for part, (srun, scripted) in enumerate(commands):
+            # An update that needed no new allocation is newer than the batch script.
+            command = job.parts[part].command if job.revision else scripted
+            config = task_config(self._host, record, claim, part, command, self._heartbeat)
+            shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
+            self.parts.append(ConfiguredPart(srun, config))
+            # If the scheduler takes the first node out, only the shims can carry the job on.
+            if job.resilience.spare_nodes and job.policy.leased:
+                srun = self._adapter.no_kill(srun)
+            nodes, environ = claim.nodes[job.span(part)], srun_environment(config)
+            argv, environment = self._adapter.step(srun, claim.attempt, nodes, environ)
+            invocations.append(Invocation([*argv, *shim], environment))
+        return invocations
+
+    def _is_failure_transient(self) -> bool:
+        if self._adapter.is_transient(self._sruns.output()):
+            return True
+        # A shim reads its code from the root, so an outage fails srun. A later exit is not
+        # retried, since a shim that has had time to give up may have written its report.
+        is_early = self._sruns.age < CONTACT_TIMEOUT
+        return is_early and self._pause(0) and not self._record.is_writable()
+
+    def _await_root(self) -> None:
+        record = self._record
+        while self._root_wait_left > 0 and not record.is_writable() and self._pause(ROOT_INTERVAL):
+            self._root_wait_left -= ROOT_INTERVAL
+
+
+def _make_log_directory(record: Record, attempt: int) -> None:
+    """Make the directory for the tasks' logs. With a `logDir`, the record gets a link to it."""
+    paths, home = record.paths.attempt(attempt), record.job.log_home
+    if home and not os.path.lexists(paths.logs):
+        target = Path(home, f"attempt-{attempt}")
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            say(f"logDir cannot be written, so the logs go to {paths.logs}: {error}")
+        else:
+            record.make_directory(paths.directory)
+            paths.logs.symlink_to(target)
+    record.make_directory(paths.logs)

@@ -1,10 +1,13 @@
-"""prepareJob, prepareNode and cleanUpNode, over the life of one allocation."""
+"""Runs prepareJob, prepareNode and cleanUpNode over the life of one allocation.
+
+No job step can start once the job is being ended. So the step for cleanUpNode starts before the
+tasks, and waits on each node until it is released or signalled.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from dunscaith.adapter import Allocation, Phase
 from dunscaith.engine.host import Host
@@ -18,39 +21,41 @@ from dunscaith.records.record import Record
 from dunscaith.records.snapshot import trim_copy
 from dunscaith.spec.words import Cause
 from dunscaith.supervisor.machine import BatchMachine
-from dunscaith.supervisor.node_steps.stages import StageStep
-from dunscaith.supervisor.task_config import launcher_environment, write_config
-
-if TYPE_CHECKING:
-    from dunscaith.node.protocol import Config
+from dunscaith.supervisor.node_steps.starter import RunningShims, shim_step
+from dunscaith.supervisor.task_config import ConfiguredPart
 
 # All in seconds.
-GLANCE = 0.1
+POLL_INTERVAL = 0.1
 # A pass cancels a job that stays for longer than two minutes after its end.
-CLEAN_UP_LIMIT = 100
-LAUNCHER_LIMIT = 2
-# Between tries of a step that was refused for a passing reason, or of a write to the root.
-RETRIES = (1, 2, 4, 8, 15, 30, 30, 30)
+CLEAN_UP_TIMEOUT = 100
+# For srun to exit once its step has been released.
+SRUN_EXIT_TIMEOUT = 2
+# The back-off after a transient refusal of a step, or a failed write to the root.
+RETRY_DELAYS = (1, 2, 4, 8, 15, 30, 30, 30)
 
 
 @dataclass
 class NotPreparedError(Exception):
+    """The attempt cannot start, because its preparation failed or was interrupted on a node."""
+
     node: str
     message: str
     signs: tuple[Sign, ...] = ()
 
 
 @dataclass(frozen=True)
-class Occasion:
-    """The attempt that is about to be launched, with each part's launcher and config."""
+class PendingAttempt:
+    """The attempt whose tasks start once the nodes are prepared."""
 
     claim: Claimed
-    parts: Sequence[tuple[Sequence[str], "Config"]]
-    # Waits for so many seconds, and is false once the attempt is being ended.
+    parts: Sequence[ConfiguredPart]
+    # Waits for some seconds, and returns False if the attempt is being ended.
     pause: Callable[[float], bool]
 
 
 class Preparation:
+    """The steps that prepare and clean up the nodes. A restart does not prepare a node again."""
+
     def __init__(
         self, host: Host, record: Record, allocation: Allocation, machine: BatchMachine
     ) -> None:
@@ -60,36 +65,40 @@ class Preparation:
         self._lines = {
             PREPARE_JOB: launch.prepare_job,
             PREPARE_NODE: launch.prepare_node,
-            # What waits to clean up also keeps other jobs from deleting what was prepared.
+            # A waiting cleanUpNode step also keeps other jobs from deleting the prepared files,
+            # so a job with only prepareNode gets an empty one.
             CLEAN_UP: launch.clean_up_node or (("",) if launch.prepare_node else ()),
         }
-        self._steps: list[StageStep] = []
+        self._steps: list[RunningShims] = []
         self._configs: list[Path] = []
 
-    def run(self, occasion: Occasion) -> None:
-        """Do what is still to do. Raises NotPreparedError."""
+    def run(self, attempt: PendingAttempt) -> None:
+        """Prepare the job and any node that is not prepared yet. Raise NotPreparedError."""
         if self._record.author.role == SUCCESSOR:
             return  # every node is prepared, and the first supervisor's steps outlive it
         try:
-            self._prepare(occasion)
-        finally:  # they hold the job's variables
+            self._prepare(attempt)
+        finally:  # the configs hold the job's variables
             for path in self._configs:
                 self._record.disk.discard(path)
 
     def clean_up(self) -> list[str]:
-        """Returns what went wrong."""
+        """Let cleanUpNode run, end all the steps, and return a message for each failure."""
         steps, self._steps = self._steps, []
         cleaning = [step for step in steps if step.name == CLEAN_UP]
         gone = spoiled_nodes(self._record.state) if cleaning else set()
-        self._release(cleaning, CLEAN_UP_LIMIT, lambda step: step.that_said("waiting") - gone)
-        self._release(steps, LAUNCHER_LIMIT, lambda step: step.nodes)
+        self._release(cleaning, CLEAN_UP_TIMEOUT, lambda step: step.nodes_with("waiting") - gone)
+        self._release(steps, SRUN_EXIT_TIMEOUT, lambda step: step.nodes)
         for step in steps:
-            step.kill(bool(self._record.job.roles))
+            step.kill(keep_step=bool(self._record.job.roles))
         self._trim_snapshot()
         return [f"on {node}: {text}" for step in cleaning for node, text in step.problems.items()]
 
     def _trim_snapshot(self) -> None:
-        """A cleanUpNode may have been left to another job, which still needs its scripts."""
+        """Trim the snapshot of a job that this process has finished, unless it has a cleanUpNode.
+
+        That may have been left for another job to run, which would still need the scripts.
+        """
         state = self._record.state
         end = state.attempt.end if state.finished else None
         is_mine = end is not None and end.tasks_dead and end.by == self._record.author
@@ -97,25 +106,29 @@ class Preparation:
             with suppress(OSError):
                 trim_copy(self._record)
 
-    def _prepare(self, occasion: Occasion) -> None:
-        claim, state, self._configs = occasion.claim, self._record.state, []
+    def _prepare(self, attempt: PendingAttempt) -> None:
+        claim, state, self._configs = attempt.claim, self._record.state, []
         if self._lines[PREPARE_JOB] and not state.prepared:
             # On the supervisor's node, where it can be ended even if that node is cut off.
-            if not self._that_said(PREPARE_JOB, "done"):
-                self._run(PREPARE_JOB, {claim.supervisor_node}, occasion)
-            self._record_prepared(occasion)
-        nodes = {*claim.nodes, *self._allocation.nodes} - spoiled_nodes(state) - self._lost(claim)
+            if not self._nodes_with(PREPARE_JOB, "done"):
+                self._run(PREPARE_JOB, {claim.supervisor_node}, attempt)
+            self._record_prepared(attempt)
+        nodes = {*claim.nodes, *self._allocation.nodes} - spoiled_nodes(state)
+        nodes -= self._check_for_lost_nodes(claim)
         # A signal that was sent by hand makes a node clean up while its allocation goes on.
-        if self._that_said(CLEAN_UP, "done", "failed"):
+        if self._nodes_with(CLEAN_UP, "done", "failed"):
             self.clean_up()
-        self._run(CLEAN_UP, nodes - self._that_said(CLEAN_UP, "waiting"), occasion)
-        self._run(PREPARE_NODE, nodes - self._that_said(PREPARE_NODE, "done"), occasion)
-        self._lost(claim)
+        self._run(CLEAN_UP, nodes - self._nodes_with(CLEAN_UP, "waiting"), attempt)
+        self._run(PREPARE_NODE, nodes - self._nodes_with(PREPARE_NODE, "done"), attempt)
+        self._check_for_lost_nodes(claim)
 
-    def _lost(self, claim: Claimed) -> set[str]:
-        """The spares that the scheduler has taken out. Raises for a node of the attempt's own."""
+    def _check_for_lost_nodes(self, claim: Claimed) -> set[str]:
+        """Return the spares that the scheduler has taken out of the allocation.
+
+        Raise NotPreparedError if it has taken out a node of the attempt itself.
+        """
         record = self._record
-        # A job without spares is ended instead.
+        # The scheduler ends a job without spares when it loses a node.
         if not (self._steps and record.job.resilience.spare_nodes):
             return set()
         run = ask_scheduler(self._host, [record])[record.id].run(claim.handle, claim.token)
@@ -129,65 +142,69 @@ class Preparation:
         return lost
 
     def _release(
-        self, steps: list[StageStep], limit: float, awaited: Callable[[StageStep], Collection[str]]
+        self,
+        steps: list[RunningShims],
+        timeout: float,
+        awaited: Callable[[RunningShims], Collection[str]],
     ) -> None:
+        """Release steps, and wait until each has exited or has no `awaited` nodes left."""
         for step in steps:
             step.release()
-        until = self._machine.monotonic() + limit
+        until = self._machine.monotonic() + timeout
         while any(awaited(step) and not step.is_over for step in steps):
             if self._machine.monotonic() > until:
                 return
-            self._machine.sleep(GLANCE)
+            self._machine.sleep(POLL_INTERVAL)
 
-    def _that_said(self, name: str, *words: str) -> set[str]:
+    def _nodes_with(self, name: str, *statuses: str) -> set[str]:
         return {
-            node for step in self._steps if step.name == name for node in step.that_said(*words)
+            node for step in self._steps if step.name == name for node in step.nodes_with(*statuses)
         }
 
-    def _run(self, name: str, nodes: set[str], occasion: Occasion) -> None:
-        """Returns when each node has succeeded or, for cleanUpNode, is waiting."""
-        for retry in (*RETRIES, 0) if nodes and self._lines[name] else ():
-            steps = self._start(name, nodes, occasion)
+    def _run(self, name: str, nodes: set[str], attempt: PendingAttempt) -> None:
+        """Run a stage until each node has succeeded or, for cleanUpNode, is waiting."""
+        if not (nodes and self._lines[name]):
+            return
+        for delay in (*RETRY_DELAYS, 0):
+            steps = self._start(name, nodes, attempt)
             while not all(map(self._has_answered, steps)):
-                if not occasion.pause(GLANCE):
+                if not attempt.pause(POLL_INTERVAL):
                     raise NotPreparedError(min(nodes), f"{name} was cut short")
-            refused = [s for s in steps if not s.words and self._adapter.is_transient(s.output)]
-            if not (len(refused) == len(steps) and retry and occasion.pause(retry)):
-                return self._judge(steps)
-        return None
+            refused = all(not s.statuses and self._adapter.is_transient(s.output) for s in steps)
+            if not (refused and delay and attempt.pause(delay)):
+                self._raise_if_failed(steps)
+                return
 
-    def _start(self, name: str, nodes: set[str], occasion: Occasion) -> list[StageStep]:
-        record, claim, adapter, steps = self._record, occasion.claim, self._adapter, []
-        for part, (launcher, config) in enumerate(occasion.parts):
-            members = claim.nodes[record.job.span(part)] if record.job.roles else nodes
-            if chosen := sorted(nodes.intersection(members)):
-                self._configs.append(path := record.paths.stage_config(claim.attempt, part, name))
-                stage = {"name": name, "lines": self._lines[name]}
-                environ = launcher_environment(config)
-                argv, environment = adapter.node_step(launcher, name, chosen, environ)
-                argv += write_config(record, path, config | {"stage": stage})
-                log = record.paths.attempt(claim.attempt).stage_log(name)
-                terms = (argv, environment)
-                steps.append(StageStep(name, chosen, terms, self._machine, record.disk, log))
+    def _start(self, name: str, nodes: set[str], attempt: PendingAttempt) -> list[RunningShims]:
+        """Start a stage on some nodes, with one step for each part that has any of them."""
+        record, claim, adapter, steps = self._record, attempt.claim, self._adapter, []
+        stage = {"name": name, "lines": self._lines[name]}
+        for index, (srun, config) in enumerate(attempt.parts):
+            own = claim.nodes[record.job.span(index)] if record.job.roles else nodes
+            if chosen := sorted(nodes.intersection(own)):
+                self._configs.append(path := record.paths.stage_config(claim.attempt, index, name))
+                part = ConfiguredPart(srun, config | {"stage": stage})
+                step = shim_step(record, name, chosen, part, path)
+                steps.append(RunningShims(step, adapter, self._machine, record, claim.attempt))
                 self._steps.append(steps[-1])
         return steps
 
-    def _has_answered(self, step: StageStep) -> bool:
+    def _has_answered(self, step: RunningShims) -> bool:
         lost = any(s.cause is Cause.NODE_LOST for s in self._adapter.read_step_log(step.output)[0])
-        return lost or step.is_over or step.words.keys() >= set(step.nodes)
+        return lost or step.is_over or step.statuses.keys() >= set(step.nodes)
 
-    def _judge(self, steps: list[StageStep]) -> None:
+    def _raise_if_failed(self, steps: list[RunningShims]) -> None:
         for step in steps:
-            if failed := set(step.nodes) - step.that_said("done", "waiting"):
+            if failed := set(step.nodes) - step.nodes_with("done", "waiting"):
                 signs, output = self._adapter.read_step_log(step.output)
                 node = min(failed.intersection(step.problems) or failed)
                 message = step.problems.get(node) or f"{step.name} did not run: {output}"
                 raise NotPreparedError(node, message, signs)
 
-    def _record_prepared(self, occasion: Occasion) -> None:
-        for retry in RETRIES:
+    def _record_prepared(self, attempt: PendingAttempt) -> None:
+        for delay in RETRY_DELAYS:
             with suppress(OSError):
                 return self._record.insist(Prepared())
-            if not occasion.pause(retry):
+            if not attempt.pause(delay):
                 break
         return self._record.insist(Prepared())

@@ -1,6 +1,6 @@
-"""Finds out which nodes still answer, before a restart relies on one that ran no task.
+"""Finds out which nodes still answer, before a restart relies on a node that ran no task.
 
-The scheduler takes minutes to notice a dead node, and an attempt on one would spend budget.
+The scheduler takes minutes to notice a dead node, and an attempt on that node would spend budget.
 """
 
 import os
@@ -8,10 +8,11 @@ from collections.abc import Collection, Sequence
 
 from dunscaith.engine.host import Host
 from dunscaith.records.job import ResolvedJob
-from dunscaith.supervisor.machine import BatchMachine, kill_launcher
+from dunscaith.supervisor.machine import BatchMachine, kill_srun
+from dunscaith.supervisor.node_steps.starter import NodeStep
 
 STEP_NAME = "roll-call"
-# Each node needs a step of its own, since one that is dead would fail a step for them all.
+# Each node needs a step of its own, since a dead node would fail a step for them all.
 MOST_STEPS = 64
 # Both in seconds.
 SHORTEST_TIMEOUT = 10
@@ -21,12 +22,12 @@ POLL_INTERVAL = 0.05
 def absent_nodes(
     host: Host,
     job: ResolvedJob,
-    launcher: Sequence[str],
+    srun: Sequence[str],
     machine: BatchMachine,
     nodes: Collection[str],
     needed: int,
 ) -> set[str] | None:
-    """Start an empty step on each node. Return those that had not run it when `needed` had.
+    """Run `true` on each node until `needed` nodes have answered, and return the other nodes.
 
     Return None if an ending signal came meanwhile, since no step starts in a job that is ending.
     """
@@ -35,8 +36,8 @@ def absent_nodes(
         return set()
     steps, signalled_at = {}, machine.terminated_at
     for node in sorted(nodes):
-        argv, environment = adapter.node_step(launcher, STEP_NAME, [node], os.environ)
-        steps[node], _ = machine.spawn([*argv, "true"], environment, lambda block: None)
+        request = NodeStep(STEP_NAME, [node], srun, os.environ, ["true"])
+        steps[node], _ = request.start(adapter, machine.spawn)
     timeout = max(job.resilience.node_timeout.total_seconds(), SHORTEST_TIMEOUT)
     until = machine.monotonic() + timeout
     while True:
@@ -47,5 +48,5 @@ def absent_nodes(
             break
         machine.sleep(POLL_INTERVAL)
     for step in steps.values():
-        kill_launcher(step, spare_step=False)
+        kill_srun(step, keep_step=False)
     return {*nodes} - present if machine.terminated_at == signalled_at else None

@@ -1,4 +1,4 @@
-"""A step's dealings with the scheduler and the record root, which must not stall its heartbeat."""
+"""Polls the record and queries the scheduler in threads, so that neither stalls the heartbeat."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,54 +14,60 @@ from dunscaith.records.record import Record
 from dunscaith.records.reports import read_task_reports, write_report
 from dunscaith.supervisor.machine import BatchMachine
 
-FIRST_GLANCE = 0.5
-LONGEST_GLANCE = 5
+# Seconds before the first poll of the record, and the most between polls.
+FIRST_INTERVAL = 0.5
+LONGEST_INTERVAL = 5
 
 
-class Watch:
-    """The step sets what it wants as attributes. The answers appear so too, and ring the bell."""
+class Poller:
+    """Does an attempt's slow calls in the background, and keeps the results in its attributes.
+
+    The main thread asks for work through the methods, `quiet_tasks` and `tests_root`. A new result
+    wakes it.
+    """
 
     def __init__(self, host: Host, record: Record, claim: Claimed, machine: BatchMachine) -> None:
         self._host, self._claim, self._machine = host, claim, machine
-        # The step's own record belongs to the main thread.
-        self._record, self._steps_record = host.root.record(record.id), record
+        # The polling thread refreshes a Record of its own, since the caller's is the main thread's.
+        self._record, self._callers_record = host.root.record(record.id), record
         timeout = record.job.resilience.node_timeout.total_seconds()
-        self._interval = min(timeout / 4, LONGEST_GLANCE)
+        self._interval = min(timeout / 4, LONGEST_INTERVAL)
         self._woken, self._closed = machine.event(), False
 
+        # As Unix times: the time limit, the latest query of the scheduler, and its latest answer.
         self.deadline = claim.deadline.timestamp() if claim.deadline else None
         self.asked_at = self.answered_at = 0.0
         self.signs: tuple[Sign, ...] = ()
         self.signals_every_process = False
         # The latest answer showed the run as running.
-        self.runs_on = False
-        # Someone else has recorded the attempt's end.
+        self.is_running = False
+        # The attempt's end, if another process has recorded it.
         self.end: Ended | None = None
-        # Its owner has asked for the next attempt.
+        # The job's owner has asked for the next attempt.
         self.interrupted = False
-        # The tasks whose reports are looked for in their files, and those that have been found.
-        self.quiet: Collection[int] = ()
+        # The tasks whose reports are looked for in their files, and the reports found there.
+        self.quiet_tasks: Collection[int] = ()
         self.reports: dict[int, TaskReport] = {}
         # For each role that has exited 0, whether it created its done file, once that is known.
-        self.done: dict[str, bool | None] = {}
-        # Whether to try the root, and when it last could and could not be written.
-        self.probing = False
-        self.well_at = self.sick_at = 0.0
+        self.has_done_file: dict[str, bool | None] = {}
+        # Whether to test that the root can be written, and when that last worked and failed.
+        self.tests_root = False
+        self.root_worked_at = self.root_failed_at = 0.0
         self._findings = self._written = Findings()
-        machine.background(self._watch)
-        machine.background(self._learn_site)
+        machine.background(self._poll)
+        machine.background(self._read_site_settings)
 
     def ask_scheduler(self) -> None:
-        self.asked_at, self.runs_on = self._machine.time(), False
+        self.asked_at, self.is_running = self._machine.time(), False
         self._machine.background(self._ask_scheduler)
 
-    def ask_if_done(self, role: str) -> None:
-        if role not in self.done:
-            self.done[role] = None
+    def look_for_done_file(self, role: str) -> None:
+        if role not in self.has_done_file:
+            self.has_done_file[role] = None
             self._woken.set()
 
-    def keep(self, findings: Findings) -> None:
-        """Write them down, in case this process is killed before it can report."""
+    def save_findings(self, findings: Findings) -> None:
+        """Have the findings written, in case the supervisor is killed before it can report."""
         self._findings = findings
         self._woken.set()
 
@@ -72,31 +78,32 @@ class Watch:
     def _ask_scheduler(self) -> None:
         claim = self._claim
         with suppress(DunscaithError, OSError):
-            for run in self._host.scheduler(self._steps_record).queue(claim.handle.cluster):
+            for run in self._host.scheduler(self._callers_record).queue(claim.handle.cluster):
                 if (run.handle, run.token) != (claim.handle, claim.token):
                     continue
                 signs = run.signs if run.restarts == claim.restarts else run.earlier_signs
                 self.signs = tuple(dict.fromkeys(self.signs + signs))
                 if run.restarts == claim.restarts:
                     self.deadline = run.end.timestamp() if run.end else None
-                    self.runs_on = run.phase is Phase.RUNNING
+                    self.is_running = run.phase is Phase.RUNNING
         self.answered_at = self._machine.time()
         self._machine.wake_up()
 
-    def _learn_site(self) -> None:
+    def _read_site_settings(self) -> None:
         with suppress(DunscaithError, OSError):
-            self.signals_every_process = signals_every_process(self._host, self._steps_record)
+            self.signals_every_process = signals_every_process(self._host, self._callers_record)
 
-    def _watch(self) -> None:
-        interval = FIRST_GLANCE
+    def _poll(self) -> None:
+        polls = (self._write_findings, self._read_record, self._read_files, self._test_root)
+        interval = FIRST_INTERVAL
         while True:
             self._woken.wait(interval)
             self._woken.clear()
             if self._closed:
                 return
-            for look in (self._write_findings, self._read_record, self._read_files, self._probe):
-                with suppress(DunscaithError, OSError):  # the next glance tries again
-                    look()
+            for poll in polls:
+                with suppress(DunscaithError, OSError):  # the next poll tries again
+                    poll()
             interval = self._interval
 
     def _write_findings(self) -> None:
@@ -105,6 +112,7 @@ class Watch:
             self._written = findings
 
     def _read_record(self) -> None:
+        """Record the job's expiry if that is due, and look for an end or an interruption."""
         record = self._record
         if self.end is not None:
             return
@@ -119,15 +127,16 @@ class Watch:
 
     def _read_files(self) -> None:
         record, paths = self._record, self._record.paths.attempt(self._claim.attempt)
-        if self.quiet and (found := read_task_reports(record, self._claim.attempt, self.quiet)):
+        quiet = self.quiet_tasks
+        if quiet and (found := read_task_reports(record, self._claim.attempt, quiet)):
             self.reports = self.reports | found
             self._machine.wake_up()
-        for role in [role for role, done in dict(self.done).items() if done is None]:
-            self.done[role] = paths.done_file(role).name in record.listing(paths.directory)
+        for role in [role for role, done in dict(self.has_done_file).items() if done is None]:
+            self.has_done_file[role] = paths.done_file(role).name in record.listing(paths.directory)
             self._machine.wake_up()
 
-    def _probe(self) -> None:
-        if self.probing and self._record.is_writable():
-            self.well_at = self._machine.monotonic()
-        elif self.probing:
-            self.sick_at = self._machine.monotonic()
+    def _test_root(self) -> None:
+        if self.tests_root and self._record.is_writable():
+            self.root_worked_at = self._machine.monotonic()
+        elif self.tests_root:
+            self.root_failed_at = self._machine.monotonic()

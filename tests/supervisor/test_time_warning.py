@@ -1,14 +1,14 @@
-"""The warning comes by a limit that has just been read."""
+"""The warning of the time limit is timed by a limit that the scheduler has just confirmed."""
 
 from datetime import timedelta
 from itertools import pairwise
 
 import pytest
 
-from dunscaith.supervisor.attempt.warning import TimeWarning
+from dunscaith.supervisor.attempt.time_warning import TimeWarning
 
 
-class Watch:
+class FakePoller:
     deadline, asked_at, answered_at = 1120, 0, 0
 
     def ask_scheduler(self):
@@ -16,15 +16,15 @@ class Watch:
 
 
 def warned_at(times, answer):
-    """`answer` gives the limit and the seconds that it takes, for a question at that time."""
-    watch = Watch()
-    warning = TimeWarning(timedelta(seconds=40), watch, began=1000)
-    for watch.now in times:
-        limit, seconds = answer(watch.asked_at)
-        if watch.answered_at < watch.asked_at <= watch.now - seconds:
-            watch.deadline, watch.answered_at = limit, watch.now
-        if warning.has_come(watch.now):
-            return watch.now
+    """Return the time of the warning. `answer` maps a query's time to a limit and a latency."""
+    poller = FakePoller()
+    warning = TimeWarning(timedelta(seconds=40), poller, began=1000)
+    for poller.now in times:
+        limit, seconds = answer(poller.asked_at)
+        if poller.answered_at < poller.asked_at <= poller.now - seconds:
+            poller.deadline, poller.answered_at = limit, poller.now
+        if warning.has_come(poller.now):
+            return poller.now
     return None
 
 
@@ -44,20 +44,20 @@ def test_a_scheduler_that_does_not_answer_takes_a_quarter_of_the_grace():
 
 
 def test_after_the_notice_it_asks_more_often_as_the_limit_nears():
-    watch, asked = Watch(), set()
-    watch.deadline = 1640
-    warning = TimeWarning(timedelta(seconds=40), watch, began=1000)
-    for watch.now in range(1000, 1600):
-        warning.follow(watch.now)
-        watch.answered_at = watch.asked_at
-        asked.add(watch.asked_at)
+    poller, asked = FakePoller(), set()
+    poller.deadline = 1640
+    warning = TimeWarning(timedelta(seconds=40), poller, began=1000)
+    for poller.now in range(1000, 1600):
+        warning.poll_deadline(poller.now)
+        poller.answered_at = poller.asked_at
+        asked.add(poller.asked_at)
     gaps = [later - earlier for earlier, later in pairwise(sorted(asked))]
     assert gaps == sorted(gaps, reverse=True)
     assert (gaps[0], gaps[-1]) == (61, 16)
 
 
 def test_a_limit_that_is_shortened_to_within_the_grace_warns_at_once():
-    watch = Watch()
-    warning = TimeWarning(timedelta(seconds=40), watch, began=1000)
-    watch.deadline, watch.answered_at = 1030, 1010
+    poller = FakePoller()
+    warning = TimeWarning(timedelta(seconds=40), poller, began=1000)
+    poller.deadline, poller.answered_at = 1030, 1010
     assert warning.has_come(1010)
