@@ -8,7 +8,7 @@ from dunscaith.manifest.model import Manifest, ManifestRole, Sizing
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
 from dunscaith.spec.launch import DEFAULT_DEBUG, Launch, Resources, Role
-from dunscaith.spec.launch_plan import LaunchPlan
+from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.namespace import LAUNCH, RESILIENCE, Namespace
 from dunscaith.spec.rules import Recovery, Rule
 from dunscaith.spec.settings import Settings

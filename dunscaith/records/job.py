@@ -24,7 +24,7 @@ class TorchrunWiring(Stored):
 
 
 class LauncherWiring(Stored):
-    """As `spec.launcher_plan.Launcher` describes it."""
+    """As `spec.launchers.plan.Launcher` describes it."""
 
     name: str
     flags_at: int

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from dunscaith.spec.duration import Duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.launch import Launch, Resources, Role
-from dunscaith.spec.launch_plan import LaunchPlan
+from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.model import (
     NOT_EMPTY,
     NOTHING_IS_NONE,

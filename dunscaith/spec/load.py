@@ -12,7 +12,9 @@ from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
 from dunscaith.spec.launch import Launch
-from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
+from dunscaith.spec.launchers.parser import CommandError
+from dunscaith.spec.launchers.plan import LaunchPlan
+from dunscaith.spec.launchers.planner import plan_launch
 from dunscaith.spec.members import read_sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
@@ -26,7 +28,6 @@ from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.roles import plan_roles
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.sweep import SweepLimits
-from dunscaith.spec.torchrun import CommandError
 from dunscaith.spec.words import Cause
 
 SUBJECT = "job file"

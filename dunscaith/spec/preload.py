@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dunscaith.spec.torchrun import find_arguments, is_python, read_arguments
+from dunscaith.spec.launchers import torchrun
+from dunscaith.spec.launchers.parser import is_python, parse
 
 _FLAGS = re.compile(r"-([bBdEIOPqRsSuv]*)(?:([mWX])(.*))?", re.DOTALL)
 NOT_PYTHON = "the command is not python SCRIPT, python -m MODULE or torchrun"
@@ -24,18 +25,17 @@ class Interpreter:
 
 def find_interpreters(command: Sequence[str]) -> tuple[Interpreter, Interpreter | None]:
     """The command's, and under torchrun each worker's. Raises ValueError with the reason."""
-    start = find_arguments(command)
-    own = Interpreter("", (), (*command[1:],), command[0]) if start == 1 else _read(command)
+    is_torchrun = parse(torchrun.GRAMMAR, command) and not is_python(command[0])
+    own = Interpreter("", (), (*command[1:],), command[0]) if is_torchrun else _read(command)
     if own is None:
         raise ValueError(NOT_PYTHON)
-    if start is None:
+    if not (call := torchrun.read(command)):
         return own, None
-    arguments = read_arguments(command, start)
-    words = command[arguments.script_at :]
-    if "run-path" in arguments.flags:
+    words = command[call.end :]
+    if call.has("run_path"):
         raise ValueError("with --run-path, torchrun forks its workers")
-    if "no-python" not in arguments.flags:
-        target = {"module" if "module" in arguments.flags else "script": words[0]}
+    if not call.has("no_python"):
+        target = {"module" if call.has("module") else "script": words[0]}
         return own, Interpreter("", ("-u",), (*words[1:],), **target)
     if worker := _read(words):
         return own, worker

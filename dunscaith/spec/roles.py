@@ -2,10 +2,11 @@
 
 from dunscaith.spec.job import JobFile
 from dunscaith.spec.launch import Launch, Role
-from dunscaith.spec.launch_plan import LaunchPlan, plan_launch
+from dunscaith.spec.launchers.parser import CommandError
+from dunscaith.spec.launchers.plan import LaunchPlan
+from dunscaith.spec.launchers.planner import plan_launch
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.mistakes import KeyPath
-from dunscaith.spec.torchrun import CommandError
 
 
 def plan_roles(

@@ -23,7 +23,7 @@ from dunscaith.records.job import (
 )
 from dunscaith.spec.job import Job
 from dunscaith.spec.launch import Resources
-from dunscaith.spec.launch_plan import LaunchPlan
+from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.containers import containers, locate_image
 

@@ -13,7 +13,7 @@ from dunscaith.engine.queueing.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Part
 from dunscaith.records.record import Record
-from dunscaith.spec.torchrun import find_arguments, read_arguments
+from dunscaith.spec.launchers import torchrun
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from dunscaith.supervisor.image import SCRIPTS, container_argv, shared_container
 from dunscaith.supervisor.node_code import GATE, STAND_IN, WORKER, copy_code
@@ -153,8 +153,8 @@ def _torchrun(part: Part) -> "Json | None":
     """
     if part.torchrun is None:
         return None
-    start = None if part.torchrun.wraps_workers else find_arguments(part.command)
-    redirects = start is not None and "run-path" not in read_arguments(part.command, start).flags
+    call = None if part.torchrun.wraps_workers else torchrun.read(part.command)
+    redirects = call is not None and not call.has("run_path")
     return part.torchrun.model_dump() | (
         {"wrapsWorkers": True, "redirects": True} if redirects else {}
     )

@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
-from dunscaith.spec.launch_plan import LaunchPlan
-from dunscaith.spec.torchrun import SWITCHES, VALUED, CommandError, read_arguments
+from dunscaith.spec.launchers import torchrun
+from dunscaith.spec.launchers.parser import CommandError
+from dunscaith.spec.launchers.plan import LaunchPlan
 from tests.spec.reading import read, refusal
 
 WRAPPED = "extensions: [{namespace: launch, launcher: torchrun}]"
@@ -80,8 +81,8 @@ def test_the_workers_program_is_found(command, keys):
     ],
 )
 def test_what_the_runtime_must_know_of_torchrun(flags, expected):
-    torchrun = plan(f"torchrun {flags} a.py").torchrun
-    assert (torchrun.wraps_workers, torchrun.restarts, torchrun.c10d) == expected
+    agent = plan(f"torchrun {flags} a.py").torchrun
+    assert (agent.wraps_workers, agent.restarts, agent.c10d) == expected
 
 
 CONFLICTS = {
@@ -125,7 +126,9 @@ def test_the_flags_that_take_a_value_are_those_of_torchrun(parser):
     theirs = {
         flag: action.nargs != 0 for action in parser._actions for flag in action.option_strings
     }
-    ours = {f"--{name}": name in VALUED for name in SWITCHES | VALUED if f"--{name}" in theirs}
+    grammar = torchrun.GRAMMAR
+    names = {grammar.spell(name): name for name in grammar.switches | grammar.valued}
+    ours = {flag: name in grammar.valued for flag, name in names.items() if flag in theirs}
     assert "--nnodes" in ours
     assert ours.items() <= theirs.items()
 
@@ -154,10 +157,10 @@ def test_a_flag_of_a_newer_torchrun_is_passed_when_its_value_is_joined():
 )
 def test_flags_are_read_as_torchrun_reads_them(parser, arguments):
     words = shlex.split(arguments)
-    theirs, ours = parser.parse_args(words), read_arguments(words, 0)
-    assert words[ours.script_at :] == [theirs.training_script, *theirs.training_script_args]
+    theirs, ours = parser.parse_args(words), torchrun.read(["torchrun", *words])
+    assert list(ours.argv[ours.end :]) == [theirs.training_script, *theirs.training_script_args]
     defaults = vars(parser.parse_args([theirs.training_script, *theirs.training_script_args]))
-    assert {name.replace("-", "_"): flag.value for name, flag in ours.flags.items()} == {
+    assert {flag.name: ours.value(flag.name) for flag in ours.flags} == {
         name: "" if value is True else str(value)
         for name, value in vars(theirs).items()
         if value != defaults[name]
@@ -171,4 +174,4 @@ def test_what_torchrun_refuses_is_refused(parser, arguments):
     with pytest.raises(SystemExit):
         parser.parse_args(arguments.split())
     with pytest.raises(CommandError):
-        read_arguments(arguments.split(), 0)
+        torchrun.read(["torchrun", *arguments.split()])

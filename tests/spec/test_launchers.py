@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from dunscaith.spec.launchers import ACCELERATE, DEEPSPEED
+from dunscaith.spec.launchers import accelerate, deepspeed
 from tests.spec.reading import refusal
 from tests.spec.test_launch_plan import WRAPPED, job, plan
 
@@ -103,17 +103,22 @@ def assert_agree(grammar, parser):
     flags = [(flag, action) for action in parser._actions for flag in action.option_strings]
     assert len(flags) > 20
     for flag, action in flags:
-        name = grammar.full_name(flag[2:]) if flag[1] == "-" else grammar.aliases[flag[1]]
+        is_long = flag.startswith("--")
+        [name] = (
+            grammar.expansions(flag[2:].replace("-", "_"))
+            if is_long
+            else [grammar.aliases[flag[1]]]
+        )
         assert (name in grammar.switches) == (action.nargs == 0), flag
 
 
 def test_the_switches_are_those_of_accelerate():
     launch = pytest.importorskip("accelerate.commands.launch", reason="accelerate is absent")
-    assert_agree(ACCELERATE, launch.launch_command_parser())
+    assert_agree(accelerate.GRAMMAR, launch.launch_command_parser())
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_switches_are_those_of_deepspeed(monkeypatch):
     runner = pytest.importorskip("deepspeed.launcher.runner", reason="deepspeed is absent")
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", lambda parser, args: parser)
-    assert_agree(DEEPSPEED, runner.parse_args())
+    assert_agree(deepspeed.GRAMMAR, runner.parse_args())

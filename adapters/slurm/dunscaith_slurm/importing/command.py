@@ -11,7 +11,7 @@ from dunscaith_slurm.importing.launch import Launch
 from dunscaith_slurm.importing.rendezvous import (
     Launcher,
     find_launcher,
-    wired_by_hand,
+    with_rendezvous,
     without_rendezvous,
 )
 from dunscaith_slurm.importing.sheet import Sheet, quoted
@@ -53,9 +53,9 @@ def read_work(launch: Launch, job: Allocation, is_sweep: bool, sheet: Sheet) -> 
     if _ARGUMENTS.intersection(words):
         sheet.note(line, "give the script's arguments as `dunscaith submit job.yaml -- ARG...`")
     plumbing = _plumbing(launch, work, sheet)
-    if launcher and (_holes(words) or plumbing or not launcher.is_known):
+    if launcher and (_holes(words) or plumbing or not launcher.is_recognised):
         words = _behind_another(words, launcher, work, job, line, sheet)
-    elif launcher and launcher.name == "torchrun" and not launcher.value("nproc_per_node"):
+    elif launcher and launcher.name == "torchrun" and not launcher.call.value("nproc_per_node"):
         work = replace(work, procs_per_node=int(job.gpus > 1))
     if needs := _holes(words) or plumbing:
         sheet.note(line, f"the command runs through bash, since {quoted(needs[0])} needs a shell")
@@ -89,7 +89,7 @@ def _nodes_without_srun(
         if job.tasks > 1 and not launcher:
             sheet.note(line, f"{said}, and so does the job; `procsPerNode` would run several")
         return 1
-    if launcher and (launcher.name == "deepspeed" or launcher.value("nnodes", "num_machines")):
+    if launcher and (launcher.name == "deepspeed" or launcher.call.value("nnodes", "num_machines")):
         is_own_way = launcher.name == "deepspeed" or "pdsh" in launch.words
         sheet.note(line, f"{said}; now it starts on each of {job.nodes} nodes", edit=not is_own_way)
         return job.nodes
@@ -111,8 +111,8 @@ def _check_program(words: list[str], launcher: Launcher | None, line: int, sheet
 def _without_rendezvous(
     words: list[str], launcher: Launcher, work: Work, line: int, sheet: Sheet
 ) -> tuple[list[str], Work]:
-    own = launcher.value("nnodes", "num_machines", "num_nodes") or ""
-    own = "1" if launcher.value("standalone") is not None else own
+    own = launcher.call.value("nnodes", "num_machines", "num_nodes")
+    own = "1" if launcher.call.has("standalone") else own
     if re.fullmatch("[0-9:]+", own) and set(own.split(":")) != {str(work.nodes)}:
         problem = f"{launcher.name}'s count of nodes was {own}, and is now the job's {work.nodes}"
         sheet.note(line, f"{problem}; check `nodes`", edit=True)
@@ -131,17 +131,17 @@ def _behind_another(
     """dunscaith adds no flag to a launcher that is not the command itself."""
     if launcher.name == "torchrun":
         is_cut_off = _CLEANS_ENVIRONMENT.intersection(words[: launcher.flags_at])
-        return wired_by_hand(words, launcher, work.nodes) if is_cut_off else words
+        return with_rendezvous(words, launcher, work.nodes) if is_cut_off else words
     if work.nodes == 1:
         return words
     if launcher.name == "deepspeed":
         remedy = "make `command` a list that starts with deepspeed, with each value written out"
         sheet.note(line, f"deepspeed finds no other node from here; {remedy}", edit=True)
         return words
-    if not launcher.value("num_processes", "config_file"):
+    if not launcher.call.value("num_processes", "config_file"):
         words = [*words]
         words.insert(launcher.flags_at, f"--num_processes={work.nodes * (job.gpus or 1)}")
-    return wired_by_hand(words, launcher, work.nodes)
+    return with_rendezvous(words, launcher, work.nodes)
 
 
 def _plumbing(launch: Launch, work: Work, sheet: Sheet) -> list[str]:

@@ -1,16 +1,18 @@
-"""Finds a launcher among a command's words, and takes its hand-made rendezvous out."""
+"""Finds the launcher in an imported command, and removes its hand-written rendezvous flags."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dunscaith.spec import torchrun
-from dunscaith.spec.launchers import find_call
+from dunscaith.spec.launchers import accelerate, deepspeed, torchrun
+from dunscaith.spec.launchers.parser import Call, Flag, parse
 from dunscaith_slurm.importing.expansion import HOLE, hole
 
-# In the order of a launcher's own flags for them.
+# The variables that dunscaith sets, in the order of `_OWN_FLAGS` after the count of nodes.
 SUPPLIED = ("NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 
-_OLD_MODULE = "torch.distributed.launch"
+# torchrun's predecessor, which has the same flags but which `submit` does not recognise.
+_OLD_TORCHRUN = replace(torchrun.GRAMMAR, programs={}, modules={"torch.distributed.launch": ()})
+_GRAMMARS = (accelerate.GRAMMAR, deepspeed.GRAMMAR, torchrun.GRAMMAR, _OLD_TORCHRUN)
 _SUPPLIED_FLAGS = {
     *("nnodes", "node_rank", "master_addr", "master_port", "standalone", "local_addr"),
     *("rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "num_machines", "machine_rank"),
@@ -24,87 +26,66 @@ _OWN_FLAGS = {
 
 
 @dataclass(frozen=True)
-class Flag:
-    """The name has underscores."""
-
-    name: str
-    value: str
-    span: range
-
-
-@dataclass(frozen=True)
 class Launcher:
-    name: str
-    # Whether dunscaith knows it for a launcher, when no shell stands before it.
-    is_known: bool
-    flags_at: int
-    flags: tuple[Flag, ...]
+    """A launcher within a command. The positions in `call` count from the launcher's program."""
 
-    def value(self, *names: str) -> str | None:
-        return next((each.value for each in reversed(self.flags) if each.name in names), None)
+    call: Call
+    # The number of arguments before the launcher, such as those of `uv run` or `apptainer exec`.
+    offset: int
+
+    @property
+    def name(self) -> str:
+        return self.call.grammar.launcher
+
+    @property
+    def flags_at(self) -> int:
+        return self.offset + self.call.start
+
+    @property
+    def is_recognised(self) -> bool:
+        """Tell whether `submit` would recognise the launcher, provided that no shell runs it."""
+        return not self.offset and self.call.grammar is not _OLD_TORCHRUN
 
 
-def find_launcher(words: Sequence[str]) -> Launcher | None:
-    """It may stand behind another program, such as `uv run` or `apptainer exec`."""
-    for at in range(min(len(words), 100)):
-        rest = words[at:]
-        if call := find_call(rest):
-            starts = [
-                i for i in call.words if call.words.get(i - 1) != call.words[i] or _is_flag(rest[i])
-            ]
-            ends = [*starts[1:], call.start + len(call.words)]
-            flags = (
-                _flag(call.words[i], words, at + i, at + j)
-                for i, j in zip(starts, ends, strict=False)
-            )
-            return Launcher(call.grammar.name, not at, at + call.start, tuple(flags))
-        module, start = torchrun.find_module(rest) or ("", 0)
-        if start := start if module == _OLD_MODULE else torchrun.find_arguments(rest) or 0:
-            is_known = not at and module != _OLD_MODULE
-            return Launcher("torchrun", is_known, at + start, _torchrun_flags(words, at + start))
+def find_launcher(argv: Sequence[str]) -> Launcher | None:
+    for offset in range(min(len(argv), 100)):
+        for grammar in _GRAMMARS:
+            call = parse(grammar, argv[offset:])
+            if call and (grammar.launcher == "torchrun" or call.end < len(call.argv)):
+                return Launcher(call if grammar.is_strict else _regrouped(call), offset)
     return None
 
 
-def without_rendezvous(words: Sequence[str], launcher: Launcher) -> tuple[list[str], list[str]]:
-    """The words that are left, and the flags that went."""
-    # A role that is made from the host's name only labels lines, and each rank has its own log.
-    gone = [
+def _regrouped(call: Call) -> Call:
+    """Start a flag at each argument that begins with two dashes or has another name."""
+    names = {at: flag.name for flag in call.flags for at in flag.span}
+    starts = [at for at in names if names.get(at - 1) != names[at] or call.argv[at][:2] == "--"]
+    flags = (
+        Flag(
+            names[i], call.argv[i + 1] if j > i + 1 else call.argv[i].partition("=")[2], range(i, j)
+        )
+        for i, j in zip(starts, [*starts[1:], call.end], strict=False)
+    )
+    return replace(call, flags=tuple(flags))
+
+
+def without_rendezvous(argv: Sequence[str], launcher: Launcher) -> tuple[list[str], list[str]]:
+    """Return the command without its rendezvous flags, and those flags as they were spelt."""
+    # A --role that is made from the host's name only labels lines, and each rank has its own log.
+    removed = [
         flag
-        for flag in launcher.flags
+        for flag in launcher.call.flags
         if flag.name in _SUPPLIED_FLAGS or (flag.name == "role" and HOLE.search(flag.value))
     ]
-    places = {at for flag in gone for at in flag.span}
-    kept = [word for at, word in enumerate(words) if at not in places]
-    return kept, [words[flag.span[0]].partition("=")[0] for flag in gone]
+    positions = {launcher.offset + at for flag in removed for at in flag.span}
+    kept = [argument for at, argument in enumerate(argv) if at not in positions]
+    return kept, [launcher.call.argv[flag.at].partition("=")[0] for flag in removed]
 
 
-def wired_by_hand(words: Sequence[str], launcher: Launcher, nodes: int) -> list[str]:
-    """For a launcher that dunscaith does not see, and that its PET_* variables do not reach."""
+def with_rendezvous(argv: Sequence[str], launcher: Launcher, nodes: int) -> list[str]:
+    """Add rendezvous flags for a launcher that neither `submit` nor the PET_* variables reach."""
     values = (str(nodes), *(hole(f"${name}") for name in SUPPLIED))
     flags = [f"--{n}={v}" for n, v in zip(_OWN_FLAGS[launcher.name], values, strict=True)]
     if launcher.name == "accelerate":
         flags.append("--deepspeed_multinode_launcher=standard")
-    return [*words[: launcher.flags_at], *flags, *words[launcher.flags_at :]]
-
-
-def _is_flag(word: str) -> bool:
-    return word.startswith("--")
-
-
-def _flag(name: str, words: Sequence[str], start: int, end: int) -> Flag:
-    value = words[start + 1] if end > start + 1 else words[start].partition("=")[2]
-    return Flag(name.replace("-", "_"), value, range(start, end))
-
-
-def _torchrun_flags(words: Sequence[str], at: int) -> tuple[Flag, ...]:
-    """One at a time, so that a flag that is unknown or is given twice hides no other."""
-    flags = []
-    while at < len(words) and words[at].startswith("-") and words[at] != "--":
-        try:
-            read = torchrun.read_arguments([*words[at : at + 1], "value", "script"], 0)
-            name, width = next(reversed(list(read.flags)), ""), read.script_at
-        except torchrun.CommandError:
-            name, width = "", 1
-        flags.append(_flag(name, words, at, min(at + max(width, 1), len(words))))
-        at += max(width, 1)
-    return tuple(flags)
+    return [*argv[: launcher.flags_at], *flags, *argv[launcher.flags_at :]]
