@@ -362,3 +362,9 @@ def test_any_script_is_imported_or_refused(pieces):
         found = error.mistakes[0].text
     assert found
     assert not re.search(r"\\x00|\\ud80", found)
+
+
+def test_a_value_that_looks_like_a_flag_is_not_listed_among_the_flags_that_go(imported):
+    keys, notes, _ = imported(f"{TWO}deepspeed --launcher_args '--account x' -H hosts train.py")
+    assert keys["command"] == ["deepspeed", "train.py"]
+    assert "so these go: --launcher_args, -H\n" in notes

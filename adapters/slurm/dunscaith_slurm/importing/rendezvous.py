@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dunscaith.spec.launchers import accelerate, deepspeed, torchrun
-from dunscaith.spec.launchers.parser import Call, Flag, parse
+from dunscaith.spec.launchers.parser import Call, parse
 from dunscaith_slurm.importing.expansion import HOLE, hole
 
 # The variables that dunscaith sets, in the order of `_OWN_FLAGS` after the count of nodes.
@@ -52,21 +52,8 @@ def find_launcher(argv: Sequence[str]) -> Launcher | None:
         for grammar in _GRAMMARS:
             call = parse(grammar, argv[offset:])
             if call and (grammar.launcher == "torchrun" or call.end < len(call.argv)):
-                return Launcher(call if grammar.is_strict else _regrouped(call), offset)
+                return Launcher(call, offset)
     return None
-
-
-def _regrouped(call: Call) -> Call:
-    """Start a flag at each argument that begins with two dashes or has another name."""
-    names = {at: flag.name for flag in call.flags for at in flag.span}
-    starts = [at for at in names if names.get(at - 1) != names[at] or call.argv[at][:2] == "--"]
-    flags = (
-        Flag(
-            names[i], call.argv[i + 1] if j > i + 1 else call.argv[i].partition("=")[2], range(i, j)
-        )
-        for i, j in zip(starts, [*starts[1:], call.end], strict=False)
-    )
-    return replace(call, flags=tuple(flags))
 
 
 def without_rendezvous(argv: Sequence[str], launcher: Launcher) -> tuple[list[str], list[str]]:
