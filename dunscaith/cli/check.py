@@ -10,9 +10,9 @@ from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import BadInputError
 from dunscaith.manifest.load import read_manifest
-from dunscaith.spec.literals import literals
 from dunscaith.spec.load import SUBJECT, is_manifest, read_job
 from dunscaith.spec.reading.document import Document, read_bytes
+from dunscaith.spec.shell.literals import literal_warnings
 
 
 @click.command()
@@ -35,7 +35,7 @@ def check(files: tuple[str, ...], as_json: bool) -> int:
                 job = read_manifest(data, file, namespaces(), settings).job
             else:
                 job = read_job(data, file, namespaces(), settings)
-            warnings = list(dict.fromkeys(literals(job, os.environ)))
+            warnings = list(dict.fromkeys(literal_warnings(job, os.environ)))
         except BadInputError as error:
             mistakes = str(error).split("\n")
         verdicts.append(

@@ -11,11 +11,11 @@ from dunscaith.cli import options
 from dunscaith.cli.text import safe, tell
 from dunscaith.errors import BadInputError
 from dunscaith.spec.draft import Draft, Key, Note, as_yaml
-from dunscaith.spec.literals import literals
 from dunscaith.spec.load import read_job
 from dunscaith.spec.reading.document import decode, read_bytes
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError, refusal
 from dunscaith.spec.settings import Settings
+from dunscaith.spec.shell.literals import literal_warnings
 
 # Linux takes no longer argument, and all of setup becomes one.
 MOST_BYTES = 128 * 1024
@@ -80,7 +80,7 @@ def _verdict(text: str) -> Iterator[Note]:
             mistake = mistake.partition(": ")[2] if mistake.startswith("line ") else mistake
             yield Note(None, f"`dunscaith check` refuses the job file: {mistake}", needs_edit=True)
     else:
-        yield from (Note(None, each) for each in dict.fromkeys(literals(job, ())))
+        yield from (Note(None, each) for each in dict.fromkeys(literal_warnings(job, ())))
 
 
 def _said(note: Note, mark: str) -> str:

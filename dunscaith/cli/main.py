@@ -70,7 +70,7 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from dunscaith.spec.reading.spelling import closest
+            from dunscaith.spec.spelling import closest
 
             if meant := closest(args[0], COMMANDS):
                 ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")

@@ -8,11 +8,11 @@ from dunscaith.manifest import lower
 from dunscaith.manifest.kinds import check_kind
 from dunscaith.manifest.model import Kind, Manifest
 from dunscaith.spec.job import Job
+from dunscaith.spec.launch_checks import complete_launch
 from dunscaith.spec.load import is_job_file
 from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import VARIABLES, Override
-from dunscaith.spec.reading.merging import merge
 from dunscaith.spec.reading.mistakes import KeyPath
 from dunscaith.spec.settings import Settings
 
@@ -51,7 +51,7 @@ def read_manifest(
     _keep_text(document)
     document.refuse_bare_tilde("workdir", "write the directory's full path")
     manifest = document.check(Manifest, elsewhere=_ELSEWHERE, stand_ins={"kind": Kind.JOB})
-    env, launch = merge(
+    env, launch = complete_launch(
         document, lambda key: (key,), manifest.env, lower.launch(manifest, settings)
     )
     if document.is_sound("kind"):

@@ -26,7 +26,7 @@ from dunscaith.spec.launch import (
     VolumeText,
 )
 from dunscaith.spec.model import NOT_EMPTY, Count, Line, Model, PositiveCount, Text
-from dunscaith.spec.reading.spelling import one_of
+from dunscaith.spec.spelling import one_of
 from dunscaith.spec.variables import Variables
 
 MOST_REPLICAS = 1000

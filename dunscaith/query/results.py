@@ -10,7 +10,7 @@ from dunscaith.engine.describe import JobStatus
 from dunscaith.errors import BadInputError
 from dunscaith.query.sweep import MemberStatus, SweepStatus
 from dunscaith.records.result import flatten
-from dunscaith.spec.reading.spelling import closest
+from dunscaith.spec.spelling import closest
 
 OWN_COLUMNS = ("index", "id", "state", "cause", "error")
 

@@ -26,8 +26,8 @@ from dunscaith.spec.model import (
     Model,
     PositiveCount,
 )
-from dunscaith.spec.reading.spelling import one_of
 from dunscaith.spec.size import Mebibytes
+from dunscaith.spec.spelling import one_of
 from dunscaith.spec.words import State
 
 NO_SIGNAL = "none"

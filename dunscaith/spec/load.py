@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_camel
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
-from dunscaith.spec.launch import Launch
+from dunscaith.spec.launch import Launch, Role
+from dunscaith.spec.launch_checks import complete_launch
 from dunscaith.spec.launchers.parser import CommandError
 from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.launchers.planner import plan_launch
@@ -20,13 +21,11 @@ from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
 from dunscaith.spec.reading.document import Document, read_bytes
 from dunscaith.spec.reading.layers import ARGUMENTS, Override
-from dunscaith.spec.reading.merging import merge
 from dunscaith.spec.reading.mistakes import KeyPath, pointer
 from dunscaith.spec.reading.remedies import A_LIST, A_MAPPING, keys_at
-from dunscaith.spec.reading.spelling import suggest
 from dunscaith.spec.reading.tree import Node
-from dunscaith.spec.roles import plan_roles
 from dunscaith.spec.settings import Settings
+from dunscaith.spec.spelling import suggest
 from dunscaith.spec.sweep import SweepLimits
 from dunscaith.spec.words import Cause
 
@@ -97,8 +96,8 @@ def _read_one(
     resilience = _fit_grace(document, file, resilience, places.get(RESILIENCE.name, []))
     _check_progress(document, file, places.get(RESILIENCE.name, []))
     inside = next(iter(places.get(LAUNCH.name, [])), ("extensions", LAUNCH.name))
-    env, launch = merge(document, lambda key: (*inside, to_camel(key)), file.env, launch)
-    roles = plan_roles(document, (*inside, "roles"), file, launch)
+    env, launch = complete_launch(document, lambda key: (*inside, to_camel(key)), file.env, launch)
+    roles = _plan_roles(document, (*inside, "roles"), file, launch)
     plan = roles[0][1] if roles else _plan(document, file, launch)
     if plan is None:
         raise document.refusal
@@ -226,3 +225,38 @@ def _plan(document: Document, file: JobFile, launch: Launch) -> LaunchPlan | Non
         for at, remedy in error.remedies.items():
             document.complain(("command", at), remedy)
         return None
+
+
+def _plan_roles(
+    document: Document, place: KeyPath, file: JobFile, launch: Launch
+) -> tuple[tuple[Role, LaunchPlan], ...]:
+    if not launch.roles:
+        return ()
+    total = sum(role.replicas for role in launch.roles)
+    if file.nodes != total and document.is_sound("nodes"):
+        document.complain(("nodes",), f"write {total}, the sum of the roles' replicas")
+    if file.procs_per_node:
+        document.complain(("procsPerNode",), "remove it, since each replica of a role is one task")
+    planned = []
+    for at, given in enumerate(launch.roles):
+        inherited = {
+            "command": given.command or file.command,
+            "image": given.image or launch.image,
+            "gpus_per_node": file.gpus_per_node,
+        }
+        if given.gpus_per_node is not None:
+            del inherited["gpus_per_node"]
+        role = given.model_copy(update=inherited)
+        try:
+            plan = plan_launch(
+                role.command,
+                nodes=role.replicas,
+                gpus_per_node=role.gpus_per_node or 0,
+                launcher=launch.launcher,
+            )
+            planned.append((role, plan))
+        except CommandError as error:
+            command = (*place, at, "command") if given.command else ("command",)
+            for position, remedy in error.remedies.items():
+                document.complain((*command, position), f"for role {role.name}, {remedy}")
+    return tuple(planned)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.job import Job, MemberSpec, SweepSpec
-from dunscaith.spec.quoting import NotTextError, fill_code
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import VARIABLES, Override, lay
 from dunscaith.spec.reading.mistakes import KeyPath, excerpt
 from dunscaith.spec.reading.scalars import resolve
-from dunscaith.spec.reading.spelling import closest
 from dunscaith.spec.reading.tree import Node
+from dunscaith.spec.shell.quoting import NotTextError, fill_code
+from dunscaith.spec.spelling import closest
 from dunscaith.spec.sweep import (
     MOST_AXES,
     MOST_MEMBERS,

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, StrictInt, ValidationInfo, field_va
 
 from dunscaith.spec.duration import Duration
 from dunscaith.spec.model import NOT_EMPTY, Model
-from dunscaith.spec.reading.spelling import one_of
+from dunscaith.spec.spelling import one_of
 from dunscaith.spec.words import Action, Cause
 
 _CAUSES = tuple(Cause)

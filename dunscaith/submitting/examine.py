@@ -9,7 +9,7 @@ from dunscaith.engine.queueing.request import first_request
 from dunscaith.policy.grade import Capabilities, Grading, grade
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import Job
-from dunscaith.spec.literals import literals
+from dunscaith.spec.shell.literals import literal_warnings
 from dunscaith.submitting import checks
 
 # Added to a time limit that is made from a ttl, so that the ttl ends the job first.
@@ -40,7 +40,7 @@ class Examiner:
                 {"time_limit": fitted.time_limit, "same_job": fitted.same_job},
                 here,
             )
-        self.warnings |= dict.fromkeys(literals(job, os.environ))
+        self.warnings |= dict.fromkeys(literal_warnings(job, os.environ))
         update, here = self._shapes[shape]
         return resolved.model_copy(update=update), here
 

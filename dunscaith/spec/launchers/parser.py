@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dunscaith.spec.reading.spelling import closest
+from dunscaith.spec.spelling import closest
 
 _PYTHON = re.compile(r"python(3(\.[0-9]+t?)?)?")
 _PYTHON_FLAGS = re.compile(r"-[bBdEiIOPqRsSuvx]*(?:([mWX])(.*))?", re.DOTALL)
@@ -42,7 +42,7 @@ class Grammar:
         return "--" + name.replace("_", self.separator)
 
     def expansions(self, name: str) -> set[str]:
-        """Return the full name of a long flag, or all candidates if a strict launcher has several."""
+        """Return a long flag's full name, or every candidate if a strict launcher has several."""
         known = self.switches | self.valued if self.valued else frozenset()
         matches = [] if name in known else [each for each in known if each.startswith(name)]
         full = {self.aliases.get(each, each) for each in matches}

@@ -25,8 +25,8 @@ from dunscaith.spec.reading.mistakes import (
 )
 from dunscaith.spec.reading.remedies import keys_at, remedy
 from dunscaith.spec.reading.scalars import Ambiguous
-from dunscaith.spec.reading.spelling import closest
 from dunscaith.spec.reading.tree import MOST_BYTES, Node, build
+from dunscaith.spec.spelling import closest
 
 M = TypeVar("M", bound=Model)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError
-from dunscaith.spec.reading.tokens import Kind, Token
+from dunscaith.spec.reading.tree import Kind, Token
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}]|[^][{}",:\s]+')
 _BRACKETS = {"[": Kind.LIST, "{": Kind.MAPPING, "]": Kind.END, "}": Kind.END}

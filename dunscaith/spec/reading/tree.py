@@ -1,11 +1,11 @@
 """Builds values from tokens: keys as written and given once, aliases, merges and the limits."""
 
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from dunscaith.spec.reading.mistakes import KeyPath, Mistake, MistakesError, pointer
 from dunscaith.spec.reading.scalars import Scalar, resolve
-from dunscaith.spec.reading.tokens import Kind, Token
 
 MOST_BYTES = 1024**2
 MOST_LEVELS = 32
@@ -13,6 +13,26 @@ MOST_VALUES = 50_000
 TOO_DEEP = f"nested past the limit of {MOST_LEVELS} levels; check the brackets and the indentation"
 
 _MERGE = "<<"
+
+
+class Kind(Enum):
+    PLAIN = auto()
+    """A scalar whose type depends on its text."""
+    STRING = auto()
+    ALIAS = auto()
+    LIST = auto()
+    MAPPING = auto()
+    END = auto()
+    """Closes a list or a mapping."""
+
+
+class Token(NamedTuple):
+    """An item of the stream that the YAML and the JSON reader both produce."""
+
+    kind: Kind
+    line: int
+    text: str = ""
+    anchor: str | None = None
 
 
 class Node(NamedTuple):

@@ -7,8 +7,7 @@ import yaml
 
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 from dunscaith.spec.reading.scalars import resolve
-from dunscaith.spec.reading.tokens import Kind, Token
-from dunscaith.spec.reading.tree import TOO_DEEP
+from dunscaith.spec.reading.tree import TOO_DEEP, Kind, Token
 
 # What YAML forbids, and the three characters that end a line in YAML 1.1 but not in 1.2.
 _UNREADABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")

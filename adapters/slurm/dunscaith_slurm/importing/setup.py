@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dunscaith.spec.literals import may_name_saves
+from dunscaith.spec.shell.literals import may_name_saves
 from dunscaith_slurm.importing.command import Work
 from dunscaith_slurm.importing.expansion import assigned, assignments, mentions
 from dunscaith_slurm.importing.launch import Launch, Weight, program_words, weight

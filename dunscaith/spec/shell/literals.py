@@ -22,7 +22,7 @@ _NO_PLACE_TO_SAVE = re.compile(
 _SHELL_REMEDY = "write its value, or run the command in a shell: [bash, -c, '...']"
 
 
-def literals(job: Job, variables: Collection[str]) -> Iterator[str]:
+def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
     """Warnings. `variables` are the names that the submitter's shell has."""
     known = {*variables, *job.file.env, *job.launch.secrets}
     for command in (job.file.command, *(role.command or () for role, _ in job.roles)):

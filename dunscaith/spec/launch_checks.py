@@ -12,7 +12,7 @@ Place = Callable[[str], KeyPath]
 """Where a format keeps the key that the `launch` extension has under this field's name."""
 
 
-def merge(
+def complete_launch(
     document: Document, place: Place, env: Mapping[str, str], launch: Launch
 ) -> tuple[dict[str, str], Launch]:
     """The job's `env`, and `launch` with all its secrets."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from dunscaith.spec.reading.tree import MOST_BYTES
-from dunscaith.spec.shell_places import MARK, Findings, Place, search_command, search_script
+from dunscaith.spec.shell.places import MARK, Findings, Place, search_command, search_script
 from dunscaith.spec.sweep import PLACEHOLDER, Params
 
 # No shell gives these characters a meaning, so such a value needs no quotes anywhere.

@@ -1,0 +1,1 @@
+"""Analyses the shell code in a job file without running it."""
