@@ -90,7 +90,7 @@ def show_entry(in_scheduler: bool, as_json: bool) -> None:
     root = options.host().root
     entries = {table.program: table.entry() for table in _tables(in_scheduler)}
     program = next((program for program, entry in entries.items() if entry), None)
-    entry, last = entries[program] if program else [], root.disk.modified(root.paths.watched)
+    entry, last = entries[program] if program else [], root.last_cron_pass()
     if as_json:
         show_json(
             {
@@ -120,7 +120,6 @@ def remove(in_scheduler: bool) -> None:
     tell(f"removed from {' and '.join(removed)}" if removed else "there was no entry to remove")
     if removed and root.exists:
         # Until another host's cron says otherwise, jobs need follow-up jobs again.
-        root.open_to_act().disk.remove(root.paths.watched)
-        root.disk.remove_tree(root.paths.watchers)
+        root.open_to_act().disk.remove_tree(root.paths.watchers)
         if root.markers():
             tell("run `dunscaith reconcile` once, to give the unfinished jobs follow-up jobs")

@@ -22,8 +22,6 @@ def count_as_watcher(host: Host, results: Sequence[Result]) -> None:
         root.make_directory(root.paths.watchers)
         for cluster in filter(None, own):
             root.disk.touch(root.paths.watcher(cluster))
-        if reached or not blind:
-            root.disk.touch(root.paths.watched)
 
 
 def keep_connection(host: Host, adapter: Adapter) -> None:

@@ -45,9 +45,8 @@ class Command:
         own.pop("LC_CTYPE", None)  # Python may have set it
         # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
         own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}
-        if self.config.get("passedOn"):
-            inherited = {name: inherited[name] for name in inherited.keys() & {"LC_CTYPE"}}
-        return {**own, **inherited, **self._given()}
+        locale = {name: inherited[name] for name in inherited.keys() & {"LC_CTYPE"}}
+        return {**own, **locale, **self._given()}
 
     def build(
         self, masters: list[tuple[str, int]], server_port: int, pipe: str
@@ -57,7 +56,7 @@ class Command:
         if not torchrun.wraps_workers(self.config):
             master = masters[self.config["part"]]
             argv = launchers.wire(self.config, self.place, master, self.environment(), pipe)
-            if not self.config.get("launcher"):
+            if not self.config["launcher"]:
                 argv = watch_shells(self.config, argv, pipe)
             return self.dress(argv, wiring, pipe)
         argv, wrapping = torchrun.wrap(self.config, self.place, self._given(), pipe)

@@ -35,7 +35,7 @@ class SharedContainer:
     """Does nothing unless the config names a container."""
 
     def __init__(self, config: Config, node: str) -> None:
-        self._terms, self._node = config.get("container") or {}, node
+        self._terms, self._node = config["container"] or {}, node
         self._name = self._terms.get("name", "").replace(THIS_NODE, node)
         self._path, self._file = f"/tmp/{self._name}.lock", -1
         self._environment: dict[str, str] = {}

@@ -19,7 +19,7 @@ def enter(config: Config, node: str, node_rank: str, *words: str) -> int:
     """Becomes the command, or returns the exit code that a shell would."""
     if os.isatty(0):
         config["entrance"] = config["terminalEntrance"]
-    elif container := config.get("container"):  # which may be removed before the visit ends
+    elif container := config["container"]:  # which may be removed before the visit ends
         config["entrance"] = container["visitors"]
     # What setup prints must not get into the command's output, nor its traps undo the task's setup.
     config["setup"] = ["{ trap() { :; }", *config["setup"], "} >&2"] if config["setup"] else []

@@ -39,7 +39,7 @@ def wire(
     config: Config, place: Place, master: tuple[str, int], environment: dict[str, str], pipe: str
 ) -> list[str]:
     """The command. Flags go first, so that a port of the user's own outranks this one."""
-    argv, launcher = list(config["command"]), config.get("launcher")
+    argv, launcher = list(config["command"]), config["launcher"]
     if not launcher:
         return argv
     at = launcher["flagsAt"]

@@ -96,9 +96,9 @@ class Program:
             self.command.end_pipe = f"/proc/{os.getpid()}/fd/{reading}"
         self._redirections = Redirections(os.fstat(self._log))
         self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
-        if self.place.leads and (gate := self.config.get("gate")):
+        if self.place.leads and (gate := self.config["gate"]):
             self._start_gate(masters[0][0], *gate)
-        terms = (self._process.pid, self._first_process, self.config.get("stallAfter"))
+        terms = (self._process.pid, self._first_process, self.config["stallAfter"])
         Thread(target=self._redirections.follow, args=terms, daemon=True).start()
 
     def wait(self) -> int:

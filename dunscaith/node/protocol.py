@@ -1,7 +1,7 @@
 """What a supervisor and its shims agree on: the config, the datagrams and the names of files.
 
-A supervisor of the first release starts whichever shim is installed, so a shim must be able to do
-without any key that `Config` or a datagram has gained since.
+A supervisor starts the copy of the shim that it has put into the record, so both sides are always
+of the same release.
 """
 
 from __future__ import annotations
@@ -17,67 +17,82 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
 
     class Config(TypedDict):
-        """One part's instructions for one attempt. `runtime.task_config` writes them."""
+        """The instructions for one part of one attempt, which `supervisor.task_config` writes.
 
+        A part is one role of a job, or the whole of a job without roles. Times are in seconds.
+        """
+
+        # What to run.
         command: list[str]
         workDir: str
         checkpoint: str | None
         setup: list[str]
         healthCheck: list[str]
-        # The submitter's variables, and those that the job and dunscaith set.
+        torchrun: Json | None
+        # For `accelerate launch` and `deepspeed`, which count as torchrun in all else.
+        launcher: Json | None
+        # The paths of worker.sh, and of the zip file that this attempt's shims run.
+        worker: str
+        code: str
+        serves: bool
+        # The script that guards a server's port, and the variable that has the key.
+        gate: list[str] | None
+
+        # The submitter's variables, with which srun was started.
         inherited: dict[str, str]
+        # The variables that the job and dunscaith set, and the path of the file with the secrets.
         given: dict[str, str]
         secrets: str | None
-        # The words that put a command inside its image.
+        # As `adapter.RankVariables` describes them.
+        copies: dict[str, str]
+        shares: dict[str, str]
+        # The submitter's umask, and soft limits by their names in the module `resource`.
+        limits: dict[str, str]
+
+        # The arguments that put a command inside its image, without a terminal and with one.
         entrance: list[str]
         terminalEntrance: list[str]
-        serves: bool
-        # The scheduler's variables from which a task learns its place.
+        # The Pyxis container that `entrance` names, and that `node.container` keeps.
+        container: Json | None
+
+        # The names of the scheduler's variables from which a task learns its node and its rank.
         variables: dict[str, str]
         role: str
+        # The part's position in the job, and that of its first node among the job's nodes.
         part: int
         firstNode: int
+        # `tasks` counts the whole job, and the others only this part.
         nodes: int
         tasks: int
         tasksPerNode: int
         workersPerNode: int
-        torchrun: Json | None
-        worker: str
+
         stopSignal: str
         watchOutput: bool
+        stallAfter: float | None
+
+        # The heartbeat: where to send it, the secret that marks it, and the node timeout.
         supervisor: Json
         secret: str
         timeout: float
+        # Whether the command is killed when the supervisor has been silent for that timeout.
         leased: bool
+        # The argv that a shim becomes when it has lost the supervisor.
+        rescue: list[str]
+        # The tasks whose shims become `takeOver` in place of `rescue`.
+        heirs: NotRequired[list[int]]
+        takeOver: NotRequired[list[str]]
+
+        # The attempt's directories for logs, for the tasks' reports and for stack dumps.
         logs: str
         ends: str
         stacks: str
-        rescue: list[str]
-        # The zip file that this attempt's shims run.
-        code: NotRequired[str]
-        # For `accelerate launch` and `deepspeed`, which count as torchrun in all else.
-        launcher: NotRequired[Json | None]
-        # As `adapter.RankVariables` describes them.
-        copies: NotRequired[dict[str, str]]
-        shares: NotRequired[dict[str, str]]
-        # In seconds.
-        stallAfter: NotRequired[float | None]
-        # The launcher was started with `inherited`, so the node has had its say on those.
-        passedOn: NotRequired[bool]
-        # The submitter's umask, and soft limits by their names in the module `resource`.
-        limits: NotRequired[dict[str, str]]
-        # The script that guards a server's port, and the variable that has the key.
-        gate: NotRequired[list[str] | None]
+
         # The name and the lines of what `node.preparation` is to run, in place of the command.
         stage: NotRequired[Json]
-        # The tasks whose shims run `takeOver` in place of `rescue`.
-        heirs: NotRequired[list[int]]
-        takeOver: NotRequired[list[str]]
         # How a shim finds its standby, and what `node.standby` is to keep waiting.
         preload: NotRequired[Json]
         standby: NotRequired[Json]
-        # The Pyxis container that `entrance` names, and that `node.container` keeps.
-        container: NotRequired[Json | None]
 
 
 class Order(IntEnum):

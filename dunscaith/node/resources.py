@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def take_on_limits(config: Config) -> None:
     """The scheduler gives those of whoever queued the attempt, which may have been cron."""
-    for name, text in config.get("limits", {}).items():
+    for name, text in config["limits"].items():
         if name == "umask":
             os.umask(int(text, 8))
             continue
@@ -26,7 +26,7 @@ def take_on_limits(config: Config) -> None:
 
 
 def variables(config: Config, place: Place, environment: dict[str, str]) -> Json:
-    copies, shares = config.get("copies", {}), config.get("shares", {})
+    copies, shares = config["copies"], config["shares"]
     found: Json = {name: environment[of] for name, of in copies.items() if of in environment}
     for name, of in shares.items():
         if environment.get(of, "").isdecimal():

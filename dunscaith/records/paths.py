@@ -252,10 +252,6 @@ class RootPaths:
         return self.directory / "clock"
 
     @property
-    def watched(self) -> Path:
-        return self.directory / "watched"
-
-    @property
     def watchers(self) -> Path:
         return self.directory / "watchers"
 

@@ -140,10 +140,13 @@ class Root:
     def pause_file(self) -> Path | None:
         return next((path for path in self.paths.pause_files if self.disk.modified(path)), None)
 
+    def last_cron_pass(self, cluster: str | None = None) -> datetime | None:
+        """Return when cron last reconciled this cluster's jobs, or by default any cluster's."""
+        every = [self.paths.watchers / name for name in self.disk.names(self.paths.watchers)]
+        marks = [self.paths.watcher(cluster)] if cluster else every
+        return max(filter(None, map(self.disk.modified, marks)), default=None)
+
     def has_watcher(self, cluster: str | None = None) -> bool:
-        """For this cluster, or for any. The first release's passes do not say which is theirs."""
-        marks = [self.paths.watched]
-        if cluster and self.disk.modified(self.paths.watchers):
-            marks.append(self.paths.watcher(cluster))
-        passes = map(self.disk.modified, marks)
-        return all(last and self.now() - last < WATCHER_LAPSE for last in passes)
+        """Return whether cron has lately reconciled this cluster's jobs, or any cluster's."""
+        last = self.last_cron_pass(cluster)
+        return last is not None and self.now() - last < WATCHER_LAPSE

@@ -69,7 +69,6 @@ def task_config(
         "healthCheck": list(resilience.health_check),
         # Logs are files, which Python would otherwise fill a block at a time.
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
-        "passedOn": True,
         "limits": record.read_private(limits) if record.disk.modified(limits) else {},
         "given": given | _dispatch_variables(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,

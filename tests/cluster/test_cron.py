@@ -51,7 +51,7 @@ def test_scrontab_watches_the_root_and_leaves_other_entries_alone(me, cluster, h
     if KIND == "docker":
         job = cluster.run("squeue", "-h", "-o", "%i", "-n", "dunscaith-reconcile").stdout.strip()
         cluster.run("sh", "-c", f"scontrol write batch_script {job} - | env -i sh")
-    wait_for((home / "50% 'sure'/watched").exists, "a pass", 150)
+    wait_for(lambda: shown()["lastPass"], "a pass", 150)
     me.run("cron", "remove", *root)
     assert cluster.run("scrontab", "-l").stdout.strip() == mine.strip()
     assert "dunscaith-reconcile" not in me.queue("%j")

@@ -7,21 +7,21 @@ from pathlib import Path
 from dunscaith.node.machine import Machine
 from dunscaith.node.protocol import Place
 
-RECORDS = Path(__file__).parents[1] / "records/format-1"
+RECORDS = Path(__file__).parents[1] / "records/format-2"
 LOOPBACK = "127.0.0.1"
 # Seconds for a datagram on the loopback interface, however busy the machine is.
 PATIENCE = 30
 
 
-def first_release_config(directory, **changes):
-    """As release 0.1.0 wrote it, for a task in this directory with no image and no secrets."""
-    [path] = RECORDS.glob("jobs/01MAV260D4CTKFXJVMJ5DDN465/private/orders-1-0.json")
+def shim_config(directory, **changes):
+    """Return a stored config, changed for a task in this directory with no image or secrets."""
+    [path] = RECORDS.glob("jobs/01MB6YQXPXV2KY1D24K5CEJF08/private/orders-1-0.json")
     config = json.loads(path.read_text())
     for name in ("logs", "ends", "stacks"):
         config[name] = str(directory / name)
         (directory / name).mkdir(exist_ok=True)
     config |= {"workDir": str(directory), "secrets": None, "rescue": ["/bin/true"]}
-    config |= {"entrance": [], "terminalEntrance": []}
+    config |= {"container": None, "limits": {}, "given": {}}
     config["supervisor"] = {"node": "n1", "host": LOOPBACK, "port": 0}
     assert changes.keys() <= config.keys()
     return config | changes

@@ -16,8 +16,8 @@ from tests.node.standing_in import (
     PATIENCE,
     StillMachine,
     first_place,
-    first_release_config,
     loopback_socket,
+    shim_config,
 )
 
 pytestmark = pytest.mark.timeout(120)
@@ -52,7 +52,7 @@ class Feeder(StillMachine):
 @pytest.fixture
 def after(tmp_path):
     """The heartbeat of a new shim that has been sent these datagrams, and has replied to none."""
-    config = first_release_config(tmp_path, secret=SECRET, leased=True)
+    config = shim_config(tmp_path, secret=SECRET, leased=True)
     program = Mock(port=0, server_port=0)
 
     def after(datagrams):

@@ -24,6 +24,7 @@ class Job:
         config |= {"variables": {"node": "NODE"} | dict.fromkeys(RANKS, "ZERO"), "inherited": {}}
         config |= {"workDir": str(self.home), "logs": str(self.home / self.name), "role": ""}
         config |= {"given": {"ME": self.name}, "command": ["fit"], "setup": [], "firstNode": 0}
+        config |= {"limits": {}}
         (path := self.home / self.name / f"{stage}-1-0.json").write_text(json.dumps(config))
         self.stages[stage] = subprocess.Popen(
             [sys.executable, "-c", MAIN, path],

@@ -14,7 +14,7 @@ from dunscaith.node.protocol import Order
 from dunscaith.node.task import Task
 from dunscaith.policy.evidence import Failure, TaskReport
 from tests import noise
-from tests.node.standing_in import StillMachine, first_place, first_release_config
+from tests.node.standing_in import StillMachine, first_place, shim_config
 
 pytestmark = [pytest.mark.timeout(120), pytest.mark.usefixtures("no_fsync")]
 
@@ -52,7 +52,7 @@ class Pretender(Program):
 @pytest.fixture
 def config(tmp_path, monkeypatch):
     monkeypatch.setattr(processes, "adopted", set())
-    return first_release_config(tmp_path, torchrun=TORCHRUN)
+    return shim_config(tmp_path, torchrun=TORCHRUN)
 
 
 def report_of(config, said=b"", code=0):

@@ -20,10 +20,11 @@ from tests.records.making import opened
 
 API = ("load", "submit", "status", "wait", "cancel", "hold", "release", "resubmit", "JobStatus")
 PROGRAMS = (
-    *("dunscaith/__main__.py", "dunscaith/runtime/__main__.py", "dunscaith/runtime/shim.py"),
+    *("dunscaith/__main__.py", "dunscaith/runtime/__main__.py"),
     *("dunscaith/runtime/visitor.py", "dunscaith/engine/apprise_sender.py"),
     *("dunscaith/engine/s3_sender.py", "dunscaith_slurm/pyslurm_reader.py"),
     *("dunscaith_local/keeper.py", "dunscaith_local/step.py"),
+    *(f"dunscaith/runtime/{name}.py" for name in ("gate", "stand_in", "waiting", "keeper")),
 )
 
 
@@ -108,6 +109,13 @@ def test_a_frozen_script_is_a_real_file(name):
 
 def test_the_runtime_says_which_format_it_knows():
     assert python("-m", "dunscaith.runtime", "format") == f"{FORMAT}\n"
+
+
+def test_exec_says_why_it_cannot_enter_an_attempt_of_the_first_release():
+    config = next(Path(__file__).parents[1].glob("records/format-1/jobs/*/private/orders-*"))
+    argv = [sys.executable, "-m", "dunscaith.runtime.visitor", config, "n1", "0", "true"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, "release 0.1 started this attempt" in done.stderr) == (1, True)
 
 
 WRAPPERS = {

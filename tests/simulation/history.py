@@ -332,7 +332,8 @@ class History:
 
     def _race(self):
         if self.cron:
-            self.disk.put(self.paths.watched, b"")
+            self.disk.put(self.paths.clock, b"")  # which makes the root's directory, if need be
+            self.disk.put(self.paths.watcher("test"), b"")
         for _ in range(self.world.random.choice([1, 1, 2, 3])):
             self.reconcile()
 

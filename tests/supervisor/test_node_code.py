@@ -12,7 +12,7 @@ import pytest
 from dunscaith.node.protocol import Order
 from dunscaith.supervisor import node_code
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
-from tests.node.standing_in import LOOPBACK, PATIENCE, StillMachine, first_release_config
+from tests.node.standing_in import LOOPBACK, PATIENCE, StillMachine, shim_config
 from tests.records.making import contents, opened
 
 pytestmark = pytest.mark.timeout(120)
@@ -23,9 +23,8 @@ PLACE = {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NODEID": "0", "SLURMD
 def supervised(directory, shim, script, master=LOOPBACK):
     """Runs a real shim, and returns its exit code and the report that its supervisor heard."""
     heartbeat, path = Heartbeat(StillMachine(), 1, 20), directory / "config.json"
-    config = first_release_config(directory, secret=heartbeat.secret)
+    config = shim_config(directory, secret=heartbeat.secret)
     config["command"], config["supervisor"]["port"] = ["/bin/sh", "-c", script], heartbeat.port
-    assert "code" not in config
     path.write_text(json.dumps(config))
     # With -B it leaves nothing in the checkout.
     argv = [sys.executable, "-I", "-S", "-B", "-Xutf8", shim, path]
@@ -52,12 +51,8 @@ def copied(root):
 
 
 @pytest.mark.parametrize("exit_code", [0, 3])
-@pytest.mark.parametrize("way", ["the zip", "the first release's path"])
-def test_a_shim_runs_without_site_packages_on_the_first_releases_config(
-    tmp_path, copied, way, exit_code
-):
-    shim = copied.shim if way == "the zip" else node_code.INSTALLED / "shim.py"
-    ended, report = supervised(tmp_path, shim, f"echo $RANK $MASTER_PORT; exit {exit_code}")
+def test_a_shim_runs_without_site_packages(tmp_path, copied, exit_code):
+    ended, report = supervised(tmp_path, copied.shim, f"echo $RANK $MASTER_PORT; exit {exit_code}")
     assert (ended, report.outcome) == (exit_code, "failed" if exit_code else "exited-zero")
     assert json.loads((tmp_path / "ends/task-0.json").read_text())["outcome"] == report.outcome
     assert (tmp_path / "logs/n1.task-0.log").read_text() == "0 5000\n"
