@@ -25,9 +25,10 @@ def locate_image(given: str | None, images: Images) -> str | None:
             raise BadInputError(f"image {given}: there is no {path}")
         return str(path)
     if not re.search("[/:#]", image):
+        presets = _listing("images.presets", images.presets)
         raise BadInputError(
-            f'image "{given}" is not a preset ({_listing("images.presets", images.presets)}); for a '
-            "file write ./NAME, and for a registry's image write NAME:TAG"
+            f'image "{given}" is not a preset ({presets}); for a file write ./NAME, and for a '
+            "registry's image write NAME:TAG"
         )
     return f"docker://{image}"
 
