@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from dunscaith.errors import SchedulerError
+from dunscaith.policy.custody import SubmitLimit as SubmitLimit
 from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.records.events import Handle as Handle
 from dunscaith.records.events import Rebuff as Rebuff
@@ -181,15 +182,6 @@ class DryRun:
     refusal: str | None = None
     # The job would be given whole nodes, however little it asks for.
     whole_nodes: bool = False
-
-
-@dataclass(frozen=True)
-class SubmitLimit:
-    """A rule of the site that keeps this host from submitting a valid job."""
-
-    reason: str
-    # The user has as many jobs as they may, so the limit lifts when one of them ends.
-    is_count: bool = False
 
 
 @dataclass(frozen=True)

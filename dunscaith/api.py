@@ -154,7 +154,7 @@ def wait(
     The jobs `beside` it are looked after meanwhile, with the same look at the queue.
     """
     from dunscaith.control import wait as waiting
-    from dunscaith.groups.onward import attend
+    from dunscaith.groups.onward import reconcile_related
     from dunscaith.query.sweep import status_of
 
     _expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")
@@ -164,7 +164,9 @@ def wait(
         host.root.open_to_act()
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
     others = [] if record.state.finished else [find_job(host.root, each) for each in beside]
-    waiting.wait(host, record, limit, warn, lambda: glance(record), partial(attend, beside=others))
+    waiting.wait(
+        host, record, limit, warn, lambda: glance(record), partial(reconcile_related, beside=others)
+    )
     return status_of(host, record)
 
 

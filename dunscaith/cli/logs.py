@@ -15,7 +15,7 @@ from dunscaith.cli import options
 from dunscaith.cli.pods import find_pods, pod_options
 from dunscaith.cli.text import safe, tell
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import LONGEST_INTERVAL
+from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
 from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.query.pods import PodChoice

@@ -6,7 +6,7 @@ from dunscaith.actions import job as job_actions
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.groups.onward import attend, hand_over, set_going
+from dunscaith.groups.onward import first_passes, hand_over, reconcile_related
 from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
@@ -50,7 +50,7 @@ def resubmit(
     if sweep is None:
         warnings = job_actions.resubmit(host, record, change)
         return warnings + _carry_on(host, record)
-    attend(host, sweep.record, Caller(notify_timeout=0))  # which completes a cancel
+    reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # which completes a cancel
     record.refresh()
     if member:
         warnings = sweep_actions.resubmit_member(host, sweep, record, member.index, change)
@@ -61,7 +61,7 @@ def resubmit(
 
 def start(host: Host, record: Record) -> list[str]:
     """The first pass over a sweep, or over a job that comes after others."""
-    if error := set_going(host, record, Caller(notify_timeout=0)).error:
+    if error := first_passes(host, record, Caller(notify_timeout=0)).error:
         doubt = type(error)(
             f"{error}\njob {record.id} is recorded; do not submit it again: "
             f"`dunscaith wait {record.id}` carries on"

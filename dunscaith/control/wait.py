@@ -8,7 +8,8 @@ from datetime import timedelta
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile
+from dunscaith.engine.reconcile import Result, reconcile
+from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 

@@ -1,5 +1,9 @@
-"""One pass: observe, classify, decide, record, act.
+"""One pass over a job: observe, classify, decide, record and act.
 
-The supervisor, a follow-up job, cron and `wait` all call `reconcile`. It asks the `queue` once, and
-then calls `advance` for each job, which reads as the table of contents of the other files.
+Any process may make a pass: a supervisor, a follow-up job, cron, or a command such as `wait`. Each
+calls `reconcile`, which reads the queue once (`queue_view`) and then calls `advance` for each job.
+Start reading at `advance`. It has `observing/` find out what has happened, records that, and has
+`queueing/` do what the record calls for. `delivery/` sends notifications and uploads last.
+
+The two `*_sender` modules are programs that `delivery/` starts by name, so they cannot move.
 """

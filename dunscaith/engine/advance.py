@@ -1,4 +1,4 @@
-"""One job in a pass: record what has happened, then do what the record calls for."""
+"""Advance one job in a pass: record what has happened, then do what the record calls for."""
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
@@ -6,26 +6,26 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.observing.observe import observe
 from dunscaith.engine.queue_view import ask_scheduler
-from dunscaith.engine.queueing import same_job
 from dunscaith.engine.queueing.cleanup import cancel_leftovers
-from dunscaith.engine.queueing.follow_up import queue_follow_up
+from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_own_job
+from dunscaith.engine.queueing.requeue import requeue
 from dunscaith.engine.queueing.submission import submit_attempt
-from dunscaith.engine.queueing.waiting_follow_up import follow_others
-from dunscaith.engine.retry import tries
-from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
 from dunscaith.records.record import OutrunError
 from dunscaith.records.secrets import remove_spent
 
-# Seconds after which the look at the queue that a decision rests on is taken again.
+# If a decision has taken longer than this many seconds, the queue is read again before it counts.
 LONGEST_DECISION = 0.5
 
 
 def advance(context: Context) -> None:
-    """Raises OutrunError when another process has recorded something first."""
-    while event := _decide(context):
-        context.unsettled = False
+    """Bring a job's record up to date with the queue, and then the queue with the record.
+
+    Raise OutrunError if another process records an event first.
+    """
+    while event := _next_event(context):
+        context.retry_reasons.clear()
         commit(context, event)
     if context.job.sweep:  # the rest is for `groups.sweep`, which knows its members
         if context.view.error:
@@ -35,22 +35,50 @@ def advance(context: Context) -> None:
         _remove_secrets(context)
         raise context.view.error
     context.caught_up = True
-    # What is pending goes first, to make room under a limit on submitted jobs. What is running
-    # goes last, since this process may be part of it.
+    # Pending leftovers are cancelled first, to make room under a submit limit. Running ones are
+    # cancelled last, since this process may be part of one.
     cancel_leftovers(context, (Phase.PENDING,), keep_follow_up=True)
     while submit_attempt(context):
         pass
-    _set_hold(context)
+    _hold_or_release(context)
     tidy(context)
 
 
-def _decide(context: Context) -> e.Event | None:
-    """Return the next event. Raise OutrunError if the job changed in the queue meanwhile.
+def commit(context: Context, event: e.Event) -> None:
+    """Record an event. If it decides on a requeue, make that, as only its writer may."""
+    context.record.commit(event)
+    if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
+        requeue(context)
 
-    A decision may ask whether this node can submit, which takes seconds if the controller is away.
+
+def tidy(context: Context) -> None:
+    """Queue the follow-up job that the job needs, and remove what it does not need any more."""
+    job = context.job
+    if context.state.finished and owes_delivery(job, context.state):
+        context.retry("a notification or an upload is owed")
+    if job.after and not (context.state.finished or context.state.last_handle):
+        follow_dependencies(context)
+    elif _is_active(context) and not job.member:  # a member is served by its sweep's follow-up
+        follow_own_job(context)
+    is_active = _is_active(context)
+    _remove_secrets(context)
+    cancel_leftovers(context, (Phase.PENDING, Phase.RUNNING), keep_follow_up=is_active)
+    if not is_active:
+        context.host.root.unmark(context.record)
+
+
+def _is_active(context: Context) -> bool:
+    return not context.state.finished or owes_delivery(context.job, context.state)
+
+
+def _next_event(context: Context) -> e.Event | None:
+    """Return the next event to record. Raise OutrunError if the job's state in the queue changed.
+
+    Observing may ask for the submit limit, which takes seconds if the controller is away. Somebody
+    can cancel the job meanwhile, and a decision from the older view would undo that.
     """
     began, event = context.host.monotonic(), observe(context)
-    is_late = context.has_asked_bar and context.host.monotonic() - began > LONGEST_DECISION
+    is_late = context.has_asked_limit and context.host.monotonic() - began > LONGEST_DECISION
     if is_late and isinstance(event, e.Ended) and (run := context.run):
         view = ask_scheduler(context.host, [context.record])[context.record.id]
         if (now := view.run(run.handle, run.token)) is None or now.phase is not run.phase:
@@ -58,79 +86,18 @@ def _decide(context: Context) -> e.Event | None:
     return event
 
 
-def commit(context: Context, event: e.Event) -> None:
-    """Record an event, and make the requeue that it decides on, which only its writer may."""
-    context.record.commit(event)
-    if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
-        _requeue(context)
-
-
-def tidy(context: Context) -> None:
-    """Leave in the queue what the job still needs, and nothing else."""
-    owing = owes_delivery(context.job, context.state)
-    context.unsettled |= owing and context.state.finished
-    if context.job.after and not (context.state.finished or context.state.last_handle):
-        follow_others(context)
-    elif not context.job.member:  # its sweep's follow-up serves it
-        queue_follow_up(context, needed=owing or not context.state.finished)
-    needed = owes_delivery(context.job, context.state) or not context.state.finished
-    _remove_secrets(context)
-    cancel_leftovers(context, (Phase.PENDING, Phase.RUNNING), keep_follow_up=needed)
-    if not needed:
-        context.host.root.unmark(context.record)
-
-
 def _remove_secrets(context: Context) -> None:
     remove_spent(context.record, uploading=owes_upload(context.job, context.state))
 
 
-def _requeue(context: Context) -> None:
-    """Requeue the job. Only the writer of the decision does, since it is not safe to repeat."""
-    context.fresh = False
-    try:
-        _call_requeue(context)
-    except SchedulerError as error:
-        if (bar := context.host.bars.get(context.job.id)) and not bar.is_count:
-            raise  # no new job can be had, and the scheduler may yet requeue this one itself
-        context.record.commit(e.Widened(reason=str(error)))
-        return
-    context.record.commit(e.Requeued())
-    if context.host.bars.get(context.job.id) or not context.job.submit_from_compute:
-        same_job.amend(context)
-
-
-def _call_requeue(context: Context) -> None:
-    """Call for the requeue, and look whether a call that failed has had its effect anyway.
-
-    Where no new job can be had, call again once the queue has shown that it had none.
-    """
-    attempt, record, failure = context.state.attempt, context.record, None
-    may_call = True
-    for _ in tries(context.host):
-        try:
-            if may_call:
-                return same_job.requeue(context)
-        except SchedulerError as error:
-            failure = error
-        view = ask_scheduler(context.host, [record])[record.id]
-        run = view.run(attempt.handle, attempt.token)
-        if run is not None and run.restarts >= attempt.restarts:
-            return None
-        may_call = run is not None and {*run.signs} <= {*(context.run or run).signs}
-        if record.id not in context.host.bars:  # only a supervisor has asked at its start
-            same_job.submit_bar(context)
-        if not (context.host.bars.get(record.id) and (may_call or view.error)):
-            break
-    raise failure or SchedulerError("the job was not requeued")
-
-
-def _set_hold(context: Context) -> None:
+def _hold_or_release(context: Context) -> None:
+    """Hold or release the pending job, if the queue differs from the record."""
     state, run = context.state, context.run
     wanted = state.hold is not None
-    if state.finished or not context.fresh or wanted == state.held_in_queue:
+    if state.finished or not context.view_is_current or wanted == state.held_in_queue:
         return
     if run is None or run.phase is not Phase.PENDING or run.holder is Actor.ADMINISTRATOR:
         return
-    context.fresh = False
+    context.view_is_current = False
     (context.scheduler.hold if wanted else context.scheduler.release)(run.handle)
     context.record.insist(e.HoldSet(token=run.token, held=wanted))

@@ -1,4 +1,4 @@
-"""Sends one message through Apprise, as a process of its own that can be ended if it hangs.
+"""Send one message through Apprise, as a process of its own that can be ended if it hangs.
 
 The message comes as JSON on stdin, which keeps the URLs out of the list of processes.
 """

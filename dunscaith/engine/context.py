@@ -7,31 +7,32 @@ from datetime import datetime, timedelta
 from dunscaith.adapter import Handle, Run, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import QueueView
+from dunscaith.policy.custody import SubmitLimit
 from dunscaith.records.events import Event
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 
-# How long another process may take to make a call that it has announced, and record the answer.
-IN_FLIGHT = timedelta(seconds=90)
+# A process records its intent, makes the call, and records the answer, all within this time.
+IN_FLIGHT_TIMEOUT = timedelta(seconds=90)
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who is making the pass."""
+    """The process that is making the pass."""
 
     # The scheduler's job that the caller runs in, which the pass must not cancel.
     own: Handle | None = None
     on_compute: bool = False
     # The attempt that the caller supervised and has seen end.
     witnessed: int | None = None
-    # The attempt whose lost supervisor the caller is ready to succeed.
+    # The attempt whose lost supervisor the caller is ready to replace.
     heir_to: int | None = None
-    # The caller has already given a lost supervisor's heirs their time.
+    # The caller has already waited for a successor to replace the lost supervisor.
     has_waited: bool = False
-    # The caller is about to exit, so whatever stays unsettled needs a follow-up job.
+    # The caller is about to exit, so any retry needs a follow-up job.
     leaving: bool = False
-    # Seconds that a notifier may take. With none, all deliveries are left to a later pass.
+    # Seconds that a notifier may take. With 0, all deliveries are left to a later pass.
     notify_timeout: float = 30
 
 
@@ -41,16 +42,17 @@ class Context:
     record: Record
     view: QueueView
     caller: Caller = Caller()
-    # False once this pass has changed what the scheduler would say of the current attempt.
-    fresh: bool = True
-    # The record now holds all that the scheduler's answer called for.
+    # False once this pass has changed the current attempt's job, which makes `view` out of date.
+    view_is_current: bool = True
+    # Every event that `view` calls for has been recorded.
     caught_up: bool = False
-    # Something is owed that only a later pass can do.
-    unsettled: bool = False
-    # The scheduler has been asked in this pass whether it would take another job.
-    has_asked_bar: bool = False
-    # What it has said in this pass of the steps of the attempt's job, if it has been asked.
+    # Why another pass has to follow soon. `retry` adds to this.
+    retry_reasons: list[str] = field(default_factory=list)
+    # This pass has asked the scheduler for the submit limit.
+    has_asked_limit: bool = False
+    # The running steps of the attempt's job, once this pass has asked for them.
     steps: Mapping[str, Collection[str]] | None = None
+    # The tokens that this pass has submitted, and the jobs that it has cancelled.
     submitted: set[str] = field(default_factory=set)
     cancelled: set[Handle] = field(default_factory=set)
 
@@ -73,20 +75,40 @@ class Context:
 
     @property
     def is_witness(self) -> bool:
+        """Whether the caller supervised the current attempt, and has seen it end."""
         return self.caller.witnessed == self.state.attempt.number
 
     @property
     def is_heir(self) -> bool:
+        """Whether the caller is ready to replace the current attempt's lost supervisor."""
         return self.caller.heir_to == self.state.attempt.number
 
     @property
     def is_watched(self) -> bool:
+        """Whether cron makes passes for the job's cluster."""
         return self.host.root.has_watcher(self.job.cluster)
+
+    @property
+    def known_limit(self) -> SubmitLimit | None:
+        """The submit limit that this process last found for the job."""
+        return self.host.submit_limits.get(self.job.id)
+
+    @property
+    def needs_retry(self) -> bool:
+        return bool(self.retry_reasons)
+
+    def retry(self, reason: str) -> None:
+        """Ask for another pass soon, since this one has to leave something undone."""
+        self.retry_reasons.append(reason)
+
+    def cancel(self, handle: Handle) -> None:
+        self.scheduler.cancel(handle)
+        self.cancelled.add(handle)
 
     def now(self) -> datetime:
         return self.host.root.now()
 
-    def in_flight(self, announcement: Event) -> bool:
-        """Whether the writer of an event may still be making the call that it announced."""
-        recent = self.now() - announcement.at < IN_FLIGHT
-        return recent and not self.host.has_died(announcement.by)
+    def in_flight(self, intent: Event) -> bool:
+        """Tell whether the writer of an event may still be making the call that it announces."""
+        is_recent = self.now() - intent.at < IN_FLIGHT_TIMEOUT
+        return is_recent and not self.host.has_died(intent.by)

@@ -1,4 +1,4 @@
-"""A job as people and programs see it. The JSON of these models is a public contract."""
+"""Describe a job for `status`, the API and notifiers. These models' JSON is a public contract."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -55,7 +55,7 @@ class AttemptStatus(Fact):
     rule: int | None = None
     # Why the action is not the rule's, or why there is none.
     note: str = ""
-    # That it did not save when it was asked to stop.
+    # Set if it did not save when it was asked to stop.
     warning: str = ""
     submitted: datetime | None
     started: datetime | None
@@ -110,21 +110,21 @@ class JobStatus(Fact):
     checkpoint: str | None
     expires: datetime | None = None
     outputs: OutputsStatus | None = None
-    # Of a pending job, if the scheduler has one.
+    # For a pending job, if the scheduler has an estimate.
     estimated_start: datetime | None = None
-    # Of a running job.
+    # For a running job.
     seconds_left: float | None = None
     seconds_since_output: float | None = None
     last_line: str | None = None
     seconds_since_checkpoint: float | None = None
-    # Of one that has failed or escalated: a command that would mend it.
+    # For a job that has failed or escalated: a command that would mend it.
     remedy: str | None = None
     # The job's own directory under its `logDir`.
     log_dir: str | None = None
     # Why this may not be the scheduler's present view.
     warning: str = ""
     waits_for: tuple[Awaited, ...] = ()
-    # Of a member.
+    # For a sweep's member.
     sweep: str | None = None
     index: int | None = None
     params: dict[str, str] | None = None
@@ -135,6 +135,7 @@ class JobStatus(Fact):
 
 
 def describe(record: Record, state: JobState, now: datetime, run: Run | None = None) -> JobStatus:
+    """Describe the job as of `state`, which may be earlier than the record's own."""
     job, spent, member = record.next_job, state.spent, record.job.member
     is_waiting = record.is_waiting and state is record.state
     waits_for = _waits_for(record) if is_waiting else ()
@@ -185,7 +186,7 @@ def _waiting(job: ResolvedJob, others: tuple[Awaited, ...]) -> str:
     if job.member:
         return f"it waits for a slot in sweep {job.member.sweep}"
     terms = (
-        f"job {each.id} ({each.name}{', escalated' * (each.state is State.ESCALATED)}) to "
+        f"job {each.id} ({each.name}{', escalated' if each.state is State.ESCALATED else ''}) to "
         + ("finish" if each.any_finish else "succeed")
         for each in others
     )
@@ -220,6 +221,7 @@ def _outputs(record: Record, state: JobState) -> OutputsStatus | None:
 
 
 def _next_start(state: JobState, attempt: Attempt, now: datetime) -> datetime | None:
+    """Return when the command next started after this attempt, or now if it has yet to."""
     later = (each.claim.at for each in state.attempts[attempt.number :] if each.claim)
     return next(later, None if state.finished else now)
 
@@ -258,6 +260,7 @@ def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> A
 
 
 def _reason(state: JobState, run: Run | None) -> str:
+    """Say why the job is not running, or why it has finished."""
     attempt, submission = state.attempt, state.submission
     if state.finished:
         return state.note or (attempt.end.decision.note if attempt.end else "")
@@ -284,6 +287,7 @@ def _reason(state: JobState, run: Run | None) -> str:
 
 
 def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
+    """Say what happens to the job next, or what its owner has to do."""
     number, hold = state.attempt.number, state.hold
     if state.is_kept(now):
         return (

@@ -1,4 +1,4 @@
-"""Raises a job's format, so that an event which is new in that format can be recorded."""
+"""Raise a job's format, so that an event which is new in that format can be recorded."""
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
@@ -8,12 +8,15 @@ from dunscaith.records.record import Record
 
 
 def append(host: Host, record: Record, event: Event) -> bool:
-    """As `Record.append`. Raises if a release that has to go on with the job could not."""
+    """Do as `Record.append` does, after raising the job's format if the event needs that."""
     return raise_format(host, record, event) and record.append(event)
 
 
 def raise_format(host: Host, record: Record, event: Event) -> bool:
-    """As far as this event needs. False if another event came first."""
+    """Raise the job's format as far as the event needs. Return False if another event came first.
+
+    Raise an error if a release that has to go on with the job could not read that format.
+    """
     needed = format_of(event)
     if needed <= record.format:
         return True
@@ -23,7 +26,7 @@ def raise_format(host: Host, record: Record, event: Event) -> bool:
 
 
 def older_python(host: Host, python: str, needed: int) -> str | None:
-    """Says why this Python is too old for a format. One that only the nodes have passes."""
+    """Return why this Python's dunscaith is too old for a format, or None if it cannot be asked."""
     return _too_old(python, host.known_format(python), needed) if needed > 1 else None
 
 
@@ -34,7 +37,7 @@ def _too_old(python: str, known: int | None, needed: int) -> str | None:
 
 
 def _older_release(host: Host, record: Record, needed: int) -> str | None:
-    """Says which release that has to go on with the job is too old for a format, if one is."""
+    """Return which of the job's Python and its supervisor is too old for a format, if either is."""
     state, python = record.state, record.job.python
     last = next((each for each in reversed(state.attempts) if each.claim), None)
     if last is None or last.claim is None or last.claim.format >= needed or state.finished:

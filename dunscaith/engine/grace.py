@@ -1,4 +1,4 @@
-"""Work out an attempt's warning of the time limit, from its job and its earlier attempts."""
+"""Work out how long before the time limit an attempt is told to stop: its grace."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -32,6 +32,7 @@ def usual_grace(job: ResolvedJob) -> timedelta | None:
 
 
 def attempt_grace(record: Record, claim: Claimed) -> Grace:
+    """Return an attempt's grace, lengthened if an earlier attempt was still saving at its limit."""
     job = record.job
     if job.resilience.grace or usual_grace(job) is None:
         return Grace(job.resilience.grace)
@@ -50,8 +51,11 @@ def attempt_grace(record: Record, claim: Claimed) -> Grace:
 
 
 def _earlier_warnings(record: Record) -> Iterator[tuple[timedelta, bool]]:
-    """For each attempt that ran out of time, the latest first, yield the grace that its save
-    outlasted, or zero, and whether it was warned and saved nothing."""
+    """Yield a pair for each attempt that ran out of time, the latest first.
+
+    The first item is the grace that its save outlasted, or zero. The second says whether it was
+    warned and saved nothing.
+    """
     for attempt in reversed(record.state.attempts):
         if attempt.end and attempt.end.ending.cause is Cause.TIME_LIMIT:
             reports = read_reports(record, attempt.number)

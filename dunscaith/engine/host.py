@@ -1,4 +1,7 @@
-"""What the engine needs from the host that it runs on."""
+"""The engine's access to the outside: the record root, the schedulers, the clock and processes.
+
+The simulation replaces this.
+"""
 
 import os
 import re
@@ -12,7 +15,7 @@ from dunscaith.records.events import Author
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 
-# Prints the answer of `-m dunscaith.runtime format` behind words that no wrapper's banner has.
+# Prints the answer of `-m dunscaith.runtime format` after a prefix that no wrapper's banner has.
 ASK_FORMAT = """
 import runpy, sys
 sys.argv[1:] = ["format"]
@@ -31,30 +34,33 @@ class Host:
         self.root = root
         self._schedulers: dict[Hashable, Scheduler] = {}
         # By job, so that the scheduler stays within reach while the root is not.
-        self._ways: dict[str, Scheduler] = {}
-        # By job, the last answer to whether this host may submit it.
-        self.bars: dict[str, SubmitLimit | None] = {}
-        # The job for which this process has ended the scheduler's job that it runs in.
-        self.gave_way_to: str | None = None
+        self._by_job: dict[str, Scheduler] = {}
+        # By job, the submit limit that was last found. A job is absent until the scheduler answers.
+        self.submit_limits: dict[str, SubmitLimit | None] = {}
+        # The job for which this process has cancelled the Slurm job that it runs in.
+        self.made_room_for: str | None = None
 
     def adapter(self, name: str) -> Adapter:
         return find_adapter(name)
 
     def scheduler(self, record: Record) -> Scheduler:
-        """Reached as it was at submit. Nobody but the owner runs what a record names."""
-        if record.id not in self._ways:
+        """Connect to a job's scheduler with the variables that were stored at submit.
+
+        In another user's root, use this shell's variables, since stored ones choose what is run.
+        """
+        if record.id not in self._by_job:
             if self.root.is_mine:
                 connection: Connection = record.read_private(record.paths.connection)
             else:
                 adapter = self.adapter(record.job.adapter)
                 connection = adapter.locate(os.environ, adapter.namespace.settings(), "commands")
-            self._ways[record.id] = self._connect(record, connection)
-        return self._ways[record.id]
+            self._by_job[record.id] = self._connect(record, connection)
+        return self._by_job[record.id]
 
     def known_format(self, python: str) -> int | None:
-        """Asks a job's Python for the highest format that its dunscaith knows.
+        """Ask a job's Python for the highest format that its dunscaith knows.
 
-        Returns None if it cannot run dunscaith on this host, as when only the nodes have it.
+        Return None if it cannot run dunscaith on this host, as when only the nodes have it.
         """
         if python == sys.executable:
             return self.root.known_format
@@ -77,7 +83,7 @@ class Host:
         time.sleep(seconds)
 
     def has_died(self, author: Author) -> bool:
-        """Whether the writer of an event is known to be gone. It only ever shortens a wait."""
+        """Tell whether an event's writer is known to be gone. This only ever shortens a wait."""
         return author.host == self.root.author.host and not os.path.exists(f"/proc/{author.pid}")
 
     def _connect(self, record: Record, connection: Connection) -> Scheduler:

@@ -1,4 +1,4 @@
-"""One squeue and one sacct, or their like, shared by all the jobs of a pass."""
+"""Read the queue and the accounts once, for all the jobs of a pass."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from enum import Enum, auto
 from operator import methodcaller
 
 from dunscaith.adapter import Handle, Phase, Run, Scheduler
-from dunscaith.engine.connections import Ways
+from dunscaith.engine.connections import Connections
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, readable
 from dunscaith.records.record import Record
@@ -15,6 +15,8 @@ from dunscaith.records.state import JobState
 
 
 class Accounts(Enum):
+    """How the question to sacct went."""
+
     UNASKED = auto()
     NOT_KEPT = auto()
     FAILED = auto()
@@ -23,23 +25,28 @@ class Accounts(Enum):
 
 @dataclass
 class QueueView:
-    """One job's runs. Only the version of the record that was read before it may rely on it."""
+    """One job's runs, as the scheduler showed them.
+
+    Read the record first and the view second. A newer record can name a job that the view lacks,
+    and that job would pass for ended.
+    """
 
     runs: list[Run] = field(default_factory=list)
+    # From the accounts.
     past: list[Run] = field(default_factory=list)
     accounts: Accounts = Accounts.UNASKED
     error: DunscaithError | None = None
 
     def run(self, handle: Handle | None, token: str | None) -> Run | None:
-        """Ids are reused, so a run is ours only when its token matches as well."""
+        """Find a run in the queue by its id and its token, since the scheduler reuses ids."""
         return next((run for run in self.runs if (run.handle, run.token) == (handle, token)), None)
 
     def past_run(self, handle: Handle | None, token: str | None, restarts: int) -> Run | None:
         wanted = (handle, token, restarts)
         return next((r for r in self.past if (r.handle, r.token, r.restarts) == wanted), None)
 
-    def bearer(self, token: str) -> Run | None:
-        """A run with this token, a living one if there is any."""
+    def with_token(self, token: str) -> Run | None:
+        """Find a run with this token in the queue or the accounts, preferring one not yet ended."""
         runs = [run for run in (*self.runs, *self.past) if run.token == token]
         return min(runs, key=lambda run: run.phase is Phase.ENDED, default=None)
 
@@ -49,7 +56,7 @@ def is_alive(run: Run | None) -> bool:
 
 
 def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]:
-    """By job id, for these records and for any other job that has a token in the queue."""
+    """Return a view by job id, for these records and any other job with a token in the queue."""
     views: dict[str, QueueView] = defaultdict(
         QueueView, {record.id: QueueView() for record in records}
     )
@@ -65,8 +72,8 @@ def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]
 
 
 def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView]) -> None:
-    ways = Ways(host, records)
-    for run in ways.ask(lambda scheduler: _queue(scheduler, records)):
+    connections = Connections(host, records)
+    for run in connections.ask(lambda scheduler: _queue(scheduler, records)):
         views[run.token.partition("-")[0]].runs.append(run)
     elsewhere = defaultdict(list)
     for record in records:
@@ -74,14 +81,14 @@ def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView])
             elsewhere[cluster].append(record.id)
     for cluster, job_ids in elsewhere.items():
         try:
-            runs = ways.ask(methodcaller("queue", cluster))
+            runs = connections.ask(methodcaller("queue", cluster))
         except DunscaithError as error:
             views.update({job_id: QueueView(error=error) for job_id in job_ids})
             continue
         for job_id in job_ids:
             views[job_id].runs += [run for run in runs if run.token.startswith(job_id)]
     unfinished = [r for r in records if not r.state.finished and not views[r.id].error]
-    _ask_accounts(host, ways, unfinished, views)
+    _ask_accounts(host, connections, unfinished, views)
 
 
 def _queue(scheduler: Scheduler, records: list[Record]) -> list[Run]:
@@ -98,9 +105,12 @@ def _other_clusters(state: JobState) -> set[str]:
 
 
 def _ask_accounts(
-    host: Host, ways: Ways, records: Iterable[Record], views: dict[str, QueueView]
+    host: Host, connections: Connections, records: Iterable[Record], views: dict[str, QueueView]
 ) -> None:
-    """One question for each cluster's ended runs, and one for tokens that have no id yet."""
+    """Add the accounts to the views that need them.
+
+    That takes one call for each cluster's ended runs, and one for the tokens that have no id yet.
+    """
     questions = defaultdict(list)
     for record in records:
         if _needs_accounts(record.state, views[record.id]):
@@ -111,7 +121,7 @@ def _ask_accounts(
         names = {r.state.attempt.token or "": r.job.name for r in group}
         age = host.root.now() - min(record.state.attempt.opened_at for record in group)
         try:
-            past = ways.ask(methodcaller("accounts", handles, names, age))
+            past = connections.ask(methodcaller("accounts", handles, names, age))
             accounts = Accounts.NOT_KEPT if past is None else Accounts.ANSWERED
         except DunscaithError:
             past, accounts = None, Accounts.FAILED
@@ -125,6 +135,8 @@ def _ask_accounts(
 def _needs_accounts(state: JobState, view: QueueView) -> bool:
     attempt, submission = state.attempt, state.submission
     if attempt.handle is None:
-        return bool(submission and submission.unclear_tries and not view.bearer(submission.token))
+        return bool(
+            submission and submission.unclear_tries and not view.with_token(submission.token)
+        )
     run = view.run(attempt.handle, attempt.token)
     return run is None or not is_alive(run) or run.restarts > attempt.restarts

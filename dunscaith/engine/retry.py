@@ -1,4 +1,4 @@
-"""Tries a call again at once, for a process whose job is ending and that has no later chance."""
+"""The growing intervals of every poll and retry."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -6,16 +6,27 @@ from datetime import timedelta
 from dunscaith.engine.host import Host
 
 # A controller that is down takes longer than this over one call, so it is asked only once.
-BRIEFLY = timedelta(seconds=5)
+BRIEF_TIMEOUT = timedelta(seconds=5)
 # In seconds.
-FIRST_PAUSE, LONGEST_PAUSE = 0.05, 30
+FIRST_RETRY_INTERVAL, LONGEST_INTERVAL = 0.05, 30
 
 
-def tries(host: Host, patience: timedelta = BRIEFLY) -> Iterator[int]:
-    """Yield the number of each try, after ever longer pauses, until patience runs out."""
-    limit, pause, number = host.monotonic() + patience.total_seconds(), FIRST_PAUSE, 0
-    yield number
-    while host.monotonic() + pause < limit:
-        host.sleep(pause)
-        yield (number := number + 1)
-        pause = min(pause * 1.5, LONGEST_PAUSE)
+def backoff(first: float, longest: float = LONGEST_INTERVAL) -> Iterator[float]:
+    """Yield intervals in seconds without end, each half as long again as the last."""
+    while True:
+        yield first
+        first = min(first * 1.5, longest)
+
+
+def tries(host: Host, timeout: timedelta = BRIEF_TIMEOUT) -> Iterator[int]:
+    """Yield 0, 1, 2... with a growing sleep in between, until the timeout.
+
+    This is for a process whose job is ending, and that cannot leave a failed call to a later pass.
+    """
+    deadline = host.monotonic() + timeout.total_seconds()
+    yield 0
+    for number, interval in enumerate(backoff(FIRST_RETRY_INTERVAL), 1):
+        if host.monotonic() + interval >= deadline:
+            return
+        host.sleep(interval)
+        yield number

@@ -1,4 +1,4 @@
-"""Uploads the files that have changed, on the terms that it reads from stdin as JSON.
+"""Upload the files that have changed, as a process that reads its settings from stdin as JSON.
 
 It is a process of its own so that boto3 is imported nowhere else, and the keys are in no argument.
 An alarm ends it when the upload stops advancing, whatever call it is stuck in.
@@ -21,7 +21,7 @@ SLOWEST_JOIN = 20 * 1024**2
 
 
 class Progress:
-    """Puts the alarm off whenever more of a file has been sent."""
+    """A progress callback that resets the stall alarm whenever more of a file has been sent."""
 
     def __init__(self, size: int, patience: int) -> None:
         self._size, self._patience, self._lock = size, patience, Lock()
@@ -37,7 +37,7 @@ class Progress:
 
 
 def files(directory: Path) -> Iterator[Path]:
-    """A bucket has no links, and one that a container made could lead anywhere on the host."""
+    """Yield the regular files. Skip links, since one made in a container could lead anywhere."""
     for path in sorted(directory.iterdir()):
         if not path.is_symlink():
             yield from files(path) if path.is_dir() else [path] * path.is_file()

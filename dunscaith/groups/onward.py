@@ -1,4 +1,4 @@
-"""Carries a pass on from a job to its sweep or service, and to the jobs that come after it."""
+"""Extend a pass from a job to its sweep or service, and to the jobs before and after it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,40 +9,46 @@ from functools import partial
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.dependencies import awaited
-from dunscaith.engine.queueing.waiting_follow_up import dismiss
-from dunscaith.engine.reconcile import Result, persist, reconcile, take
-from dunscaith.engine.retry import BRIEFLY
+from dunscaith.engine.queueing.follow_up import stop_following_jobs
+from dunscaith.engine.reconcile import Result, apply, reconcile
+from dunscaith.engine.repeat import retry_transient
+from dunscaith.engine.retry import BRIEF_TIMEOUT
 from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
 from dunscaith.groups.service.sync import take_down_if_expired
 from dunscaith.groups.sweep.sync import queued_members, sync_sweep
+from dunscaith.policy.custody import Duty, Site
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.root import JOB_ID
 
-# For the root or the scheduler to come back, where the site has no room for a follow-up job.
-LONGEST_HAND_OVER = timedelta(minutes=10)
+# Where the site has no room for a follow-up job, a supervisor waits this long through an outage.
+HAND_OVER_TIMEOUT = timedelta(minutes=10)
 
 
-def attend(
+def reconcile_related(
     host: Host, record: Record, caller: Caller = Caller(), beside: Iterable[Record] = ()
 ) -> Result:
     """Make a pass over a job, over all that it waits for, and over all that waits for it."""
-    return next(each for each in attend_all(host, record, caller, beside) if each.record is record)
+    return next(
+        each
+        for each in reconcile_all_related(host, record, caller, beside)
+        if each.record is record
+    )
 
 
-def set_going(host: Host, record: Record, caller: Caller) -> Result:
-    """Attend to a job, and try again while a passing trouble leaves nothing queued for it."""
-    results = persist(host, partial(attend_all, host, record), caller)
+def first_passes(host: Host, record: Record, caller: Caller) -> Result:
+    """Make the first passes over a waiting job, and repeat them while they fail transiently."""
+    results = retry_transient(host, partial(reconcile_all_related, host, record), caller)
     own = next(each for each in results if each.record is record)
-    if not own.error and own.is_worth_repeating and not own.outrun:
+    if not own.error and own.failed_transiently and not own.outrun:
         own.error = SchedulerError("the scheduler does not answer, so no follow-up job is queued")
     return own
 
 
-def attend_all(
+def reconcile_all_related(
     host: Host, record: Record, caller: Caller, beside: Iterable[Record] = ()
 ) -> list[Result]:
-    """Do as `attend` does, and return the result of every pass."""
+    """Do as `reconcile_related` does, and return the result of every pass."""
     unread = [*(each for each in beside if not each.state.finished), record]
     records = {each.id: each for each in unread}
     while unread:
@@ -52,7 +58,7 @@ def attend_all(
             records |= {other.id: other for other in others}
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
-    results += carry_on(host, results, caller)
+    results += reconcile_onward(host, results, caller)
     take_down_if_expired(host, record)
     return results
 
@@ -61,8 +67,8 @@ def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Res
     """Start what waits for a job that has just had a pass. Ask nothing if nothing waits."""
     job, root, state = record.job, host.root, record.state
     take_down_if_expired(host, record)
-    bar = host.bars.get(job.id)
-    has_no_room = caller.on_compute and (job.same_job or (bar is not None and bar.is_count))
+    site = Site(limit=host.submit_limits.get(job.id))
+    has_no_room = caller.on_compute and (job.same_job or site.is_full)
     is_unfollowed = has_no_room and not (state.is_closed or state.is_followed)
 
     def make_passes(caller: Caller) -> list[Result]:
@@ -71,14 +77,21 @@ def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Res
             return []
         related = [record, *([root.record(job.member.sweep)] if job.member else [])]
         results = reconcile(host, _with_members(host, related), caller)
-        return results + carry_on(host, results, caller)
+        return results + reconcile_onward(host, results, caller)
 
     is_last = has_no_room and caller.own is not None
-    return persist(host, make_passes, caller, LONGEST_HAND_OVER if is_last else BRIEFLY)
+    return retry_transient(
+        host, make_passes, caller, HAND_OVER_TIMEOUT if is_last else BRIEF_TIMEOUT
+    )
 
 
-def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -> list[Result]:
-    """Follows a pass. Returns the results of the further passes that it made."""
+def reconcile_onward(
+    host: Host, results: Sequence[Result], caller: Caller = Caller()
+) -> list[Result]:
+    """Go on from these passes to the jobs that they may have unblocked, and to stalled jobs.
+
+    A job is stalled if the site had no room for it. Return the results of the further passes.
+    """
     further = _spread(host, results, caller)
     passes = (*results, *further)
     # A job that was cancelled in these passes may have held the place that a stalled one needs.
@@ -92,49 +105,53 @@ def carry_on(host: Host, results: Sequence[Result], caller: Caller = Caller()) -
 
 
 def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Result]:
+    """Make passes over sweeps, members and dependents, until no more of them are affected."""
     everything, fresh, over = list(results), list(results), set[str]()
     while fresh:
         for result in [each for each in fresh if each.context and each.context.job.sweep]:
             members, is_over = sync_sweep(result, everything)
             everything += members
             fresh += members
-            over |= {result.record.id} if is_over else set()
+            if is_over:
+                over.add(result.record.id)
         seen = {each.record.id for each in everything}
         following = {each for result in fresh for each in _following(host, result, seen)}
         records = _with_members(host, map(host.root.record, sorted(following)))
         fresh = reconcile(host, records, _onward(caller, results)) if records else []
         everything += fresh
     waiters = [each for each in everything if _waits(each)]
-    # Only now, so that a follow-up is left to do all this if this process dies.
+    # Their follow-up jobs are cancelled last, so that one is left to do all this if we die first.
     for result in () if any(map(_is_troubled, waiters)) else waiters:
         if result.record.id in over or _is_under_way(result.record):
-            take(result, dismiss)
+            apply(result, stop_following_jobs)
     return everything[len(results) :]
 
 
 def _is_troubled(result: Result) -> bool:
-    """Tell whether a pass has failed, or found another's try at a follow-up job still open."""
+    """Tell whether a pass has failed, or has left its job with no follow-up job queued yet."""
     state = result.record.state
-    is_unfollowed = result.unsettled and state.follow_ups and not state.is_followed
-    return bool(result.error or result.is_worth_repeating or is_unfollowed)
+    is_unfollowed = result.needs_retry and state.follow_ups and not state.is_followed
+    return bool(result.error or result.failed_transiently or is_unfollowed)
 
 
 def _onward(caller: Caller, results: Sequence[Result]) -> Caller:
-    """The caller's own job must not be ended to make room for another while it has work left."""
-    is_needed = not caller.leaving and any(each.unsettled for each in results)
+    """Return the caller for further passes. With work left, it may not cancel its own job."""
+    is_needed = not caller.leaving and any(each.needs_retry for each in results)
     return replace(caller, own=None) if is_needed else caller
 
 
 def _waits(result: Result) -> bool:
+    """Tell whether the job is a sweep or a dependent, and so may have a waiting follow-up job."""
     return result.context is not None and bool(result.context.job.after or result.context.job.sweep)
 
 
 def _is_under_way(record: Record) -> bool:
+    """Tell whether a dependent's wait is over."""
     return not record.job.sweep and bool(record.state.finished or record.state.last_handle)
 
 
 def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
-    """The jobs that may need a pass because of this one."""
+    """Yield the ids of the job's sweep and dependents, if they may need a pass because of it."""
     if result.context is None:
         return
     job, state = result.context.job, result.context.state
@@ -151,7 +168,10 @@ def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
 
 
 def _unfinished(host: Host, job: Record) -> set[str]:
-    """Find its dependents that still wait. Whoever cancelled one may have died before the next."""
+    """Find the job's dependents that still need a pass.
+
+    Look through cancelled ones too, since whoever cancelled one may have died before the next.
+    """
     found, read, unread = set[str](), set[str](), [job]
     while unread:
         earlier = unread.pop()
@@ -174,11 +194,11 @@ def _runs_itself(record: Record) -> bool:
     if job.sweep:
         return any(each.handle for each in state.waiting_follow_ups)
     has_had_follow_up = any(each.handle for each in state.follow_ups)
-    return bool(state.last_handle) and (has_had_follow_up or not job.policy.wants_follow_up)
+    return bool(state.last_handle) and (has_had_follow_up or Duty.RECOVER not in job.duties())
 
 
 def _with_members(host: Host, records: Iterable[Record]) -> list[Record]:
-    """So that one look at the queue serves a sweep and all that it has there."""
+    """Add each sweep's queued members, so that one look at the queue serves them all."""
     chosen = {record.id: record for record in records}
     for record in list(chosen.values()):
         with suppress(DunscaithError, OSError):  # the pass says what is wrong

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from dunscaith.policy.custody import FORBIDDEN, Site
 from dunscaith.policy.rules import UNSUPERVISED, Policy, Rule
 from dunscaith.policy.table import POSSIBLE, is_possible
 from dunscaith.spec.words import Action, Cause
@@ -32,6 +33,16 @@ class Capabilities:
     same_job: bool = False
     # Why a job cannot go on in its allocation without its first node, if it cannot.
     takeover_obstacle: str | None = None
+
+    @property
+    def site(self) -> Site:
+        """The same facts, as `custody.custodian` takes them."""
+        return Site(
+            has_watcher=self.watcher,
+            allows_follow_up=self.follow_up_obstacle is None,
+            limit=None if self.submit_from_compute else FORBIDDEN,
+            allows_requeue=self.same_job,
+        )
 
 
 @dataclass(frozen=True)

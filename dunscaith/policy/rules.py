@@ -90,7 +90,3 @@ class Policy:
     def restarts(self, cause: Cause) -> bool:
         position = self.position(cause)
         return position is not None and self.rules[position].action is Action.RESTART
-
-    @property
-    def wants_follow_up(self) -> bool:
-        return bool(self.covered & (UNSUPERVISED | HALF_SUPERVISED))

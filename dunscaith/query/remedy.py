@@ -8,7 +8,7 @@ from math import ceil
 
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.checkpoint import is_unchanged
-from dunscaith.engine.queueing.request import first_request
+from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.remedy import Remedy, Time, remedy
 from dunscaith.spec.duration import format_duration

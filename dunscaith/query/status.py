@@ -10,7 +10,7 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.observe import observe
-from dunscaith.engine.observing.preload import how_started
+from dunscaith.engine.observing.warm_start import how_started
 from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.errors import readable
 from dunscaith.query.progress import last_lines, progress

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, JsonValue
 
+from dunscaith.policy import custody
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
@@ -216,6 +217,15 @@ class ResolvedJob(Part):
     def has_deliveries(self) -> bool:
         """Whether something can still be owed when the job has finished."""
         return bool(self.resilience.notify or self.upload)
+
+    def duties(self, **circumstances: bool) -> custody.Duty:
+        """Return what a later pass may have to do for this job, as `custody.duties` does."""
+        return custody.duties(self.policy, has_deliveries=self.has_deliveries, **circumstances)
+
+    def site(self, limit: custody.SubmitLimit | None = None) -> custody.Site:
+        """Return what the settings allowed at submit, together with a limit found since then."""
+        limit = limit if self.submit_from_compute else custody.FORBIDDEN
+        return custody.Site(allows_follow_up=self.follow_ups, limit=limit)
 
     def shares_cluster(self, other: "ResolvedJob") -> bool:
         return (self.adapter, self.cluster) == (other.adapter, other.cluster)

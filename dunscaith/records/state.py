@@ -12,6 +12,7 @@ from dunscaith.records.events import (
     Handle,
     Intended,
     NotSubmitted,
+    Rebuff,
     Turn,
     Uploaded,
     Uploading,
@@ -38,6 +39,11 @@ class Submission:
     @property
     def token(self) -> str:
         return self.intent.token
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the scheduler has refused the latest try, as opposed to being busy or silent."""
+        return self.rebuff is not None and self.rebuff.rebuff is Rebuff.REFUSED
 
     @property
     def unclear_tries(self) -> int:

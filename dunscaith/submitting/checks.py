@@ -3,16 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from dunscaith.adapter import Request, Scheduler, Survey
 from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.preload import why_cold
+from dunscaith.engine.observing.warm_start import why_cold
 from dunscaith.engine.queueing.follow_up_size import NO_SIZE, least_size, partition
-from dunscaith.engine.queueing.request import first_request
+from dunscaith.engine.request import first_request
 from dunscaith.errors import SchedulerError
+from dunscaith.policy.custody import Custodian, custodian
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
@@ -85,10 +87,10 @@ def capabilities(
 
 def follow_up_need(host: Host, job: ResolvedJob, scheduler: Scheduler) -> Finding | None:
     """What its follow-up job would have to ask for, if it is to have one."""
-    wanted = job.policy.wants_follow_up or job.has_deliveries or job.is_deferred
-    if not (wanted and job.follow_ups and job.submit_from_compute):
+    site = replace(job.site(), has_watcher=host.root.has_watcher(job.cluster))
+    if custodian(job.duties(is_deferred=job.is_deferred), site) is not Custodian.FOLLOW_UP:
         return None
-    return None if host.root.has_watcher(job.cluster) else least_size(host.root, job, scheduler)
+    return least_size(host.root, job, scheduler)
 
 
 def warnings(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from time import monotonic
 
-from dunscaith.engine.context import IN_FLIGHT
+from dunscaith.engine.context import IN_FLIGHT_TIMEOUT
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records import keys
 from dunscaith.records.events import Opened, Reopened
@@ -102,7 +102,7 @@ def _take_snapshot(root: Root, record: Record, snapshot: Snapshot, progress: Pro
     def on_progress(done: int, total: int) -> None:
         nonlocal marked_at
         # A pass voids an opening whose marker has grown old.
-        if monotonic() - marked_at > IN_FLIGHT.total_seconds() / 4:
+        if monotonic() - marked_at > IN_FLIGHT_TIMEOUT.total_seconds() / 4:
             root.mark(record.id, 1)
             marked_at = monotonic()
         progress(done, total)

@@ -3,17 +3,19 @@
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 
 from dunscaith.adapter import Phase, Rebuff, Size
 from dunscaith.engine.advance import advance
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import QueueView
-from dunscaith.engine.queueing.follow_up_size import WORDS, least_size
-from dunscaith.engine.queueing.same_job import stand_in
+from dunscaith.engine.queueing.follow_up_size import SIZE_NAMES, least_size
+from dunscaith.engine.queueing.requeue import fall_back_on_requeue
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.retry import tries
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
+from dunscaith.policy.custody import Custodian, Duty, custodian
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.grade import WATCHER_REMEDY
@@ -70,7 +72,7 @@ def _queue(host: Host, record: Record) -> str | None:
     if record.state.version == 1:
         # A new job has nothing in the queue to look for.
         with suppress(OutrunError):
-            advance(Context(host, record, QueueView(), fresh=False))
+            advance(Context(host, record, QueueView(), view_is_current=False))
     failures, pause = 0, 0
     while not (record.state.finished or record.state.last_handle):
         refuse_if_paused(host.root)
@@ -93,18 +95,20 @@ def _queue(host: Host, record: Record) -> str | None:
 
 def _lacks_follow_up(host: Host, record: Record) -> bool:
     job, state = record.job, record.state
-    is_possible = job.follow_ups and job.submit_from_compute and not job.same_job
-    is_wanted = job.policy.wants_follow_up and not (state.finished or state.is_followed)
-    is_needless = host.root.has_watcher(job.cluster) or host.root.pause_file()
-    return is_wanted and is_possible and not is_needless
+    site = replace(job.site(), has_watcher=host.root.has_watcher(job.cluster))
+    if site.has_watcher or host.root.pause_file() or job.same_job or state.is_followed:
+        return False
+    # A follow-up job that only deliveries need can wait for the supervisor's first pass.
+    owed = job.duties(is_finished=state.finished) & Duty.RECOVER
+    return custodian(owed, site) is Custodian.FOLLOW_UP
 
 
 def _secure_follow_up(host: Host, record: Record) -> None:
     """Retry a follow-up job that a transient error has kept out of the queue."""
     for _ in tries(host):
         last = next(reversed(record.state.follow_ups), None)
-        is_refused = last and last.rebuff and last.rebuff.rebuff is Rebuff.REFUSED
-        if is_refused or host.bars.get(record.id) or not _lacks_follow_up(host, record):
+        is_refused = last and last.is_refused
+        if is_refused or host.submit_limits.get(record.id) or not _lacks_follow_up(host, record):
             return
         reconcile(host, [record], Caller(leaving=True, notify_timeout=0))
 
@@ -118,13 +122,14 @@ def follow_up_warning(host: Host, record: Record) -> str | None:
         need = least_size(host.root, job, host.scheduler(record))
         if need.size <= Size.SMALL or need.whole_nodes:
             return None
-        return f"a follow-up job has to ask for {WORDS[Size(need.size)]}: {need.trouble}. {CHEAPER}"
+        size = SIZE_NAMES[Size(need.size)]
+        return f"a follow-up job has to ask for {size}: {need.trouble}. {CHEAPER}"
     why = "the settings allow none" if job.same_job else "the record root or the scheduler failed"
     why = last.rebuff.message if last and last.rebuff else why
     missing = f"no follow-up job is queued yet to see the first node fail: {why}"
-    if not job.policy.wants_follow_up:
+    if Duty.RECOVER not in job.duties():
         return missing
-    refusal = stand_in(Context(host, record, QueueView()))
+    refusal = fall_back_on_requeue(Context(host, record, QueueView()))
     if job.same_job:
         remember(host.root, job.cluster, Finding(topic=Topic.REQUEUE, trouble=refusal or ""))
     if refusal:

@@ -5,7 +5,8 @@ from datetime import timedelta
 
 from dunscaith.adapter import Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.engine.queueing.request import first_request
+from dunscaith.engine.request import first_request
+from dunscaith.policy.custody import Custodian, custodian
 from dunscaith.policy.grade import Capabilities, Grading, grade
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import Job
@@ -52,9 +53,8 @@ class Examiner:
             resolved = resolved.model_copy(update={"time_limit": limit})
         follow_up = checks.follow_up_need(host, resolved, scheduler)
         here = checks.capabilities(host, resolved, scheduler, self.survey, follow_up)
-        # A member that is requeued after the loss of its node starts the next member.
-        is_carried_on = resolved.is_deferred and here.submit_from_compute
-        if here.same_job and (resolved.policy.wants_follow_up or is_carried_on):
+        owed = resolved.duties(is_deferred=resolved.is_deferred)
+        if custodian(owed, here.site) is Custodian.REQUEUE:
             resolved = resolved.model_copy(update={"same_job": True})
         gradings = grade(resolved.policy, here)
         flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]

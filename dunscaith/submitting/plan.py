@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dunscaith.adapter import Adapter, Connection, Scheduler
 from dunscaith.engine.host import Host
-from dunscaith.engine.queueing.request import first_request
+from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError
 from dunscaith.policy.grade import Grade, Grading
 from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms

@@ -1,4 +1,4 @@
-"""A supervisor's dealings with the record: claim an attempt, run, report, decide, and again."""
+"""The supervisor's main loop: claim an attempt, run it, report, decide, and go round again."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,16 +6,19 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from dunscaith.adapter import Allocation, Phase, Rebuff
+from dunscaith.adapter import Allocation, Phase
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.notes import note_ending
 from dunscaith.engine.observing.takeover import restarter
-from dunscaith.engine.queueing import same_job
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, Result, reconcile, settle, take
-from dunscaith.engine.retry import tries
+from dunscaith.engine.queueing.requeue import prepare_requeue
+from dunscaith.engine.reconcile import Result, apply, reconcile
+from dunscaith.engine.repeat import until_done
+from dunscaith.engine.retry import LONGEST_INTERVAL, tries
+from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
+from dunscaith.policy.custody import must_stay
 from dunscaith.policy.evidence import Note, SupervisorReport
 from dunscaith.records.events import Claimed, TurnedAway
 from dunscaith.records.record import OutrunError, Record
@@ -23,16 +26,16 @@ from dunscaith.records.reports import write_report
 from dunscaith.spec.words import Action, State
 from dunscaith.supervisor.claim import NotYet, RollCall, try_claim
 
-# The longest that an allocation stands idle for a record or a run that will not settle.
-PATIENCE = timedelta(minutes=10)
+# The longest that an allocation stands idle for an outage, or for an earlier run to end.
+IDLE_TIMEOUT = timedelta(minutes=10)
 # Tries, half a second apart, for the accounts to explain an ending before it is left to others.
 UNCLEAR_TRIES = 4
-# A successor may be waiting for this job to end.
+# Seconds for a notifier while the next attempt may be waiting for this job to end.
 BRIEF_NOTIFY_TIMEOUT = 2
 
 
-class Patience:
-    """Waits for one kind of obstacle, ever longer between tries, and for PATIENCE in all."""
+class Waiter:
+    """Sleeps between tries, ever longer, until IDLE_TIMEOUT has been spent in all."""
 
     def __init__(
         self, host: Host, say: Callable[[str], None], pause: Callable[[float], None]
@@ -41,8 +44,8 @@ class Patience:
         self.spent = 0.0
 
     def wait(self, why: NotYet) -> bool:
-        """Return False, without waiting, if it is time to give up."""
-        if self.spent >= PATIENCE.total_seconds():
+        """Sleep before the next try. Return False, without sleeping, if it is time to give up."""
+        if self.spent >= IDLE_TIMEOUT.total_seconds():
             return False
         if why.reason and why.seconds != 0:
             self._say(f"waiting: {why.reason}")
@@ -55,9 +58,10 @@ class Patience:
 
 
 class Attempts:
-    """`run_attempt` returns when the attempt is over. `say` writes to the batch log.
+    """The attempts of one Slurm job: the first, and each restart.
 
-    `pause` sleeps, and wakes when the scheduler begins to end the job.
+    `run_attempt` returns when the attempt is over, and `say` writes to the batch log. `pause`
+    sleeps, and wakes when the scheduler begins to end the job.
     """
 
     def __init__(
@@ -73,7 +77,7 @@ class Attempts:
     ) -> None:
         self.host, self.record, self.allocation, self.token = host, record, allocation, token
         self.run_attempt, self.say, self.roll_call = run_attempt, say, roll_call
-        self._new_patience = partial(Patience, host, say, pause)
+        self._new_waiter = partial(Waiter, host, say, pause)
         self.caller = Caller(own=allocation.handle, on_compute=True, notify_timeout=0)
         # The note of an end that could not be reported.
         self._note: Note | None = None
@@ -81,12 +85,12 @@ class Attempts:
         self._is_prepared = True
 
     def run(self) -> bool:
-        """Returns whether the job succeeded."""
+        """Run attempts while they restart here. Return whether the job succeeded."""
         while entry := self._claim():
-            claim, unsettled = entry
+            claim, needs_retry = entry
             self._last = claim
             self.say(f"attempt {claim.attempt} starts on {', '.join(claim.nodes)}")
-            self._conclude(claim, self.run_attempt(claim, unsettled))
+            self._conclude(claim, self.run_attempt(claim, needs_retry))
             if self.is_replaced:
                 return False
             if not self._restarts_here():
@@ -103,29 +107,33 @@ class Attempts:
         return decider not in (None, self.record.author)
 
     def catch_up(self) -> None:
-        """Do what the claim has left owed, in a thread beside the attempt."""
+        """Retry what the pass before the claim left undone. A thread runs this beside the tasks."""
         caller = Caller(own=self.allocation.handle, on_compute=True)
         own = [self.host.root.record(self.record.id)]
 
         def make_pass() -> Result:
             [result] = reconcile(self.host, own, caller)
             if not (self._is_prepared or result.error):
-                take(result, self._prepare)
+                apply(result, self._prepare)
             return result
 
-        settle(self.host, make_pass, PATIENCE)
+        until_done(self.host, make_pass, IDLE_TIMEOUT)
 
     def _prepare(self, context: Context) -> None:
-        self._is_prepared = same_job.prepare(context)
-        context.unsettled |= not self._is_prepared
+        self._is_prepared = prepare_requeue(context)
+        if not self._is_prepared:
+            context.retry("the job could not be made requeueable")
 
     def _claim(self) -> tuple[Claimed, bool] | None:
-        """The claim, and whether the pass before it left something owed."""
-        # An outage must not use up the time that an earlier run needs to settle after it.
-        for_outage, for_run = self._new_patience(), self._new_patience()
+        """Wait until this run can claim an attempt, or return None if it must not start.
+
+        Return the claim, and whether the pass before it needs a retry.
+        """
+        # An outage must not use up the time that an earlier run needs to end after it.
+        for_outage, for_run = self._new_waiter(), self._new_waiter()
         while True:
             result, answer = self._pass(self.caller), NotYet("the record is changing", 0)
-            patience = for_run
+            waiter = for_run
             try:
                 if result.error and not (result.context and result.context.caught_up):
                     raise result.error
@@ -134,7 +142,7 @@ class Attempts:
                         case Claimed() as claim:
                             if self.record.state.attempt.via is not Action.RESTART:
                                 self._prepare(result.context)
-                            return claim, result.unsettled
+                            return claim, result.needs_retry
                         case TurnedAway() as refusal:
                             self.say(f"not starting: {refusal.reason}")
                             return None
@@ -146,15 +154,16 @@ class Attempts:
                 self.say(f"not starting: {error}")
                 return None
             except (DunscaithError, OSError) as error:
-                answer, patience = NotYet(str(error)), for_outage
-            if not patience.wait(answer):
+                answer, waiter = NotYet(str(error)), for_outage
+            if not waiter.wait(answer):
                 self.say(f"giving up: {answer.reason}")
                 return None
 
     def _conclude(self, claim: Claimed, report: SupervisorReport) -> None:
-        patience, unclear = self._new_patience(), 0
+        """Write the attempt's end report, and make passes until its end is recorded."""
+        waiter, unclear = self._new_waiter(), 0
         witness = replace(self.caller, witnessed=claim.attempt)
-        if not self._report(claim, report, patience):
+        if not self._report(claim, report, waiter):
             return
         while True:
             result = self._pass(witness)
@@ -163,14 +172,15 @@ class Attempts:
                 self.say(f"attempt {claim.attempt} ended: {cause}: {end.ending.detail}")
                 return
             if isinstance(result.error, SchedulerError):
-                patience.spent = min(patience.spent, LONGEST_INTERVAL)  # no job ends without it
+                # Never time out on the scheduler: it could not release the nodes meanwhile anyway.
+                waiter.spent = min(waiter.spent, LONGEST_INTERVAL)
             elif not result.error and (unclear := unclear + 1) == UNCLEAR_TRIES:
                 return
-            if not patience.wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
+            if not waiter.wait(NotYet(str(result.error)) if result.error else NotYet("", 0.5)):
                 return
 
     def _conclude_unstarted(self) -> None:
-        """The scheduler has ended the run before its claim. Only this process can requeue it."""
+        """Requeue a run that the scheduler is ending before its claim, if nobody else can."""
         attempt = self.record.state.attempt if self.record.state.attempts else None
         here = (self.token, self.allocation.handle, self.allocation.restarts)
         if (
@@ -183,19 +193,22 @@ class Attempts:
             context = (result := self._pass(self.caller)).context
             if context and context.run and context.run.phase is Phase.ENDING:
                 with suppress(DunscaithError, OSError):
-                    if same_job.reason_to_requeue(context):
+                    if reason_to_requeue(context):
                         result = self._pass(replace(self.caller, witnessed=attempt.number))
-            if not result.is_worth_repeating:
+            if not result.failed_transiently:
                 return
 
-    def _report(self, claim: Claimed, report: SupervisorReport, patience: Patience) -> bool:
-        """The scheduler may end this process before the root is back, so it is told meanwhile."""
+    def _report(self, claim: Claimed, report: SupervisorReport, waiter: Waiter) -> bool:
+        """Write the end report, waiting through an outage of the root. Return False on giving up.
+
+        The scheduler may end this process first, so the ending is also left with it as a note.
+        """
         while True:
             try:
                 write_report(self.record, claim.attempt, report)
             except OSError as error:
                 self._note = self._note or note_ending(self.host, self.record, claim, report)
-                if not patience.wait(NotYet(f"the end report cannot be written: {error.strerror}")):
+                if not waiter.wait(NotYet(f"the end report cannot be written: {error.strerror}")):
                     return False
             else:
                 self._note = None
@@ -207,55 +220,66 @@ class Attempts:
         return ours and not state.finished and state.attempt.via is Action.RESTART
 
     def _leave(self) -> None:
-        """Stay for as long as it takes to queue the successor, or someone who will."""
-        patience = self._new_patience()
+        """Stay until the next attempt or a follow-up job is queued, and any upload is done."""
+        waiter = self._new_waiter()
         while True:
             pending = self.record.state.state is State.PENDING
             timeout = BRIEF_NOTIFY_TIMEOUT if pending else Caller.notify_timeout
             result = self._pass(replace(self.caller, leaving=True, notify_timeout=timeout))
             reason = str(result.error) if result.error else "the next attempt is not queued yet"
             try:
-                uploading, stranded = self._is_uploading(result), self._is_stranded()
+                uploading, stays = self._is_uploading(result), self._must_stay()
             except OSError:
-                uploading, stranded = False, True
+                uploading, stays = False, True
             if self.record.job.member and self._is_ending(result):
-                stranded = False  # the time that is left goes to its sweep's follow-up job
+                stays = False  # the time that is left goes to its sweep's follow-up job
             if uploading:
                 self.host.sleep(LONGEST_INTERVAL / 6)
-            elif not (stranded and patience.wait(NotYet(reason))):
+            elif not (stays and waiter.wait(NotYet(reason))):
                 break
+        self._forbid_requeue()
+
+    def _forbid_requeue(self) -> None:
+        """Keep the scheduler from running this job again, if it has no attempt left to run.
+
+        Slurm 24.05 and later requeue a job that exits during a preemption's grace.
+        """
         job, state = self.record.job, self.record.state
-        bar = self.host.bars.get(job.id)
+        limit = self.host.submit_limits.get(job.id)
         # With no follow-up job, only a requeue would start what waits if this node were lost now.
-        is_needed = (job.same_job or bar) and same_job.is_awaited(self.host.root, job)
+        is_needed = (job.same_job or limit) and self._is_awaited()
         is_spent = state.finished or state.attempt.token != self.token
-        if (job.requeueable or bar) and is_spent and not is_needed:
-            # Slurm 24.05 and later requeue a job that exits during a preemption's grace.
+        if (job.requeueable or limit) and is_spent and not is_needed:
             with suppress(DunscaithError, OSError):
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
 
+    def _is_awaited(self) -> bool:
+        """Tell whether this job's end is to start another. A root that is away may hide one."""
+        with suppress(OSError):
+            return bool(self.record.job.member or self.host.root.dependents(self.record.id))
+        return True
+
     def _is_ending(self, result: Result) -> bool:
+        """Tell whether the scheduler is ending this process's own job."""
         runs = result.context.view.runs if result.context else []
         own = (run for run in runs if run.handle == self.allocation.handle)
-        return bool(self.host.gave_way_to) or any(run.phase is Phase.ENDING for run in own)
+        return bool(self.host.made_room_for) or any(run.phase is Phase.ENDING for run in own)
 
     def _is_uploading(self, result: Result) -> bool:
-        """Whether another thread of this process is, for an earlier attempt."""
+        """Tell whether another thread of this process is uploading an earlier attempt's outputs."""
         last = self.record.state.upload.last
         mine = last is not None and last.by == self.record.author
         return mine and result.context is not None and is_uploading(result.context)
 
-    def _is_stranded(self) -> bool:
-        """Whether nobody would be left to queue the next attempt."""
+    def _must_stay(self) -> bool:
+        """Tell whether nobody else would be left to queue the next attempt."""
         state = self.record.state
         if state.finished or state.attempt.handle or self.host.root.pause_file():
             return False
-        job, rebuff = self.record.job, state.submission and state.submission.rebuff
-        bar = self.host.bars.get(job.id)
-        refused = rebuff and rebuff.rebuff is Rebuff.REFUSED
-        if refused or not job.submit_from_compute or (bar and not bar.is_count):
-            return False  # waiting would change nothing
-        return not state.is_followed and not self.host.root.has_watcher(job.cluster)
+        job, is_refused = self.record.job, bool(state.submission and state.submission.is_refused)
+        site = job.site(self.host.submit_limits.get(job.id))
+        is_alone = must_stay(site, is_refused=is_refused, is_followed=state.is_followed)
+        return is_alone and not self.host.root.has_watcher(job.cluster)
 
     def _pass(self, caller: Caller) -> Result:
         return reconcile(self.host, [self.record], caller)[0]

@@ -10,11 +10,11 @@ from datetime import timedelta
 from dunscaith.adapter import Allocation, Phase, Run
 from dunscaith.engine.advance import commit
 from dunscaith.engine.context import Context
+from dunscaith.engine.observing.bad_nodes import bad_in_allocation, find_bad_nodes
 from dunscaith.engine.observing.ending import conclude
-from dunscaith.engine.observing.nodes import judge_nodes, spoiled_nodes
-from dunscaith.engine.observing.tasks import alive_for
+from dunscaith.engine.observing.lease import alive_for
 from dunscaith.engine.queueing.cleanup import is_retired
-from dunscaith.engine.queueing.same_job import reason_to_requeue, submit_bar
+from dunscaith.engine.submit_limit import current_limit, reason_to_requeue
 from dunscaith.policy.evidence import Ending, Evidence
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
@@ -112,8 +112,8 @@ def _choose_nodes(
 
     A restart takes only nodes that reported on the last attempt, or that answer a roll call.
     """
-    state, count, bad = context.state, context.job.nodes, judge_nodes(context.record)
-    spoiled = spoiled_nodes(state)
+    state, count, bad = context.state, context.job.nodes, find_bad_nodes(context.record)
+    spoiled = bad_in_allocation(state)
     usable = [node for node in run.nodes if node not in spoiled]
     nodes = choose(usable, count, bad, here)
     if state.attempt.via is not Action.RESTART or not context.job.resilience.spare_nodes:
@@ -130,7 +130,7 @@ def _choose_nodes(
 
 def _give_up_allocation(context: Context, reason: str) -> None:
     """Ask for a resubmit. Where sbatch is not allowed, end the attempt so that it is requeued."""
-    if reason_to_requeue(context) and (bar := submit_bar(context)) and not bar.is_count:
+    if reason_to_requeue(context) and (limit := current_limit(context)) and not limit.is_count:
         commit(context, conclude(context, Ending(cause=Cause.NODE_LOST, detail=reason), Evidence()))
     else:
         context.record.commit(Widened(reason=reason))

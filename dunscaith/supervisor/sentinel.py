@@ -13,9 +13,9 @@ from dunscaith.adapter import Allocation
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import SUCCESSOR
-from dunscaith.engine.reconcile import LONGEST_INTERVAL
+from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import DunscaithError
-from dunscaith.groups.onward import attend
+from dunscaith.groups.onward import reconcile_related
 from dunscaith.records.record import Record
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith.supervisor.machine import BatchMachine
@@ -70,8 +70,8 @@ class Sentinel:
 
     def _make_pass(self) -> None:
         self._is_unsettled = True
-        result = attend(self.host, self.record, CALLER)
-        self._is_unsettled = result.unsettled
+        result = reconcile_related(self.host, self.record, CALLER)
+        self._is_unsettled = result.needs_retry
         if result.error:
             return  # this node may be cut off, so it must not use up the other sentinels' turn
         number = self.record.state.attempt.number

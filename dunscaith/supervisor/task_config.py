@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.preload import why_cold
-from dunscaith.engine.queueing.request import runtime_argv
+from dunscaith.engine.observing.warm_start import why_cold
+from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Part
 from dunscaith.records.record import Record

@@ -10,7 +10,7 @@ from dunscaith.adapter import Phase
 from dunscaith.api import open_root
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.groups.onward import attend, hand_over
+from dunscaith.groups.onward import hand_over, reconcile_related
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.records import events as e
@@ -110,9 +110,9 @@ class Bench:
         pending = (requests.get(token) for token in runs if runs[token].phase is Phase.PENDING)
         return [each for each in pending if each and each.follow_up and job in each.token]
 
-    def attend(self, job):
+    def reconcile_related(self, job):
         """Make a pass from the login node over the job and all that is related to it."""
-        return attend(self.host, self.record(job))
+        return reconcile_related(self.host, self.record(job))
 
     def members(self, sweep):
         return [each.id for each in dunscaith.status(sweep).jobs]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dunscaith.groups.onward import attend
+from dunscaith.groups.onward import reconcile_related
 
 CLEANS = {"cleanUpNode": ["rm -rf /local/data"]}
 
@@ -23,7 +23,7 @@ def test_it_starts_only_when_every_earlier_run_has_left_the_queue(bench, earlier
     dependent = bench.submit(later, after_any=needs)
     for job in jobs:
         bench.conclude(job, "failed")
-    attend(bench.host, bench.record(dependent))
+    reconcile_related(bench.host, bench.record(dependent))
     bench.leave(jobs[0])
     assert bench.record(dependent).is_waiting
 

@@ -6,7 +6,7 @@ import pytest
 
 import dunscaith
 from dunscaith.errors import WaitTimeoutError
-from dunscaith.groups.onward import attend
+from dunscaith.groups.onward import reconcile_related
 
 
 def resubmitted(bench, first_end="succeeded", **keys):
@@ -59,7 +59,7 @@ def test_the_wait_for_a_slot_does_not_use_up_a_members_ttl(bench, monkeypatch):
     later = datetime.now(UTC) + timedelta(hours=2)
     monkeypatch.setattr("dunscaith.records.root.Root.now", lambda self: later)
     for job in (c, sweep, b):
-        attend(bench.host, bench.record(job))
+        reconcile_related(bench.host, bench.record(job))
     assert [bench.record(each).state.state for each in (a, b, c)] == ["cancelled", *["pending"] * 2]
     assert bench.is_queued(b)
 
@@ -74,7 +74,7 @@ def test_the_next_pass_completes_a_resubmit_that_was_interrupted(bench, monkeypa
         patch.setattr("dunscaith.groups.sweep.actions.reopen_waiting", interrupt)
         with pytest.raises(KeyboardInterrupt):
             dunscaith.resubmit(sweep)
-    attend(bench.host, bench.record(sweep))
+    reconcile_related(bench.host, bench.record(sweep))
     assert {bench.record(each).state.state for each in bench.members(sweep)} == {"pending"}
 
 

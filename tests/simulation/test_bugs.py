@@ -10,13 +10,13 @@ from unittest.mock import patch
 import pytest
 
 from dunscaith.actions import job as job_actions
-from dunscaith.engine import advance, connections, reconcile
+from dunscaith.engine import advance, connections, repeat
 from dunscaith.engine import format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.observing import dependencies, ending, evidence, observe
-from dunscaith.engine.queueing import cleanup, submission, waiting_follow_up
-from dunscaith.engine.queueing.request import build_request
+from dunscaith.engine.queueing import cleanup, follow_up, requeue, submission
+from dunscaith.engine.request import build_request
 from dunscaith.groups.sweep import holders, members, sync
 from dunscaith.node.heartbeat import Heartbeat as ShimHeartbeat
 from dunscaith.policy import classify, decide
@@ -77,7 +77,7 @@ def any_exit_zero_is_success(found, real=classify.success):
     return Ending(cause=None, detail="") if clean else real(found)
 
 
-def requeue_twice(context, real=advance._requeue):
+def requeue_twice(context, real=requeue.requeue):
     context.scheduler.requeue(context.state.attempt.handle)
     real(context)
 
@@ -211,7 +211,7 @@ GUARANTEES = {
     ),
     "a requeue is repeated": Bug(
         "one requeue is made twice",
-        (advance, "_requeue", requeue_twice),
+        (advance, "requeue", requeue_twice),
         terms={"rules": rules(non_zero_exit="requeue")},
     ),
     "budgets are miscounted": Bug(
@@ -336,7 +336,7 @@ OUTAGES = {
     ),
     "only the newest job's way to Slurm is tried": Bug(
         "a job never finishes",
-        (connections.Ways, "_each", only_the_newest_way),
+        (connections.Connections, "_each", only_the_newest_way),
         "kill_supervisor",
         terms=UNLEASED,
         history={"neighbour": "Z" * 26, "fault_rate": 0},
@@ -362,7 +362,7 @@ OUTAGES = {
     ),
     "a failure is left to a supervisor that hangs": Bug(
         "a failure ends nothing",
-        (observe, "is_deserted", nothing),
+        (observe, "check_supervisor", lambda context: evidence.Supervisor.PRESENT),
         "hang_supervisor",
         "crash",
         UNLEASED,
@@ -433,7 +433,7 @@ EXPERIMENTS = {
     ),
     "a sweep has no follow-up": Bug(
         "nobody carries the job on",
-        (sync, "keep_follow_up", lambda *arguments, **more: None),
+        (sync, "follow_jobs", lambda *arguments, **more: None),
         "lose_node",
         terms=RESUBMITS,
         history={"unattended": True},
@@ -441,7 +441,7 @@ EXPERIMENTS = {
     ),
     "a dependent has no follow-up": Bug(
         "nobody carries the job on",
-        (advance, "follow_others", lambda context: None),
+        (advance, "follow_dependencies", lambda context: None),
         "lose_node",
         "success",
         RESUBMITS,
@@ -460,7 +460,7 @@ EXPERIMENTS = {
     ),
     "no requeue stands in for a follow-up": Bug(
         "nobody carries the job on",
-        (waiting_follow_up, "_stand_in", nothing),
+        (follow_up, "_requeue_one_of", nothing),
         "lose_node",
         "success",
         {"rules": [], "nodes": 1, "spares": 0},
@@ -470,7 +470,7 @@ EXPERIMENTS = {
     ),
     "a call that fails is not made again": Bug(
         "nobody carries the job on",
-        (reconcile, "tries", lambda *arguments: [0]),
+        (repeat, "tries", lambda *arguments: [0]),
         fates="success",
         history={"unattended": True, "lengths": [0.5]},
         slurm={"rule": "one-job", "flakiness": 0.1},

@@ -1,8 +1,8 @@
 """Races that chance brings about once in many thousands of histories, each staged on purpose."""
 
 from dunscaith.adapter import Phase, Rebuff, SubmitError
-from dunscaith.engine import advance, reconcile
-from dunscaith.engine.queueing import same_job
+from dunscaith.engine import advance, repeat, submit_limit
+from dunscaith.engine.queueing import requeue
 from dunscaith.errors import SchedulerError
 from dunscaith.records import record
 from dunscaith.spec.words import Cause
@@ -23,15 +23,15 @@ def lived(aim, seeds=20):
 
 
 def test_a_shim_that_cannot_submit_repeats_a_requeue_that_failed(monkeypatch):
-    callers, requeue = [], same_job.requeue
+    callers, call_requeue = [], requeue._call_requeue
 
     def fail_at_first(context):
         callers.append(context.record.author.role)
         if len(callers) == 1:
             raise SchedulerError("the controller does not answer")
-        requeue(context)
+        call_requeue(context)
 
-    monkeypatch.setattr(same_job, "requeue", fail_at_first)
+    monkeypatch.setattr(requeue, "_call_requeue", fail_at_first)
     terms = {"rules": rules(node_lost="requeue"), "nodes": 2, "spares": 0}
     site = LASTING | UNATTENDED
     timeline = {5: "lose_supervisors_node"}
@@ -45,21 +45,21 @@ def test_a_shim_that_cannot_submit_repeats_a_requeue_that_failed(monkeypatch):
 
 
 def test_a_cancel_that_comes_while_slurm_is_slow_to_answer_stands(monkeypatch):
-    histories, ask_bar = [], same_job.ask_bar
+    histories, ask_limit = [], submit_limit.ask_limit
 
     def ask_slowly(context):
         if context.is_witness and context.run.phase is Phase.RUNNING:
             context.host.sleep(1.5)
             histories[-1].faults.cancel()
             context.host.sleep(1.5)
-        return ask_bar(context)
+        return ask_limit(context)
 
     def tune(history):
         histories.append(history)
         terms, site = {"rules": rules(non_zero_exit="resubmit")}, {"unattended": True}
         Aim("", "crash", terms, site | {"same_job": False}, {"rule": "one-job"}).tune(history)
 
-    monkeypatch.setattr(same_job, "ask_bar", ask_slowly)
+    monkeypatch.setattr(submit_limit, "ask_limit", ask_slowly)
     met = set().union(*(live(seed, tune).guarantees.met for seed in range(20)))
     assert Cause.CANCELLED in met
 
@@ -74,7 +74,7 @@ def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_ov
         return submit(client, request)
 
     monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
-    monkeypatch.setattr(reconcile, "tries", lambda *arguments: [0])
+    monkeypatch.setattr(repeat, "tries", lambda *arguments: [0])
     monkeypatch.setattr(supervise, "_hand_over", lambda *terms: lost or hand_over(*terms))
     site = UNATTENDED | {"lengths": [5]}
     for seed in range(10):
@@ -101,14 +101,14 @@ def test_a_lease_runs_from_when_the_end_could_be_read(monkeypatch):
 
 
 def test_a_dependent_goes_on_if_its_job_finishes_while_it_is_submitted(monkeypatch):
-    follow_others, stalled = advance.follow_others, []
+    follow_dependencies, stalled = advance.follow_dependencies, []
 
     def stall(context):
         if context.record.author.role == "submit":
             stalled.append(context.host.sleep(100))
-        follow_others(context)
+        follow_dependencies(context)
 
-    monkeypatch.setattr(advance, "follow_others", stall)
+    monkeypatch.setattr(advance, "follow_dependencies", stall)
     monkeypatch.setattr(supervise, "_hand_over", lambda *terms: None)
     lived(Aim("", "success", {"rules": []}, UNATTENDED | {"lengths": [50]}, shape="job job"))
     assert stalled
@@ -210,14 +210,14 @@ def test_a_follow_up_job_in_the_only_place_stays_for_a_run_that_is_ending(monkey
 
 
 def test_a_requeue_is_allowed_after_an_outage_at_the_supervisors_start(monkeypatch):
-    stand_in, outages = same_job.stand_in, []
+    fall_back, outages = requeue.fall_back_on_requeue, []
 
     def meet_an_outage(context):
         if context.record.author.role == "supervisor" and not outages:
             outages.append(context.host.history.slurm.down.begin(10))
-        return stand_in(context)
+        return fall_back(context)
 
-    monkeypatch.setattr(same_job, "stand_in", meet_an_outage)
+    monkeypatch.setattr(requeue, "fall_back_on_requeue", meet_an_outage)
     terms, site = {"rules": rules(time_limit="resubmit")}, UNATTENDED | {"lengths": [200]}
     aim = Aim("", "success", terms, site, {"rule": "no-sbatch"}, timeline={100: "time_limit"})
     for seed in range(10):

@@ -12,7 +12,7 @@ from dunscaith.control.doctor.checks import Check, Verdict
 from dunscaith.control.doctor.probe_follow_up import PATIENCE_REMEDY, try_follow_up
 from dunscaith.control.wait import wait
 from dunscaith.engine.host import Host
-from dunscaith.engine.queueing.request import first_request
+from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError, WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.query.status import present

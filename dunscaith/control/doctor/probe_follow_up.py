@@ -6,8 +6,14 @@ from dunscaith.adapter import Handle, Size, SubmitError
 from dunscaith.control.doctor.checks import Check, Verdict
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import is_alive
-from dunscaith.engine.queueing.follow_up_size import NO_SIZE, WORDS, larger, least_size, partition
-from dunscaith.engine.queueing.request import trial_follow_up
+from dunscaith.engine.queueing.follow_up_size import (
+    NO_SIZE,
+    SIZE_NAMES,
+    larger,
+    least_size,
+    partition,
+)
+from dunscaith.engine.request import trial_follow_up
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
@@ -35,7 +41,7 @@ def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
         return Check(NAME, Verdict.WARNING, f"none starts: {finding.trouble}", WATCHER_REMEDY)
     about = {"topic": Topic.LEAST_FOLLOW_UP, "about": partition(root, job, scheduler)}
     remember(root, job.cluster, finding.model_copy(update=about))
-    detail = f"it starts with {WORDS[Size(finding.size)]}"
+    detail = f"it starts with {SIZE_NAMES[Size(finding.size)]}"
     if finding.whole_nodes:
         return Check(NAME, Verdict.WARNING, f"{detail}, and is given a whole node", CHEAPER_REMEDY)
     if finding.size > Size.SMALL:

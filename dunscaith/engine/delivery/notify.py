@@ -1,4 +1,4 @@
-"""Tells people of a change of state, at least once."""
+"""Notify people of each change of a job's state, at least once."""
 
 import json
 import os
@@ -18,7 +18,10 @@ from dunscaith.records.state import JobState, StateChange
 
 
 def owed(job: ResolvedJob, state: JobState) -> list[StateChange]:
-    """A change of `notify` counts at once, and not from the next attempt."""
+    """Return the changes of state that are still to be notified.
+
+    An update of `notify` counts at once, and not from the next attempt.
+    """
     notify = (state.revised or job).resilience.notify
     if notify is None or state.never_queued:
         return []
@@ -34,8 +37,9 @@ def deliver(context: Context) -> None:
         record.commit(Notifying(change=change.number))
         status = describe(record, record.state_at(change.number), context.now())
         record.insist(Notified(change=change.number, error=_send(context, status)))
-        context.fresh = False
-    context.unsettled |= bool(owed(context.job, context.state))
+        context.view_is_current = False
+    if owed(context.job, context.state):
+        context.retry("a notification is owed")
 
 
 def _is_due(context: Context, change: StateChange) -> bool:
@@ -53,6 +57,7 @@ def _is_due(context: Context, change: StateChange) -> bool:
 
 
 def _send(context: Context, status: JobStatus) -> str | None:
+    """Run the job's notifiers, and return their errors."""
     record, notify = context.record, context.record.next_job.resilience.notify
     environment = record.read_revised(record.paths.environment, record.next_job)
     urls = list(record.read_revised(record.paths.notify_urls, record.next_job).values())
@@ -72,7 +77,10 @@ def _send(context: Context, status: JobStatus) -> str | None:
 def _run(
     context: Context, argv: Sequence[str], text: str, environment: Mapping[str, str], name: str = ""
 ) -> str | None:
-    """What the notifier prints may hold a secret, so it goes to a private log."""
+    """Run one notifier with the text on its stdin, and return its error.
+
+    What it prints may hold a secret, so that goes to a private log.
+    """
     name, timeout = name or argv[0], context.caller.notify_timeout
     work_dir = context.job.work_dir if os.path.isdir(context.job.work_dir) else "/"
     try:

@@ -1,4 +1,4 @@
-"""Uploads a job's outputs after each attempt. The files themselves stay where they are."""
+"""Upload a job's outputs after each attempt. The files themselves stay where they are."""
 
 import json
 import signal
@@ -6,9 +6,9 @@ import subprocess
 import sys
 from datetime import timedelta
 
-from dunscaith.engine.context import IN_FLIGHT, Context
+from dunscaith.engine.context import IN_FLIGHT_TIMEOUT, Context
 from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
-from dunscaith.engine.observing.tasks import alive_for
+from dunscaith.engine.observing.lease import alive_for
 from dunscaith.imports import with_own_path
 from dunscaith.records.events import Uploaded, Uploading
 from dunscaith.records.job import ResolvedJob
@@ -31,20 +31,22 @@ def upload(context: Context) -> None:
         if _has_stopped_writing(context, attempt) and _is_due(context, attempt):
             context.record.commit(Uploading(attempt=attempt.number))
             context.record.insist(Uploaded(attempt=attempt.number, error=_send(context)))
-            context.fresh = False
-        context.unsettled |= owes_upload(context.job, context.state)
+            context.view_is_current = False
+        if owes_upload(context.job, context.state):
+            context.retry("an upload is owed")
 
 
 def is_uploading(context: Context) -> bool:
+    """Tell whether some process has begun an upload, and has made progress with it lately."""
     last = context.state.upload.last
     if not isinstance(last, Uploading) or context.host.has_died(last.by):
         return False
-    pulse = context.record.disk.modified(context.record.paths.uploaded)
-    return context.now() - max(last.at, pulse or last.at) < IN_FLIGHT
+    progress = context.record.disk.modified(context.record.paths.uploaded)
+    return context.now() - max(last.at, progress or last.at) < IN_FLIGHT_TIMEOUT
 
 
 def _has_stopped_writing(context: Context, attempt: Attempt) -> bool:
-    """An attempt can end in the record while its tasks are still saving."""
+    """Tell whether the tasks are dead. They can still be saving after the attempt's end."""
     return alive_for(context, attempt) == timedelta()
 
 
@@ -56,6 +58,7 @@ def _is_due(context: Context, attempt: Attempt) -> bool:
 
 
 def _send(context: Context) -> str | None:
+    """Run `s3_sender`, and return its error with the keys taken out."""
     record, destination = context.record, context.job.upload
     if destination is None:
         return None

@@ -26,19 +26,19 @@ T = TypeVar("T")
 
 
 def is_unchanged(directory: str, since: datetime, left_out: Collection[str] = ()) -> bool:
-    """False too where that cannot be seen."""
+    """Tell whether nothing has been saved since a time. Return False if that cannot be seen."""
     moment = since.timestamp()
     return bool(_look(directory, left_out, lambda ts: not any(_is_newer(t, moment) for t in ts)))
 
 
 def last_change(directory: str, left_out: Collection[str] = ()) -> datetime | None:
-    """None for a directory that holds no save, and where that cannot be seen."""
+    """Return the time of the last save, or None if there is none or it cannot be seen."""
     newest = _look(directory, left_out, lambda times: max(times, default=None))
     return datetime.fromtimestamp(newest, UTC) if newest else None
 
 
 def _look(root: str, left_out: Collection[str], judge: Callable[[Iterator[float]], T]) -> T | None:
-    """None if the tree is too large, too slow or out of reach."""
+    """Apply `judge` to the saves' times. Return None if the tree is too large, slow or absent."""
     verdicts, given_up = list[T](), Event()
 
     def look() -> None:
@@ -53,7 +53,7 @@ def _look(root: str, left_out: Collection[str], judge: Callable[[Iterator[float]
 
 
 def _times(root: str, left_out: Collection[str], given_up: Event) -> Iterator[float]:
-    """Yield each saved file's time of change, which unlike that of modification no copy keeps.
+    """Yield each saved file's ctime. Unlike the mtime, a copy cannot keep an old one.
 
     The newest directories come first. A directory's own time counts only if it was renamed, which
     is how many saves end. Otherwise it says no more than that something in it came or went.
@@ -88,4 +88,5 @@ def _times(root: str, left_out: Collection[str], given_up: Event) -> Iterator[fl
 
 
 def _is_newer(time: float, since: float) -> bool:
+    """Tell whether a file's time may be after `since`, given how coarsely files are stamped."""
     return time + (1 if time.is_integer() else TICK) > since

@@ -1,4 +1,8 @@
-"""Keeps a job outside the queue while it waits for other jobs, or for a slot in its sweep."""
+"""Decide when a job that waits outside the queue may be submitted.
+
+It waits for the jobs named by `--after`, or for a slot in its sweep. The scheduler's own
+dependencies cannot do this, because a job that is resubmitted gets a new id.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +28,8 @@ from dunscaith.spec.words import State
 LONGEST_ENDING = timedelta(hours=1)
 
 
-def pass_gate(context: Context) -> Cleared | Cancelled | None:
+def end_of_wait(context: Context) -> Cleared | Cancelled | None:
+    """Return the event that ends a job's wait, by clearing or cancelling it, or None to wait on."""
     record = context.record
     if member := context.job.member:
         return slot_verdict(_sweep(context.host.root, member.sweep), record)
@@ -34,9 +39,9 @@ def pass_gate(context: Context) -> Cleared | Cancelled | None:
             return Cancelled(reason=f"it was to come after {_fate(other)}")
     if any(verdict is not Verdict.MET for _, _, verdict in verdicts):
         return None
-    # The caller's own run is left to `still_saving`, since it may be the last that can submit.
+    # The caller's own run is left to `run_still_saving`, since it may be the last that can submit.
     if any(run.handle != context.caller.own for run in _cleaning_up(context, record)):
-        context.unsettled = True
+        context.retry("an earlier job is still cleaning up its nodes")
         return None
     return Cleared()
 
@@ -55,13 +60,16 @@ def slot_verdict(sweep: Sweep, member: Record) -> Cleared | Cancelled | None:
 
 
 def awaited(record: Record) -> list[tuple[Need, Record]]:
-    """The jobs that it still waits for."""
+    """Return the jobs that this one still waits for."""
     verdicts = _verdicts(record) if record.is_waiting else ()
     return [(need, other) for need, other, verdict in verdicts if verdict is Verdict.NOT_YET]
 
 
-def still_saving(context: Context) -> Handle | None:
-    """Return the run of an earlier job that has finished, if that still saves or cleans up."""
+def run_still_saving(context: Context) -> Handle | None:
+    """Return the Slurm job of a finished earlier job that is still saving or cleaning up.
+
+    The caller submits its own job with a dependency on that.
+    """
     record = context.record
     if context.job.member and (sweep := sweep_of(context.host.root, record)):
         record = sweep.record
@@ -77,7 +85,7 @@ def still_saving(context: Context) -> Handle | None:
 
 
 def members_ending(context: Context) -> timedelta:
-    """How long the members of a cancelled sweep that it comes after may still be saving."""
+    """Return how long members may still be saving, of a cancelled sweep that this job follows."""
     waits = [timedelta()]
     for _, other, _ in _verdicts(context.record):
         number = _slots_after_cancel(other).number
@@ -125,12 +133,13 @@ def _cleaning_up(context: Context, record: Record) -> list[Run]:
 
 
 def _slots_after_cancel(other: Record) -> Slots:
-    """A sweep is cancelled first, and then its members."""
+    """Return the slots of a cancelled sweep, whose members may still hold them. Otherwise none."""
     is_cancelled = other.state.outcome is State.CANCELLED and other.job.sweep
     return (read_last(other.disk, other.paths.slots, Slots) if is_cancelled else None) or Slots()
 
 
 def _verdicts(record: Record) -> Iterator[tuple[Need, Record, Verdict]]:
+    """Yield each job that this one comes after, with whether it lets this one start."""
     for need, other in _needs(record):
         if other.state.attempts:
             verdict = judge(other.state.state, need.any_finish)
@@ -165,6 +174,7 @@ def _has_not_started(record: Record) -> bool:
 
 
 def _fate(other: Record) -> str:
+    """Say how an earlier job ended, for the message of a job that will never start."""
     if not other.state.attempts:
         return f"job {other.id}, whose record has been deleted"
     cause = other.state.cause

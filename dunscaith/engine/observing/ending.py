@@ -1,15 +1,15 @@
-"""An ending and the job's circumstances to the event that records the decision."""
+"""Gather an ended attempt's circumstances, and have `policy.decide` choose the action."""
 
 from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.grace import usual_grace
+from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.observing.checkpoint import is_unchanged
-from dunscaith.engine.observing.nodes import spoiled_nodes
+from dunscaith.engine.observing.lease import alive_for
 from dunscaith.engine.observing.takeover import is_same_loss
-from dunscaith.engine.observing.tasks import alive_for
-from dunscaith.engine.queueing.same_job import reason_to_requeue
+from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.policy.grace import is_asked_for
@@ -18,11 +18,12 @@ from dunscaith.records.events import Ended
 from dunscaith.records.fold import NEW_RESOURCES
 from dunscaith.spec.words import Action, Cause
 
-# A restart needs at least this long before a warning that the job asks for, or before the limit.
+# A restart needs this long before the time limit, or before the stop signal if a rule asks for one.
 SHORTEST_RESTART = timedelta(seconds=10)
 
 
 def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
+    """Return the event that records the attempt's ending, with the decision on what follows."""
     state, run = context.state, context.run
     history = History(
         spent=state.spent,
@@ -48,13 +49,18 @@ def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
 
 
 def _policy(context: Context, ending: Ending) -> Policy:
-    """The latest rules choose the next attempt, but cannot give the last one a lease."""
+    """Return the rules that decide: normally those of the latest update.
+
+    After a lost node, an attempt that ran with no lease keeps its own rules. Nothing says when its
+    tasks are dead, so an update must not start another attempt beside them.
+    """
     own = context.job.policy
     is_unsafe = ending.cause is Cause.NODE_LOST and not own.leased
     return own if is_unsafe else context.record.next_job.policy
 
 
 def _is_stuck(context: Context, ending: Ending) -> bool:
+    """Tell whether the last `attemptsWithoutProgress` attempts have all saved nothing."""
     job, (*earlier, last) = context.job, context.state.since_opening
     limit, directory = job.resilience.attempts_without_progress, job.local_checkpoint
     if not (limit and directory and last.claim) or ending.cause in (None, Cause.LAUNCH_FAILED):
@@ -73,7 +79,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         holder = hold.actor
     # A job that the scheduler holds after a failed launch will not run again by itself.
     stuck = run is not None and run.holder is Actor.SCHEDULER
-    changed = NEW_RESOURCES * any(each.reallocates for each in context.state.updates)
+    changed = NEW_RESOURCES if any(each.reallocates for each in context.state.updates) else None
     return Situation(
         restart_obstacle=changed or _restart_obstacle(context, ending, evidence),
         requeue_obstacle=changed or _requeue_obstacle(context, ending, evidence),
@@ -87,6 +93,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
 
 
 def _debug_seconds(context: Context, evidence: Evidence) -> int:
+    """Return how long `debug` keeps the nodes after this attempt, or 0."""
     if context.job.debug is None or _is_allocation_gone(context, evidence):
         return 0
     ends = (context.run and context.run.end, context.job.expiry(context.state.opened_at))
@@ -95,6 +102,7 @@ def _debug_seconds(context: Context, evidence: Evidence) -> int:
 
 
 def _is_allocation_gone(context: Context, evidence: Evidence) -> bool:
+    """Tell whether the allocation is ending, or the caller is in no position to use it."""
     run = context.run
     supervises = context.is_witness or (context.is_heir and evidence.supervisor_lost)
     if not supervises or run is None or run.phase is not Phase.RUNNING or run.signs:
@@ -103,19 +111,21 @@ def _is_allocation_gone(context: Context, evidence: Evidence) -> bool:
 
 
 def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    """Return why the next attempt cannot start in this allocation, if it cannot."""
     run = context.run
     if run is None or _is_allocation_gone(context, evidence):
         return "the allocation is gone"
     grace = (usual_grace(context.job) if is_asked_for(context.job.policy) else None) or timedelta()
     if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
-    bad = spoiled_nodes(context.state) | set(ending.bad_nodes)
+    bad = bad_in_allocation(context.state) | set(ending.bad_nodes)
     if sum(node not in bad for node in run.nodes) < context.job.nodes:
         return "too few good nodes are left in the allocation"
     return None
 
 
 def _requeue_obstacle(context: Context, ending: Ending, evidence: Evidence) -> str | None:
+    """Return why the job cannot be requeued, if it cannot."""
     if context.run is None:
         return "the scheduler has forgotten the job"
     if context.run.holder or evidence.restarted:

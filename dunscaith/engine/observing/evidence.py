@@ -1,14 +1,15 @@
-"""Collects what the scheduler, the end reports and the logs say of the current attempt."""
+"""Collect what the scheduler, the end reports and the logs say of the current attempt."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from enum import IntEnum
 from pathlib import Path
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.notes import note_on
-from dunscaith.engine.observing.stop import foreknown, is_overtaken
+from dunscaith.engine.observing.stop_race import base_evidence, is_overtaken
 from dunscaith.engine.observing.takeover import ended_by_first_node, has_successor_left
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
@@ -20,11 +21,21 @@ LOG_TAIL = 64 * 1024
 # a lease it does not notice a silent shim by itself, and has first to come upon its report.
 SUPERVISOR_LAG = timedelta(seconds=5)
 UNLEASED_LAG = timedelta(seconds=15)
-# By then one that is alive has at least written down whom it has lost.
+# An heir waits only this long if the supervisor has not even written down which nodes it has lost.
 HEIRS_LAG = timedelta(seconds=1.5)
 
 
+class Supervisor(IntEnum):
+    """What another process can tell of an attempt's supervisor, from the best to the worst."""
+
+    PRESENT = 0
+    # A shim has given it up, so lately that it may still report.
+    SILENT = 1
+    GONE = 2
+
+
 def gather(context: Context) -> Evidence:
+    """Collect the evidence from which `policy.classify` names the attempt's cause."""
     attempt, job, run, record = context.state.attempt, context.job, context.run, context.record
     claim, paths = attempt.claim, record.paths.attempt(attempt.number)
     restarts = attempt.restarts - attempt.awaits_requeue
@@ -51,7 +62,7 @@ def gather(context: Context) -> Evidence:
     signs += ended_by_first_node(context, this_run)
     later_runs = [*filter(None, [run]), *context.view.past]
     found = replace(
-        foreknown(job, claim),
+        base_evidence(job, claim),
         tasks=reports.tasks,
         supervisor=reports.supervisor,
         interim=reports.interim,
@@ -62,7 +73,7 @@ def gather(context: Context) -> Evidence:
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
-        supervisor_lost=_runs_on(context) and _has_lost_supervisor(context, reports),
+        supervisor_lost=_runs_on(context) and _contact(context, reports) is Supervisor.GONE,
         launch_output=step_output if claim else batch_output,
         launch_log=str(batch_log),
     )
@@ -75,56 +86,59 @@ def has_done_file(record: Record, attempt: int) -> bool:
     return any(paths.done_file(part.role).name in names for part in record.job.parts)
 
 
-def is_deserted(context: Context) -> bool:
-    """Whether no supervisor will end the attempt, although the scheduler's job runs on."""
+def check_supervisor(context: Context) -> Supervisor:
+    """Find out whether a supervisor will still end an attempt that the scheduler shows running."""
     if not _runs_on(context):
-        return False
+        return Supervisor.PRESENT
     reports = read_reports(context.record, context.state.attempt.number)
     # A supervisor that is alive ends the attempt on reading of one failure, or of the last exit.
     all_over = len(reports.tasks) == context.job.task_count
     ends = [task for task in reports.tasks if all_over or task.outcome is not Outcome.EXITED_ZERO]
-    lost = _has_lost_supervisor(context, reports) or has_successor_left(context)
-    return lost or _has_waited(context, reports, _first_orphan(context, ends))
+    contact = _contact(context, reports)
+    if contact is Supervisor.GONE or has_successor_left(context):
+        return Supervisor.GONE
+    return max(contact, _after_silence(context, reports, _first_orphan(context, ends)))
 
 
 def _orphaned_at(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
-    """When a shim first gave the supervisor up. One whose task ended by itself proves little."""
+    """Return when a shim first lost the supervisor, leaving out tasks that ended by themselves."""
     leased = context.job.policy.leased
     return _first_orphan(context, (task for task in tasks if not task.is_own_doing(leased)))
 
 
 def _first_orphan(context: Context, tasks: Iterable[TaskReport]) -> datetime | None:
+    """Return when the first of these reports was filed by a shim that had lost the supervisor."""
     orphans = (task for task in tasks if task.orphaned)
     return first_filed(context.record, context.state.attempt.number, orphans)
 
 
 def _runs_on(context: Context) -> bool:
-    """Whether the scheduler shows a claimed attempt as running, to another than its supervisor."""
+    """Tell whether the claimed attempt's job is running, and the caller has not seen it end."""
     attempt, run = context.state.attempt, context.run
     if attempt.claim is None or context.is_witness or run is None:
         return False
     return run.phase is Phase.RUNNING and run.restarts == attempt.restarts
 
 
-def _has_lost_supervisor(context: Context, reports: Reports) -> bool:
+def _contact(context: Context, reports: Reports) -> Supervisor:
+    """Find out whether the supervisor, or its node, has been lost."""
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
-        return True
+        return Supervisor.GONE
     if reports.supervisor is None and has_successor_left(context):
-        return True
-    return _has_waited(context, reports, _orphaned_at(context, reports.tasks))
+        return Supervisor.GONE
+    return _after_silence(context, reports, _orphaned_at(context, reports.tasks))
 
 
-def _has_waited(context: Context, reports: Reports, since: datetime | None) -> bool:
-    """Whether a supervisor that is alive would have got through by now."""
+def _after_silence(context: Context, reports: Reports, since: datetime | None) -> Supervisor:
+    """Judge a supervisor that a shim gave up at `since`. One that is alive reports within a lag."""
     if since is None:
-        return False
-    context.unsettled = True
+        return Supervisor.PRESENT
     since = max(since, reports.supervisor.at) if reports.supervisor else since
     lag = SUPERVISOR_LAG if context.job.policy.leased else UNLEASED_LAG
     if context.is_heir and not (reports.supervisor or (reports.interim and reports.interim.lost)):
         lag = HEIRS_LAG
-    return context.now() - since >= lag
+    return Supervisor.GONE if context.now() - since >= lag else Supervisor.SILENT
 
 
 def _tail(record: Record, log: Path) -> str:
@@ -137,6 +151,7 @@ def _tail(record: Record, log: Path) -> str:
 
 
 def _queue_signs(context: Context, restarts: int) -> Iterator[Sign]:
+    """Yield the signs that the queue shows of the run with this restart count."""
     run, claim = context.run, context.state.attempt.claim
     if run and run.restarts == restarts + 1:
         yield from run.earlier_signs

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 from dunscaith.adapter import Run
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.stop import foreknown, is_overtaken
+from dunscaith.engine.observing.stop_race import base_evidence, is_overtaken
 from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.policy.classify import classify, in_brief
@@ -49,7 +49,7 @@ def note_ending(
     signs = (*report.signs, *((run.signs if here else run.earlier_signs) if run else ()))
     context = Context(host, record, view, Caller(witnessed=claim.attempt))
     evidence = replace(
-        foreknown(record.job, claim),
+        base_evidence(record.job, claim),
         tasks=report.tasks,
         supervisor=report,
         signs=signs,

@@ -1,12 +1,12 @@
-"""What the scheduler's answer means for the current attempt. Reads, and changes nothing."""
+"""Work out the next event of a job from the scheduler's answer. Nothing here writes or acts."""
 
 from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
-from dunscaith.engine.observing.dependencies import pass_gate
+from dunscaith.engine.observing.dependencies import end_of_wait
 from dunscaith.engine.observing.ending import conclude
-from dunscaith.engine.observing.evidence import gather, is_deserted
+from dunscaith.engine.observing.evidence import Supervisor, check_supervisor, gather
 from dunscaith.engine.observing.notes import is_cancelled
 from dunscaith.engine.observing.takeover import (
     is_left_to_heirs,
@@ -15,7 +15,7 @@ from dunscaith.engine.observing.takeover import (
     takeover_wait,
 )
 from dunscaith.engine.queue_view import Accounts
-from dunscaith.engine.queueing.same_job import reason_to_requeue
+from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.classify import classify, success
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -25,31 +25,34 @@ from dunscaith.records.state import JobState
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import Action, Cause
 
-# How long an ending that rests on what is missing waits for more, and for what.
-LATE_REPORTS = timedelta(seconds=10)
-LATE_ACCOUNTS = timedelta(minutes=1)
-BROKEN_ACCOUNTS = timedelta(minutes=15)
-LAST_LOOK = timedelta(seconds=1)
-# For the scheduler to try a job that will not queue. It starts some only in a periodic pass.
-FIRST_TRY = timedelta(seconds=90)
+# A cause that is only inferred waits for better evidence before it is recorded: for the nodes'
+# reports, for the accounts to catch up, or for accounts that fail to come back.
+REPORTS_TIMEOUT = timedelta(seconds=10)
+ACCOUNTS_TIMEOUT = timedelta(minutes=1)
+BROKEN_ACCOUNTS_TIMEOUT = timedelta(minutes=15)
+# A supervisor that has to requeue its own job waits only this long.
+REQUEUE_TIMEOUT = timedelta(seconds=1)
+# A job with `queue: false` gets this long to start, since the scheduler tries some jobs only in
+# its periodic cycle.
+START_TIMEOUT = timedelta(seconds=90)
 
 
 def observe(context: Context) -> e.Event | None:
-    """The next event that the evidence calls for."""
+    """Return the next event that the evidence calls for, or None if the record is up to date."""
     attempt, run = context.state.attempt, context.run
-    if context.state.finished or not context.fresh:
+    if context.state.finished or not context.view_is_current:
         return None
     if context.view.error:
         return _success_unseen(context)
     if is_cancelled(context.view, context.state):
         return e.Cancelled()
     if context.record.is_waiting and context.state.first_attempt > 1:
-        return pass_gate(context)  # its ttl has not begun
+        return end_of_wait(context)  # its ttl has not begun
     expired = expiry(context.job, context.state, context.now())
-    if expired and not (attempt.claim and (run is None or _is_over(context, run))):
+    if expired and not (attempt.claim and _supervisor(context, run) is Supervisor.GONE):
         return expired
     if context.record.is_waiting:
-        return pass_gate(context)
+        return end_of_wait(context)
     if attempt.handle is None:
         return _adoption(context)
     if run and run.phase is Phase.UNRECOGNISED:
@@ -57,8 +60,11 @@ def observe(context: Context) -> e.Event | None:
                              "this dunscaith does not know; nothing was done")  # fmt: skip
     if attempt.awaits_requeue:
         return _requeue_awaited(context)
-    if run is None or _is_over(context, run):
+    supervisor = _supervisor(context, run)
+    if run is None or supervisor is Supervisor.GONE:
         return _over(context)
+    if supervisor is Supervisor.SILENT:
+        context.retry("a shim has lost contact with the supervisor")
     if attempt.missing_since:
         return e.Found()
     if attempt.claim:
@@ -71,46 +77,50 @@ def observe(context: Context) -> e.Event | None:
 
 
 def expiry(job: ResolvedJob, state: JobState, now: datetime) -> e.Cancelled | None:
+    """Return the event that cancels a job whose time to live has run out."""
     if not state.finished and (reason := job.lapse(state.opened_at, now)):
         return e.Cancelled(reason=reason)
     return None
 
 
 def _success_unseen(context: Context) -> e.Event | None:
-    """Success outranks what the scheduler could say, unless that was to stop the command."""
+    """End the attempt as a success from its reports alone, while the scheduler is out of reach."""
     if not (context.state.attempt.claim and (ending := success(evidence := gather(context)))):
         return None
     return conclude(context, ending, evidence)
 
 
 def _adoption(context: Context) -> e.Event | None:
+    """Find a job in the queue by its token, after sbatch's answer was lost."""
     token = context.state.attempt.token
-    if token and (run := context.view.bearer(token)):
+    if token and (run := context.view.with_token(token)):
         return e.Submitted(token=token, handle=run.handle, adopted=True)
     return None
 
 
-def _is_over(context: Context, run: Run) -> bool:
-    """While a run is ending, its supervisor may still be deciding and its tasks saving."""
-    if context.is_witness or run.phase is Phase.ENDED:
-        return True
-    if run.phase is Phase.ENDING:
-        return False
-    return run.restarts > context.state.attempt.restarts or is_deserted(context)
+def _supervisor(context: Context, run: Run | None) -> Supervisor:
+    """Find out whether a supervisor is still running the attempt. If not, the attempt is over."""
+    if run is None or context.is_witness or run.phase is Phase.ENDED:
+        return Supervisor.GONE
+    if run.phase is Phase.ENDING:  # it may still be deciding, and its tasks saving
+        return Supervisor.PRESENT
+    is_requeued = run.restarts > context.state.attempt.restarts
+    return Supervisor.GONE if is_requeued else check_supervisor(context)
 
 
 def _requeue_awaited(context: Context) -> e.Event | None:
+    """Check on a requeue that has been decided, and is not yet recorded as done."""
     evidence = gather(context)
     if evidence.restarted:
         return e.Requeued()
     if (decided := context.state.attempts[-2].end) and context.in_flight(decided):
-        context.unsettled = True
+        context.retry("another process is requeueing the job")
         return None
     return _unfulfilled(context, evidence, "the scheduler was not seen to requeue it")
 
 
 def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
-    """A restart or requeue has not come about. A cancel that prevented it must stand."""
+    """Widen a restart or requeue that never happened to a resubmit, unless it was cancelled."""
     ending, before = classify(evidence), context.state.attempts[-2].end
     if ending.cause is Cause.CANCELLED and before and before.ending.cause is not Cause.CANCELLED:
         return conclude(context, ending, evidence)
@@ -118,7 +128,7 @@ def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
 
 
 def _first_node_lost(context: Context, node: str) -> e.Event:
-    """Treat the loss as the scheduler would have without spares: the allocation is over."""
+    """Give up an allocation whose supervisor's node was lost before it claimed the attempt."""
     detail = f"{node}, which ran the supervisor, was lost before the attempt started"
     if context.state.attempt.via is Action.RESTART and not reason_to_requeue(context):
         return e.Widened(reason=detail)
@@ -127,24 +137,28 @@ def _first_node_lost(context: Context, node: str) -> e.Event:
 
 
 def _over(context: Context) -> e.Event | None:
+    """Name the cause of an attempt that is over and decide, or wait for better evidence."""
     attempt, evidence = context.state.attempt, gather(context)
     ending = classify(evidence)
     if ending.cause and _may_be_cancelled(context, evidence):
-        context.unsettled = True
+        context.retry("the job is ending, and may have been cancelled")
         return None
-    if patience := _patience(context, ending, evidence):
+    if timeout := _evidence_timeout(context, ending, evidence):
         waited = context.now() - (attempt.missing_since or context.now())
-        if waited < patience:
-            context.unsettled = True
+        if waited < timeout:
+            context.retry("the cause of the attempt's end is not certain yet")
             return None if attempt.missing_since or context.is_witness else e.Missing()
-    # A restart that was overtaken becomes a new job, unless none can be had.
+    # A restart whose allocation has ended becomes a new job, unless none can be had.
     if attempt.via is Action.RESTART and not attempt.claim and not reason_to_requeue(context):
         return _unfulfilled(context, evidence, "the allocation is gone")
     return conclude(context, ending, evidence)
 
 
 def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
-    """The scheduler is ending the run, and its log could not say why. Its last state will."""
+    """Tell whether the scheduler is ending the run for an unknown reason, which may be a cancel.
+
+    The job's final state will tell.
+    """
     # A preemption's grace, which only the queue has shown, can be cut short by a cancel.
     telling = (sign for sign in evidence.signs if sign.at is None or sign.explains_cancel)
     run, causes = context.run, {sign.cause for sign in telling}
@@ -152,7 +166,8 @@ def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
     return is_ending and causes <= {Cause.OUT_OF_MEMORY}
 
 
-def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta:
+def _evidence_timeout(context: Context, ending: Ending, evidence: Evidence) -> timedelta:
+    """Return how long to wait for better evidence before this ending is recorded."""
     attempt, accounts = context.state.attempt, context.view.accounts
     if ending.cause is Cause.NODE_LOST and is_left_to_heirs(context, evidence):
         return takeover_wait(context.job)
@@ -160,25 +175,26 @@ def _patience(context: Context, ending: Ending, evidence: Evidence) -> timedelta
         return timedelta()
     past = context.view.past_run(attempt.handle, attempt.token, attempt.restarts)
     if accounts is Accounts.NOT_KEPT or (past and past.phase is Phase.ENDED):
-        return timedelta() if ending.cause is Cause.CANCELLED else LATE_REPORTS
-    # With the job out of sight as well, accounts that fail or show it alive mean blindness.
+        return timedelta() if ending.cause is Cause.CANCELLED else REPORTS_TIMEOUT
+    # If the queue lacks the job, and the accounts fail or show it alive, nothing is known of it.
     blind = context.run is None and (accounts is Accounts.FAILED or past is not None)
-    return BROKEN_ACCOUNTS if blind else LATE_ACCOUNTS
+    return BROKEN_ACCOUNTS_TIMEOUT if blind else ACCOUNTS_TIMEOUT
 
 
 def _is_last_to_look(context: Context) -> bool:
-    """Tell whether a supervisor has waited its moment for evidence, and no other job can follow."""
+    """Tell whether the supervisor must decide now, because only its own requeue can go on."""
     if not (context.is_witness and context.run and context.run.phase is Phase.RUNNING):
         return False
     record = context.record
     reported = record.disk.modified(
         record.paths.attempt(context.state.attempt.number).supervisor_report
     )
-    has_waited = reported is not None and context.now() - reported >= LAST_LOOK
+    has_waited = reported is not None and context.now() - reported >= REQUEUE_TIMEOUT
     return has_waited and bool(reason_to_requeue(context))
 
 
 def _hold_changed(context: Context, run: Run) -> e.Event | None:
+    """Return the event for a hold or a release that was made outside dunscaith."""
     hold, known = context.state.hold, context.state.held_in_queue
     holder = run.holder if run.phase is Phase.PENDING else None
     if run.phase is Phase.ENDING:
@@ -198,6 +214,7 @@ def _hold_changed(context: Context, run: Run) -> e.Event | None:
 
 
 def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) -> e.Event:
+    """Record a hold or a release. It ends the attempt only if a rule escalates it."""
     policy = context.job.policy
     position = policy.position(cause)
     if position is not None and policy.rules[position].action is Action.ESCALATE:
@@ -214,10 +231,11 @@ def _hold_expired(context: Context) -> e.Event | None:
 
 
 def _blocked(context: Context, run: Run) -> e.Event | None:
+    """Return the event for a pending job that cannot start, or that can start again."""
     first = len(context.state.since_opening) == 1 and run.phase is Phase.PENDING
     if first and not (context.job.queue or context.state.hold):
         waited = context.now() - (context.state.attempt.submitted_at or context.now())
-        if run.passed_over or waited > FIRST_TRY:
+        if run.passed_over or waited > START_TIMEOUT:
             detail = f"it cannot start now, and queue is false: {run.reason}"
             return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if run.blocked and not context.state.hold:
@@ -226,7 +244,7 @@ def _blocked(context: Context, run: Run) -> e.Event | None:
 
 
 def no_capacity(context: Context, detail: str) -> e.Event | None:
-    """With a rule this ends the attempt. Without one the job keeps waiting, and says why."""
+    """End the attempt if a rule covers no-capacity. Otherwise record why the job keeps waiting."""
     if context.job.policy.position(Cause.NO_CAPACITY) is not None:
         return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if context.state.attempt.no_capacity != detail:

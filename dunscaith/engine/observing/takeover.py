@@ -1,4 +1,8 @@
-"""What a pass has to know of a supervisor's successor, which `runtime.takeover` starts."""
+"""Find out, in a pass, whether a successor is replacing a lost supervisor or has done so.
+
+In a job with spare nodes, some shims are heirs: if they lose the supervisor, they start a successor
+in the same allocation. `supervisor.takeover` is that side. Every other process has to hold back.
+"""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -13,25 +17,28 @@ from dunscaith.records.state import JobState
 from dunscaith.spec.words import Action, Cause
 
 SUCCESSOR = "successor"
-# From the end of its heirs' lease, for a successor to start and to record its decision.
+# A successor starts and records its decision within this time of the end of its heir's lease.
 LONGEST_TAKEOVER = timedelta(seconds=30)
 # A supervisor that is alive has claimed its restart, or given up, well within this time.
 LATEST_RESTART = timedelta(minutes=15)
 
 
 def takeover_wait(job: ResolvedJob) -> timedelta:
-    """How long all others leave a lost supervisor's attempt to its heirs."""
+    """Return how long all other processes leave a lost supervisor's attempt to its heirs."""
     return job.resilience.node_timeout + LONGEST_TAKEOVER
 
 
 def restarter(state: JobState, attempt: int) -> Author | None:
-    """Whoever has decided on the restart that follows an attempt. Nobody else may claim it."""
+    """Return the process that decided to restart after an attempt. No other may claim that."""
     end = state.attempts[attempt - 1].end if attempt <= len(state.attempts) else None
     return end.by if end and end.decision.action is Action.RESTART else None
 
 
 def has_left(context: Context, author: Author) -> bool:
-    """Whether this is a successor that is known to have exited, which the scheduler cannot tell."""
+    """Tell whether an event's writer is a successor on this host that has exited.
+
+    Unlike the first supervisor's, a successor's exit does not end the scheduler's job.
+    """
     return author.role == SUCCESSOR and context.host.has_died(author)
 
 
@@ -56,7 +63,7 @@ def has_successor_left(context: Context) -> bool:
 
 
 def is_left_to_heirs(context: Context, evidence: Evidence) -> bool:
-    """Return whether a successor may yet come. None does before the nodes are prepared."""
+    """Tell whether the caller must wait for a successor. Heirs exist only once srun has started."""
     has_heirs = context.job.policy.takes_over and {*evidence.nodes} != {evidence.supervisor_node}
     if not (evidence.supervisor_lost and has_heirs) or context.is_heir or context.caller.has_waited:
         return False
@@ -81,7 +88,7 @@ def lost_before_claim(context: Context, run: Run) -> str | None:
 
 
 def is_restart_abandoned(context: Context) -> bool:
-    """For a restart that has not been claimed, in an allocation that runs on."""
+    """Tell whether the process that decided on a restart has died, or is too late to claim it."""
     attempt = context.state.attempt
     decider = restarter(context.state, attempt.number - 1)
     if decider is None or decider == context.record.author:
@@ -93,7 +100,10 @@ def is_restart_abandoned(context: Context) -> bool:
 
 
 def ended_by_first_node(context: Context, run: Run | None) -> tuple[Sign, ...]:
-    """A first node that comes back ends its batch script, and with that a successor's job."""
+    """Return a node-lost sign if the first node came back after a takeover, and ended the job.
+
+    Its batch script exits then, and the scheduler ends the successor's step with it.
+    """
     if not ((first := _first_node(context)) and run and run.phase is Phase.ENDED):
         return ()
     if any(sign.cause not in (Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED) for sign in run.signs):
@@ -103,7 +113,7 @@ def ended_by_first_node(context: Context, run: Run | None) -> tuple[Sign, ...]:
 
 
 def is_same_loss(context: Context, ending: Ending, evidence: Evidence) -> bool:
-    """Whether the scheduler has ended the job for the first node, after that was taken over."""
+    """Tell whether the job has ended for the first node's loss, which a takeover has counted."""
     first, run = _first_node(context), context.run
     if first is None or ending.cause is not Cause.NODE_LOST or evidence.findings.lost:
         return False
@@ -113,7 +123,7 @@ def is_same_loss(context: Context, ending: Ending, evidence: Evidence) -> bool:
 
 
 def _first_node(context: Context) -> str | None:
-    """The batch script's, if a successor has claimed the current attempt."""
+    """Return the batch script's node, if a successor has claimed the current attempt."""
     claim = context.state.attempt.claim
     if claim is None or claim.by.role != SUCCESSOR:
         return None

@@ -1,136 +1,233 @@
-"""Keeps a job queued that makes a pass when the attempt's job ends, where cron does not."""
+"""Keep a follow-up job in the queue wherever `policy.custody` wants one.
 
+A job that has been queued gets one that starts when its own Slurm job ends. A sweep, or a job that
+waits for others, gets one that starts when any of the jobs that it waits for ends. Normally those
+jobs' supervisors start what comes next, and the follow-up job is there in case they die first.
+"""
+
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
+from enum import Enum, auto
 
-from dunscaith.adapter import Phase, Rebuff, Scheduler, Size
+from dunscaith.adapter import Handle, Phase, Rebuff
 from dunscaith.engine.context import Context
+from dunscaith.engine.observing.dependencies import awaited
 from dunscaith.engine.queue_view import is_alive
-from dunscaith.engine.queueing import same_job
-from dunscaith.engine.queueing.follow_up_size import NO_SIZE, first_taken, larger, least_size
-from dunscaith.engine.queueing.submission import LONGEST_RETRY_WAIT, new_token, retry_wait, send
+from dunscaith.engine.queueing.follow_up_size import submit_smallest
+from dunscaith.engine.queueing.requeue import allow_requeue, fall_back_on_requeue
+from dunscaith.engine.queueing.submission import LONGEST_RETRY_WAIT, retry_wait
+from dunscaith.engine.submit_limit import ask_limit, current_limit, make_room
 from dunscaith.errors import SchedulerError
+from dunscaith.policy.custody import Custodian, Duty, custodian
 from dunscaith.records.events import Intended
-from dunscaith.records.site import remember
 from dunscaith.records.state import Submission
 from dunscaith.spec.words import Action
 
-# Between one follow-up that could not settle the job and the next.
-PAUSE = timedelta(minutes=5)
-# Of one size that passes the scheduler's test, before a larger one is tried.
-MOST_REFUSALS = 3
+# Between a follow-up job that could not finish its work and the next one.
+REPEAT_DELAY = timedelta(minutes=5)
+# The most jobs that one dependency names.
+MOST_AWAITED = 1000
 
 
-def queue_follow_up(context: Context, needed: bool) -> None:
-    """`needed` says that the job is unfinished or that a delivery is owed."""
-    job, root, watched = context.job, context.host.root, context.state.last_handle
-    stranded = _is_left_unsettled(context) and bool(job.rules or job.has_deliveries)
-    wanted = job.policy.wants_follow_up or job.has_deliveries
-    wanted = stranded or (wanted and not context.state.finished)
-    if not (needed and wanted and watched and job.follow_ups and job.submit_from_compute):
+class Standing(Enum):
+    """What has become of the last follow-up job."""
+
+    # It is in the queue, or the site has refused it so lately that no other is tried.
+    SETTLED = auto()
+    # Another process is submitting it, or its back-off has not run out.
+    UNDECIDED = auto()
+    # It has run, or it never reached the queue.
+    GONE = auto()
+
+
+def follow_own_job(context: Context) -> None:
+    """Keep a follow-up job queued behind this job's latest Slurm job, if one is wanted."""
+    job, state = context.job, context.state
+    owed = job.duties(is_finished=state.finished, needs_retry=_leaves_work_undone(context))
+    if custodian(owed, job.site()) is not Custodian.FOLLOW_UP or not (after := state.last_handle):
         return
-    last = next(reversed(context.state.follow_ups), None)
-    repeat = last is not None and last.intent.after == watched
-    if (last and repeat and will_do(context, last)) or context.is_watched or root.pause_file():
+    last = next((each for each in state.follow_ups[-1:] if each.intent.after == after), None)
+    if (last and _keep(context, last)) or context.is_watched or context.host.root.pause_file():
         return
-    if same_job.submit_bar(context) or (last and repeat and is_still_barred(context, last)):
+    if current_limit(context) or (last and _is_still_limited(context, last)):
         _do_without(context)
         return
-    over = context.fresh and not is_alive(context.view.run(watched, _token_of_watched(context)))
-    fired = last is not None and last.handle is not None
-    delay = int(PAUSE.total_seconds()) if repeat and fired and over else 0
-    sent = send_least(context, Intended(token="", after=watched, delay_seconds=delay))
-    if sent.rebuff and (sent.rebuff.rebuff is Rebuff.REFUSED or is_still_barred(context, sent)):
+    token = next(each.token for each in reversed(state.attempts) if each.handle)
+    has_ended = context.view_is_current and not is_alive(context.view.run(after, token))
+    is_repeat = bool(last and last.handle and has_ended)
+    sent = _submit(context, Intended(token="", after=after), is_repeat)
+    if sent.is_refused or _is_still_limited(context, sent):
         _do_without(context)
     elif sent.rebuff:
-        context.unsettled = True
+        context.retry("the follow-up job is not queued yet")
+
+
+def follow_dependencies(context: Context) -> None:
+    """Keep a follow-up job queued behind the jobs that this one comes after.
+
+    Some of them may be waiting outside the queue too, and then have follow-up jobs of their own.
+    """
+    others = [other.state for _, other in awaited(context.record)]
+    queued = [each.last_handle for each in others if not each.finished and each.last_handle]
+    last = _last_waiting(context)
+    was_awaited = {*(last.intent.awaits or ())} if last else set()
+    if last and _is_caller(context, last) and was_awaited and was_awaited <= {*queued}:
+        context.retry("a job that it waits for has ended, and the cause is not recorded yet")
+    if not (others and context.record.is_waiting):  # and no other process may come to start it
+        context.retry("its wait has ended during this pass")
+    is_stale = last is not None and bool(queued) and was_awaited != {*queued}
+    follow_jobs(context, queued, is_stale)
+
+
+def follow_jobs(context: Context, handles: Collection[Handle], is_stale: bool) -> None:
+    """Keep a follow-up job queued that starts when any of these jobs ends.
+
+    With no jobs, one is wanted only for a retry, and it waits for nothing. `is_stale` says that the
+    one in the queue may be waiting for other jobs than these.
+    """
+    job, root = context.job, context.host.root
+    is_wanted = bool(handles or context.needs_retry) and not context.is_watched
+    # A follow-up job may find no room for a stalled job, so every job that ends tries it too.
+    root.set_stalled(job.id, is_wanted and not handles)
+    if not is_wanted or root.pause_file():
+        return
+    handles = tuple(handles)[:MOST_AWAITED]
+    is_allowed = custodian(Duty.START, job.site()) is Custodian.FOLLOW_UP
+    if not (is_allowed and _queue_behind(context, handles, is_stale)):
+        _requeue_one_of(context, handles)
+
+
+def stop_following_jobs(context: Context) -> None:
+    """Cancel what `follow_jobs` has queued, once nothing waits outside the queue any more."""
+    context.host.root.set_stalled(context.job.id, False)
+    for follow_up in context.state.waiting_follow_ups:
+        if (handle := _pending_handle(context, follow_up)) and handle not in context.cancelled:
+            context.cancel(handle)
+
+
+def _queue_behind(context: Context, handles: tuple[Handle, ...], is_stale: bool) -> bool:
+    """Submit a follow-up job, or change what it waits for. Return False if the site takes none."""
+    last = _last_waiting(context)
+    is_caller = last is not None and _is_caller(context, last)
+    pending = last and _pending_handle(context, last)
+    is_outdated = is_stale and (handles or pending) and last and last.handle and not is_caller
+    if last and not is_outdated and _keep(context, last):
+        return not last.is_refused
+    # Only a sweep has so many jobs to wait for that a new follow-up for each would be a burden.
+    if pending and context.job.sweep:
+        with suppress(SchedulerError):  # it may have started meanwhile
+            context.scheduler.await_any(pending, handles)
+            return True
+    may_end = is_caller or context.caller.leaving
+    if (limit := current_limit(context)) and not (may_end and make_room(context, limit)):
+        return False
+    if last and _is_still_limited(context, last):
+        return False
+    sent = _submit(context, Intended(token="", awaits=handles), is_caller and context.needs_retry)
+    if sent.handle and pending:
+        context.cancel(pending)
+    if is_caller and sent.rebuff and not sent.is_refused:
+        context.retry("the next follow-up job is not queued yet")
+    return not (sent.is_refused or _is_still_limited(context, sent))
+
+
+def _submit(context: Context, intent: Intended, is_repeat: bool) -> Submission:
+    """Submit a follow-up job. Delay a repeat, which would otherwise start at once, for ever."""
+    delay = int(REPEAT_DELAY.total_seconds()) if is_repeat else 0
+    return submit_smallest(context, intent.model_copy(update={"delay_seconds": delay}))
+
+
+def _keep(context: Context, follow_up: Submission) -> bool:
+    """Stay with this follow-up job, and return True, unless a new one has to be submitted."""
+    standing = _standing(context, follow_up)
+    if standing is Standing.UNDECIDED:
+        context.retry("the follow-up job is not queued yet")
+    return standing is not Standing.GONE
+
+
+def _standing(context: Context, follow_up: Submission) -> Standing:
+    if follow_up.token in context.submitted:
+        return Standing.SETTLED
+    run, rebuff = context.view.with_token(follow_up.token), follow_up.rebuff
+    if _is_caller(context, follow_up):
+        serves = context.needs_retry and not context.caller.leaving
+    elif run or follow_up.handle:
+        serves = is_alive(run)
+    elif rebuff and follow_up.is_refused:
+        # A single refusal may have been a transient error.
+        sent = [each for each in context.state.submissions.values() if each.intent.follow_up]
+        is_lasting = context.job.same_job or (len(sent) > 1 and sent[-2].rebuff is not None)
+        serves = is_lasting and context.now() - rebuff.at < LONGEST_RETRY_WAIT
+    else:
+        return Standing.UNDECIDED if _is_worth_waiting_for(context, follow_up) else Standing.GONE
+    return Standing.SETTLED if serves else Standing.GONE
+
+
+def _is_worth_waiting_for(context: Context, follow_up: Submission) -> bool:
+    """Tell whether to wait before replacing a follow-up job that is not known to be queued."""
+    if rebuff := follow_up.rebuff:
+        is_early = context.now() - rebuff.at < retry_wait(follow_up)
+    else:
+        is_early = context.in_flight(follow_up.intent)
+    # A second follow-up job does no harm, so a leaving caller waits only for another's call.
+    is_in_other_hands = rebuff is None and follow_up.intent.by != context.record.author
+    return is_early and (is_in_other_hands or not context.caller.leaving)
+
+
+def _is_still_limited(context: Context, follow_up: Submission) -> bool:
+    """Tell whether a submit limit kept this follow-up job out of the queue, and still holds.
+
+    To sbatch, a limit on the number of jobs looks like a busy controller, but it can last for days.
+    """
+    was_busy = follow_up.rebuff is not None and follow_up.rebuff.rebuff is Rebuff.BUSY
+    return was_busy and ask_limit(context) is not None
 
 
 def _do_without(context: Context) -> None:
-    """Have the scheduler's requeue stand in for a new follow-up job.
+    """Make the job requeueable, since it cannot have a new follow-up job.
 
     That is too late for a job that has begun to end, so a follow-up job that finds one stays.
     """
-    run, refusal = context.run, same_job.stand_in(context)
-    if run and context.caller.own not in (None, run.handle):
-        context.unsettled |= bool(refusal) or run.phase is Phase.ENDING
+    run, refusal = context.run, fall_back_on_requeue(context)
+    is_follow_up = run is not None and context.caller.own not in (None, run.handle)
+    if run and is_follow_up and (refusal or run.phase is Phase.ENDING):
+        context.retry("no other process would see the job end")
 
 
-def send_least(context: Context, terms: Intended) -> Submission:
-    """Submit a follow-up job, asking for more only while the scheduler goes on refusing it.
+def _requeue_one_of(context: Context, handles: tuple[Handle, ...]) -> None:
+    """Make an awaited job requeueable, since no follow-up job can wait for it.
 
-    Return the last submission.
+    If that job loses its node, its next supervisor starts what waits, whether or not a rule lets it
+    run its own command again. One job is enough, because a pass over it reaches the others.
     """
-    root, job, scheduler = context.host.root, context.job, context.scheduler
-    finding, refusals = least_size(root, job, scheduler), 0
-    while True:
-        intent = terms.model_copy(update={"token": new_token(context), "follow_up": True})
-        send(context, intent, Size(max(finding.size, Size.SMALL)))
-        sent = context.state.submissions[intent.token]
-        if sent.handle and finding.size == NO_SIZE:  # its test failed only for a lack of nodes
-            finding = finding.model_copy(update={"size": Size.SMALL, "trouble": ""})
-        if not (trouble := _why_not(scheduler, sent)):
-            break
-        if sent.rebuff and finding.size != NO_SIZE and (refusals := refusals + 1) < MOST_REFUSALS:
-            finding = first_taken(root, job, scheduler, finding)
-            continue
-        if not (bigger := larger(finding, trouble)):
-            break
-        if sent.handle:
-            with suppress(SchedulerError):  # a later pass finds it replaced
-                scheduler.cancel(sent.handle)
-        finding, refusals = bigger, 0
-    if sent.handle:
-        remember(root, job.cluster, finding)
-    return sent
+    site = replace(context.job.site(context.known_limit), allows_follow_up=False)
+    if handles and custodian(Duty.START, site) is Custodian.REQUEUE:
+        allow_requeue(context, handles[0])
 
 
-def _why_not(scheduler: Scheduler, follow_up: Submission) -> str | None:
-    """Return why a follow-up job cannot start, where a larger one might."""
-    rebuff = follow_up.rebuff
-    with suppress(SchedulerError):
-        if follow_up.handle and (short := scheduler.shortfall(follow_up.handle)):
-            return short.reason
-    return rebuff.message if rebuff and rebuff.rebuff is Rebuff.REFUSED else None
-
-
-def is_still_barred(context: Context, follow_up: Submission) -> bool:
-    """A limit on the count of jobs answers as a busy scheduler does, and can last for days."""
-    busy = follow_up.rebuff is not None and follow_up.rebuff.rebuff is Rebuff.BUSY
-    return busy and same_job.ask_bar(context) is not None
-
-
-def _is_left_unsettled(context: Context) -> bool:
+def _leaves_work_undone(context: Context) -> bool:
+    """Tell whether the caller is exiting with a retry open, or with its own attempt not ended."""
     attempt = context.state.attempt
-    requeued = attempt.via is Action.REQUEUE and attempt.claim is None
-    abandoned = attempt.handle == context.caller.own and not requeued
-    return context.caller.leaving and (context.unsettled or abandoned)
+    is_requeued = attempt.via is Action.REQUEUE and attempt.claim is None
+    is_abandoned = attempt.handle == context.caller.own and not is_requeued
+    return context.caller.leaving and (context.needs_retry or is_abandoned)
 
 
-def _token_of_watched(context: Context) -> str | None:
-    return next(each.token for each in reversed(context.state.attempts) if each.handle)
+def _last_waiting(context: Context) -> Submission | None:
+    return next(reversed(context.state.waiting_follow_ups), None)
 
 
-def will_do(context: Context, follow_up: Submission) -> bool:
+def _is_caller(context: Context, follow_up: Submission) -> bool:
+    """Tell whether this pass is being made by that very follow-up job."""
+    run = context.view.with_token(follow_up.token)
+    return run is not None and run.handle == context.caller.own
+
+
+def _pending_handle(context: Context, follow_up: Submission) -> Handle | None:
+    """Return a follow-up job's handle if it is still waiting to start."""
     if follow_up.token in context.submitted:
-        return True
-    run = context.view.bearer(follow_up.token)
-    if run and run.handle == context.caller.own:
-        return context.unsettled and not context.caller.leaving
-    if run or follow_up.handle:
-        return is_alive(run)
-    rebuff = follow_up.rebuff
-    if rebuff and rebuff.rebuff is Rebuff.REFUSED:
-        # One refusal alone may have been for a trouble that passes.
-        sent = [each for each in context.state.submissions.values() if each.intent.follow_up]
-        is_lasting = context.job.same_job or (len(sent) > 1 and sent[-2].rebuff is not None)
-        return is_lasting and context.now() - rebuff.at < LONGEST_RETRY_WAIT
-    if rebuff:
-        waiting = context.now() - rebuff.at < retry_wait(follow_up)
-    else:
-        waiting = context.in_flight(follow_up.intent)
-    # A second follow-up job does no harm, so whoever leaves waits only for another's call.
-    if context.caller.leaving and (rebuff or follow_up.intent.by == context.record.author):
-        waiting = False
-    context.unsettled |= waiting
-    return waiting
+        return follow_up.handle
+    run = context.view.with_token(follow_up.token)
+    return run.handle if run and run.phase is Phase.PENDING else None

@@ -1,15 +1,20 @@
-"""Gets the current attempt into the queue, once."""
+"""Get the current attempt into the queue, exactly once.
+
+The intent is recorded before sbatch is called, and its token goes into the job's name. If the
+answer is lost, a later pass finds the job by that token.
+"""
 
 from datetime import timedelta
 from math import ceil
 
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
 from dunscaith.engine.context import Context
-from dunscaith.engine.observing.dependencies import members_ending, still_saving
-from dunscaith.engine.observing.nodes import judge_nodes
+from dunscaith.engine.observing.bad_nodes import find_bad_nodes
+from dunscaith.engine.observing.dependencies import members_ending, run_still_saving
 from dunscaith.engine.observing.observe import no_capacity
-from dunscaith.engine.queueing.request import build_request
-from dunscaith.engine.queueing.same_job import FORBIDDEN, give_way, submit_bar
+from dunscaith.engine.request import build_request
+from dunscaith.engine.submit_limit import current_limit, make_room
+from dunscaith.policy.custody import FORBIDDEN
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.nodes import shape
@@ -17,6 +22,7 @@ from dunscaith.records import events as e
 from dunscaith.records.state import Submission
 from dunscaith.spec.words import Cause, State
 
+# A try is unclear if sbatch failed in a way that may have left a job in the queue.
 MOST_UNCLEAR_TRIES = 3
 # The controller can still be working on a request after its sender has given up.
 LATE_ARRIVAL = timedelta(seconds=15)
@@ -24,38 +30,39 @@ LONGEST_RETRY_WAIT = timedelta(minutes=5)
 
 
 def submit_attempt(context: Context) -> bool:
-    """Take one step towards a queued attempt. False when there is none to take now."""
+    """Take one step towards queueing the attempt. Return False if there is none to take now."""
     state = context.state
     if state.finished or state.attempt.handle or context.record.is_waiting:
         return False
     submission = state.submission
-    if submission and (verdict := _verdict(context, submission)):
-        context.record.commit(verdict)
+    if submission and (event := _give_up(context, submission)):
+        context.record.commit(event)
         return True
     if not _is_due(context, submission) or context.host.root.pause_file():
-        context.unsettled = True
+        context.retry("the next attempt is not queued yet")
         return False
-    if (bar := submit_bar(context)) and not give_way(context, bar):
-        detail = f"no job can be submitted from a compute node: {bar.reason}"
-        is_expected = bar is FORBIDDEN or (bar.is_count and context.job.is_deferred)
+    if (limit := current_limit(context)) and not make_room(context, limit):
+        detail = f"no job can be submitted from a compute node: {limit.reason}"
+        is_expected = limit is FORBIDDEN or (limit.is_count and context.job.is_deferred)
         if not (is_expected or state.hold or state.attempt.no_capacity):
             context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))
         return False
     token = submission.token if submission else new_token(context)
-    send(context, _intent(context, token, plain=_was_refused(submission)))
-    context.fresh = False
+    send(context, _intent(context, token, plain=submission is not None and submission.is_refused))
+    context.view_is_current = False
     return True
 
 
 def new_token(context: Context) -> str:
+    """Make a token from the number of the event that is about to record it."""
     return f"{context.job.id}-{context.state.version + 1}"
 
 
 def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
-    """Record the intent, submit, and record the answer."""
+    """Record the intent, submit the job, and record the answer."""
     record, scheduler = context.record, context.scheduler
     request = build_request(context.job, context.state, intent, context.host.root.paths, size)
-    # The scheduler does not make the log's directory, and fails the job without a word.
+    # The scheduler does not make the log's directory, and fails the job with no message.
     record.make_directory(request.log.parent)
     script = scheduler.script(request).encode(errors="surrogateescape")
     record.commit(intent)
@@ -69,19 +76,21 @@ def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
     expected = context.state.version + 1
     record.insist(answer)
     if context.state.version != expected:
-        context.fresh = False
+        context.view_is_current = False
     if isinstance(answer, e.Submitted) and context.state.finished:
         # Whoever finished the job meanwhile could not see this one, so this pass cancels it.
         context.view.runs.append(Run(answer.handle, intent.token, Phase.PENDING, ""))
 
 
 def retry_wait(submission: Submission) -> timedelta:
+    """Return the back-off between a submission's latest try and its next."""
     if submission.rebuff is None or submission.rebuff.rebuff is Rebuff.UNCLEAR:
         return LATE_ARRIVAL
     return min(timedelta(seconds=2 ** min(submission.tries, 9)), LONGEST_RETRY_WAIT)
 
 
 def _is_due(context: Context, submission: Submission | None) -> bool:
+    """Tell whether it is time to submit the attempt, or to try its submission again."""
     if submission is None:
         # A refusal comes at once, so its back-off cannot be spent in the queue.
         before = context.state.since_opening[-2:-1]
@@ -91,7 +100,7 @@ def _is_due(context: Context, submission: Submission | None) -> bool:
         return True
     if submission.rebuff is None and context.in_flight(submission.intent):
         return False
-    if submission.unclear_tries and not context.fresh:
+    if submission.unclear_tries and not context.view_is_current:
         return False  # the token has to be looked up first
     if _may_have_room(context, submission):
         return True
@@ -99,14 +108,14 @@ def _is_due(context: Context, submission: Submission | None) -> bool:
 
 
 def _may_have_room(context: Context, submission: Submission) -> bool:
-    """A job that is leaving the queue has a place to give, and cannot stay for a back-off."""
+    """Tell whether to skip the back-off, because the caller's exit frees a place in the queue."""
     is_busy = submission.rebuff is not None and submission.rebuff.rebuff is Rebuff.BUSY
     is_untried = submission.token not in context.submitted and not context.state.last_handle
     return is_busy and is_untried and context.job.is_deferred and context.caller.leaving
 
 
-def _verdict(context: Context, submission: Submission) -> e.Event | None:
-    """The event that a failed submission calls for, where trying again is not the answer."""
+def _give_up(context: Context, submission: Submission) -> e.Event | None:
+    """Return the event that settles a failed submission, or None if it is to be tried again."""
     state, rebuff = context.state, submission.rebuff
     if submission.unclear_tries >= MOST_UNCLEAR_TRIES and _is_due(context, submission):
         said = f"; the last said: {rebuff.message}" if rebuff else ""
@@ -120,32 +129,29 @@ def _verdict(context: Context, submission: Submission) -> e.Event | None:
             decision=Decision(state=State.FAILED, note="it was never queued"),
             tasks_dead=True,
         )
-    if rebuff.rebuff is not Rebuff.REFUSED:
+    if not submission.is_refused:
         return None
     if state.hold:
         return e.Escalated(reason=f"the held attempt could not be queued: {rebuff.message}")
     return no_capacity(context, rebuff.message)
 
 
-def _was_refused(submission: Submission | None) -> bool:
-    return bool(submission and submission.rebuff and submission.rebuff.rebuff is Rebuff.REFUSED)
-
-
 def _can_ask_for_less(context: Context, submission: Submission) -> bool:
-    """Neither leaving nodes out nor spares may be what keeps a later attempt from starting."""
+    """Tell whether a refused later attempt can be tried without its spares and excluded nodes."""
     extras = submission.intent.exclude or submission.intent.spare_nodes
-    return _was_refused(submission) and bool(extras) and context.state.last_handle is not None
+    return submission.is_refused and bool(extras) and context.state.last_handle is not None
 
 
 def _intent(context: Context, token: str, plain: bool) -> e.Intended:
+    """Build the intent for the attempt. With `plain`, ask for no spares and exclude no nodes."""
     intent = e.Intended(
         token=token,
-        after=_predecessor(context) or still_saving(context),
+        after=_predecessor(context) or run_still_saving(context),
         delay_seconds=max(_delay_left(context), ceil(members_ending(context).total_seconds())),
         held=context.state.hold is not None,
         spare_nodes=0 if plain else context.job.resilience.spare_nodes,
     )
-    bad = judge_nodes(context.record)
+    bad = find_bad_nodes(context.record)
     if plain or not (bad.broken or bad.suspect):
         return intent
     request = build_request(context.job, context.state, intent, context.host.root.paths)
@@ -161,10 +167,10 @@ def _delay_left(context: Context) -> int:
 
 
 def _predecessor(context: Context) -> Handle | None:
-    """Return the run to wait for.
+    """Return the previous attempt's job, if it is still in the queue and must end first.
 
-    One that lost a node can take minutes to end, so the lease stands in for that wait, unless
-    the surviving nodes still have to clean up.
+    A job that lost a node can take minutes to end. The lease replaces that wait, unless the
+    surviving nodes still have to clean up.
     """
     last = next((each for each in reversed(context.state.attempts) if each.claim), None)
     if last is None or last.end is None or not last.end.run_alive:

@@ -7,7 +7,8 @@ from enum import StrEnum
 
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
-from dunscaith.engine.reconcile import LONGEST_INTERVAL, reconcile
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.groups.service.record import Service
 from dunscaith.groups.service.sync import sync_service

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
-from dunscaith.engine.queueing.waiting_follow_up import follow_others, keep_follow_up
-from dunscaith.engine.reconcile import MOST_ROUNDS, Result, first_pass, reconcile, reporting
+from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_jobs
+from dunscaith.engine.reconcile import MOST_ROUNDS, Result, catching_errors, first_pass, reconcile
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.members import abandon_members
 from dunscaith.groups.sweep.slots import next_slots
@@ -40,7 +40,7 @@ def sync_sweep(result: Result, earlier: Sequence[Result]) -> tuple[list[Result],
             break
         if not result.outrun:
             sync = _Sync(context, latest, results)
-            with reporting(result):
+            with catching_errors(result):
                 sync.run()
         if not result.outrun:
             break
@@ -77,7 +77,7 @@ class _Sync:
         context, sweep, holders = self._context, self._sweep, self._holders
         if context.record.is_waiting and not sweep.refresh().taken:
             if not context.view.error:
-                follow_others(context)
+                follow_dependencies(context)
             return
         self._fill_slots()
         is_done = holders.slots.next == sweep.turn_count and not (
@@ -143,30 +143,32 @@ class _Sync:
 
     def _has_follow_up(self) -> bool:
         context = self._context
-        runs = (context.view.bearer(each.token) for each in context.state.waiting_follow_ups[-1:])
+        runs = (
+            context.view.with_token(each.token) for each in context.state.waiting_follow_ups[-1:]
+        )
         return any(run and run.phase is Phase.PENDING for run in runs)
 
     def _update_follow_up(self) -> bool:
         """Have the follow-up job wait for the queued members. Return False if nothing changed."""
         context, sweep, handles = self._context, self._sweep, self._holders.handles
-        has_new_room = context.host.bars.get(context.job.id) is None and self._was_at_submit_limit
+        has_new_room = context.known_limit is None and self._was_at_submit_limit
         if context.view.error or (self._awaited == set(handles) and not has_new_room):
             return False
         members = self._holders.keeping_slots
         is_due = self._holders.slots.next < sweep.turn_count and not sweep.record.state.hold
-        context.unsettled = (
-            any(map(self._is_unsettled, members)) if handles else bool(members or is_due)
-        )
+        context.retry_reasons.clear()
+        if handles and any(map(self._is_unsettled, members)):
+            context.retry("a member needs another pass")
+        if not handles and (members or is_due):
+            context.retry("no member is in the queue")
         has_moved = any(each.events for each in self._latest.values())
         self._awaited = set(handles)
         if any(map(self._is_forgotten, members)) or _waits_only_for_held(members):
-            context.unsettled = True
-            keep_follow_up(context, (), is_stale=True)
+            context.retry("waiting for the members in the queue would not start the next")
+            follow_jobs(context, (), is_stale=True)
         else:
-            keep_follow_up(
-                context, handles, bool(handles) and (has_moved or context.caller.leaving)
-            )
-        self._was_at_submit_limit = context.host.bars.get(context.job.id) is not None
+            follow_jobs(context, handles, bool(handles) and (has_moved or context.caller.leaving))
+        self._was_at_submit_limit = context.known_limit is not None
         return True
 
     def _is_forgotten(self, member: Record) -> bool:
@@ -178,13 +180,13 @@ class _Sync:
         if not (handle and result and (seen := result.context)) or seen.view.error:
             return False
         is_known = any(run.handle == handle for run in seen.view.runs)
-        return not is_known and seen.fresh and seen.state.last_handle == handle
+        return not is_known and seen.view_is_current and seen.state.last_handle == handle
 
     def _is_unsettled(self, member: Record) -> bool:
         """Tell whether a member's job may have ended already, so that waiting for it is useless."""
         state, result = member.state, self._latest.get(member.id)
         is_between = not state.finished and state.attempt.handle is None
-        return bool(state.last_handle and (is_between or (result and result.unsettled)))
+        return bool(state.last_handle and (is_between or (result and result.needs_retry)))
 
     def _record_end(self) -> None:
         """Record the sweep's outcome, unless its record has changed since this pass read it."""

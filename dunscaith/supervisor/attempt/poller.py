@@ -6,7 +6,7 @@ from contextlib import suppress
 from dunscaith.adapter import Phase
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.observe import expiry
-from dunscaith.engine.observing.stop import signals_every_process
+from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Findings, Sign, TaskReport
 from dunscaith.records.events import Claimed, Ended

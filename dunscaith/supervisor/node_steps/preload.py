@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.nodes import spoiled_nodes
+from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.errors import DunscaithError
 from dunscaith.node.container import REMOVE_TIMEOUT
@@ -84,7 +84,7 @@ class Preload:
         if not record.job.resilience.spare_nodes:
             return set()
         run = ask_scheduler(self._host, [record])[record.id].run(claim.handle, claim.token)
-        return {*(run.nodes if run else ())} - spoiled_nodes(record.state)
+        return {*(run.nodes if run else ())} - bad_in_allocation(record.state)
 
 
 def _standby_config(record: Record, part: int) -> "Json":

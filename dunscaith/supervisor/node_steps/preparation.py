@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dunscaith.adapter import Allocation, Phase
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.nodes import spoiled_nodes
+from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.observing.takeover import SUCCESSOR
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
@@ -86,7 +86,7 @@ class Preparation:
         """Let cleanUpNode run, end all the steps, and return a message for each failure."""
         steps, self._steps = self._steps, []
         cleaning = [step for step in steps if step.name == CLEAN_UP]
-        gone = spoiled_nodes(self._record.state) if cleaning else set()
+        gone = bad_in_allocation(self._record.state) if cleaning else set()
         self._release(cleaning, CLEAN_UP_TIMEOUT, lambda step: step.nodes_with("waiting") - gone)
         self._release(steps, SRUN_EXIT_TIMEOUT, lambda step: step.nodes)
         for step in steps:
@@ -113,7 +113,7 @@ class Preparation:
             if not self._nodes_with(PREPARE_JOB, "done"):
                 self._run(PREPARE_JOB, {claim.supervisor_node}, attempt)
             self._record_prepared(attempt)
-        nodes = {*claim.nodes, *self._allocation.nodes} - spoiled_nodes(state)
+        nodes = {*claim.nodes, *self._allocation.nodes} - bad_in_allocation(state)
         nodes -= self._check_for_lost_nodes(claim)
         # A signal that was sent by hand makes a node clean up while its allocation goes on.
         if self._nodes_with(CLEAN_UP, "done", "failed"):

@@ -1,4 +1,4 @@
-"""Collects what `policy.lease` needs to say whether an attempt's tasks are dead."""
+"""Collect what `policy.lease` needs to say whether an attempt's tasks are dead."""
 
 from datetime import timedelta
 
@@ -14,16 +14,18 @@ SUPERVISOR_GONE = (Cause.NODE_LOST, Cause.UNKNOWN)
 
 
 def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
-    """Zero when its tasks are dead, and None when only more evidence can tell."""
+    """Return how much longer the tasks may live: zero if they are dead, None if unknown."""
     end = attempt.end
     if attempt.claim is None or (end and end.tasks_dead):
         return timedelta()
     run = context.view.run(attempt.handle, attempt.token)
-    # An ending keeps its answer for ever, so that must not rest on one look at the queue.
+    # Before the end is recorded, the answer goes into that event for good, so the queue is not
+    # trusted to say that the run is gone.
     unsure = end is None or context.view.error is not None
     in_queue = unsure or (run is not None and _carries(run, attempt))
-    # A supervisor that one shim has given up may have answered the others, unless that is an heir.
-    # One that is cut off answers its own node's shims until it can read of the end.
+    # A supervisor that one shim has lost may still be renewing the others' leases, and one that is
+    # cut off renews those on its own node, until it can read of the end. Only an heir's report
+    # binds the others, because no lease outlasts an heir's.
     is_silenced = end is not None and (not in_queue or end.ending.cause in SUPERVISOR_GONE)
     last_answer = context.record.readable_since(end) if end and is_silenced else None
     reports = read_reports(context.record, attempt.number)
@@ -37,7 +39,10 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
 
 
 def _carries(run: Run, attempt: Attempt) -> bool:
-    """A job that is being requeued has its new count while the old run's tasks still save."""
+    """Tell whether this run can still hold the attempt's tasks.
+
+    A job that is being requeued shows its new restart count while the old run's tasks still save.
+    """
     if run.phase is Phase.ENDING:
         return run.restarts - attempt.restarts in (0, 1)
     return run.restarts == attempt.restarts and run.phase not in (Phase.ENDED, Phase.PENDING)

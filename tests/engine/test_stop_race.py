@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dunscaith.adapter import Handle, Phase, Run
-from dunscaith.engine.observing import stop
+from dunscaith.engine.observing import stop_race
 from dunscaith.policy.evidence import Evidence, Outcome, SupervisorReport, TaskReport
 
 EXIT = datetime(2030, 1, 1, tzinfo=UTC)
@@ -27,7 +27,7 @@ TASKS = (TaskReport(task=0, node="n1", outcome=Outcome.EXITED_ZERO, exited_at=EX
 def test_an_exit_before_the_jobs_end(
     monkeypatch, is_reported, has_cgroups, in_queue, seconds_later, expected
 ):
-    monkeypatch.setattr(stop, "signals_every_process", lambda *_: not has_cgroups)
+    monkeypatch.setattr(stop_race, "signals_every_process", lambda *_: not has_cgroups)
     view = SimpleNamespace(error=None)
     context = SimpleNamespace(view=view, is_witness=False, host=None, record=None)
     report = SupervisorReport(at=EXIT, tasks=TASKS, tasks_dead=True) if is_reported else None
@@ -36,4 +36,4 @@ def test_an_exit_before_the_jobs_end(
     run = Run(Handle(id="1"), "token", Phase.ENDED, "FAILED", end=end)
     # Within the same second, only the supervisor's report can tell.
     expected = not is_reported if expected is None else expected
-    assert stop.is_overtaken(context, evidence, run) is expected
+    assert stop_race.is_overtaken(context, evidence, run) is expected

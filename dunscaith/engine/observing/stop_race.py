@@ -1,4 +1,8 @@
-"""What tells a command that was stopped from one that finished, besides its shims' word."""
+"""Tell a command that finished from one that the scheduler stopped before its shim knew.
+
+Without cgroups, Slurm signals every process itself. A worker can then save and exit with 0 before
+its shim has had the signal, and that must not pass for a success.
+"""
 
 from datetime import datetime
 from signal import SIGTERM, Signals
@@ -15,8 +19,8 @@ from dunscaith.records.site import Topic, recall, remember_signals
 from dunscaith.spec.words import Cause
 
 
-def foreknown(job: ResolvedJob, claim: Claimed | None) -> Evidence:
-    """The part of the evidence that is settled before the attempt runs."""
+def base_evidence(job: ResolvedJob, claim: Claimed | None) -> Evidence:
+    """Return the part of the evidence that is known before the attempt runs."""
     return Evidence(
         nodes=claim.nodes if claim else (),
         supervisor_node=claim.supervisor_node if claim else "",
@@ -40,7 +44,7 @@ def signals_every_process(host: Host, record: Record) -> bool:
 
 
 def is_overtaken(context: Context, found: Evidence, run: Run | None) -> bool:
-    """Whether a worker may have left on the scheduler's own signal, before its shim had that.
+    """Tell whether a worker may have exited on the scheduler's signal, before its shim had that.
 
     The scheduler changes a job's state before it sends any signal, so its times settle this.
     """

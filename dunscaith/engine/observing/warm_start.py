@@ -1,4 +1,4 @@
-"""Whether a job's restarts can be warm, and how each attempt really started."""
+"""Find out whether a job's restarts can be warm, and how each attempt really started."""
 
 import re
 
@@ -13,7 +13,7 @@ UNOBSERVED = "with Python's -E, -I or -S, what the program does before its impor
 
 
 def why_cold(job: ResolvedJob, part: Part) -> str | None:
-    """Why nothing is kept waiting for this part of a job that has `preload`."""
+    """Return why `preload` can keep no interpreter waiting for this part of a job, if it cannot."""
     if not any(rule.action is Action.RESTART for rule in job.rules):
         return "no rule has the action restart"
     try:
@@ -23,12 +23,15 @@ def why_cold(job: ResolvedJob, part: Part) -> str | None:
     else:
         flags = (flag for each in interpreters for flag in each.flags)
         is_sealed = any(re.match(r"-\w*[EIS]", flag) for flag in flags)
-        reason = NOT_PYTHON if part.launcher else UNOBSERVED * is_sealed
+        reason = NOT_PYTHON if part.launcher else UNOBSERVED if is_sealed else ""
     return f"in role {part.role}, {reason}" if reason and part.role else reason or None
 
 
 def how_started(record: Record, attempt: Attempt) -> tuple[str | None, str]:
-    """`warm` or `cold`, and why it was cold. Nothing without `preload`, or before the start."""
+    """Return `warm` or `cold`, and the reason for a cold start.
+
+    Return None in place of either for a job with no `preload`, or an attempt that has not started.
+    """
     job, directory = record.job_at(attempt.number), record.paths.attempt(attempt.number).directory
     if not (job.resilience.preload and attempt.claim):
         return None, ""

@@ -1,4 +1,4 @@
-"""A job and an intent to the request that an adapter submits."""
+"""Build the request that an adapter submits, from a job and a recorded intent."""
 
 from dataclasses import replace
 
@@ -16,13 +16,13 @@ def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[st
 
 
 def first_request(job: ResolvedJob, root: RootPaths) -> Request:
-    """What a job that has no record yet would ask for."""
+    """Build the request of a job's first attempt, for checks that come before its record."""
     intent = Intended(token=f"{job.id}-2", spare_nodes=job.resilience.spare_nodes)
     return build_request(job, JobState(), intent, root)
 
 
 def trial_follow_up(job: ResolvedJob, root: RootPaths, size: Size) -> Request:
-    """One that waits for no job. No event has its token."""
+    """Build a follow-up job's request for a dry run. It waits for no job, and is never recorded."""
     return build_request(job, JobState(), Intended(token=f"{job.id}-0", follow_up=True), root, size)
 
 
