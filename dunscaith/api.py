@@ -1,8 +1,9 @@
-"""The Python API, which the commands use too. Errors are those of `dunscaith.errors`.
+"""The Python API, which the commands use too.
 
-`job` is a status that one of them returned, a job's id or the start of it, its name, or the
-scheduler's id. `root` is the record root, found by default as the commands find it. Imports wait
-until they are needed, so that each command starts quickly.
+Errors are those of `dunscaith.errors`. `job` is a status that one of these functions returned, a
+job's id or the start of it, its name, or the scheduler's id. `root` is the record root, found by
+default as the commands find it. Imports wait until they are needed, so that each command starts
+quickly.
 """
 
 import os
@@ -115,16 +116,16 @@ def submit(
         for warning in start(host, record):
             warn(warning)
         return _described(host, record)
-    doubts = [enqueue.queue(host, record)]
+    queue_warnings = [enqueue.queue(host, record)]
     with suppress(DunscaithError, OSError):  # the job is queued, whatever else goes wrong
-        doubts.append(enqueue.follow_up_warning(host, record))
-    for warning in filter(None, doubts):
+        queue_warnings.append(enqueue.follow_up_warning(host, record))
+    for warning in filter(None, queue_warnings):
         warn(warning)
     return describe(record, record.state, host.root.now())
 
 
 def status(job: JobReference, *, root: Place | None = None) -> JobStatus:
-    """The scheduler's present view of a job, or a SweepStatus. Changes nothing."""
+    """Return the current status of a job, or the SweepStatus of a sweep. Changes nothing."""
     from dunscaith.query.sweep import status_of
 
     host = open_root(root, "status")
@@ -134,7 +135,7 @@ def status(job: JobReference, *, root: Place | None = None) -> JobStatus:
 def results(
     job: JobReference, *, root: Place | None = None, sort: str = "index"
 ) -> "list[MemberStatus]":
-    """Each member's parameters, state and result, from the lowest `sort`, or highest of "-KEY"."""
+    """Return each member's parameters, state and result, sorted by `sort`. "-KEY" reverses."""
     from dunscaith.query.results import in_order, members_of
 
     return in_order(members_of(status(job, root=root)), sort)
@@ -146,12 +147,13 @@ def wait(
     root: Place | None = None,
     timeout: timedelta | float | None = None,
     warn: Warn = warnings.warn,
-    glance: "Callable[[Record], None]" = lambda record: None,
+    on_poll: "Callable[[Record], None]" = lambda record: None,
     beside: Sequence[str] = (),
 ) -> JobStatus:
-    """Look after a job until it has finished, in whatever state. Raises WaitTimeoutError.
+    """Reconcile a job until it has finished, in whatever state, and return its status.
 
-    The jobs `beside` it are looked after meanwhile, with the same look at the queue.
+    The jobs in `beside` are reconciled too, with the same query of the queue. `on_poll` is called
+    after each poll of the record. Raises WaitTimeoutError once `timeout` has passed.
     """
     from dunscaith.control import wait as waiting
     from dunscaith.groups.onward import reconcile_related
@@ -165,7 +167,12 @@ def wait(
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
     others = [] if record.state.finished else [find_job(host.root, each) for each in beside]
     waiting.wait(
-        host, record, limit, warn, lambda: glance(record), partial(reconcile_related, beside=others)
+        host,
+        record,
+        limit,
+        warn,
+        lambda: on_poll(record),
+        partial(reconcile_related, beside=others),
     )
     return status_of(host, record)
 
@@ -246,15 +253,16 @@ def plan(
     after: Jobs = (),
     after_any: Jobs = (),
 ) -> "Plan":
+    """Resolve a job and check it against the cluster, without submitting it."""
     from dunscaith.records.job import Need
     from dunscaith.submitting.plan import make_plan
 
     host = open_root(root, "submit")
-    # Of a job that is named in both, success is needed.
+    # A job that is named in both `after` and `after_any` must succeed.
     needs = {
         _find(host, each).id: any_finish
         for given, any_finish in ((after_any, True), (after, False))
-        for each in _several(given)
+        for each in _as_iterable(given)
     }
     earlier = [Need(job=job_id, any_finish=any_finish) for job_id, any_finish in needs.items()]
     planned = make_plan(host, job, settings(), key, adapter, after=earlier)
@@ -270,6 +278,7 @@ def settings() -> "Settings":
 
 
 def root_directory(given: Place | None) -> Path:
+    """Choose the record root: `given`, $DUNSCAITH_ROOT, the settings' root, or the default."""
     _expect(given, str | os.PathLike | None, "root takes a directory's path")
     if given == "":
         raise BadInputError("--root is empty; give it a directory")
@@ -283,7 +292,7 @@ def root_directory(given: Place | None) -> Path:
 
 
 def open_root(given: Place | None, role: str) -> Host:
-    """For reading only, until its root is opened to act."""
+    """Open a record root for reading. Call `root.open_to_act()` before writing to it."""
     return Host(Root(root_directory(given), role))
 
 
@@ -305,8 +314,8 @@ def _find(host: Host, job: JobReference) -> "Record":
     return find_job(host.root, str(job))
 
 
-def _several(jobs: Jobs) -> Iterable[JobReference]:
-    """Take one job for a list of one. A status is iterable too, over its fields."""
+def _as_iterable(jobs: Jobs) -> Iterable[JobReference]:
+    """Wrap a single job in a list. A status counts as single, although it is iterable."""
     return [jobs] if isinstance(jobs, str | Fact) or not isinstance(jobs, Iterable) else jobs
 
 

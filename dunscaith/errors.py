@@ -47,7 +47,7 @@ class WaitTimeoutError(DunscaithError):
 
 
 def readable(error: Exception) -> DunscaithError:
-    """One job's trouble of any kind, as an error that can be told while the others go on."""
+    """Convert any exception to a DunscaithError, to be reported while the other jobs go on."""
     if isinstance(error, DunscaithError):
         return error
     if isinstance(error, OSError):

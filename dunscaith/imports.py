@@ -1,6 +1,6 @@
 """Keeps a user's PYTHONPATH, which is meant for their command, out of dunscaith's own imports.
 
-This runs before anything else is imported, so it uses only what Python starts with.
+This module is imported before any other, so it uses only the modules that Python starts with.
 """
 
 from __future__ import annotations
@@ -21,14 +21,17 @@ INSTALLATION = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def demote_python_path() -> None:
-    """Only for dunscaith's own programs: one that imports the API keeps its path."""
+    """Move PYTHONPATH to the end of `sys.path`.
+
+    Only dunscaith's own programs call this. A program that imports the API keeps its path.
+    """
     sys.path[:] = _own_path()
 
 
 def with_own_path(environ: Mapping[str, str]) -> dict[str, str]:
-    """For one of dunscaith's own processes. It gets the entries that it cannot do without."""
+    """Return the environment for a dunscaith subprocess, with only the PYTHONPATH it needs."""
     kept = {name: value for name, value in environ.items() if name != "PYTHONPATH"}
-    if not (given := _given()):
+    if not (given := _added_entries()):
         return kept
     from importlib.machinery import PathFinder
 
@@ -41,8 +44,8 @@ def with_own_path(environ: Mapping[str, str]) -> dict[str, str]:
     return kept | ({"PYTHONPATH": os.pathsep.join(needed)} if needed else {})
 
 
-def _given() -> set[str]:
-    """An entry that Python would have had anyway is no intruder."""
+def _added_entries() -> set[str]:
+    """Return the entries of PYTHONPATH that Python would not search anyway."""
     if not (text := os.environ.get("PYTHONPATH")):
         return set()
     import site
@@ -53,8 +56,11 @@ def _given() -> set[str]:
 
 
 def _own_path() -> list[str]:
-    """PYTHONPATH goes last, but for an entry that has this very dunscaith, and so its packages."""
-    if not (given := _given()):
+    """Return `sys.path` with the entries of PYTHONPATH last.
+
+    An entry that holds this dunscaith holds its dependencies too, and so goes before site-packages.
+    """
+    if not (given := _added_entries()):
         return sys.path
     path = [entry for entry in sys.path if entry not in given]
     if INSTALLATION in given:

@@ -16,8 +16,9 @@ from dunscaith.records.lookup import read_jobs
 from dunscaith.spec.words import State
 
 
-def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> click.Command:
-    is_cancel = word is api.cancel
+def _command(name: str, action: Callable[..., JobStatus], summary: str | None) -> click.Command:
+    """Build the command for one action of the API."""
+    is_cancel = action is api.cancel
 
     def fits(state: State) -> bool:
         return not state.finished or (is_cancel and state is State.ESCALATED)
@@ -30,11 +31,11 @@ def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> cl
             host.root.open_to_act()
             take_down(host, service)
             return services.tell_outcome(host, service)
-        return tell_outcome(word(job, root=options.root()))
+        return tell_outcome(action(job, root=options.root()))
 
     examples = f"Example: dunscaith {name} llama\nExample: dunscaith {name} --name 'eval-*'"
 
-    @click.command(name, help=f"{about}\n\n\b\n{examples}")
+    @click.command(name, help=f"{summary}\n\n\b\n{examples}")
     @options.jobs_argument
     @options.selection_options
     @options.json_option
@@ -43,14 +44,14 @@ def _command(name: str, word: Callable[..., JobStatus], about: str | None) -> cl
         chosen = choose(jobs, filters, fits, services=is_cancel)
         code = act_on(chosen, act, as_json, newest_first=is_cancel)
         if is_cancel:
-            _tell_of_namesakes(jobs)
+            _warn_of_same_name(jobs)
         return code
 
     return command
 
 
-def _tell_of_namesakes(names: tuple[str, ...]) -> None:
-    """A name means the newest job, and an older one would otherwise run on unseen."""
+def _warn_of_same_name(names: tuple[str, ...]) -> None:
+    """Name the unfinished jobs that share these names, since a name selects only the newest."""
     root = options.host().root
     for other in read_jobs(root, root.markers())[0]:
         if other.job.name in names and not other.state.finished:
@@ -58,7 +59,8 @@ def _tell_of_namesakes(names: tuple[str, ...]) -> None:
 
 
 cancel, hold, release = (
-    _command(word.__name__, word, word.__doc__) for word in (api.cancel, api.hold, api.release)
+    _command(action.__name__, action, action.__doc__)
+    for action in (api.cancel, api.hold, api.release)
 )
 down = _command("down", api.cancel, "The same as cancel. A job's outputs stay for pull.")
 

@@ -19,7 +19,7 @@ from dunscaith.spec.words import State
 
 
 def change_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Gives the command `change`: the arguments that the API's two functions share."""
+    """Add the options that update and resubmit share, and pass them on as `change`."""
 
     @options.change_options
     @options.acceptance_options
@@ -92,7 +92,7 @@ def resubmit(
 
 
 def _without_replaced(chosen: Chosen) -> Chosen:
-    """Or else one training would run twice."""
+    """Drop the jobs that have since been submitted afresh, so that no training runs twice."""
     newer = replacements(options.host().root, chosen.ids)
     for old, new in sorted(newer.items()):
         tell(f"{old} is left out: job {new} has taken its place; give its id to run it too")

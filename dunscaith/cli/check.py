@@ -25,7 +25,7 @@ def check(files: tuple[str, ...], as_json: bool) -> int:
     \b
     Example: dunscaith check jobs/*.yaml
     """
-    settings = api.settings()  # their mistakes are no file's
+    settings = api.settings()  # read first, so that a mistake in them is blamed on no file
     verdicts = []
     for file in files:
         mistakes, warnings = [], []

@@ -13,7 +13,7 @@ from dunscaith.control.cron import Table
 from dunscaith.control.watching import keep_connection
 from dunscaith.errors import BadInputError, DunscaithError
 
-# Half of the time for which a pass counts as a watcher.
+# Half of the time for which a pass from cron counts as a watcher.
 LONGEST_MINUTES = 15
 
 ADAPTER = find_adapter(DEFAULT_ADAPTER)
@@ -35,8 +35,8 @@ def cron() -> None:
 
 
 def _tables(in_scheduler: bool) -> list[Table]:
-    """Those that can be read, cron's first."""
-    programs = ["crontab", ADAPTER.crontab][in_scheduler:]
+    """Return the tables that can be read, crontab first, or with `in_scheduler` only scrontab."""
+    programs = [ADAPTER.crontab] if in_scheduler else ["crontab", ADAPTER.crontab]
     usable, errors = [], []
     for table in (Table(program, api.root_directory(options.root())) for program in programs):
         try:

@@ -31,6 +31,7 @@ def events(job: str, as_json: bool) -> None:
 
 
 def sentence(event: e.Event) -> str:
+    """Describe an event in one line."""
     match event:
         case e.Opened():
             return "opened"
@@ -82,7 +83,7 @@ def sentence(event: e.Event) -> str:
         case e.Cleared():
             return "it need wait no longer"
         case e.Changed():
-            return f"changed{' at once' * event.now}: {event.summary or 'nothing'}"
+            return f"changed{' at once' if event.now else ''}: {event.summary or 'nothing'}"
         case e.MembersResubmitted():
             return f"{len(event.turns)} of its members are to run again"
         case e.SweepEnded():
@@ -96,7 +97,7 @@ def sentence(event: e.Event) -> str:
 
 
 def _intended(event: e.Intended) -> str:
-    terms = [
+    clauses = [
         "submitting a follow-up job" if event.follow_up else "submitting",
         f"after job {event.after.id}" if event.after else "",
         f"after job {' or '.join(each.id for each in event.awaits)}" if event.awaits else "",
@@ -104,7 +105,7 @@ def _intended(event: e.Intended) -> str:
         f"without {', '.join(event.exclude)}" if event.exclude else "",
         "held" if event.held else "",
     ]
-    return ", ".join(filter(None, terms))
+    return ", ".join(filter(None, clauses))
 
 
 def _ended(event: e.Ended) -> str:

@@ -15,8 +15,9 @@ from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.query.pods import PodChoice
 
 SHELL = ("sh", "-c", '[ -x "$SHELL" ] || SHELL=$(command -v bash || echo sh); exec "$SHELL"')
-# Each takes a path and the name of what is copied. One runs here, and the other in the pod. The
-# inode goes first: on a shared file system, tar would replace a file that the job is writing.
+# PACK and UNPACK each take a path and the name of what is copied. One runs on this host, and the
+# other in the pod. PACK sends the inode first, so that UNPACK can refuse to copy a file onto
+# itself: on a shared file system, tar would replace a file that the job is writing.
 _HOME = 'case $1 in "~" | "~/"*) set -- "$HOME${1#?}" "$2" ;; esac'
 PACK = f"""{_HOME}
 cd -- "$1" && inode=$(ls -Ldi "./$2") && echo ${{inode%%./*}} || exit
@@ -49,7 +50,7 @@ def shell(job: str, **choice: Any) -> NoReturn:
     \b
     Example: dunscaith shell rl-disagg --role rollout --replica 1
     """
-    _become(job, PodChoice(**choice), SHELL)
+    _exec_in_pod(job, PodChoice(**choice), SHELL)
 
 
 @click.command("exec")
@@ -63,7 +64,7 @@ def exec_command(job: str, command: tuple[str, ...], **choice: Any) -> NoReturn:
     \b
     Example: dunscaith exec llama -- nvidia-smi -L
     """
-    _become(job, PodChoice(**choice), command)
+    _exec_in_pod(job, PodChoice(**choice), command)
 
 
 @click.command()
@@ -77,14 +78,14 @@ def cp(source: str, target: str, **choice: Any) -> None:
     \b
     Example: dunscaith cp llama:/tmp/trace.json .
     """
-    (sender, source), (receiver, target) = _side(source), _side(target)
+    (sender, source), (receiver, target) = _split_job_and_path(source), _split_job_and_path(target)
     if (sender is None) == (receiver is None):
         raise BadInputError("write one side as JOB:PATH, and a local path with a colon as ./PATH")
     directory, name = os.path.split(source.rstrip("/"))
     directory, name = (source, ".") if name in ("", ".", "..", "~") else (directory or ".", name)
     pack, unpack = (
-        _entering(job, PodChoice(**choice), words, terminal=False) if job else (words, None)
-        for job, words in (
+        _step_in_pod(job, PodChoice(**choice), argv, terminal=False) if job else (argv, None)
+        for job, argv in (
             (sender, ["sh", "-c", PACK, "cp", directory, name]),
             (receiver, ["sh", "-c", UNPACK, "cp", target, name]),
         )
@@ -96,14 +97,15 @@ def cp(source: str, target: str, **choice: Any) -> None:
         raise DunscaithError(f"{source} was not copied, or not all of it")
 
 
-def _side(text: str) -> tuple[str | None, str]:
+def _split_job_and_path(text: str) -> tuple[str | None, str]:
     job, colon, path = text.partition(":")
     return (job, path or ".") if job and colon and "/" not in job else (None, text)
 
 
-def _entering(
+def _step_in_pod(
     job: str, choice: PodChoice, command: Sequence[str], terminal: bool
 ) -> tuple[list[str], dict[str, str]]:
+    """Return the argv and environment that run a command in the chosen pod, a running one first."""
     host = options.host()
     found = find_pods(host, job, choice)
     running = (each for each in found if each.record.state.state == "running")
@@ -111,7 +113,8 @@ def _entering(
     return argv, environment | ({"TERM": os.environ.get("TERM", "dumb")} if terminal else {})
 
 
-def _become(job: str, choice: PodChoice, command: Sequence[str]) -> NoReturn:
-    argv, environment = _entering(job, choice, command, terminal=os.isatty(0) and os.isatty(1))
+def _exec_in_pod(job: str, choice: PodChoice, command: Sequence[str]) -> NoReturn:
+    """Replace this process with the step that runs a command in a pod."""
+    argv, environment = _step_in_pod(job, choice, command, terminal=os.isatty(0) and os.isatty(1))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execvpe(argv[0], argv, environment)

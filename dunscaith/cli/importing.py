@@ -17,7 +17,7 @@ from dunscaith.spec.reading.mistakes import Mistake, MistakesError, refusal
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.shell.literals import literal_warnings
 
-# Linux takes no longer argument, and all of setup becomes one.
+# All of `setup` becomes one argument, and Linux takes no longer argument than this.
 MOST_BYTES = 128 * 1024
 WARNING = "EDIT BEFORE YOU SUBMIT"
 RULES = """\
@@ -40,19 +40,19 @@ def import_script(script: str) -> None:
     """
     draft = _read(script)
     stem = PurePath(script).stem.encode(errors="replace").decode()
-    text = as_yaml([*[Key("", "name", stem)] * (script != "-"), *draft.keys])
-    notes = [*sorted(draft.notes, key=lambda note: note.line or 0), *_verdict(text)]
+    text = as_yaml([*draft.keys] if script == "-" else [Key("", "name", stem), *draft.keys])
+    notes = [*sorted(draft.notes, key=lambda note: note.line or 0), *_check(text)]
     if not any(key.name == "recovery" for key in draft.keys):
         text += RULES
         notes.append(Note(None, "the job has no rules yet; the job file ends with one to try"))
-    edits = [f"#   {safe(_said(note, ''))}\n" for note in notes if note.needs_edit]
+    edits = [f"#   {safe(_format_note(note, ''))}\n" for note in notes if note.needs_edit]
     heading = [
         f"# {WARNING}: these lines of the script could not be carried over safely.\n",
         *edits,
         "\n",
     ]
-    click.echo("".join([*heading * bool(edits), text]).encode(), nl=False)
-    tell(*(f"{script}: {_said(note, 'EDIT: ')}" for note in notes))
+    click.echo("".join([*heading, text] if edits else [text]).encode(), nl=False)
+    tell(*(f"{script}: {_format_note(note, 'EDIT: ')}" for note in notes))
     if edits:
         tell(f"{script}: {WARNING}: the job file begins with what is left to do")
 
@@ -70,8 +70,8 @@ def _read(script: str) -> Draft:
         raise refusal(script, error.mistakes) from None
 
 
-def _verdict(text: str) -> Iterator[Note]:
-    """What `check` would say, where there are no settings."""
+def _check(text: str) -> Iterator[Note]:
+    """Yield what `dunscaith check` would say of the job file, with no settings."""
     try:
         job = read_job(text.encode(), "-", namespaces(), Settings())
     except BadInputError as error:
@@ -83,5 +83,6 @@ def _verdict(text: str) -> Iterator[Note]:
         yield from (Note(None, each) for each in dict.fromkeys(literal_warnings(job, ())))
 
 
-def _said(note: Note, mark: str) -> str:
-    return f"line {note.line}: " * bool(note.line) + mark * note.needs_edit + note.text
+def _format_note(note: Note, mark: str) -> str:
+    where = f"line {note.line}: " if note.line else ""
+    return where + (mark if note.needs_edit else "") + note.text

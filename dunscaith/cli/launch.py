@@ -7,7 +7,7 @@ import click
 from dunscaith import api
 from dunscaith.adapter import namespaces
 from dunscaith.cli import options
-from dunscaith.cli.submit import Terms, hand_in, layer_options, terms_options, warn
+from dunscaith.cli.submit import SubmitOptions, layer_options, submit_job, submit_options, warn
 from dunscaith.cli.text import show, show_json
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.manifest.load import SUBJECT, read_manifest
@@ -37,14 +37,14 @@ KEYS = {
 @click.option("--volume", metavar="NAME:PATH", multiple=True, help="In place of all the file's.")
 @click.option("--debug", is_flag=True, help="Keep the nodes after a crash, for shell.")
 @layer_options
-@terms_options
+@submit_options
 def launch(
     file: str | None,
-    terms: Terms,
+    flags: SubmitOptions,
     env: tuple[str, ...],
     secret: tuple[str, ...],
     sets: tuple[str, ...],
-    **flags: str | bool | tuple[str, ...] | None,
+    **key_flags: str | bool | tuple[str, ...] | None,
 ) -> int:
     """Launch a manifest, and print its id. A FILE of - is stdin.
 
@@ -54,38 +54,38 @@ def launch(
     Example: dunscaith launch train.yaml --gpu h100:8 --env SEED=1
     """
     settings, data = api.settings(), read_bytes(SUBJECT, file) if file else b""
-    overrides = [*_flags(flags, env, secret), *map(setting, sets)]
+    overrides = [*_flags(key_flags, env, secret), *map(setting, sets)]
     assembly = read_manifest(data, file or "of flags", namespaces(), settings, overrides)
     manifest = assembly.manifest
     job = complete(manifest, assembly.job, settings)
-    if manifest.kind is Kind.SERVE and not terms.dry_run:
-        return _serve(job, manifest.serve.replicas, terms)
-    return hand_in(job, terms, stays_up=manifest.kind is not Kind.JOB)
+    if manifest.kind is Kind.SERVE and not flags.dry_run:
+        return _serve(job, manifest.serve.replicas, flags)
+    return submit_job(job, flags, stays_up=manifest.kind is not Kind.JOB)
 
 
 def _flags(
-    flags: dict[str, str | bool | tuple[str, ...] | None],
+    key_flags: dict[str, str | bool | tuple[str, ...] | None],
     env: tuple[str, ...],
     secret: tuple[str, ...],
 ) -> Iterator[Override]:
-    for name, value in flags.items():
+    for name, value in key_flags.items():
         if value or value == "":
             yield flag(f"--{name.replace('_', '-')}", KEYS[name], value)
     yield from (variable("--env", ["env"], each) for each in env)
     yield from (variable("--secret", ["secrets"], each) for each in secret)
 
 
-def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
+def _serve(job: Job, replicas: Replicas, flags: SubmitOptions) -> int:
     from dunscaith.cli.service import await_ready
     from dunscaith.groups.service import actions
     from dunscaith.groups.service.record import Bounds
     from dunscaith.groups.service.status import service_status
     from dunscaith.submitting.enqueue import approve
 
-    if terms.key is not None or terms.again or terms.follow:
+    if flags.key is not None or flags.again or flags.follow:
         raise BadInputError("--key, --again and --follow are for one job, and a serve has several")
     host, cool_down = options.host(), api.settings().serving.cool_down
-    planned = api.plan(job, root=options.root(), key=None, adapter=terms.adapter, warn=warn)
+    planned = api.plan(job, root=options.root(), key=None, adapter=flags.adapter, warn=warn)
     approve(host.root, planned)
     if replicas.max > max(replicas.min, 1) and not host.root.has_watcher(planned.job.cluster):
         warn(
@@ -96,15 +96,15 @@ def _serve(job: Job, replicas: Replicas, terms: Terms) -> int:
     try:
         service = actions.launch(host, planned, bounds)
     except DunscaithError as error:
-        if error.job_id and not terms.as_json:
+        if error.job_id and not flags.as_json:
             show(error.job_id)
         raise
-    if not terms.as_json:
+    if not flags.as_json:
         show(service.id)
     try:
-        if terms.wait and replicas.min:
+        if flags.wait and replicas.min:
             await_ready(host, service, None)
     finally:
-        if terms.as_json:
+        if flags.as_json:
             show_json(service_status(host, service, ask_scheduler=False).model_dump(mode="json"))
     return 0

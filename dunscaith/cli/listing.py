@@ -17,11 +17,11 @@ from dunscaith.cli.text import clock, fit, paint, show, span, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.query.listing import Row, Selection, in_words, list_jobs
+from dunscaith.query.listing import Row, Selection, format_counts, list_jobs
 from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE
 
 BATCH = 200
-QUICKEST_WATCH = timedelta(seconds=2)
+SHORTEST_WATCH_INTERVAL = timedelta(seconds=2)
 COLOURS = {
     "running": "green",
     "held": "yellow",
@@ -48,11 +48,11 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     """
     if watch and as_json:
         raise BadInputError("give --watch or --json, not both")
-    if every < QUICKEST_WATCH:
+    if every < SHORTEST_WATCH_INTERVAL:
         raise BadInputError("--every must be at least 2s, to spare the scheduler")
-    (hosts, troubles), selection = options.hosts(), Selection(**filters)
+    (hosts, errors), selection = options.hosts(), Selection(**filters)
     if watch:
-        _watch(hosts, selection, every, troubles)
+        _watch(hosts, selection, every, errors)
     warned: list[Row] = []
     rows = _noting_warnings(list_jobs(hosts, selection), warned)
     if as_json:
@@ -62,11 +62,12 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
         tell(f"no jobs{where}" if selection == Selection() else f"no job{where} matches")
     if not as_json and selection == Selection():
         tell(*_stopped(hosts))
-    tell(*troubles, *_warnings(warned))
-    return int(bool(troubles) or any(row.state in UNREADABLE for row in warned))
+    tell(*errors, *_warnings(warned))
+    return int(bool(errors) or any(row.state in UNREADABLE for row in warned))
 
 
 def _noting_warnings(rows: Iterable[Row], warned: list[Row]) -> Iterator[Row]:
+    """Pass the rows through, and add each row that has a warning to `warned`."""
     for row in rows:
         if row.warning:
             warned.append(row)
@@ -82,7 +83,7 @@ def _warnings(rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _stopped(hosts: Sequence[Host]) -> Iterator[str]:
-    """A service with no replica has no row to show that it is still there."""
+    """Yield a line for each stopped service, which has no replica and so no row."""
     for root in (host.root for host in hosts if host.root.paths.services.exists()):
         from dunscaith.groups.service.record import stopped_services
 
@@ -102,10 +103,13 @@ def _show_json(rows: Iterable[Row]) -> None:
 
 
 def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
-    """The columns have fixed widths, so that a line can be shown as soon as it is known."""
+    """Print the rows, and return whether there were any.
+
+    The columns have fixed widths, so that a line can be printed as soon as it is known.
+    """
     owners = {str(host.root.paths.directory): _owner(host) for host in hosts}
     several, now, shown = len(hosts) > 1, datetime.now(UTC), False
-    header = [_line(" ", "Id", "Owner" * several, "Name", "State", "Cause", "Try", "Age")]
+    header = [_line(" ", "Id", "Owner" if several else "", "Name", "State", "Cause", "Try", "Age")]
     while batch := list(islice(rows, BATCH)):
         lines = [_row(row, owners[row.root] if several else "", now) for row in batch]
         click.echo("\n".join(header + lines).encode(errors="backslashreplace"))
@@ -117,7 +121,7 @@ def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
     cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
     line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
-    return f"{line}  {in_words(row.counts)}" if row.counts else line
+    return f"{line}  {format_counts(row.counts)}" if row.counts else line
 
 
 def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str) -> str:
@@ -134,11 +138,11 @@ def _owner(host: Host) -> str:
         return str(host.root.owner)
 
 
-def _watch(hosts: list[Host], selection: Selection, every: timedelta, troubles: list[str]) -> None:
+def _watch(hosts: list[Host], selection: Selection, every: timedelta, errors: list[str]) -> None:
     while True:
         width, height = shutil.get_terminal_size()
         rows = list(islice(list_jobs(hosts, selection), max(height - 7, 1)))
-        notes = [*troubles, *_warnings([row for row in rows if row.warning])][:3]
+        notes = [*errors, *_warnings([row for row in rows if row.warning])][:3]
         click.clear()
         _show_table(hosts, iter(rows))
         show("", *(fit(note, width) for note in notes), f"{clock(datetime.now(UTC))}; Ctrl-C ends")

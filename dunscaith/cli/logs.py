@@ -25,8 +25,8 @@ from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause
 
-GLANCE = 0.25
-# On a terminal only colours, tabs and line ends keep their power.
+POLL_INTERVAL = 0.25
+# The control characters that are escaped on a terminal: all but colours, tabs and line ends.
 _CONTROL = re.compile(r"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 
 
@@ -38,11 +38,12 @@ class Follower:
     out: BinaryIO
     attempt: int
     choice: Choice = field(default_factory=Choice)
+    # Go on to the next attempt's logs when this attempt is over.
     moves_on: bool = True
     label: bool | None = None
     as_json: bool = False
     reader: Reader = field(default_factory=Reader)
-    # Its lines are among those of other members of a sweep.
+    # The job's lines are mixed with those of other members of a sweep.
     is_member: bool = False
 
     def logs(self, final: bool) -> list[Log]:
@@ -53,7 +54,11 @@ class Follower:
 
     @property
     def attempt_is_over(self) -> bool:
-        """Its tasks may save on after its end is recorded, but not once another has begun."""
+        """Whether the attempt's logs are complete.
+
+        Its tasks may go on saving after its end is recorded, but not once a later attempt has
+        begun.
+        """
         later = self.record.state.attempts[self.attempt :]
         return self.record.state.finished or any(each.claim or each.end for each in later)
 
@@ -62,27 +67,32 @@ class Follower:
         return self.record.state.finished or (self.attempt_is_over and not self.moves_on)
 
     def copy(self, final: bool = False) -> None:
+        """Write the logs' new lines. `final` includes unfinished last lines."""
         while True:
             over = final or self.attempt_is_over
             for log in self.logs(over):
                 for lines in self.reader.read(log, over):
-                    self.out.write(self._dressed(log, lines))
+                    self.out.write(self._format(log, lines))
             self.out.flush()
             if not (over and self.moves_on and self.attempt < len(self.record.state.attempts)):
                 return
             self.attempt += 1
-            tell(f"--- {f'{self.record.job.name}: ' * self.is_member}attempt {self.attempt} ---")
+            member = f"{self.record.job.name}: " if self.is_member else ""
+            tell(f"--- {member}attempt {self.attempt} ---")
 
-    def _dressed(self, log: Log, lines: bytes) -> bytes:
+    def _format(self, log: Log, lines: bytes) -> bytes:
+        """Turn lines into JSON, or label them and make them safe for a terminal."""
         if self.as_json:
             texts = [line.decode(errors="replace") for line in lines.splitlines()]
             rows = [{"attempt": log.attempt, "source": log.label, "text": text} for text in texts]
             rows = [row | {"job": self.record.id} for row in rows] if self.is_member else rows
             return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
         job, terminal = self.record.job, self.out.isatty()
-        is_one = job.nodes * job.workers_per_node == 1
-        if self.label or (self.label is None and (self.is_member or (terminal and not is_one))):
-            names = [job.name] * self.is_member + [log.label] * (not (self.is_member and is_one))
+        is_single = job.nodes * job.workers_per_node == 1
+        if self.label or (self.label is None and (self.is_member or (terminal and not is_single))):
+            names = [log.label]
+            if self.is_member:
+                names = [job.name] if is_single else [job.name, log.label]
             prefix = f"[{safe(' '.join(names))}] ".encode()
             lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
         if terminal:
@@ -92,7 +102,7 @@ class Follower:
 
 
 class SweepFollower:
-    """Copies the logs of each member, from when it has a job until that has finished."""
+    """Copies the logs of each member of a sweep, from its first slot until it has finished."""
 
     def __init__(self, sweep: Sweep, follow: Callable[[Record], Follower]) -> None:
         self._sweep, self._follow, self._position = sweep, follow, 0
@@ -142,7 +152,7 @@ def logs(
     """
     host, followers = options.host(), []
     record = None if options.service(host, job) else find_job(host.root, job)
-    job = record.id if record else job  # a name takes a search of the root
+    job = record.id if record else job  # so that the root is searched for a name only once
     if record and record.job.sweep:
         if attempt or set(choice.values()) != {None}:
             refuse_sweep(record)
@@ -197,17 +207,20 @@ def _copy_sweep(host: Host, sweep: Sweep, tail: int | None, terms: dict[str, Any
     members = SweepFollower(sweep, follow)
     while terms["moves_on"] and not sweep.record.state.finished:
         members.copy()
-        host.sleep(GLANCE)
+        host.sleep(POLL_INTERVAL)
     members.copy(final=True)
 
 
 def _follow(host: Host, followers: list[Follower]) -> None:
-    """Asks the scheduler now and then, since a job can die with nobody left to record it."""
+    """Copy the logs until the jobs have finished.
+
+    The scheduler is asked now and then, since a job can die with no process left to record that.
+    """
     asked_at = time.monotonic()
     while not all(each.is_done for each in followers):
         for follower in followers:
             follower.copy()
-        host.sleep(GLANCE)
+        host.sleep(POLL_INTERVAL)
         due = time.monotonic() - asked_at > LONGEST_INTERVAL
         for record in (each.record for each in followers if due or each.record.has_news()):
             record.refresh()

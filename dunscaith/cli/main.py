@@ -1,4 +1,4 @@
-"""The command, and the one place that turns an error into a message and an exit code."""
+"""The entry point, and the one place that turns an error into a message and an exit code."""
 
 import gc
 import os
@@ -77,7 +77,7 @@ class Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """Each has its whole first sentence, which a narrow terminal wraps."""
+        """List the commands by group, each with its whole first sentence, wrapped if need be."""
         width = max(map(len, COMMANDS))
         for title, names in GROUPS.items():
             commands = filter(None, (self.get_command(ctx, name) for name in names))

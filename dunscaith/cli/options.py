@@ -35,7 +35,7 @@ root_option = click.option(
     callback=_remember_roots,
     help="The record root, in place of $DUNSCAITH_ROOT.",
 )
-# For completion only. The reader says what is wrong with a path.
+# A path is declared only for shell completion. The code that reads it reports what is wrong.
 FILE = click.Path(readable=False, allow_dash=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 secret_option = click.option(
@@ -51,14 +51,14 @@ def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[st
     from dunscaith.api import open_root
     from dunscaith.records.summary import read_summary
 
-    words = []
+    names = []
     with suppress(DunscaithError, OSError):
         root = open_root(next(iter(ctx.meta.get(_ROOTS, [])), None), "").root
         for job_id in islice(root.job_ids(), COMPLETED_JOBS):
             summary = read_summary(f"{root.paths.jobs}/{job_id}")
-            words += [summary.name, job_id] if summary else [job_id]
+            names += [summary.name, job_id] if summary else [job_id]
     # The shell takes a completion as it is, so only what needs no quotes is offered.
-    return [w for w in dict.fromkeys(words) if w.startswith(start) and re.fullmatch(r"[\w.-]+", w)]
+    return [w for w in dict.fromkeys(names) if w.startswith(start) and re.fullmatch(r"[\w.-]+", w)]
 
 
 job_argument = click.argument("job", shell_complete=_complete_job)
@@ -66,7 +66,7 @@ jobs_argument = click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_compl
 
 
 def duration(_: click.Context, __: click.Parameter, value: str | None) -> timedelta | None:
-    """As in a job file, and also whole days."""
+    """Parse a duration as a job file writes it, or in whole days."""
     from dunscaith.spec.duration import parse_duration
 
     if value is None:
@@ -78,14 +78,14 @@ def duration(_: click.Context, __: click.Parameter, value: str | None) -> timede
 
 
 def selection_options(command: F) -> F:
-    """The fields of a Selection."""
+    """Add an option for each field of a Selection."""
 
-    def such_as(word: str) -> dict[str, Any]:
-        return {"multiple": True, "help": f"Such as {word}. Repeat it for several."}
+    def such_as(example: str) -> dict[str, Any]:
+        return {"multiple": True, "help": f"Such as {example}. Repeat it for several."}
 
     states, causes = (
-        click.Choice([*map(str, words)])
-        for words in ([*State, "damaged", "newer"], [*Cause, "none"])
+        click.Choice([*map(str, choices)])
+        for choices in ([*State, "damaged", "newer"], [*Cause, "none"])
     )
     for option in (
         click.option("--older-than", metavar="D", callback=duration, help="Submitted before then."),
@@ -110,10 +110,10 @@ def change_options(command: F) -> F:
 
 
 def _positions(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[int]:
-    words = [word.strip() for value in values for word in value.split(",")]
-    if not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
+    numbers = [number.strip() for value in values for number in value.split(",")]
+    if not all(re.fullmatch("[0-9]{1,9}", number) for number in numbers):
         raise click.BadParameter("give a rule's position, counted from 0")
-    return [int(word) for word in words]
+    return [int(number) for number in numbers]
 
 
 def acceptance_options(command: F) -> F:
@@ -127,6 +127,7 @@ def acceptance_options(command: F) -> F:
 
 
 def root() -> str | None:
+    """Return the --root that was given, if any. More than one is an error."""
     given: list[str] = click.get_current_context().meta.get(_ROOTS, [])
     if len(set(given)) > 1:
         raise BadInputError("only list and report take several roots; give --root once")
@@ -134,23 +135,23 @@ def root() -> str | None:
 
 
 def host() -> "Host":
-    """Its root is open for reading only."""
+    """Open the record root for reading."""
     from dunscaith.api import open_root
 
     return open_root(root(), click.get_current_context().info_name or "")
 
 
-def service(found: "Host", word: str) -> "Service | None":
-    """A root that has no service pays nothing for them."""
+def service(found: "Host", reference: str) -> "Service | None":
+    """Find the service with this name or id. A root with no services skips the slow import."""
     if not found.root.paths.services.exists():
         return None
     from dunscaith.groups.service.record import find_service
 
-    return find_service(found.root, word)
+    return find_service(found.root, reference)
 
 
 def existing_host() -> "Host":
-    """For a command to which a mistyped root would look like an empty one."""
+    """Open the record root, and refuse a --root that does not exist rather than show it empty."""
     found = host()
     if root() and not found.root.paths.directory.exists():
         raise BadInputError(f"there is no record root {found.root.paths.directory}")
@@ -158,9 +159,9 @@ def existing_host() -> "Host":
 
 
 def host_with_root() -> "Host":
-    """Return the host for a command that acts on whatever jobs it finds.
+    """Open the record root for a command that acts on whatever jobs it finds.
 
-    The jobs go on while their root is away, so finding none there must not pass for success.
+    Jobs go on while their root is unmounted, so a missing root must not pass for success.
     """
     found = host()
     if not found.root.exists:
@@ -172,21 +173,21 @@ def host_with_root() -> "Host":
 
 
 def hosts() -> tuple[list["Host"], list[str]]:
-    """One for each root that can be read, and what is wrong with the others."""
+    """Open each --root that can be read. Also return the errors of the other roots."""
     from dunscaith.api import open_root
 
     given: list[str] = click.get_current_context().meta.get(_ROOTS, [])
     if len(given) < 2:
         return [existing_host()], []
-    found, troubles = {}, []
+    found, errors = {}, []
     for directory in given:
         try:
             each = open_root(directory, "")
         except (DunscaithError, OSError) as error:
-            troubles.append(str(error))
+            errors.append(str(error))
             continue
         if each.root.exists:
             found[each.root.paths.directory.resolve()] = each
         else:
-            troubles.append(f"{directory} is not a record root")
-    return list(found.values()), troubles
+            errors.append(f"{directory} is not a record root")
+    return list(found.values()), errors

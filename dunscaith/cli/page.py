@@ -1,4 +1,4 @@
-"""A report as one page that needs no other file and runs no script."""
+"""Renders a report as one HTML page, which needs no other file and runs no script."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -8,7 +8,7 @@ from dunscaith.cli.plot import plots
 from dunscaith.cli.results import brief
 from dunscaith.cli.text import percent, safe, span
 from dunscaith.engine.describe import NO_CAUSE
-from dunscaith.query.listing import in_words
+from dunscaith.query.listing import format_counts
 from dunscaith.query.report import JobReport, Report, Span
 from dunscaith.query.results import tabulate
 from dunscaith.query.sweep import SweepStatus
@@ -62,14 +62,14 @@ def page(report: Report) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>dunscaith report</title>
 <style>{STYLE}</style>
-<h1>{len(jobs)} job{"s" * (len(jobs) != 1)}, running for \
+<h1>{len(jobs)} job{"" if len(jobs) == 1 else "s"}, running for \
 {percent(total.running_seconds, total.wall_seconds)} of {span(total.wall_seconds)}</h1>
 <p>{total.gpu_hours:,.1f} GPU-hours. Failures: {total.failures}\
 {"" if between is None else f", one in {span(between)} of running"}.
 As of {report.at:%F %R} UTC.</p>
 <p>Running time is an upper bound on useful time: it includes start-up and lost steps.</p>
 {"".join(map(_sweep, report.sweeps))}<h2>Jobs</h2>
-<p>{" ".join(map(_key, causes))}
+<p>{" ".join(map(_legend, causes))}
 <span class="key"><i style="background:#8883"></i>waiting</span></p>
 <div class="jobs">{_table(header, map(_job, jobs))}</div>
 <div class="pair">
@@ -89,7 +89,7 @@ def _colour(cause: str) -> str:
     return COLOURS.get(cause, OTHER_COLOUR)
 
 
-def _key(cause: str) -> str:
+def _legend(cause: str) -> str:
     name = "succeeded or running" if cause == NO_CAUSE else cause
     return f'<span class="key"><i style="background:{_colour(cause)}"></i>{name}</span>'
 
@@ -104,7 +104,7 @@ def _sweep(sweep: SweepStatus) -> str:
     rows = [table.row(member) for member in sweep.jobs]
     cells = ([_text(brief(value)) for value in row.values()] for row in rows)
     return f"""<h2>Sweep <bdi>{_text(sweep.name)}</bdi> <small>{sweep.id}</small></h2>
-<p>{in_words(sweep.counts)}</p>
+<p>{format_counts(sweep.counts)}</p>
 <div>{"".join(plots(table, rows))}</div>
 <div class="results">{_table([*map(_text, table.columns)], cells)}</div>
 """

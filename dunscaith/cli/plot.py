@@ -1,4 +1,4 @@
-"""A sweep's results against each of its axes, as SVG."""
+"""Plots a sweep's results against each of its axes, as SVG."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,7 +19,7 @@ Row = Mapping[str, JsonValue]
 
 
 def plots(table: Table, rows: Sequence[Row]) -> Iterator[str]:
-    """For the first few results that are numbers."""
+    """Yield a plot against each axis, for each of the first few numeric results."""
     measured = [key for key in table.results if any(number(row[key]) is not None for row in rows)]
     for result in measured[:MOST_RESULTS]:
         for axis in table.axes:
@@ -44,7 +44,11 @@ def _plot(axis: str, result: str, points: Sequence[tuple[str, float]]) -> str:
 
 
 def _places(texts: Sequence[str]) -> dict[str, float]:
-    """Numbers by size, on a log scale if they span a factor of 50. Other values come in turn."""
+    """Return the x coordinate of each value of an axis.
+
+    Numbers are placed by size, on a log scale if they span a factor of 50. Other values are spaced
+    evenly.
+    """
     amounts = [each for each in map(number, texts) if each is not None]
     if len(amounts) < len(texts):
         amounts = [*map(float, range(len(texts)))]
@@ -55,6 +59,7 @@ def _places(texts: Sequence[str]) -> dict[str, float]:
 
 
 def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+    """Return the linear map from `low`..`high` to `start`..`end`."""
     span = high / 2 - low / 2  # halves, whose difference cannot overflow
     return lambda value: start + (end - start) * ((value / 2 - low / 2) / span if span else 0.5)
 

@@ -11,7 +11,7 @@ from dunscaith.records.lookup import find_job
 
 
 def pod_options(command: options.F) -> options.F:
-    """The fields of a PodChoice."""
+    """Add an option for each field of a PodChoice."""
     for option in (
         click.option("--pod", help="By its name, as `dunscaith pods` lists them."),
         click.option("--replica", type=click.IntRange(0), metavar="N", help="Counted from 0."),
@@ -21,12 +21,12 @@ def pod_options(command: options.F) -> options.F:
     return command
 
 
-def find_pods(host: Host, word: str, choice: PodChoice) -> list[Pod]:
-    if service := options.service(host, word):
+def find_pods(host: Host, reference: str, choice: PodChoice) -> list[Pod]:
+    if service := options.service(host, reference):
         from dunscaith.groups.service.status import service_pods
 
         return choice.among(service_pods(service))
-    return choice.among(pods_of(find_job(host.root, word)))
+    return choice.among(pods_of(find_job(host.root, reference)))
 
 
 @click.command()

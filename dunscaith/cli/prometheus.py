@@ -1,4 +1,4 @@
-"""A report in Prometheus's text format."""
+"""Renders a report in Prometheus's text format."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +19,10 @@ _TIMES = {
 
 
 def metrics(report: Report, unreadable: int) -> str:
-    """All are gauges, since pruning lowers them. Only a job that is not over has its own series."""
+    """Render every metric as a gauge, since pruning lowers the values.
+
+    Only an unfinished or escalated job has series of its own.
+    """
     live = [job for job in report.jobs if not job.state.finished or job.state is State.ESCALATED]
     states = Counter(job.state for job in report.jobs)
     lines = [

@@ -74,8 +74,8 @@ def prune(
     return int(bool(ids[Fate.DAMAGED]))
 
 
-def _finished(root: Root, word: str) -> str:
-    record = find_job(root, word)
+def _finished(root: Root, reference: str) -> str:
+    record = find_job(root, reference)
     if member := record.job.member:
         raise BadInputError(f"job {record.id} goes with its sweep; prune {member.sweep}")
     if not record.state.finished:

@@ -43,7 +43,10 @@ def pull(job: str, directory: str | None) -> None:
 
 
 def _copy(source: Path, target: Path, only: set[Path] | None = None) -> int:
-    """Over an earlier pull too. A link is copied as a link, and never written through."""
+    """Copy a tree over any earlier pull, and return the number of files.
+
+    A symbolic link is copied as a link, and is never written through.
+    """
     target.mkdir(parents=True, exist_ok=True)
     count = 0
     for path in source.iterdir():

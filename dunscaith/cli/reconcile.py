@@ -42,21 +42,21 @@ def reconcile(cron: bool, as_json: bool) -> int:
         told = (row for row in rows if row[1] or row[2])
         show_json([{"id": i, "did": did, "error": error and str(error)} for i, did, error in told])
     else:
-        show(*(f"{job_id}: {deed}" for job_id, deeds, _ in rows for deed in deeds))
-    troubled: dict[str, list[str]] = {}
+        show(*(f"{job_id}: {line}" for job_id, lines, _ in rows for line in lines))
+    ids_by_error: dict[str, list[str]] = {}
     for job_id, _, error in filter(lambda row: row[2], rows):
-        troubled.setdefault(str(error), []).append(job_id)
-    for message, ids in troubled.items():
+        ids_by_error.setdefault(str(error), []).append(job_id)
+    for message, ids in ids_by_error.items():
         tell(f"{ids[0] if len(ids) == 1 else f'{len(ids)} jobs'}: {message}")
     return max((error.exit_code for _, _, error in rows if error), default=0)
 
 
 def _row(result: Result) -> tuple[str, list[str], DunscaithError | None]:
-    """A job of another cluster is for that cluster's passes."""
+    """Return a job's id, what the pass did, and its error. A job on another cluster is no error."""
     error = None if isinstance(result.error, OtherClusterError) else result.error
-    return result.record.id, list(_deeds(result)), error
+    return result.record.id, list(_changes_made(result)), error
 
 
-def _deeds(result: Result) -> Iterator[str]:
+def _changes_made(result: Result) -> Iterator[str]:
     yield from map(sentence, result.events)
     yield from (f"cancelled job {each}, which was no longer needed" for each in result.cancelled)

@@ -41,11 +41,11 @@ def report(
     """
     if prometheus and as_json:
         raise BadInputError("give --prometheus or --json, not both")
-    hosts, troubles = ([options.host()], []) if jobs else options.hosts()
+    hosts, errors = ([options.host()], []) if jobs else options.hosts()
     named = {find_job(hosts[0].root, job).id for job in jobs}
     selection, sweeps = Selection(**filters), list[SweepStatus]()
-    records = (each for host in hosts for each in _read(host, selection, named, sweeps, troubles))
-    found = reporting.report(records, datetime.now(UTC), troubles)
+    records = (each for host in hosts for each in _read(host, selection, named, sweeps, errors))
+    found = reporting.report(records, datetime.now(UTC), errors)
     found = found.model_copy(update={"sweeps": tuple(sweeps)})
     if html:
         with click.open_file(html, "wb") as file:
@@ -53,11 +53,11 @@ def report(
     if as_json:
         show_json(found.model_dump(mode="json"))
     elif prometheus:
-        click.echo(metrics(found, len(troubles)).encode(errors="backslashreplace"), nl=False)
+        click.echo(metrics(found, len(errors)).encode(errors="backslashreplace"), nl=False)
     elif not html:
         show(*_render(found))
-    tell(*troubles)
-    return int(bool(troubles) and not prometheus)  # there it is a metric
+    tell(*errors)
+    return int(bool(errors) and not prometheus)  # for Prometheus, errors are a metric
 
 
 def _read(
@@ -65,11 +65,11 @@ def _read(
     selection: Selection,
     named: set[str],
     sweeps: list[SweepStatus],
-    troubles: list[str],
+    errors: list[str],
 ) -> Iterator[Record]:
-    """Finished jobs one at a time, and then the others together, as the scheduler sees them.
+    """Yield the selected jobs: the finished ones lazily, then the rest after one queue query.
 
-    A sweep is added to `sweeps`, and its members take its place.
+    A sweep is added to `sweeps`, and its members are yielded in its place.
     """
     unfinished, seen = [], set[str]()
     listed = (row.id for row in list_jobs([host], selection) if row.id in (named or {row.id}))
@@ -80,7 +80,7 @@ def _read(
         job_id = ids.popleft()
         records, damaged = read_jobs(host.root, {job_id} - seen)
         seen.add(job_id)
-        troubles += map(str, damaged.values())
+        errors += map(str, damaged.values())
         for record in records:
             if record.job.sweep and isinstance(sweep := status_of(host, record), SweepStatus):
                 sweeps.append(sweep)

@@ -50,9 +50,9 @@ def results(job: str, sort: str, as_csv: bool, as_json: bool) -> None:
 
 
 def render_members(sweep: SweepStatus, every: bool) -> Iterator[str]:
-    """Where there are many, those that need a look come before those that only wait."""
-    calm = (State.SUCCEEDED, State.PENDING, State.CANCELLED)
-    ranked = sorted(sweep.jobs, key=lambda each: (each.state in calm, each.id is None))
+    """Yield the table of a sweep's members. If not all fit, prefer running and troubled members."""
+    routine = (State.SUCCEEDED, State.PENDING, State.CANCELLED)
+    ranked = sorted(sweep.jobs, key=lambda each: (each.state in routine, each.id is None))
     shown = sorted(ranked if every else ranked[:MEMBERS_SHOWN], key=lambda each: each.index)
     yield from _lines(shown, with_results=False)
     if hidden := len(sweep.jobs) - len(shown):
@@ -88,5 +88,6 @@ def _csv(found: Table) -> str:
 
 
 def _cell(value: JsonValue) -> str:
+    """Format a CSV cell, quoting text that a spreadsheet would run as a formula."""
     text = safe(text_of(value))
     return f"'{text}" if text.lstrip().startswith(_FORMULA) and number(text) is None else text

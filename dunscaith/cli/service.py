@@ -112,7 +112,10 @@ def await_ready(host: Host, service: Service, timeout: timedelta | None) -> Serv
 
 
 def await_job(host: Host, record: Record, timeout: timedelta | None) -> str:
-    """Until its server answers, or without one until it runs. Returns the server's address."""
+    """Wait until a job's server answers, and return its address.
+
+    For a job with no server, wait until the job runs, and return an empty string.
+    """
     address = None
 
     def is_up() -> bool:
@@ -128,7 +131,8 @@ def await_job(host: Host, record: Record, timeout: timedelta | None) -> str:
     return address or ""
 
 
-def see_service_out(host: Host, service: Service, timeout: timedelta | None, as_json: bool) -> int:
+def wait_for_service(host: Host, service: Service, timeout: timedelta | None, as_json: bool) -> int:
+    """Reconcile a service until it is no longer pending or running. Return the exit code."""
     serving = (ServiceState.PENDING, ServiceState.RUNNING)
     status = await_service(host, service, serving.__contains__, timeout, tell)
     if as_json:
@@ -159,10 +163,10 @@ def render_service(status: ServiceStatus) -> Iterator[str]:
         yield from field("Next", f"nothing, unless you run `dunscaith scale {status.name} {count}`")
 
 
-def _scale(word: str, count: int, as_json: bool) -> None:
+def _scale(reference: str, count: int, as_json: bool) -> None:
     host = options.host()
-    if (service := find_service(host.root, word)) is None:
-        job = find_job(host.root, word)
+    if (service := find_service(host.root, reference)) is None:
+        job = find_job(host.root, reference)
         raise BadInputError(f"job {job.id} is not a serve; `dunscaith down` ends it")
     host.root.open_to_act()
     actions.scale(host, service, count)
@@ -171,8 +175,8 @@ def _scale(word: str, count: int, as_json: bool) -> None:
         show_json(status.model_dump(mode="json"))
 
 
-def _with_server(host: Host, word: str) -> Record:
-    record = find_job(host.root, word)
+def _with_server(host: Host, reference: str) -> Record:
+    record = find_job(host.root, reference)
     if record.job.server is None:
         raise BadInputError(f"job {record.id} is neither a dev nor a serve, and has no server")
     return record

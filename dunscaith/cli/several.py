@@ -1,4 +1,4 @@
-"""Gives one command to several jobs, which are named or else chosen by the selectors of `list`."""
+"""Applies one command to several jobs, given by name or chosen by the selectors of `list`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,18 +24,21 @@ class Chosen:
 
 
 def choose(
-    words: Sequence[str],
+    references: Sequence[str],
     filters: Mapping[str, Any],
     fits: Callable[[State], bool],
     services: bool = False,
 ) -> Chosen:
-    """Every word is looked up before anything is done. Selectors pass over what does not fit."""
+    """Look up every named job, or select the jobs whose state `fits`, before acting on any."""
     selection = Selection(**filters)
-    if bool(words) == (selection != Selection()):
-        but = ", but not both" * bool(words)
+    if bool(references) == (selection != Selection()):
+        but = ", but not both" if references else ""
         raise click.UsageError(f"name the jobs, or give a selector such as --name or --state{but}")
-    if words:
-        return Chosen([*dict.fromkeys(_find(word, services) for word in words)], len(words) == 1)
+    if references:
+        return Chosen(
+            [*dict.fromkeys(_find(reference, services) for reference in references)],
+            len(references) == 1,
+        )
     rows = list(list_jobs([options.host_with_root()], selection))
     tell(*(f"{row.id} is left out: {row.warning}" for row in rows if row.state in UNREADABLE))
     ids = [row.id for row in rows if row.state not in UNREADABLE and fits(State(row.state))]
@@ -49,7 +52,11 @@ def choose(
 def act_on(
     chosen: Chosen, act: Callable[[str], Fact], as_json: bool, newest_first: bool = False
 ) -> int:
-    """One job's error spares the others. The order follows that of a chain, or goes against it."""
+    """Apply an action to each job, and return the worst exit code.
+
+    One job's error does not stop the others. The oldest job goes first, as in a chain of dependent
+    jobs, unless `newest_first` is set.
+    """
     done, code = {}, 0
     for job_id in sorted(chosen.ids, reverse=newest_first):
         try:
@@ -65,7 +72,7 @@ def act_on(
     return code
 
 
-def _find(word: str, services: bool) -> str:
+def _find(reference: str, services: bool) -> str:
     host = options.host()
-    service = options.service(host, word) if services else None
-    return (service or find_job(host.root, word)).id
+    service = options.service(host, reference) if services else None
+    return (service or find_job(host.root, reference)).id

@@ -12,7 +12,7 @@ from dunscaith import api
 from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
-from dunscaith.query.listing import in_words
+from dunscaith.query.listing import format_counts
 from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.words import State
 
@@ -46,12 +46,12 @@ def status(job: str, every: bool, as_json: bool) -> None:
         show(*render_service(found))
 
 
-def find_status(word: str) -> "JobStatus | ServiceStatus":
-    if service := options.service(host := options.host(), word):
+def find_status(reference: str) -> "JobStatus | ServiceStatus":
+    if service := options.service(host := options.host(), reference):
         from dunscaith.groups.service.status import service_status
 
         return service_status(host, service)
-    return api.status(word, root=options.root())
+    return api.status(reference, root=options.root())
 
 
 def render(job: JobStatus, every: bool = False) -> Iterator[str]:
@@ -63,7 +63,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if isinstance(job, SweepStatus):
         from dunscaith.cli.results import render_members
 
-        yield from field("Members", in_words(job.counts))
+        yield from field("Members", format_counts(job.counts))
         yield from ("", *render_members(job, every), "", *field("Next", job.next))
         return
     yield from field("Member", f"{job.index} of sweep {job.sweep}" if job.sweep else "")
@@ -85,10 +85,8 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     elif outputs and outputs.url:
         yield from field("Upload", f"{'done' if outputs.uploaded else 'to come'}, to {outputs.url}")
     yield from field("Result", job.result_error or (json.dumps(job.result) if job.result else ""))
-    yield from field(
-        "Changed",
-        "; ".join(filter(None, job.changes)) + ", from the next attempt" * any(job.changes),
-    )
+    if changes := "; ".join(filter(None, job.changes)):
+        yield from field("Changed", f"{changes}, from the next attempt")
     yield from field("Next", job.next)
     if job.remedy:
         yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied

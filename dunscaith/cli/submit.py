@@ -25,7 +25,7 @@ LARGE_SNAPSHOT = 32 << 20
 
 class Submit(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Only what follows `--` joins the command, so that a second file is a mistake."""
+        """Add only what follows `--` to the job's command, so that a second file is an error."""
         following = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
         if len(given := list(ctx.params["args"] or ())) > following and not ctx.resilient_parsing:
@@ -34,7 +34,7 @@ class Submit(click.Command):
 
 
 @dataclass(frozen=True)
-class Terms:
+class SubmitOptions:
     """The options that submit and launch share."""
 
     dry_run: bool
@@ -50,8 +50,8 @@ class Terms:
     after_any: Sequence[str] = ()
 
 
-def terms_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Gives the command `terms`."""
+def submit_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Add the options that submit and launch share, and pass them on as `flags`."""
 
     @click.option("--dry-run", is_flag=True, help="Print the sbatch script, and submit nothing.")
     @click.option("--wait", is_flag=True, help="Wait until the job has finished.")
@@ -63,8 +63,8 @@ def terms_options(command: Callable[..., int]) -> Callable[..., int]:
     @options.root_option
     @wraps(command)
     def with_terms(**given: Any) -> int:
-        names = [each.name for each in fields(Terms) if each.name in given]
-        return command(terms=Terms(**{name: given.pop(name) for name in names}), **given)
+        names = [each.name for each in fields(SubmitOptions) if each.name in given]
+        return command(flags=SubmitOptions(**{name: given.pop(name) for name in names}), **given)
 
     return with_terms
 
@@ -81,10 +81,10 @@ def layer_options(command: options.F) -> options.F:
 @click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")
 @click.option("--after-any", metavar="JOB", multiple=True, help="Start once JOB has finished.")
 @options.acceptance_options
-@terms_options
+@submit_options
 def submit(
     file: str,
-    terms: Terms,
+    flags: SubmitOptions,
     name: str | None,
     env: tuple[str, ...],
     secret: tuple[str, ...],
@@ -106,37 +106,40 @@ def submit(
         overrides.append(flag("--secrets-file", [*launch, "secretsFile"], secrets_file))
     overrides += [variable("--env", ["env"], each) for each in env]
     overrides += [variable("--secret", [*launch, "secrets"], each) for each in secret]
-    return hand_in(
-        api.load(file, [*overrides, *map(axis, axes), *map(setting, sets)], args=args), terms
+    return submit_job(
+        api.load(file, [*overrides, *map(axis, axes), *map(setting, sets)], args=args), flags
     )
 
 
-def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
-    """For a job that `stays_up`, --wait ends when it is ready."""
-    root, waits = options.root(), terms.wait or terms.follow
-    if terms.dry_run:
-        _dry_run(job, terms)
+def submit_job(job: Job, flags: SubmitOptions, stays_up: bool = False) -> int:
+    """Submit a job, wait if the options ask for that, and return the exit code.
+
+    For a job that `stays_up`, --wait ends when the job is ready.
+    """
+    root, waits = options.root(), flags.wait or flags.follow
+    if flags.dry_run:
+        _dry_run(job, flags)
         return 0
     try:
         status = api.submit(
             job,
             root=root,
-            key=terms.key,
-            again=terms.again,
-            after=terms.after,
-            after_any=terms.after_any,
-            accept_unenforced=terms.unenforced,
-            accept_unverified=terms.unverified,
-            adapter=terms.adapter,
+            key=flags.key,
+            again=flags.again,
+            after=flags.after,
+            after_any=flags.after_any,
+            accept_unenforced=flags.unenforced,
+            accept_unverified=flags.unverified,
+            adapter=flags.adapter,
             warn=warn,
             progress=_Progress().show,
         )
     except DunscaithError as error:
-        if error.job_id and not terms.as_json:
+        if error.job_id and not flags.as_json:
             show(error.job_id)
         raise
     try:
-        if not terms.as_json:
+        if not flags.as_json:
             show(status.id)
         elif not waits:
             show_json(status.model_dump(mode="json"))
@@ -145,11 +148,11 @@ def hand_in(job: Job, terms: Terms, stays_up: bool = False) -> int:
         raise
     if not waits:
         return 0
-    from dunscaith.cli.wait import see_out, see_up
+    from dunscaith.cli.wait import wait_until_finished, wait_until_ready
 
-    if stays_up and not terms.follow:
-        return see_up(status.id, terms.as_json)
-    return see_out(status.id, None, terms.as_json, terms.follow)
+    if stays_up and not flags.follow:
+        return wait_until_ready(status.id, flags.as_json)
+    return wait_until_finished(status.id, None, flags.as_json, flags.follow)
 
 
 def warn(warning: str) -> None:
@@ -157,7 +160,7 @@ def warn(warning: str) -> None:
 
 
 class _Progress:
-    """A line for each tenth of a large snapshot."""
+    """Prints a line for each tenth of a large snapshot that has been copied."""
 
     def __init__(self) -> None:
         self._tenths = -1
@@ -168,24 +171,24 @@ class _Progress:
             tell(f"taking the snapshot: {copied >> 20} of {total >> 20} MiB")
 
 
-def _dry_run(job: Job, terms: Terms) -> None:
-    check_key(terms.key, terms.again)
+def _dry_run(job: Job, flags: SubmitOptions) -> None:
+    check_key(flags.key, flags.again)
     root = options.host().root
-    other = key_holder(root, terms.key, terms.again, dry_run=True)[1] if terms.key else None
+    other = key_holder(root, flags.key, flags.again, dry_run=True)[1] if flags.key else None
     planned = api.plan(
         job,
         root=options.root(),
-        key=terms.key,
-        adapter=terms.adapter,
+        key=flags.key,
+        adapter=flags.adapter,
         warn=warn,
-        after=terms.after,
-        after_any=terms.after_any,
+        after=flags.after,
+        after_any=flags.after_any,
     )
-    _show_plan(planned, other.id if other else None, terms.as_json)
+    _show_plan(planned, other.id if other else None, flags.as_json)
     if other:
         tell(f"job {other.id} has this key and is {other.state.state}; nothing would be submitted")
     else:
-        planned.approve(terms.unenforced, terms.unverified)
+        planned.approve(flags.unenforced, flags.unverified)
 
 
 def _show_plan(planned: Plan, key_holder: str | None, as_json: bool) -> None:
@@ -218,11 +221,11 @@ def _show_plan(planned: Plan, key_holder: str | None, as_json: bool) -> None:
 
 
 def _members(planned: Plan) -> Iterator[str]:
-    """As comments, so that what is printed is still a script."""
-    if terms := planned.job.sweep:
+    """Yield a comment for each member of a sweep, so that the output stays a valid script."""
+    if flags := planned.job.sweep:
         yield from (
             "",
-            f"# That is the first of {terms.size} members, at most {terms.max_running} at a time:",
+            f"# That is the first of {flags.size} members, at most {flags.max_running} at a time:",
         )
     for job in planned.members:
         if job.member:

@@ -1,4 +1,4 @@
-"""Prints users' text as text: no control character in it reaches a terminal."""
+"""Formats and prints text, so that no control character in a user's text reaches a terminal."""
 
 import json
 import os
@@ -14,16 +14,19 @@ WIDTH = 80
 
 
 def safe(text: str) -> str:
+    """Escape the characters that are not printable."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.expandtabs())
 
 
 def show(*lines: str) -> None:
+    """Print lines to stdout."""
     _print(lines, err=False)
 
 
 def tell(*lines: str) -> None:
+    """Print lines to stderr."""
     _print(lines, err=True)
 
 
@@ -37,13 +40,14 @@ def show_json(value: object) -> None:
 
 
 def width(text: str) -> int:
-    """The columns that a terminal gives it."""
+    """Return the number of terminal columns that a text takes."""
     if text.isascii():
         return len(text)
-    return sum(0 if combining(c) else 1 + (east_asian_width(c) in "WF") for c in text)
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def clip(text: str, columns: int) -> str:
+    """Shorten a text to at most `columns` columns, with an ellipsis."""
     text = safe(text)
     if width(text) <= columns:
         return text
@@ -54,6 +58,7 @@ def clip(text: str, columns: int) -> str:
 
 
 def fit(text: str, columns: int) -> str:
+    """Clip or pad a text to exactly `columns` columns."""
     text = clip(text, columns)
     return text + " " * (columns - width(text))
 
@@ -64,6 +69,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def field(name: str, text: str, indent: int = 9) -> list[str]:
+    """Return the wrapped lines of "Name: text", or no lines if the text is empty."""
     from textwrap import wrap
 
     return wrap(
@@ -90,7 +96,7 @@ def percent(part: float, whole: float) -> str:
 
 
 def span(seconds: float) -> str:
-    """To two places, such as 3h05m."""
+    """Format a duration in its two largest units, such as 3h05m."""
     minutes, second = divmod(round(max(seconds, 0)), 60)
     hours, minute = divmod(minutes, 60)
     days, hour = divmod(hours, 24)
@@ -102,4 +108,5 @@ def span(seconds: float) -> str:
 
 
 def clock(moment: datetime) -> str:
+    """Format a moment in local time."""
     return f"{moment.astimezone():%F %T}"

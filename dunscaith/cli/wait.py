@@ -20,7 +20,7 @@ from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import State
 
-BAR = 24
+BAR_WIDTH = 24
 INTERRUPTED = 130
 
 
@@ -53,14 +53,14 @@ def wait(jobs: tuple[str, ...], timeout: timedelta | None, as_json: bool, **filt
 
 def _await(job: str, timeout: timedelta | None, as_json: bool, beside: Sequence[str] = ()) -> int:
     if service := options.service(host := options.host(), job):
-        from dunscaith.cli.service import see_service_out
+        from dunscaith.cli.service import wait_for_service
 
-        return see_service_out(host, service, timeout, as_json)
-    return see_out(job, timeout, as_json, False, beside)
+        return wait_for_service(host, service, timeout, as_json)
+    return wait_until_finished(job, timeout, as_json, False, beside)
 
 
 def _await_all(ids: Sequence[str], timeout: timedelta | None) -> int:
-    """In turn, while those that are still to come are looked after too."""
+    """Wait for each job in turn, while reconciling the later ones too."""
     host, start, code = options.host(), time.monotonic(), 0
     services = [each for each in ids if options.service(host, each)]
     jobs = [each for each in ids if each not in services]
@@ -72,7 +72,8 @@ def _await_all(ids: Sequence[str], timeout: timedelta | None) -> int:
     return code
 
 
-def see_up(job: str, as_json: bool) -> int:
+def wait_until_ready(job: str, as_json: bool) -> int:
+    """Wait until a job that stays up is running and its server, if any, answers."""
     from dunscaith.cli.service import await_job
 
     host = options.host()
@@ -84,20 +85,26 @@ def see_up(job: str, as_json: bool) -> int:
     return 0
 
 
-def see_out(
+def wait_until_finished(
     job: str, timeout: timedelta | None, as_json: bool, follow: bool, beside: Sequence[str] = ()
 ) -> int:
+    """Wait for a job, print how it ended, and return the exit code."""
     watch: Callable[[], None] | None = None
 
-    def glance(record: Record) -> None:
+    def on_poll(record: Record) -> None:
         nonlocal watch, job
-        job, watch = record.id, watch or _watcher(record, follow)
+        job, watch = record.id, watch or _display(record, follow)
         watch()
 
     try:
         try:
             status = api.wait(
-                job, root=options.root(), timeout=timeout, warn=_warn, glance=glance, beside=beside
+                job,
+                root=options.root(),
+                timeout=timeout,
+                warn=_warn,
+                on_poll=on_poll,
+                beside=beside,
             )
         finally:
             _draw("")
@@ -117,8 +124,8 @@ def see_out(
     return 1
 
 
-def _watcher(record: Record, follow: bool) -> Callable[[], None]:
-    """What is done at each glance."""
+def _display(record: Record, follow: bool) -> Callable[[], None]:
+    """Return the function that updates the output at each poll: logs, or a sweep's progress."""
 
     def follower(each: Record) -> Follower:
         first = each.state.first_attempt
@@ -136,13 +143,13 @@ def _watcher(record: Record, follow: bool) -> Callable[[], None]:
 def _progress(sweep: Sweep) -> str:
     slots, size = sweep.refresh(), sweep.terms.size
     done = max(size - (sweep.turn_count - slots.next) - len(slots.taken), 0)
-    bar = ("#" * (BAR * done // size)).ljust(BAR, ".")
-    failed = f", {slots.failed} failed" * bool(slots.failed)
+    bar = ("#" * (BAR_WIDTH * done // size)).ljust(BAR_WIDTH, ".")
+    failed = f", {slots.failed} failed" if slots.failed else ""
     return f"[{bar}] {done} of {size} finished{failed}, {len(slots.taken)} in the queue"
 
 
 def _draw(line: str) -> None:
-    """In place of the last, on a terminal."""
+    """Replace the progress line, if stderr is a terminal."""
     if sys.stderr.isatty():
         click.echo(f"\r{line}\x1b[K", nl=False, err=True)
 

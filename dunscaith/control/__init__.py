@@ -1,1 +1,1 @@
-"""Like scontrol: the commands that change a job or a root, one to a file."""
+"""The commands that change a job or a record root, as scontrol does, one to a file."""

@@ -1,4 +1,4 @@
-"""A root's one entry in the user's crontab, or in the scheduler's stand-in for it."""
+"""Installs and removes a record root's entry in the user's crontab or scrontab."""
 
 import os
 import shlex
@@ -16,7 +16,10 @@ TIMEOUT = 30
 
 @dataclass(frozen=True)
 class Table:
-    """`program` takes -l to list the table, and - to replace it from stdin."""
+    """A user's crontab or scrontab.
+
+    `program` lists the table with -l, and replaces it from stdin with -.
+    """
 
     program: str
     root: Path
@@ -29,27 +32,35 @@ class Table:
         return text.removesuffix("\n").split("\n") if text else []
 
     def entry(self) -> list[str]:
+        """Return the lines of this root's entry, without the marker comments around them."""
         return self._split()[1][1:-1]
 
     def install(self, minutes: int, python: str, directives: Sequence[str] = ()) -> None:
+        """Add or update the entry, which runs `reconcile --cron` every `minutes` minutes."""
         before, old, after = self._split()
         schedule = "*" if minutes == 1 else f"*/{minutes}"
-        new = [self._begin, *directives, f"{schedule} * * * * {self._command(python)}", self._end]
+        new = [
+            self._begin_marker,
+            *directives,
+            f"{schedule} * * * * {self._command(python)}",
+            self._end_marker,
+        ]
         if new != old:
             self._write([*before, *new, *after])
 
     def remove(self) -> bool:
+        """Remove this root's entry. Return whether there was one."""
         before, old, after = self._split()
         if old:
             self._write([*before, *after])
         return bool(old)
 
     @property
-    def _begin(self) -> str:
+    def _begin_marker(self) -> str:
         return f"# dunscaith: the entry for {self.root}"
 
     @property
-    def _end(self) -> str:
+    def _end_marker(self) -> str:
         return "# dunscaith: end of the entry"
 
     def _command(self, python: str) -> str:
@@ -61,29 +72,30 @@ class Table:
         if "\\" in command or not command.isprintable():
             raise BadInputError("cron cannot carry a backslash or a control character in a path")
         if self.program == "crontab":
-            return command.replace("%", "\\%")  # a bare one would end the command
-        # A scheduler's stand-in mails nobody.
+            return command.replace("%", "\\%")  # an unescaped % would end the command
+        # scrontab mails the output to nobody, so keep it in a log.
         return f"{command} >>{shlex.quote(str(RootPaths(self.root).cron_log))} 2>&1"
 
     def _split(self) -> tuple[list[str], list[str], list[str]]:
-        """The lines before this root's entry, those of the entry, and those after it."""
+        """Split the table into the lines before this root's entry, the entry, and those after."""
         lines = self.lines()
-        if self._begin not in lines:
+        if self._begin_marker not in lines:
             return lines, [], []
-        start = lines.index(self._begin)
-        # The entry is its directives and one line, so nothing else goes with it if it was edited.
+        start = lines.index(self._begin_marker)
+        # Take only the directives and one command, so that a line added by hand is never removed.
         end = start + 1
-        while end < len(lines) and lines[end].startswith("#") and lines[end] != self._end:
+        while end < len(lines) and lines[end].startswith("#") and lines[end] != self._end_marker:
             end += 1
-        end += end < len(lines) and "dunscaith reconcile" in lines[end]
-        if lines[end : end + 1] != [self._end]:
+        if end < len(lines) and "dunscaith reconcile" in lines[end]:
+            end += 1
+        if lines[end : end + 1] != [self._end_marker]:
             raise DunscaithError(f"dunscaith's entry was edited; remove it with {self.program} -e")
         return lines[:start], lines[start : end + 1], lines[end + 1 :]
 
     def _write(self, lines: Sequence[str]) -> None:
-        answer = self._run("-", os.fsencode("".join(f"{line}\n" for line in lines)))
-        if answer.returncode:
-            raise self._failure(answer)
+        process = self._run("-", os.fsencode("".join(f"{line}\n" for line in lines)))
+        if process.returncode:
+            raise self._failure(process)
 
     def _run(self, flag: str, table: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         try:
@@ -99,6 +111,6 @@ class Table:
         except FileNotFoundError:
             raise DunscaithError(f"{self.program} is not on PATH") from None
 
-    def _failure(self, answer: subprocess.CompletedProcess[bytes]) -> DunscaithError:
-        said = " ".join((answer.stderr or answer.stdout).decode(errors="replace").split())
-        return DunscaithError(f"{self.program} failed: {said}")
+    def _failure(self, process: subprocess.CompletedProcess[bytes]) -> DunscaithError:
+        output = " ".join((process.stderr or process.stdout).decode(errors="replace").split())
+        return DunscaithError(f"{self.program} failed: {output}")

@@ -1,4 +1,7 @@
-"""Gives the owner's word to a job, a sweep or a member, and carries it on to what waits."""
+"""Applies cancel, hold, release, update or resubmit, then reconciles the dependent jobs.
+
+Each action takes a job, a sweep or a sweep's member, and returns warnings for the user.
+"""
 
 from collections.abc import Callable
 
@@ -14,23 +17,21 @@ from dunscaith.records.sweep import Sweep, sweep_of
 from dunscaith.spec.words import Cause, State
 from dunscaith.submitting.revise import Change
 
-# Each of these returns its warnings.
-
 
 def cancel(host: Host, record: Record) -> list[str]:
-    if warning := _give(host, record, job_actions.cancel, sweep_actions.cancel):
+    if warning := _apply(host, record, job_actions.cancel, sweep_actions.cancel):
         return [warning]
-    return _carry_on(host, record)
+    return _reconcile_dependents(host, record)
 
 
 def hold(host: Host, record: Record) -> list[str]:
-    _give(host, record, job_actions.hold, sweep_actions.hold)
-    return _carry_on(host, record)
+    _apply(host, record, job_actions.hold, sweep_actions.hold)
+    return _reconcile_dependents(host, record)
 
 
 def release(host: Host, record: Record) -> list[str]:
-    _give(host, record, job_actions.release, sweep_actions.release)
-    return _carry_on(host, record)
+    _apply(host, record, job_actions.release, sweep_actions.release)
+    return _reconcile_dependents(host, record)
 
 
 def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
@@ -38,7 +39,7 @@ def update(host: Host, record: Record, change: Change, now: bool = False) -> lis
         warnings = sweep_actions.update(host, Sweep(host.root, record), change, now)
     else:
         warnings = job_actions.update(host, record, change, now)
-    return warnings + _carry_on(host, record)
+    return warnings + _reconcile_dependents(host, record)
 
 
 def resubmit(
@@ -49,25 +50,25 @@ def resubmit(
         raise BadInputError(f"job {record.id} has succeeded; leave --failed out to run it again")
     if sweep is None:
         warnings = job_actions.resubmit(host, record, change)
-        return warnings + _carry_on(host, record)
-    reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # which completes a cancel
+        return warnings + _reconcile_dependents(host, record)
+    reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # completes a pending cancel
     record.refresh()
     if member:
         warnings = sweep_actions.resubmit_member(host, sweep, record, member.index, change)
     else:
         warnings = sweep_actions.resubmit(host, sweep, change, only_failed)
-    return warnings + _carry_on(host, record)
+    return warnings + _reconcile_dependents(host, record)
 
 
 def start(host: Host, record: Record) -> list[str]:
-    """The first pass over a sweep, or over a job that comes after others."""
+    """Make the first pass over a sweep, or over a job that comes after other jobs."""
     if error := first_passes(host, record, Caller(notify_timeout=0)).error:
-        doubt = type(error)(
+        with_job_id = type(error)(
             f"{error}\njob {record.id} is recorded; do not submit it again: "
             f"`dunscaith wait {record.id}` carries on"
         )
-        doubt.job_id = record.id
-        raise doubt
+        with_job_id.job_id = record.id
+        raise with_job_id
     if record.state.cause is Cause.CANCELLED:
         return [f"job {record.id} is cancelled: {record.state.note}"]
     is_followed = any(each.handle for each in record.state.waiting_follow_ups)
@@ -79,7 +80,7 @@ def start(host: Host, record: Record) -> list[str]:
     return []
 
 
-def _give(
+def _apply(
     host: Host,
     record: Record,
     to_job: Callable[[Host, Record], str | None],
@@ -88,7 +89,11 @@ def _give(
     return to_sweep(host, Sweep(host.root, record)) if record.job.sweep else to_job(host, record)
 
 
-def _carry_on(host: Host, record: Record) -> list[str]:
+def _reconcile_dependents(host: Host, record: Record) -> list[str]:
+    """Reconcile a job, its sweep and the jobs that wait for it.
+
+    An error of the job itself is raised. The errors of the other jobs are returned as warnings.
+    """
     errors = {each.record.id: each.error for each in hand_over(host, record) if each.error}
     if error := errors.pop(record.id, None):
         raise job_actions.not_yet_applied(error)

@@ -14,6 +14,8 @@ from dunscaith.records.snapshot import written_files
 
 
 class Fate(StrEnum):
+    """What `prune` did with a job: removed it, or kept it for this reason."""
+
     REMOVED = "removed"
     HOLDS_KEY = "holdsKey"
     NOT_UPLOADED = "notUploaded"
@@ -30,9 +32,10 @@ def prune(
     with_outputs: bool = False,
     only: Sequence[str] = (),
 ) -> Iterator[tuple[str, Fate]]:
-    """What becomes of each job that finished at least `age` ago, or cannot be read.
+    """Remove the jobs that finished at least `age` ago, and yield the fate of each.
 
-    A sweep's members go with it and not before, and have no fate of their own.
+    Unreadable jobs are yielded too. A sweep's members are removed only together with their sweep,
+    and are not yielded.
     """
     active = root.markers()
     for job_id in only or root.job_ids():
@@ -61,6 +64,7 @@ def prune(
 
 
 def _has_sweep(root: Root, record: Record) -> bool:
+    """Tell whether a job is a member of a sweep whose record still exists."""
     member = record.job.member if record.state.attempts else None
     return bool(member and root.disk.modified(root.paths.job(member.sweep).job))
 
@@ -71,11 +75,13 @@ def _members(root: Root, record: Record) -> list[Record]:
 
 
 def _is_awaited(root: Root, record: Record, active: Collection[str]) -> bool:
+    """Tell whether an active job still waits for this job."""
     others = read_jobs(root, (each for each in root.dependents(record.id) if each in active))[0]
     return any(each.is_waiting for each in others)
 
 
 def _is_due(root: Root, record: Record, age: timedelta) -> bool:
+    """Tell whether a job finished at least `age` ago, or an earlier prune began to remove it."""
     state = record.refresh()
     if not state.is_closed or state.updated_at is None:
         return False
@@ -97,7 +103,7 @@ def _has_only_copy(record: Record) -> bool:
 
 
 def _holds_key(root: Root, record: Record) -> bool:
-    """Without its holder, the next `submit --key` would run the job again."""
+    """Tell whether a job holds a key, so that removing it would let `submit --key` run again."""
     state = record.state
     if record.is_pruned or not state.attempts or state.never_queued or record.job.key is None:
         return False
@@ -111,7 +117,8 @@ def _holds_key(root: Root, record: Record) -> bool:
 
 
 def _remove(root: Root, record: Record, members: Sequence[Record] = ()) -> bool:
-    # The event settles a race with resubmit, and the rename takes the job away whole.
+    """Delete a job's record and those of its members. Return False if a resubmit came first."""
+    # The event settles a race with resubmit, and the rename removes the record in one step.
     if not (record.is_pruned or record.append(Pruned())):
         return False
     for member in members:

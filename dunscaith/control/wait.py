@@ -13,9 +13,9 @@ from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 
-# How often the record is looked at, at first and at the longest.
-GLANCE = 0.1
-LONGEST_GLANCE = 1.0
+# Seconds between two reads of the record, at first and at most.
+POLL_INTERVAL = 0.1
+LONGEST_POLL_INTERVAL = 1.0
 
 
 def wait(
@@ -23,15 +23,16 @@ def wait(
     record: Record,
     timeout: timedelta | None = None,
     warn: Callable[[str], None] = lambda message: None,
-    glance: Callable[[], object] = lambda: None,
-    make_pass: Callable[[Host, Record], Result] = lambda host, one: reconcile(host, [one])[0],
+    on_poll: Callable[[], object] = lambda: None,
+    make_pass: Callable[[Host, Record], Result] = lambda host, job: reconcile(host, [job])[0],
 ) -> None:
-    """The owner's wait makes passes, ever less often. Anyone else's only watches the record.
+    """Wait until a job has finished and its outputs are uploaded, or `on_poll` returns true.
 
-    It ends early when `glance` returns something true.
+    The root's owner also reconciles the job, at growing intervals. Other users only read the
+    record.
     """
     start = next_pass = time.monotonic()
-    interval, complaint, ended = 1.0, "", False
+    interval, last_warning, ended = 1.0, "", False
     while True:
         with suppress(OSError):  # the root may be back in a minute, and a pass says what is wrong
             if record.has_news() or time.monotonic() >= next_pass:
@@ -42,23 +43,23 @@ def wait(
             result = make_pass(host, record)
             if isinstance(result.error, RecordError):
                 raise result.error
-            if result.error and str(result.error) != complaint:
-                warn(complaint := str(result.error))
+            if result.error and str(result.error) != last_warning:
+                warn(last_warning := str(result.error))
         if time.monotonic() >= next_pass:
             next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
-        if _glance(glance) or (record.state.finished and not _awaits_upload(record)):
+        if _call_on_poll(on_poll) or (record.state.finished and not _awaits_upload(record)):
             return
         waited = time.monotonic() - start
         if timeout is not None and waited >= timeout.total_seconds():
             doing = "uploading" if record.state.finished else record.state.state
             raise WaitTimeoutError(f"job {record.id} is still {doing}")
-        host.sleep(min(GLANCE + waited / 200, LONGEST_GLANCE))
+        host.sleep(min(POLL_INTERVAL + waited / 200, LONGEST_POLL_INTERVAL))
 
 
-def _glance(glance: Callable[[], object]) -> bool:
-    """A file of the root's that cannot be read now is read at the next glance."""
+def _call_on_poll(on_poll: Callable[[], object]) -> bool:
+    """Call `on_poll`, ignoring a file of the root that cannot be read until the next poll."""
     try:
-        return bool(glance())
+        return bool(on_poll())
     except OSError as error:
         if error.filename is None:  # such as a closed pipe
             raise

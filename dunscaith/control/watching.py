@@ -1,4 +1,4 @@
-"""A pass from cron makes a watcher, for the cluster of its own host alone."""
+"""Records that cron reconciles this host's cluster, so that jobs can rely on it as a watcher."""
 
 import json
 import os
@@ -13,12 +13,13 @@ from dunscaith.errors import DunscaithError, OtherClusterError, SchedulerError
 
 
 def count_as_watcher(host: Host, results: Sequence[Result]) -> None:
+    """Mark this host's clusters as watched, except any whose scheduler did not answer."""
     root = host.root
     ours = (each for each in results if not isinstance(each.error, OtherClusterError))
     tried = [(each.context.job.cluster, each.error) for each in ours if each.context]
     reached = {cluster for cluster, error in tried if not isinstance(error, SchedulerError)}
-    blind = {cluster for cluster, _ in tried} - reached
-    own = {_own_cluster(host, host.adapter(name)) for name in adapter_names()} - blind
+    unreached = {cluster for cluster, _ in tried} - reached
+    own = {_own_cluster(host, host.adapter(name)) for name in adapter_names()} - unreached
     with suppress(OSError):  # a job that needed the root to be written has said so
         root.make_directory(root.paths.watchers)
         for cluster in filter(None, own):
@@ -26,7 +27,10 @@ def count_as_watcher(host: Host, results: Sequence[Result]) -> None:
 
 
 def keep_connection(host: Host, adapter: Adapter) -> None:
-    """For the passes of a cron whose PATH has no scheduler, until there is a job to go by."""
+    """Save this shell's connection to the scheduler, for a cron whose PATH lacks the commands.
+
+    Cron needs the saved connection only until the root has a job with a connection of its own.
+    """
     with suppress(SchedulerError):
         connection = adapter.locate(os.environ, adapter.namespace.settings(), "commands")
         host.root.disk.write(
@@ -35,7 +39,10 @@ def keep_connection(host: Host, adapter: Adapter) -> None:
 
 
 def _own_cluster(host: Host, adapter: Adapter) -> str | None:
-    """The scheduler is asked only until it has once confirmed what this host's files say."""
+    """Return the name of this host's cluster, or None if no scheduler is found.
+
+    The name in this host's configuration is trusted once the scheduler has confirmed it.
+    """
     for environ in _environments(host):
         with suppress(DunscaithError):
             connection = adapter.locate(environ, adapter.namespace.settings(), "commands")
@@ -47,6 +54,7 @@ def _own_cluster(host: Host, adapter: Adapter) -> str | None:
 
 
 def _environments(host: Host) -> Iterator[Mapping[str, str]]:
+    """Yield environments that may lead to the scheduler: ours, the saved one, then the jobs'."""
     yield os.environ
     with suppress(OSError, ValueError):
         yield dict(json.loads(host.root.disk.read(host.root.paths.cron_connection) or b""))

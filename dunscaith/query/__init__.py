@@ -1,1 +1,1 @@
-"""Like squeue and sacct: the commands that only read, one to a file."""
+"""The commands that only read, as squeue and sacct do, one to a file."""

@@ -1,4 +1,4 @@
-"""Where a job's server listens, and whether it answers."""
+"""Finds the address of a job's server, and tests whether the server answers."""
 
 import socket
 from contextlib import closing, suppress
@@ -12,7 +12,7 @@ from dunscaith.records.secrets import server_key
 
 TIMEOUT = 3
 MOST_BYTES = 4 << 20
-# vLLM asks its key for the first, and for none of the others.
+# vLLM requires its API key for GUARDED_PATH, and for none of SIDE_PATHS.
 GUARDED_PATH, SIDE_PATHS = "/v1/models", ("/invocations", "/pause", "/tokenize")
 REFUSALS = (401, 403)
 
@@ -23,13 +23,13 @@ class Answer(NamedTuple):
 
 
 def ask(address: str, path: str, key: str | None = None) -> Answer | None:
-    """`address` is HOST:PORT. It is asked directly, whatever proxy the environment names."""
+    """Send a GET to HOST:PORT, bypassing any proxy. Return None if no answer comes."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
         with closing(HTTPConnection(address, timeout=TIMEOUT)) as connection:
             connection.request("GET", path, headers=headers)
-            with connection.sock.dup() as line:
-                (timer := Timer(TIMEOUT, _hang_up, [line])).start()
+            with connection.sock.dup() as connected:
+                (timer := Timer(TIMEOUT, _hang_up, [connected])).start()
                 try:
                     response = connection.getresponse()
                     text = response.read(MOST_BYTES).decode(errors="replace")
@@ -40,19 +40,19 @@ def ask(address: str, path: str, key: str | None = None) -> Answer | None:
         return None
 
 
-def _hang_up(line: socket.socket) -> None:
-    """The socket's own time-out starts again with each byte."""
+def _hang_up(connected: socket.socket) -> None:
+    """End a slow response, since the socket's own timeout starts again with each byte."""
     with suppress(OSError):
-        line.shutdown(socket.SHUT_RDWR)
+        connected.shutdown(socket.SHUT_RDWR)
 
 
 def is_ready(answer: Answer | None) -> bool:
-    """A server that is still loading says 503, and one with no such path says 404."""
+    """Tell whether a server is up. A loading server answers 503, and a 404 counts as up."""
     return answer is not None and answer.status < 500
 
 
 def ready_address(record: Record) -> str | None:
-    """The address of the running attempt's server, if it answers now."""
+    """Return the address of the running attempt's server, if the server answers now."""
     state, server = record.state, record.job.server
     if server is None or state.finished or state.attempt.claim is None:
         return None
@@ -61,7 +61,7 @@ def ready_address(record: Record) -> str | None:
 
 
 def gate_key(record: Record) -> str | None:
-    """What a probe has to bear, to get past a gate. Only the job's owner can read it."""
+    """Return the key that a probe needs to pass the job's gate. Only the owner can read it."""
     with suppress(OSError, RecordError):
         return server_key(record) if record.job.server and record.job.server.gated else None
     return None
@@ -71,7 +71,8 @@ def unguarded_paths(address: str) -> list[str] | None:
     """List the paths for which other hosts need no key. None means that the server did not say."""
     host, _, port = address.rpartition(":")
     with suppress(OSError):
-        # No gate stands at this address. Only a server that listens everywhere has the next too.
+        # A gate never listens on 127.0.0.1. Only a server that listens on every address also
+        # answers on 127.0.0.2.
         if socket.gethostbyname(host) == "127.0.0.1":
             address = f"127.0.0.2:{port}"
             try:
@@ -81,5 +82,7 @@ def unguarded_paths(address: str) -> list[str] | None:
     if (main := ask(address, GUARDED_PATH)) is None:
         return None
     answers = {path: ask(address, path) for path in SIDE_PATHS}
-    served = [path for path, it in answers.items() if it and it.status not in (*REFUSALS, 404)]
-    return [GUARDED_PATH] * (main.status not in REFUSALS) + served
+    served = [
+        p for p, answer in answers.items() if answer and answer.status not in (*REFUSALS, 404)
+    ]
+    return served if main.status in REFUSALS else [GUARDED_PATH, *served]

@@ -1,4 +1,4 @@
-"""The jobs of one or more roots, with those that need a person first."""
+"""Lists the jobs of one or more roots, starting with the jobs that need attention."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ from dunscaith.spec.words import Cause, State
 
 
 class Row(NamedTuple):
-    """Its fields are those of `list --json`."""
+    """One job or sweep in a list. The fields are the keys of `list --json`."""
 
     id: str
     root: str
@@ -31,7 +31,7 @@ class Row(NamedTuple):
     created: str | None = None
     updated: str | None = None
     warning: str = ""
-    # Of a sweep: how many of its members are in each state.
+    # For a sweep, the number of members in each state.
     counts: dict[str, int] | None = None
 
     @property
@@ -44,7 +44,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty part selects everything. Only `states` can rule an unreadable job out."""
+    """A filter on rows.
+
+    An empty field matches every row, and only `states` can exclude an unreadable job.
+    """
 
     states: Collection[str] = ()
     causes: Collection[str] = ()
@@ -71,20 +74,22 @@ class Selection:
 
 
 def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
-    """Those that need attention, the unfinished, and the rest, each newest first.
+    """Yield jobs that need attention, then unfinished jobs, then the rest, each newest first.
 
-    A sweep has one row for all its members. The rest are read only as they are asked for, so the
-    first screen does not wait for them.
+    A sweep has one row for all its members. The last group is read lazily, so that the first screen
+    does not wait for it.
     """
     leading = [sorted({*host.root.markers(), *host.root.escalated()}) for host in hosts]
-    rows = [row for host, ids in zip(hosts, leading, strict=True) for row in _present(host, ids)]
+    rows = [
+        row for host, ids in zip(hosts, leading, strict=True) for row in _active_rows(host, ids)
+    ]
     rows.sort(key=lambda row: (row.needs_attention, not _is_finished(row), row.id), reverse=True)
     yield from filter(selection, rows)
-    rest = (_recorded(host, set(ids)) for host, ids in zip(hosts, leading, strict=True))
+    rest = (_inactive_rows(host, set(ids)) for host, ids in zip(hosts, leading, strict=True))
     yield from filter(selection, merge(*rest, reverse=True))
 
 
-def in_words(counts: dict[str, int]) -> str:
+def format_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{number} {state}" for state, number in counts.items())
 
 
@@ -97,26 +102,30 @@ def _row(job_id: str, root: str, summary: Summary) -> Row:
     return Row(job_id, root, name, state, cause or NO_CAUSE, attempts, created, updated)
 
 
-def _recorded(host: Host, listed: Collection[str]) -> Iterator[Row]:
+def _inactive_rows(host: Host, listed: Collection[str]) -> Iterator[Row]:
+    """Yield a row for each job not in `listed`, from its summary where that is valid."""
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
     for job_id in (each for each in host.root.job_ids() if each not in listed):
         summary = read_summary(f"{jobs}/{job_id}")
         if summary and not summary.sweep:
             yield _row(job_id, root, summary)
         elif not summary or summary.sweep == job_id:
-            yield from _folded(host, [job_id])
+            yield from _rows_from_events(host, [job_id])
 
 
-def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
-    """Only a job that is finished, or calmly waits in the queue, is taken from its summary."""
+def _active_rows(host: Host, ids: Iterable[str]) -> Iterator[Row]:
+    """Yield an up-to-date row for each of these jobs.
+
+    The summary is trusted only for a job that has finished or is plainly pending in the queue.
+    """
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
     queues: dict[tuple[str | int, ...], set[tuple[str | int, ...]]] = {}
-    doubtful = []
+    to_fold = []
     for job_id in ids:
         summary = read_summary(f"{jobs}/{job_id}")
         if summary and summary.sweep:
             if summary.sweep == job_id:
-                doubtful.append(job_id)
+                to_fold.append(job_id)
             continue
         if summary and summary.run and summary.state == State.PENDING:
             if (cluster := tuple(summary.run[:2])) not in queues:
@@ -127,21 +136,23 @@ def _present(host: Host, ids: Iterable[str]) -> Iterator[Row]:
         if summary and settled:
             yield _row(job_id, root, summary)
         else:
-            doubtful.append(job_id)
-    if doubtful:
-        yield from _folded(host, doubtful)
+            to_fold.append(job_id)
+    if to_fold:
+        yield from _rows_from_events(host, to_fold)
 
 
 def _waiting_runs(host: Host, job_id: str) -> set[tuple[str | int, ...]]:
-    with suppress(Exception):  # then each job is read in full, which names the trouble
+    """Return the runs on a job's cluster that are pending, with no hold or other news."""
+    with suppress(Exception):  # then each job is read in full, which reports the error
         runs = host.scheduler(host.root.record(job_id)).queue(None)
         waiting = (run for run in runs if run.phase is Phase.PENDING)
-        calm = (run for run in waiting if not (run.holder or run.blocked or run.signs or run.note))
-        return {(run.handle.id, run.token, run.restarts) for run in calm}
+        plain = (run for run in waiting if not (run.holder or run.blocked or run.signs or run.note))
+        return {(run.handle.id, run.token, run.restarts) for run in plain}
     return set()
 
 
-def _folded(host: Host, ids: list[str]) -> Iterator[Row]:
+def _rows_from_events(host: Host, ids: list[str]) -> Iterator[Row]:
+    """Yield rows for these jobs from their whole records and the scheduler's queue."""
     from dunscaith.query.status import present
 
     root = str(host.root.paths.directory)

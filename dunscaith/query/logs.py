@@ -22,14 +22,16 @@ class Log:
 
 @dataclass(frozen=True)
 class Choice:
+    """A filter on a job's logs."""
+
     node: str | None = None
     rank: int | None = None
-    # Without any, all.
+    # Empty means every pod.
     pods: tuple[Pod, ...] = ()
 
 
 def latest_attempt(record: Record) -> int:
-    """The last that ran or failed to, or else the one that is to come."""
+    """Return the last attempt that ran or failed to launch, or else the pending attempt."""
     for attempt in reversed(record.state.attempts):
         if attempt.claim or record.disk.modified(record.paths.attempt(attempt.number).batch_log):
             return attempt.number
@@ -37,7 +39,7 @@ def latest_attempt(record: Record) -> int:
 
 
 def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
-    """In order of rank. Under torchrun each node's own log comes first, and has no rank."""
+    """List an attempt's task logs by rank. Under torchrun the nodes' own logs come first."""
     directory, job = record.paths.attempt(attempt).logs, record.job_at(attempt)
     pods = choice.pods or pods_of(record, attempt)
     by_name = {pod.name if job.roles else pod.node(attempt): pod for pod in pods}
@@ -60,14 +62,14 @@ def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
 
 
 def launch_logs(record: Record, attempt: int) -> list[Log]:
-    """What the scheduler printed, which is all there is of an attempt that did not start."""
+    """List the batch and step logs, which are the only logs of an attempt that did not start."""
     paths = record.paths.attempt(attempt)
     found = (path for path in (paths.batch_log, paths.step_log) if path.is_file())
     return [Log(attempt, path.stem, path) for path in found]
 
 
 class Reader:
-    """Gives each log's new text, in whole lines, so that those of two logs never mix."""
+    """Reads the new text of logs in whole lines, so that lines of two logs never mix."""
 
     def __init__(self) -> None:
         self._offsets: dict[Path, int] = {}
@@ -77,7 +79,7 @@ class Reader:
             self._offsets[log.path] = _start_of_tail(file, lines)
 
     def read(self, log: Log, final: bool) -> Iterator[bytes]:
-        """With `final`, an unfinished last line is given too."""
+        """Yield the lines added since the last read. `final` includes an unfinished last line."""
         # Opened afresh each time, which is what makes NFS show another host's writes.
         with log.path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -93,6 +95,7 @@ class Reader:
 
 
 def _start_of_tail(file: BinaryIO, lines: int) -> int:
+    """Return the offset at which the last `lines` lines of a file start."""
     size = file.seek(0, os.SEEK_END)
     if not lines:
         return size

@@ -1,4 +1,4 @@
-"""A job's pods: what runs on one of its nodes, for one role."""
+"""Lists a job's pods. A pod is what runs on one of the job's nodes, for one role."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from dunscaith.errors import BadInputError
 from dunscaith.records.lookup import refuse_sweep
 from dunscaith.records.record import Record
 
-# The role of a job that has none.
+# The role name shown for a job that has no roles.
 ONLY_ROLE = "main"
 
 
@@ -17,7 +17,7 @@ class Pod:
     name: str
     role: str
     replica: int
-    # Its part's position in the job, and its own in that part.
+    # The index of the pod's part in the job, and of the pod's node within that part.
     part: int
     node_rank: int
 
@@ -28,7 +28,7 @@ class Pod:
 
 
 def pods_of(record: Record, attempt: int | None = None) -> list[Pod]:
-    """By default those of the current attempt."""
+    """List the pods of an attempt, by default of the current attempt."""
     refuse_sweep(record)
     job = record.job_at(attempt) if attempt else record.job
     return [
@@ -45,6 +45,7 @@ class PodChoice:
     pod: str | None = None
 
     def among(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Return the pods that match, or raise BadInputError if none does."""
         chosen = [
             each
             for each in pods
@@ -53,6 +54,6 @@ class PodChoice:
             and self.pod in (None, each.name)
         ]
         if not chosen:
-            names = ", ".join(each.name for each in pods[:20]) + ", ..." * (len(pods) > 20)
+            names = ", ".join(each.name for each in pods[:20]) + (", ..." if len(pods) > 20 else "")
             raise BadInputError(f"there is no such pod; there are {names or 'none yet'}")
         return chosen

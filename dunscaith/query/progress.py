@@ -1,4 +1,4 @@
-"""How an unfinished job is getting on: when it may start, or what it last printed and saved."""
+"""Reports an unfinished job's progress: its estimated start, or its last output and save."""
 
 import re
 from contextlib import suppress
@@ -16,14 +16,15 @@ from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
 TAIL = 16 * 1024
-# Slurm takes a job with no limit to run for a year, and so dates those behind it that far ahead.
+# Slurm assumes that a job with no time limit runs for a year, and so estimates the start of the
+# jobs behind it that far ahead.
 FARTHEST_ESTIMATE = timedelta(days=180)
 # What a progress bar sends to colour itself and to move the cursor.
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x08")
 
 
 class Progress(Fact):
-    """Each field is one of JobStatus."""
+    """The fields of JobStatus that show an unfinished job's progress."""
 
     estimated_start: datetime | None = None
     seconds_left: float | None = None
@@ -52,7 +53,7 @@ def progress(context: Context) -> Progress:
 
 
 def last_lines(record: Record, log: Path) -> list[str]:
-    """As a terminal would show them: of a line that is drawn again and again, its last state."""
+    """Return a log's last lines as a terminal shows them, with only a redrawn line's last text."""
     text = _TERMINAL_CODE.sub("", record.disk.tail(log, TAIL))
     states = ([*filter(str.strip, line.split("\r"))] for line in text.split("\n"))
     return [each[-1].rstrip() for each in states if each]
@@ -68,12 +69,12 @@ def _estimated_start(context: Context) -> datetime | None:
 
 
 def _last_output(record: Record, claim: Claimed) -> tuple[datetime | None, str | None]:
-    """When a task last wrote, and the last line that one has printed."""
+    """Return when any task last wrote to its log, and the last line printed."""
     disk, directory = record.disk, record.paths.attempt(claim.attempt).logs
     try:
         logs = [directory / name for name in disk.names(directory) if LOG_NAME.fullmatch(name)]
         times = {log: disk.modified(log) or claim.at for log in sorted(logs)}
-    except OSError:  # such as a logDir that is not the reader's
+    except OSError:  # such as a logDir that this user cannot read
         return None, None
     lines = (last_lines(record, log) for log in sorted(times, key=times.__getitem__, reverse=True))
     return max([claim.at, *times.values()]), next((each[-1] for each in lines if each), None)

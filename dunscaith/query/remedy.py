@@ -1,4 +1,4 @@
-"""Spells out the command that `policy.remedy` chooses for a job."""
+"""Builds the `dunscaith resubmit` command that `policy.remedy` suggests for a failed job."""
 
 import shlex
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ from dunscaith.spec.words import Cause, State
 MINUTE = timedelta(minutes=1)
 
 
-def mending_command(context: Context) -> str | None:
+def remedy_command(context: Context) -> str | None:
+    """Return the command that may get a failed or escalated job through, if one is known."""
     job, state = context.job, context.state
     if state.state not in (State.FAILED, State.ESCALATED) or job.service or not state.attempt.end:
         return None
@@ -29,11 +30,12 @@ def mending_command(context: Context) -> str | None:
     changes = list(_changes(context, chosen))
     if chosen.more_memory and not changes:
         return None
-    flags = (word for change in changes for word in ("--set", change))
+    flags = (argument for change in changes for argument in ("--set", change))
     return shlex.join(["dunscaith", "resubmit", job.id, *flags])
 
 
 def _time(context: Context) -> Time:
+    """Gather the facts that the remedy for a time limit depends on."""
     job, attempt, longest = context.job, context.state.attempt, None
     with suppress(DunscaithError, OSError):
         longest = context.scheduler.longest_time(first_request(job, context.host.root.paths))
@@ -46,6 +48,7 @@ def _time(context: Context) -> Time:
 
 
 def _changes(context: Context, chosen: Remedy) -> Iterator[str]:
+    """Yield the `--set` assignments that carry out a remedy."""
     job, adapter = context.job, context.host.adapter(context.job.adapter)
     if chosen.time_limit:
         yield f"timeLimit={format_duration(chosen.time_limit)}"

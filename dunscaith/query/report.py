@@ -1,7 +1,7 @@
-"""Where jobs' time went. The JSON of these models is a public contract.
+"""Works out where jobs' time went.
 
-Running time is an upper bound on useful time: it includes start-up, and work that was lost since
-the last checkpoint.
+The JSON of these models is a public contract. Running time is an upper bound on useful time: it
+includes start-up, and work that was lost since the last checkpoint.
 """
 
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt
 from dunscaith.spec.words import Cause, State
 
-# Neither planned nor anybody's wish.
+# The causes that count as failures, since nobody planned or requested them.
 FAILURES = (
     *(Cause.PREEMPTED, Cause.NODE_LOST, Cause.OUT_OF_MEMORY),
     *(Cause.NON_ZERO_EXIT, Cause.LAUNCH_FAILED, Cause.UNKNOWN),
@@ -26,7 +26,7 @@ FIRST_WAIT = "queued"
 
 
 class Span(Fact):
-    """An attempt that started. `cause` is none for one that succeeded or still runs."""
+    """An attempt that started. `cause` is "none" if the attempt succeeded or still runs."""
 
     number: int
     started: datetime
@@ -36,7 +36,7 @@ class Span(Fact):
 
 
 class Times(Fact):
-    """Wall time is running time and all that was lost."""
+    """The time of one job or of several. Wall time is running time plus all lost time."""
 
     wall_seconds: float
     running_seconds: float
@@ -59,7 +59,8 @@ class JobReport(Times):
 
 class NodeReport(Fact):
     node: str
-    # Attempts in which it was lost or unhealthy, and those in which its task failed first.
+    # The number of attempts in which the node was lost or unhealthy, and in which its task failed
+    # first.
     broken: int
     failed_first: int
     jobs: int
@@ -69,30 +70,30 @@ class Report(Fact):
     at: datetime
     total: Times
     nodes: tuple[NodeReport, ...]
-    # A sweep's members are among them.
+    # Includes the members of sweeps.
     jobs: tuple[JobReport, ...]
     sweeps: tuple[SweepStatus, ...] = ()
 
 
-def report(records: Iterable[Record], now: datetime, troubles: list[str]) -> Report:
-    """A job whose times make no sense is left out, and named in `troubles`."""
+def report(records: Iterable[Record], now: datetime, errors: list[str]) -> Report:
+    """Build the report. A job with inconsistent times is left out, and named in `errors`."""
     jobs, broken, first = [], Counter[str](), Counter[str]()
-    victims: dict[str, set[str]] = defaultdict(set)
+    affected_jobs: dict[str, set[str]] = defaultdict(set)
     for record in records:
         try:
             jobs.append(_job(record, now))
         except Exception as error:
-            troubles.append(f"{record.id}: {readable(error)}")
+            errors.append(f"{record.id}: {readable(error)}")
             continue
         for ending in (each.end.ending for each in record.state.attempts if each.end):
             culprits = [ending.failure.node] if ending.failure else []
             broken.update(ending.bad_nodes)
             first.update(culprits)
             for node in (*ending.bad_nodes, *culprits):
-                victims[node].add(record.id)
+                affected_jobs[node].add(record.id)
     nodes = [
         NodeReport(node=node, broken=broken[node], failed_first=first[node], jobs=len(ids))
-        for node, ids in sorted(victims.items())
+        for node, ids in sorted(affected_jobs.items())
     ]
     nodes.sort(key=lambda each: (each.broken + each.failed_first, each.broken), reverse=True)
     return Report(at=now, total=_total(jobs), nodes=tuple(nodes), jobs=tuple(jobs))
@@ -101,22 +102,22 @@ def report(records: Iterable[Record], now: datetime, troubles: list[str]) -> Rep
 def _job(record: Record, now: datetime) -> JobReport:
     job, attempts = record.job, record.state.attempts
     lost: dict[str, float] = defaultdict(float)
-    blame, gpu_hours, holds = FIRST_WAIT, 0.0, list(_holds(record, now))
+    wait_cause, gpu_hours, holds = FIRST_WAIT, 0.0, list(_holds(record, now))
     for attempt in attempts:
         ended = max(attempt.end.at if attempt.end else now, attempt.opened_at)
         since, until = attempt.opened_at, attempt.claim.at if attempt.claim else ended
         held = sum(_seconds(max(start, since), min(end, until)) for start, end in holds)
         lost[Cause.HELD] += held
-        lost[blame] += max(_seconds(since, until) - held, 0)
+        lost[wait_cause] += max(_seconds(since, until) - held, 0)
         if attempt.claim:
             submission = record.state.submissions[attempt.claim.token]
             ran = record.job_at(attempt.number)
             gpus = sum(part.nodes * part.gpus_per_node for part in ran.parts)
             gpus += submission.intent.spare_nodes * ran.gpus_per_node
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
-        blame = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
+        wait_cause = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
         if attempt.claim and attempt.ended_at and _cause(attempt) != NO_CAUSE:
-            lost[blame] += _seconds(attempt.ended_at, ended)  # until somebody noticed
+            lost[wait_cause] += _seconds(attempt.ended_at, ended)  # until somebody noticed
     spans = [_span(attempt, attempt.claim.at, now) for attempt in attempts if attempt.claim]
     running = sum(_seconds(span.started, span.ended) for span in spans)
     times = _times(running, gpu_hours, lost, sum(_cause(each) in FAILURES for each in attempts))
@@ -132,6 +133,7 @@ def _job(record: Record, now: datetime) -> JobReport:
 
 
 def _holds(record: Record, now: datetime) -> Iterator[tuple[datetime, datetime]]:
+    """Yield the start and end of each period in which a job was held."""
     events = record.events
     for change, following in zip_longest(record.state.changes, record.state.changes[1:]):
         if change.state is State.HELD and change.number <= len(events):

@@ -1,4 +1,4 @@
-"""The members of a sweep, or one job, as a table of parameters and results."""
+"""Tabulates the parameters and results of a sweep's members, or of one job."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ OWN_COLUMNS = ("index", "id", "state", "cause", "error")
 
 @dataclass(frozen=True)
 class Table:
-    """A parameter or a result whose name is taken has `params.` or `result.` before it."""
+    """A table of members. A column whose name is taken gets the prefix `params.` or `result.`."""
 
     members: Sequence[MemberStatus]
     # Each column's name, and its key among the parameters or in the flattened result.
@@ -42,6 +42,7 @@ class Table:
 
 
 def members_of(status: JobStatus) -> Sequence[MemberStatus]:
+    """Return a sweep's members, or a single job in the form of one member."""
     if isinstance(status, SweepStatus):
         return status.jobs
     same = {
@@ -54,7 +55,7 @@ def tabulate(members: Sequence[MemberStatus]) -> Table:
     taken = set(OWN_COLUMNS)
 
     def named(keys: dict[str, None], prefix: str) -> dict[str, str]:
-        names = {f"{prefix * (key in taken)}{key}": key for key in keys}
+        names = {(prefix + key if key in taken else key): key for key in keys}
         taken.update(names)
         return names
 
@@ -64,10 +65,10 @@ def tabulate(members: Sequence[MemberStatus]) -> Table:
 
 
 def in_order(members: Sequence[MemberStatus], key: str) -> list[MemberStatus]:
-    """Lowest first, or highest if the key starts with a minus. Numbers come before text."""
+    """Sort members by a column, descending if `key` starts with a minus. Numbers precede text."""
     table = tabulate(members)
     is_reversed = key.startswith("-") and key not in table.columns
-    if (column := key[is_reversed:]) not in table.columns:
+    if (column := key[1:] if is_reversed else key) not in table.columns:
         meant = closest(column, table.columns)
         remedy = (
             f'did you mean "{meant}"?' if meant else f"there are {', '.join(table.columns[:20])}"
@@ -87,7 +88,7 @@ def in_order(members: Sequence[MemberStatus], key: str) -> list[MemberStatus]:
 
 
 def number(value: JsonValue) -> float | None:
-    """Parameters are text, so text that reads as a number counts as one."""
+    """Return a value as a finite number, or None. Text is parsed, since parameters are text."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:

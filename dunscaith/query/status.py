@@ -1,4 +1,4 @@
-"""Jobs as they stand now: the record, and what a pass would add to it. Changes nothing."""
+"""Shows the current status of jobs: the record, plus what a pass would add. Writes nothing."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from dunscaith.engine.observing.warm_start import how_started
 from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.errors import readable
 from dunscaith.query.progress import last_lines, progress
-from dunscaith.query.remedy import mending_command
+from dunscaith.query.remedy import remedy_command
 from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.record import Record
 from dunscaith.records.result import read_result
@@ -29,23 +29,27 @@ LAST_LINES = 8
 
 
 def present(host: Host, records: Sequence[Record]) -> list[JobStatus]:
-    """The records must have been read, and cannot be written to afterwards."""
+    """Return the current status of jobs whose records have been read.
+
+    What the queue shows is folded into the records in memory, so they must not be written to
+    afterwards.
+    """
     return [_present(context) for context in _contexts(host, records)]
 
 
 def present_in_full(host: Host, record: Record) -> JobStatus:
-    """Adds what only the attempts' own files can say, and what one more question can."""
+    """Return a job's status with the details from its attempts' files and from the scheduler."""
     [context] = _contexts(host, [record])
     status, attempts = _present(context), []
     for attempt in status.attempts:
         if failure := attempt.failure:
             log = Path(os.path.realpath(failure.log) if record.job.log_dir else failure.log)
-            last = tuple(_own_words(last_lines(record, log))[-LAST_LINES:])
+            last = tuple(_without_torchrun_report(last_lines(record, log))[-LAST_LINES:])
             failure = failure.model_copy(update={"log": str(log), "last_lines": last})
         start, reason = how_started(record, record.state.attempts[attempt.number - 1])
-        found = {"failure": failure, "warning": _warning(record, attempt)}
+        found = {"failure": failure, "warning": _unsaved_warning(record, attempt)}
         attempts.append(attempt.model_copy(update={**found, "start": start, "cold_reason": reason}))
-    update = {"attempts": tuple(attempts), "remedy": mending_command(context)}
+    update = {"attempts": tuple(attempts), "remedy": remedy_command(context)}
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
     values, error = read_result(record.disk, record.paths, since_opening)
     result = {"result": values, "result_error": error}
@@ -83,7 +87,7 @@ def _present(context: Context) -> JobStatus:
     return status.model_copy(update=update)
 
 
-def _warning(record: Record, attempt: AttemptStatus) -> str:
+def _unsaved_warning(record: Record, attempt: AttemptStatus) -> str:
     directory, mark = record.job.local_checkpoint, record.paths.attempt(attempt.number).unsaved
     if not directory or attempt.cause == NO_CAUSE or record.disk.modified(mark) is None:
         return ""
@@ -94,8 +98,11 @@ def _warning(record: Record, attempt: AttemptStatus) -> str:
     )
 
 
-def _own_words(lines: list[str]) -> list[str]:
-    """Behind a shell, torchrun shares its workers' log, and its report would hide their error."""
+def _without_torchrun_report(lines: list[str]) -> list[str]:
+    """Drop torchrun's lines from a log, since its failure report would hide a worker's error.
+
+    A torchrun that a shell starts writes to the same log as its workers.
+    """
     reports = [at for at, line in enumerate(lines) if _TORCHRUN_REPORT.search(line)]
     before = lines[: reports[-1]] if reports else []
     return [line for line in before if not _TORCHRUN_LOG.search(line)] or lines

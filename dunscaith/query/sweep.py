@@ -1,4 +1,4 @@
-"""A sweep's members as people and programs see them. This JSON is a public contract."""
+"""Builds the status of a sweep and its members. The JSON of these models is a public contract."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -26,13 +26,13 @@ UNFINISHED = (State.PENDING, State.RUNNING, State.HELD)
 
 
 class Standing(NamedTuple):
-    """A member has no id until it has had a slot."""
+    """The state of one member of a sweep. `id` is None until the member has had a slot."""
 
     number: int
     id: str | None
     state: str
     cause: str = NO_CAUSE
-    # How many it has had, and those that its result can come from.
+    # The number of attempts so far, and the attempts that the member's result can come from.
     count_of_attempts: int = 0
     attempts: range = range(0)
 
@@ -48,7 +48,7 @@ class MemberStatus(Fact):
 
 
 class SweepStatus(JobStatus):
-    """It has no attempts and no budgets of its own."""
+    """The status of a sweep, which has no attempts or budgets of its own."""
 
     max_running: int
     max_failed: int | None
@@ -57,7 +57,7 @@ class SweepStatus(JobStatus):
 
 
 def status_of(host: Host, record: Record) -> JobStatus:
-    """Of a job or of a sweep."""
+    """Return the full status of a job or a sweep."""
     if not record.job.sweep:
         return present_in_full(host, record)
     sweep = Sweep(host.root, record)
@@ -72,7 +72,10 @@ def status_of(host: Host, record: Record) -> JobStatus:
 
 
 def present_sweep(host: Host, sweep: Sweep) -> tuple[JobStatus, list[Standing]]:
-    """With one look at the queue. Its record cannot be written to afterwards."""
+    """Return the status of a sweep and its members, with one query of the queue.
+
+    As with `present`, the sweep's record must not be written to afterwards.
+    """
     slots = sweep.refresh()
     members = recorded_members(sweep, slots)
     live = {m.id: m.number for m in members if m.id and m.attempts and m.state in UNFINISHED}
@@ -86,6 +89,7 @@ def present_sweep(host: Host, sweep: Sweep) -> tuple[JobStatus, list[Standing]]:
 
 
 def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
+    """Return each member's state from the records alone, without asking the scheduler."""
     state = sweep.record.state
     coming = {*slots.taken, *(() if state.finished else sweep.turns(slots.next))}
     waiting = State.HELD if state.hold else State.PENDING
@@ -102,7 +106,7 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
         had = summary.attempts if summary else 0
         member = Standing(index, job_id if summary else None, waiting, count_of_attempts=had)
         turn = (index, had)
-        # One that has been resubmitted is reopened at once, and then waits for its slot.
+        # A resubmitted member is reopened at once, and then waits for its slot.
         if summary and summary.state in UNFINISHED and (index, summary.first_attempt - 1) in asked:
             opening = (index, summary.first_attempt - 1)
             is_waiting = summary.state == State.PENDING and opening not in slots.taken
@@ -110,13 +114,14 @@ def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
         if summary and turn not in asked:
             attempts, cause = range(summary.first_attempt, had + 1), summary.cause or NO_CAUSE
             member = member._replace(state=summary.state, cause=cause, attempts=attempts)
-        elif turn not in coming:  # its turn was dropped, whatever an earlier one came to
+        elif turn not in coming:  # its turn was dropped, however an earlier turn ended
             member = member._replace(state=State.CANCELLED, cause=Cause.CANCELLED)
         members.append(member)
     return members
 
 
 def count(members: Iterable[Standing]) -> dict[str, int]:
+    """Count the members in each state."""
     counts = Counter(each.state for each in members)
     return {str(state): counts[state] for state in (*State, DAMAGED) if counts[state]}
 
@@ -140,6 +145,7 @@ def conclude(sweep: Sweep, members: Sequence[Standing], slots: Slots) -> SweepEn
 
 
 def verdict(members: Sequence[Standing], terms: SweepTerms, slots: Slots) -> SweepEnded:
+    """Decide from its members' states whether a sweep has succeeded or failed."""
     others = [each for each in members if each.state != State.SUCCEEDED]
     if not others:
         return SweepEnded(state=State.SUCCEEDED, reason="every member succeeded")
@@ -160,7 +166,7 @@ def _summary(sweep: Sweep, job_id: str) -> Summary | None:
 def _progress(
     sweep: Sweep, status: JobStatus, members: Sequence[Standing], slots: Slots
 ) -> dict[str, object]:
-    """What the members make of a sweep's state."""
+    """Return the fields of a sweep's status that depend on its members."""
     states, record = {each.state for each in members}, sweep.record
     if status.state in (State.FAILED, State.CANCELLED):
         return {"next": f"nothing, unless you run `dunscaith resubmit {sweep.id} --failed`"}

@@ -1,4 +1,4 @@
-"""What the program that submits a multirun and its members hand each other, as pickles."""
+"""The pickles that pass between the program that submits a multirun and its members."""
 
 import pickle
 import sys
@@ -20,7 +20,7 @@ BATCH = "batch.pickle"
 
 @dataclass(frozen=True)
 class Batch:
-    """One call of the launcher. A sweeper such as Optuna's makes several."""
+    """One call of Hydra's launcher plugin. A sweeper such as Optuna's makes several."""
 
     context: HydraContext
     task: TaskFunction
@@ -31,7 +31,7 @@ class Batch:
         return self.context.config_loader.load_sweep_config(self.config, list(overrides))
 
     def save(self, directory: Path) -> None:
-        """The path comes first, since reading the rest imports the program's own modules."""
+        """Pickle the batch after `sys.path`, which unpickling needs for the program's modules."""
         rest = dump_with_main((self, Singleton.get_state()))
         Disk().write(directory / BATCH, pickle.dumps(sys.path) + rest, 0o600)
 

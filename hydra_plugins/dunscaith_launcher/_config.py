@@ -27,7 +27,7 @@ class MemberConfig:
     # What `${now:...}` gives.
     moment: datetime
 
-    def stop_the_clock(self) -> None:
+    def freeze_now(self) -> None:
         """Make `${now:...}` give this member's moment in this process."""
         register: Any = OmegaConf.register_resolver
         if "use_cache" not in inspect.signature(register).parameters:  # before OmegaConf 2.4
@@ -48,12 +48,12 @@ def compose(batch: Batch, overrides: Sequence[str], number: int, moment: datetim
 
 
 def load_config(batch: Batch, directory: Path, index: int, overrides: list[str]) -> MemberConfig:
-    """Read a member's config. One whose overrides have been changed is composed now, and kept."""
+    """Read a member's config. If its overrides have changed, compose and save a new config."""
     disk, path = Disk(), _path(directory, index, overrides)
     if not path.exists():
         member = compose(batch, overrides, batch.first_number + index, datetime.now().astimezone())
         draft = disk.draft(path, zlib.compress(dump_beside_main(member)), 0o600)
-        with suppress(FileExistsError):  # another rank's is the one for all
+        with suppress(FileExistsError):  # another rank came first, and all use its config
             disk.link(draft, path)
         disk.discard(draft)
     saved: MemberConfig = pickle.loads(zlib.decompress(path.read_bytes()))
@@ -66,7 +66,7 @@ def _path(directory: Path, index: int, overrides: Sequence[str]) -> Path:
 
 
 class ConfigFiles:
-    """The config files as a multirun first read them, for the batches that come later."""
+    """Caches the config files as a multirun first read them, for its later batches."""
 
     def __init__(self, loader: ConfigLoader) -> None:
         self._loader = loader
@@ -82,7 +82,9 @@ class ConfigFiles:
         kinds = {type(each) for each in self._loader.get_sources()}
         with ExitStack() as stack:
             for kind in (each for each in kinds if each.scheme() in ("file", "pkg")):
-                stack.enter_context(patch.object(kind, "load_config", self._once(kind.load_config)))
+                stack.enter_context(
+                    patch.object(kind, "load_config", self._cached(kind.load_config))
+                )
             yield
 
     def read_alternatives(self, config: DictConfig) -> None:
@@ -95,7 +97,7 @@ class ConfigFiles:
                         source.load_config(f"{group}/{option}")
         self._groups |= groups
 
-    def _once(self, load: Any) -> Any:
+    def _cached(self, load: Any) -> Any:
         def load_config(source: Any, config_path: str) -> object:
             key = source.full_path(), config_path.removesuffix(".yaml")
             if key not in self._read:

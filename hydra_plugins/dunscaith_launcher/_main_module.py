@@ -1,7 +1,7 @@
-"""Gives a member the `__main__` of the program that submitted it, without running that again.
+"""Gives a member the `__main__` of the program that submitted it, without rerunning the program.
 
-Its functions and classes arrive by value. A process pool and Hydra's `_target_` look them up by
-name, and a spawned process imports the program's file.
+The functions and classes of `__main__` are pickled by value. A process pool and Hydra's `_target_`
+look them up by name, and a spawned process imports the program's file.
 """
 
 import io
@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-# The bytes that a definition which the task does not use may bring along, beyond the task's own.
+# The most bytes, beyond the task's own, that a definition unused by the task may pickle to.
 LARGEST_EXTRA = 1 << 20
 
 
@@ -40,7 +40,10 @@ def _in_main(name: str) -> object:
 
 
 def dump_beside_main(value: object) -> bytes:
-    """Pickle what is read after `load_with_main`. A copy of a class would lose its globals."""
+    """Pickle a value that is to be read after `load_with_main`.
+
+    What `__main__` defines is pickled by name, since a copy of a class would lose its globals.
+    """
     _PicklerByName(file := io.BytesIO()).dump(value)
     return file.getvalue()
 

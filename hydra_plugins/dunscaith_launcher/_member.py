@@ -1,4 +1,4 @@
-"""A member's command: python -m ..._member DIRECTORY OVERRIDE..."""
+"""Runs one member of a multirun in its job: python -m ..._member DIRECTORY OVERRIDE..."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def main(directory: Path, overrides: list[str]) -> None:
     batch, index = load_batch(directory), int(os.environ["DISPATCH_SWEEP_INDEX"])
     setup_globals()
     member = load_config(batch, directory, index, overrides)
-    member.stop_the_clock()
+    member.freeze_now()
     with open_dict(config := member.config):
         config.hydra.job.id = os.environ["DISPATCH_JOB_ID"]
     returned = run_job(
@@ -33,7 +33,7 @@ def main(directory: Path, overrides: list[str]) -> None:
     if is_first and returned.status is JobStatus.FAILED:
         with suppress(Exception):  # the task's own error is the one to show
             save_return(directory, index, returned)
-    # This raises the task's error, so that the attempt fails and its rules are heard.
+    # This raises the task's error, so that the attempt fails and its rules apply.
     value = returned.return_value
     if is_first:
         save_return(directory, index, returned)
@@ -41,7 +41,7 @@ def main(directory: Path, overrides: list[str]) -> None:
 
 
 def _write_result(value: object) -> None:
-    """For `dunscaith results`, unless the task has written its own."""
+    """Write the task's return value for `dunscaith results`, unless the task wrote a result."""
     path = Path(os.environ["DISPATCH_RESULT_FILE"])
     if isinstance(value, Real | Mapping | list | tuple) and not path.exists():
         result = dict(value) if isinstance(value, Mapping) else {"return": value}

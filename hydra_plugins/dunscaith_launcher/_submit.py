@@ -33,7 +33,7 @@ from hydra_plugins.dunscaith_launcher._config import ConfigFiles, MemberConfig, 
 log = logging.getLogger(__name__)
 
 MEMBER = (sys.executable, "-m", "hydra_plugins.dunscaith_launcher._member")
-NOT_OF_THE_JOB = (
+NON_JOB_KEYS = (
     "_target_",
     "_recursive_",
     "root",
@@ -92,9 +92,10 @@ class Multirun:
         return member
 
     def _first_like(self, trial: _Trial) -> _Trial:
-        """Return the earlier trial that has this one's point and checkpoint, or else this one.
+        """Return an earlier trial with the same overrides and checkpoint, or else this trial.
 
-        A second run would only resume from the first one's end. One that has failed runs again.
+        A second run would only resume from the end of the first. A trial that has failed runs
+        again.
         """
         if not (checkpoint := trial.job.file.checkpoint):
             return trial
@@ -112,19 +113,19 @@ class Multirun:
 
 def _job(member: MemberConfig, command: Sequence[object]) -> tuple[Job, list[object]]:
     """Return a member's job, and the `sweep` extensions that were among its keys."""
-    member.stop_the_clock()
+    member.freeze_now()
     try:
         keys: Any = OmegaConf.to_container(member.config.hydra.launcher, resolve=True)
     finally:
         setup_globals()
     limits = [each for each in keys["extensions"] if _is_sweep(each)]
     keys["extensions"] = [each for each in keys["extensions"] if not _is_sweep(each)]
-    file = {key: value for key, value in keys.items() if key not in NOT_OF_THE_JOB}
+    file = {key: value for key, value in keys.items() if key not in NON_JOB_KEYS}
     return dunscaith.load(file | {"command": command}), limits
 
 
 def _run_as_sweep(
-    trials: Sequence[_Trial], limits: SweepLimits, terms: DictConfig, directory: Path
+    trials: Sequence[_Trial], limits: SweepLimits, launcher_config: DictConfig, directory: Path
 ) -> None:
     """Submit the trials, wait for them, and give each what its member returned."""
     members = []
@@ -133,17 +134,19 @@ def _run_as_sweep(
         members.append(MemberSpec({name.lstrip("+"): value for name, _, value in pairs}, trial.job))
     sweep = dunscaith.submit(
         gather(members[0].job.name, members, limits),
-        root=terms.root,
-        adapter=terms.adapter,
-        accept_unenforced=list(terms.acceptUnenforced),
-        accept_unverified=list(terms.acceptUnverified),
+        root=launcher_config.root,
+        adapter=launcher_config.adapter,
+        accept_unenforced=list(launcher_config.acceptUnenforced),
+        accept_unverified=list(launcher_config.acceptUnverified),
         warn=log.warning,
     )
     log.info(f"Sweep {sweep.id} has {len(trials)} members, and goes on if this program ends")
     for trial in trials:
         log.info(f"\t#{trial.number} : {' '.join(filter_overrides(trial.overrides))}")
-    dunscaith.wait(sweep, root=terms.root, warn=log.warning)
-    for trial, member in zip(trials, dunscaith.results(sweep, root=terms.root), strict=True):
+    dunscaith.wait(sweep, root=launcher_config.root, warn=log.warning)
+    for trial, member in zip(
+        trials, dunscaith.results(sweep, root=launcher_config.root), strict=True
+    ):
         trial.returned = _returned(directory, member, trial.overrides)
 
 
@@ -152,7 +155,7 @@ def _is_sweep(extension: object) -> bool:
 
 
 def _limits(extensions: list[object]) -> SweepLimits:
-    """The axes are Hydra's, so a grid is refused."""
+    """Read the limits of the `sweep` extension. A grid is refused, since Hydra owns the axes."""
     document = Document("hydra.launcher", "sweep", node_of(extensions[0] if extensions else {}))
     given = document.check(SweepLimits, besides=["namespace"])
     document.finish()
@@ -160,7 +163,10 @@ def _limits(extensions: list[object]) -> SweepLimits:
 
 
 def _returned(directory: Path, member: MemberStatus, overrides: Sequence[str]) -> JobReturn:
-    """The member's state has the last word, since an attempt that was stopped returns too."""
+    """Return what a member's task returned or raised.
+
+    The member's state decides which, since an attempt that was stopped also returns a value.
+    """
     returned = None
     if member.state == State.SUCCEEDED:
         returned = load_return(directory, member.index)
@@ -168,8 +174,9 @@ def _returned(directory: Path, member: MemberStatus, overrides: Sequence[str]) -
         with suppress(Exception):  # not every exception can be read back
             found = load_return(directory, member.index)
             returned = found if found and found.status is JobStatus.FAILED else None
+    advice = f"; see `dunscaith status {member.id}`" if member.id else ""
     error = DunscaithError(
         f"member {member.index} returned nothing: its state is {member.state}, and its cause "
-        f"{member.cause}" + f"; see `dunscaith status {member.id}`" * bool(member.id)
+        f"{member.cause}{advice}"
     )
     return returned or JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)

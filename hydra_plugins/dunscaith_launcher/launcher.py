@@ -1,4 +1,4 @@
-"""What every Hydra program imports at its start, so it loads nothing of dunscaith's."""
+"""Registers the plugin. Every Hydra program imports this, so dunscaith is imported lazily."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ ConfigStore.instance().store(
 
 class DunscaithLauncher(Launcher):
     def __init__(self, **keys: object) -> None:
-        """The keys are read again for each member, since they may refer to what is swept."""
+        """Ignore the keys. They may refer to swept values, so they are read for each member."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig

@@ -1,1 +1,1 @@
-"""`dunscaith doctor`: check a site and a record root."""
+"""`dunscaith doctor`: checks of a site and a record root."""

@@ -1,4 +1,4 @@
-"""Checks of the site and of a record root, each with its remedy."""
+"""Checks a site and a record root without running a job. A failed check names its remedy."""
 
 import os
 import platform
@@ -47,7 +47,7 @@ def check_installation() -> Check:
 
 
 def without_secrets(check: Check) -> Check:
-    """A site's wrapper or filter can repeat anything that it was given."""
+    """Mask the environment's secrets in a check, since a site's wrapper may print them back."""
     detail = check.detail
     for name, value in os.environ.items():
         if SECRET_NAME.search(name) and len(value) >= SHORTEST_SECRET:
@@ -63,7 +63,7 @@ def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check
     except DunscaithError as error:
         remedy = "use a login node, load the scheduler's module, or ask an administrator"
         yield Check("scheduler", Verdict.FAILED, str(error), remedy)
-        yield _watcher(host.root, None)
+        yield _check_watcher(host.root, None)
         return
     yield Check("scheduler", Verdict.OK, f"{name} {survey.version}, cluster {survey.cluster}")
     if survey.accounting:
@@ -76,10 +76,10 @@ def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check
     else:
         detail = "limits are not enforced, so host out-of-memory is never reported"
         yield Check("memory", Verdict.WARNING, detail, "cover non-zero-exit in your rules")
-    yield _watcher(host.root, survey.cluster)
+    yield _check_watcher(host.root, survey.cluster)
 
 
-def _watcher(root: Root, cluster: str | None) -> Check:
+def _check_watcher(root: Root, cluster: str | None) -> Check:
     if root.has_watcher(cluster):
         return Check("watcher", Verdict.OK, "cron has run reconcile in the last 30 minutes")
     detail = "no cron, so held, released, no-capacity and a hold's deadline go unseen"
@@ -90,12 +90,12 @@ def check_root(root: Root) -> Iterator[Check]:
     if pause := root.pause_file():
         yield Check("paused", Verdict.WARNING, "nothing is submitted", f"remove {pause}")
     if root.is_mine:
-        yield _hard_links(root)
-    yield from _integrity(root)
-    yield _files(root)
+        yield _check_hard_links(root)
+    yield from _check_records(root)
+    yield _check_file_count(root)
 
 
-def _files(root: Root) -> Check:
+def _check_file_count(root: Root) -> Check:
     count = 0
     for _, directories, files in os.walk(root.paths.directory):
         if (count := count + len(directories) + len(files)) > MANY_FILES:
@@ -104,7 +104,7 @@ def _files(root: Root) -> Check:
     return Check("files", Verdict.OK, f"{count:,} in the root; `dunscaith prune` deletes old jobs")
 
 
-def _hard_links(root: Root) -> Check:
+def _check_hard_links(root: Root) -> Check:
     directory = root.paths.directory
     nearest = next(path for path in (directory, *directory.parents) if path.exists())
     try:
@@ -120,22 +120,23 @@ def _hard_links(root: Root) -> Check:
     return Check("root", Verdict.OK, f"{directory} can be written and has hard links")
 
 
-def _integrity(root: Root) -> Iterator[Check]:
-    sound, troubles = 0, []
+def _check_records(root: Root) -> Iterator[Check]:
+    """Report each unreadable record, and each unfinished job that has no marker in `active/`."""
+    readable_count, faults = 0, []
     for job_id in root.job_ids():
         records, damaged = read_jobs(root, [job_id])
-        sound += len(records)
+        readable_count += len(records)
         remedy = (
             f"restore the file, or cancel its jobs and delete {root.paths.job(job_id).directory}"
         )
         for error in damaged.values():
             newer = isinstance(error, NewerFormatError)
-            troubles.append((str(error), "upgrade this dunscaith" if newer else remedy))
+            faults.append((str(error), "upgrade this dunscaith" if newer else remedy))
         for record in (each for each in records if not each.state.finished):
             opening = max(n for n in range(1, record.state.version + 1) if record.opens(n))
             marker = root.paths.marker(job_id, opening)
             if root.disk.modified(marker) is None and not record.has_news():
-                troubles.append((f"reconcile misses job {job_id}", f"run touch {marker}"))
-    yield from (Check("records", Verdict.FAILED, *trouble) for trouble in troubles)
-    if not troubles:
-        yield Check("records", Verdict.OK, f"all are whole ({sound})")
+                faults.append((f"reconcile misses job {job_id}", f"run touch {marker}"))
+    yield from (Check("records", Verdict.FAILED, *fault) for fault in faults)
+    if not faults:
+        yield Check("records", Verdict.OK, f"all are whole ({readable_count})")

@@ -1,4 +1,4 @@
-"""Finds out what only a job can, by running a tiny one."""
+"""Runs a tiny job to learn what only a compute node can show, for `doctor --probe`."""
 
 import json
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from itertools import product
 from dunscaith.actions import job as job_actions
 from dunscaith.adapter import namespaces
 from dunscaith.control.doctor.checks import Check, Verdict
-from dunscaith.control.doctor.probe_follow_up import PATIENCE_REMEDY, try_follow_up
+from dunscaith.control.doctor.probe_follow_up import TIMEOUT_REMEDY, try_follow_up
 from dunscaith.control.wait import wait
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request
@@ -26,8 +26,8 @@ from dunscaith.spec.words import Cause, State
 from dunscaith.submitting import checks, create, enqueue
 from dunscaith.submitting.plan import connect, make_plan
 
-# The supervisor and the shims are what is being tried, so the command has nothing to do. With a
-# rule to keep, the supervisor finds out whether it could submit.
+# The probe tests the supervisor and the shims, so its command does nothing. It has a rule because
+# only then does the supervisor test whether its node can submit jobs.
 PROBE = {
     "name": "doctor-probe",
     "command": ["true"],
@@ -43,14 +43,15 @@ REQUEUED = f"none is needed, since jobs are requeued instead; to be quicker, {WA
 
 
 class Probe:
-    """`timeout` is for each of its two jobs."""
+    """Runs the probe job and then a follow-up job. `timeout` applies to each of the two."""
 
     def __init__(self, host: Host, settings: Settings, adapter: str, timeout: timedelta) -> None:
         self._host, self._adapter, self._timeout = host, adapter, timeout
-        # Defaults for a job's own command, such as its secrets, have no place in it.
+        # Keep only the adapter's settings. Defaults for a user's command, such as secrets, must not
+        # reach the probe.
         own = {name: each for name, each in settings.sections.items() if name == adapter}
         self._settings = replace(settings, sections=own)
-        # Why the site would not have the plainest job, and what was asked for last.
+        # Why the site refused the smallest job, and the resources that were last asked for.
         self._refusal = self._asked = ""
 
     def run(self) -> Iterator[Check]:
@@ -64,16 +65,19 @@ class Probe:
         except WaitTimeoutError:
             [status] = present(self._host, read_jobs(self._host.root, [record.id])[0])
             detail = f"it did not run in time: {status.reason}"
-            yield Check("probe", Verdict.FAILED, detail, PATIENCE_REMEDY)
+            yield Check("probe", Verdict.FAILED, detail, TIMEOUT_REMEDY)
             return
         finally:
             job_actions.cancel(self._host, record)
-        yield from self._nodes(record)
+        yield from self._check_nodes(record)
         if record.state.attempt.claim and self._host.scheduler(record).has_site_rules:
-            yield from self._submitting(record)
+            yield from self._check_submitting(record)
 
     def _shapes(self) -> Iterator[dict[str, object]]:
-        """What sites demand of every job, from the least. Two nodes show whether UDP passes."""
+        """Yield ever larger requests, since some sites demand a GPU, a time or a constraint.
+
+        Requests for two nodes come first, because they show whether UDP passes between nodes.
+        """
         for nodes in (2, 1):
             for constraint in self._constraints():
                 section = {"namespace": self._adapter, "constraint": constraint}
@@ -81,7 +85,7 @@ class Probe:
                     shape = {"nodes": nodes, "timeLimit": limit, "gpusPerNode": gpus}
                     keys = {**shape, "constraint": constraint}.items()
                     self._asked = ", ".join(f"{key}: {value}" for key, value in keys if value)
-                    yield shape | {"extensions": [section] * bool(constraint)}
+                    yield shape | {"extensions": [section] if constraint else []}
 
     def _constraints(self) -> Iterator[str]:
         yield ""
@@ -89,6 +93,7 @@ class Probe:
         yield from scheduler.constraints()[:MOST_CONSTRAINTS]
 
     def _submit(self, shape: dict[str, object]) -> Record | None:
+        """Submit the probe job with these resources. Return None if the site refuses it."""
         host, text = self._host, json.dumps(PROBE | shape).encode()
         job = read_job(text, "probe.json", namespaces(), self._settings)
         plan = make_plan(host, job, self._settings, None, self._adapter, is_probe=True)
@@ -107,15 +112,16 @@ class Probe:
             return None
         return record
 
-    def _nodes(self, record: Record) -> Iterator[Check]:
+    def _check_nodes(self, record: Record) -> Iterator[Check]:
+        """Report and cache whether the nodes could start dunscaith and exchange UDP."""
         job, attempt = record.job, record.state.attempt
         if self._refusal:
             detail = f"a plain one fails: {self._refusal}"
             yield Check("least job", Verdict.WARNING, detail, f"ask for {self._asked}, as this did")
-        abouts = checks.nodes_topics(self._host, job, self._host.scheduler(record))
+        scopes = checks.nodes_topics(self._host, job, self._host.scheduler(record))
 
         def learn(topic: Topic, trouble: str = "") -> None:
-            finding = Finding(topic=topic, about=abouts[topic], trouble=trouble)
+            finding = Finding(topic=topic, about=scopes[topic], trouble=trouble)
             remember(self._host.root, job.cluster, finding)
 
         ending = attempt.end.ending if attempt.end else None
@@ -136,7 +142,8 @@ class Probe:
                 learn(Topic.LAUNCH, f"a compute node cannot start dunscaith ({ending.detail})")
             yield Check("probe", Verdict.FAILED, detail, SHARE_REMEDY)
 
-    def _submitting(self, record: Record) -> Iterator[Check]:
+    def _check_submitting(self, record: Record) -> Iterator[Check]:
+        """Report whether a compute node can submit, and whether a second job can be queued."""
         root, job, scheduler = self._host.root, record.job, self._host.scheduler(record)
         if (found := recall(root, job.cluster, Topic.SUBMIT)) and found.trouble:
             detail = f"a compute node cannot: {found.trouble}"
@@ -145,8 +152,8 @@ class Probe:
             yield Check("submitting", Verdict.OK, "a compute node can")
         yield try_follow_up(self._host, record, self._timeout)
         request = first_request(job, root.paths)
-        if bar := scheduler.second_job_limit(request):
-            yield Check("second job", Verdict.WARNING, bar.reason, REQUEUED)
+        if limit := scheduler.second_job_limit(request):
+            yield Check("second job", Verdict.WARNING, limit.reason, REQUEUED)
 
 
 def _is_udp_blocked(record: Record) -> bool:

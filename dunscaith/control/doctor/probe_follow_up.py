@@ -1,4 +1,4 @@
-"""Sees whether a follow-up job starts, by queueing one for a job that has finished."""
+"""Tests whether a follow-up job can start, by queueing one for the finished probe job."""
 
 from datetime import timedelta
 
@@ -22,21 +22,24 @@ from dunscaith.records.site import Topic, remember
 from dunscaith.submitting.checks import CHEAPER_REMEDY
 
 NAME = "follow-up"
-PATIENCE_REMEDY = "try again with a longer --timeout"
-LONGEST_GLANCE = 15
+TIMEOUT_REMEDY = "try again with a longer --timeout"
+LONGEST_POLL_INTERVAL = 15
 
 
 def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
+    """Find the smallest follow-up job that starts at this site, and cache its size."""
     root, job, scheduler = host.root, record.job, host.scheduler(record)
     deadline = host.monotonic() + timeout.total_seconds()
     try:
-        # Until it has left, the job itself may hold the only place that the site allows.
+        # The probe job counts against the site's submit limit until it has left the queue.
         _await_end(host, record, record.state.attempt.handle, deadline)
         finding = least_size(root, job, scheduler)
-        while finding.size != NO_SIZE and (trouble := _try(host, record, finding.size, deadline)):
+        while finding.size != NO_SIZE and (
+            trouble := _try_size(host, record, finding.size, deadline)
+        ):
             finding = larger(finding, trouble) or finding.model_copy(update={"size": NO_SIZE})
     except WaitTimeoutError as error:
-        return Check(NAME, Verdict.WARNING, f"it did not start in time: {error}", PATIENCE_REMEDY)
+        return Check(NAME, Verdict.WARNING, f"it did not start in time: {error}", TIMEOUT_REMEDY)
     if finding.size == NO_SIZE:
         return Check(NAME, Verdict.WARNING, f"none starts: {finding.trouble}", WATCHER_REMEDY)
     about = {"topic": Topic.LEAST_FOLLOW_UP, "about": partition(root, job, scheduler)}
@@ -51,8 +54,8 @@ def try_follow_up(host: Host, record: Record, timeout: timedelta) -> Check:
     return Check(NAME, Verdict.OK, detail)
 
 
-def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
-    """Why one of this size does not make its pass."""
+def _try_size(host: Host, record: Record, size: int, deadline: float) -> str | None:
+    """Run a follow-up job of this size. Return why it made no pass, or None if it made one."""
     scheduler = host.scheduler(record)
     request = trial_follow_up(record.job, host.root.paths, Size(size))
     record.disk.write(request.script, scheduler.script(request).encode(errors="surrogateescape"))
@@ -72,7 +75,10 @@ def _try(host: Host, record: Record, size: int, deadline: float) -> str | None:
 
 
 def _await_end(host: Host, record: Record, handle: Handle | None, deadline: float) -> str | None:
-    """Returns early, with the reason, if waiting cannot make it start."""
+    """Wait until a Slurm job has left the queue, and return None.
+
+    Return Slurm's reason at once if the job is blocked, so that no wait could make it start.
+    """
     pause = 0.5
     while True:
         runs = host.scheduler(record).queue(handle.cluster if handle else None)
@@ -81,4 +87,4 @@ def _await_end(host: Host, record: Record, handle: Handle | None, deadline: floa
             return run.reason if run else None
         if host.monotonic() > deadline:
             raise WaitTimeoutError(run.reason or "it is still running")
-        host.sleep(pause := min(pause * 1.5, LONGEST_GLANCE))
+        host.sleep(pause := min(pause * 1.5, LONGEST_POLL_INTERVAL))
