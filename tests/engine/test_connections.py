@@ -1,34 +1,34 @@
-"""A stale way to the scheduler blinds no job, and a scheduler that is down is soon given up."""
+"""A stale connection to the scheduler blinds no job, and a scheduler that is down is soon given up."""
 
 from types import SimpleNamespace
 
 import pytest
 
-from dunscaith.engine.connections import PATIENCE, Ways
+from dunscaith.engine.connections import TIMEOUT, Connections
 from dunscaith.errors import DunscaithError, InternalError, SchedulerError
 
 
 class Site:
-    """A host whose jobs have these ways, the oldest first. A way's name says how it behaves."""
+    """A host whose jobs have these connections, the oldest first. A connection's name says how it behaves."""
 
-    def __init__(self, ways):
-        self.records = [SimpleNamespace(id=n, way=way) for n, way in enumerate(ways.split())]
+    def __init__(self, connections):
+        self.records = [SimpleNamespace(id=n, connection=connection) for n, connection in enumerate(connections.split())]
         self.asked, self.clock = [], 0
 
     def monotonic(self):
         return self.clock
 
     def scheduler(self, record):
-        if record.way == "unreadable":
+        if record.connection == "unreadable":
             raise PermissionError(13, "Permission denied", "connection.json")
-        return record.way
+        return record.connection
 
-    def question(self, way):
-        self.asked.append(way)
-        self.clock += (PATIENCE + 1) * way.startswith("down")
-        if way.startswith("good"):
-            return way
-        raise KeyError(way) if way == "faulty" else SchedulerError(way)
+    def question(self, connection):
+        self.asked.append(connection)
+        self.clock += (TIMEOUT + 1) * connection.startswith("down")
+        if connection.startswith("good"):
+            return connection
+        raise KeyError(connection) if connection == "faulty" else SchedulerError(connection)
 
 
 ANSWERED = {
@@ -36,7 +36,7 @@ ANSWERED = {
     "the newest is stale": ("good stale", "stale good"),
     "the newest cannot be read": ("good unreadable", "good"),
     "the newest meets a fault": ("good faulty", "faulty good"),
-    "jobs share a stale way": ("good stale stale", "stale good"),
+    "jobs share a stale connection": ("good stale stale", "stale good"),
     "the newest takes long to fail": ("good down", "down good"),
 }
 UNANSWERED = {
@@ -47,17 +47,17 @@ UNANSWERED = {
 }
 
 
-@pytest.mark.parametrize(("ways", "asked"), ANSWERED.values(), ids=ANSWERED)
-def test_the_first_way_that_works_answers_and_is_kept(ways, asked):
-    site, asked = Site(ways), asked.split()
-    ways = Ways(site, site.records)
-    assert [ways.ask(site.question), ways.ask(site.question)] == [asked[-1]] * 2
+@pytest.mark.parametrize(("connections", "asked"), ANSWERED.values(), ids=ANSWERED)
+def test_the_first_connection_that_works_answers_and_is_kept(connections, asked):
+    site, asked = Site(connections), asked.split()
+    connections = Connections(site, site.records)
+    assert [connections.ask(site.question), connections.ask(site.question)] == [asked[-1]] * 2
     assert site.asked == [*asked, asked[-1]]
 
 
-@pytest.mark.parametrize(("ways", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED)
-def test_with_no_answer_the_first_error_is_raised(ways, asked, kind, said):
-    site = Site(ways)
+@pytest.mark.parametrize(("connections", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED)
+def test_with_no_answer_the_first_error_is_raised(connections, asked, kind, said):
+    site = Site(connections)
     with pytest.raises(kind, match=said):
-        Ways(site, site.records).ask(site.question)
+        Connections(site, site.records).ask(site.question)
     assert site.asked == asked.split()
