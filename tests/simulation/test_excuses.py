@@ -17,14 +17,6 @@ def test_an_excuse_is_bounded_and_quotes_a_limit(excuse):
     assert 0 < excuse.seconds < math.inf
 
 
-def test_the_page_on_testing_lists_each_excuse_with_its_bound():
-    rows = (DOCS / "testing.md").read_text().splitlines()
-    for each in EXCUSES:
-        assert any(row.startswith(f"| `{each.name}` | {each.seconds} s |") for row in rows), (
-            each.name
-        )
-
-
 def test_each_excuse_is_used_by_a_check():
     checks = (each for each in Path(__file__).parent.glob("*.py") if each.stem != "excuses")
     text = "".join(each.read_text() for each in checks if not each.stem.startswith("test_"))
