@@ -70,7 +70,7 @@ test-extras: WORKERS = 4
 test-extras:
 	@$(SUDO) containers/setup '$(VENV)' --training --extras
 	@$(RUN) CALLBACKS_PYTHON='$(VENV)/python-3.9/bin/python' $(PYTEST) \
-	  -m 'extras or callbacks' tests/callbacks tests/cluster $(PYTEST_ARGS)
+	  -m 'extras or callbacks' $(PYTEST_ARGS)
 
 test-docker image cluster cluster-down: DRIVER = docker
 

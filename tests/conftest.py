@@ -1,6 +1,7 @@
 """The options and the fixtures that several folders share, and a last word on what was skipped."""
 
 import json
+import os
 from collections import Counter, defaultdict
 
 import pytest
@@ -15,6 +16,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--histories", type=int, default=1000, help="how many histories the simulation lives"
     )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Give each worker a session, because Linux shares the processor out by session.
+
+    Each Slurm step has one too, so workers that shared one would starve beside a few busy jobs.
+    """
+    if hasattr(config, "workerinput"):
+        os.setsid()
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

@@ -98,9 +98,7 @@ class HostProcess(subprocess.Popen[str]):
         # That shell is kept quiet: its "Killed" to a pipe already closed would kill it too.
         outer = ("sh", "-c", 'exec 9>&2 2>/dev/null; "$@"; exit', "-")
         inner = ("sh", "-c", 'exec 2>&9 9>&-; echo $$ >"$0"; exec "$@"', self._pid_file)
-        # Linux shares the processor out by session, and the workers' session can be a busy one.
-        argv = [*self._entry, *outer, *inner, *map(str, command)]
-        super().__init__(argv, start_new_session=True, **options)
+        super().__init__([*self._entry, *outer, *inner, *map(str, command)], **options)
 
     def send_signal(self, sig: int) -> None:
         kill = [*self._entry, "pkill", "--signal", str(int(sig)), "--pidfile", self._pid_file]
@@ -117,8 +115,7 @@ class ForkServer:
         source = Path(__file__).with_name("fork_server.py").read_text()
         entry = [DRIVER, "exec", cluster_name, "login", "hpc", "env", "-C", "/", f"PATH={PATH}"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        argv = [*entry, PYTHON, "-P", "-c", source]
-        self._process = subprocess.Popen(argv, start_new_session=True, **pipes)
+        self._process = subprocess.Popen([*entry, PYTHON, "-P", "-c", source], **pipes)
         self.pid = int(self._process.stdout.readline())
 
     def ask(self, timeout: float, **request: Any) -> list[Any]:
@@ -155,7 +152,10 @@ def why_no_cluster() -> str | None:
 
 
 class Cluster:
-    """Starts a cluster, which lasts until `close` or the end of this process."""
+    """Starts a cluster, which lasts until `close` or the end of this process.
+
+    The test and all hosts see the directory `shared`. The daemons' logs are in `logs`.
+    """
 
     _numbers = itertools.count(1)
 

@@ -155,8 +155,8 @@ def test_a_member_that_release_0_2_submitted_goes_on_and_keeps_its_config(multir
     assert (first, json.loads(first)["word"]) == (second, "first")
 
 
+@pytest.mark.extras
 def test_optuna_goes_on_after_it_has_suggested_a_point_twice(multirun, tmp_path):
-    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     sweeper = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=9", "hydra.sweeper.n_jobs=3")
     done, seen = multirun(*sweeper, "x=choice(2,3)")
     assert done.returncode == 0, done.stderr

@@ -118,7 +118,9 @@ def test_the_switches_are_those_of_accelerate():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.extras
 def test_the_switches_are_those_of_deepspeed(monkeypatch):
-    runner = pytest.importorskip("deepspeed.launcher.runner", reason="deepspeed is absent")
+    from deepspeed.launcher import runner
+
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", lambda parser, args: parser)
     assert_agree(deepspeed.GRAMMAR, runner.parse_args())
