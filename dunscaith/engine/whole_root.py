@@ -48,7 +48,7 @@ def _clean_queue(host: Host) -> list[Result]:
     results = reconcile(host, newest(root), strays=True)
     if results and not may_arrive and all(map(_has_left_nothing, results)):
         with suppress(OSError):
-            root.disk.jot(paths.clear, stamp)
+            root.disk.write_cache(paths.clear, stamp)
     return results
 
 

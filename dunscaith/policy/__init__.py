@@ -1,4 +1,4 @@
-"""Pure functions: evidence to cause, history to decision, capabilities to grades.
+"""Pure functions that name an attempt's cause, decide what follows, and grade a job's rules.
 
 Read `classify`, `table` and `decide`, in that order, to know what happens to any job.
 """

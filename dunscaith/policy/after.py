@@ -1,4 +1,4 @@
-"""Whether a job that comes after another may start."""
+"""Decides whether a job that comes after another job may start."""
 
 from enum import Enum, auto
 
@@ -12,7 +12,10 @@ class Verdict(Enum):
 
 
 def judge(other: State, any_finish: bool) -> Verdict:
-    """A person may yet resubmit a job that has escalated."""
+    """Judge a dependency by the state of the awaited job.
+
+    An escalated job counts as NOT_YET, since a person may still resubmit it.
+    """
     if other is State.SUCCEEDED or (any_finish and other.finished):
         return Verdict.MET
     return Verdict.NEVER if other in (State.FAILED, State.CANCELLED) else Verdict.NOT_YET

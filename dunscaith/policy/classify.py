@@ -1,4 +1,4 @@
-"""Evidence to cause."""
+"""Names the cause of an attempt's end from the evidence."""
 
 import signal
 from collections.abc import Iterable
@@ -10,12 +10,15 @@ from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
 PAUSED = "a node was silent for nodeTimeout, and then answered again"
-# The causes of which the workers are told, so that they can save.
+# The causes that come with a stop signal, so that the workers can save.
 STOPS = frozenset({Cause.PREEMPTED, Cause.TIME_LIMIT, Cause.REQUEUED, Cause.CANCELLED})
 
 
 def classify(evidence: Evidence) -> Ending:
-    """Name the cause. The first reading that fits wins; those from absence come last."""
+    """Name the cause of an attempt's end.
+
+    The first reading that fits wins. Readings that infer a cause from missing evidence come last.
+    """
     readings = (
         success,
         _cancelled,
@@ -32,7 +35,7 @@ def classify(evidence: Evidence) -> Ending:
         _requeued,
         _unreported,
         _stopped,
-        _given_up,
+        _lease_expired,
     )
     for reading in readings:
         if ending := reading(evidence):
@@ -41,7 +44,7 @@ def classify(evidence: Evidence) -> Ending:
 
 
 def in_brief(attempt: int, ending: Ending, evidence: Evidence) -> Note:
-    """The note from which `classify` would come to the same ending."""
+    """Condense an ending into a Note, from which `classify` would reach the same ending."""
     note = Note(
         attempt=attempt,
         succeeded=ending.cause is None,
@@ -57,7 +60,10 @@ def in_brief(attempt: int, ending: Ending, evidence: Evidence) -> Note:
 
 
 def success(evidence: Evidence) -> Ending | None:
-    """Every task exited 0, with the done file created or with no sign that it was cut short."""
+    """Return a success if every task exited 0, and nothing suggests that it was cut short.
+
+    After a stop signal, or with requireDone, a success also needs the done file.
+    """
     note, finisher = evidence.note, evidence.findings.finisher
     if note and (note.succeeded or note.clean) and evidence.done_file:
         return Ending(cause=None, detail=f"the command finished{NOTED}")
@@ -88,11 +94,12 @@ def _cancelled(evidence: Evidence) -> Ending | None:
 
 
 def _noted(evidence: Evidence) -> Ending | None:
-    """The supervisor named the cause from reports that never reached the record."""
+    """Take the cause from the supervisor's note, whose reports never reached the record."""
     if (note := evidence.note) is None or note.cause is None:
         return None
     if note.rank is None or note.code is None or note.at is None:
-        detail = f"the attempt ended{f' on {note.node}' * bool(note.node)}{NOTED}"
+        where = f" on {note.node}" if note.node else ""
+        detail = f"the attempt ended{where}{NOTED}"
         return Ending(cause=note.cause, detail=detail, bad_nodes=tuple(filter(None, [note.node])))
     failure = Failure(
         node=note.node,
@@ -102,18 +109,22 @@ def _noted(evidence: Evidence) -> Ending | None:
         log="",
         gpu_out_of_memory=note.gpu,
     )
-    memory = f"{'GPU' if note.gpu else 'host'} memory: " * (note.cause is Cause.OUT_OF_MEMORY)
+    kind = "GPU" if note.gpu else "host"
+    memory = f"{kind} memory: " if note.cause is Cause.OUT_OF_MEMORY else ""
     return Ending(cause=note.cause, detail=memory + _describe(failure) + NOTED, failure=failure)
 
 
 def _requeued_itself(evidence: Evidence) -> Ending | None:
-    """A command may answer a stop by requeueing its job, and leave it to the rule for that."""
+    """Recognise a command that requeued its own job when it was preempted or timed out.
+
+    This applies only if a rule covers `requeued` and none covers the cause of the stop.
+    """
     stop = _preempted(evidence) or _time_limit(evidence)
     if stop is None or stop.cause in evidence.covered or Cause.REQUEUED not in evidence.covered:
         return None
     if _node_lost(evidence):
         return None
-    # Of the two, only a preemption makes the scheduler requeue a job by itself.
+    # The scheduler requeues a job by itself after a preemption, but not after a time limit.
     unexplained = evidence.restarted and stop.cause is Cause.TIME_LIMIT
     return _requeued(evidence) or (_unknown(evidence) if unexplained else None)
 
@@ -134,9 +145,9 @@ def _node_lost(evidence: Evidence) -> Ending | None:
     if sign := _sign(evidence, Cause.NODE_LOST):
         silent = _silent_nodes(evidence)
         # When no node reported, silence singles out only the node of a one-node job.
-        telling = silent if evidence.tasks or len(silent) == 1 else []
-        nodes = [sign.node] if sign.node else telling
-        suffix = f"; {', '.join(telling)} never reported" if telling else ""
+        suspects = silent if evidence.tasks or len(silent) == 1 else []
+        nodes = [sign.node] if sign.node else suspects
+        suffix = f"; {', '.join(suspects)} never reported" if suspects else ""
         return _lost(nodes, sign.detail + suffix)
     if any(task.expired and not task.orphaned for task in evidence.tasks):
         return _lost([], PAUSED)
@@ -231,7 +242,7 @@ def _requeued(evidence: Evidence) -> Ending | None:
 
 
 def _unreported(evidence: Evidence) -> Ending | None:
-    """Some nodes reported their end and others never did."""
+    """Infer a lost node when some nodes reported their tasks' end and others never did."""
     silent = _silent_nodes(evidence)
     if not silent or not evidence.tasks:
         return None
@@ -245,20 +256,20 @@ def _unreported(evidence: Evidence) -> Ending | None:
 
 
 def _stopped(evidence: Evidence) -> Ending | None:
-    """The tasks were told to stop while the allocation went on."""
+    """Infer a cancel when the tasks got a stop signal while the allocation went on."""
     report = evidence.supervisor
     if report is None or report.terminated or not evidence.in_queue or not _stop_time(evidence):
         return None
     return Ending(cause=Cause.CANCELLED, detail="someone sent the tasks a stop signal")
 
 
-def _given_up(evidence: Evidence) -> Ending | None:
-    """A shim has killed its task for want of a supervisor that has since reported."""
+def _lease_expired(evidence: Evidence) -> Ending | None:
+    """Report a lost node when a shim killed its task for a silent supervisor that came back."""
     return _lost([], PAUSED) if evidence.supervisor and _is_cut_off(evidence) else None
 
 
 def _unfinished(evidence: Evidence) -> Ending | None:
-    """Nobody asked the command to stop, so it went by a clock of its own."""
+    """Treat an exit 0 with no done file and no stop signal as the command's own time limit."""
     clean = _all_exited_zero(evidence) or (evidence.note and evidence.note.succeeded)
     if not clean or evidence.overtaken or _stop_time(evidence):
         return None
@@ -267,7 +278,7 @@ def _unfinished(evidence: Evidence) -> Ending | None:
 
 
 def _with_failed_save(ending: Ending, evidence: Evidence) -> Ending:
-    """A crash after the stop does not change the cause, and is still worth knowing of."""
+    """Add a crash that came after the stop signal to an ending, without changing its cause."""
     by_the_stop = (128 + signal.SIGTERM, 128 + evidence.stop_signal)
     failures = (task.failure for task in evidence.tasks if task.failure and task.signalled_at)
     own = [each for each in failures if not (each.follows_peer or each.exit_code in by_the_stop)]
@@ -303,6 +314,7 @@ def _all_exited_zero(evidence: Evidence) -> bool:
 
 
 def _is_cut_off(evidence: Evidence) -> bool:
+    """Tell whether a shim killed its task because it had stopped hearing the supervisor."""
     return any(task.orphaned and task.outcome is Outcome.KILLED for task in evidence.tasks)
 
 
@@ -312,12 +324,13 @@ def _silent_nodes(evidence: Evidence) -> list[str]:
 
 
 def _first_failure(evidence: Evidence) -> Failure | None:
+    """Return the earliest failure, preferring a failure that a lost peer did not cause."""
     failures = [task.failure for task in evidence.tasks if task.failure]
     return min(failures, key=lambda failure: (failure.follows_peer, failure.at), default=None)
 
 
 def _stop_time(evidence: Evidence) -> datetime | None:
-    """When the first stop signal was sent to any task."""
+    """Return when the first stop signal was sent to any task."""
     times = [task.signalled_at for task in evidence.tasks]
     times += [sign.at for sign in evidence.signs if sign.cause is Cause.PREEMPTED]
     times += [evidence.findings.warned_at, evidence.findings.interrupted_at]
@@ -330,7 +343,10 @@ def _failed_before_any_signal(evidence: Evidence) -> bool:
 
 
 def _failed_by_itself(evidence: Evidence) -> bool:
-    """A scheduler that signals every process can end a worker before its shim hears anything."""
+    """Tell whether a worker failed before any stop signal, and not from SIGTERM.
+
+    A scheduler that signals every process can kill a worker before its shim gets the signal.
+    """
     failure = _first_failure(evidence)
     terminated = failure is not None and failure.exit_code == 128 + signal.SIGTERM
     return _failed_before_any_signal(evidence) and not terminated

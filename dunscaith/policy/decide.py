@@ -1,4 +1,4 @@
-"""Cause and history to decision."""
+"""Decides what follows an attempt, from its cause, the job's rules and the job's history."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +16,8 @@ SHORT_LIFE = timedelta(minutes=1)
 LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
 ADMINISTRATORS_HOLD = "an administrator held it, which is never undone"
-# Even after the owner has asked for the next attempt. A cancel must stand, and only a rule's lease
-# makes sure that the tasks of a node that went silent are dead.
+# The rules decide these causes even if the owner has asked for the next attempt. A cancel must
+# stand, and only a rule's lease makes sure that the tasks of a silent node are dead.
 LEFT_TO_RULES = frozenset({Cause.CANCELLED, Cause.NODE_LOST, Cause.UNKNOWN})
 
 
@@ -30,7 +30,7 @@ class History:
     # How long each attempt ran, oldest first.
     lifetimes: Sequence[timedelta] = ()
     memory: int | None = None
-    # As many attempts as the job allows have run in a row and saved nothing.
+    # attemptsWithoutProgress attempts in a row have saved nothing.
     stuck: bool = False
 
 
@@ -46,14 +46,14 @@ class Situation:
     debug_seconds: int = 0
     # The owner has asked for the next attempt.
     interrupted: bool = False
-    # An earlier attempt has ended of this very fault, and its rule has paid for it.
+    # The same fault has already ended an earlier attempt, and was charged to its rule's budget.
     is_counted: bool = False
-    # The command has no end of its own, so the time limit is its due end, as a ttl is.
+    # The command never exits by itself, so the time limit is its normal end, as a ttl is.
     stays_up: bool = False
 
 
 class Decision(Stored):
-    """What follows an ending. `action` is what is done, which may be wider than the rule's."""
+    """What follows an ending. `action` is what is done, which may be the rule's action widened."""
 
     state: State
     action: Action | None = None
@@ -72,11 +72,11 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
     if ending.cause is None:
         return Decision(state=State.SUCCEEDED)
     if situation.interrupted and ending.cause not in LEFT_TO_RULES:
-        return _on_request(history, situation)
+        return _on_owners_request(history, situation)
     if situation.debug_seconds and ending.cause in CRASHES:
         note = "debug stops a job at its first crash"
         return Decision(state=State.FAILED, kept_seconds=situation.debug_seconds, note=note)
-    position = _position(ending, policy)
+    position = _rule_position(ending, policy)
     if veto := _veto(ending, position, policy, history, situation):
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, rule=position, note=veto)
     if position is None and _is_unexplained_rerun(ending, policy, history):
@@ -94,7 +94,7 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
             delay = back_off(history.lifetimes)
             grown = memory != history.memory
             possible = is_possible(ending.cause, action, policy.resilience.spare_nodes)
-            action, note = _means(action, possible, delay, grown, situation)
+            action, note = _feasible_action(action, possible, delay, grown, situation)
             return Decision(
                 state=State.HELD if situation.holder else State.PENDING,
                 action=action,
@@ -108,23 +108,27 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
 
 
 def in_same_job(decision: Decision, reason: str) -> Decision:
-    """A resubmit, for a site that lets no new job be submitted for this reason."""
+    """Turn a resubmit into a requeue, at a site that refuses a new job for this reason."""
     note = f"requeued, since no new job can be submitted: {reason}"
     return decision.model_copy(update={"action": Action.REQUEUE, "note": note})
 
 
 def back_off(lifetimes: Sequence[timedelta]) -> int:
-    """Seconds to wait: none after the first attempt, then doubling while attempts die young."""
+    """Return the seconds to wait before the next attempt.
+
+    There is no wait after the first attempt. The wait doubles with each short attempt in a row.
+    """
     streak = 0
     for lifetime in lifetimes[1:]:
         streak = streak + 1 if lifetime < SHORT_LIFE else 0
     return min(1 << streak, LONGEST_DELAY) if streak else 0
 
 
-def _on_request(history: History, situation: Situation) -> Decision:
+def _on_owners_request(history: History, situation: Situation) -> Decision:
+    """Start the next attempt at once, as the owner has asked, and spend no budget."""
     if situation.holder is Actor.ADMINISTRATOR:
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=ADMINISTRATORS_HOLD)
-    action, note = _means(Action.RESTART, True, 0, False, situation)
+    action, note = _feasible_action(Action.RESTART, True, 0, False, situation)
     return Decision(
         state=State.HELD if situation.holder else State.PENDING,
         action=action,
@@ -134,14 +138,15 @@ def _on_request(history: History, situation: Situation) -> Decision:
     )
 
 
-def _position(ending: Ending, policy: Policy) -> int | None:
+def _rule_position(ending: Ending, policy: Policy) -> int | None:
+    """Return the position of the rule that applies to an ending, if any does."""
     position = policy.position(ending.cause) if ending.cause else None
     if position is None and ending.cause is Cause.REQUEUED and ending.inferred:
         # The scheduler restarts a job only because a rule allowed it to, so that rule pays.
         actions = [rule.action for rule in policy.rules]
         if Action.REQUEUE in actions:
             return actions.index(Action.REQUEUE)
-        # Where a requeue stands in for a new job, these are what brings one about.
+        # Where a requeue stands in for a new job, its cause is a lost node or a preemption.
         stood_for = map(policy.position, (Cause.NODE_LOST, Cause.PREEMPTED))
         return next((at for at in stood_for if at is not None and actions[at].has_budget), None)
     return position
@@ -150,7 +155,7 @@ def _position(ending: Ending, policy: Policy) -> int | None:
 def _veto(
     ending: Ending, position: int | None, policy: Policy, history: History, situation: Situation
 ) -> str | None:
-    """The reason to escalate whatever the rule says."""
+    """Return the reason to escalate whatever the rule says, if there is one."""
     code = ending.failure.exit_code if ending.failure else None
     if ending.cause is Cause.NON_ZERO_EXIT and code in policy.resilience.fatal_exit_codes:
         return f"exit code {code} is one of fatalExitCodes"
@@ -196,16 +201,17 @@ def _without_rule(cause: Cause, history: History, situation: Situation) -> Decis
 
 
 def _memory(ending: Ending, policy: Policy, history: History) -> int | None:
+    """Return the next attempt's memory, grown after a host out-of-memory if growMemory is set."""
     growth, memory = policy.resilience.grow_memory, history.memory
     if growth is None or memory is None or not ending.host_out_of_memory:
         return memory
     return max(memory, min(ceil(memory * growth.factor), growth.max))
 
 
-def _means(
+def _feasible_action(
     action: Action, possible: bool, delay: int, grown: bool, situation: Situation
 ) -> tuple[Action, str]:
-    """The action that carries out a retry, and why it is not the one written."""
+    """Return the action that can carry out a retry, and why it differs from the rule's action."""
     obstacle = None
     if grown:
         obstacle = "more memory needs a new allocation"

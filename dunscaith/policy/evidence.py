@@ -1,4 +1,4 @@
-"""What is known about an attempt's end, from the scheduler and from inside the allocation."""
+"""The types for what the scheduler and the allocation report about an attempt's end."""
 
 import signal
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Sign(Fact):
     actor: Actor | None = None
     # Set when the sign is about one attempt's step, not the whole run.
     attempt: int | None = None
-    # The scheduler may record this event as a cancel by the administrator as well.
+    # The scheduler may also record this event as a cancel by the administrator.
     explains_cancel: bool = False
 
 
@@ -59,7 +59,7 @@ class Outcome(StrEnum):
 
 
 class TaskReport(Fact):
-    """A shim's last word. It is written only when every process of the task is dead."""
+    """A shim's final report on its task, written only when all the task's processes are dead."""
 
     task: int
     node: str
@@ -73,17 +73,17 @@ class TaskReport(Fact):
     exited_at: AwareDatetime | None = None
     # A worker had to be killed, since it neither finished nor failed.
     outlived: bool = False
-    # The kernel killed a process of a warm start, which is in no step of the attempt's own.
+    # The OOM killer hit a warm-started process, which runs outside the attempt's own step.
     out_of_memory: bool = False
     # The shim stopped hearing the supervisor.
     orphaned: bool = False
-    # It killed its task at the end of a lease that an heir's silence had cut short.
+    # The shim killed its task when its lease ended, which a silent heir had brought forward.
     expired: bool = False
-    # It is an heir's, and no other shim's lease outlasts that heir's own by more than the slack.
+    # The shim is an heir, so every other shim's lease ends at most SLACK after this shim's.
     binding: bool = False
 
     def is_own_doing(self, leased: bool) -> bool:
-        """Whether the task ended in a way that no lost node or network can account for."""
+        """Tell whether the task ended in a way that no lost node or network can account for."""
         if self.outcome is Outcome.FAILED:
             # Not every peer's error is recognised, and with a lease a lost node is the safer guess.
             return not leased and self.failure is not None and not self.failure.follows_peer
@@ -91,7 +91,10 @@ class TaskReport(Fact):
 
 
 class Findings(Fact):
-    """What only the supervisor knows. It writes them down at once, in case it is killed."""
+    """What only the supervisor knows of an attempt.
+
+    The supervisor writes each finding down at once, in case it is killed.
+    """
 
     lost: tuple[str, ...] = ()
     stalled: bool = False
@@ -104,15 +107,15 @@ class Findings(Fact):
     grace: timedelta = timedelta()
     # When the tasks were told to stop because their owner wants the next attempt.
     interrupted_at: AwareDatetime | None = None
-    # What the scheduler said when the tasks were told to stop, and what its launcher printed.
+    # What the scheduler said when the tasks were told to stop, and what srun printed.
     signs: tuple[Sign, ...] = ()
-    # Nodes on which a task never started, and those on which one was not ready in time.
+    # The nodes on which a task never started, and those on which a task was not ready in time.
     unheard: tuple[str, ...] = ()
     unready: tuple[str, ...] = ()
 
 
 class SupervisorReport(Findings):
-    """The supervisor's last word on an attempt."""
+    """The supervisor's final report on an attempt."""
 
     at: AwareDatetime
     tasks: tuple[TaskReport, ...] = ()
@@ -125,7 +128,7 @@ class Note(Fact):
     """An attempt's end in brief, left with the scheduler while the record cannot be written."""
 
     attempt: int
-    # Said in so many words, so that a note that was cut short cannot pass for it.
+    # Stated explicitly, so that a truncated note cannot pass for a success.
     succeeded: bool = False
     cause: Cause | None = None
     by_owner: bool = False
@@ -148,26 +151,26 @@ class Evidence:
     task_count: int = 1
     tasks: tuple[TaskReport, ...] = ()
     supervisor: SupervisorReport | None = None
-    # What is left of the supervisor's report where there is none.
+    # The findings that the supervisor wrote down, if it left no final report.
     interim: Findings | None = None
     note: Note | None = None
     signs: tuple[Sign, ...] = ()
     done_file: bool = False
     stop_file: bool = False
-    # The scheduler may have signalled the workers itself, and their shims too late to tell.
+    # The scheduler may have signalled the workers directly, before their shims could notice.
     overtaken: bool = False
-    # Of the job: whether only the done file makes a success, the signal of which a worker dies
-    # when it is stopped, and the causes that its rules cover.
+    # From the job: whether a success needs the done file, the signal that stops a worker, and the
+    # causes that the rules cover.
     require_done: bool = False
     stop_signal: int = signal.SIGTERM
     covered: frozenset[Cause] = frozenset()
-    # The scheduler's state for a run that has ended, in its own word.
+    # The scheduler's state for a run that has ended, as the scheduler spells it.
     final_state: str | None = None
     # The queue still shows this run, so it would show a preemption.
     in_queue: bool = False
     restarted: bool = False
     supervisor_lost: bool = False
-    # What the batch script and the launcher printed, and where that is.
+    # What the batch script and srun printed, and the path of that log.
     launch_output: str = ""
     launch_log: str = ""
 
@@ -185,7 +188,7 @@ class Ending(Stored):
     # Nodes that were lost or failed their health check.
     bad_nodes: tuple[str, ...] = ()
     actor: Actor | None = None
-    # Inferred from what is missing: worth a short wait for late reports and accounting.
+    # The cause was inferred from missing evidence, so late reports or accounting may correct it.
     inferred: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""The bases of the values that are printed as JSON, and of those that the record keeps."""
+"""The base classes of the values that are printed as JSON or kept in the record."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 
 class Fact(BaseModel):
-    """Frozen in Python, camelCase in JSON."""
+    """An immutable model, whose keys are camelCase in JSON."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -32,7 +32,10 @@ class Stored(Fact):
 
     @property
     def least_format(self) -> int:
-        """Overridden where an old key has gained a value."""
+        """The lowest format that can store this value.
+
+        Override it when an old key gains a value.
+        """
         return self.FORMAT
 
 

@@ -1,4 +1,4 @@
-"""Rules and a cluster's capabilities to grades."""
+"""Grades each of a job's rules against what a cluster can do."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from dunscaith.policy.rules import UNSUPERVISED, Policy, Rule
 from dunscaith.policy.table import POSSIBLE, is_possible
 from dunscaith.spec.words import Action, Cause
 
-# These end no run, so nothing in an allocation or after it is woken to see them.
+# These causes end no run, so neither a supervisor nor a follow-up job is there to see them.
 QUIET = frozenset({Cause.HELD, Cause.RELEASED, Cause.NO_CAPACITY})
 WATCHER_REMEDY = "run `dunscaith cron install`"
 
@@ -29,7 +29,7 @@ class Capabilities:
     submit_from_compute: bool = True
     # Why no follow-up job can be queued here, if none can.
     follow_up_obstacle: str | None = None
-    # Where no new job can recover it, the scheduler can requeue the job that there is.
+    # Where no new job can be submitted, the scheduler can requeue the existing job instead.
     same_job: bool = False
     # Why a job cannot go on in its allocation without its first node, if it cannot.
     takeover_obstacle: str | None = None
@@ -108,6 +108,7 @@ def _unverified(rule: Rule, here: Capabilities) -> Iterator[Flaw]:
 
 
 def _unwatched(rule: Rule, here: Capabilities) -> Iterator[str]:
+    """Yield each reason why a rule needs a watcher at this site."""
     for cause in rule.on:
         if cause in QUIET - here.never:
             yield f"nobody is watching the queue to see {cause}"
@@ -124,6 +125,7 @@ def _unwatched(rule: Rule, here: Capabilities) -> Iterator[str]:
 
 
 def _becomes(cause: Cause, rule: Rule, policy: Policy) -> str:
+    """Describe what a rule really does after one of its causes."""
     if not is_possible(cause, rule.action, policy.resilience.spare_nodes):
         return "only recorded" if cause in (Cause.HELD, Cause.RELEASED) else Action.RESUBMIT
     if rule.action.has_budget and cause is Cause.OUT_OF_MEMORY and policy.resilience.grow_memory:

@@ -1,4 +1,4 @@
-"""Whether an attempt's tasks are dead, which is what the next attempt waits for."""
+"""Decides when an attempt's tasks are surely dead, so that the next attempt may start."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from dunscaith.node.protocol import SLACK
 from dunscaith.policy.rules import Policy
 
-# Between the end of a lease and the death of the processes that it covered.
+# The time allowed between the end of a lease and the death of the processes that it covered.
 MARGIN = timedelta(seconds=2)
 
 
@@ -18,19 +18,20 @@ class Tasks:
     seen_dead: bool = False
     # The scheduler may still be running them.
     in_queue: bool = False
-    # When their supervisor last answered them at the latest, if it is known to have stopped.
+    # The latest time at which the supervisor can have answered a shim, if it is known to have
+    # stopped.
     last_answer: datetime | None = None
-    # When a shim gave the supervisor up whose lease binds those of all the others.
+    # When an heir, whose lease bounds those of all other shims, gave up on the supervisor.
     given_up: datetime | None = None
 
 
 def lease(policy: Policy) -> timedelta:
-    """From the last answer that a shim had to the death of its task."""
+    """Return the longest time from the last answer that a shim gets to the death of its task."""
     return policy.resilience.node_timeout + MARGIN
 
 
 def time_to_live(tasks: Tasks, policy: Policy, now: datetime) -> timedelta | None:
-    """Zero when the tasks are dead, and None when only more evidence can tell."""
+    """Return how much longer the tasks may live, or None if only more evidence can tell."""
     if tasks.seen_dead:
         return timedelta()
     if not policy.leased:

@@ -1,4 +1,4 @@
-"""Which nodes an attempt uses, and which it stays away from."""
+"""Chooses the nodes that an attempt uses, and the nodes that it avoids."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,16 +12,19 @@ CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAIL
 
 @dataclass(frozen=True)
 class BadNodes:
-    """Each list has the latest offender first."""
+    """The nodes to avoid, each list with the most recent first."""
 
     # Lost, or failed the health check.
     broken: tuple[str, ...] = ()
-    # To blame in two attempts running, which a bug in the command can also cause.
+    # Blamed in two attempts in a row, which a bug in the command can also cause.
     suspect: tuple[str, ...] = ()
 
 
 def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNodes:
-    """Judge the nodes by a job's endings, oldest first. Reports count only for a peer's error."""
+    """Find the bad nodes in a job's endings, which are given oldest first.
+
+    An ending's task reports are used only if its failure followed the loss of a peer.
+    """
     broken = [node for ending, _ in endings for node in ending.bad_nodes]
     blamed = [_blamed(ending, tasks) for ending, tasks in endings]
     suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
@@ -29,13 +32,20 @@ def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNode
 
 
 def hung_nodes(tasks: Sequence[TaskReport]) -> tuple[str, ...]:
-    """Those with a worker that neither finished nor failed. If most have one, that says nothing."""
+    """Return the nodes with a worker that neither finished nor failed.
+
+    If most nodes have such a worker, that singles none out, and the result is empty.
+    """
     hung = {task.node: None for task in tasks if task.outlived or task.outcome is Outcome.KILLED}
     return tuple(hung) if 2 * len(hung) <= len({task.node for task in tasks}) else ()
 
 
 def _blamed(ending: Ending, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
-    """A rank that gave up on a peer is a victim, unless all its peers are on its node."""
+    """Return the nodes to blame for a crash.
+
+    A rank that failed while waiting for a peer is not to blame, unless all its peers share its
+    node.
+    """
     if ending.failure is None or ending.cause not in CRASHES:
         return ()
     alone = {task.node for task in tasks} == {ending.failure.node}
@@ -45,9 +55,9 @@ def _blamed(ending: Ending, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
 
 
 def choose(allocated: Sequence[str], count: int, bad: BadNodes, supervisor: str) -> tuple[str, ...]:
-    """The best `count` nodes of an allocation to run on.
+    """Choose the best `count` nodes of an allocation to run on.
 
-    A one-node job with spares runs away from its supervisor, so that each notices the other's loss.
+    A one-node job with spares avoids the supervisor's node, so that each notices the other's loss.
     """
 
     def flaws(node: str) -> tuple[bool, ...]:
@@ -58,10 +68,10 @@ def choose(allocated: Sequence[str], count: int, bad: BadNodes, supervisor: str)
 
 
 def shape(usable: Collection[str], count: int, spares: int, bad: BadNodes) -> tuple[list[str], int]:
-    """The nodes to exclude from a new allocation, and how many spares to ask for.
+    """Return the nodes to exclude from a new allocation, and how many spares to ask for.
 
-    Neither may keep the job from starting on the nodes that are up. A broken node costs a spare,
-    a suspect one does not.
+    Neither may keep the job from starting on the nodes that are up. Excluding a broken node can
+    cost a spare, and excluding a suspect node cannot.
     """
     room = max(len(usable) - count, 0)
     broken = [node for node in bad.broken if node in usable][:room]

@@ -1,4 +1,4 @@
-"""What would mend a job that has failed or escalated, where its last ending says."""
+"""Suggests how to resubmit a job that has failed or escalated, from its last ending."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -6,13 +6,13 @@ from datetime import timedelta
 from dunscaith.policy.evidence import Ending
 from dunscaith.spec.words import Cause
 
-# The cluster's doing, so the same job may well get through the next time.
-PASSING = frozenset({Cause.PREEMPTED, Cause.NODE_LOST, Cause.REQUEUED, Cause.UNKNOWN})
+# The cluster caused these, so the same job may well succeed next time.
+TRANSIENT = frozenset({Cause.PREEMPTED, Cause.NODE_LOST, Cause.REQUEUED, Cause.UNKNOWN})
 
 
 @dataclass(frozen=True)
 class Time:
-    """Of an attempt that ran out of it."""
+    """The time limit that an attempt ran out of, and the longest that the site allows."""
 
     had: timedelta
     longest: timedelta | None
@@ -35,4 +35,4 @@ def remedy(ending: Ending, time: Time | None) -> Remedy | None:
         longer = min(2 * time.had, time.longest or timedelta.max)
         return Remedy(time_limit=longer) if longer > time.had else None
     is_nodes_fault = ending.cause is Cause.LAUNCH_FAILED and ending.bad_nodes
-    return Remedy() if time or is_nodes_fault or ending.cause in PASSING else None
+    return Remedy() if time or is_nodes_fault or ending.cause in TRANSIENT else None

@@ -12,7 +12,7 @@ from dunscaith.spec.extensions import NO_SIGNAL
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.words import Action, Cause, State
 
-# The supervisor never outlives these, so someone else has to see them.
+# The supervisor never survives these causes, so another process has to see them.
 UNSUPERVISED = frozenset({Cause.NODE_LOST, Cause.CANCELLED, Cause.UNKNOWN})
 # The supervisor usually sees these, but they can also strike before it starts or as it is killed.
 HALF_SUPERVISED = frozenset({Cause.PREEMPTED, Cause.LAUNCH_FAILED, Cause.TIME_LIMIT})
@@ -33,7 +33,7 @@ class GrowMemory(Stored):
 class Notify(Stored):
     on: tuple[State, ...] = (State.HELD, State.FAILED, State.ESCALATED)
     command: tuple[str, ...] = ()
-    # Always empty, since they are secrets and are kept apart.
+    # Always empty, since the URLs are secrets and are kept in a private file.
     urls: tuple[()] = ()
 
 
@@ -62,7 +62,7 @@ class Policy:
     resilience: Resilience
 
     def position(self, cause: Cause) -> int | None:
-        """The position of the rule that covers this cause."""
+        """Return the position of the rule that covers a cause, if any does."""
         return next((i for i, rule in enumerate(self.rules) if cause in rule.on), None)
 
     @property

@@ -1,4 +1,4 @@
-"""Twelve causes by five actions: which rules can be kept as they are written."""
+"""The table of which actions can follow which causes."""
 
 from dunscaith.spec.words import Action, Cause
 

@@ -1,4 +1,4 @@
-"""The checkpoints that a job or a sweep names, by their real paths."""
+"""Lists the checkpoints that a job or a sweep names, and resolves them to real paths."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from dunscaith.records.record import Record
 
 
 def real_places(checkpoints: Iterable[str | None]) -> Iterator[str]:
-    """Resolve each checkpoint to one spelling. A URL only loses its last slash."""
+    """Yield the real path of each checkpoint. A URL only loses its trailing slash."""
     real_directory = cache(os.path.realpath)  # a sweep has thousands in one directory
     for checkpoint in filter(None, checkpoints):
         directory, name = os.path.split(checkpoint)
@@ -23,7 +23,7 @@ def real_places(checkpoints: Iterable[str | None]) -> Iterator[str]:
 
 
 def named_checkpoints(record: Record) -> list[str | None]:
-    """List a job's checkpoint, or that of each member of a sweep. No change can alter them."""
+    """List the checkpoint of a job, or of each member of a sweep. No update can change them."""
     job = record.job_at(0)
     if not job.sweep:
         return [job.checkpoint]

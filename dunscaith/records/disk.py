@@ -1,8 +1,8 @@
 """Every file-system operation that the record relies on.
 
-They are the ones that NFS, Lustre and GPFS all get right: no lock, no append, and no trust in
-what a failed link says. What they read is current, although an NFS client remembers for up to a
-minute that a name was absent and when a file last changed.
+NFS, Lustre and GPFS all get these operations right: they take no lock, append to no shared file,
+and do not trust the error of a failed link. Reads are current, although an NFS client remembers for
+up to a minute that a name was absent and when a file last changed.
 """
 
 import errno
@@ -33,7 +33,11 @@ class Disk:
             return None
 
     def last_bytes(self, path: Path, size: int) -> bytes:
-        """The end of a file that a job's own processes could have replaced with anything."""
+        """Read the end of a file.
+
+        Anything but a regular file reads as empty, since a job's own processes can replace the
+        file.
+        """
         try:
             regular = stat.S_ISREG(_look_up(os.stat, path).st_mode)
         except OSError:
@@ -47,14 +51,14 @@ class Disk:
             return file.read(length - file.seek(max(length - size, 0)))
 
     def tail(self, path: Path, size: int) -> str:
-        """The end of a log, or nothing if it cannot be read."""
+        """Return the end of a log as text, or an empty string if the log cannot be read."""
         try:
             return self.last_bytes(path, size).decode(errors="replace")
         except (OSError, ValueError):
             return ""
 
     def entries(self, directory: Path) -> list[str] | None:
-        """Less files that are still being written. None if there is no such directory."""
+        """List a directory without its hidden drafts. Return None if the directory is absent."""
         try:
             return [name for name in _look_up(os.listdir, directory) if not name.startswith(".")]
         except OSError as error:
@@ -69,7 +73,7 @@ class Disk:
         return _time_of(path, lambda status: status.st_mtime)
 
     def linked(self, path: Path) -> datetime | None:
-        """Return a time by which a file had its name, which can be long after it was written."""
+        """Return the ctime: a time by which the file had its name, perhaps long after its mtime."""
         return _time_of(path, lambda status: status.st_ctime)
 
     def owner(self, path: Path) -> int | None:
@@ -115,12 +119,12 @@ class Disk:
             raise
 
     def append(self, path: Path, data: bytes) -> None:
-        """For a log that only one host writes."""
+        """Append to a log. This is safe only for a log that a single host writes."""
         with open(path, "ab", opener=_without_blocking) as file:
             file.write(data)
 
-    def jot(self, path: Path, data: bytes) -> None:
-        """Replace a cache, which a crash may leave damaged."""
+    def write_cache(self, path: Path, data: bytes) -> None:
+        """Replace a file without syncing it, for a cache that a crash may leave damaged."""
         draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "wb") as file:
@@ -152,9 +156,9 @@ class Disk:
         self._sync(target.parent)
 
     def now(self, probe: Path) -> datetime:
-        """The file server's time: the one clock that every host of a root shares."""
+        """Return the file server's time, the one clock that every host of a root shares."""
         if self._clock is None or time.monotonic() - self._clock[0] > CLOCK_LIFETIME:
-            # While the root cannot be written, the last reading runs on, or else this host's clock.
+            # If the root cannot be written, extrapolate the last reading, or use this host's clock.
             with suppress(OSError):
                 self.touch(probe)
                 self._clock = (time.monotonic(), probe.stat().st_mtime)
@@ -179,12 +183,12 @@ def _time_of(path: Path, pick: Callable[[os.stat_result], float]) -> datetime | 
 
 
 def _without_blocking(path: str | Path, flags: int) -> int:
-    """A FIFO in a file's place would otherwise never open."""
+    """Open a file with O_NONBLOCK, since a FIFO in its place would block for ever."""
     return _look_up(lambda each: os.open(each, flags | os.O_NONBLOCK, 0o644), Path(path))
 
 
 def _look_up(call: Callable[[Path], T], path: Path) -> T:
-    """Calls a function on a path, and takes only the file server's word that the path is absent."""
+    """Call a function on a path, and try again past the NFS cache if the path seems absent."""
     try:
         return call(path)
     except FileNotFoundError:
@@ -193,7 +197,7 @@ def _look_up(call: Callable[[Path], T], path: Path) -> T:
 
 
 def _revalidate(directory: Path) -> None:
-    """Opens a directory, which makes an NFS client ask whether its names have changed."""
+    """Open a directory, which makes an NFS client ask the server whether its names changed."""
     try:
         os.close(os.open(directory, os.O_RDONLY | os.O_DIRECTORY))
     except FileNotFoundError:
@@ -204,7 +208,7 @@ def _revalidate(directory: Path) -> None:
 
 
 def current_status(path: Path) -> os.stat_result:
-    """Opens a file for its status, since NFS may answer a plain `lstat` from its cache."""
+    """Stat a file by opening it, since NFS may answer a plain `lstat` from its cache."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except FileNotFoundError:
@@ -218,10 +222,10 @@ def current_status(path: Path) -> os.stat_result:
 
 
 def publish(disk: Disk, path: Path, data: bytes) -> bool:
-    """Create `path` unless it exists, and say whether it holds this data.
+    """Create `path` unless it exists, and return whether it holds this data.
 
-    NFS can answer a link with an error although it was made, so the content decides who won.
-    Racing writers must therefore differ in it, which is what an event's nonce is for.
+    NFS can report an error for a link that it has made, so the content decides who won. Racing
+    writers must therefore write different content, which is what an event's nonce is for.
     """
     draft = disk.draft(path, data)
     try:

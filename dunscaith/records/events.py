@@ -15,7 +15,7 @@ from dunscaith.spec.words import Cause, State
 
 
 class Handle(Stored):
-    """The scheduler's name for a job. No cluster means the one that the job was submitted to."""
+    """The scheduler's id for a job. `cluster` is None for the cluster it was submitted to."""
 
     id: str
     cluster: str | None = None
@@ -36,7 +36,7 @@ class Rebuff(StrEnum):
 
 
 class Stamped(Stored):
-    """The record fills these in when it writes an event."""
+    """The base of all events. The record fills these fields in when it writes an event."""
 
     kind: str
     at: AwareDatetime = datetime.fromtimestamp(0, UTC)
@@ -55,7 +55,7 @@ class Voided(Stamped):
 
 
 class Intended(Stamped):
-    """The writer is about to submit. A repeated intent keeps its token."""
+    """The writer is about to submit. A retry of the same submission keeps the token."""
 
     kind: Literal["intended"] = "intended"
     token: str
@@ -66,7 +66,8 @@ class Intended(Stamped):
     held: bool = False
     exclude: tuple[str, ...] = ()
     spare_nodes: int = 0
-    # Set for the follow-up of what waits outside the queue. It starts when any of these has ended.
+    # Set for the follow-up job of a job that waits outside the queue. The follow-up job starts when
+    # any of these has ended.
     awaits: Annotated[tuple[Handle, ...] | None, Since(2)] = None
 
 
@@ -95,7 +96,7 @@ class Claimed(Stamped):
     supervisor_node: str
     nodes: tuple[str, ...]
     deadline: AwareDatetime | None = None
-    # The highest format that the supervisor knows. No release is harmed by not reading it.
+    # The highest format that the supervisor knows. An older release can safely ignore this key.
     format: Annotated[int, Since(1)] = 1
 
 
@@ -118,7 +119,7 @@ class Prepared(Stamped):
 
 
 class Missing(Stamped):
-    """The run is over and nothing says why yet. Starts the bounded wait for evidence."""
+    """The run is over and nothing says why yet. This starts the bounded wait for evidence."""
 
     kind: Literal["missing"] = "missing"
 
@@ -138,7 +139,7 @@ class Ended(Stamped):
     decision: Decision
     ended_at: AwareDatetime | None = None
     tasks_dead: bool = False
-    # The scheduler's job was still running, so a successor has to wait for it.
+    # The scheduler's job was still running, so the next attempt has to wait for it.
     run_alive: bool = False
 
 
@@ -156,7 +157,7 @@ class Widened(Stamped):
 
 
 class Noticed(Stamped):
-    """A cause that ended no attempt."""
+    """A cause that ended no attempt, such as a hold or a lack of capacity."""
 
     kind: Literal["noticed"] = "noticed"
     cause: Cause
@@ -201,7 +202,7 @@ class Pruned(Stamped):
 
 
 class Notifying(Stamped):
-    """The writer is about to tell people of the change of state that event `change` made."""
+    """The writer is about to send notice of the change of state that event `change` made."""
 
     kind: Literal["notifying"] = "notifying"
     change: int
@@ -235,25 +236,25 @@ class Cleared(Stamped):
 
 
 class Changed(Stamped):
-    """Each attempt that has not yet been claimed is to run as this job."""
+    """An update: every attempt that has not yet been claimed runs as `job`."""
 
     FORMAT = 2
 
     kind: Literal["changed"] = "changed"
     job: ResolvedJob
-    # What is new, in words.
+    # A description of the changes, for people.
     summary: str
     reallocates: bool = False
-    # The memory outranks what growMemory has come to.
+    # The update sets the memory, which replaces the amount that growMemory had reached.
     sets_memory: bool = False
-    # The running attempt is to save and give way.
+    # The running attempt is to save and stop, so that the next starts at once.
     now: bool = False
-    # The states that `notify` has gained. Nobody is told that the job was in one before.
+    # The states added to `notify`. Earlier changes to these states are not notified.
     newly_notified: tuple[State, ...] = ()
 
 
 class Turn(NamedTuple):
-    """One opening of a sweep's member: the one that follows so many of its attempts."""
+    """One opening of a sweep's member: the opening that follows its first `attempts` attempts."""
 
     member: int
     attempts: int
@@ -271,7 +272,7 @@ class SweepEnded(Stamped):
 
     kind: Literal["sweep-ended"] = "sweep-ended"
     state: State
-    # That of the first member that did not succeed.
+    # The cause of the first member that did not succeed.
     cause: Cause | None = None
     reason: str
 
@@ -326,7 +327,7 @@ def _reader() -> TypeAdapter[Event]:
 
 
 def parse_event(data: bytes) -> Event:
-    # A reader of every kind takes a tenth of a short command's time to build.
+    # Building the reader for all kinds takes a tenth of a short command's time, so try without it.
     if kind := _BY_START.get(data.partition(b",")[0]):
         return kind.model_validate_json(data)
     return _reader().validate_json(data)

@@ -1,4 +1,4 @@
-"""What each event does to a job's state."""
+"""Folds a job's events into its state."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -24,7 +24,7 @@ def fold(job: JobState, event: e.Event) -> JobState:
 def _apply(job: JobState, event: e.Event) -> JobState:
     match event:
         case e.Opened() | e.Reopened():
-            return _take_up(_opened(job, event))
+            return _apply_updates(_opened(job, event))
         case e.Intended():
             return _intended(job, event)
         case e.Submitted():
@@ -33,7 +33,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return _not_submitted(job, event)
         case e.Claimed():
             job = _submitted(job, e.Submitted(at=event.at, token=event.token, handle=event.handle))
-            return _attempt(
+            return _with_attempt(
                 replace(job, held_in_queue=False),
                 claim=event,
                 handle=event.handle,
@@ -45,13 +45,13 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.Prepared():
             return replace(job, prepared=True)
         case e.Missing():
-            return _attempt(job, missing_since=event.at)
+            return _with_attempt(job, missing_since=event.at)
         case e.Found():
-            return _attempt(job, missing_since=None, no_capacity=None)
+            return _with_attempt(job, missing_since=None, no_capacity=None)
         case e.Requeued():
-            return _attempt(job, awaits_requeue=False)
+            return _with_attempt(job, awaits_requeue=False)
         case e.Ended():
-            return _take_up(_ended(job, event))
+            return _apply_updates(_ended(job, event))
         case e.Widened():
             return _widened(job, event.reason)
         case e.Changed():
@@ -79,7 +79,7 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             waiting = job.attempt.token == event.token and not (job.attempt.claim or job.finished)
             return replace(job, held_in_queue=event.held) if waiting else job
         case e.Notifying() | e.Notified():
-            return replace(job, changes=tuple(_told(change, event) for change in job.changes))
+            return replace(job, changes=tuple(_notified(change, event) for change in job.changes))
         case e.Uploading() | e.Uploaded():
             return replace(job, upload=_uploaded(job.upload, event))
         case e.FormatRaised():
@@ -88,11 +88,12 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return job
 
 
-def _attempt(job: JobState, /, **changes: Any) -> JobState:
+def _with_attempt(job: JobState, /, **changes: Any) -> JobState:
+    """Return the state with these fields of the current attempt replaced."""
     return replace(job, attempts=(*job.attempts[:-1], replace(job.attempt, **changes)))
 
 
-def _with(job: JobState, submission: Submission) -> JobState:
+def _with_submission(job: JobState, submission: Submission) -> JobState:
     return replace(job, submissions={**job.submissions, submission.token: submission})
 
 
@@ -106,35 +107,38 @@ def _opened(job: JobState, event: e.Opened | e.Reopened) -> JobState:
 def _intended(job: JobState, event: e.Intended) -> JobState:
     if earlier := job.submissions.get(event.token):
         again = replace(earlier, intent=event, tries=earlier.tries + 1, rebuff=None)
-        job = _with(job, replace(again, mixed=earlier.mixed or earlier.intent.held != event.held))
+        job = _with_submission(
+            job, replace(again, mixed=earlier.mixed or earlier.intent.held != event.held)
+        )
     else:
-        job = _with(job, Submission(event, job.attempt.number))
+        job = _with_submission(job, Submission(event, job.attempt.number))
     if event.follow_up:
         return job
-    return _attempt(replace(job, held_in_queue=event.held), token=event.token)
+    return _with_attempt(replace(job, held_in_queue=event.held), token=event.token)
 
 
 def _submitted(job: JobState, event: e.Submitted) -> JobState:
     submission = job.submissions[event.token]
     if submission.handle is None:
-        job = _with(job, replace(submission, handle=event.handle))
+        job = _with_submission(job, replace(submission, handle=event.handle))
     if job.attempt.token != event.token or job.attempt.handle:
         return job
     if event.adopted and submission.mixed:
-        # It may be from either try, so the hold is taken to be wrong until it is seen or set.
+        # The job may come from a held try or an unheld one, so assume that its hold is wrong until
+        # the hold is seen or set.
         job = replace(job, held_in_queue=job.hold is None)
-    return _attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
+    return _with_attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
 
 
 def _not_submitted(job: JobState, event: e.NotSubmitted) -> JobState:
     submission = job.submissions[event.token]
-    clear = submission.clear_failures + (event.rebuff is not e.Rebuff.UNCLEAR)
-    return _with(job, replace(submission, rebuff=event, clear_failures=clear))
+    clear = submission.clear_failures + (0 if event.rebuff is e.Rebuff.UNCLEAR else 1)
+    return _with_submission(job, replace(submission, rebuff=event, clear_failures=clear))
 
 
 def _ended(job: JobState, event: e.Ended) -> JobState:
     decision, ended = event.decision, job.attempt
-    job = _attempt(job, end=event)
+    job = _with_attempt(job, end=event)
     if decision.state.finished:
         return replace(job, outcome=decision.state, hold=None, held_in_queue=False)
     attempt = Attempt(
@@ -149,7 +153,7 @@ def _ended(job: JobState, event: e.Ended) -> JobState:
             via=decision.action,
             token=ended.token,
             handle=ended.handle,
-            restarts=ended.restarts + (decision.action is Action.REQUEUE),
+            restarts=ended.restarts + (1 if decision.action is Action.REQUEUE else 0),
             submitted_at=event.at,
             awaits_requeue=decision.action is Action.REQUEUE and not decision.done,
         )
@@ -169,23 +173,24 @@ def _changed(job: JobState, event: e.Changed) -> JobState:
     )
     job = replace(job, revised=event.job, updates=(*job.updates, event), changes=tuple(changes))
     if event.now and job.state is State.RUNNING:
-        return _attempt(job, interrupted=True)
-    return _take_up(job)
+        return _with_attempt(job, interrupted=True)
+    return _apply_updates(job)
 
 
-def _take_up(job: JobState) -> JobState:
-    """An attempt that has not been claimed runs as the job was last changed."""
+def _apply_updates(job: JobState) -> JobState:
+    """Give the pending updates to the current attempt, unless that attempt has been claimed."""
     if job.revised is None or job.finished or job.attempt.claim:
         return job
     attempt, updates = job.attempt, job.updates
     memory = None if any(each.sets_memory for each in updates) else attempt.memory
-    job = _attempt(job, job=job.revised, updates=attempt.updates + updates, memory=memory)
+    job = _with_attempt(job, job=job.revised, updates=attempt.updates + updates, memory=memory)
     if attempt.token and any(each.reallocates for each in updates):
         job = _widened(job, NEW_RESOURCES)
     return replace(job, updates=())
 
 
 def _widened(job: JobState, reason: str) -> JobState:
+    """Turn the planned attempt into a resubmit, and note that in the last ending's decision."""
     *earlier, planned = job.attempts
     if planned.via is not Action.RESUBMIT and (last := earlier[-1]).end:
         note = f"{planned.via} widened to resubmit: {reason}"
@@ -201,13 +206,13 @@ def _noticed(job: JobState, event: e.Noticed) -> JobState:
         return replace(job, hold=Hold(event.actor or Actor.USER, event.at), held_in_queue=True)
     if event.cause is Cause.RELEASED:
         return replace(job, hold=None, held_in_queue=False)
-    return _attempt(job, no_capacity=event.detail)
+    return _with_attempt(job, no_capacity=event.detail)
 
 
 def _closed(
     job: JobState, event: e.Event, outcome: State, cause: Cause | None, note: str
 ) -> JobState:
-    """Finish the job on a word that is no attempt's ending, and close the open attempt with it."""
+    """Finish the job on an event other than an attempt's ending, and end the open attempt."""
     if job.attempt.end is None:
         end = e.Ended(
             at=event.at,
@@ -217,7 +222,7 @@ def _closed(
             decision=Decision(state=outcome),
             run_alive=job.attempt.claim is not None,
         )
-        job = _attempt(job, end=end)
+        job = _with_attempt(job, end=end)
     return replace(job, outcome=outcome, note=note, hold=None, held_in_queue=False)
 
 
@@ -231,7 +236,7 @@ def _uploaded(upload: Upload, event: e.Uploading | e.Uploaded) -> Upload:
     return replace(upload, last=event, error=event.error, done=event.error is None)
 
 
-def _told(change: StateChange, event: e.Notifying | e.Notified) -> StateChange:
+def _notified(change: StateChange, event: e.Notifying | e.Notified) -> StateChange:
     if change.number != event.change:
         return change
     if isinstance(event, e.Notifying):

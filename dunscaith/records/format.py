@@ -22,21 +22,28 @@ T = TypeVar("T")
 
 
 def format_of(value: Stored) -> int:
-    return _survey(value)[0]
+    """Return the lowest format that can express a value."""
+    return _format_and_exclusions(value)[0]
 
 
 def encode(value: Stored, indent: int | None = None) -> bytes:
-    return value.model_dump_json(exclude=_survey(value)[1], indent=indent).encode() + b"\n"
+    return (
+        value.model_dump_json(exclude=_format_and_exclusions(value)[1], indent=indent).encode()
+        + b"\n"
+    )
 
 
 def encode_job(job: ResolvedJob) -> bytes:
-    """The first release ignores a key that it does not know, but refuses this envelope."""
+    """Encode a job.json, wrapped in {"format": N, "job": ...} if its format is above 1.
+
+    Release 0.1 refuses this envelope, where it would ignore a key that it does not know.
+    """
     needed, data = format_of(job), encode(job, indent=1)
     return data if needed == 1 else b'{"format": %d, "job": %b}\n' % (needed, data.rstrip())
 
 
 def decode_job(data: bytes, known: int) -> tuple[ResolvedJob, int]:
-    """The job and its format. Raises NewerFormatError, or ValueError for what is damaged."""
+    """Return a job and its format. Raises NewerFormatError, or ValueError if it is damaged."""
     try:
         return ResolvedJob.model_validate_json(data), 1
     except ValidationError:
@@ -46,14 +53,14 @@ def decode_job(data: bytes, known: int) -> tuple[ResolvedJob, int]:
     needed, job = content.get("format", 1), content.get("job", content)
     try:
         _refuse_if_above(needed, known)
-        return _whole(ResolvedJob.model_validate_json, json.dumps(job).encode()), needed
+        return _parse_strictly(ResolvedJob.model_validate_json, json.dumps(job).encode()), needed
     except NewerFormatError as error:
         error.job_name = job.get("name") if isinstance(job, dict) else None
         raise
 
 
 def decode_event(data: bytes, known: int) -> Event:
-    event = _whole(parse_event, data)
+    event = _parse_strictly(parse_event, data)
     if isinstance(event, FormatRaised):
         _refuse_if_above(event.format, known)
     return event
@@ -64,8 +71,8 @@ def _refuse_if_above(needed: int, known: int) -> None:
         raise NewerFormatError(f"it has format {needed}, and this one knows {known}")
 
 
-def _whole(parse: Callable[[bytes], T], data: bytes) -> T:
-    """A key or a kind of event that this release does not know is a later one's, not damage."""
+def _parse_strictly(parse: Callable[[bytes], T], data: bytes) -> T:
+    """Parse data. An unknown key or kind of event means a newer release, and not damage."""
     try:
         return parse(data)
     except ValidationError as error:
@@ -77,8 +84,8 @@ def _whole(parse: Callable[[bytes], T], data: bytes) -> T:
         raise
 
 
-def _survey(value: object) -> tuple[int, dict[Any, Any]]:
-    """The format that a value needs, and the keys to leave out, as pydantic's `exclude`."""
+def _format_and_exclusions(value: object) -> tuple[int, dict[Any, Any]]:
+    """Return the format that a value needs, and pydantic's `exclude` for the keys to leave out."""
     needed, left_out = value.least_format if isinstance(value, Stored) else 1, dict[Any, Any]()
     parts: dict[Any, object] = dict(enumerate(value)) if isinstance(value, tuple) else {}
     for name, field in type(value).model_fields.items() if isinstance(value, BaseModel) else ():
@@ -89,6 +96,6 @@ def _survey(value: object) -> tuple[int, dict[Any, Any]]:
             needed, parts[name] = max(needed, since or 1), getattr(value, name)
     for key, part in parts.items():
         if isinstance(part, tuple | BaseModel):
-            inner, keys = _survey(part)
+            inner, keys = _format_and_exclusions(part)
             needed, left_out = max(needed, inner), left_out | ({key: keys} if keys else {})
     return needed, left_out

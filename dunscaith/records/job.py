@@ -1,4 +1,4 @@
-"""job.json: the job as it was resolved at submit. It holds no value of any variable."""
+"""The model of job.json: the job as it was resolved at submit, without any variable's value."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
 
-# In characters, so that with the id it fits a file name in any script.
+# In characters. With the job's id added, this fits a file name in any alphabet.
 LONGEST_LOG_NAME = 50
 
 
@@ -46,9 +46,9 @@ class Part(Stored):
     torchrun: TorchrunWiring | None = None
     launcher: Annotated[LauncherWiring | None, Since(2)] = None
     image: str | None = None
-    # Mebibytes a node, if it asks for an amount.
+    # Mebibytes for each node, if the part asks for an amount.
     memory: int | None = None
-    # The adapter's own settings for it, which only the adapter reads.
+    # The adapter's settings for the part, which only the adapter reads.
     options: dict[str, JsonValue]
 
 
@@ -83,7 +83,7 @@ class Start(Stored):
 
 
 class Server(Stored):
-    """As `spec.server.Server` describes it."""
+    """The stored form of `spec.server.Server`."""
 
     probe: str
     ready_within: Duration
@@ -97,7 +97,7 @@ class Need(Stored):
     """A job or a sweep that must succeed first."""
 
     job: str
-    # It need only finish.
+    # The other job need only finish, in whatever state.
     any_finish: bool = False
 
 
@@ -105,7 +105,7 @@ class Membership(Stored):
     sweep: str
     index: int
     params: dict[str, str]
-    # The sweep's own, when this member was opened.
+    # The sweep's revision when this member was opened.
     revision: str = ""
 
 
@@ -116,7 +116,10 @@ class SweepTerms(Stored):
 
 
 class ResolvedJob(Part):
-    """With roles, `nodes` is their sum, and the rest of the job's own part is only a default."""
+    """A job as it is stored and run.
+
+    With roles, `nodes` is the sum of their nodes, and the other fields of Part are only defaults.
+    """
 
     id: str
     name: str
@@ -135,7 +138,7 @@ class ResolvedJob(Part):
     server: Server | None = None
     # A box or a dev, whose command has no end of its own.
     stays_up: Annotated[bool, Since(2)] = False
-    # The service of which it is a replica.
+    # The id of the service that this job is a replica of.
     service: str | None = None
     time_limit: Duration
     ttl: Duration | None = None
@@ -154,30 +157,31 @@ class ResolvedJob(Part):
     rendezvous_host: str | None = None
     follow_ups: bool = True
     submit_from_compute: bool = True
-    # The site allows no second job to recover it, so it may be requeued whatever its rules.
+    # The site allows no second job for recovery, so this job is requeueable whatever its rules.
     same_job: Annotated[bool, Since(2)] = False
     # Seconds between the scheduler's last warning and its kill.
     kill_wait: int = 30
 
     after: Annotated[tuple[Need, ...], Since(2)] = ()
     member: Annotated[Membership | None, Since(2)] = None
-    # A sweep runs nothing itself. The rest of it is what its members are written against.
+    # Set for a sweep, which runs nothing itself. Its members are stored as differences from its
+    # other fields.
     sweep: Annotated[SweepTerms | None, Since(2)] = None
-    # Names its private files, once it has been changed.
+    # The suffix of the job's private files, once the job has been updated.
     revision: Annotated[str, Since(2)] = ""
 
     def patched(self, changes: Mapping[str, JsonValue]) -> "ResolvedJob":
-        """With these keys of its JSON replaced."""
+        """Return a copy with these keys of its JSON replaced."""
         return ResolvedJob.model_validate({**self.model_dump(mode="json"), **changes})
 
     @property
     def is_deferred(self) -> bool:
-        """Whether it may first be submitted when its owner is no longer there to see a refusal."""
+        """Whether the job may first be submitted later, when its owner cannot see a refusal."""
         return bool(self.after or self.member or self.sweep)
 
     @property
     def allocation(self) -> tuple[object, ...]:
-        """All that the scheduler is asked for, which only a new job of its can change."""
+        """Everything that the scheduler is asked for. Changing any of it needs a new Slurm job."""
         counts = (self.nodes, self.gpus_per_node, self.tasks_per_node, self.workers_per_node)
         extras = (self.resilience.spare_nodes, self.requeueable)
         return (*counts, self.memory, self.time_limit, self.options, *extras)
@@ -204,18 +208,18 @@ class ResolvedJob(Part):
 
     @property
     def log_home(self) -> str | None:
-        """Its own directory under `log_dir`."""
+        """The job's own directory under `log_dir`."""
         name = re.sub(r"[^\w.+=-]|^[.-]", "_", self.name[:LONGEST_LOG_NAME])
         return self.log_dir and f"{self.log_dir}/{name}-{self.id}"
 
     @property
     def log_places(self) -> tuple[str, ...]:
-        """What changes in these is no checkpoint, even if they lie under that."""
+        """The log directories, whose changes are no save even if they lie under `checkpoint`."""
         return tuple(filter(None, (self.log_dir, self.log_home)))
 
     @property
     def has_deliveries(self) -> bool:
-        """Whether something can still be owed when the job has finished."""
+        """Whether a notification or an upload can still be due when the job has finished."""
         return bool(self.resilience.notify or self.upload)
 
     def duties(self, **circumstances: bool) -> custody.Duty:
@@ -231,11 +235,11 @@ class ResolvedJob(Part):
         return (self.adapter, self.cluster) == (other.adapter, other.cluster)
 
     def hold_limit(self, rule: int | None) -> timedelta | None:
-        """A change may have removed the rule that asked for the hold."""
+        """Return how long a rule's hold may last. An update may have removed the rule."""
         return self.rules[rule].hold_for if rule is not None and rule < len(self.rules) else None
 
     def lapse(self, opened_at: datetime, now: datetime) -> str | None:
-        """Says so if its ttl has passed."""
+        """Return the reason to end the job if its ttl has passed, or else None."""
         if self.ttl and (end := self.expiry(opened_at)) and now >= end:
             return f"its ttl of {format_duration(self.ttl)} has passed"
         return None
@@ -247,13 +251,14 @@ class ResolvedJob(Part):
         return (self.rendezvous_host or "{node}").replace("{node}", node)
 
     def first_node(self, position: int) -> int:
-        """Where a part's nodes begin among those of a claim."""
+        """Return the index of a part's first node among the nodes of a claim."""
         return sum(part.nodes for part in self.parts[:position])
 
     def span(self, position: int) -> slice:
+        """Return the slice of a claim's nodes that belongs to a part."""
         return slice(self.first_node(position), self.first_node(position + 1))
 
 
 def difference(old: Mapping[str, JsonValue], new: ResolvedJob) -> dict[str, JsonValue]:
-    """The keys in which a job differs from the JSON of another."""
+    """Return the keys, with their new values, in which a job differs from the JSON of another."""
     return {key: value for key, value in new.model_dump(mode="json").items() if value != old[key]}

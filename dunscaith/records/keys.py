@@ -1,4 +1,4 @@
-"""Who holds a `--key`: the last of its numbered claims."""
+"""Records which job holds a `--key`. The last of the key's numbered claims counts."""
 
 from dunscaith.records.numbered import Numbered, read_last, write_next
 from dunscaith.records.record import Record
@@ -6,7 +6,7 @@ from dunscaith.records.root import Root
 
 
 class KeyClaim(Numbered):
-    """Made before the event that opens or reopens the job, which it names."""
+    """A job's claim to a key, written before the event that opens or reopens the job."""
 
     job: str
     event: int
@@ -17,18 +17,18 @@ def last_claim(root: Root, key: str) -> KeyClaim | None:
 
 
 def claim(root: Root, key: str, after: KeyClaim | None, job: str, event: int) -> bool:
-    """Take the key over from the claim that was read last. False if another came first."""
+    """Take a key over from the claim that was read last. Return False if another job came first."""
     mine = KeyClaim(number=after.number + 1 if after else 1, job=job, event=event)
     return write_next(root.disk, root.paths.key(key), mine)
 
 
 def member_key(group: str, number: int) -> str:
-    """A group's member is the job that holds this key, so racing passes open it only once."""
+    """Return the key of a group's member, which lets racing passes open the member only once."""
     return f"{group}/{number}"
 
 
 def member(root: Root, group: str, number: int) -> Record | None:
-    """Its record, once that has been opened."""
+    """Return the record of a group's member, or None if the member has not been opened."""
     last = last_claim(root, member_key(group, number))
     record = root.record(last.job) if last else None
     return record if record and record.refresh().attempts else None

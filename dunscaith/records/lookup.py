@@ -9,31 +9,40 @@ from dunscaith.records.root import JOB_ID, Root
 from dunscaith.records.summary import read_summary
 
 
-def find_job(root: Root, word: str) -> Record:
-    """By ULID, else the newest with that name, else by scheduler's id, else by a unique prefix."""
-    by_id = root.exists and JOB_ID.fullmatch(word.upper())
-    if by_id and _is_open(record := root.record(word.upper())):
+def find_job(root: Root, reference: str) -> Record:
+    """Find a job by its id, else the newest by name, else by Slurm's id, else by an id's start."""
+    by_id = root.exists and JOB_ID.fullmatch(reference.upper())
+    if by_id and _is_open(record := root.record(reference.upper())):
         return record
     ids = root.job_ids()
-    for matches in (_named(word), *([_scheduled_as(word)] if word.isdecimal() else [])):
+    for matches in (
+        _named(reference),
+        *([_scheduled_as(reference)] if reference.isdecimal() else []),
+    ):
         if found := next(_opened(root, ids, matches), None):
-            _refuse_older_member(root, ids, word, found)
+            _refuse_older_member(root, ids, reference, found)
             return found
-    starting = [root.record(each) for each in ids if word and each.startswith(word.upper())]
+    starting = [
+        root.record(each) for each in ids if reference and each.startswith(reference.upper())
+    ]
     starting = [each for each in starting if root.disk.modified(each.paths.job)]
     if len(starting) == 1 and _is_open(starting[0]):
         return starting[0]
     if len(starting) > 1:
         raise BadInputError(
-            f'{len(starting)} jobs have an id that starts "{word}"; give more of it'
+            f'{len(starting)} jobs have an id that starts "{reference}"; give more of it'
         )
-    if (first := next(_opened(root, ids, _named(f"{word}-0")), None)) and first.job.service:
-        raise BadInputError(f"{word} is a service; name one of its replicas, such as {word}-0")
-    raise BadInputError(f'no job "{word}" in {root.paths.directory}; `dunscaith list` shows them')
+    if (first := next(_opened(root, ids, _named(f"{reference}-0")), None)) and first.job.service:
+        raise BadInputError(
+            f"{reference} is a service; name one of its replicas, such as {reference}-0"
+        )
+    raise BadInputError(
+        f'no job "{reference}" in {root.paths.directory}; `dunscaith list` shows them'
+    )
 
 
 def replacements(root: Root, ids: Sequence[str]) -> dict[str, str]:
-    """For each of these jobs that was submitted afresh, the id of the newest that does its work."""
+    """Map each of these jobs that was submitted afresh to the newest job that does its work."""
     jobs, found = {each.id: each.job for each in read_jobs(root, ids)[0]}, dict[str, str]()
     later = [each for each in root.job_ids() if each > min(jobs, default=each)]
     for other in _opened(root, later, _named(*(job.name for job in jobs.values()))):
@@ -51,7 +60,7 @@ def refuse_sweep(record: Record) -> None:
 
 
 def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, DunscaithError]]:
-    """The records that have been opened, and by id why the others cannot be read."""
+    """Read these jobs. Return the records that have been opened, and the errors by job id."""
     records, damaged = [], {}
     for job_id in ids:
         record = root.record(job_id)
@@ -63,18 +72,18 @@ def read_jobs(root: Root, ids: Iterable[str]) -> tuple[list[Record], dict[str, D
     return records, damaged
 
 
-def _refuse_older_member(root: Root, ids: list[str], word: str, found: Record) -> None:
+def _refuse_older_member(root: Root, ids: list[str], reference: str, found: Record) -> None:
     """Raise if a newer sweep is still to open a member of this name, which has no record yet."""
     member = found.job.member
-    if not (member and found.job.name == word):
+    if not (member and found.job.name == reference):
         return
     newer = [each for each in ids if each > found.id]
     names = [each.job.name for each in read_jobs(root, [member.sweep])[0]]
     for other in _opened(root, newer, _named(*names)):
         if other.job.sweep and not other.state.finished and member.index < other.job.sweep.size:
             raise BadInputError(
-                f"{word} of sweep {other.id} has not had its turn, and has no id yet; name that "
-                f"sweep, or {found.id} for the older job"
+                f"{reference} of sweep {other.id} has not had its turn, and has no id yet; name "
+                f"that sweep, or {found.id} for the older job"
             )
 
 
@@ -109,6 +118,7 @@ def _opened(root: Root, ids: list[str], matches: Callable[[Record], bool]) -> It
             found = matches(record)
         except (DunscaithError, OSError):
             continue
-        # Outside the guard: a damaged match must not give way to an older job.
+        # Outside the `try`, so that a damaged match is an error and not a reason to take an older
+        # job.
         if found and _is_open(record):
             yield record

@@ -9,7 +9,10 @@ from dunscaith.node.protocol import TASK_CONFIG, report_name
 
 
 def revised(path: Path, revision: str) -> Path:
-    """Each change of a job writes its own copy, so that the running attempt keeps the old one."""
+    """Return the path of a file for one revision of a job.
+
+    Each update writes its own copy, so that the running attempt keeps the old file.
+    """
     return path.with_suffix(f".{revision}{path.suffix}") if revision else path
 
 
@@ -36,15 +39,15 @@ class AttemptPaths:
 
     @property
     def step_log(self) -> Path:
-        """What the launcher of the tasks printed. The tasks have logs of their own."""
+        """What srun printed. The tasks have logs of their own."""
         return self.directory / "step.log"
 
     def successor_log(self, node: str) -> Path:
-        """In place of the batch log, for a node that takes over from this attempt's supervisor."""
+        """Return the log of the successor that takes over from this attempt's supervisor."""
         return self.directory / f"supervisor.{node}.log"
 
     def stage_log(self, stage: str) -> Path:
-        """The same for the launcher of prepareJob, prepareNode or cleanUpNode."""
+        """Return the log of the srun for prepareJob, prepareNode or cleanUpNode."""
         return self.directory / f"{stage}.log"
 
     @property
@@ -71,7 +74,7 @@ class AttemptPaths:
         return self.directory / "stacks"
 
     def done_file(self, role: str) -> Path:
-        """Each role has its own, so that one role's exit cannot pass for another's completion."""
+        """Return a role's own done file, so that one role cannot mark another as complete."""
         return self.directory / (f"done-{role}" if role else "done")
 
     @property
@@ -124,12 +127,12 @@ class JobPaths:
 
     @property
     def written(self) -> Path:
-        """The command, counts and options as they were given. The first release has none."""
+        """The command, counts and options as the user wrote them. Absent in jobs of release 0.1."""
         return self.private / "written.json"
 
     @property
     def limits(self) -> Path:
-        """The submitter's umask and limits. A job of the first release has none."""
+        """The submitter's umask and resource limits. Absent in jobs of release 0.1."""
         return self.private / "limits.json"
 
     @property
@@ -148,7 +151,7 @@ class JobPaths:
         return self.private / f"environment-{role}.json"
 
     def secrets(self, first_attempt: int) -> Path:
-        """One for each opening, so that a late pass cannot remove those of the next."""
+        """Return one opening's own secrets file, so that a late pass cannot remove the next's."""
         return self.private / f"secrets-{first_attempt}.json"
 
     def upload_keys(self, first_attempt: int) -> Path:
@@ -156,7 +159,7 @@ class JobPaths:
 
     @property
     def uploaded(self) -> Path:
-        """What has been uploaded. It is touched while an upload goes on."""
+        """The list of uploaded files, which is also touched while an upload goes on."""
         return self.private / "uploaded.jsonl"
 
     @property
@@ -169,7 +172,7 @@ class JobPaths:
 
     @property
     def dependents(self) -> Path:
-        """Has a file for each job that was submitted to come after this one."""
+        """A directory with a file for each job that was submitted to come after this job."""
         return self.directory / "dependents"
 
     @property
@@ -186,14 +189,14 @@ class JobPaths:
 
     @property
     def preload(self) -> Path:
-        """While an attempt runs: what its standbys read, such as the variables that setup set."""
+        """What a running attempt's standbys read, such as the variables that setup has set."""
         return self.private / "preload"
 
     def batch(self, token: str) -> Path:
         return self.private / f"batch-{token.partition('-')[2]}.json"
 
     def sentinel_pass(self, token: str) -> Path:
-        """Its date is that of the last pass by a sentinel of this submission."""
+        """Return the file whose mtime is that of the last pass by this submission's sentinels."""
         return self.private / f"sentinel-{token.partition('-')[2]}"
 
     def task_config(self, attempt: int, part: int) -> Path:
@@ -260,7 +263,7 @@ class RootPaths:
 
     @property
     def cron_connection(self) -> Path:
-        """The way to the scheduler from the shell that installed cron's entry."""
+        """The connection to the scheduler from the shell that installed cron's entry."""
         return self.directory / ".cron-connection.json"
 
     def site(self, cluster: str) -> Path:
@@ -268,12 +271,12 @@ class RootPaths:
 
     @property
     def clear(self) -> Path:
-        """The date that `active` had when the queue was last seen to hold none of the root's."""
+        """Holds the mtime of `active` when the queue last showed none of this root's jobs."""
         return self.directory / "clear"
 
     @property
     def unclear(self) -> Path:
-        """Touched when a job finishes that the scheduler may yet receive."""
+        """Touched when a job finishes while a submission of it may still reach the scheduler."""
         return self.directory / "unclear"
 
     @property
@@ -294,7 +297,7 @@ class RootPaths:
 
     @property
     def stalled(self) -> Path:
-        """Has a file for each sweep or dependent that the site has had no room for."""
+        """A directory with a file for each sweep or dependent job that the site had no room for."""
         return self.directory / "stalled"
 
     @property
@@ -302,6 +305,7 @@ class RootPaths:
         return self.directory / "trash"
 
     def marker(self, job_id: str, event: int) -> Path:
+        """Return the file that marks a job as active, from the event that opened it."""
         return self.active / f"{job_id}.{event}"
 
     def key(self, key: str) -> Path:

@@ -36,9 +36,10 @@ def new_nonce() -> str:
 
 
 class Record:
-    """The events as of the last `refresh`. An append succeeds only against that version.
+    """One job's events as of the last `refresh`.
 
-    A root that is out of order raises OSError, and only a file that is at fault RecordError.
+    An append succeeds only if no other event has been written since. An unreachable root raises
+    OSError, and only a damaged or missing file raises RecordError.
     """
 
     def __init__(
@@ -61,31 +62,34 @@ class Record:
 
     @property
     def job(self) -> ResolvedJob:
-        """As the current attempt runs it."""
+        """The job as the current attempt runs it."""
         return self.job_at(len(self.state.attempts))
 
     def job_at(self, attempt: int) -> ResolvedJob:
-        """Attempt 0 is the job as it was submitted."""
+        """Return the job as an attempt ran it. Attempt 0 gives the job as it was submitted."""
         return (self.state.attempts[attempt - 1].job if attempt else None) or self._stored[0]
 
     @property
     def next_job(self) -> ResolvedJob:
-        """As it was last changed."""
+        """The job as it was last updated."""
         return self.state.revised or self._stored[0]
 
     @property
     def is_waiting(self) -> bool:
-        """For other jobs, or for a slot in its sweep. A member first opens in one."""
+        """Whether the job waits outside the queue, for other jobs or for a slot in its sweep.
+
+        A member has a slot when it is first opened, so it waits only after a resubmit.
+        """
         job, state = self.job, self.state
-        gated = bool(job.after or (job.member and state.first_attempt > 1))
-        return gated and not state.finished and state.cleared != state.first_attempt
+        must_be_cleared = bool(job.after or (job.member and state.first_attempt > 1))
+        return must_be_cleared and not state.finished and state.cleared != state.first_attempt
 
     @property
     def snapshot(self) -> Path:
         return self.paths.snapshot
 
     def sibling(self, job_id: str) -> "Record":
-        """Another job of the same root, not yet read."""
+        """Return the record of another job of the same root, not yet read."""
         paths = self.paths.root.job(job_id)
         return Record(job_id, paths, self.disk, self.now, self.author, self.known_format)
 
@@ -98,7 +102,7 @@ class Record:
         return self._require(self.paths.job, lambda data: decode_job(data, self.known_format))
 
     def create(self, job: ResolvedJob, private: Mapping[Path, Mapping[str, str]]) -> None:
-        """Write all that the job needs, short of the event that opens it."""
+        """Write all of a job's files, except the event that opens the job."""
         self.disk.make_directory(self.paths.private, 0o700)
         self.disk.make_directory(self.paths.events)
         for path, values in private.items():
@@ -113,13 +117,14 @@ class Record:
         return self._require(path, lambda data: dict(json.loads(data)))
 
     def read_revised(self, path: Path, job: ResolvedJob) -> dict[str, str]:
-        """A private file that a change replaces, as this revision of the job has it."""
+        """Read a private file as this revision of the job has it."""
         return self.read_private(revised(path, job.revision))
 
     def read_lines(self, path: Path) -> list[bytes]:
         return self._require(path, bytes.splitlines)
 
     def refresh(self) -> JobState:
+        """Read the events that are new, and return the state."""
         listed = self.listing(self.paths.events)
         while self._read_next():
             pass
@@ -129,7 +134,7 @@ class Record:
         return self.state
 
     def append(self, event: Event) -> bool:
-        """Write the next event. False means that another came first: look and decide again."""
+        """Write the next event. Return False, after a refresh, if another process came first."""
         self.check_format(format_of(event))
         stamp = {"at": self.now(), "by": self.author, "nonce": new_nonce()}
         event = event.model_copy(update=stamp)
@@ -142,20 +147,20 @@ class Record:
         if state.attempts:
             with suppress(OSError, RecordError):
                 summary = encode_summary(summarise(self.job, state), self.format)
-                self.disk.jot(self.paths.summary, summary)
+                self.disk.write_cache(self.paths.summary, summary)
         return True
 
     def commit(self, event: Event) -> None:
-        """Append a decision, which is void if anything else has been recorded meanwhile."""
+        """Append a decision, or raise OutrunError if anything else has been recorded meanwhile."""
         if not self.append(event):
             raise OutrunError
 
     def suppose(self, event: Event) -> None:
-        """Fold an event without writing it. The record can then only be described."""
+        """Fold an event in memory only. The record must not be written to afterwards."""
         self.state = fold(self.state, event.model_copy(update={"at": self.now()}))
 
     def insist(self, event: Event) -> None:
-        """Append a fact that holds whatever else has been recorded meanwhile."""
+        """Append a fact that holds whatever else has been recorded, retrying until written."""
         while not self.append(event):
             pass
 
@@ -168,11 +173,12 @@ class Record:
         if (number := next(numbers, None)) is None:
             return event.at
         if (linked := self.disk.linked(self.paths.event(number))) is None:
-            raise self._away()
+            raise self._unreachable()
         # A copy of the root has later times, but the next event's writer had read this one.
         return max(event.at, min([linked, *(each.at for each in self.events[number:][:1])]))
 
     def opens(self, number: int) -> bool:
+        """Tell whether the event with this number opened or reopened the job."""
         return self.events[number - 1].kind in ("opened", "reopened")
 
     @property
@@ -180,12 +186,13 @@ class Record:
         return any(event.kind == "pruned" for event in self.events)
 
     def has_news(self) -> bool:
+        """Tell whether an event has been written since the last refresh."""
         return self.disk.modified(self.paths.event(self.state.version + 1)) is not None
 
     def listing(self, directory: Path) -> list[str]:
-        """Empty only if the directory is seen not to be there, and never for a root that is away.
+        """List a directory of the record, and raise OSError if the root is unreachable.
 
-        What is missing is evidence, so an outage must not pass for it.
+        A missing file counts as evidence, so an outage must not look like an empty directory.
         """
         if (names := self.disk.entries(directory)) is not None:
             return names
@@ -193,29 +200,29 @@ class Record:
         if parent == root.directory:
             siblings = self.disk.names(parent)
             if not {root.format.name, root.jobs.name}.intersection(siblings):
-                raise self._away()
+                raise self._unreachable()
         else:
             siblings = self.listing(parent)
         if directory == self.paths.directory and self.events and directory.name not in siblings:
             made = self.disk.modified(root.format)
             if made is None or made > self.events[0].at:  # cron has made a new root in its place
-                raise self._away()
+                raise self._unreachable()
         # It may have been made just now.
         names = self.disk.entries(directory) if directory.name in siblings else []
         if names is None:
-            raise self._away()
+            raise self._unreachable()
         return names
 
     def written_at(self, path: Path) -> datetime | None:
         """Return when a file that has been read was written. An outage raises, as in `listing`."""
         if (at := self.disk.modified(path)) is None and path.name in self.listing(path.parent):
-            raise self._away()
+            raise self._unreachable()
         return at
 
     def make_directory(self, directory: Path) -> None:
-        """Never on the bare mount point of a root that is away."""
+        """Make a directory of the record, but never on the mount point of an unmounted root."""
         if self.disk.modified(self.paths.job) is None:
-            raise self._away()
+            raise self._unreachable()
         self.disk.make_directory(directory)
 
     def is_writable(self) -> bool:
@@ -267,10 +274,11 @@ class Record:
             raise RecordError(f"{path} is damaged: {error}") from None
 
     def _missing(self, path: Path) -> Exception:
+        """Return the error for a file that was not found: missing, or its root unreachable."""
         if path.name in self.listing(path.parent):
-            return self._away()
+            return self._unreachable()
         return RecordError(f"{path} is missing")
 
-    def _away(self) -> OSError:
+    def _unreachable(self) -> OSError:
         where = str(self.paths.root.directory)
         return FileNotFoundError(errno.ENOENT, "the record root is out of reach", where)

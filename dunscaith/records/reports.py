@@ -1,4 +1,7 @@
-"""The end reports in an attempt's directory. Whatever else lies there is passed over."""
+"""Reads and writes the reports of an attempt's end, and reads a follow-up job's receipt.
+
+Any other file among the reports is ignored.
+"""
 
 import re
 from collections.abc import Collection, Iterable
@@ -11,7 +14,7 @@ from dunscaith.policy.evidence import Findings, SupervisorReport, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.records.record import Record
 
-# The supervisor's has one of each task's in it.
+# In bytes. The supervisor's report contains the report of every task.
 LONGEST_REPORT = 64 << 20
 TASK_REPORT = re.compile(r"task-(0|[1-9][0-9]*)\.json")
 
@@ -22,7 +25,7 @@ F = TypeVar("F", bound=Fact)
 class Reports:
     supervisor: SupervisorReport | None = None
     interim: Findings | None = None
-    # Whether the supervisor has heard them or not.
+    # The reports that the supervisor passed on, and those that are only on disk.
     tasks: tuple[TaskReport, ...] = ()
 
 
@@ -64,7 +67,7 @@ def read_reports(record: Record, attempt: int) -> Reports:
 def read_task_reports(
     record: Record, attempt: int, tasks: Collection[int]
 ) -> dict[int, TaskReport]:
-    """Those of these tasks that have been written."""
+    """Read the report of each of these tasks that has written one."""
     paths = record.paths.attempt(attempt)
     names = set(record.listing(paths.ends))
     return _tasks(record, attempt, [n for n in tasks if paths.task_report(n).name in names])
@@ -89,7 +92,7 @@ def _tasks(record: Record, attempt: int, tasks: list[int]) -> dict[int, TaskRepo
 
 
 def _read(record: Record, path: Path, kind: type[F]) -> F | None:
-    """One that is damaged says nothing, and nothing is never success."""
+    """Read a report, or return None if it is damaged. A missing report never means success."""
     try:
         report = kind.model_validate_json(record.disk.last_bytes(path, LONGEST_REPORT))
     except ValueError:
@@ -99,6 +102,6 @@ def _read(record: Record, path: Path, kind: type[F]) -> F | None:
 
 
 def first_filed(record: Record, attempt: int, tasks: Iterable[TaskReport]) -> datetime | None:
-    """When the earliest of these reports was written, by the file server's clock."""
+    """Return when the earliest of these reports was written, by the file server's clock."""
     files = (record.paths.attempt(attempt).task_report(task.task) for task in tasks)
     return min(filter(None, map(record.written_at, files)), default=None)

@@ -1,4 +1,4 @@
-"""What a job has written to $DISPATCH_RESULT_FILE."""
+"""Reads what a job has written to $DISPATCH_RESULT_FILE."""
 
 import json
 import math
@@ -16,12 +16,12 @@ MOST_LEVELS = 16
 
 class JobResult(NamedTuple):
     values: dict[str, JsonValue] | None = None
-    # Why there are none, although there is a file.
+    # Why there are no values, although there is a file.
     error: str = ""
 
 
 def read_result(disk: Disk, paths: JobPaths, attempts: range) -> JobResult:
-    """That of the last of these attempts to have written one."""
+    """Read the result of the last of these attempts that has written one."""
     for number in reversed(attempts):
         try:
             return _parse(disk.last_bytes(paths.attempt(number).result, MOST_BYTES + 1))
@@ -33,7 +33,7 @@ def read_result(disk: Disk, paths: JobPaths, attempts: range) -> JobResult:
 
 
 def flatten(values: dict[str, JsonValue], prefix: str = "") -> dict[str, JsonValue]:
-    """The keys of an inner object follow its own, after a dot."""
+    """Flatten nested objects into one, with dotted keys."""
     flat: dict[str, JsonValue] = {}
     for key, value in values.items():
         flat |= (
@@ -47,7 +47,7 @@ def _parse(data: bytes) -> JobResult:
         return JobResult(error="the result file is larger than the limit of 64 KiB")
     try:
         values = json.loads(data, parse_constant=str, parse_float=_number)
-        json.dumps(values, ensure_ascii=False).encode()  # refuses half a character
+        json.dumps(values, ensure_ascii=False).encode()  # refuses a lone surrogate
     except (ValueError, RecursionError) as error:
         return JobResult(error=f"the result file is not JSON: {error}")
     if not isinstance(values, dict):
@@ -59,7 +59,7 @@ def _parse(data: bytes) -> JobResult:
 
 
 def _number(text: str) -> float | str:
-    """Like NaN, one that is too large for a float is kept as text, so that the JSON stays valid."""
+    """Parse a float. An overflow is kept as text, as NaN is, so that the JSON stays valid."""
     return number if math.isfinite(number := float(text)) else text
 
 

@@ -15,7 +15,7 @@ from dunscaith.records.paths import JobPaths, RootPaths
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
-# Of the root as a whole. It never rises, since that would lock every older release out.
+# The format of the root as a whole. It never rises, since that would lock older releases out.
 ROOT_FORMAT = 1
 JOB_ID = re.compile(r"[0-9A-HJKMNP-TV-Z]{26}")
 TOKEN = re.compile(JOB_ID.pattern + "-[0-9]+")
@@ -23,7 +23,7 @@ WATCHER_LAPSE = timedelta(minutes=30)
 
 
 class Root:
-    """Reads only, until `open_to_act`. `role` names this process in the events that it writes."""
+    """A record root, read-only until `open_to_act`. `role` names this process in its events."""
 
     def __init__(self, directory: Path, role: str, disk: Disk | None = None) -> None:
         self.paths = RootPaths(directory)
@@ -32,7 +32,7 @@ class Root:
         self.known_format = FORMAT
         self._acting = False
         found = self.disk.read(self.paths.format)
-        # A site's purge of old files can take the format from under a new job.
+        # A site's purge of old files can delete the format file of a root that is still in use.
         self._has_format = found is not None
         self.exists = self._has_format or self.disk.modified(self.paths.jobs) is not None
         if found is not None and found.strip() != b"%d" % ROOT_FORMAT:
@@ -52,7 +52,7 @@ class Root:
         return self.owner == os.geteuid()
 
     def open_to_act(self) -> "Root":
-        """Make the root if it is new. Only its owner may."""
+        """Open the root for writing, and create it if it is new. Only its owner may."""
         directory = self.paths.directory
         if not self.is_mine:
             raise DunscaithError(
@@ -71,26 +71,26 @@ class Root:
         return self
 
     def now(self) -> datetime:
-        """A process that acts measures on the root's clock. One that only reads uses its own."""
+        """Return the file server's time, or this host's if the root is open only for reading."""
         return self.disk.now(self.paths.clock) if self._acting else datetime.now(UTC)
 
     def record(self, job_id: str) -> Record:
-        """A job's record, not yet read."""
+        """Return a job's record, not yet read."""
         return self.record_at(job_id, self.paths.job(job_id))
 
     def record_at(self, job_id: str, paths: JobPaths) -> Record:
         return Record(job_id, paths, self.disk, self.now, self.author, self.known_format)
 
     def ids_in(self, directory: Path) -> list[str]:
-        """Oldest first."""
+        """List the job ids in a directory, oldest first."""
         return sorted(filter(JOB_ID.fullmatch, self.disk.names(directory)))
 
     def job_ids(self) -> list[str]:
-        """Newest first."""
+        """List the ids of all jobs, newest first."""
         return self.ids_in(self.paths.jobs)[::-1]
 
     def markers(self) -> dict[str, list[int]]:
-        """For each job that may need a pass, the numbers of the events that open it."""
+        """Map each job that may need a pass to the numbers of the events that open it."""
         markers = defaultdict(list)
         for name in sorted(self.disk.names(self.paths.active)):
             job_id, _, number = name.partition(".")
@@ -99,7 +99,7 @@ class Root:
         return dict(markers)
 
     def escalated(self) -> list[str]:
-        """The jobs that have escalated and that no pass looks at any more. Only an index."""
+        """List the escalated jobs that have no marker, from an index and not from the records."""
         return self.ids_in(self.paths.escalated)
 
     def dependents(self, job_id: str) -> list[str]:
@@ -116,16 +116,17 @@ class Root:
             self.disk.discard(self.paths.stalled / job_id)
 
     def make_directory(self, directory: Path) -> None:
-        """Never on the bare mount point of a root that is away."""
+        """Make a directory of the root, but never on the mount point of an unmounted root."""
         if self.disk.modified(self.paths.format) or self.disk.modified(self.paths.jobs):
             self.disk.make_directory(directory)
 
     def mark(self, job_id: str, event: int) -> None:
+        """Mark a job as active, for the opening event with this number."""
         self.make_directory(self.paths.active)  # a purge may take empty directories too
         self.disk.write(self.paths.marker(job_id, event), b"")
 
     def unmark(self, record: Record) -> None:
-        """Remove the markers of a finished job. One for an event still to come stays."""
+        """Remove the markers of a finished job, except a marker for an event still to come."""
         if any(each.may_arrive for each in record.state.submissions.values()):
             self.disk.touch(self.paths.unclear)
         if record.state.outcome is State.ESCALATED:

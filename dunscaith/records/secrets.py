@@ -1,4 +1,4 @@
-"""A job's secrets, which are kept only for as long as it can need them."""
+"""Stores a job's secrets, and removes them once the job cannot need them."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -16,9 +16,10 @@ ACCESS_KEY, SECRET_KEY = "outputsS3.accessKey", "outputsS3.secretKey"
 def secret_files(
     job: ResolvedJob, paths: JobPaths, first_attempt: int, values: Mapping[str, str]
 ) -> dict[Path, dict[str, str]]:
-    """Lay the secrets out by file. The bucket's keys lie apart, since the job is not given them.
+    """Return the content of each secrets file for one opening of a job.
 
-    A sweep runs nothing, so it may lack some: the members that it reopens can have their own.
+    The bucket's keys have their own file, since the job is not given them. A sweep runs nothing, so
+    it may lack some secrets: the members that it reopens can have their own.
     """
     made = dict.fromkeys(job.server.key_names, os.urandom(24).hex()) if job.server else {}
     values = {**made, **values}
@@ -55,7 +56,7 @@ def secret_names(job: ResolvedJob) -> set[str]:
 
 
 def kept_secrets(record: Record) -> dict[str, str]:
-    """Those of the last opening, unless they have been removed."""
+    """Read the secrets of the job's last opening, unless they have been removed."""
     paths, first, kept = record.paths, record.state.first_attempt, dict[str, str]()
     for path in (paths.secrets(first), paths.upload_keys(first)):
         if secret_names(record.next_job) and record.disk.modified(path):
@@ -64,7 +65,7 @@ def kept_secrets(record: Record) -> dict[str, str]:
 
 
 def renew(record: Record, given: Mapping[str, str]) -> None:
-    """Write the secrets of the opening that is about to be made. Those given replace the old."""
+    """Write the secrets for the job's next opening, with those given over the old."""
     store(record, record.next_job, len(record.state.attempts) + 1, given)
 
 
@@ -86,7 +87,7 @@ def keep_own(member: Record, first_attempt: int, given: Mapping[str, str]) -> No
 
 
 def drop_own(member: Record, names: Collection[str]) -> None:
-    """Let the sweep's values of these secrets count for this member again."""
+    """Remove these secrets from a member's own, so that the sweep's values apply again."""
     for path in _own_files(member) if names else ():
         values = member.read_private(path)
         member.write_private(path, {name: values[name] for name in values if name not in names})
@@ -97,7 +98,7 @@ def _own_file(member: Record, first_attempt: int) -> Path:
 
 
 def _own_files(member: Record) -> list[Path]:
-    """Find the files of the last opening and of the one that is about to be made."""
+    """Find a member's own secrets files, for its last opening and for its next."""
     openings = (member.state.first_attempt, len(member.state.attempts) + 1)
     paths = (_own_file(member, each) for each in openings if secret_names(member.next_job))
     return list(filter(member.disk.modified, paths))
@@ -106,7 +107,7 @@ def _own_files(member: Record) -> list[Path]:
 def remove_spent(record: Record, uploading: bool, abandoned: bool = False) -> None:
     """Remove the secrets that the job cannot need. A failed job keeps its own until abandoned."""
     paths, state = record.paths, record.state
-    if state.finished and record.job.resilience.preload:  # if a supervisor that was killed left it
+    if state.finished and record.job.resilience.preload:  # a killed supervisor leaves these files
         record.disk.remove_tree(paths.preload)
     if not secret_names(record.next_job):
         return

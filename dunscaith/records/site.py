@@ -1,4 +1,4 @@
-"""What has been learnt of a cluster, with its date. Only a cache: all of it can be learnt again."""
+"""Caches dated findings about a cluster. Every finding can be learnt again if it is lost."""
 
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -11,23 +11,23 @@ from dunscaith.records.root import Root
 
 
 class Topic(StrEnum):
-    # The size at which a follow-up job starts, about one shape of job.
+    # The size at which a follow-up job starts, for one shape of job.
     FOLLOW_UP = "follow-up"
-    # The least at which a probe has seen one start, about a partition.
+    # The smallest size at which a probe has seen a follow-up job start, for one partition.
     LEAST_FOLLOW_UP = "least-follow-up"
     # Whether a compute node may submit, and whether a job may be requeued.
     SUBMIT = "submit"
     REQUEUE = "requeue"
-    # Whether the nodes can start a task, about a partition and a Python.
+    # Whether the nodes can start a task, for one partition and Python.
     LAUNCH = "launch"
-    # Whether they can send each other UDP, about a partition.
+    # Whether the nodes can send each other UDP, for one partition.
     UDP = "udp"
     # Whether the scheduler's signals go to every process of a task, and not to its shim alone.
     SIGNALS = "signals"
 
     @property
     def lifetime(self) -> timedelta:
-        """What only a job can find out is kept longer."""
+        """How long a finding is trusted. What only a running job can find out is kept longer."""
         return timedelta(days=1 if self in (Topic.FOLLOW_UP, Topic.REQUEUE) else 30)
 
 
@@ -50,7 +50,7 @@ def recall(root: Root, cluster: str, topic: Topic, about: str = "") -> Finding |
 
 
 def remember(root: Root, cluster: str, finding: Finding) -> None:
-    """A finding that has not changed keeps its date for a day."""
+    """Cache a finding. A finding that has not changed is rewritten at most once a day."""
     known, now, key = _current(root, cluster), root.now(), (finding.topic, finding.about)
     old = known.get(key)
     if (
@@ -63,7 +63,7 @@ def remember(root: Root, cluster: str, finding: Finding) -> None:
     lines = "".join(f"{each.model_dump_json(exclude_defaults=True)}\n" for each in known.values())
     with suppress(OSError):
         root.make_directory(root.paths.site(cluster).parent)
-        root.disk.jot(root.paths.site(cluster), lines.encode())
+        root.disk.write_cache(root.paths.site(cluster), lines.encode())
 
 
 def remember_signals(root: Root, cluster: str, reach_every_process: bool) -> None:
@@ -72,6 +72,7 @@ def remember_signals(root: Root, cluster: str, reach_every_process: bool) -> Non
 
 
 def _current(root: Root, cluster: str) -> dict[tuple[Topic, str], Finding]:
+    """Read the findings that have not expired."""
     found, now = {}, root.now()
     for line in root.disk.tail(root.paths.site(cluster), 1 << 20).splitlines():
         with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""A job's snapshot once it has been taken: a member's own copy, and what a job wrote in it."""
+"""Copies a sweep's snapshot for each member, and finds the files that a job wrote in its own."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ BYTECODE = "__pycache__"
 
 
 def copy_for_member(record: Record) -> None:
-    """Give a sweep's member its own copy of each file of the snapshot that it does not have."""
+    """Copy to a sweep's member each file of the sweep's snapshot that the member lacks."""
     member, own = record.job.member, record.paths.snapshot
     if not (member and record.job.snapshot) or record.disk.modified(_whole_mark(record)):
         return
@@ -80,6 +80,7 @@ def written_files(record: Record) -> Iterator[Path]:
 
 
 def _whole_mark(record: Record) -> Path:
+    """Return the file that marks a member's copy of the snapshot as complete."""
     return record.paths.snapshot.with_suffix(".whole")
 
 

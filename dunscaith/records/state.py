@@ -23,7 +23,7 @@ from dunscaith.spec.words import Action, Cause, State
 
 @dataclass(frozen=True)
 class Submission:
-    """One token. However often it was tried, at most one of the scheduler's jobs can claim it."""
+    """All tries to submit under one token. At most one of the resulting jobs can claim it."""
 
     intent: Intended
     attempt: int
@@ -61,7 +61,7 @@ class Attempt:
 
     number: int
     opened_at: datetime
-    # How it is to come about.
+    # The action that starts this attempt.
     via: Action = Action.RESUBMIT
     delay: timedelta = timedelta()
     memory: int | None = None
@@ -75,7 +75,7 @@ class Attempt:
     missing_since: datetime | None = None
     no_capacity: str | None = None
     end: Ended | None = None
-    # What it runs as, if that is not the job as it was submitted, and what is new in this attempt.
+    # The job as this attempt runs it, if it has been updated, and the updates new in this attempt.
     job: ResolvedJob | None = None
     updates: tuple[Changed, ...] = ()
     # Its owner has asked for the next attempt at once.
@@ -94,7 +94,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Hold:
-    """The attempt that starts next must wait."""
+    """A hold on a job, which keeps its next attempt from starting."""
 
     actor: Actor
     since: datetime
@@ -104,7 +104,7 @@ class Hold:
 
 @dataclass(frozen=True)
 class StateChange:
-    """An event that moved the job into a state, and how far telling people of it has got."""
+    """An event that moved the job into a state, and how far its notification has got."""
 
     number: int
     state: State
@@ -125,7 +125,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class JobState:
-    """`attempts` is empty until the job has been opened."""
+    """A job's state after `version` events. `attempts` is empty until the job has been opened."""
 
     version: int = 0
     # The format to which an event has raised the job.
@@ -133,7 +133,7 @@ class JobState:
     attempts: tuple[Attempt, ...] = ()
     submissions: dict[str, Submission] = field(default_factory=dict)
     outcome: State | None = None
-    # Why it is finished, where the last attempt's ending does not say.
+    # Why the job has finished, where the last attempt's ending does not say.
     note: str = ""
     # The number of the first attempt since the job was last opened, when budgets began.
     first_attempt: int = 1
@@ -150,7 +150,7 @@ class JobState:
     # The first attempt of the last opening that was cleared to be submitted.
     cleared: int = 0
     cleared_at: datetime | None = None
-    # Of a sweep: the turns that follow each member's first.
+    # For a sweep, the turns that resubmits have added after each member's first turn.
     turns: tuple[Turn, ...] = ()
 
     @property
@@ -163,7 +163,7 @@ class JobState:
 
     @property
     def is_closed(self) -> bool:
-        """Finished, or never opened."""
+        """Whether the job has finished, or was never opened."""
         return self.finished or not self.attempts
 
     @property
@@ -176,7 +176,7 @@ class JobState:
 
     @property
     def cause(self) -> Cause | None:
-        """Why the job is not running or done: none while all is well."""
+        """Why the job is neither running nor succeeded, or None while all is well."""
         if self.state is State.CANCELLED:
             return Cause.CANCELLED
         if self.state in (State.RUNNING, State.SUCCEEDED):
@@ -190,13 +190,13 @@ class JobState:
 
     @property
     def opened_at(self) -> datetime:
-        """Return when the ttl began, which after a resubmit is when the job's wait was over."""
+        """When the ttl began. After a resubmit, that is when the job's wait was over."""
         has_waited = self.cleared == self.first_attempt > 1
         return (self.cleared_at if has_waited else None) or self.since_opening[0].opened_at
 
     @property
     def kept_until(self) -> datetime | None:
-        """For a job that has crashed under `debug`, when it gives its nodes up."""
+        """When a job that has crashed under `debug` gives its nodes up."""
         end = self.attempt.end
         if self.outcome is State.FAILED and end and end.decision.kept_seconds:
             return end.at + timedelta(seconds=end.decision.kept_seconds)
@@ -221,10 +221,12 @@ class JobState:
 
     @property
     def since_opening(self) -> tuple[Attempt, ...]:
+        """The attempts since the job was last opened or reopened."""
         return self.attempts[self.first_attempt - 1 :]
 
     @property
     def spent(self) -> Counter[int]:
+        """How much of its budget each rule has spent, by position."""
         decisions = [attempt.end.decision for attempt in self.since_opening if attempt.end]
         return Counter(each.rule for each in decisions if each.spends and each.rule is not None)
 
@@ -246,7 +248,7 @@ class JobState:
 
     @property
     def follow_ups(self) -> list[Submission]:
-        """Those since the job was last opened, oldest first."""
+        """The follow-up jobs behind this job's own runs since its last opening, oldest first."""
         return [
             each
             for each in self.submissions.values()
@@ -256,7 +258,7 @@ class JobState:
 
     @property
     def waiting_follow_ups(self) -> list[Submission]:
-        """Those that wait for other jobs than this one's own, oldest first."""
+        """The follow-up jobs that wait for other jobs than this one, oldest first."""
         return [each for each in self.submissions.values() if each.intent.awaits is not None]
 
     @property
@@ -266,12 +268,12 @@ class JobState:
 
     @property
     def never_queued(self) -> bool:
-        """The first submission failed for certain, so the scheduler never had this job."""
+        """Whether the first submission failed for certain, so the scheduler never had the job."""
         # A sweep fails with a note, and never has a job of its own.
         return self.outcome is State.FAILED and not (self.handles or self.note)
 
     @property
     def awaits_first_job(self) -> bool:
-        """Since it was last opened, no attempt has ended and the scheduler has taken nothing."""
+        """Whether, since the last opening, no attempt has ended and no submission succeeded."""
         recent = (each for each in self.submissions.values() if each.attempt >= self.first_attempt)
         return len(self.since_opening) == 1 and not any(each.handle for each in recent)

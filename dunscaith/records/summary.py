@@ -1,4 +1,4 @@
-"""summary.json: a job in one line, so that a list need not fold its events. Only a cache."""
+"""Reads and writes summary.json, a one-line cache that saves `list` from folding the events."""
 
 import json
 import os
@@ -30,7 +30,7 @@ class Summary(NamedTuple):
     # The adapter, cluster, id, token and restart count of a queued job's run. If the queue shows
     # that run waiting, a pass would change nothing.
     run: list[str | int] | None
-    # The sweep that it is a member of, or its own id if it is one.
+    # The id of the job's sweep, or the job's own id if it is a sweep.
     sweep: str = ""
     first_attempt: int = 1
 
@@ -47,13 +47,17 @@ def summarise(job: ResolvedJob, state: JobState) -> Summary:
     summary = Summary(
         state.version, job.name, state.state, state.cause, count, created, updated, run
     )
-    if sweep := job.member.sweep if job.member else job.id * bool(job.sweep):
+    if job.member or job.sweep:
+        sweep = job.member.sweep if job.member else job.id
         return summary._replace(sweep=sweep, first_attempt=state.first_attempt)
     return summary
 
 
 def encode_summary(summary: Summary, job_format: int) -> bytes:
-    """A later format adds a key, for which an older release reads the record instead."""
+    """Encode a summary.
+
+    Above format 1 it gains a key, so that an older release reads the record instead.
+    """
     mark = {"format": job_format} if job_format > 1 else {}
     left_out = () if summary.sweep else Summary._field_defaults
     content = {key: value for key, value in summary._asdict().items() if key not in left_out}
@@ -61,7 +65,10 @@ def encode_summary(summary: Summary, job_format: int) -> bytes:
 
 
 def read_summary(directory: str) -> Summary | None:
-    """None unless it is whole and no event has come since. Paths are text here, for speed."""
+    """Read a job's summary, or return None if it is damaged or out of date.
+
+    The path is a string, for speed.
+    """
     with suppress(OSError, ValueError, TypeError, RecursionError):
         file = os.open(f"{directory}/summary.json", os.O_RDONLY | os.O_NONBLOCK)
         try:
@@ -70,12 +77,12 @@ def read_summary(directory: str) -> Summary | None:
             os.close(file)
         known, summary = content.pop("format", 1) <= FORMAT, Summary(**content)
         newest = not os.access(f"{directory}/events/{summary.version + 1:06}.json", os.F_OK)
-        if known and newest and _is_sound(summary):
+        if known and newest and _is_valid(summary):
             return summary
     return None
 
 
-def _is_sound(summary: Summary) -> bool:
+def _is_valid(summary: Summary) -> bool:
     _, name, state, cause, attempts, created, updated, run, sweep, first = summary
     typed = type(name) is type(cause or "") is type(updated) is type(sweep) is str
     typed = typed and type(attempts) is type(first) is int

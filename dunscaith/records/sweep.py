@@ -22,12 +22,12 @@ from dunscaith.records.root import Root
 Private = Mapping[str, Mapping[str, str]]
 """The content of a job's private files by their names, less its secrets."""
 
-# Each member has its own, or none.
+# The keys that are never stored as a member's difference, since each member has its own or none.
 _OWN = {"id", "created", "key", "after", "sweep", "member", "revision"}
 
 
 class Blueprint(NamedTuple):
-    """All that a member is opened with."""
+    """Everything that is needed to open one member of a sweep."""
 
     params: Mapping[str, str]
     job: ResolvedJob
@@ -35,26 +35,30 @@ class Blueprint(NamedTuple):
 
 
 class Slots(Numbered):
-    """A member is opened only in a slot. Racing passes link the same number, so one gives it."""
+    """Which members of a sweep may be in the queue.
+
+    A member is opened only in a slot. Racing passes write the same number, so only one of them
+    hands a slot out.
+    """
 
     number: int = 0
     # How many turns have been given a slot or dropped, and how many there were in all.
     next: int = 0
     turns: int = 0
     taken: tuple[Turn, ...] = ()
-    # Of the turns that have ended since the last was added.
+    # How many turns have failed since the last turn was added.
     failed: int = 0
     nonce: str = ""
 
     def is_given_up(self, terms: SweepTerms, more: int = 0) -> bool:
-        """`more` have failed too, and still hold their slots."""
+        """Tell whether maxFailed is exceeded. `more` counts failed members still in their slots."""
         return terms.max_failed is not None and self.failed + more > terms.max_failed
 
 
 def member_files(
     paths: JobPaths, sweep: ResolvedJob, private: Private, members: Iterable[Blueprint]
 ) -> dict[Path, bytes]:
-    """Each has a line for each member, with what sets it apart from the sweep as it was opened."""
+    """Return both members.jsonl files, with a line for how each member differs from the sweep."""
     base, lines, private_lines = sweep.model_dump(mode="json"), [], []
     for params, job, files in members:
         own = {key: value for key, value in difference(base, job).items() if key not in _OWN}
@@ -86,7 +90,7 @@ class Sweep:
         return self.terms.size + len(self.record.state.turns)
 
     def turns(self, start: int, stop: int | None = None) -> list[Turn]:
-        """In the order in which they get a slot."""
+        """Return a range of the sweep's turns, in the order in which they get a slot."""
         size, later = self.terms.size, self.record.state.turns
         positions = range(self.turn_count)[start:stop]
         return [Turn(at, 0) if at < size else later[at - size] for at in positions]
@@ -97,14 +101,14 @@ class Sweep:
         return () if state.finished else state.turns[max(slots.next - self.terms.size, 0) :]
 
     def refresh(self) -> Slots:
-        """The events are read last, so that they are never older than the slots."""
+        """Read the slots and then the events, so that the events are never older than the slots."""
         found = read_last(self.root.disk, self.record.paths.slots, Slots, self._slots.number)
         self._slots = found or self._slots
         self.record.refresh()
         return self._slots
 
     def replace(self, slots: Slots) -> bool:
-        """`slots` was made from the last that were read. False if another came first."""
+        """Write slots derived from those last read. Return False if another pass came first."""
         self.record.check_format()
         self.record.make_directory(self.record.paths.slots)
         following = slots.model_copy(update={"number": slots.number + 1, "nonce": new_nonce()})
@@ -118,7 +122,7 @@ class Sweep:
         return claim.job if claim else None
 
     def confirm_unopened(self, indices: Iterable[int]) -> None:
-        """Raise if these members seemed to have no job only because the root was away."""
+        """Raise if these members seemed to have no job only because the root was unreachable."""
         paths = [self.root.paths.key(keys.member_key(self.id, index)) for index in indices]
         if paths and {path.name for path in paths} & {*self.record.listing(paths[0].parent)}:
             raise OSError(f"a member of sweep {self.id} cannot be read")
@@ -158,7 +162,7 @@ class Sweep:
 
 
 def sweep_of(root: Root, record: Record) -> Sweep | None:
-    """The sweep that this job is, or is a member of."""
+    """Return the sweep that a job is, or is a member of."""
     if member := record.job.member:
         record = root.record(member.sweep)
         record.refresh()

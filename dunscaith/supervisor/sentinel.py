@@ -78,7 +78,7 @@ class Sentinel:
         if self._awaits_successor() and number not in self._started_for:
             self._started_for.add(number)
             self.start_successor(number)
-        self.record.disk.jot(self.record.paths.sentinel_pass(self.token), b"")
+        self.record.disk.write_cache(self.record.paths.sentinel_pass(self.token), b"")
 
     def _awaits_successor(self) -> bool:
         """Tell whether a pass has found this allocation's attempt without its supervisor."""

@@ -91,12 +91,12 @@ class SharedDisk(Disk):
             for each in [d for d in self._directories if f"{d}/".startswith(f"{path}/")]:
                 del self._directories[each]
 
-    def jot(self, path, data):
+    def write_cache(self, path, data):
         if not self.put(path, data):
             raise _error(errno.EIO, path)
 
     def append(self, path, data):
-        self.jot(path, (self.get(path)[0] or b"") + data)
+        self.write_cache(path, (self.get(path)[0] or b"") + data)
 
     def draft(self, path, data, mode=0o644):
         draft = f"{str(path).rpartition('/')[0]}/.{next(self._drafts)}"

@@ -20,7 +20,9 @@ def memos():
     yield patch.object(record, "decode_job", cache(record.decode_job))
     yield patch.object(record, "decode_event", cache(record.decode_event))
     yield patch.object(record, "fold", _once_for_each_state(record.fold))
-    yield patch.object(formats, "_survey", _once_for_each_object(formats._survey))
+    yield patch.object(
+        formats, "_format_and_exclusions", _once_for_each_object(formats._format_and_exclusions)
+    )
     yield patch.object(tables, "read_queue", _copied(cache(tables.read_queue)))
     yield patch.object(PurePath, "__truediv__", _join)
 

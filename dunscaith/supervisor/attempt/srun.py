@@ -77,7 +77,7 @@ class Sruns:
     def restart(self, parts: Iterable[int]) -> None:
         self._tail, self.started_at = b"", self._machine.monotonic()
         with suppress(OSError):
-            self._disk.jot(self._log, b"")
+            self._disk.write_cache(self._log, b"")
         for part in sorted(parts):
             self._children[part] = self._machine.spawn(*self._invocations[part], self._on_output)
 
