@@ -73,7 +73,7 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
 
 
 def _has_input() -> bool:
-    """Tell whether anything has arrived on standard input, and discard it."""
+    """Read standard input without waiting. Anything there means that the first node is alive."""
     return bool(select.select([0], [], [], 0)[0] and os.read(0, 4096))
 
 

@@ -87,9 +87,9 @@ def supervise(
         _watch_successor(host, record, machine)
         clean_up()
         return False
-    if is_kept := record.state.kept_until is not None:
+    if is_kept := record.state.kept_until is not None:  # by `debug`, so it must not be cancelled
         _hand_over(host, record, None)
-    elif machine.terminated_at:  # a save or a clean-up may outlast this process
+    elif machine.terminated_at:  # this process may be killed during a save or a clean-up
         _hand_over(host, record, allocation.handle)
     if step:
         step.linger()
@@ -117,7 +117,7 @@ def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
     """Start the jobs that wait for this job. `own` may be cancelled to get under a submit limit."""
     state = record.state
     if not (state.is_closed or state.attempt.handle != own):
-        own = None  # it has been requeued
+        own = None  # this Slurm job has been requeued to run the next attempt
     try:
         results = hand_over(host, record, Caller(own=own, on_compute=True, leaving=True))
     except (DunscaithError, OSError) as error:

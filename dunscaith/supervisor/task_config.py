@@ -165,7 +165,7 @@ def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[s
     `names` maps each meaning to the scheduler's variable. The entries used here are removed.
     """
     job = record.job
-    # In a job of such a name, Lightning would no longer check its ranks against the scheduler's.
+    # In a job of such a name, Lightning would not check its ranks against the scheduler's.
     suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
     values = {
         "job_name": job.name + suffix,

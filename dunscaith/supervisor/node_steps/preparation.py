@@ -162,7 +162,7 @@ class Preparation:
         }
 
     def _run(self, name: str, nodes: set[str], attempt: PendingAttempt) -> None:
-        """Run a stage until each node has succeeded or, for cleanUpNode, is waiting."""
+        """Run the lines of `name` until each node has succeeded or, for cleanUpNode, is waiting."""
         if not (nodes and self._lines[name]):
             return
         for delay in (*RETRY_DELAYS, 0):
@@ -176,7 +176,7 @@ class Preparation:
                 return
 
     def _start(self, name: str, nodes: set[str], attempt: PendingAttempt) -> list[RunningShims]:
-        """Start a stage on some nodes, with one step for each part that has any of them."""
+        """Start the lines of `name` on some nodes, with a step for each part that has any."""
         record, claim, adapter, steps = self._record, attempt.claim, self._adapter, []
         stage = {"name": name, "lines": self._lines[name]}
         for index, (srun, config) in enumerate(attempt.parts):
@@ -202,6 +202,7 @@ class Preparation:
                 raise NotPreparedError(node, message, signs)
 
     def _record_prepared(self, attempt: PendingAttempt) -> None:
+        """Record that prepareJob has succeeded, retrying through an outage of the root."""
         for delay in RETRY_DELAYS:
             with suppress(OSError):
                 return self._record.insist(Prepared())
