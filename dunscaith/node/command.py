@@ -1,4 +1,4 @@
-"""A task's argv and environment: its ranks, its setup and its image."""
+"""Builds a task's argv and environment, with its ranks, its setup and its image."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import os
 import socket
 from contextlib import suppress
 
-from dunscaith.node import launchers, resources, torchrun
+from dunscaith.node import launchers
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
-from dunscaith.node.shell import set_up, watch_shells
-from dunscaith.node.warm_start import WarmStart, own_libraries
+from dunscaith.node.shell import watch_shells, with_setup
+from dunscaith.node.warm_start import WarmStart, library_path_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Command:
     def __init__(self, config: Config, place: Place, warm: WarmStart | None = None) -> None:
         self.config, self.place, self._warm = config, place, warm
         self._secrets: dict[str, str] = {}
-        # Where the setup's EXIT trap learns that the command has ended.
+        # The pipe from which the setup's EXIT trap learns that the command has ended.
         self.end_pipe = ""
 
     def read_secrets(self) -> None:
@@ -40,76 +40,121 @@ class Command:
             raise NotStartedError(f"workDir {self.config['workDir']}: {error.strerror}") from None
 
     def environment(self) -> dict[str, str]:
-        """The job file's variables outrank the node's, and those the submitter's."""
+        """Return the task's variables, in which the job file's override those that srun gave."""
         inherited, own = self.config["inherited"], dict(os.environ)
         own.pop("LC_CTYPE", None)  # Python may have set it
         # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
         own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}
         locale = {name: inherited[name] for name in inherited.keys() & {"LC_CTYPE"}}
-        return {**own, **locale, **self._given()}
+        return {**own, **locale, **self._job_variables()}
 
     def build(
         self, masters: list[tuple[str, int]], server_port: int, pipe: str
     ) -> tuple[list[str], dict[str, str]]:
-        """`masters` says where each part's workers meet."""
-        wiring = {name: str(value) for name, value in self._wiring(masters, server_port).items()}
-        if not torchrun.wraps_workers(self.config):
+        """Return the argv and the environment that start the task's command.
+
+        `masters` has the rendezvous address of each part. The scripts around the command report to
+        the shim on `pipe`.
+        """
+        variables = {
+            name: str(value)
+            for name, value in self._distributed_variables(masters, server_port).items()
+        }
+        if not launchers.wraps_workers(self.config):
             master = masters[self.config["part"]]
-            argv = launchers.wire(self.config, self.place, master, self.environment(), pipe)
+            argv = launchers.add_flags(self.config, self.place, master, self.environment(), pipe)
             if not self.config["launcher"]:
                 argv = watch_shells(self.config, argv, pipe)
-            return self.dress(argv, wiring, pipe)
-        argv, wrapping = torchrun.wrap(self.config, self.place, self._given(), pipe)
-        if at := (self.config["torchrun"] or {})["programAt"]:  # there worker.sh now stands
+            return self.wrap(argv, variables, pipe)
+        argv, worker_variables = launchers.wrap_workers(
+            self.config, self.place, self._job_variables(), pipe
+        )
+        if at := (self.config["torchrun"] or {})["programAt"]:  # the position of worker.sh
             argv[at + 1 :] = watch_shells(self.config, argv[at + 1 :], pipe)
-        return self.dress(argv, wiring, pipe, **wrapping)
+        return self.wrap(argv, variables, pipe, **worker_variables)
 
-    def dress(
-        self, argv: list[str], wiring: dict[str, str], pipe: str, **wrapping: str
+    def wrap(
+        self, argv: list[str], variables: dict[str, str], pipe: str, **worker_variables: str
     ) -> tuple[list[str], dict[str, str]]:
-        """Put the setup and the image before a command. Each says on `pipe` that it is through."""
-        meant = wiring | self._given() | wrapping
-        environment = self.environment() | meant
+        """Put the setup, the stand-in and the image before an argv, and add the environment.
+
+        The setup and the image each write a line to `pipe` when they hand over to what follows.
+        """
+        wanted = variables | self._job_variables() | worker_variables
+        environment = self.environment() | wanted
         if entrance := self.config["entrance"]:
-            argv = [word.replace(THIS_NODE, self.place.node) for word in entrance] + argv
-            for at, (name, value) in enumerate(meant.items()):
+            argv = [argument.replace(THIS_NODE, self.place.node) for argument in entrance] + argv
+            for at, (name, value) in enumerate(wanted.items()):
                 environment[f"DISPATCH_ENTER_{at}"] = f"{name}={value}"
             environment |= {"DISPATCH_ENTER_PIPE": pipe, "DISPATCH_ENTER_SHIM": str(os.getpid())}
             environment["PATH"] = self.config["inherited"].get("PATH", os.defpath)
         if self._warm:
-            argv = self._warm.stand_in(environment, pipe) + argv
+            argv = self._warm.stand_in_argv(environment, pipe) + argv
         if setup := self.config["setup"]:
-            argv = set_up(setup, pipe, self.end_pipe, argv, own_libraries() if self._warm else "")
+            argv = with_setup(
+                setup, pipe, self.end_pipe, argv, library_path_line() if self._warm else ""
+            )
         return argv, environment
 
-    def _given(self) -> dict[str, str]:
+    def _job_variables(self) -> dict[str, str]:
         pod = {"DISPATCH_ROLE": self.config["role"], "DISPATCH_REPLICA": str(self.place.node_rank)}
         return {**self._secrets, **self.config["given"], **(pod if self.place.pod else {})}
 
-    def _wiring(self, masters: list[tuple[str, int]], server_port: int) -> Json:
-        """These ranks count through the whole job."""
+    def _distributed_variables(self, masters: list[tuple[str, int]], server_port: int) -> Json:
+        """Return MASTER_ADDR, RANK and their like. Ranks are counted across all roles."""
         config, place, (address, port) = self.config, self.place, masters[0]
-        wiring: Json = {"MASTER_ADDR": address, "MASTER_PORT": port}
-        wiring["NODE_RANK"] = config["firstNode"] + place.node_rank
+        variables: Json = {"MASTER_ADDR": address, "MASTER_PORT": port}
+        variables["NODE_RANK"] = config["firstNode"] + place.node_rank
         if not config["torchrun"]:
-            wiring |= {"RANK": place.number, "WORLD_SIZE": config["tasks"]}
-            wiring["LOCAL_WORLD_SIZE"] = config["tasksPerNode"]
-            # With it, Trainer uses one GPU. With none, it would train apart in each of many tasks.
+            variables |= {"RANK": place.number, "WORLD_SIZE": config["tasks"]}
+            variables["LOCAL_WORLD_SIZE"] = config["tasksPerNode"]
+            # With LOCAL_RANK, Hugging Face's Trainer uses only one GPU. Without it, each of
+            # several tasks would train on its own.
             if config["nodes"] * config["tasksPerNode"] > 1 or config["workersPerNode"] == 1:
-                wiring["LOCAL_RANK"] = place.local
+                variables["LOCAL_RANK"] = place.local
         if config["serves"]:
-            wiring |= {"PORT": server_port, "LWS_LEADER_ADDRESS": address}
-            wiring |= {"LWS_WORKER_INDEX": place.node_rank, "LWS_GROUP_SIZE": config["nodes"]}
+            variables |= {"PORT": server_port, "LWS_LEADER_ADDRESS": address}
+            variables |= {"LWS_WORKER_INDEX": place.node_rank, "LWS_GROUP_SIZE": config["nodes"]}
             if config["nodes"] > 1 and (interface := _interface_to(address)):
                 names = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"} - self.environment().keys()
-                wiring |= dict.fromkeys(names, interface)
+                variables |= dict.fromkeys(names, interface)
         if config["tasksPerNode"] == 1:
-            wiring |= torchrun.rendezvous(config, place, *masters[config["part"]])
-        return wiring | resources.variables(config, place, self.environment())
+            variables |= launchers.torchrun_variables(config, place, *masters[config["part"]])
+        return variables | _resource_variables(config, place, self.environment())
+
+
+def _resource_variables(config: Config, place: Place, environment: dict[str, str]) -> Json:
+    """Return the variables that tell scripts and frameworks which CPUs and GPUs the task has."""
+    copies, shares = config["copies"], config["shares"]
+    found: Json = {name: environment[of] for name, of in copies.items() if of in environment}
+    for name, of in shares.items():
+        if environment.get(of, "").isdecimal():
+            found[name] = (
+                environment.get(name) or int(environment[of]) // config["tasksPerNode"] or 1
+            )
+    if "JAX_LOCAL_DEVICE_IDS" not in environment and (own := _own_gpus(config, place, environment)):
+        found["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, own))
+    return found
+
+
+def _own_gpus(config: Config, place: Place, environment: dict[str, str]) -> range | None:
+    """Return the positions of a task's GPUs among the visible ones, for JAX.
+
+    Return None where JAX's default is right, which is the one GPU at the task's local rank.
+    """
+    if config["torchrun"]:
+        return None
+    gpus = config["workersPerNode"]  # what a torchrun inside the command would be told
+    share, seen = (
+        gpus // config["tasksPerNode"],
+        len(launchers.visible_devices(environment)) or gpus,
+    )
+    own = range(seen) if seen <= share else range(place.local * share, (place.local + 1) * share)
+    return None if list(own) == [place.local] else own
 
 
 def interfaces() -> dict[str, str]:
-    """This node's IPv4 address on each."""
+    """Return this node's IPv4 address on each network interface."""
     found = {}
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():
@@ -120,7 +165,7 @@ def interfaces() -> dict[str, str]:
 
 
 def _interface_to(address: str) -> str | None:
-    """The one by which this node reaches an IPv4 host."""
+    """Return the network interface through which this node reaches an IPv4 host."""
     with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))
         own = probe.getsockname()[0]

@@ -19,7 +19,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config
 
-# The bytes that are locked: by each process that uses the container, and by one that changes it.
+# Offsets in the lock file. Every process that uses the container has a shared lock on the first,
+# and the process that unpacks or removes it has an exclusive lock on the second.
 USING, CHANGING = 0, 1
 # Pyxis puts `pyxis_` before the name, and at some sites the job's id too.
 REMOVE = """
@@ -27,25 +28,25 @@ for each in $(enroot list); do
   case $each in pyxis_*"$0") enroot remove --force "$each" ;; esac
 done
 """
-# In seconds.
+# Seconds for `enroot remove`.
 REMOVE_TIMEOUT = 120
 
 
 class SharedContainer:
-    """Does nothing unless the config names a container."""
+    """One process's use of the node's container. It does nothing if the config names none."""
 
     def __init__(self, config: Config, node: str) -> None:
-        self._terms, self._node = config["container"] or {}, node
-        self._name = self._terms.get("name", "").replace(THIS_NODE, node)
+        self._settings, self._node = config["container"] or {}, node
+        self._name = self._settings.get("name", "").replace(THIS_NODE, node)
         self._path, self._file = f"/tmp/{self._name}.lock", -1
         self._environment: dict[str, str] = {}
 
     def join(self, environment: dict[str, str]) -> None:
-        """Return once the container is whole. Raises NotStartedError."""
+        """Unpack the container, or wait while another task does. May raise NotStartedError."""
         if not self._name:
             return
         self._environment = environment
-        self._take_turn()
+        self._lock()
         try:
             fcntl.lockf(self._file, fcntl.LOCK_SH, 1, USING)
             if os.pread(self._file, 5, 0) != b"whole":
@@ -70,7 +71,8 @@ class SharedContainer:
         os.close(self._file)
         self._file = -1
 
-    def _take_turn(self) -> None:
+    def _lock(self) -> None:
+        """Open the lock file, and wait for the exclusive right to change the container."""
         while True:
             file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             if os.fstat(file).st_uid != os.getuid():
@@ -82,7 +84,7 @@ class SharedContainer:
             os.close(file)
 
     def _create(self) -> None:
-        argv = [word.replace(THIS_NODE, self._node) for word in self._terms["create"]]
+        argv = [argument.replace(THIS_NODE, self._node) for argument in self._settings["create"]]
         done = subprocess.run(
             argv,
             stdin=subprocess.DEVNULL,
@@ -91,8 +93,10 @@ class SharedContainer:
             env=self._environment,
         )
         if done.returncode:
-            said = last_line("; ".join(done.stdout.decode(errors="replace").splitlines()[-8:]))
-            raise NotStartedError(f"the image exited with code {done.returncode}{said}")
+            last_output = last_line(
+                "; ".join(done.stdout.decode(errors="replace").splitlines()[-8:])
+            )
+            raise NotStartedError(f"the image exited with code {done.returncode}{last_output}")
 
     def _remove(self) -> None:
         # Pyxis does not let a job's variables move Enroot's directories either.

@@ -1,10 +1,13 @@
-"""Reads what a failed command's log says of its failure."""
+"""Works out why a command failed, from the end of its log and from the kernel's OOM counters."""
 
 from __future__ import annotations
 
+import os
 import re
 import signal
+from contextlib import suppress
 
+from dunscaith.node import processes
 from dunscaith.node.protocol import Place
 
 TYPE_CHECKING = False
@@ -21,7 +24,7 @@ EXCEPTION = re.compile(
     r"^(?:\[\w+\]: ?)*+ *+((?:[\w.]*(?:Error|Exception)(?=:|\s*$)|what\(\):).*)", re.MULTILINE
 )
 # What a launcher raises when its child has failed.
-ECHO = re.compile(r"[\w.]*(ChildFailedError|CalledProcessError|ProcessExitedException)")
+CHILD_FAILED = re.compile(r"[\w.]*(ChildFailedError|CalledProcessError|ProcessExitedException)")
 GPU_OUT_OF_MEMORY = re.compile(
     r"^(torch|cupy)[\w.]*\.OutOfMemoryError|(\b|_)(CUDA|HIP|XPU|NPU|MPS|GPU).{0,200}out.of.memory"
     r"|(\b|_)(cu|hip|roc|miopen)\w{0,40}(alloc(ation)?_?failed|memory_?(alloc|error)|OutOfMemory)"
@@ -30,20 +33,24 @@ GPU_OUT_OF_MEMORY = re.compile(
 )
 # NCCL and TensorFlow give the reason some lines below the error.
 GPU_REASON = re.compile(r"(Cuda|HIP) failure.{0,20}out of memory|OOM when allocating")
-# Bytes. A C++ stack can follow an error, and a peer's error is among the last words.
+# Bytes of a log to search. A C++ stack can follow an error, while a peer's error is near the end.
 LONG_TAIL, SHORT_TAIL = 65536, 8192
 ROOT_CAUSE = re.compile(r"(?>Root Cause.*?rank *: (\d{1,9})).*?exitcode *: (-?\d{1,9})", re.DOTALL)
+# What the srun of a container's step prints, by which time that step's cgroup is gone.
+STEP_OUT_OF_MEMORY = re.compile(r"^\w+: error: \S+: task 0: Out Of Memory$", re.MULTILINE)
 
 
 class NotStartedError(Exception):
+    """The command could not be started. `outcome` goes into the task's report."""
+
     def __init__(self, message: str, outcome: str = "not-started") -> None:
         super().__init__(message)
         self.outcome = outcome
 
 
 def read_failure(place: Place, rank: int, code: int, at: str, log: str, text: str) -> Json:
-    """`text` is the end of the log. The result is a `policy.evidence.Failure`."""
-    errors = [each for each in EXCEPTION.finditer(text) if not ECHO.match(each[1])]
+    """Describe a failure as the JSON of a `policy.evidence.Failure`. `text` is the log's end."""
+    errors = [each for each in EXCEPTION.finditer(text) if not CHILD_FAILED.match(each[1])]
     if blamed := root_cause(code, text):
         rank, code = blamed
         # The log is shared by that worker's peers, which fail after it.
@@ -63,7 +70,7 @@ def read_failure(place: Place, rank: int, code: int, at: str, log: str, text: st
 
 
 def root_cause(code: int, text: str) -> tuple[int, int] | None:
-    """The rank and the exit code of the worker that torchrun blames."""
+    """Return the rank and the exit code of the worker that torchrun blames in its summary."""
     blamed = ROOT_CAUSE.search(text) if code == 1 else None
     return (int(blamed[1]), shell_code(int(blamed[2]))) if blamed else None
 
@@ -74,11 +81,52 @@ def _is_out_of_memory(error: re.Match[str]) -> bool:
 
 
 def shell_code(status: int) -> int:
-    """A death by a signal is 128 and its number."""
+    """Convert a subprocess's return code to a shell's, in which signal N is 128 + N."""
     return 128 - status if status < 0 else status
 
 
 def last_line(text: str) -> str:
-    """To follow a message."""
+    """Return a text's last line with a colon before it, to append to a message."""
     lines = text.strip().splitlines()
     return f": {lines[-1]}" if lines else ""
+
+
+class MemoryKills:
+    """Detects OOM kills in a step other than the task's own.
+
+    A warm start runs in its standby's step, and a Pyxis container in a step of its own. The
+    scheduler attributes a kill there to that step, and not to the attempt.
+    """
+
+    def __init__(self) -> None:
+        # The count of kills in each cgroup when the watch began, by the path of its counter.
+        self._before: dict[str, int] = {}
+        self._has_killed = False
+
+    def watch(self, pid: int) -> None:
+        """Start to watch the cgroup of a process, unless it is the shim's own."""
+        if (path := _oom_counter_path(pid)) != _oom_counter_path(os.getpid()):
+            self._before = {path: _oom_count(path)} | self._before
+
+    def poll(self) -> bool:
+        """Return whether there has been a kill. Call this before the cgroup is removed."""
+        self._has_killed |= any(_oom_count(path) > count for path, count in self._before.items())
+        return self._has_killed
+
+    def is_reported_in(self, log: str) -> bool:
+        """Return whether srun reports a kill in a log, provided that another step is watched."""
+        return bool(self._before and STEP_OUT_OF_MEMORY.search(log))
+
+
+def _oom_counter_path(pid: int) -> str:
+    """Return the file that counts the OOM kills in a process's cgroup, of version 1 or 2."""
+    groups = dict(line.split(":", 2)[1:] for line in processes.read(pid, "cgroup").splitlines())
+    if "memory" in groups:
+        return f"/sys/fs/cgroup/memory{groups['memory']}/memory.oom_control"
+    return f"/sys/fs/cgroup{groups.get('', '/gone')}/memory.events"
+
+
+def _oom_count(path: str) -> int:
+    with suppress(OSError), open(path) as file:
+        return sum(map(int, re.findall(r"^oom_kill (\d+)", file.read(), re.MULTILINE)))
+    return 0

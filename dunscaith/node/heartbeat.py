@@ -1,10 +1,12 @@
 """The shim's side of the heartbeat, and its lease.
 
-It has the main thread and never touches the shared file system, whose stalls must not end training.
+The shim sends its state to the supervisor by UDP, and each answer has the current order and renews
+the lease. This runs in the main thread and never touches the shared file system, whose stalls must
+not end training.
 
-Where there are heirs, each answer also bounds the lease by that of the heir who was answered
-longest ago. So once an heir has given the supervisor up, every task is about to be dead, even one
-that the supervisor still answers, and a successor need not wait for a second lease.
+Where there are heirs, each answer also caps the lease at that of the heir who was answered longest
+ago. So once an heir has given the supervisor up, every task is about to be dead, even one that the
+supervisor still answers, and a successor need not wait for a second lease.
 """
 
 from __future__ import annotations
@@ -22,39 +24,43 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
 
-# All in seconds. For an answer, while the command has not started and no lease runs.
+# Seconds to wait for an answer while the command has not started and no lease runs.
 CONTACT_TIMEOUT = 60
-# Between beats while the supervisor has something to decide.
-URGENT_BEAT = 0.25
-# For the supervisor to hear the report, once the scheduler has told this process to end.
-LAST_WORDS = 2
+# Seconds between beats while the supervisor has something to decide.
+URGENT_INTERVAL = 0.25
+# Seconds for the supervisor to hear the report, once the scheduler has told this process to end.
+REPORT_TIMEOUT = 2
 # The year 3000, so that an answer's time can be written as a date.
 LATEST_TIME = 32_503_680_000
 
 
 class Heartbeat:
-    def __init__(self, task: Task, launcher_address: str) -> None:
+    def __init__(self, task: Task, srun_address: str) -> None:
         self.task, self.config, self.machine = task, task.config, task.machine
         self.timeout, self.leased = float(self.config["timeout"]), self.config["leased"]
-        supervisor, self.via = self.config["supervisor"], launcher_address
+        supervisor, self.via = self.config["supervisor"], srun_address
+        # `via` is the supervisor's address. srun's is best, unless it is another node's loopback.
         remote = task.place.node != supervisor["node"]
         if not self.via or (remote and self.via.startswith(("127.", "::1"))):
             self.via = supervisor["host"]
         self.socket, self.address = self.machine.socket_to(self.via, supervisor["port"])
         # When the latest beat that has been answered was sent. The lease runs from then.
         self.answered_at = self.machine.monotonic()
-        # The end of the bound, and the supervisor's clock in its latest answer.
+        # The time beyond which the heirs' leases do not let this task run.
         self.bound = math.inf
+        # The supervisor's clock in its latest answer, which the next beat sends back.
         self.echo: float | None = None
+        # Whether the supervisor has ever answered, and whether the scheduler is ending the step.
         self.heard = self.terminated = False
-        # It has given the supervisor up.
+        # Whether this shim has given the supervisor up for lost.
         self.orphaned = False
+        # When the task's processes were sent SIGSTOP, if they are still stopped.
         self.frozen_at: float | None = None
         for number in (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, task.stop_signal):
-            self.machine.on_signal(number, self._signalled)
+            self.machine.on_signal(number, self._on_signal)
 
-    def keep(self) -> None:
-        """Until the task has reported, and the supervisor has let it go or is gone."""
+    def run(self) -> None:
+        """Start the task, and beat until it has reported and the supervisor agrees or is lost."""
         task, machine = self.task, self.machine
         runner, next_beat, reported_at = machine.background(task.run), 0.0, math.inf
         while True:
@@ -63,37 +69,42 @@ class Heartbeat:
             if task.order >= Order.KILL and not task.report:
                 task.program.signal_all(signal.SIGKILL)
             if now >= next_beat:
-                next_beat = now + self._beat(now)
+                next_beat = now + self._send_beat(now)
             if task.report:
                 reported_at = min(reported_at, now)
-                unheeded = self.terminated and now - reported_at > LAST_WORDS
-                if task.order is Order.LEAVE or self.orphaned or task.obstacle or unheeded:
+                is_overdue = self.terminated and now - reported_at > REPORT_TIMEOUT
+                if task.order is Order.LEAVE or self.orphaned or task.obstacle or is_overdue:
                     break
             until = min([next_beat, *(end for end in (self._lease_end(), self.bound) if end > now)])
             if machine.wait(self.socket, until - now):
                 next_beat = 0
             if machine.monotonic() - until > self.timeout / 2:
-                self._resumed()
-            self._hear()
+                self._freeze_after_pause()
+            self._receive()
             task.woken.set()
-        self._beat(now)
+        self._send_beat(now)
         task.dismissed.set()
         runner.join(self.timeout)
 
-    def _signalled(self, number: int) -> None:
+    def _on_signal(self, number: int) -> None:
         self.terminated |= number in ENDING_SIGNALS
-        self.task.turns.is_terminated |= number == signal.SIGTERM
+        self.task.sequence.is_terminated |= number == signal.SIGTERM
         if number in ENDING_SIGNALS or number == self.task.stop_signal:
             self.task.stop()
         else:
             self.task.forward(number)
 
     def _lease_end(self) -> float:
-        patient = self.task.order is Order.WAIT and not (self.leased and self.heard)
-        return self.answered_at + max(self.timeout, CONTACT_TIMEOUT * patient)
+        if self.task.order is Order.WAIT and not (self.leased and self.heard):
+            return self.answered_at + max(self.timeout, CONTACT_TIMEOUT)
+        return self.answered_at + self.timeout
 
     def _check_lease(self, now: float, saved: bool) -> None:
-        """Without a lease, silence ends no command, and the shim stays until its report is safe."""
+        """Kill the task if its lease has run out, or if the supervisor could never be reached.
+
+        In a job without a lease, silence ends no command, and the shim stays until its report is
+        `saved` in the record.
+        """
         task = self.task
         if now >= self.bound and not (self.frozen_at or task.report) and task.order < Order.KILL:
             task.expired = True
@@ -115,8 +126,8 @@ class Heartbeat:
         else:
             self.orphaned = saved
 
-    def _beat(self, now: float) -> float:
-        """Returns the seconds to the next."""
+    def _send_beat(self, now: float) -> float:
+        """Send the task's state to the supervisor, and return the seconds until the next beat."""
         task = self.task
         beat = {
             "task": task.place.number,
@@ -132,7 +143,7 @@ class Heartbeat:
             "signalled": task.signalled_at is not None,
             "dumped": task.dumped,
             "lingering": task.lingering,
-            "kinds": task.turns.kinds,
+            "kinds": task.sequence.kinds,
             "failure": task.failure,
             "report": task.report,
         }
@@ -140,25 +151,30 @@ class Heartbeat:
             self.socket.sendto(seal(self.config["secret"], beat), self.address)
         urgent = task.order is not Order.RUN or task.report or self.frozen_at
         usual = min(self.timeout / BEATS_PER_TIMEOUT, SLACK / 2 if task.is_heir else math.inf)
-        return min(usual, URGENT_BEAT) if urgent or self.bound - now < self.timeout / 2 else usual
+        return (
+            min(usual, URGENT_INTERVAL) if urgent or self.bound - now < self.timeout / 2 else usual
+        )
 
-    def _hear(self) -> None:
+    def _receive(self) -> None:
         try:
             datagram = self.socket.recv(65536)
         except OSError:
             return
         if is_sealed(self.config["secret"], datagram) and not self.orphaned:
             with suppress(ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
-                self._obey(json.loads(datagram))
+                self._apply_answer(json.loads(datagram))
 
-    def _obey(self, answer: Json) -> None:
-        """Raises, having changed nothing, if the answer makes no sense."""
+    def _apply_answer(self, answer: Json) -> None:
+        """Renew the lease, and pass the supervisor's order on to the task.
+
+        If the answer is malformed, raise an error before anything is changed.
+        """
         task, now, order = self.task, self.machine.monotonic(), Order(answer["order"])
         sent, their_time, doubt = float(answer["sent"]), float(answer["now"]), answer["doubt"]
         masters = [(str(address), int(port)) for address, port in answer["masters"]]
         bound, echo = sent + float(answer.get("bound", math.inf)), float(answer.get("clock", 0))
-        unplaced = order is Order.RUN and len(masters) <= self.config["part"]
-        if unplaced or not (0 <= sent <= now and 0 <= their_time < LATEST_TIME):
+        lacks_master = order is Order.RUN and len(masters) <= self.config["part"]
+        if lacks_master or not (0 <= sent <= now and 0 <= their_time < LATEST_TIME):
             raise ValueError(answer)
         if not self.heard or now - sent < 0.1:
             task.clock_offset = their_time - self.machine.time()
@@ -172,11 +188,14 @@ class Heartbeat:
             self.frozen_at = None
             task.program.signal_all(signal.SIGCONT)
         task.masters = task.masters or masters
-        task.turns.hear(answer)
+        task.sequence.read_answer(answer)
         task.obey(order)
 
-    def _resumed(self) -> None:
-        """This process was paused, perhaps with its whole job. Nothing runs until that is clear."""
+    def _freeze_after_pause(self) -> None:
+        """Stop the task's processes until the supervisor confirms that they may go on.
+
+        This process was paused, perhaps with its whole job, so its lease proves nothing.
+        """
         self.answered_at = self.machine.monotonic()
         if self.leased and not self.frozen_at:
             self.frozen_at = self.machine.monotonic()

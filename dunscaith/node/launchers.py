@@ -1,18 +1,18 @@
-"""What `accelerate launch` and `deepspeed` are told of this node's place."""
+"""Tells torchrun, `accelerate launch` and `deepspeed` this node's rank and where to meet."""
 
 from __future__ import annotations
 
 import os
 
 from dunscaith.node.protocol import Place
-from dunscaith.node.resources import visible_devices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
 
-# A flag of accelerate's outranks its config file, whose FSDP or DeepSpeed would be lost. Which file
-# that is can be told only after the setup and inside the image, so this runs there.
+# Adds --multi_gpu and --num_processes unless accelerate's config file covers them. A flag overrides
+# that file, whose FSDP or DeepSpeed would be lost. Which file applies is known only after the setup
+# and inside the image, so this script runs there.
 UNLESS_CONFIGURED = r"""
 __pipe=$1 __at=$2 __nodes=$3 __mode=$4 __count=$5
 __file=${6:-${HF_HOME:-${XDG_CACHE_HOME:-~/.cache}/huggingface}/accelerate/default_config.yaml}
@@ -35,28 +35,75 @@ exec -- "${@:1:__at}" $__mode $__count "${@:__at+1}"
 """
 
 
-def wire(
+def wraps_workers(config: Config) -> bool:
+    """Return whether the command is torchrun, and runs worker.sh in place of each worker."""
+    return bool((config["torchrun"] or {}).get("wrapsWorkers"))
+
+
+def torchrun_variables(config: Config, place: Place, address: str, port: int) -> Json:
+    """Return the PET_* variables that stand for torchrun's flags. Ranks count within one role."""
+    flags = config["torchrun"] or {}
+    variables: Json = {"PET_NNODES": config["nodes"], "PET_NODE_RANK": place.node_rank}
+    variables |= {"PET_MASTER_ADDR": address, "PET_MASTER_PORT": port}
+    variables["PET_NPROC_PER_NODE"] = config["workersPerNode"]
+    if wraps_workers(config) and not flags["restarts"]:
+        # Where the scheduler signals torchrun itself, it must not cut a save short.
+        variables["PET_SHUTDOWN_TIMEOUT"] = 86400
+    if ":" in address or flags.get("c10d"):
+        host = f"[{address}]" if ":" in address else address
+        variables["PET_RDZV_ENDPOINT"] = f"{host}:{port}"
+    if flags.get("c10d"):
+        variables["PET_RDZV_ID"] = os.path.basename(os.path.dirname(config["logs"]))
+        variables["PET_RDZV_CONF"] = f"is_host={int(place.leads)}"
+        if place.leads:
+            variables["PET_LOCAL_ADDR"] = address
+    return variables
+
+
+def wrap_workers(
+    config: Config, place: Place, given: dict[str, str], pipe: str
+) -> tuple[list[str], dict[str, str]]:
+    """Return the argv and the variables that make torchrun start each worker through worker.sh."""
+    argv, flags = list(config["command"]), config["torchrun"] or {}
+    python, variables = given.get("PYTHON_EXEC", "parent"), {}
+    if flags["programAt"] is None:
+        variables["PYTHON_EXEC"] = config["worker"]
+    else:
+        argv.insert(flags["programAt"], config["worker"])
+        python = ""
+    variables["DISPATCH_WORKER_PYTHON"] = python
+    variables["DISPATCH_WORKER_PIPE"] = pipe
+    variables["DISPATCH_WORKER_LOGS"] = os.path.join(config["logs"], place.stem)
+    variables["DISPATCH_WORKER_RESTARTS"] = "yes" if flags["restarts"] else ""
+    variables["DISPATCH_WORKER_REDIRECTED"] = "yes" if flags.get("redirects") else ""
+    return argv, variables
+
+
+def add_flags(
     config: Config, place: Place, master: tuple[str, int], environment: dict[str, str], pipe: str
 ) -> list[str]:
-    """The command. Flags go first, so that a port of the user's own outranks this one."""
+    """Return the command, with the flags that accelerate or deepspeed needs on this node.
+
+    They go before the user's flags, so that a port that the user gives overrides ours.
+    """
     argv, launcher = list(config["command"]), config["launcher"]
     if not launcher:
         return argv
     at = launcher["flagsAt"]
     if launcher["name"] == "deepspeed":
-        argv[at:at] = _deepspeed(config, launcher, place, master, environment)
+        argv[at:at] = _deepspeed_flags(config, launcher, place, master, environment)
         return argv
-    argv[at:at] = _accelerate(config, place, master)
-    mode = "--multi_gpu" * launcher["suppliesMode"]
+    argv[at:at] = _accelerate_flags(config, place, master)
+    mode = "--multi_gpu" if launcher["suppliesMode"] else ""
     total = config["nodes"] * config["workersPerNode"]
-    count = f"--num_processes={total}" * launcher["suppliesCount"]
+    count = f"--num_processes={total}" if launcher["suppliesCount"] else ""
     if not (mode or count):
         return argv
-    terms = (pipe, str(at), str(config["nodes"]), mode, count, launcher["configFile"] or "")
-    return ["/bin/bash", "-pc", UNLESS_CONFIGURED, "accelerate", *terms, *argv]
+    arguments = (pipe, str(at), str(config["nodes"]), mode, count, launcher["configFile"] or "")
+    return ["/bin/bash", "-pc", UNLESS_CONFIGURED, "accelerate", *arguments, *argv]
 
 
-def _accelerate(config: Config, place: Place, master: tuple[str, int]) -> list[str]:
+def _accelerate_flags(config: Config, place: Place, master: tuple[str, int]) -> list[str]:
     address, port = master
     flags = [f"--machine_rank={place.node_rank}", f"--main_process_port={port}"]
     flags.append(f"--main_process_ip={f'[{address}]' if ':' in address else address}")
@@ -65,13 +112,14 @@ def _accelerate(config: Config, place: Place, master: tuple[str, int]) -> list[s
     return flags
 
 
-def _deepspeed(
+def _deepspeed_flags(
     config: Config,
     launcher: Json,
     place: Place,
     master: tuple[str, int],
     environment: dict[str, str],
 ) -> list[str]:
+    """Write a hostfile, and return the flags that make deepspeed start only this node's workers."""
     address, port = master
     if not launcher["suppliesCount"]:
         return [f"--master_port={port}"]
@@ -84,6 +132,13 @@ def _deepspeed(
     with open(hostfile, "w") as file:
         file.writelines(f"{host} slots={max(map(int, slots)) + 1}\n" for host in hosts)
     include = "@".join(f"{host}:{','.join(slots[:workers])}" for host in hosts)
-    alone = ["--no_ssh", f"--node_rank={place.node_rank}"] if len(hosts) > 1 else ["--no_ssh_check"]
-    meeting = [f"--master_addr={address}", f"--master_port={port}"]
-    return [f"--hostfile={hostfile}", f"--include={include}", *alone, *meeting]
+    no_ssh = (
+        ["--no_ssh", f"--node_rank={place.node_rank}"] if len(hosts) > 1 else ["--no_ssh_check"]
+    )
+    rendezvous = [f"--master_addr={address}", f"--master_port={port}"]
+    return [f"--hostfile={hostfile}", f"--include={include}", *no_ssh, *rendezvous]
+
+
+def visible_devices(environment: dict[str, str]) -> list[str]:
+    listed = environment.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",") if listed else []

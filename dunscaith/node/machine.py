@@ -1,4 +1,4 @@
-"""The clock, the threads and the network, which the simulation replaces with its own."""
+"""The shim's clock, threads, signals and UDP socket, which the simulation replaces."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Machine:
-    """Its bell wakes the main thread, for a signal or for another thread's news."""
+    """The operating system's services, with a self-pipe that wakes the main thread.
+
+    A signal writes to that pipe, and so does another thread that has news.
+    """
 
     def __init__(self) -> None:
-        self._bell, self._rope = os.pipe()
-        os.set_blocking(self._rope, False)
-        signal.set_wakeup_fd(self._rope, warn_on_full_buffer=False)
+        self._wake_read, self._wake_write = os.pipe()
+        os.set_blocking(self._wake_write, False)
+        signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
 
     def monotonic(self) -> float:
         return time.monotonic()
@@ -47,17 +50,18 @@ class Machine:
         signal.signal(number, lambda number, frame: handler(number))
 
     def socket_to(self, host: str, port: int) -> tuple[socket.socket, Any]:
-        """A UDP socket that never blocks, and the address to send to."""
+        """Return a non-blocking UDP socket, and the resolved address to send to."""
         family, _, _, _, address = socket.getaddrinfo(host, port)[0]
         opened = socket.socket(family, socket.SOCK_DGRAM)
         opened.setblocking(False)
         return opened, address
 
     def wake_up(self) -> None:
+        """Make the main thread return from `wait`."""
         with suppress(BlockingIOError):
-            os.write(self._rope, b"\0")
+            os.write(self._wake_write, b"\0")
 
     def wait(self, listener: socket.socket, seconds: float) -> bool:
-        """Until a datagram has come or the bell has rung. Says whether the bell has."""
-        ready, _, _ = select.select([listener.fileno(), self._bell], [], [], max(seconds, 0))
-        return self._bell in ready and bool(os.read(self._bell, 4096))
+        """Wait for a datagram, a signal or `wake_up`. Return True for either of the last two."""
+        ready, _, _ = select.select([listener.fileno(), self._wake_read], [], [], max(seconds, 0))
+        return self._wake_read in ready and bool(os.read(self._wake_read, 4096))

@@ -1,8 +1,9 @@
-"""Lets a user's jobs on one node take turns at prepareNode and cleanUpNode.
+"""Keeps one user's jobs on a node from spoiling each other's prepareNode and cleanUpNode.
 
-The process that waits to run a job's cleanUpNode keeps notes in a file in memory, which the others
-find through /proc. So the notes go when that process goes, hold no secret on any disk, and are
-seen even where each job has a /tmp of its own.
+Those other jobs are a job's *neighbours*. The process that waits to run a job's cleanUpNode keeps
+notes in an unlinked file in memory, which the neighbours find through /proc. So the notes vanish
+with that process, put no secret on any disk, and are seen even where each job has a /tmp of its
+own.
 """
 
 from __future__ import annotations
@@ -24,16 +25,20 @@ if TYPE_CHECKING:
 
 NOTES = "dunscaith-notes"
 # A lock is held for milliseconds. One that stays for this many seconds is not of our making.
-LOCK_PATIENCE = 10
-LOCK_RETRY = 0.02
+LOCK_TIMEOUT = 10
+LOCK_RETRY_INTERVAL = 0.02
 
 
 class Notes:
     """One job's notes: lines of JSON, of which later ones replace the keys of earlier ones.
 
-    `owner` names the allocation, `node` its node, and `names` the paths in its lines and command.
-    `preparing` has the prepareNode that runs now, and `prepared` the fingerprint of one that has.
-    `cleanUps` are its own and those that other jobs have left to it, and run once it is `leaving`.
+    owner      the allocation
+    node       the node's name, or None when the clean-up has finished
+    names      the paths in the job's lines and command
+    preparing  the text of the prepareNode that is running
+    prepared   the fingerprint of the prepareNode that has succeeded
+    cleanUps   the job's own clean-up, and then those that neighbours have handed over
+    leaving    whether the clean-ups have begun
     """
 
     def __init__(self, path: str) -> None:
@@ -47,7 +52,7 @@ class Notes:
                 self.values |= json.loads(line)
 
     def write(self, **values: object) -> bool:
-        """Return False if the notes have gone with their process."""
+        """Append values, and return False if the notes have vanished with their process."""
         self.values |= values
         try:
             with open(self._path, "a") as file:
@@ -57,7 +62,7 @@ class Notes:
         return True
 
     def is_harmed_by(self, clean_up: Json) -> bool:
-        """Tell whether another job's clean-up may remove something that this job uses."""
+        """Return whether another job's clean-up may remove something that this job uses."""
         paths = clean_up.get("paths") or shell_paths.changeable(clean_up["names"])
         return shell_paths.is_within(self.values["names"], paths) or any(
             own["removals"] == clean_up["removals"] != ""
@@ -66,8 +71,8 @@ class Notes:
         )
 
 
-class Tenant:
-    """One allocation's standing on a node, as the process of one of its stages sees it."""
+class NodeShare:
+    """One allocation's use of a node, as its prepareNode or cleanUpNode process sees it."""
 
     def __init__(self, owner: str, node: str, stage: list[str], variables: dict[str, str]) -> None:
         self._owner, self._node, self._variables = owner, node, variables
@@ -77,7 +82,7 @@ class Tenant:
         self._notes = next((each for each in own if not each.values.get("leaving")), _new_notes())
 
     def arrive(self, uses: list[str], clean_up: Json) -> None:
-        """Make the job known to its neighbours. `clean_up` has all that is needed to run that."""
+        """Publish the job's notes, with the paths in `uses` and all that its clean-up needs."""
         own = clean_up | self._describe(clean_up["lines"])
         names = self._names + shell_paths.used_paths(
             shell_paths.expand(uses, self._variables), self._variables
@@ -87,12 +92,12 @@ class Tenant:
             self._notes.write(owner=self._owner, node=self._node, names=names, cleanUps=[own])
 
     def is_being_cleaned(self) -> bool:
-        """Tell whether a neighbour is removing files that this job is going to use."""
+        """Return whether a neighbour is removing files that this job is going to use."""
         leaving = (each for each in self._neighbours() if each.values.get("leaving"))
         return any(map(self._notes.is_harmed_by, _clean_ups(leaving)))
 
     def begin_preparing(self) -> bool | None:
-        """Return whether prepareNode has to run, or None while a neighbour is in its way."""
+        """Return whether prepareNode has to run, or None if it must first wait for a neighbour."""
         notes, names = self._notes, self._names
         with _locked(self._node):
             notes.read()
@@ -106,19 +111,19 @@ class Tenant:
                 or any(map(notes.is_harmed_by, _clean_ups(preparing)))
             ):
                 return None
-            mark = shell_paths.fingerprint(self._text)
-            if mark and any(each.values.get("prepared") == mark for each in staying):
-                notes.write(prepared=mark)
+            fingerprint = shell_paths.fingerprint(self._text)
+            if fingerprint and any(each.values.get("prepared") == fingerprint for each in staying):
+                notes.write(prepared=fingerprint)
                 return False
             notes.write(preparing=self._text)
             return True
 
     def end_preparing(self, has_succeeded: bool) -> None:
-        mark = shell_paths.fingerprint(self._text) if has_succeeded else None
+        fingerprint = shell_paths.fingerprint(self._text) if has_succeeded else None
         with _locked(self._node):
-            self._notes.write(preparing=None, prepared=mark)
+            self._notes.write(preparing=None, prepared=fingerprint)
 
-    def harmless_start(self, clean_up: list[str]) -> list[str]:
+    def harmless_lines(self, clean_up: list[str]) -> list[str]:
         """Return the first lines that harm no neighbour, such as those that copy results out."""
         neighbours = self._neighbours()
 
@@ -131,7 +136,7 @@ class Tenant:
         return list(takewhile(is_harmless, clean_up)) if neighbours else []
 
     def leave(self, rest: list[str]) -> list[Json]:
-        """Leave each clean-up to a neighbour that it would harm, and return the others to run.
+        """Hand each clean-up over to a neighbour that it would harm, and return the others to run.
 
         `rest` has those of the job's own lines that are still to run.
         """
@@ -139,13 +144,17 @@ class Tenant:
             self._notes.read()
             own, *inherited = self._notes.values["cleanUps"]
             own = own | self._describe(rest) | {"lines": rest}
-            duties = [own | {"fingerprint": (mark := shell_paths.fingerprint(own["text"]))}]
-            duties += [each for each in inherited if not mark or each["fingerprint"] != mark]
+            clean_ups = [
+                own | {"fingerprint": (fingerprint := shell_paths.fingerprint(own["text"]))}
+            ]
+            clean_ups += [
+                each for each in inherited if not fingerprint or each["fingerprint"] != fingerprint
+            ]
             staying = [each for each in self._neighbours() if not each.values.get("leaving")]
             kept = [
                 each | {"paths": shell_paths.changeable(each["names"])}
-                for each in duties
-                if not any(_bequeath(each, neighbour) for neighbour in staying)
+                for each in clean_ups
+                if not any(_hand_over(each, neighbour) for neighbour in staying)
             ]
             self._notes.write(leaving=True, cleanUps=kept)
         return kept
@@ -166,8 +175,11 @@ def _clean_ups(neighbours: Iterable[Notes]) -> Iterator[Json]:
     return (clean_up for each in neighbours for clean_up in each.values["cleanUps"])
 
 
-def _bequeath(clean_up: Json, heir: Notes) -> bool:
-    return heir.is_harmed_by(clean_up) and heir.write(cleanUps=[*heir.values["cleanUps"], clean_up])
+def _hand_over(clean_up: Json, neighbour: Notes) -> bool:
+    """Give a clean-up to a neighbour if it would harm that job, and return whether it did."""
+    return neighbour.is_harmed_by(clean_up) and neighbour.write(
+        cleanUps=[*neighbour.values["cleanUps"], clean_up]
+    )
 
 
 def _new_notes() -> Notes:
@@ -185,23 +197,23 @@ def _find_notes(node: str) -> list[Notes]:
     """Read the notes of each of this user's jobs on the node."""
     found = []
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        if f"/{CLEAN_UP}-" in processes.about(pid, "cmdline"):
+        if f"/{CLEAN_UP}-" in processes.read(pid, "cmdline"):
             with suppress(OSError):
                 for name in (f"fd/{each}" for each in os.listdir(f"/proc/{pid}/fd")):
                     is_mine = os.stat(f"/proc/{pid}").st_uid == os.getuid()
-                    if is_mine and f"/{NOTES}-" in processes.link(pid, name):
+                    if is_mine and f"/{NOTES}-" in processes.readlink(pid, name):
                         found.append(Notes(f"/proc/{pid}/{name}"))
     return [each for each in found if each.values.get("node") == node]
 
 
 @contextmanager
 def _locked(node: str) -> Iterator[None]:
-    """Keep this user's other jobs from the notes. An abstract socket's name is the lock."""
-    limit = time.monotonic() + LOCK_PATIENCE
+    """Lock the notes against this user's other jobs, by binding an abstract socket's name."""
+    deadline = time.monotonic() + LOCK_TIMEOUT
     with socket.socket(socket.AF_UNIX) as lock:
-        while time.monotonic() < limit:
+        while time.monotonic() < deadline:
             with suppress(OSError):
                 lock.bind(f"\0{NOTES}-{os.getuid()}-{node}"[:100])
                 break
-            time.sleep(LOCK_RETRY)
+            time.sleep(LOCK_RETRY_INTERVAL)
         yield

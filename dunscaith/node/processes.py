@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+# The children of each process, by process id.
 Tree = dict[int, list[int]]
 
 # Positions in /proc/PID/stat, counted from after the name.
@@ -14,31 +15,34 @@ STATE, PARENT, FLAGS, THREADS, STARTED = 0, 1, 6, 17, 19
 
 PR_SET_CHILD_SUBREAPER = 36
 
-# The first process of an image or of a warm start, which need not be this process's descendant.
+# The first process in an image or of a warm start. It is the task's, though not our descendant.
 adopted: set[int] = set()
-# The standby of a warm start. Its descendants are the task's, and it is not.
-fosters: set[int] = set()
-# What waits to run the setup's EXIT trap. It outlives the command, and is no part of it.
+# The standby of a warm start. Its descendants belong to the task, but it does not itself.
+standbys: set[int] = set()
+# Processes that outlive the command and are no part of it, as for the setup's EXIT trap.
 spared: set[int] = set()
 
 
 def adopt_orphans() -> None:
+    """Make this process the parent of every descendant whose own parent exits."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants() -> list[int]:
+    """List every living process of the task."""
     tree = children()
-    for known in (adopted, fosters):
+    for known in (adopted, standbys):
         known.intersection_update({pid for each in tree.values() for pid in each})
     return list(dict.fromkeys(family([*offspring(tree), *adopted], tree)))
 
 
 def offspring(tree: Tree) -> list[int]:
-    """The children of this process, and of those that keep some for it."""
-    return [pid for parent in (os.getpid(), *fosters) for pid in tree.get(parent, [])]
+    """List the children of this process and of its standby."""
+    return [pid for parent in (os.getpid(), *standbys) for pid in tree.get(parent, [])]
 
 
 def family(roots: Iterable[int], tree: Tree) -> list[int]:
+    """List these processes and all their descendants."""
     found = list(roots)
     for pid in found:
         found += tree.get(pid, [])
@@ -46,7 +50,7 @@ def family(roots: Iterable[int], tree: Tree) -> list[int]:
 
 
 def children() -> Tree:
-    """The living children of every process."""
+    """Return the living children of every process on the node, less the `spared` ones."""
     tree: Tree = {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
         if (fields := stat(pid)) and pid not in spared:
@@ -55,13 +59,13 @@ def children() -> Tree:
 
 
 def graft_steps(tree: Tree, command: int) -> list[int]:
-    """Put the programs that the command has had the scheduler start under what waits for them.
+    """Add to `tree` the programs that the command has started with srun, under that srun.
 
-    They are children of the scheduler's daemon, and have inherited the task's variables.
-    Returns them and their descendants.
+    They are children of the scheduler's daemon, and are recognised by the task's variables, which
+    they have inherited. Return them and their descendants.
     """
-    marks, daemon = _task_marks(command), about(os.getppid(), "comm")
-    daemons = [pid for pid in tree if about(pid, "comm") == daemon and _owner(pid) != os.getuid()]
+    marks, daemon = _task_marks(command), read(os.getppid(), "comm")
+    daemons = [pid for pid in tree if read(pid, "comm") == daemon and _owner(pid) != os.getuid()]
     own = family([command], tree)
     for pid in [pid for each in daemons for pid in tree[each] if None not in marks]:
         if _task_marks(pid) == marks and pid not in own and command not in family([pid], tree):
@@ -72,7 +76,7 @@ def graft_steps(tree: Tree, command: int) -> list[int]:
 
 
 def _last_argument(pid: int) -> str:
-    return about(pid, "cmdline").removesuffix("\0").rpartition("\0")[2]
+    return read(pid, "cmdline").removesuffix("\0").rpartition("\0")[2]
 
 
 def _task_marks(pid: int) -> list[str | None]:
@@ -87,12 +91,16 @@ def _owner(pid: int) -> int | None:
 
 
 def stat(pid: int) -> list[str]:
-    """Nothing for one that has ended. A zombie that still has threads has only lost its first."""
-    fields = about(pid, "stat").rpartition(")")[2].split()
+    """Return the fields of /proc/PID/stat after the name, or [] if the process has ended.
+
+    A zombie that still has threads has only lost its main thread, and counts as alive.
+    """
+    fields = read(pid, "stat").rpartition(")")[2].split()
     return fields if fields and (fields[STATE] != "Z" or fields[THREADS] != "1") else []
 
 
-def about(pid: int, name: str) -> str:
+def read(pid: int, name: str) -> str:
+    """Return the text of /proc/PID/NAME, or "" if it cannot be read."""
     try:
         with open(f"/proc/{pid}/{name}", errors="replace") as file:
             return file.read()
@@ -100,7 +108,8 @@ def about(pid: int, name: str) -> str:
         return ""
 
 
-def link(pid: int, name: str) -> str:
+def readlink(pid: int, name: str) -> str:
+    """Return the target of /proc/PID/NAME, or "" if it cannot be read."""
     try:
         return os.readlink(f"/proc/{pid}/{name}")
     except OSError:
@@ -108,18 +117,23 @@ def link(pid: int, name: str) -> str:
 
 
 def pipes(pid: int) -> set[str]:
-    """Those that take its output, by the name that their readers' `fd/0` has too."""
-    return {name for name in (link(pid, "fd/1"), link(pid, "fd/2")) if name.startswith("pipe:")}
+    """Return the pipes that take a process's output, named as their readers' `fd/0` is."""
+    return {
+        name for name in (readlink(pid, "fd/1"), readlink(pid, "fd/2")) if name.startswith("pipe:")
+    }
 
 
 def variable(pid: int, name: str) -> str | None:
-    """As it was when the program started."""
-    _, found, rest = f"\0{about(pid, 'environ')}".partition(f"\0{name}=")
+    """Return an environment variable of a process, as it was when its program started."""
+    _, found, rest = f"\0{read(pid, 'environ')}".partition(f"\0{name}=")
     return rest.partition("\0")[0] if found else None
 
 
 def cpu_time(pid: int) -> float:
-    """In seconds, of all its threads. The clock's number is made as clock_getcpuclockid does."""
+    """Return the CPU seconds of all of a process's threads.
+
+    The clock's id is computed as clock_getcpuclockid computes it.
+    """
     try:
         return time.clock_gettime(~pid << 3 | 2)
     except OSError:
@@ -127,8 +141,10 @@ def cpu_time(pid: int) -> float:
 
 
 def ranks(command: int, tree: Tree) -> list[int]:
-    """The processes that a launcher under this command has given a rank each."""
-    marks = ["TORCHELASTIC_RUN_ID"] + ["LOCAL_RANK"] * (variable(command, "RANK") is None)
+    """List the processes under a command to which a launcher has given a rank."""
+    marks = ["TORCHELASTIC_RUN_ID"]
+    if variable(command, "RANK") is None:
+        marks.append("LOCAL_RANK")
     found, waiting = [], list(tree.get(command, []))
     for pid in waiting:
         if any(variable(pid, name) is not None for name in marks):
@@ -144,7 +160,8 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def end_all() -> None:
+def kill_all() -> None:
+    """Send SIGKILL to the task's processes until none is left."""
     pause = 0.005
     while pids := descendants():
         send(pids, signal.SIGKILL)

@@ -17,13 +17,19 @@ from threading import Thread
 from dunscaith.node import processes
 from dunscaith.node.command import Command, interfaces
 from dunscaith.node.container import SharedContainer
-from dunscaith.node.failure import LONG_TAIL, NotStartedError, last_line, root_cause, shell_code
-from dunscaith.node.memory import MemoryKills
+from dunscaith.node.failure import (
+    LONG_TAIL,
+    MemoryKills,
+    NotStartedError,
+    last_line,
+    root_cause,
+    shell_code,
+)
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.redirections import Redirections
 from dunscaith.node.shell import watch_shells
-from dunscaith.node.signal_targets import GLANCE, Route
-from dunscaith.node.stop_sequence import Kind, Turns
+from dunscaith.node.signal_targets import POLL_INTERVAL, SignalTargets
+from dunscaith.node.stop_sequence import Kind, StopSequence
 from dunscaith.node.stopping import Stopping
 from dunscaith.node.warm_start import WarmStart
 
@@ -31,27 +37,37 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
 
-# All in seconds.
-HEALTH_CHECK_LIMIT = 300
-# For the setup's EXIT trap, and for the far ends of pipes once the workers have left.
-TRAP_LIMIT, DRAIN_LIMIT = 60, 1
-# What a shared file system says while it is read-only, full or away.
+# Timeouts are in seconds.
+HEALTH_CHECK_TIMEOUT = 300
+# For the setup's EXIT trap, and for the readers of pipes once the workers have exited.
+TRAP_TIMEOUT, DRAIN_TIMEOUT = 60, 1
+# The errors of a shared file system while it is read-only, full or away.
 OUTAGES = (
     *(errno.EROFS, errno.ENOSPC, errno.EDQUOT),
     *(errno.ENOENT, errno.ESTALE, errno.EIO, errno.ENOTCONN),
 )
-# A line from a script around the command: a word, a rank, and a process id or an exit code.
+# A line on the pipe from a script around the command: an event, a rank and a number.
+#   set-up   the setup has finished               trap     PID waits to run the setup's EXIT trap
+#   entered  the command starts as PID            adopt    PID belongs to the task
+#   start    a torchrun worker starts as PID      exit     that worker has exited with CODE
+#   absent   the program cannot be found          end      the command has exited
 MESSAGE = re.compile(rb"(set-up|trap|adopt|entered|absent|start|exit|end) (\d{1,9}) (\d{1,9})\n")
 
 
 class Program:
+    """The command of one task, from its preparation until its last process is dead.
+
+    The methods that deal with signals take the signal's `number` and the `workers` that worker.sh
+    has reported. With `search`, they look for the workers under the command instead.
+    """
+
     def __init__(self, config: Config, place: Place) -> None:
         warm = WarmStart(config, place) if "preload" in config else None
         self.config, self.place, self.command = config, place, Command(config, place, warm)
-        self._container, self._kills = SharedContainer(config, place.node), MemoryKills()
-        # The command's first process, where that is not the one which was started here.
+        self._container, self._oom_kills = SharedContainer(config, place.node), MemoryKills()
+        # The command's first process in an image or a warm start, where it is not `_process`.
         self._entered = 0
-        # Two that are free, where the workers meet and where a server listens.
+        # Two free ports, for the workers' rendezvous and for a server.
         self.port = self.server_port = 0
         self._port_holders: list[socket.socket] = []
         self._process: subprocess.Popen[bytes] | None = None
@@ -62,7 +78,7 @@ class Program:
         self._end_writing = -1
 
     def open(self) -> bool:
-        """Open all that lies in the record root. False while that is out of order."""
+        """Open the task's files in the record root. Return False during an outage of the root."""
         try:
             self.command.read_secrets()
             if self._log < 0:
@@ -77,6 +93,7 @@ class Program:
         return True
 
     def prepare(self) -> None:
+        """Enter the work directory, run the health check, unpack the image and reserve ports."""
         self.command.enter_work_dir()
         if (checkpoint := self.config["checkpoint"] or "").startswith("/"):
             os.makedirs(checkpoint, exist_ok=True)
@@ -88,7 +105,8 @@ class Program:
             self.port, self.server_port = (each.getsockname()[1] for each in self._port_holders)
 
     def start(self, masters: list[tuple[str, int]]) -> None:
-        if not self.config["torchrun"]:  # torch can bind a port that is held so, and others may not
+        # torchrun can bind a port that is still reserved, but other programs may not be able to.
+        if not self.config["torchrun"]:
             for holder in self._port_holders:
                 holder.close()
         if self.config["setup"]:
@@ -98,11 +116,11 @@ class Program:
         self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
         if self.place.leads and (gate := self.config["gate"]):
             self._start_gate(masters[0][0], *gate)
-        terms = (self._process.pid, self._first_process, self.config["stallAfter"])
-        Thread(target=self._redirections.follow, args=terms, daemon=True).start()
+        arguments = (self._process.pid, self._first_process, self.config["stallAfter"])
+        Thread(target=self._redirections.follow, args=arguments, daemon=True).start()
 
     def wait(self) -> int:
-        """The command's exit code. Orphans come to this process, and are reaped on the way."""
+        """Wait for the command and return its exit code, reaping orphans meanwhile."""
         while True:
             pid, status = os.wait()
             if self._process and pid == self._process.pid:
@@ -111,27 +129,30 @@ class Program:
                 return shell_code(self._process.returncode)
 
     def messages(self) -> Iterator[tuple[str, int, int]]:
-        """What the scripts around the command say, until it has exited."""
+        """Yield the event, rank and number of each MESSAGE, until the command has exited."""
         with open(self._reading, "rb", closefd=False) as pipe:
             for match in filter(None, map(MESSAGE.fullmatch, iter(lambda: pipe.readline(80), b""))):
-                word, rank, number = match[1].decode(), int(match[2]), int(match[3])
-                if word == "end":
+                event, rank, number = match[1].decode(), int(match[2]), int(match[3])
+                if event == "end":
                     return
-                if word in ("adopt", "entered") and number:
+                if event in ("adopt", "entered") and number:
                     processes.adopted.add(number)
                     self._entered = number
-                    self._kills.follow(number)
-                if word == "exit":
-                    self._kills.look()
-                if word == "trap":
+                    self._oom_kills.watch(number)
+                if event == "exit":
+                    self._oom_kills.poll()
+                if event == "trap":
                     processes.spared.add(number)
-                elif word == "adopt":
+                elif event == "adopt":
                     continue
-                elif number or word != "start":  # a signal to process 0 would reach this one
-                    yield word, rank, number
+                elif number or event != "start":  # a signal to process 0 would reach this one
+                    yield event, rank, number
 
     def create_stop_file(self) -> bool:
-        """False if that is worth another try. Each node does it, so that none waits for a cache."""
+        """Create the stop file, and return False if that should be retried.
+
+        Every node creates it, so that none has to wait for NFS's cache to show it.
+        """
         try:
             if path := self.config["given"].get("DISPATCH_STOP_FILE"):
                 os.close(_without_blocking(path, os.O_WRONLY | os.O_CREAT))
@@ -141,54 +162,51 @@ class Program:
 
     def kinds(self, number: int, workers: list[int], search: bool) -> list[Kind]:
         """List the kinds of the programs that `stop` would signal."""
-        route = self._route(number, workers, search)
-        return list(map(route.kind, (*route.workers, *route.bystanders)))
+        targets = self._targets(number, workers, search)
+        return list(map(targets.kind, (*targets.workers, *targets.bystanders)))
 
-    def stop(self, number: int, workers: list[int], search: bool, turns: Turns) -> None:
-        """These workers or, with `search`, those that are found under the command.
-
-        Returns when all who may be saving have left.
-        """
-        Stopping(self._route(number, workers, search), turns).run()
+    def stop(self, number: int, workers: list[int], search: bool, sequence: StopSequence) -> None:
+        """Send the stop signal, and return when every process that may be saving has exited."""
+        Stopping(self._targets(number, workers, search), sequence).run()
 
     def drain(self) -> None:
         """Give what is left of a stopped command a moment to end by itself."""
-        limit = time.monotonic() + DRAIN_LIMIT
-        while processes.descendants() and time.monotonic() < limit:
-            time.sleep(GLANCE)
+        deadline = time.monotonic() + DRAIN_TIMEOUT
+        while processes.descendants() and time.monotonic() < deadline:
+            time.sleep(POLL_INTERVAL)
 
     def forward(self, number: int, workers: list[int], search: bool) -> None:
-        self._route(number, workers, search).forward()
+        self._targets(number, workers, search).forward()
 
     def signal_all(self, number: int) -> None:
         processes.send(processes.descendants(), number)
 
     def end(self) -> None:
-        """Returns when every process is dead."""
-        processes.end_all()
+        """Kill every process of the task, wait until they are dead, and release the container."""
+        processes.kill_all()
         self._container.leave()
         if self.config["entrance"]:
             with suppress(OSError):
                 os.unlink(self._pipe)
 
     def run_exit_trap(self, code: int) -> None:
-        """After `end`. The setup's trap sees this as the command's exit code."""
+        """Run the setup's EXIT trap with `code` as the command's exit code. Call it after `end`."""
         if not processes.spared:
             return
         os.write(self._end_writing, b"%d\n" % code)
-        limit = time.monotonic() + TRAP_LIMIT
-        while any(map(processes.stat, processes.spared)) and time.monotonic() < limit:
-            time.sleep(GLANCE)
+        deadline = time.monotonic() + TRAP_TIMEOUT
+        while any(map(processes.stat, processes.spared)) and time.monotonic() < deadline:
+            time.sleep(POLL_INTERVAL)
         processes.spared.clear()
-        processes.end_all()
+        processes.kill_all()
 
     def dump_stacks(self, number: int, workers: list[int], search: bool) -> None:
-        """Of the processes that would get this signal."""
+        """Write py-spy's dump of each worker into the attempt's directory."""
         environment = self.command.environment()
         environment["PATH"] = f"{environment.get('PATH', '')}:{os.path.dirname(sys.executable)}"
         with suppress(OSError, subprocess.TimeoutExpired):
             stacks = []
-            for pid in self._route(number, workers, search).workers:
+            for pid in self._targets(number, workers, search).workers:
                 argv = ("py-spy", "dump", "--pid", str(pid))
                 done = subprocess.run(argv, env=environment, capture_output=True, timeout=10)
                 stacks.append(done.stdout + done.stderr)
@@ -197,8 +215,8 @@ class Program:
                 file.write(b"\n".join(stacks))
 
     def is_out_of_memory(self) -> bool:
-        """In a way that the scheduler will not report."""
-        return self._kills.look() or self._kills.is_told_in(self.tail(self.place.log))
+        """Return whether there was an OOM kill that the scheduler will not report."""
+        return self._oom_kills.poll() or self._oom_kills.is_reported_in(self.tail(self.place.log))
 
     def tail(self, log: str) -> str:
         return tail(self._path(log))
@@ -212,13 +230,13 @@ class Program:
                 os.write(self._log, text.encode(errors="replace"))
 
     def size(self, logs: Iterable[str]) -> int:
-        """Of all that the task has printed."""
+        """Return the bytes that the task has printed, to these logs and to files of its own."""
         paths = filter(os.path.exists, map(self._path, logs))
         elsewhere = self._redirections.size() if self._redirections else 0
         return sum(map(os.path.getsize, paths)) + elsewhere
 
     def save(self, report: Json) -> bool:
-        """False if the report could not be written."""
+        """Write the task's report into the record, and return whether that succeeded."""
         name, directory = report_name(self.place.number), self.config["ends"]
         draft = os.path.join(directory, f".{name}")
         try:
@@ -234,8 +252,8 @@ class Program:
     def _path(self, log: str) -> str:
         return os.path.join(self.config["logs"], log)
 
-    def _route(self, number: int, workers: list[int], search: bool) -> Route:
-        return Route(number, workers, self._first_process() if search else 0)
+    def _targets(self, number: int, workers: list[int], search: bool) -> SignalTargets:
+        return SignalTargets(number, workers, self._first_process() if search else 0)
 
     def _first_process(self) -> int:
         spawned = self._process.pid if self._process else 0
@@ -254,6 +272,7 @@ class Program:
         self._reading = self._writing = os.open(self._pipe, os.O_RDWR)
 
     def _start_gate(self, master: str, script: str, key_name: str) -> None:
+        """Start runtime/gate.py before the server, and give it the API key on its stdin."""
         addresses = {master, self.place.node, *interfaces().values()} - {"127.0.0.1"}
         argv = [sys.executable, "-I", "-S", script, str(self.server_port), *addresses]
         reading, writing = os.pipe()
@@ -264,9 +283,9 @@ class Program:
         argv = watch_shells(self.config, self.config["healthCheck"], os.devnull, on_host=True)
         check = self._spawn(argv, self.command.environment())
         try:
-            code = check.wait(HEALTH_CHECK_LIMIT)
+            code = check.wait(HEALTH_CHECK_TIMEOUT)
         except subprocess.TimeoutExpired:
-            message = f"healthCheck did not finish in {HEALTH_CHECK_LIMIT}s"
+            message = f"healthCheck did not finish in {HEALTH_CHECK_TIMEOUT}s"
             raise NotStartedError(message, "unhealthy") from None
         if code:
             message = f"healthCheck exited with code {code}{last_line(self.tail(self.place.log))}"
@@ -301,17 +320,18 @@ def tail(path: str, size: int = LONG_TAIL) -> str:
 
 
 def _mpi_sockets() -> list[int]:
-    """The one on which an MPI library finds its peers, if the launcher has left it open."""
+    """List the descriptor on which MPI finds its peers, if srun has left one open."""
     number = os.environ.get("PMI_FD", "")
     return [int(number)] if number.isdecimal() and os.path.exists(f"/proc/self/fd/{number}") else []
 
 
 def _without_blocking(path: str, flags: int) -> int:
-    """A FIFO in a file's place would otherwise never open."""
+    """Open a file with O_NONBLOCK, since a FIFO in its place would otherwise hang the shim."""
     return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def _hold_port() -> socket.socket:
+    """Reserve a free TCP port, in such a way that a program with SO_REUSEADDR can bind it."""
     holder = socket.socket()
     holder.bind(("", 0))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -96,6 +96,8 @@ if TYPE_CHECKING:
 
 
 class Order(IntEnum):
+    """What the supervisor tells every shim to do. An attempt's orders only ever rise."""
+
     WAIT = 0
     RUN = 1
     STOP = 2  # send the stop signal
@@ -107,9 +109,9 @@ class Order(IntEnum):
 BEATS_PER_TIMEOUT = 10
 # Seconds by which a shim's lease may outlast an heir's. It has room for two of the heir's beats.
 SLACK = 1
-# Stands for the node's name in the words that enter an image.
+# Stands for the node's name in the arguments that enter an image.
 THIS_NODE = "\0"
-# The pod, the node, the kind and the number. worker.sh spells a worker's too.
+# A log's name has the pod, the node, the kind and the number. worker.sh builds such names too.
 LOG_NAME = re.compile(r"(?:(.+)@)?(.+)\.(task|rank|node)-([0-9]+)\.log")
 # What the name of a task's config starts with.
 TASK_CONFIG = "orders-"
@@ -117,18 +119,19 @@ PREPARE_JOB, PREPARE_NODE, CLEAN_UP = "prepareJob", "prepareNode", "cleanUpNode"
 PRELOAD = "preload"
 # The files in an attempt's directory that say how it started. The second holds the reason.
 WARM, COLD = "warm", "cold"
-# What a stage's line to the supervisor starts with. Its node, a word and a problem follow, in JSON.
+# What a preparation's line to the supervisor starts with. [node, state, problem] follows, in JSON.
 ANSWER = "dunscaith: "
 
 
 class Place:
-    """Where a task stands. A launcher counts within its own part."""
+    """A task's node, ranks and log names. The arguments count within one part, as srun does."""
 
     def __init__(
         self, config: Config, node: str, node_rank: int, task: int, local_task: int
     ) -> None:
         self.node, self.node_rank, self.local = node, node_rank, local_task
-        # Each role has one task on a node.
+        # `leads` marks the part's first task, and `number` counts across the job. Adding the first
+        # node's position is right because a job with roles has one task on each node.
         self.leads, self.number = task == 0, config["firstNode"] + task
         self.pod = config["role"] and f"{config['role']}-{node_rank}"
         self.stem = f"{self.pod}@{node}" if self.pod else node
@@ -147,11 +150,12 @@ def report_name(task: int) -> str:
 
 
 def seal(secret: str, message: Json) -> bytes:
+    """Encode a datagram, with the attempt's secret as its first key."""
     return json.dumps({"secret": secret, **message}).encode()
 
 
 def is_sealed(secret: str, datagram: bytes) -> bool:
-    """The secret comes first, so that a stranger's datagram is dropped before it is parsed."""
+    """Return whether a datagram starts with the secret, without parsing what a stranger sent."""
     expected = f'{{"secret": "{secret}"'.encode()
-    # As numbers, which takes the same time wherever they differ. hmac would cost megabytes.
+    # XOR takes the same time wherever the bytes differ. Importing hmac would cost megabytes.
     return not int.from_bytes(expected) ^ int.from_bytes(datagram[: len(expected)])

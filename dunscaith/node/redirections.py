@@ -1,4 +1,7 @@
-"""Follows output that a command has sent to files of its own, in place of its log."""
+"""Follows output that a command has redirected to files of its own, in place of its log.
+
+Their size shows that the task has not stalled, and their end shows why it failed.
+"""
 
 import os
 import time
@@ -8,47 +11,51 @@ from stat import S_ISREG
 from dunscaith.node import processes
 from dunscaith.node.signal_handlers import is_shell
 
-# Seconds between looks at the processes, which grow fewer as the command settles.
-FIRST_PAUSE, LONGEST_PAUSE = 0.2, 30
+# Seconds between polls of the processes. The interval grows as the command settles.
+FIRST_INTERVAL, LONGEST_INTERVAL = 0.2, 30
 # Seconds of processor time. An interpreter needs more than this just to start.
-BRIEF = 0.006
+BRIEF_CPU_TIME = 0.006
 
 
 class Redirections:
-    """Only the workers' count, since a monitor beside them goes on writing when they hang."""
+    """The files that a task's workers write their output to.
+
+    Other processes do not count, since a monitor goes on writing when the workers hang.
+    """
 
     def __init__(self, log: os.stat_result) -> None:
         self._log = (log.st_dev, log.st_ino)
-        # By file, its name under /proc, which holds in any image for as long as its writer lives.
+        # Each file's path under /proc, by device and inode. That path works across images, for as
+        # long as the writer lives.
         self._streams: dict[tuple[int, int], str] = {}
-        # By rank, the files' own names. The only worker of a plain command has no rank here.
+        # The files' real paths, by rank. The only worker of a plain command has the rank None.
         self._names: dict[str | None, list[str]] = {}
-        # The same, as the last look found them.
+        # The same, as the last poll found them.
         self._last_seen: dict[str | None, list[str]] = {}
 
     def follow(self, command: int, first: Callable[[], int], stall_after: float | None) -> None:
-        """Until the command has exited. `first` gives the process under which its workers are."""
-        pause = FIRST_PAUSE
-        longest = min(stall_after / 4, LONGEST_PAUSE) if stall_after else LONGEST_PAUSE
+        """Poll until the command has exited. `first` returns the process above the workers."""
+        interval = FIRST_INTERVAL
+        longest = min(stall_after / 4, LONGEST_INTERVAL) if stall_after else LONGEST_INTERVAL
         while processes.stat(command):
-            time.sleep(pause)
-            self.look(first())
+            time.sleep(interval)
+            self.poll(first())
             if any(names != self._names.get(rank) for rank, names in self._last_seen.items()):
-                time.sleep(FIRST_PAUSE)
-                self.look(first())
-            pause = min(pause * 1.25, longest)
+                time.sleep(FIRST_INTERVAL)
+                self.poll(first())
+            interval = min(interval * 1.25, longest)
 
     def size(self) -> int:
         return sum(stat.st_size for stat in map(_stat, self._streams.values()) if stat)
 
     def names(self, rank: int | None) -> list[str]:
-        """Where this worker last wrote, with its errors last."""
+        """Return the files that a worker last wrote to, with its standard error last."""
         return self._names.get(None if rank is None else str(rank), [])
 
-    def look(self, command: int) -> None:
-        """Note the workers' files. Those that are known give way only when two looks agree.
+    def poll(self, command: int) -> None:
+        """Find the workers' files. Known files are replaced only when two polls agree.
 
-        One look can come just as a worker fails, and find it without files, or only its shell.
+        A single poll can come just as a worker fails, and find it without files, or only its shell.
         """
         tree = processes.children()
         everyone, ranks = processes.family([command], tree), processes.ranks(command, tree)
@@ -58,8 +65,8 @@ class Redirections:
             streams |= (files := self._files(_outputs(pid, everyone)))
             names = [os.path.realpath(stream) for stream in files.values()]
             rank = processes.variable(pid, "RANK") if ranks else None
-            # A process that is leaving has closed its files, and may take long to be gone.
-            if processes.link(pid, "fd/1") or processes.link(pid, "fd/2"):
+            # A process that is exiting has closed its files, and may take long to be gone.
+            if processes.readlink(pid, "fd/1") or processes.readlink(pid, "fd/2"):
                 seen[rank] = names
         for rank, names in seen.items():
             if not self._names.get(rank) or names == self._last_seen.get(rank):
@@ -79,16 +86,18 @@ def _busiest(everyone: list[int]) -> int:
     has worked for longer than `sleep` and its like do.
     """
     times = {pid: processes.cpu_time(pid) for pid in everyone}
-    return max(everyone, key=lambda pid: (times[pid] > BRIEF and not is_shell(pid), times[pid]))
+    return max(
+        everyone, key=lambda pid: (times[pid] > BRIEF_CPU_TIME and not is_shell(pid), times[pid])
+    )
 
 
 def _outputs(worker: int, everyone: list[int]) -> list[str]:
-    """Its standard streams, and the files of those that read them through pipes, such as tee."""
+    """List a worker's stdout and stderr, and the files of their pipes' readers, such as tee."""
     streams, writers = [f"/proc/{worker}/fd/1", f"/proc/{worker}/fd/2"], [worker]
     for writer in writers:
         pipes = processes.pipes(writer)
         for pid in (each for each in everyone if pipes and each not in writers):
-            if processes.link(pid, "fd/0") in pipes:
+            if processes.readlink(pid, "fd/0") in pipes:
                 writers.append(pid)
                 streams += [f"/proc/{pid}/fd/{number}" for number in (1, 3)]
     return streams

@@ -19,8 +19,12 @@ FOLDER = "shell"
 # Those scripts lie beside the shim's zip file, or else in the installation.
 _ROOT = __file__.removesuffix("/dunscaith/node/shell.py")
 SCRIPTS = os.path.dirname(_ROOT) if _ROOT.endswith(".zip") else f"{_ROOT}/dunscaith/runtime"
-SHELL = re.compile(r"(.*/)?(a|ba|da|z|k|t?c)?sh")
-SHEBANG = re.compile(rb"#!.*[/ ](a|ba|da|z|k|t?c)?sh\b")
+# The two families of shell, from which every list of shells in our Python code is built.
+BOURNE_SHELLS, C_SHELLS = ("sh", "bash", "dash", "zsh", "ksh"), ("csh", "tcsh")
+# The shells whose failures are watched. shell.sh and children.bash repeat this list.
+WATCHED_SHELLS = (*BOURNE_SHELLS, "ash", *C_SHELLS)
+SHELL = re.compile(rf"(.*/)?({'|'.join(WATCHED_SHELLS)})")
+SHEBANG = re.compile(rf"#!.*[/ ]({'|'.join(WATCHED_SHELLS)})\b".encode())
 PYTHON = re.compile(r"(.*/)?python[\d.]*|.*\.py")
 # An EXIT trap would be lost at the exec. It waits in a shell of its own for the command's code.
 KEEP_TRAP = """
@@ -36,16 +40,17 @@ fi
 
 def run_lines(name: str, lines: list[str]) -> list[str]:
     """Return the argv that runs the lines, and stops at the first that fails."""
-    return ["/bin/bash", "-c", "\n".join([*_strictly(lines), "exit 0"]), name]
+    return ["/bin/bash", "-c", "\n".join([*_with_failure_checks(lines), "exit 0"]), name]
 
 
-def set_up(lines: list[str], pipe: str, ended: str, command: list[str], last: str) -> list[str]:
-    """Return the argv that runs the lines in the same way, and then becomes the command.
+def with_setup(lines: list[str], pipe: str, ended: str, command: list[str], last: str) -> list[str]:
+    """Return the argv that runs the setup's lines as `run_lines` does, and then execs the command.
 
-    `ended` will give the command's exit code. `last` is a line that concerns only the command.
+    The setup's EXIT trap reads the command's exit code from the pipe `ended`. The line `last` runs
+    just before the exec, so the trap does not see its effects.
     """
     # The command is kept aside, since a sourced script would take it for its arguments.
-    script = ['__pipe=$1 __ended=$2 __command=("${@:3}"); set --', *_strictly(lines)]
+    script = ['__pipe=$1 __ended=$2 __command=("${@:3}"); set --', *_with_failure_checks(lines)]
     script += ['type -- "$__command" >/dev/null || exit', KEEP_TRAP, 'echo set-up 0 0 >"$__pipe"']
     script += [last, 'exec -- "${__command[@]}"']
     return ["/bin/bash", "-c", "\n".join(script), "setup", pipe, ended, *command]
@@ -61,22 +66,28 @@ def watch_shells(config: Config, argv: list[str], pipe: str, on_host: bool = Fal
         f"{scripts}/{FOLDER}/shell.sh",
         pipe,
     ]
-    words = takewhile(lambda word: not PYTHON.fullmatch(word), argv)
-    return watch + argv if any(map(_may_be_shell, words)) else argv
+    leading = takewhile(lambda argument: not PYTHON.fullmatch(argument), argv)
+    return watch + argv if any(map(_may_be_shell, leading)) else argv
 
 
-def _may_be_shell(word: str) -> bool:
-    """Tell a script by its name too, since one in an image or on PATH is not seen from here."""
-    if SHELL.fullmatch(word) or word.endswith(".sh"):
+def _may_be_shell(argument: str) -> bool:
+    """Return whether an argument may be a shell or a shell script.
+
+    The name counts too, since a script in an image or on PATH cannot be read from here.
+    """
+    if SHELL.fullmatch(argument) or argument.endswith(".sh"):
         return True
     with suppress(OSError, ValueError):
-        if "/" in word and os.path.isfile(word) and os.access(word, os.X_OK):
-            with open(word, "rb") as file:
+        if "/" in argument and os.path.isfile(argument) and os.access(argument, os.X_OK):
+            with open(argument, "rb") as file:
                 return bool(SHEBANG.match(file.readline(200)))
     return False
 
 
-def _strictly(lines: list[str]) -> list[str]:
-    """Fall back on `set -e` where the rule cannot be read, as while the record root is away."""
+def _with_failure_checks(lines: list[str]) -> list[str]:
+    """Return the lines with failures.bash sourced before them.
+
+    Where that file cannot be read, as in an outage of the record root, `set -e` takes its place.
+    """
     rule = f"{SCRIPTS}/{FOLDER}/failures.bash".replace("'", r"'\''")
     return [f"source '{rule}' 2>/dev/null || set -e", *lines, "builtin trap - DEBUG ERR"]

@@ -1,4 +1,4 @@
-"""Reads from a job's shell lines which files they are about, without running them."""
+"""Works out which files a job's shell lines touch, without running the lines."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-# What these do follows from their arguments alone. Any other program may read the job's variables.
+# Commands whose effect follows from their arguments alone. Others may read the job's variables.
 FILE_COMMANDS = {
     *("cat", "cd", "chmod", "cp", "echo", "ln", "mkdir", "mv", "printf", "rm", "rmdir"),
     *("sleep", "tar", "test", "touch", "true", "unzip"),
 }
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
-# These leave every file that they name in its place.
-_KEEPERS = FILE_COMMANDS - {"cd", "mv", "rm", "rmdir"} | {"rsync"}
+# Commands that leave every file that they name in its place.
+_NON_REMOVING = FILE_COMMANDS - {"cd", "mv", "rm", "rmdir"} | {"rsync"}
 # The bytes that are read of a script, and how many scripts are read for one job's lines.
 LONGEST_SCRIPT, MOST_SCRIPTS = 1 << 17, 20
 _SCRIPT = re.compile(r".*\.(sh|bash|py)")
@@ -28,43 +28,44 @@ def expand(lines: list[str], environment: dict[str, str]) -> str:
 
 
 def used_paths(text: str, environment: dict[str, str]) -> list[str]:
-    """List the paths that lines name, and those with a slash in the scripts that they name."""
-    return _follow(text, environment, str)[1]
+    """List the paths in shell lines, and those with a slash in the scripts that the lines run."""
+    return _with_scripts(text, environment, str)[1]
 
 
 def removals(text: str, environment: dict[str, str]) -> tuple[str, list[str]]:
     """Return the commands of the lines and their scripts that may remove files, and their paths."""
-    commands, paths = _follow(text, environment, _without_copies)
+    commands, paths = _with_scripts(text, environment, _without_copies)
     return commands, [path for path in paths if not _read_script(path)]
 
 
 def stands_alone(line: str) -> bool:
-    """Tell whether a line is whole, and leaves nothing in the shell for the later ones."""
+    """Return whether a line is complete, and sets nothing in the shell that later lines need."""
     programs = [(each.split() or [""])[0] for each in re.split(r"\n|;|&&|\|\|?", line.strip())]
     is_whole = not re.search(r"""["'\\]|<<""", _QUOTED.sub("", line))
-    return is_whole and _KEEPERS.union(["mv", "rm", "rmdir"]).issuperset(programs)
+    return is_whole and _NON_REMOVING.union(["mv", "rm", "rmdir"]).issuperset(programs)
 
 
 def _without_copies(text: str) -> str:
-    """Drop the commands that remove nothing, and the place to which files are moved."""
+    """Drop the commands that remove nothing, and the destination of each `mv`."""
     kept = []
     for command in re.split(r"\n|;|&&|\|\|", text.replace("\\\n", "")):
         program, *words = command.split() or [""]
         if re.search(r"[|`]|\$\(|--(remove|delete)| -t ", command):
             kept.append(command)
-        elif program not in _KEEPERS:
+        elif program not in _NON_REMOVING:
             kept.append(" ".join(words[:-1]) if program == "mv" else command)
     return "\n".join(kept)
 
 
-def _follow(
-    text: str, environment: dict[str, str], sift: Callable[[str], str]
+def _with_scripts(
+    text: str, environment: dict[str, str], keep: Callable[[str], str]
 ) -> tuple[str, list[str]]:
-    texts = [sift(text)]
+    """Return the text and the paths of lines and their scripts, each filtered by `keep`."""
+    texts = [keep(text)]
     paths = named_paths(texts[0])
     for path in paths:
         if len(texts) <= MOST_SCRIPTS and (script := _read_script(path)):
-            texts.append(sift(expand([script], environment)))
+            texts.append(keep(expand([script], environment)))
             words = (word for word in _words(texts[-1]) if "/" in word[1:])
             paths += sorted({*_paths(words)} - {*paths})
     return "\n".join(texts).strip(), paths
@@ -75,7 +76,7 @@ def named_paths(text: str) -> list[str]:
 
 
 def _read_script(path: str) -> str:
-    """Return the text without its comments, or nothing for a file that is no script."""
+    """Return a script's text without its comments, or "" for a file that is no script."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, errors="replace") as file:
@@ -91,7 +92,7 @@ def _words(text: str) -> list[str]:
 
 
 def _paths(words: Iterable[str]) -> list[str]:
-    """Take each word for a path. One that only the shell can complete stands for its directory."""
+    """Resolve each word as a path. A word with a variable or a glob stands for its directory."""
     paths = set()
     for word in set(words):
         certain, *rest = re.split(r"[$*?\[{]", word, maxsplit=1)
@@ -108,9 +109,9 @@ def changeable(paths: list[str]) -> list[str]:
 
 
 def fingerprint(text: str) -> str | None:
-    """Describe lines so that two with one description do the same to the same files.
+    """Return a key that is equal for lines that do the same to the same files.
 
-    Returns None for lines that may do something else for each job.
+    Return None for lines that may do something else for each job.
     """
     plain = re.sub(r"\$\(hostname\)|\d?>&\d", "", text)
     commands = (each.split() for each in re.split(r"[\n;&|]+", plain))
@@ -126,7 +127,7 @@ def fingerprint(text: str) -> str | None:
 
 
 def is_within(paths: list[str], directories: list[str]) -> bool:
-    """Tell whether one of the paths is one of the directories, or lies under it."""
+    """Return whether one of the paths is one of the directories, or lies under it."""
     return any(f"{path}/".startswith(f"{each}/") for path in paths for each in directories)
 
 

@@ -1,15 +1,15 @@
-"""Tell from /proc what a process would do with the stop signal."""
+"""Tells from /proc what a process would do with the stop signal: save, serve or die."""
 
 import os
 import re
 import signal
 from contextlib import suppress
 
-from dunscaith.node.processes import about, link
+from dunscaith.node.processes import read, readlink
+from dunscaith.node.shell import BOURNE_SHELLS
 from dunscaith.node.stop_sequence import Kind
 
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-# These catch a signal only to pass it on.
+# Programs that catch a signal only to pass it on.
 FORWARDERS = ("timeout", "uv", "pixi", "mpirun", "mpiexec", "tini", "dumb-init")
 # The thread name of a DataLoader's worker, whose handler is only there to die quietly.
 DATA_LOADER = "pt_data_worker"
@@ -22,10 +22,13 @@ STATE, INODE, LISTENING = 3, 9, "0A"
 
 
 def kind_of(pid: int, number: int, is_rank: bool = False) -> Kind:
-    """Return the kind of a process. `is_rank` says that a launcher such as torchrun started it."""
-    if not handles(pid, number) or has_exit_trap(pid) or about(pid, "comm").strip() in FORWARDERS:
+    """Return what a process would do with the signal `number`.
+
+    `is_rank` says that a launcher started the process, so a port does not make it a server.
+    """
+    if not handles(pid, number) or has_exit_trap(pid) or read(pid, "comm").strip() in FORWARDERS:
         return Kind.NO_HANDLER
-    files = {link(pid, f"fd/{name}") for name in _names(pid, "fd")}
+    files = {readlink(pid, f"fd/{name}") for name in _list_proc(pid, "fd")}
     if any(name.startswith(SAVES) for name in files):
         return Kind.SAVES
     serves = not is_rank and _listens(pid, files) and not _is_in_process_group(pid)
@@ -33,37 +36,42 @@ def kind_of(pid: int, number: int, is_rank: bool = False) -> Kind:
 
 
 def handles(pid: int, number: int) -> bool:
-    return _catches(pid, number) and about(pid, "comm").strip() != DATA_LOADER
+    """Return whether a process has a handler for the signal, and is no DataLoader worker."""
+    return _catches(pid, number) and read(pid, "comm").strip() != DATA_LOADER
 
 
 def is_shell(pid: int) -> bool:
-    return os.path.basename(link(pid, "exe")) in SHELLS
+    return os.path.basename(readlink(pid, "exe")) in BOURNE_SHELLS
 
 
 def has_exit_trap(pid: int) -> bool:
-    """Recognise a shell that catches every signal that could kill it, and then still dies."""
+    """Return whether a process is a shell with an EXIT trap.
+
+    Such a shell catches every signal that could kill it, and then still dies.
+    """
     return is_shell(pid) and _catches(pid, signal.SIGSYS)
 
 
 def _catches(pid: int, number: int) -> bool:
-    caught = re.search(r"SigCgt:\s*(\w+)", about(pid, "status"))
+    caught = re.search(r"SigCgt:\s*(\w+)", read(pid, "status"))
     return bool(caught and int(caught[1], 16) >> (number - 1) & 1)
 
 
 def _listens(pid: int, files: set[str]) -> bool:
+    """Return whether one of a process's open `files` is a listening TCP socket."""
     if not any(name.startswith("socket:") for name in files):
         return False
-    rows = map(str.split, (about(pid, "net/tcp") + about(pid, "net/tcp6")).splitlines())
+    rows = map(str.split, (read(pid, "net/tcp") + read(pid, "net/tcp6")).splitlines())
     listeners = (row[INODE] for row in rows if len(row) > INODE and row[STATE] == LISTENING)
     return any(f"socket:[{inode}]" in files for inode in listeners)
 
 
 def _is_in_process_group(pid: int) -> bool:
-    threads = (about(pid, f"task/{thread}/comm") for thread in _names(pid, "task"))
+    threads = (read(pid, f"task/{thread}/comm") for thread in _list_proc(pid, "task"))
     return any(map(PROCESS_GROUP.search, threads))
 
 
-def _names(pid: int, directory: str) -> list[str]:
+def _list_proc(pid: int, directory: str) -> list[str]:
     with suppress(OSError):
         return os.listdir(f"/proc/{pid}/{directory}")
     return []

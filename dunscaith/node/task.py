@@ -1,4 +1,4 @@
-"""A task's life: get ready, wait for the order, run, stop, and report."""
+"""Runs one task as the supervisor orders: prepare, wait, run, stop and report."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 
 from dunscaith.node.failure import NotStartedError, last_line, read_failure
+from dunscaith.node.launchers import wraps_workers
 from dunscaith.node.machine import Machine
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import Order, Place
-from dunscaith.node.stop_sequence import Turns
-from dunscaith.node.torchrun import Workers, wraps_workers
+from dunscaith.node.stop_sequence import StopSequence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,17 +19,50 @@ if TYPE_CHECKING:
 
     from dunscaith.node.protocol import Config, Json
 
-LATE_SIGNAL = 0.3
-# Between tries to use a record root that is out of order.
-RETRY = 2
+# All in seconds. For the scheduler's signal to reach the shim, after it has reached a worker.
+LATE_SIGNAL_TIMEOUT = 0.3
+# Between retries during an outage of the record root.
+ROOT_RETRY_INTERVAL = 2
 # For the stop file, which comes before the signal unless the root is stalling.
-STOP_FILE_LIMIT = 1
-# Between looks at whether anything could save, while the supervisor asks.
+STOP_FILE_TIMEOUT = 1
+# Between polls of whether anything could save, while the supervisor asks.
 KINDS_INTERVAL = 1
 
 
+class Workers:
+    """The state of one torchrun's workers, as worker.sh has reported it."""
+
+    def __init__(self, config: Config) -> None:
+        # Whether torchrun itself restarts the workers after a failure.
+        self.restarts = bool((config["torchrun"] or {}).get("restarts"))
+        # The process ids of the running workers, by rank.
+        self.living: dict[int, int] = {}
+        self.ranks: frozenset[int] = frozenset()
+        # Whether their program was not found, and whether the shim has killed a worker.
+        self.absent = self.killed = False
+        # A failure that counts only if torchrun starts no worker after it.
+        self.failure_to_retry: Json | None = None
+
+    def started(self, rank: int, pid: int) -> None:
+        self.living[rank], self.failure_to_retry = pid, None
+        self.ranks |= {rank}
+
+    @property
+    def have_exited(self) -> bool:
+        return bool(self.ranks) and not self.living
+
+    @property
+    def unfinished(self) -> bool:
+        """Return whether a worker was killed or reported no exit, whatever torchrun's own code."""
+        return bool(self.living) or self.killed
+
+
 class Task:
-    """`run` has a thread of its own, and rings the machine's bell when there is news."""
+    """The state that the heartbeat reports, and the work behind it.
+
+    `run` has a thread of its own, and wakes the main thread when there is news. The main thread
+    calls `obey`, `stop` and `forward`, which never block.
+    """
 
     def __init__(self, config: Config, place: Place, program: Program, machine: Machine) -> None:
         self.config, self.place, self.program, self.machine = config, place, program, machine
@@ -37,25 +70,27 @@ class Task:
         # With `stopSignal: none` there is only the stop file.
         self.stop_signal, self.sends_signal = named or signal.SIGTERM, named is not None
         self._stopper: Thread | None = None
-        self._looker: Thread | None = None
-        self.turns = Turns(config, machine)
+        self._kinds_poller: Thread | None = None
+        self.sequence = StopSequence(config, machine)
         self.wraps, self.workers = wraps_workers(config), Workers(config)
         self.order, self._ordered = Order.WAIT, machine.event()
         # Set each time that the main thread, which handles the signals, has woken.
         self.woken = machine.event()
-        # Set when the shim is leaving, and tries no more to write the report.
+        # Set when the shim is about to exit, which ends the retries of writing the report.
         self.dismissed = machine.event()
         self.masters: list[tuple[str, int]] = []
-        # What has still to hand over to the command.
-        self.stages = ["setup"] * bool(config["setup"]) + ["the image"] * bool(config["entrance"])
-        # What turns this node's time into the supervisor's.
+        # What runs before the command and has not yet handed over to it, as messages name it.
+        wrappers = {"setup": config["setup"], "the image": config["entrance"]}
+        self.pending_wrappers = [name for name, is_used in wrappers.items() if is_used]
+        # The seconds to add to this node's clock to get the supervisor's.
         self.clock_offset = 0.0
+        # The bytes that the task has printed.
         self.output = 0
         self.ready = self.started = self.running = self.dumped = self.stopping = False
         # The command has exited, and has left processes that may be saving.
         self.lingering = False
         self.is_heir = place.number in config.get("heirs", ())
-        # It was killed at the end of a lease that an heir had bound.
+        # The task was killed because its lease ran out.
         self.expired = False
         self.code = 1
         # Why the command will never be told to run.
@@ -66,6 +101,7 @@ class Task:
         self.report: Json | None = None
 
     def run(self) -> None:
+        """Run the command, kill what is left of it, and write the task's report."""
         message = ""
         try:
             outcome = self._run_command() if self._get_ready() else "killed"
@@ -89,19 +125,20 @@ class Task:
             "signalledAt": self.signalled_at,
             "exitedAt": self.exited_at,
             "expired": self.expired,
-            # After a clean end or a stop, the others may go on for long without this shim.
+            # Whether this heir's lease still caps the others'. After a clean end or a stop, they
+            # may go on for long without this shim.
             "binding": self.is_heir and outcome != "exited-zero" and not self.signalled_at,
             "outOfMemory": self.program.is_out_of_memory(),
             "outlived": self.workers.unfinished,
         }
         self.machine.wake_up()
-        while not (self.program.save(self.report) or self.dismissed.wait(RETRY)):
+        while not (self.program.save(self.report) or self.dismissed.wait(ROOT_RETRY_INTERVAL)):
             pass
 
     def obey(self, order: Order) -> None:
-        """Orders only ever go forward."""
-        if self.turns.is_asked and not (self._looker and self._looker.is_alive()):
-            self._looker = self.machine.background(self._look_at_kinds)
+        """Act on the supervisor's order, unless that order or a later one has come already."""
+        if self.sequence.is_asked and not (self._kinds_poller and self._kinds_poller.is_alive()):
+            self._kinds_poller = self.machine.background(self._poll_kinds)
         if order <= self.order:
             return
         self.order = order
@@ -116,53 +153,55 @@ class Task:
         if self.stopping or self.report:
             return
         self.stopping = True
-        self.turns.begin()
-        if not self.started or (self.running and not self.workers.have_left):
+        self.sequence.begin()
+        if not self.started or (self.running and not self.workers.have_exited):
             self.signalled_at = self._now()
             self._ordered.set()
             self._stop_workers(*self._recipients())
         else:
-            self.turns.note_left(self, ())
+            self.sequence.set_remaining(self, ())
 
     def forward(self, number: int) -> None:
-        """Who the workers are is fixed now. Finding them can block, so that is left for later."""
+        """Pass a signal on to the current workers, in another thread since a search can block."""
         workers, search = self._recipients()
         self.machine.background(lambda: self.program.forward(number, workers, search))
 
     def _stop_workers(self, workers: list[int], search: bool) -> None:
         def stop() -> None:
-            self.machine.background(self._create_stop_file).join(STOP_FILE_LIMIT)
-            if self.turns.signals_every_process and not self.turns.is_terminated:
+            self.machine.background(self._create_stop_file).join(STOP_FILE_TIMEOUT)
+            if self.sequence.signals_every_process and not self.sequence.is_terminated:
                 # The scheduler's own signal may have reached another node first, or the workers.
-                self.machine.sleep(LATE_SIGNAL)
+                self.machine.sleep(LATE_SIGNAL_TIMEOUT)
             if self.sends_signal:
-                self.program.stop(self.stop_signal, workers, search, self.turns)
-            self.turns.note_left(self, ())
+                self.program.stop(self.stop_signal, workers, search, self.sequence)
+            self.sequence.set_remaining(self, ())
 
         self._stopper = self.machine.background(stop)
 
-    def _look_at_kinds(self) -> None:
-        while self.turns.is_asked and not (self.stopping or self.report):
-            self.turns.note_seen(self.program.kinds(self.stop_signal, *self._recipients()))
+    def _poll_kinds(self) -> None:
+        while self.sequence.is_asked and not (self.stopping or self.report):
+            self.sequence.set_running(self.program.kinds(self.stop_signal, *self._recipients()))
             self.machine.sleep(KINDS_INTERVAL)
-        self.turns.note_seen(None)
+        self.sequence.set_running(None)
 
     def _create_stop_file(self) -> None:
         while not (self.program.create_stop_file() or self.report):
-            self.machine.sleep(RETRY)
+            self.machine.sleep(ROOT_RETRY_INTERVAL)
 
     def _recipients(self) -> tuple[list[int], bool]:
-        unwrapped = bool(self.stages) or not self.wraps
+        """Return the workers that worker.sh has reported, and whether to search for them."""
+        unwrapped = bool(self.pending_wrappers) or not self.wraps
         return list(self.workers.living.values()), self.running and unwrapped
 
     def _now(self) -> str:
+        """Return the time on the supervisor's clock, in ISO format."""
         moment = self.machine.time() + self.clock_offset
         return time.strftime("%FT%T", time.gmtime(moment)) + f".{int(moment % 1 * 1e6):06}Z"
 
     def _get_ready(self) -> bool:
-        """Returns whether the order is to run."""
+        """Prepare the task, wait for an order, and return whether that order is to run."""
         while not self.program.open():
-            if self._ordered.wait(RETRY):
+            if self._ordered.wait(ROOT_RETRY_INTERVAL):
                 return False
         if self.config["watchOutput"]:
             self.machine.background(self._watch_output)
@@ -173,11 +212,12 @@ class Task:
         return self.order is Order.RUN and not self.stopping
 
     def _run_command(self) -> str:
+        """Run the command to its end, wait for any save, and return the outcome."""
         self.program.start(self.masters)
         self.running = self.started = True
         if self.signalled_at and not self.wraps:
             self._stop_workers(*self._recipients())
-        listener = self.machine.background(self._listen)
+        listener = self.machine.background(self._read_messages)
         self.code = code = self.program.wait()
         if not self.wraps:
             self.exited_at = self._now()
@@ -186,29 +226,35 @@ class Task:
         self.running = False
         outcome = self._outcome(code)
         if self._stopper:
-            self._stopper.join(LATE_SIGNAL)
+            self._stopper.join(LATE_SIGNAL_TIMEOUT)
             self.lingering = self._stopper.is_alive()
             self._stopper.join()
             self.program.drain()
         return outcome
 
     def _await_late_signal(self, code: int) -> None:
-        """A scheduler that signals every process reaches this one last. A worker that has saved
-        and left by then must not pass for one that had finished."""
+        """Wait a moment after an exit, in case a stop signal is on its way to the shim.
+
+        A scheduler that signals every process reaches the shim last. A worker that has saved and
+        exited by then must not pass for one that had finished.
+        """
         if code in (0, 128 + signal.SIGTERM) and not self.stopping:
-            self.machine.sleep(LATE_SIGNAL)
+            self.machine.sleep(LATE_SIGNAL_TIMEOUT)
             # On a node that stalled meanwhile, the signal may have come and not been handled.
             self.woken.clear()
             self.machine.wake_up()
             self.woken.wait()
 
     def _outcome(self, code: int) -> str:
+        """Return "exited-zero", "failed" or "killed", or raise if the command never started."""
         place, workers = self.place, self.workers
         if code and self.order >= Order.KILL and not self.failure and not workers.absent:
             return "killed"
-        if self.stages and not self.signalled_at:
-            said = last_line(self.program.tail(place.log))
-            raise NotStartedError(f"{self.stages[0]} exited with code {code}{said}")
+        if self.pending_wrappers and not self.signalled_at:
+            last_output = last_line(self.program.tail(place.log))
+            raise NotStartedError(
+                f"{self.pending_wrappers[0]} exited with code {code}{last_output}"
+            )
         if workers.absent:
             raise NotStartedError("the workers' program cannot be found")
         if code and not self.failure:
@@ -217,13 +263,13 @@ class Task:
             self.failure = workers.failure_to_retry or self._failed(place.number, code, place.log)
         return "failed" if self.failure else "killed" if workers.unfinished else "exited-zero"
 
-    def _listen(self) -> None:
-        for word, rank, number in self.program.messages():
-            if word in ("set-up", "entered"):
-                self.stages = self.stages[1:]
-            elif word == "absent":
+    def _read_messages(self) -> None:
+        for event, rank, number in self.program.messages():
+            if event in ("set-up", "entered"):
+                self.pending_wrappers = self.pending_wrappers[1:]
+            elif event == "absent":
                 self.workers.absent = True
-            elif word == "start":
+            elif event == "start":
                 self.workers.started(rank, number)
                 if self.signalled_at:
                     self._stop_workers([number], search=False)
@@ -231,6 +277,7 @@ class Task:
                 self._worker_ended(rank, number)
 
     def _worker_ended(self, rank: int, code: int) -> None:
+        """Record a worker's exit. A failure of its own replaces one that only followed a peer's."""
         workers, self.exited_at = self.workers, self._now()
         if code or len(workers.living) == 1:
             self._await_late_signal(code)

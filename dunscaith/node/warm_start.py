@@ -1,4 +1,4 @@
-"""The shim's side of a warm start: it calls its standby, and puts a stand-in before the command."""
+"""The shim's side of a warm start: it finds its standby, and puts a stand-in before the command."""
 
 from __future__ import annotations
 
@@ -16,66 +16,73 @@ if TYPE_CHECKING:
     from dunscaith.node.protocol import Config, Json
 
 # Seconds for a standby's answer.
-PATIENCE = 3
+STANDBY_TIMEOUT = 3
 
 
 class WarmStart:
     def __init__(self, config: Config, place: Place) -> None:
         self.config, self.place = config, place
-        self._line: socket.socket | None = None
+        self._connection: socket.socket | None = None
 
-    def stand_in(self, environment: dict[str, str], pipe: str) -> list[str]:
-        """The words that go before the command and its image, and after its setup."""
+    def stand_in_argv(self, environment: dict[str, str], pipe: str) -> list[str]:
+        """Return the argv of runtime/stand_in.py, which goes between the setup and the image."""
         preload, notes = self.config["preload"], os.path.dirname(self.config["logs"])
-        terms = {"pipe": pipe, "node": self.place.node, **self._call()}
-        terms |= {"coldNote": os.path.join(notes, COLD), "warmNote": os.path.join(notes, WARM)}
-        terms |= {"observed": preload["observed"], "entersImage": bool(self.config["entrance"])}
+        settings = {"pipe": pipe, "node": self.place.node, **self._ask_standby()}
+        settings |= {"coldNote": os.path.join(notes, COLD), "warmNote": os.path.join(notes, WARM)}
+        settings |= {"observed": preload["observed"], "entersImage": bool(self.config["entrance"])}
         if self.config["setup"]:
-            terms["setUp"] = (_offer(environment), f"{preload['setUp']}{self.place.number}.json")
-        return [sys.executable, "-I", "-S", "-Xutf8", preload["standIn"], json.dumps(terms)]
+            settings["setUp"] = (
+                _through_pipe(environment),
+                f"{preload['setUp']}{self.place.number}.json",
+            )
+        return [sys.executable, "-I", "-S", "-Xutf8", preload["standIn"], json.dumps(settings)]
 
-    def _call(self) -> Json:
+    def _ask_standby(self) -> Json:
+        """Return the address of the waiting process, or under "cold" the reason that none fits."""
         try:
-            self._line = line = dial(address_of(self.config, self.place))
-            line.sendall(json.dumps(self.config["preload"]["revision"]).encode() + b"\n")
-            with line.makefile() as answers:
+            self._connection = connection = connect(address_of(self.config, self.place))
+            connection.sendall(json.dumps(self.config["preload"]["revision"]).encode() + b"\n")
+            with connection.makefile() as answers:
                 answer: Json = json.loads(answers.readline())
         except (OSError, ValueError):
             return {"cold": "no process was waiting"}
         if "pid" in answer:
-            processes.fosters.add(answer["pid"])
+            processes.standbys.add(answer["pid"])
         return answer
 
 
-def own_libraries() -> str:
-    """A shell line that lets this Python start after a `module purge`. The stand-in undoes it."""
+def library_path_line() -> str:
+    """Return a shell line that lets this Python start after a `module purge`.
+
+    It restores the shim's LD_LIBRARY_PATH, and the stand-in puts the setup's back.
+    """
     own = os.environ.get("LD_LIBRARY_PATH", "").replace("'", r"'\''")
     theirs = "${LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}"
     return f"export DISPATCH_LIBRARIES=\"{theirs}\" LD_LIBRARY_PATH='{own}'"
 
 
 def address_of(config: Config, place: Place) -> str:
-    """A name that needs no file, and goes with its holder."""
+    """Return the standby's abstract socket address, which needs no file and dies with it."""
     return f"\0{config['preload']['name']}-{place.local}"
 
 
-def dial(address: str) -> socket.socket:
-    line = socket.socket(socket.AF_UNIX)
-    line.settimeout(PATIENCE)
-    line.connect(address)
-    if not is_own(line):
+def connect(address: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(STANDBY_TIMEOUT)
+    connection.connect(address)
+    if not is_same_user(connection):
         raise PermissionError(address)
-    return line
+    return connection
 
 
-def is_own(line: socket.socket) -> bool:
-    """Any user of the node can hold such a name, or call it."""
-    peer = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+def is_same_user(connection: socket.socket) -> bool:
+    """Return whether the peer is this user, since anyone can bind or reach an abstract socket."""
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return memoryview(peer).cast("I")[1] == os.getuid()
 
 
-def _offer(environment: dict[str, str]) -> str:
-    """Returns a path from which they can be read once. They hold secrets, so it is no file's."""
+def _through_pipe(environment: dict[str, str]) -> str:
+    """Return a path from which the variables can be read once, so that no file has the secrets."""
     reading, writing = os.pipe()
 
     def write() -> None:

@@ -61,7 +61,7 @@ def after(tmp_path):
             task = Task(config, first_place(config), program, Feeder(supervisor, datagrams))
             heartbeat = Heartbeat(task, LOOPBACK)
             with heartbeat.socket, suppress(AllSentError):
-                heartbeat.keep()
+                heartbeat.run()
             assert not select.select([supervisor], [], [], 0)[0]
         return heartbeat
 

@@ -39,19 +39,19 @@ def go_on(shell):
     assert shell.stdout.readline() == b"ready\n"
 
 
-def test_a_look_between_the_workers_end_and_its_shells_forgets_nothing(start, tmp_path):
+def test_a_poll_between_the_workers_end_and_its_shells_forgets_nothing(start, tmp_path):
     shell, redirections = start(f"{WORKER} >out 2>&1; echo ready >&3; read")
-    redirections.look(shell.pid)
+    redirections.poll(shell.pid)
     go_on(shell)
-    redirections.look(shell.pid)
+    redirections.poll(shell.pid)
     assert redirections.names(None) == [str(tmp_path / "out")]
 
 
 @pytest.mark.parametrize("second", ["", "other"])
 def test_the_next_programs_files_take_the_place_of_the_firsts(start, tmp_path, second):
     shell, redirections = start(f"{WORKER} >out 2>&1; {WORKER} >>{second or 'log'} 2>&1; exit")
-    redirections.look(shell.pid)
+    redirections.poll(shell.pid)
     go_on(shell)
-    redirections.look(shell.pid)
-    redirections.look(shell.pid)
+    redirections.poll(shell.pid)
+    redirections.poll(shell.pid)
     assert redirections.names(None) == ([str(tmp_path / second)] if second else [])

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dunscaith.manifest.lower import shell
-from dunscaith.node.shell import run_lines, set_up, watch_shells
+from dunscaith.node.shell import run_lines, watch_shells, with_setup
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -250,8 +250,8 @@ def test_run_setup_and_a_preparation_stop_at_the_line_that_fails(line):
         watched(*shell("\n".join(lines), None)),
         watched(*shell("\n".join(lines), "image")),
         run(run_lines("prepareJob", lines)),
-        run(set_up(lines, os.devnull, "", ["echo", "later"], "")),
-        run(set_up([line], os.devnull, "", ["echo", "later"], "")),
+        run(with_setup(lines, os.devnull, "", ["echo", "later"], "")),
+        run(with_setup([line], os.devnull, "", ["echo", "later"], "")),
     ):
         assert done.returncode
         assert "later" not in done.stdout
@@ -259,7 +259,7 @@ def test_run_setup_and_a_preparation_stop_at_the_line_that_fails(line):
 
 def test_a_setup_may_forbid_unset_variables():
     lines = ["set -u", f"{WELL} | cat", "true & wait", "kill ${none-} 2>/dev/null || true"]
-    done = run(set_up(lines, os.devnull, "", ["echo", "later"], ""))
+    done = run(with_setup(lines, os.devnull, "", ["echo", "later"], ""))
     assert (done.returncode, done.stdout) == (0, "step\nlater\n")
 
 
