@@ -38,6 +38,8 @@ class Bench:
         monkeypatch.setattr(
             "dunscaith_local.adapter.LocalAdapter.connect", lambda *_: self.scheduler
         )
+        # Looking the adapters up reads every installed package, at each submit.
+        monkeypatch.setattr("dunscaith.adapter.adapter_names", lambda: ["local", "slurm"])
         monkeypatch.setattr(Root, "now", lambda root: now(root) + self.elapsed)
         monkeypatch.setattr(Host, "monotonic", lambda host: self.elapsed.total_seconds())
         monkeypatch.setattr(Host, "sleep", lambda host, seconds: self._sleep(seconds))
