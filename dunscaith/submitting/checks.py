@@ -174,8 +174,8 @@ def _follow_up_obstacle(
     host: Host, job: ResolvedJob, scheduler: Scheduler, follow_up: Finding
 ) -> str | None:
     refusal = follow_up.trouble if follow_up.size == NO_SIZE else None
-    if bar := scheduler.second_job_limit(first_request(job, host.root.paths)):
-        refusal = bar.reason
+    if limit := scheduler.second_job_limit(first_request(job, host.root.paths)):
+        refusal = limit.reason
     return refusal and f"the scheduler would refuse a follow-up job: {refusal}"
 
 
