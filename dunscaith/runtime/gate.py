@@ -1,7 +1,8 @@
-"""Stands before a server that listens on loopback: python -I -S gate.py PORT ADDRESS...
+"""A proxy in front of a server that listens on loopback: python -I -S gate.py PORT ADDRESS...
 
-It takes the same port on each of these addresses, and lets a request through only if it bears the
-key, which is the first line of stdin. A server that has those addresses itself gets no gate.
+It listens on the same port at each of these addresses, and lets a request through only if it bears
+the key, which is the first line of stdin. A server that has bound those addresses itself gets no
+gate. The shim starts it.
 """
 
 import asyncio
@@ -13,18 +14,19 @@ from asyncio import StreamReader, StreamWriter
 from contextlib import closing, suppress
 from functools import partial
 
-# In seconds: between looks for the server, and for a client to send a request's head.
-GLANCE, PATIENCE = 0.2, 30
-REFUSAL = (
+# In seconds: between polls for the server, and for a client to send a request's head.
+POLL_INTERVAL, CLIENT_TIMEOUT = 0.2, 30
+UNAUTHORIZED = (
     b"HTTP/1.1 401 Unauthorized\r\nWWW-Authenticate: Bearer\r\nContent-Type: application/json\r\n"
     b'Connection: close\r\nContent-Length: 24\r\n\r\n{"error":"Unauthorized"}'
 )
-AWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+BAD_GATEWAY = b"HTTP/1.1 502 Bad Gateway\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
-async def keep(key: bytes, port: int, addresses: list[str]) -> None:
+async def run_gate(key: bytes, port: int, addresses: list[str]) -> None:
+    """Wait until the server listens, and then serve on every address that is free."""
     while (server := await _connect(port)) is None:
-        await asyncio.sleep(GLANCE)
+        await asyncio.sleep(POLL_INTERVAL)
     server[1].close()
     gates = []
     for address in addresses:
@@ -34,7 +36,10 @@ async def keep(key: bytes, port: int, addresses: list[str]) -> None:
 
 
 def admit(key: bytes, head: bytes) -> bytes | None:
-    """The head to pass on. A connection carries one request, so that none goes unchecked."""
+    """Return the request's head to pass on, or None if it lacks the key.
+
+    The head asks the server to close the connection, so that no second request goes unchecked.
+    """
     given = re.search(rb"\r\nauthorization:[ \t]*bearer +(\S+)[ \t]*\r\n", head, re.IGNORECASE)
     if not (given and hmac.compare_digest(given[1], key)):
         return None
@@ -46,18 +51,18 @@ def admit(key: bytes, head: bytes) -> bytes | None:
 
 async def _serve(key: bytes, port: int, client: StreamReader, reply: StreamWriter) -> None:
     with closing(reply), suppress(OSError, EOFError, asyncio.LimitOverrunError):
-        head = admit(key, await asyncio.wait_for(client.readuntil(b"\r\n\r\n"), PATIENCE))
+        head = admit(key, await asyncio.wait_for(client.readuntil(b"\r\n\r\n"), CLIENT_TIMEOUT))
         if head is None or (server := await _connect(port)) is None:
-            reply.write(AWAY if head else REFUSAL)
+            reply.write(BAD_GATEWAY if head else UNAUTHORIZED)
             reply.write_eof()
-            # To close with a body unread would reset the connection, and lose the answer.
-            await asyncio.wait_for(_pour(client, None), PATIENCE)
+            # Closing with the body unread would reset the connection, and lose the answer.
+            await asyncio.wait_for(_relay(client, None), CLIENT_TIMEOUT)
             return
         answer, request = server
         with closing(request):
             request.write(head)
-            sending = asyncio.create_task(_pour(client, request))
-            await _pour(answer, reply)
+            sending = asyncio.create_task(_relay(client, request))
+            await _relay(answer, reply)
             sending.cancel()
 
 
@@ -68,8 +73,8 @@ async def _connect(port: int) -> tuple[StreamReader, StreamWriter] | None:
     return None
 
 
-async def _pour(source: StreamReader, sink: StreamWriter | None) -> None:
-    """The end is passed on too, from which a server learns that its client has given up."""
+async def _relay(source: StreamReader, sink: StreamWriter | None) -> None:
+    """Copy a stream and its EOF, from which a server learns that its client has given up."""
     with suppress(OSError):
         while block := await source.read(1 << 16):
             if sink:
@@ -81,6 +86,6 @@ async def _pour(source: StreamReader, sink: StreamWriter | None) -> None:
 
 
 if __name__ == "__main__":
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.run(keep(sys.stdin.buffer.readline().strip(), int(sys.argv[1]), sys.argv[2:]))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    asyncio.run(run_gate(sys.stdin.buffer.readline().strip(), int(sys.argv[1]), sys.argv[2:]))

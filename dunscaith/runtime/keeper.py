@@ -1,6 +1,7 @@
-"""The parent of a waiting process. It judges the stand-in's request, and reports the child's end.
+"""The parent of a waiting process: it allows or refuses a warm start, and reports the exit code.
 
-`waiting.py` runs this after its fork, in the job's own Python, which may be as old as 3.9.
+`waiting.py` runs this after its fork, in the job's own Python, which may be as old as 3.9. An
+*obstacle* is a reason for which the program could tell a warm start from a cold one.
 """
 
 from __future__ import annotations
@@ -8,7 +9,6 @@ from __future__ import annotations
 import ast
 import json
 import os
-import re
 import select
 import signal
 import socket
@@ -24,28 +24,34 @@ if TYPE_CHECKING:
 
     from dunscaith.runtime.sitecustomize import digest, stamp
     from dunscaith.runtime.waiting import Json, Target, native, receive, send, sibling
-    from dunscaith.runtime.warm_check import find_origin
+    from dunscaith.runtime.warm_check import READ_AT_START, path_obstacle, variable_obstacle
 else:
-    from __main__ import Target, digest, find_origin, native, receive, send, sibling, stamp
+    from __main__ import (
+        READ_AT_START,
+        Target,
+        digest,
+        native,
+        path_obstacle,
+        receive,
+        send,
+        sibling,
+        stamp,
+        variable_obstacle,
+    )
 
-# Read by the loader, the interpreter or a library's compiled code, where no reading can be seen.
-READ_AT_START = re.compile(
-    r"PATH|HOME|TMPDIR|LANG|TZ|PYTHON(?!_EXEC).*|.*_VISIBLE_DEVICES|(LC|LD|MALLOC|GLIBC|OMP|GOMP"
-    r"|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|GLOG|CUDA|TF|XLA)_.*|SLURM_STEP_GPUS"
-)
 
-
-def first_environment() -> dict[str, str]:
+def initial_environment() -> dict[str, str]:
     with open("/proc/self/environ", encoding="utf-8", errors="surrogateescape", newline="") as file:
         return dict(each.partition("=")[::2] for each in file.read().split("\0") if each)
 
 
 def changes(old: Json, new: Json) -> Json:
+    """Return the variables that differ, with their new value or with None if they are unset."""
     return {name: new.get(name) for name in {*old, *new} if old.get(name) != new.get(name)}
 
 
-def entered(outside: Json) -> Json:
-    """The variables as enter.sh would make them, short of the image's own."""
+def inside_image(outside: Json) -> Json:
+    """Return the variables as enter.sh would make them, without the image's own."""
     carriers = {name for name in outside if name.startswith("DISPATCH_ENTER_")}
     carried = (outside[name].partition("=")[::2] for name in carriers if name[-1].isdecimal())
     return {name: outside[name] for name in outside.keys() - carriers} | dict(carried)
@@ -55,10 +61,10 @@ def changed_files(stamps: Json) -> list[str]:
     return [path for path, then in stamps.items() if stamp(path) != then]
 
 
-def read_notes(terms: Json, rank: str) -> Json:
-    """Read what `sitecustomize.py` noted at this rank's last cold start. It may be nothing."""
-    for attempt in range(terms["attempt"] - 1, 0, -1):
-        path = os.path.join(native(terms["attempts"]), str(attempt), terms["name"] + rank)
+def read_notes(observed: Json, rank: str) -> Json:
+    """Return what `sitecustomize.py` noted at this rank's last cold start, or else {}."""
+    for attempt in range(observed["attempt"] - 1, 0, -1):
+        path = os.path.join(native(observed["attempts"]), str(attempt), observed["name"] + rank)
         try:
             with open(path, encoding="ascii") as file:
                 return dict(ast.literal_eval(file.read()))
@@ -69,14 +75,17 @@ def read_notes(terms: Json, rank: str) -> Json:
     return {}
 
 
-def obstacle_of_order(notes: Json, ready: Json) -> str | None:
-    """Say why it would matter that the modules were imported before the program's first line."""
+def import_order_obstacle(notes: Json, ready: Json) -> str | None:
+    """Return why it would matter that the modules were imported before the program's first line.
+
+    `notes` describes the last cold start, and `ready` the waiting process's imports.
+    """
     if not notes:
         return "no cold start of it has been observed"
     lines: list[bytes] = []
     with suppress(OSError), open(notes["script"], "rb") as file:
         lines = file.readlines()[: notes["lines"]]
-    edited = [notes["script"]] * (digest(lines) != notes["digest"])
+    edited = [notes["script"]] if digest(lines) != notes["digest"] else []
     if edited := edited + changed_files(notes["stamps"]):
         return f"{edited[0]} has changed, and the program reads it before its imports"
     for name in notes["unreached"]:
@@ -87,32 +96,36 @@ def obstacle_of_order(notes: Json, ready: Json) -> str | None:
         found = {name: origin for each in uses for name, origin in each["modules"].items()}
         if kind == "variable":
             name, setter = value
-            is_read = any(name in each["variables"] for each in uses)
+            read = [variable for each in uses for variable in each["variables"]]
             # What a package such as NumPy sets for itself, it has set in the waiting process too.
-            if setter not in found and (
-                is_read or (has_whole_package and READ_AT_START.fullmatch(name))
-            ):
-                return f"{name} is set by the script, and was read by the imports"
+            if setter not in found and (why := variable_obstacle(name, read, has_whole_package)):
+                return why
         if kind == "place" and has_whole_package:
             return "the program changes its directory or its arguments before its imports"
         if kind == "module" and value in found.keys() - {name.split(".")[0] for name in ahead}:
             return f"the program may change {value} before its imports, which use it"
-        for name in found if kind == "path" and value != ready["path"] else ():
-            if find_origin(name, value) not in (found[name], find_origin(name, ready["path"])):
-                return f"the program changes sys.path, and so finds another {name}"
+        if kind == "path" and (why := path_obstacle(found, ready["path"], value)):
+            return why
     return None
 
 
 class Keeper:
-    def __init__(self, orders: Json, child: int, line: socket.socket, output: IO[bytes]) -> None:
-        self.orders, self.child, self.line, self.output = orders, child, line, output
-        self.target = Target(orders)
+    def __init__(
+        self, instructions: Json, child: int, connection: socket.socket, output: IO[bytes]
+    ) -> None:
+        self.instructions, self.child, self.connection, self.output = (
+            instructions,
+            child,
+            connection,
+            output,
+        )
+        self.target = Target(instructions)
         self.folder = self.target.folder
 
     def serve(self) -> bool:
-        """Returns whether the child has had the go, and has ended."""
+        """Answer one stand-in. If the start is warm, wait for the program's end and return True."""
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(f"\0{self.orders['address']}")
+            listener.bind(f"\0{self.instructions['address']}")
             listener.listen()
             owner = None
             while owner != os.getuid():
@@ -129,10 +142,10 @@ class Keeper:
             return False
         for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
             signal.signal(number, signal.SIG_IGN)
-        send(self.line, {**request, "readAtStart": READ_AT_START.pattern}, files)
+        send(self.connection, request, files)
         for each in files:
             os.close(each)
-        threading.Thread(target=self._share_fate, args=[stand_in], daemon=True).start()
+        threading.Thread(target=self._kill_when_disconnected, args=[stand_in], daemon=True).start()
         code = os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
         self.child = 0
         send(stand_in, code)
@@ -144,25 +157,26 @@ class Keeper:
                 os.kill(self.child, signal.SIGKILL)
                 os.killpg(self.child, signal.SIGKILL)
 
-    def _share_fate(self, stand_in: socket.socket) -> None:
+    def _kill_when_disconnected(self, stand_in: socket.socket) -> None:
         with suppress(OSError):
             stand_in.recv(1)
         self.end()
 
     def _changes(self, wanted: Json) -> Json:
-        if outside := self.orders.get("outside"):
-            return changes(entered(outside), entered(wanted))
-        return changes(first_environment(), wanted)
+        """Return how the stand-in's variables differ from those that the imports ran with."""
+        if outside := self.instructions.get("outside"):
+            return changes(inside_image(outside), inside_image(wanted))
+        return changes(initial_environment(), wanted)
 
     def _obstacle(self, request: Json) -> str | None:
-        """Why the program could tell this start from a cold one."""
+        """Return why this start has to be cold, or None if it may be warm."""
         if os.waitid(os.P_PID, self.child, os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT):
             self.output.seek(0)
             last = self.output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            return f"the waiting process has died{': ' * bool(last)}{last[:300]}"
-        if not select.select([self.line], [], [], 0)[0]:
+            return f"the waiting process has died{': ' if last else ''}{last[:300]}"
+        if not select.select([self.connection], [], [], 0)[0]:
             return "its imports were not finished"
-        ready = receive(self.line)[0]
+        ready = receive(self.connection)[0]
         read = {name for each in ready["uses"].values() for name in each["variables"]}
         for name in sorted(request["variables"]):
             if name in read or READ_AT_START.fullmatch(name):
@@ -171,16 +185,17 @@ class Keeper:
             return "it is bound to other processors than its imports were"
         if changed := changed_files(ready["stamps"]):
             return f"a module of preload has changed on disk, or a file that it read: {changed[0]}"
-        if not self.orders["workers"]:
+        if not self.instructions["workers"]:
             notes = read_notes(request["terms"]["observed"], request["rank"])
-            if reason := obstacle_of_order(notes, ready):
+            if reason := import_order_obstacle(notes, ready):
                 return reason
-        return self._obstacle_of_place(request, ready["files"])
+        return self._location_obstacle(request, ready["files"])
 
-    def _obstacle_of_place(self, request: Json, files: list[int]) -> str | None:
+    def _location_obstacle(self, request: Json, files: list[int]) -> str | None:
+        """Return any obstacle in the directory, the script's path or the open descriptors."""
         target, cwd = self.target, native(request["cwd"])
         with suppress(OSError):
-            if self.orders.get("outside") or os.path.samefile(".", cwd):
+            if self.instructions.get("outside") or os.path.samefile(".", cwd):
                 if taken := {*files}.intersection(request["files"]) - {0, 1, 2}:
                     return f"the imports have taken file descriptor {min(taken)}"
                 is_source = not target.script.endswith((".pyc", ".pyz", ".zip"))
@@ -191,19 +206,23 @@ class Keeper:
         return "its directory is no longer the same"
 
 
-def start_worker(orders: Json) -> None:
-    """With the variables that torchrun is expected to give it."""
+def start_worker(instructions: Json) -> None:
+    """Start a worker's waiting process, with the variables that torchrun is expected to set."""
     own = {k: v for k, v in os.environ.items() if not k.startswith("DISPATCH_WORKER_")}
-    argv = [orders["program"] or sys.executable, *orders["flags"], sibling("waiting.py")]
-    environment = {**orders["defaults"], **own, **orders["variables"]}
+    argv = [
+        instructions["program"] or sys.executable,
+        *instructions["flags"],
+        sibling("waiting.py"),
+    ]
+    environment = {**instructions["defaults"], **own, **instructions["variables"]}
     with subprocess.Popen(argv, stdin=subprocess.PIPE, env=environment).stdin or sys.exit() as pipe:
-        pipe.write(json.dumps(orders).encode())
+        pipe.write(json.dumps(instructions).encode())
 
 
-def keep(orders: Json, child: int, line: socket.socket, output: IO[bytes]) -> NoReturn:
-    keeper, served = Keeper(orders, child, line, output), False
+def keep(instructions: Json, child: int, connection: socket.socket, output: IO[bytes]) -> NoReturn:
+    keeper, served = Keeper(instructions, child, connection, output), False
     try:
-        for each in orders["workers"]:
+        for each in instructions["workers"]:
             start_worker(each)
         served = keeper.serve()
     finally:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-def is_own(path: str) -> bool:
-    """Tell a file that is edited in place from one that is installed, or is the kernel's."""
+def is_editable(path: str) -> bool:
+    """Return whether a file may be edited in place, as against an installed or kernel file."""
     return not (path.startswith((LIBRARY, "/proc/", "/sys/", "/dev/")) or "-packages/" in path)
 
 
@@ -31,12 +31,12 @@ def stamp(path: str) -> "float | None":
 
 
 def digest(lines: "list[bytes]") -> int:
-    """Stand for a text, which may hold a secret."""
+    """Return a hash of the lines, which may hold a secret and so are not stored themselves."""
     return int.from_bytes(b"".join(lines), "big") % (2**127 - 1)
 
 
 class Observer:
-    """Hears of each import as a finder that finds nothing, and of all else as an audit hook."""
+    """Writes the notes. It sees imports as a finder that finds nothing, and is an audit hook."""
 
     def __init__(self, path: str, modules: "list[str]") -> None:
         self._path, self._modules, self._pid = path, modules, os.getpid()
@@ -52,12 +52,12 @@ class Observer:
         self._saved: object = None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        self.hear("find", (name,))
+        self.audit("find", (name,))
 
     def invalidate_caches(self) -> None:
         pass
 
-    def hear(self, event: str, arguments: "tuple[Any, ...]") -> None:
+    def audit(self, event: str, arguments: "tuple[Any, ...]") -> None:
         if self._is_over or event not in ("exec", "find", "open", "os.putenv", "os.unsetenv"):
             return
         if self._is_busy or os.getpid() != self._pid:
@@ -81,16 +81,21 @@ class Observer:
             self._begin(getattr(subject, "co_filename", ""))
         elif event == "open" and not (self._has_imported or isinstance(subject, int)):
             path = os.path.abspath(os.fsdecode(subject))
-            if flags & os.O_ACCMODE == os.O_RDONLY and is_own(path) and not path.endswith(".pyc"):
+            if (
+                flags & os.O_ACCMODE == os.O_RDONLY
+                and is_editable(path)
+                and not path.endswith(".pyc")
+            ):
                 self._opened[path] = stamp(path)
         elif event == "find":
             self._importing(subject)
         elif event.startswith("os."):
             name = os.fsdecode(subject)
             if os.environ.get(name) != (None if value is None else os.fsdecode(value)):
-                self._change("variable", (name, _package_in_import()))
+                self._note_change("variable", (name, _package_in_import()))
 
     def _begin(self, path: str) -> None:
+        """Read the main script, if that is the file which Python is about to execute."""
         if path == getattr(sys.modules["__main__"], "__file__", None):
             with open(path, "rb") as file:
                 self._source = file.readlines() or [b""]
@@ -100,43 +105,48 @@ class Observer:
             words = {x for line in lines if line[:1] in ([b"import"], [b"from"]) for x in line}
             self._named = [x for x in self._modules if x.partition(".")[0].encode() in words]
             starts = (line.startswith((b"import ", b"from ")) for line in self._source)
-            self._reach(max((at for at, imports in enumerate(starts, 1) if imports), default=0))
+            self._depend_on_lines(
+                max((at for at, imports in enumerate(starts, 1) if imports), default=0)
+            )
 
     def _importing(self, name: str) -> None:
-        self._change("path", [os.path.abspath(each) for each in sys.path])
+        """Note sys.path at any import, and the program's state if the module is of `preload`."""
+        self._note_change("path", [os.path.abspath(each) for each in sys.path])
         if not any(f"{each}.".startswith(f"{name}.") for each in self._modules):
             return
         if self._start and self._start != (os.getcwd(), sys.argv[1:]):
-            self._change("place", "")
+            self._note_change("place", "")
         for known, module in [*sys.modules.items()]:
             if module is sys.modules["__main__"] or known == __name__:
                 continue
             file = vars(module).get("__file__") if type(module) is type(os) else None
-            if file and is_own(file):
+            if file and is_editable(file):
                 self._notes["stamps"].setdefault(file, stamp(file))
-            if "." not in known and ((file and is_own(file)) or _is_made_up(module)):
-                self._change("module", known)
+            if "." not in known and ((file and is_editable(file)) or _is_made_up(module)):
+                self._note_change("module", known)
         self._opened.pop(self._notes.get("script", ""), None)
         self._notes["stamps"].update(self._opened)
         self._has_imported = True
         frame: FrameType | None = sys._getframe()
         while frame:
             if frame.f_globals is vars(sys.modules["__main__"]):
-                self._reach(frame.f_lineno)
+                self._depend_on_lines(frame.f_lineno)
             frame = frame.f_back
 
-    def _reach(self, line: int) -> None:
-        """Take the script to matter down to this line."""
+    def _depend_on_lines(self, line: int) -> None:
+        """Note that an edit of the script down to this line makes the next start cold."""
         self._notes["lines"] = count = max(line, self._notes["lines"])
         self._notes["digest"] = digest(self._source[:count])
 
-    def _change(self, kind: str, value: object) -> None:
+    def _note_change(self, kind: str, value: object) -> None:
+        """Note a change, with the modules of `preload` that are still to be imported after it."""
         ahead = []
         for name in self._modules:
             # What such a module does itself, it does in a waiting process too, for those after it.
             if _is_being_imported(name) or _is_being_imported(name.partition(".")[0]):
                 break
-            ahead += [name] * (name not in sys.modules)
+            if name not in sys.modules:
+                ahead.append(name)
         unloaded = [name for name in ahead if name.partition(".")[0] not in sys.modules]
         known = (each[2] for each in self._notes["changes"] if each[:2] == (kind, value))
         if ahead and not any({*ahead} <= {*each} for each in known):
@@ -165,24 +175,27 @@ def _package_in_import() -> str:
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    if not frame or is_own(frame.f_code.co_filename):
+    if not frame or is_editable(frame.f_code.co_filename):
         return ""
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _is_made_up(module: object) -> bool:
-    """Tell what a program has put into sys.modules by hand, such as None or a mock."""
+    """Return whether a program has put this into sys.modules by hand, as None or a mock."""
     return module is None or (type(module) is type(os) and not vars(module).get("__spec__"))
 
 
 def start() -> None:
-    """DISPATCH_OBSERVE has, line by line: who is observed, the modules and where the notes go."""
+    """Restore PYTHONPATH, run the site's own sitecustomize, and install the observer.
+
+    DISPATCH_OBSERVE has three lines: who is observed, the modules, and the path of the notes.
+    """
     who, modules, path = os.environ["DISPATCH_OBSERVE"].split("\n", 2)
     folder, _, rest = os.environ["PYTHONPATH"].partition(":")
     sys.path.remove(os.path.abspath(folder))
     own = sys.modules.pop(__name__)
     try:
-        __import__(__name__)  # the one that this has hidden
+        __import__(__name__)  # the site's own sitecustomize, which this file has hidden
     except ImportError as error:
         if error.name != __name__:
             raise
@@ -193,7 +206,7 @@ def start() -> None:
             os.environ.update({"PYTHONPATH": rest} if rest else {})
             observer = Observer(path + os.environ.get("RANK", ""), modules.split())
             sys.meta_path.insert(0, observer)
-            sys.addaudithook(observer.hear)
+            sys.addaudithook(observer.audit)
 
 
 if __name__ == "sitecustomize":

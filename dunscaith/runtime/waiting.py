@@ -1,8 +1,8 @@
-"""An interpreter that has imported the job's `preload`, and waits for the go from a stand-in.
+"""An interpreter that has imported the job's `preload`, and waits to become the program.
 
-It reads its orders on stdin, and forks. The child imports, and later becomes the program. The
-parent becomes its keeper. Each of torchrun's workers is such a pair too, with imports of its own,
-so that no two share a random seed.
+A standby starts it, with JSON instructions on stdin, and it forks. The child does the imports, and
+runs the program when a stand-in hands over. The parent runs `keeper.py`. Each of torchrun's workers
+is such a pair too, with imports of its own, so that no two share a random seed.
 
 This runs in the job's own Python, which may be as old as 3.9, and in its image.
 """
@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import sys
 
-# In the folder that Python has put first, this release's files could hide those of the library.
+# Python puts this script's folder first on its path, where our files could hide standard modules.
 HAS_OWN_FOLDER = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
-del sys.path[: int(HAS_OWN_FOLDER)]
+if HAS_OWN_FOLDER:
+    del sys.path[0]
 AT_START = set(sys.modules)
 
 import fcntl
@@ -33,23 +34,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, Any
 
-    from dunscaith.runtime.sitecustomize import is_own, stamp
+    from dunscaith.runtime.sitecustomize import is_editable, stamp
     from dunscaith.runtime.warm_check import WarmCheck
 
     Json = dict[str, Any]
-else:
+else:  # The job's Python has no dunscaith. keeper.py imports these names from here.
     _shared = runpy.run_path(os.path.join(os.path.dirname(__file__), "sitecustomize.py"))
-    digest, is_own, stamp = _shared["digest"], _shared["is_own"], _shared["stamp"]
+    digest, is_editable, stamp = _shared["digest"], _shared["is_editable"], _shared["stamp"]
     _shared = runpy.run_path(os.path.join(os.path.dirname(__file__), "warm_check.py"))
-    WarmCheck, find_origin = _shared["WarmCheck"], _shared["find_origin"]
+    WarmCheck, READ_AT_START = _shared["WarmCheck"], _shared["READ_AT_START"]
+    variable_obstacle, path_obstacle = _shared["variable_obstacle"], _shared["path_obstacle"]
 
 GPU = re.compile(r"/dev/(nvidia|kfd|dri/|accel/)")
 OOM_SCORE = "/proc/self/oom_score_adj"
-MOST_FILES = 250
+MAX_DESCRIPTORS = 250
 
 
 def native(text: str) -> str:
-    """Orders and requests are in UTF-8 whatever this Python's own encoding is."""
+    """Convert text from a message, which is UTF-8, to this Python's file system encoding."""
     return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
@@ -62,40 +64,42 @@ def open_files() -> dict[int, str]:
     return {number: os.readlink(link) for number, link in links.items() if os.path.exists(link)}
 
 
-def receive(line: socket.socket) -> tuple[Json, list[int]]:
-    files = socket.recv_fds(line, 1, MOST_FILES)[1]
-    with line.makefile() as text:
+def receive(connection: socket.socket) -> tuple[Json, list[int]]:
+    """Receive file descriptors and then a line of JSON."""
+    files = socket.recv_fds(connection, 1, MAX_DESCRIPTORS)[1]
+    with connection.makefile() as text:
         return json.loads(text.readline()), files
 
 
-def send(line: socket.socket, message: object, files: list[int] | None = None) -> None:
+def send(connection: socket.socket, message: object, files: list[int] | None = None) -> None:
     if files is not None:
-        socket.send_fds(line, [b" "], files)
-    line.sendall(json.dumps(message).encode() + b"\n")
+        socket.send_fds(connection, [b" "], files)
+    connection.sendall(json.dumps(message).encode() + b"\n")
 
 
 class Target:
-    """The script or the module, which is not read before the go."""
+    """The user's script or module, which is not read before the hand-over."""
 
-    def __init__(self, orders: Json) -> None:
-        self.module, self.script = orders["module"], native(orders["script"])
-        if orders["isCommand"]:
+    def __init__(self, instructions: Json) -> None:
+        self.module, self.script = instructions["module"], native(instructions["script"])
+        if instructions["isCommand"]:
             self.script = shutil.which(self.script) or self.script
 
     @property
     def folder(self) -> str:
-        """What Python puts first on its path."""
+        """Return the directory that Python would put first on its path for this program."""
         return os.getcwd() if self.module else os.path.dirname(os.path.realpath(self.script))
 
-    def take_arguments(self, arguments: list[str]) -> None:
-        words = [*map(native, arguments)]
-        sys.argv[:] = ["-m" if self.module else self.script, *words]
+    def set_arguments(self, arguments: list[str]) -> None:
+        arguments = [*map(native, arguments)]
+        sys.argv[:] = ["-m" if self.module else self.script, *arguments]
         # What follows the interpreter and its flags.
-        self.words = (["-m", self.module] if self.module else [self.script]) + words
+        self.argv = (["-m", self.module] if self.module else [self.script]) + arguments
 
     def run(self) -> None:
+        """Run the program as `__main__`, as the interpreter would."""
         if hasattr(sys, "orig_argv"):
-            sys.orig_argv[sys.orig_argv.index(__file__) :] = self.words
+            sys.orig_argv[sys.orig_argv.index(__file__) :] = self.argv
         if self.module:
             runpy._run_module_as_main(self.module)  # type: ignore[attr-defined]
             return
@@ -106,16 +110,16 @@ class Target:
         exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), scope)
 
 
-def import_noting(name: str, files: set[str]) -> Json:
-    """Import a module. Return the variables that it read and the modules that it looked for.
+def import_and_trace(name: str, files: set[str]) -> Json:
+    """Import a module, and return the variables that it read and the modules that it looked for.
 
-    `files` gains those that it read.
+    The files that it read are added to `files`.
     """
     plain, variables, sought, is_over = type(os.environ), set[str](), set[str](), False
 
     class Environment(plain):  # type: ignore[valid-type,misc]
         def __getitem__(self, name: str) -> str:
-            # A copy of them all is for some other process.
+            # A copy of the whole environment is meant for a child process, so it does not count.
             if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
                 variables.add(name)
             return plain.__getitem__(self, name)
@@ -124,14 +128,14 @@ def import_noting(name: str, files: set[str]) -> Json:
         def find_spec(self, name: str, path: object = None, target: object = None) -> None:
             sought.add(name.partition(".")[0])
 
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
         is_read = not is_over and event == "open" and arguments[2] & os.O_ACCMODE == os.O_RDONLY
         if is_read and not isinstance(arguments[0], int):
             files.add(os.path.abspath(os.fsdecode(arguments[0])))
 
     os.environ.__class__ = Environment
     sys.meta_path.insert(0, finder := Finder())
-    sys.addaudithook(hear)
+    sys.addaudithook(audit)
     importlib.import_module(name)
     os.environ.__class__, is_over = plain, True
     sys.meta_path.remove(finder)
@@ -148,30 +152,34 @@ def set_oom_score(score: str) -> None:
         file.write(score)
 
 
-def import_ahead(orders: Json, target: Target) -> Json:
-    """Returns what the keeper needs to judge a request."""
+def import_ahead(instructions: Json, target: Target) -> Json:
+    """Import the modules, and return what the keeper needs to judge whether that was safe."""
     for name in {each.partition(".")[0] for each in sys.modules.keys() - AT_START}:
         found = importlib.machinery.PathFinder.find_spec(name, [target.folder])
         if HAS_OWN_FOLDER and found and found.origin and name not in sys.builtin_module_names:
             sys.exit(f"your {name} has the name of a module of Python's own")
-    sys.path[:0] = [target.folder] * HAS_OWN_FOLDER
+    if HAS_OWN_FOLDER:
+        sys.path.insert(0, target.folder)
     main = types.ModuleType("__main__")
     vars(main).update({key: OWN[key] for key in ("__builtins__", "__annotations__") if key in OWN})
     sys.modules["__main__"] = main
-    target.take_arguments(orders["arguments"])
+    target.set_arguments(instructions["arguments"])
     path, read = [os.path.abspath(each) for each in sys.path], set[str]()
-    uses = {name: import_noting(name, read) for name in dict.fromkeys(orders["modules"])}
+    uses = {name: import_and_trace(name, read) for name in dict.fromkeys(instructions["modules"])}
     files = open_files()
     if any(map(GPU.match, files.values())):
         sys.exit("a module of preload opens a GPU when it is imported")
-    sources = [each for each in read if is_own(each) and not each.endswith(".pyc")]
+    sources = [each for each in read if is_editable(each) and not each.endswith(".pyc")]
     sources += filter(None, map(source_of, [*sys.modules.values()]))
     stamps = {each: stamp(each) for each in sources}
     return {"uses": uses, "path": path, "files": [*files], "stamps": stamps}
 
 
-def take_on(request: Json, files: list[int], limits: Json) -> None:
-    """All that a process inherits, but its parent. `limits` are those from before the imports."""
+def inherit(request: Json, files: list[int], limits: Json) -> None:
+    """Take over the stand-in's open files, variables, umask, limits and CPUs.
+
+    `limits` are this process's from before the imports, so a limit that they have set is kept.
+    """
     aside = [fcntl.fcntl(each, fcntl.F_DUPFD, max(request["files"] + files) + 1) for each in files]
     for each in files:
         os.close(each)
@@ -191,43 +199,43 @@ def take_on(request: Json, files: list[int], limits: Json) -> None:
             os.sched_setaffinity(int(thread), request["cpus"])
 
 
-def wait(orders: Json, line: socket.socket, output: IO[bytes]) -> Target:
-    """Returns at the go."""
+def await_hand_over(instructions: Json, connection: socket.socket, output: IO[bytes]) -> Target:
+    """Do the imports, wait for the keeper's request, and return the program, ready to run."""
     os.setsid()
     for number in (1, 2):
         os.dup2(output.fileno(), number)
     with open(OOM_SCORE) as file:
         score = file.read()
     kinds = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
-    limits, target = {kind: resource.getrlimit(kind) for kind in kinds}, Target(orders)
+    limits, target = {kind: resource.getrlimit(kind) for kind in kinds}, Target(instructions)
     # If the job has no memory to spare for these imports, the kernel is to kill this process.
     set_oom_score("1000")
-    ready = import_ahead(orders, target)
-    set_oom_score("1000" if orders["yields"] else score)
+    ready = import_ahead(instructions, target)
+    set_oom_score("1000" if instructions["yields"] else score)
     ready["files"] = [
-        each for each in ready["files"] if each not in (line.fileno(), output.fileno())
+        each for each in ready["files"] if each not in (connection.fileno(), output.fileno())
     ]
-    send(line, ready, [])
-    request, files = receive(line)
+    send(connection, ready, [])
+    request, files = receive(connection)
     set_oom_score(score)
-    with line, output:
+    with connection, output:
         output.seek(0)
         printed = output.read()
-    take_on(request, files, limits)
+    inherit(request, files, limits)
     os.write(2, printed)
-    if orders["workers"]:
+    if instructions["workers"]:
         os.environ["DISPATCH_WORKER_STAND_IN"] = sibling("stand_in.py")
         terms = {**request["terms"], "worker": True, "setUp": None}
         os.environ["DISPATCH_WORKER_TERMS"] = json.dumps(terms)
     importlib.invalidate_caches()
-    target.take_arguments(request["argv"][len(request["argv"]) - len(orders["arguments"]) :])
-    if not orders["workers"]:
-        WarmCheck(ready["uses"], request, [sys.executable, *orders["flags"], *target.words])
+    target.set_arguments(request["argv"][len(request["argv"]) - len(instructions["arguments"]) :])
+    if not instructions["workers"]:
+        WarmCheck(ready["uses"], request, [sys.executable, *instructions["flags"], *target.argv])
     return target
 
 
 def hide_own_frames() -> None:
-    """From the traceback of the exception that is on its way up."""
+    """Leave this file's frames out of the traceback of the exception that is being raised."""
     hook = sys.excepthook
 
     def show(kind: Any, error: BaseException, frames: Any) -> None:
@@ -241,13 +249,13 @@ def hide_own_frames() -> None:
 
 def main() -> None:
     with open(0, closefd=False) as stdin:
-        orders = json.load(stdin)
+        instructions = json.load(stdin)
     (ours, theirs), output = socket.socketpair(), tempfile.TemporaryFile()  # noqa: SIM115
     if child := os.fork():
         theirs.close()
-        runpy.run_path(sibling("keeper.py"))["keep"](orders, child, ours, output)
+        runpy.run_path(sibling("keeper.py"))["keep"](instructions, child, ours, output)
     ours.close()
-    target = wait(orders, theirs, output)
+    target = await_hand_over(instructions, theirs, output)
     try:
         target.run()
     except BaseException:

@@ -22,14 +22,19 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
 
-# The audit events after which a program may not begin again, beside a file opened for writing, and
-# the seconds after which it may have written in a way that makes none.
+# Variables that the loader, the interpreter or compiled code reads, which Python cannot trace.
+READ_AT_START = re.compile(
+    r"PATH|HOME|TMPDIR|LANG|TZ|PYTHON(?!_EXEC).*|.*_VISIBLE_DEVICES|(LC|LD|MALLOC|GLIBC|OMP|GOMP"
+    r"|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|GLOG|CUDA|TF|XLA)_.*|SLURM_STEP_GPUS"
+)
+# After one of these audit events, or a file opened for writing, a program must not start again.
 EFFECTS = ("os.exec", "os.fork", "os.remove", "os.rename", "os.system", "socket.", "subprocess.")
-LONGEST_START = 30
+# Nor after so many seconds, by when it may have written in a way that raises no audit event.
+RESTART_TIMEOUT = 30
 
 
 class WarmCheck:
-    """Stands for `__import__` until the program has asked for each of the preloaded modules."""
+    """Replaces `__import__` until the program has imported each of the preloaded modules."""
 
     def __init__(self, uses: Json, request: Json, argv: list[str]) -> None:
         """`uses` says what each module read and imported. `argv` is the cold start's command."""
@@ -38,7 +43,7 @@ class WarmCheck:
         self._variables, self._path, self._cwd = dict(os.environ), [*sys.path], os.getcwd()
         self._packages: set[str] = set()
         self._has_acted, self._began = False, time.monotonic()
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._audit)
         self._import, builtins.__import__ = builtins.__import__, self
 
     def __call__(self, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +56,16 @@ class WarmCheck:
         if asked and not given.get("level") and os.getpid() == self._pid:
             # A module may import those that were preloaded before it.
             for module in names[: asked[-1] + 1]:
-                if (use := self._pending.pop(module, None)) and (change := self._find(module, use)):
+                if (use := self._pending.pop(module, None)) and (
+                    change := self._obstacle(module, use)
+                ):
                     self._start_cold(change)
                 self._packages.add(module.partition(".")[0])
             if not self._pending and builtins.__import__ is self:
                 builtins.__import__ = self._import
         return self._import(name, *args, **kwargs)
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._has_acted or not self._pending:
             return
         if event == "open":
@@ -67,33 +74,32 @@ class WarmCheck:
         elif event.startswith(EFFECTS) and "__pycache__" not in str(arguments[:1]):
             self._has_acted = True
 
-    def _find(self, module: str, use: Json) -> str | None:
-        """Describe a change since the go that this module would have seen in a cold start."""
+    def _obstacle(self, module: str, use: Json) -> str | None:
+        """Describe a change since the hand-over that a module would have seen in a cold start."""
         is_whole_package = module.partition(".")[0] not in self._packages
         for name, _ in sorted(self._variables.items() ^ os.environ.items()):
-            is_read_at_start = is_whole_package and re.fullmatch(self._request["readAtStart"], name)
-            if is_read_at_start or name in use["variables"]:
-                return f"{name} is set by the script, and was read by the imports"
-        for name, origin in use["modules"].items() if sys.path != self._path else ():
-            if find_origin(name, sys.path) not in (origin, find_origin(name, self._path)):
-                return f"the program changes sys.path, and so finds another {name}"
-        return None
+            if obstacle := variable_obstacle(name, use["variables"], is_whole_package):
+                return obstacle
+        return path_obstacle(use["modules"], self._path, sys.path)
 
     def _start_cold(self, reason: str) -> NoReturn:
-        """Go through the stand-in, which records the reason and observes this start too."""
-        if self._has_acted or time.monotonic() - self._began > LONGEST_START:
+        """Start again through the stand-in, which records the reason and observes that start.
+
+        If the program may have had an effect already, raise an error instead.
+        """
+        if self._has_acted or time.monotonic() - self._began > RESTART_TIMEOUT:
             self._forget_the_cold_start()
             raise RuntimeError(f"this start is warm, but {reason}; the next start is cold")
-        terms = {**self._request["terms"], "cold": reason, "setUp": None, "entersImage": False}
+        settings = {**self._request["terms"], "cold": reason, "setUp": None, "entersImage": False}
         stand_in = os.path.join(os.path.dirname(__file__), "stand_in.py")
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         os.chdir(self._cwd)
-        argv = [sys.executable, "-I", "-S", "-Xutf8", stand_in, json.dumps(terms), *self._argv]
+        argv = [sys.executable, "-I", "-S", "-Xutf8", stand_in, json.dumps(settings), *self._argv]
         os.execve(sys.executable, argv, self._variables)
 
     def _forget_the_cold_start(self) -> None:
-        """Leave empty notes, which the next attempt's keeper finds first."""
+        """Write empty notes, which the next attempt's keeper finds first, so it starts cold."""
         notes = self._request["terms"]["observed"]
         name = notes["name"] + self._request["rank"]
         path = os.path.join(notes["attempts"], str(notes["attempt"]), name)
@@ -101,6 +107,28 @@ class WarmCheck:
         open(path, "w").close()
 
 
-def find_origin(name: str, path: list[str]) -> str | None:
+def variable_obstacle(name: str, read: list[str], is_whole_package: bool) -> str | None:
+    """Return why it matters that a script sets this variable before an import, if it does.
+
+    `read` has the variables that the import read. Only the first import from a package, for which
+    `is_whole_package` is true, is taken to load its compiled code.
+    """
+    if name in read or (is_whole_package and READ_AT_START.fullmatch(name)):
+        return f"{name} is set by the script, and was read by the imports"
+    return None
+
+
+def path_obstacle(origins: Json, old_path: list[str], new_path: list[str]) -> str | None:
+    """Return why it matters that a script changes sys.path before an import, if it does.
+
+    `origins` has the file of each module that the import looked for on `old_path`.
+    """
+    for name, origin in origins.items() if new_path != old_path else ():
+        if _find_origin(name, new_path) not in (origin, _find_origin(name, old_path)):
+            return f"the program changes sys.path, and so finds another {name}"
+    return None
+
+
+def _find_origin(name: str, path: list[str]) -> str | None:
     spec = PathFinder.find_spec(name, path)
     return spec.origin if spec else None

@@ -16,12 +16,12 @@ if ! type -P -- "$1" >/dev/null; then
   echo "absent $RANK 0" >"$shim"
   exit 127
 fi
-# A torchrun that has been waiting has workers that wait too.
+# In a warm start of torchrun, each worker hands over to a waiting process too.
 if [[ $DISPATCH_WORKER_STAND_IN ]]; then
   set -- "$1" -I -S -Xutf8 "$DISPATCH_WORKER_STAND_IN" "$DISPATCH_WORKER_TERMS" "$@"
 fi
 
-# Signals to the whole group are the worker's to answer.
+# A signal to the whole process group is for the worker, so this script must survive it.
 trap : HUP INT QUIT TERM USR1 USR2
 [[ $DISPATCH_WORKER_REDIRECTED ]] || exec 2>/dev/null
 (
@@ -33,7 +33,7 @@ trap : HUP INT QUIT TERM USR1 USR2
 )
 code=$?
 
-# Where torchrun has taken the output, only a failed worker's last words go to its log.
+# Where torchrun redirects the output, copy only the end of a failed worker's to its log.
 if ((code)) && [[ $DISPATCH_WORKER_REDIRECTED ]]; then
   out=/proc/$$/fd/1 errors=/proc/$$/fd/2
   [[ ! -f $out || $out -ef $errors ]] || tail -c 8192 "$out" >>"$log"
@@ -41,6 +41,6 @@ if ((code)) && [[ $DISPATCH_WORKER_REDIRECTED ]]; then
 fi
 
 # When a worker fails torchrun kills the others, which may be saving. So unless it is to restart
-# them, it is told that all went well, once the shim knows better.
+# them, report the real code to the shim, and exit 0.
 if echo "exit $RANK $code" >"$shim" && [[ ! $DISPATCH_WORKER_RESTARTS ]]; then exit 0; fi
 exit "$code"

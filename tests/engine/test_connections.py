@@ -12,7 +12,10 @@ class Site:
     """A host whose jobs have these connections, the oldest first. A connection's name says how it behaves."""
 
     def __init__(self, connections):
-        self.records = [SimpleNamespace(id=n, connection=connection) for n, connection in enumerate(connections.split())]
+        self.records = [
+            SimpleNamespace(id=n, connection=connection)
+            for n, connection in enumerate(connections.split())
+        ]
         self.asked, self.clock = [], 0
 
     def monotonic(self):
@@ -55,7 +58,9 @@ def test_the_first_connection_that_works_answers_and_is_kept(connections, asked)
     assert site.asked == [*asked, asked[-1]]
 
 
-@pytest.mark.parametrize(("connections", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED)
+@pytest.mark.parametrize(
+    ("connections", "asked", "kind", "said"), UNANSWERED.values(), ids=UNANSWERED
+)
 def test_with_no_answer_the_first_error_is_raised(connections, asked, kind, said):
     site = Site(connections)
     with pytest.raises(kind, match=said):

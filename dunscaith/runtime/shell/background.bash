@@ -1,17 +1,17 @@
 # The part of failures.bash that sees a program fail in the background.
 
-# The programs there, each with its id, and the id of the last.
+# Each background program as "PID COMMAND", the last $!, and whether any of them is a pipeline.
 __jobs=() __last_job=("") __has_piped_job=("")
-# The ids of those whose end says nothing, as after a `kill`, and of those that a pkill may mean.
+# The PIDs whose exit code is ignored, as after a `kill`, and the PIDs that a pkill may have hit.
 __excused=(" ") __maybe_killed=(" ")
-# By id, the exit code that a loop has passed over.
+# By PID, the exit code that a loop has passed over.
 __passed_over=()
 __compound=('@(\(|\{|for|while|until|if)')
 
 # Remembers the last command if it has put a program in the background.
 __follow_jobs() {
   local _job
-  __loosely '_job=$!'
+  __eval_unchecked '_job=$!'
   [[ $_job != "$__last_job" ]] || return 0
   if [[ $__last == *[\<\>]\(* ]]; then
     __excused=("$__excused$_job ")
@@ -26,7 +26,7 @@ __follow_jobs() {
   __last_job=("$_job")
 }
 
-# Notes the programs in the background that failed, of which `wait` says nothing. Takes their ids.
+# Waits for these PIDs and the known jobs, and notes a failure, which a bare `wait` would drop.
 __await_jobs() {
   local _job _code
   for _job; do
@@ -35,7 +35,7 @@ __await_jobs() {
   for _job in ${__jobs[@]+"${__jobs[@]}"}; do
     _code=0
     builtin wait "${_job%% *}" 2>/dev/null || _code=$?
-    ((_code)) || { __hear; _code=${__passed_over[${_job%% *}]-0}; }
+    ((_code)) || { __read_subshells; _code=${__passed_over[${_job%% *}]-0}; }
     ((_code)) || continue
     ! kill -0 "${_job%% *}" 2>/dev/null || return "$_code" # a trap has ended the wait
     if ((_code > 128 || _code < 0)); then # a trap may have come just as the job ended
@@ -51,18 +51,19 @@ __await_jobs() {
   __jobs=()
 }
 
-# Sets `__ids` to the processes that a kill or a wait names. Fails unless they are plain.
+# Sets `__ids` to the processes that a kill or a wait names. Fails unless they are plain PIDs.
 __find_ids() {
   local __words=${_command#* }
   __words=${__words%% [0-9\&][\<\>]*} __words=${__words%% [\<\>]*}
   [[ $__words != *[\(\`=]* && $__words != *\$?(\{)[@*0-9]* ]] || return
-  __loosely "__ids=($__words)"
+  __eval_unchecked "__ids=($__words)"
   [[ $_command != kill\ * || ${__ids-} != -[sn] ]] || __ids=("${__ids[@]:2}")
   local IFS=' '
   [[ $_command != kill\ * || ${__ids-} != -* ]] || __ids=("${__ids[@]:1}")
   [[ ${__ids[*]-} == +([0-9 ]) ]]
 }
 
+# Remembers the jobs that the text is about to kill, whose deaths are then no failures.
 __follow_kill() {
   local __ids IFS=' '
   if [[ $_command == kill\ * ]] && __find_ids; then
@@ -72,7 +73,7 @@ __follow_kill() {
   fi
 }
 
-# Sees to a wait with ids, which tells only of the last, and may be for one that was killed.
+# Handles `wait PID...`, which returns only the last PID's code, and may name a killed job.
 __follow_wait() {
   local __ids _each
   __find_ids || return 0

@@ -1,31 +1,45 @@
-# Keeps a shell from hiding a failure that its text does not handle. Bash reads this file before a
-# job's text, and it works through two traps, so that the text itself is never parsed or changed.
+# Makes bash exit non-zero when a program fails and the user's code does not handle that.
 # docs/reference/shells.md has the rule.
 #
-# It must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH, and
-# keeps its variables in arrays, which `set -a` cannot export. A local's name has an underscore,
-# since the text may make a plain one read-only. It has been run in bash 4.4 and 5.2.
+# Bash sources this file before the user's code, through BASH_ENV or from a setup's first line. That
+# code is never rewritten. A DEBUG trap calls __before ahead of each command, an ERR trap calls
+# __failed, and after a failure an EXIT trap calls __finish, which sets the exit code.
+#
+# In these files, the *text* is the user's script or -c string. A *tool* is a builtin or a small
+# command such as grep, whose failure is passed over. Any other command is a *program*, or *work*.
+#
+#   pipes.bash       a program that fails in the middle of a pipeline
+#   background.bash  a program that fails in the background
+#   children.bash    subshells, and the shells that the text starts
+#   own_traps.bash   the text's own traps
+#
+# This must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH,
+# and keeps its variables in arrays, which `set -a` cannot export. A local's name has an underscore,
+# since the text may make a plain one read-only. It has to work in bash 4.4 and later.
 
 { __flags=("$-") && set +x; } 2>/dev/null
 __here=("${BASH_SOURCE[0]%/*}")
-# `stop` at a failure, `note` it for the exit code, or `ignore` it.
+# What a failure leads to: `stop` there, `note` it for the exit code, or `ignore` it after `set +e`.
+# __usual is the mode that `set -e` restores.
 __mode=(note) __usual=(note) __is_setup=("")
-# The last command, and the whole of its pipe.
+# The last command, and the whole of its pipeline.
 __last=("") __whole=("")
-# Whether that pipe has a program: `yes`, or `maybe` if only a subshell can tell.
+# Whether that pipeline has a program: `yes`, or `maybe` if only a subshell can tell.
 __is_work=("")
 # The exit code of the last failure that the text read, which a function may go on to return.
 __read_code=("")
 # Each has an exit code and a command: a failure that the next command may yet handle, and the
 # first that none did.
 __pending=() __failure=()
-# The lines that take back what was changed for the last command.
+# The commands that undo what was changed for the last command.
 __undo=("")
+# The process that has set the current EXIT trap, which a subshell sees but does not run.
 __owns_exit=("$$")
 # For the text's own traps: the exit code that they see, the depth at which one is running,
 # whether the text has asked for `set -E` or `set -T`, and whether a command of its own is next.
 __status=(0) __in_trap=("") __inherited=("$__flags") __is_new_command=("")
-# A command that runs a program's script, as the files of `activate` and `module` do not.
+# Matches a command that runs a script or a launcher. Only these count in a sourced file, since the
+# files behind `activate` and `module` run none.
 __launchers=('torchrun|srun|mpirun|deepspeed|accelerate')
 __runs_script=("*@(.py|.sh|python*([0-9.]) @(-m|[!-]*)|$__launchers)?( *)")
 
@@ -48,6 +62,7 @@ for __each in . : '[' '[[' '((' alias break case cd continue declare echo eval e
 done
 unset __each
 
+# Succeeds if the command is a tool, and is not being used to run a program.
 __is_tool() {
   local _word=${1%% *}
   [[ ! $_word || $_word == '(('* ]] && return
@@ -61,7 +76,7 @@ __is_tool() {
   esac
 }
 
-# Succeeds for the text itself, as against a file that it has sourced.
+# Succeeds if this BASH_SOURCE is the text itself, as against a file that it has sourced.
 __is_own() { [[ $1 == @(|environment|main|"$0") ]]; }
 
 # Runs before each command. Takes the last exit code, the command's file, and the text's arguments.
@@ -73,12 +88,12 @@ __before() {
   [[ $_status == 0 || $_command != "$__last" ]] || return 0
   __status=("$_status") __in_trap=("") __is_new_command=(yes)
   eval "$__undo"
-  ((BASH_SUBSHELL)) || __hear
+  ((BASH_SUBSHELL)) || __read_subshells
   __follow_jobs
-  [[ ! ${__pending-} || $_command == eval\ * ]] || __settle
+  [[ ! ${__pending-} || $_command == eval\ * ]] || __resolve_pending
   __undo=("") __last=("$_command")
 
-  # Variables that it sets do not say what a command is, but the substitution that fills one does.
+  # Skip leading assignments to find the command. If there is none, use the last one's $(...).
   local _plain=${_command#exec } _value=
   while [[ ${_plain%%=*} == +([[:alnum:]_])?(+) && $_plain == *=* ]]; do
     _value=${_plain#*=}
@@ -100,7 +115,7 @@ __before() {
 
   __follow_pipe
   __follow_subshells
-  [[ ! $_is_work ]] || __pass_on "${@:3}"
+  [[ ! $_is_work ]] || __watch_child_shell "${@:3}"
   case $_is_own$_command in
     yesset\ *)
       [[ $_command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
@@ -143,9 +158,9 @@ __drop_word() {
   done
 }
 
-# Runs code with no patterns expanded and no error for an unset variable. Bash 4.4 has `local -`,
+# Evaluates code with globbing off and no error for an unset variable. Bash 4.4 has `local -`,
 # but loses other options by it.
-__loosely() {
+__eval_unchecked() {
   local _flags=$-
   set -f +u
   eval "$1"
@@ -153,7 +168,7 @@ __loosely() {
   [[ $_flags != *u* ]] || set -u
 }
 
-# Puts a function in a program's place for one command, unless the text has such a function.
+# Defines the function $1 with the body $2 for one command, unless the text has such a function.
 __shadow() {
   declare -F "$1" >/dev/null && return
   if [[ -o posix ]]; then # which allows no such function
@@ -177,7 +192,7 @@ __failed() {
     return 0
   if [[ $_code == 141 && $__undo == *pipefail* ]]; then # SIGPIPE: some reader left early
     __is_only_sigpipe=(yes)
-    __arm
+    __set_exit_trap
     return 0
   fi
   ! __is_programs_failure || [[ $__is_setup && $_caller ]] || _verdict=note
@@ -191,19 +206,19 @@ __failed() {
   [[ ! $_verdict ]] || __pending=("$_code" "$__whole" "$BASHPID" "$_verdict")
 }
 
-# Tells whether the failure, whose exit code is `_code`, can have been a program's.
+# Succeeds if the failure, whose exit code is `_code`, can have been a program's.
 __is_programs_failure() {
   if [[ $__last == return?(\ *) ]]; then
     [[ $_code == "$__read_code" ]]
   elif [[ $_code == 1 && $__last == *=*\$\(*grep\ * ]]; then
-    [[ $__is_work ]] && __has_heard failed
+    [[ $__is_work ]] && __has_report failed
   else
-    [[ $__is_work == yes ]] || { [[ $__is_work$__is_piped ]] && __has_heard ran; }
+    [[ $__is_work == yes ]] || { [[ $__is_work$__is_piped ]] && __has_report ran; }
   fi
 }
 
 # Acts on the pending failure, unless the next command reads its exit code to act on it.
-__settle() {
+__resolve_pending() {
   if [[ $_command == *@(\$\?|\$\{\?|PIPESTATUS)* || $_command == return ]] &&
     [[ $_command != @(@(echo|printf|trap)\ *|+([[:alnum:]_])\ \"+([[:alpha:]])?(:)\ *) ]] &&
     [[ $_command != return* || ${__pending[3]} != stop ]] && ! __is_only_printed; then
@@ -222,28 +237,29 @@ __is_only_printed() {
   local _name=${_command#local } _text _part _parts IFS=$';|&\n'
   [[ $_name == +([[:alnum:]_])=?(\")@(\$\?|\$\{PIPESTATUS\[0\]\})?(\") ]] || return
   __is_own "$_file" && __read_text || return
-  __loosely '_parts=($_text)'
+  __eval_unchecked '_parts=($_text)'
   for _part in "${_parts[@]}"; do
     [[ " $_part " == *[![:alnum:]_]"${_name%%=*}"[![:alnum:]_=]* ]] || continue
     [[ $_part == *([[:space:]]|then|else|do)@(echo|printf|local|\#)\ * ]] || return
   done
 }
 
-# Sets `_text` to the whole of it.
+# Sets `_text` to the whole script or -c string.
 __read_text() { _text=${BASH_EXECUTION_STRING-$(<"/proc/$$/fd/255")}; }
 
+# Makes the pending failure this process's exit code, unless it has noted an earlier failure.
 __note() {
   [[ ${__failure[2]-} == "$BASHPID" || ${__pending[2]} != "$BASHPID" ]] || {
     __failure=("${__pending[@]}")
-    __arm
+    __set_exit_trap
     [[ ! $__is_listening ]] || __tell_parent "noted $__failure $BASHPID $!"
   }
   __pending=()
 }
 
-# Puts __finish before the text's own EXIT trap. That waits for a failure, since bash with an EXIT
-# trap catches every signal, and the shim could not tell any more whether the text has a handler.
-__arm() {
+# Puts __finish before the text's own EXIT trap. This is done only after a failure, since bash with
+# an EXIT trap catches every signal, and the shim could not tell whether the text has a handler.
+__set_exit_trap() {
   local _own=
   [[ $__owns_exit != "$BASHPID" ]] || _own=$(builtin trap -p EXIT)
   [[ $_own != *__finish* ]] || return 0
@@ -252,18 +268,19 @@ __arm() {
   builtin trap '{ __finish $?; } 9>&2 2>/dev/null' EXIT
 }
 
-# The text's own EXIT trap may end in `exit 0`.
+# Redefines `exit`, so that an `exit 0` in the text's own EXIT trap cannot hide the failure.
 __keep_exit_code() {
   set +o posix
   exit() { builtin exit $((${1:-0} ? ${1:-0} : __failure)); }
 }
 
+# Runs at the exit: replaces code 0 with the noted failure's, and runs the text's own EXIT trap.
 __finish() {
   local _code=$1
   builtin trap - DEBUG ERR
   set +eux
   exec 2>&9
-  ((BASH_SUBSHELL)) || _status=$_code __hear
+  ((BASH_SUBSHELL)) || _status=$_code __read_subshells
   [[ $_code != 141 || ! ${__is_only_sigpipe-} ]] || _code=0
   if [[ $_code == 0 && ${__failure[2]-} == "$BASHPID" ]]; then
     _code=$__failure

@@ -1,7 +1,7 @@
 # Lets a text's own traps run beside those of failures.bash, which they would replace.
 # That file reads this one when the text is about to set such a trap.
 
-# Stands for the builtin `trap`.
+# Replaces the builtin `trap`, and chains the text's ERR or DEBUG action behind ours.
 __set_trap() {
   [[ ${1-} != -- ]] || shift
   if [[ ${1--p} == -[lp]* || $1 == *__leave_trap* ]]; then # it shows a trap, or puts one back
@@ -27,10 +27,10 @@ $_action"$'\n'";; esac" RETURN
       builtin trap -- "${__traps[DEBUG]}; if { __enter_debug $_depth; } 2>/dev/null; $_own $_leave; fi" DEBUG
     fi
   done
-  [[ ${__failure[2]-} != "$BASHPID" ]] || __arm
+  [[ ${__failure[2]-} != "$BASHPID" ]] || __set_exit_trap
 }
 
-# These two succeed where the text's trap is due. They take the depth at which it was set.
+# __enter_err and __enter_debug succeed if the text's trap is due. $1 is the depth where it was set.
 __enter_err() {
   __in_trap=("")
   __failed "${@:2}"
@@ -45,14 +45,15 @@ __enter_debug() {
 
 __leave_trap() { __in_trap=(""); }
 
-# Our `set -ET` hands a trap down to functions and subshells, which the text may not have asked for.
+# Succeeds if the text's trap would run here without our `set -ET`, which makes functions and
+# subshells inherit it. Takes the flag, E or T, and the depth at which the trap was set.
 __is_due() {
   local _depth
   __find_depth 3
   [[ $__inherited == *$1* ]] || ((_depth <= $2))
 }
 
-# Sets `_depth` to the number of functions and subshells, but for so many functions of ours.
+# Sets `_depth` to the number of enclosing functions and subshells, less $1 functions of ours.
 __find_depth() {
   local _name
   _depth=$BASH_SUBSHELL

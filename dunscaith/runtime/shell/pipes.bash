@@ -1,14 +1,15 @@
-# The part of failures.bash that sees a program fail in the middle of a pipe.
+# The part of failures.bash that sees a program fail in the middle of a pipeline.
 
-# Whether the last command is in a pipe, whether a reader leaves that early, and whether it goes on.
+# Whether the last command is in a pipeline, whether a reader such as `head` exits early from that
+# pipeline, and whether another command follows in it.
 __is_piped=("") __is_cut=("") __is_writer=("")
-# By number, the open files that belong to no pipe of the text.
+# The open descriptors that belong to no pipeline of the text.
 __own_files=()
 for __each in 3 4 5 6 7 8 9; do
   [[ ! -e /dev/fd/$__each ]] || __own_files[__each]=yes
 done
 
-# Turns pipefail on for a pipe in which a program writes and no reader leaves early.
+# Turns pipefail on for a pipeline in which a program writes and no reader exits early.
 __follow_pipe() {
   # While bash starts a pipe's members, it holds two ends of each one's output and one of its input.
   local _ends=0 _each
@@ -52,7 +53,7 @@ __set_pipefail() {
   __undo=("$__undo set +o pipefail;")
 }
 
-# Succeeds for a reader that may leave before its input ends, so that its writer fails.
+# Succeeds for a reader that may exit before its input ends, so that its writer fails.
 __leaves_early() {
   case $1 in
     head | head\ * | */head\ * | read | read\ * | true | : | cmp\ *) ;;

@@ -1,14 +1,15 @@
 #!/bin/sh
-# shell.sh PIPE COMMAND...: becomes the command, such that its shell hides no failure.
+# shell.sh PIPE COMMAND...: execs the command, and makes the shell that it starts hide no failure.
 #
 # Bash reads failures.bash first, and takes the place of sh, which cannot see into a pipe. Any other
-# shell is told to stop at its first failure. The names are long, to spare the job's variables.
+# shell is told to stop at its first failure. The shim puts this before a command that may start a
+# shell. Variables have a prefix, so that they replace none of the job's.
 
 dunscaith_pipe=$1
 shift
 
-# Sets dunscaith_line to the shell that a word starts, with its flags, and dunscaith_script to the
-# word's file if it is a script. Fails for any other word.
+# Sets dunscaith_line to the shell that an argument starts, with its flags, and dunscaith_script to
+# the argument's file if it is a script. Fails if the argument starts no shell.
 find_shell() {
   dunscaith_script= dunscaith_line=$1
   if ! is_shell "$1"; then
@@ -24,12 +25,13 @@ find_shell() {
   fi
 }
 
+# The list is WATCHED_SHELLS of node/shell.py.
 is_shell() {
   case ${1##*/} in sh | ash | dash | bash | zsh | ksh | csh | tcsh) ;; *) false ;; esac
 }
 
-# Succeeds for a program that runs the rest of its words, or for its option, variable or duration.
-is_wrapping() {
+# Succeeds for a program that runs its arguments, or for its option, variable or duration.
+is_wrapper_argument() {
   case ${1##*/} in
     env | nice | ionice | nohup | setsid | stdbuf | time | timeout | numactl | taskset | srun) ;;
     flock | conda | mamba | micromamba | uv | pixi | poetry | pipenv | run) ;;
@@ -37,13 +39,13 @@ is_wrapping() {
   esac
 }
 
-# Sets dunscaith_at to the position of the shell among the words, or to 0.
+# Sets dunscaith_at to the position of the shell among the arguments, or to 0.
 locate_shell() {
   dunscaith_at=0 dunscaith_line= dunscaith_previous= dunscaith_is_program=yes
   while [ $# -gt 0 ]; do
     dunscaith_at=$((dunscaith_at + 1))
     case ${dunscaith_previous##*/} in -[npusC] | --name | --prefix | flock) ;; *)
-      if ! is_wrapping "$1"; then
+      if ! is_wrapper_argument "$1"; then
         # Behind a wrapper that is not known, only `sh -c` or `sh x.sh` is surely a command.
         case $dunscaith_is_program:${2-} in
           yes:*) find_shell "$1" && return ;;
@@ -60,8 +62,9 @@ locate_shell() {
   dunscaith_at=0
 }
 
-# Becomes a wrapper, with this script before its shell. The wrapper may enter a container that
-# cannot see this file. Unlike dash, bash passes exported functions on, such as `module`.
+# Execs a wrapper such as `env`, with this script inserted before its shell. The wrapper may enter
+# a container that cannot see this file.
+# Unlike dash, bash passes exported functions on, such as `module`.
 exec_wrapper() {
   case ${dunscaith_shell##*/} in
     bash) dunscaith_shell="$dunscaith_shell -p" ;;
@@ -77,7 +80,8 @@ exec_wrapper() {
   exec "$@"
 }
 
-# Under -c, bash forgets how a pipe in the background ended. In a script it remembers.
+# Execs bash. Under -c, bash forgets the exit code of a pipeline in the background, so code that
+# waits for one is passed as a script instead.
 exec_bash() {
   case ${2-}:${3-}:${4-} in
     *\$0* | *\$\{0*) exec "$@" ;; # a script would have another name
