@@ -186,7 +186,8 @@ class Keeper:
         if changed := changed_files(ready["stamps"]):
             return f"a module of preload has changed on disk, or a file that it read: {changed[0]}"
         if not self.instructions["workers"]:
-            notes = read_notes(request["terms"]["observed"], request["rank"])
+            observed = request["terms"].get("observed")  # a shim of release 0.2 gives none
+            notes = read_notes(observed, request["rank"]) if observed else {}
             if reason := import_order_obstacle(notes, ready):
                 return reason
         return self._location_obstacle(request, ready["files"])

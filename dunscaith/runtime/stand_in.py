@@ -43,7 +43,8 @@ def main(settings: dict[str, Any], argv: list[str]) -> NoReturn:
         reason = "the waiting process is gone"
     rank = f"rank {environment['RANK']} " if settings.get("worker") else ""
     write(settings["coldNote"], f"{rank}on {settings['node']}: {reason}\n")
-    enable_observer(settings, environment)
+    if "observed" in settings:  # a shim of release 0.2 gives none, on a root that is noexec
+        enable_observer(settings, environment)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)
     try:

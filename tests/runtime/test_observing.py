@@ -58,11 +58,12 @@ def _files(tmp_path, monkeypatch):
         Path(name).write_text(text)
 
 
-def start(command, attempt, **terms):
+def start(command, attempt, observes=True, **terms):
     """Returns what the program has printed."""
     here = os.getcwd()
     observed = {"who": "command", "modules": ["heavy", "heavy.late"], "name": "observed/"}
-    terms |= {"observed": observed | {"attempts": here, "attempt": attempt}, "entersImage": False}
+    observed |= {"attempts": here, "attempt": attempt}
+    terms |= {"observed": observed, "entersImage": False} if observes else {}
     terms |= {"pipe": os.devnull, "node": "n1", "coldNote": "cold", "warmNote": "warm"}
     argv = [sys.executable, "-IS", INSTALLED / STAND_IN, json.dumps(terms), *command]
     return subprocess.check_output(argv, env=variables(), text=True)
@@ -73,12 +74,12 @@ def variables():
     return {"RANK": "0", "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
-def restart(before, between="", edits=None, target=("train.py",)):
+def restart(before, between="", edits=None, target=("train.py",), observes=True):
     """Runs a script cold and then again. Returns why the second start was cold, if it was."""
     script = f"import os, sys\n{before}\nimport heavy\n{between}\nimport heavy.late\n{LAST}\n"
     Path("train.py").write_text(script)
     command, address = [sys.executable, *target], f"dunscaith-test-{os.urandom(8).hex()}"
-    start(command, 1, cold="it is the first")
+    start(command, 1, observes, cold="it is the first")
     Path("cold").unlink()
     orders = asdict(find_interpreters(command)[0]) | {"modules": ["heavy", "heavy.late"]}
     orders |= {"address": address, "yields": False, "workers": [], "isCommand": False}
@@ -92,7 +93,7 @@ def restart(before, between="", edits=None, target=("train.py",)):
         for name, (old, new) in (edits or {}).items():
             Path(name).write_text(Path(name).read_text().replace(old, new))
         Path("checkpoint").touch()
-        printed = start(command, 2, address=address)
+        printed = start(command, 2, observes, address=address)
     assert printed == subprocess.check_output(command, env=variables(), text=True)
     assert Path("cold").exists() or Path("warm").exists()
     return Path("cold").read_text() if Path("cold").exists() else None
@@ -137,6 +138,11 @@ def test_so_does_one_before_an_import_from_a_package():
 
 def test_so_does_a_cold_start_that_ended_before_its_imports():
     assert "as far as importing heavy" in restart("os.path.exists('checkpoint') or sys.exit()")
+
+
+def test_a_shim_of_release_0_2_gets_a_cold_start_from_the_installed_scripts():
+    """It runs them where the record root is noexec, and asks for no notes."""
+    assert "no cold start of it has been observed" in restart("", observes=False)
 
 
 def test_a_program_that_has_begun_its_work_never_begins_again():
