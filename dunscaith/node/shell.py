@@ -19,7 +19,7 @@ FOLDER = "shell"
 # Those scripts lie beside the shim's zip file, or else in the installation.
 _ROOT = __file__.removesuffix("/dunscaith/node/shell.py")
 SCRIPTS = os.path.dirname(_ROOT) if _ROOT.endswith(".zip") else f"{_ROOT}/dunscaith/runtime"
-# The two families of shell, from which every list of shells in our Python code is built.
+# The two families of shell, on which `spec` builds its lists of shells too.
 BOURNE_SHELLS, C_SHELLS = ("sh", "bash", "dash", "zsh", "ksh"), ("csh", "tcsh")
 # The shells whose failures are watched. shell.sh and children.bash repeat this list.
 WATCHED_SHELLS = (*BOURNE_SHELLS, "ash", *C_SHELLS)

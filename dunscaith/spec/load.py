@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from pydantic.alias_generators import to_camel
 
+from dunscaith.node.shell import BOURNE_SHELLS
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
@@ -35,7 +36,8 @@ _MANIFEST_KEYS = ("kind", "run", "roles", "serve")
 _STAND_INS = {"command": ["true"], "nodes": 1}
 _CAUSES = tuple(Cause)
 _SHELL_CALL = re.compile(
-    r"([^\0]*/)?(ba|da|z|k)?sh\0(-[a-z]*o\0\w+\0|-[\w-]+\0)*?-[a-z]*c\0(?P<script>[^\0]*)(?P<name>\0)?"
+    rf"([^\0]*/)?({'|'.join(BOURNE_SHELLS)})"
+    r"\0(-[a-z]*o\0\w+\0|-[\w-]+\0)*?-[a-z]*c\0(?P<script>[^\0]*)(?P<name>\0)?"
 )
 
 

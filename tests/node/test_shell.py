@@ -1,13 +1,22 @@
 """No shell hides a crash, and healthy scripts run as they would alone. The shells are real."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from dunscaith.manifest.lower import shell
-from dunscaith.node.shell import run_lines, watch_shells, with_setup
+from dunscaith.node.shell import (
+    FOLDER,
+    SCRIPTS,
+    WATCHED_SHELLS,
+    run_lines,
+    watch_shells,
+    with_setup,
+)
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -45,6 +54,13 @@ def run(argv):
 
 def watched(*argv):
     return run(watch_shells({"entrance": [], "setup": []}, list(argv), os.devnull))
+
+
+@pytest.mark.parametrize(("name", "bar"), [("shell.sh", " | "), ("children.bash", "|")])
+def test_the_scripts_know_the_same_shells_as_the_shim(name, bar):
+    assert re.search(
+        rf"(in |\(){re.escape(bar.join(WATCHED_SHELLS))}\)", Path(SCRIPTS, FOLDER, name).read_text()
+    )
 
 
 CRASHES = [

@@ -77,7 +77,8 @@ __watch_child_shell() {
     [[ $_each == */* && -f $_each && -x $_each ]] && read -r -n 80 _line <"$_each" || continue
     [[ $_line != '#!'*sh?(\ *) ]] || _words+='sh '
   done
-  [[ $_first == '#!'*sh?(\ *) || $_word == ?(\")\$\(* || $_words == *[/\ .]?(a|ba|da|z|k|c|tc)sh[\ \"\']* ]] || return 0
+  [[ $_first == '#!'*sh?(\ *) || $_word == ?(\")\$\(* ||
+    $_words == *[/\ .]@(sh|bash|dash|zsh|ksh|ash|csh|tcsh)[\ \"\']* ]] || return 0
   if [[ $_word == +([[:alnum:]_./-]) && $(type -t -- "$_word") == file ]] &&
     [[ $_first != '#!'*bash* && (${_word##*/} != bash || $_words == *\&*wait*) ]]; then
     if [[ $_command != exec\ * ]]; then

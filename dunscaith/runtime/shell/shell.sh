@@ -27,7 +27,7 @@ find_shell() {
 
 # The list is WATCHED_SHELLS of node/shell.py.
 is_shell() {
-  case ${1##*/} in sh | ash | dash | bash | zsh | ksh | csh | tcsh) ;; *) false ;; esac
+  case ${1##*/} in sh | bash | dash | zsh | ksh | ash | csh | tcsh) ;; *) false ;; esac
 }
 
 # Succeeds for a program that runs its arguments, or for its option, variable or duration.

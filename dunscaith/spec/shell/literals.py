@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
+from dunscaith.node.shell import BOURNE_SHELLS, C_SHELLS
 from dunscaith.spec.job import Job
 
 # These read the word after -c as a program, in which a dollar is their own affair.
-_INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[0-9.]*")
+_INTERPRETER = re.compile("|".join([*BOURNE_SHELLS, *C_SHELLS, "fish", "python[0-9.]*"]))
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?:[:%#/][^}]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
 # A task has these, though the submitter's shell has not: ours, the scheduler's and the launcher's.
 _SET_AT_LAUNCH = re.compile(

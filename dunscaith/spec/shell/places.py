@@ -11,13 +11,16 @@ from enum import Enum, auto
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
+from dunscaith.node.shell import BOURNE_SHELLS, C_SHELLS
+
 MARK = re.compile("\0([0-9]+)\0")
 # Past either limit no value is quoted. A step is a character read, or a mark followed.
 MOST_LEVELS, MOST_STEPS = 16, 500_000
 
-_SHELL = re.compile(r"(r?ba|da|a|z|m?k)?sh")
+_SHELL = re.compile("|".join([*BOURNE_SHELLS, "ash", "rbash", "mksh"]))
 # These run shell code by rules that are not followed here.
-_OTHER_SHELL, _REMOTE_SHELL = re.compile("t?csh|fish"), re.compile("ssh|pdsh|clush")
+_OTHER_SHELL = re.compile("|".join([*C_SHELLS, "fish"]))
+_REMOTE_SHELL = re.compile("ssh|pdsh|clush")
 _SCRIPT = re.compile(r".*\.(sh|bash|sbatch|slurm)")
 _FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|(?<![\w-])([\w-]++)\s*+\(\)")
 _RUNS_ITS_WORDS = ("let", "alias", "watch", "parallel", "tmux")
