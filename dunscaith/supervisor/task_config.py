@@ -55,7 +55,7 @@ def task_config(
     given = {name: environment.pop(name) for name in job.env_names}
     if part.role:
         given |= record.read_private(record.paths.role_environment(part.role))
-    secrets, limits = record.paths.secrets(record.state.first_attempt), record.paths.limits
+    secrets = record.paths.secrets(record.state.first_attempt)
     variables = asdict(host.adapter(job.adapter).rank_variables)
     given = _job_wide_variables(record, claim, variables) | given
     gate = None
@@ -69,7 +69,7 @@ def task_config(
         "healthCheck": list(resilience.health_check),
         # Logs are files, which Python would otherwise fill a block at a time.
         "inherited": {"PYTHONUNBUFFERED": "1"} | environment,
-        "limits": record.read_private(limits) if record.disk.modified(limits) else {},
+        "limits": _read_limits(record),
         "given": given | _dispatch_variables(record, claim, part.role),
         "secrets": str(secrets) if job.secret_names else None,
         "entrance": container_argv(host, record, claim, index, code.scripts),
@@ -143,6 +143,13 @@ def write_hosts(record: Record, attempt: int, addresses: Sequence[str]) -> None:
             lines.append(f"{address} {role.role}-{replica}{alias}\n")
     text = "".join(lines).encode() + Path("/etc/hosts").read_bytes()
     record.disk.write(record.paths.attempt(attempt).hosts, text)
+
+
+def _read_limits(record: Record) -> dict[str, str]:
+    """Read the submitter's umask and resource limits, which a job of release 0.1 does not have."""
+    path = record.paths.limits
+    # Unlike a stat, `listing` raises during an outage of the root, and never calls the file absent.
+    return record.read_private(path) if path.name in record.listing(path.parent) else {}
 
 
 def _torchrun(part: Part) -> "Json | None":
