@@ -9,7 +9,7 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile
-from dunscaith.engine.retry import LONGEST_INTERVAL
+from dunscaith.engine.retry import backoff
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 
@@ -32,13 +32,13 @@ def wait(
     record.
     """
     start = next_pass = time.monotonic()
-    interval, last_warning, ended = 1.0, "", False
+    intervals, last_warning, ended = backoff(1), "", False
     while True:
         with suppress(OSError):  # the root may be back in a minute, and a pass says what is wrong
             if record.has_news() or time.monotonic() >= next_pass:
                 record.refresh()
         if record.state.finished and not ended:
-            ended, next_pass, interval = True, time.monotonic(), 1.0
+            ended, next_pass, intervals = True, time.monotonic(), backoff(1)
         if host.root.is_mine and _needs_pass(record, due=time.monotonic() >= next_pass):
             result = make_pass(host, record)
             if isinstance(result.error, RecordError):
@@ -46,7 +46,7 @@ def wait(
             if result.error and str(result.error) != last_warning:
                 warn(last_warning := str(result.error))
         if time.monotonic() >= next_pass:
-            next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
+            next_pass = time.monotonic() + next(intervals)
         if _call_on_poll(on_poll) or (record.state.finished and not _awaits_upload(record)):
             return
         waited = time.monotonic() - start

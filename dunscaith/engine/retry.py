@@ -11,11 +11,13 @@ BRIEF_TIMEOUT = timedelta(seconds=5)
 FIRST_RETRY_INTERVAL, LONGEST_INTERVAL = 0.05, 30
 
 
-def backoff(first: float, longest: float = LONGEST_INTERVAL) -> Iterator[float]:
-    """Yield intervals in seconds without end, each half as long again as the last."""
+def backoff(
+    first: float, longest: float = LONGEST_INTERVAL, factor: float = 1.5
+) -> Iterator[float]:
+    """Yield intervals in seconds without end, each `factor` times the last, up to `longest`."""
     while True:
         yield first
-        first = min(first * 1.5, longest)
+        first = min(first * factor, longest)
 
 
 def tries(host: Host, timeout: timedelta = BRIEF_TIMEOUT) -> Iterator[int]:

@@ -1,4 +1,7 @@
-"""One job's record: the only place where events are read and written."""
+"""One job's record: the only place where events are read and written.
+
+It takes no lock and never appends to a file from two hosts, as shared file systems require.
+"""
 
 import errno
 import json

@@ -13,7 +13,7 @@ from dunscaith.engine.queue_view import QueueView
 from dunscaith.engine.queueing.follow_up_size import SIZE_NAMES, least_size
 from dunscaith.engine.queueing.requeue import fall_back_on_requeue
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.engine.retry import tries
+from dunscaith.engine.retry import backoff, tries
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
 from dunscaith.policy.custody import Custodian, Duty, custodian
 from dunscaith.policy.decide import Decision
@@ -163,7 +163,7 @@ def _refuse_if_shortfall(host: Host, record: Record) -> str | None:
 
 def _await_start(host: Host, record: Record) -> None:
     """Wait for a job with `queue: false` to start. Raise if it fails for lack of capacity."""
-    pause = 0.5
+    intervals = backoff(0.75, POLL_INTERVAL)
     while (first := record.state.since_opening[0]).end is None and not record.state.hold:
         [result] = reconcile(host, [record], Caller(notify_timeout=0))
         if result.error:
@@ -171,7 +171,7 @@ def _await_start(host: Host, record: Record) -> None:
         if result.context and (run := result.context.run) and run.phase is not Phase.PENDING:
             return
         if record.state.since_opening[0].end is None:
-            host.sleep(pause := min(pause * 1.5, POLL_INTERVAL))
+            host.sleep(next(intervals))
     if first.end and first.end.ending.cause is Cause.NO_CAPACITY and record.state.finished:
         raise DunscaithError(f"no-capacity: {first.end.ending.detail}")
 

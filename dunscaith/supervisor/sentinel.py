@@ -13,7 +13,7 @@ from dunscaith.adapter import Allocation
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import SUCCESSOR
-from dunscaith.engine.retry import LONGEST_INTERVAL
+from dunscaith.engine.retry import backoff
 from dunscaith.errors import DunscaithError
 from dunscaith.groups.onward import reconcile_related
 from dunscaith.records.record import Record
@@ -44,14 +44,16 @@ class Sentinel:
     def run(self, machine: BatchMachine, hears_first_node: Callable[[], bool]) -> None:
         """Make passes until the scheduler ends the job, or the first node is heard again."""
         nodes, node = self.allocation.nodes, self.allocation.node
-        stagger, interval = STAGGER * (nodes.index(node) if node in nodes else 0), FIRST_INTERVAL
+        stagger = STAGGER * (nodes.index(node) if node in nodes else 0)
+        interval = next(intervals := backoff(FIRST_INTERVAL, factor=1.3))
         sleep_unless_ended(self.host, machine, stagger)
         while not (machine.terminated_at or hears_first_node()):
             with suppress(DunscaithError, OSError):  # the next turn tries again
                 if self._has_turn(interval):
                     self._make_pass()
-            interval = FIRST_INTERVAL if self._awaits_successor() else interval * 1.3
-            interval = min(interval, LONGEST_INTERVAL)
+            if self._awaits_successor():
+                intervals = backoff(FIRST_INTERVAL, factor=1.3)
+            interval = next(intervals)
             sleep_unless_ended(self.host, machine, interval + stagger)
         if machine.terminated_at and self._is_unsettled:
             follow_up(self.host, self.record, CALLER)  # its own pass may have ended the job

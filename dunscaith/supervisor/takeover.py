@@ -14,7 +14,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import restarter, takeover_wait
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.request import runtime_argv
-from dunscaith.engine.retry import LONGEST_INTERVAL
+from dunscaith.engine.retry import backoff
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.supervisor.batch_script import load_batch, say
@@ -60,7 +60,7 @@ def take_over(
     There is no timeout, since this may be the last process that looks after the attempt.
     """
     caller = Caller(own=allocation.handle, on_compute=True, heir_to=lost, notify_timeout=0)
-    interval = FIRST_INTERVAL
+    intervals = backoff(FIRST_INTERVAL, factor=1.3)
     while not machine.terminated_at:
         reconcile(host, [record], caller)
         if restarter(record.state, lost) == record.author:
@@ -70,8 +70,7 @@ def take_over(
             return
         if record.state.finished or len(record.state.attempts) > lost:
             return
-        sleep_unless_ended(host, machine, interval)
-        interval = min(interval * 1.3, LONGEST_INTERVAL)
+        sleep_unless_ended(host, machine, next(intervals))
 
 
 def after_successor_exit(host: Host, record: Record, has_crashed: bool) -> None:

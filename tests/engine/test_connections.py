@@ -1,4 +1,4 @@
-"""A stale connection to the scheduler blinds no job, and a scheduler that is down is soon given up."""
+"""A stale connection cuts no job off, and a scheduler that is down is soon given up."""
 
 from types import SimpleNamespace
 
@@ -9,7 +9,7 @@ from dunscaith.errors import DunscaithError, InternalError, SchedulerError
 
 
 class Site:
-    """A host whose jobs have these connections, the oldest first. A connection's name says how it behaves."""
+    """A host whose jobs have these connections, the oldest first. Each name says how it acts."""
 
     def __init__(self, connections):
         self.records = [

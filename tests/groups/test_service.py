@@ -83,6 +83,14 @@ def test_launch_queues_the_least_count_of_replicas_under_one_key(bench, chat):
     assert [pod.name for pod in service_pods(chat.service)] == ["chat-0", "chat-1"]
 
 
+def test_a_replica_gets_the_submitters_limits_though_the_root_flickers(bench, chat, monkeypatch):
+    chat.launch()
+    service = chat.service
+    monkeypatch.setattr(service.root.disk, "modified", lambda path: None)
+    _, private = service.new_replica(1)
+    assert service.template.paths.limits.name in {path.name for path in private}
+
+
 def test_a_name_is_free_again_only_when_its_service_is_down(chat):
     first = chat.launch().stdout.strip()
     assert f"service {first} is named chat too" in chat.launch().stderr

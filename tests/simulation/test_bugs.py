@@ -117,7 +117,7 @@ def parse_first(secret, datagram, real=heartbeat.is_sealed):
     return datagram[:1] in (b"[", b"{") and json.loads(datagram) and real(secret, datagram)
 
 
-def trust_the_summary(host, ids, real=listing._present):
+def trust_the_summary(host, ids, real=listing._active_rows):
     for job_id in ids:
         summary = listing.read_summary(f"{host.root.paths.jobs}/{job_id}")
         running = summary and summary.state == "running"
@@ -392,7 +392,7 @@ OUTAGES = {
     ),
     "list trusts the summary of a running job": Bug(
         "list and status disagree",
-        (listing, "_present", trust_the_summary),
+        (listing, "_active_rows", trust_the_summary),
         "hang_supervisor outage",
         terms=LEASED,
     ),

@@ -13,7 +13,9 @@ from dunscaith.spec.words import Cause
 from dunscaith_slurm import components, states
 from dunscaith_slurm.hostlist import expand
 
-# Long-lived text fields. A colon with no width means no cutting. Free text comes last.
+# Text columns that every version has, and never `--json`. A colon with no width means no cutting.
+# Free text comes last. PreemptTime is needed because, through Slurm 23.11, a job that exits during
+# a preemption's grace is recorded as if it had ended by itself.
 QUEUE_FORMAT = "JobID:|,State:|,RestartCnt:|,PreemptTime:|,EndTime:|,NodeList:|,Name:|,Reason:"
 ACCOUNTS_FORMAT = "JobIDRaw,State,End,NodeList,JobName"
 
@@ -39,6 +41,7 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
         number, state, end, nodes, name = row.split("|", 4)
         if "." in number:
             step = re.fullmatch("attempt-([0-9]+)", name)
+            # Slurm 22.05 marks only the step as out of memory, and not the job.
             if ours and step and state.startswith("OUT_OF_ME"):
                 detail = "Slurm killed a process for memory"
                 sign = Sign(cause=Cause.OUT_OF_MEMORY, detail=detail, attempt=int(step[1]))
@@ -120,7 +123,7 @@ def _signs(
     if phase is Phase.ENDED and state in states.STATE_SIGNS:
         yield states.STATE_SIGNS[state]
     if preempted:
-        # A cancel that comes later, during the grace, is somebody's own.
+        # Slurm records some preemptions as root's cancel. A later cancel is somebody's own.
         at_once = end is not None and abs((end - preempted).total_seconds()) <= 1
         update = {"at": preempted, "explains_cancel": at_once}
         yield states.STATE_SIGNS["PREEMPTED"].model_copy(update=update)

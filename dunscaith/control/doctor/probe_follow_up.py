@@ -14,6 +14,7 @@ from dunscaith.engine.queueing.follow_up_size import (
     partition,
 )
 from dunscaith.engine.request import trial_follow_up
+from dunscaith.engine.retry import backoff
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
@@ -79,7 +80,7 @@ def _await_end(host: Host, record: Record, handle: Handle | None, deadline: floa
 
     Return Slurm's reason at once if the job is blocked, so that no wait could make it start.
     """
-    pause = 0.5
+    intervals = backoff(0.75, LONGEST_POLL_INTERVAL)
     while True:
         runs = host.scheduler(record).queue(handle.cluster if handle else None)
         run = next((each for each in runs if each.handle == handle and is_alive(each)), None)
@@ -87,4 +88,4 @@ def _await_end(host: Host, record: Record, handle: Handle | None, deadline: floa
             return run.reason if run else None
         if host.monotonic() > deadline:
             raise WaitTimeoutError(run.reason or "it is still running")
-        host.sleep(pause := min(pause * 1.5, LONGEST_POLL_INTERVAL))
+        host.sleep(next(intervals))

@@ -116,7 +116,7 @@ class Service:
         job = template.job.model_copy(update=own | {"name": f"{template.job.name}-{number}"})
         old, new = template.paths, self.root.paths.job(job.id).private
         files = [old.environment, old.connection, old.notify_urls, old.secrets(1)]
-        if self.root.disk.modified(old.limits):
+        if old.limits.name in template.listing(old.private):  # which raises during an outage
             files.append(old.limits)
         return job, {new / path.name: template.read_private(path) for path in files}
 

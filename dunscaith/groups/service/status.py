@@ -8,7 +8,7 @@ from enum import StrEnum
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.engine.retry import LONGEST_INTERVAL
+from dunscaith.engine.retry import backoff
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.groups.service.record import Service
 from dunscaith.groups.service.sync import sync_service
@@ -101,7 +101,8 @@ def await_service(
     The owner's wait makes passes at growing intervals, and so scales the service too.
     """
     start = next_pass = time.monotonic()
-    interval = 1.0
+    intervals = backoff(1)
+    interval = next(intervals)
     while True:
         if host.root.is_mine and time.monotonic() >= next_pass:
             host.root.open_to_act()
@@ -109,7 +110,7 @@ def await_service(
             errors = [*(each.error for each in results), sync_service(host, service).error]
             for error in filter(None, errors):
                 warn(str(error))
-            next_pass, interval = time.monotonic() + interval, min(interval * 1.5, LONGEST_INTERVAL)
+            next_pass, interval = time.monotonic() + interval, next(intervals)
         status = service_status(host, service, ask_scheduler=False)
         if not keep_waiting(status.state):
             return status

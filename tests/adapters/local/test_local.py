@@ -73,7 +73,7 @@ def test_cancel_lets_the_command_save(home):
 
 def test_no_task_outlives_its_supervisor(home, monkeypatch):
     # The sooner the next attempt starts, the more surely it would meet a task that is left.
-    monkeypatch.setattr("dunscaith.engine.observing.observe.LATE_REPORTS", timedelta(seconds=1))
+    monkeypatch.setattr("dunscaith.engine.observing.observe.REPORTS_TIMEOUT", timedelta(seconds=1))
     job = submit("deaf done", rule("unknown", "resubmit"))
     wait_for((home / "journal/1.0.started").exists)
     events = [json.loads(path.read_text()) for path in home.glob("*/jobs/*/events/0*.json")]
