@@ -1,1 +1,1 @@
-"""The second file format, lowered onto the job that a job file describes."""
+"""Reads the manifests of `dunscaith launch`, and converts each to an ordinary job."""

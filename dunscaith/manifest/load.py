@@ -1,4 +1,4 @@
-"""Assembles a manifest from its layers, and validates the whole."""
+"""Reads a manifest, applies the command line's overrides, and validates the result."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -28,7 +28,7 @@ _ELSEWHERE = {
 
 @dataclass(frozen=True)
 class Assembly:
-    """A valid manifest, and the job that its keys for all kinds describe."""
+    """A valid manifest, and its job before `standing.complete` adds what its kind needs."""
 
     manifest: Manifest
     job: Job
@@ -41,7 +41,7 @@ def read_manifest(
     settings: Settings,
     overrides: Sequence[Override] = (),
 ) -> Assembly:
-    """Raises BadInputError."""
+    """Read a manifest and convert it to a job. Raise BadInputError for any mistake."""
     document = Document(SUBJECT, name, data)
     if is_job_file(document):
         raise document.refuse("this is a job file; run it with `dunscaith submit`")
@@ -50,11 +50,11 @@ def read_manifest(
     document.lay(overrides)
     _keep_text(document)
     document.refuse_bare_tilde("workdir", "write the directory's full path")
-    manifest = document.check(Manifest, elsewhere=_ELSEWHERE, stand_ins={"kind": Kind.JOB})
+    manifest = document.check(Manifest, elsewhere=_ELSEWHERE, fallbacks={"kind": Kind.JOB})
     env, launch = complete_launch(
         document, lambda key: (key,), manifest.env, lower.launch(manifest, settings)
     )
-    if document.is_sound("kind"):
+    if document.is_valid("kind"):
         check_kind(document, manifest, bool(launch.secrets))
     document.finish()
     label = manifest.name or f"{manifest.kind}-{os.urandom(3).hex()}"
@@ -63,7 +63,7 @@ def read_manifest(
 
 
 def _keep_text(document: Document) -> None:
-    """Where only text makes sense, 42 and true mean what was written."""
+    """Treat 42 or true as a string under the keys where only a string makes sense."""
     roles = document.value("roles")
     places: list[KeyPath] = [
         ("roles", at) for at in range(len(roles) if type(roles) is list else 0)

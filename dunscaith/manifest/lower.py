@@ -1,4 +1,4 @@
-"""A manifest's keys in the job file's words."""
+"""Converts a manifest's keys to those of a job file."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,6 +27,7 @@ _SAME_KEYS = (
 
 
 def launch(manifest: Manifest, settings: Settings) -> Launch:
+    """Return the `launch` extension that a manifest describes, with the settings' defaults."""
     defaults = Launch().overlaid(settings.section(LAUNCH))
     image = manifest.image or defaults.image or settings.images.default
     given = {key: getattr(manifest, key) for key in _SAME_KEYS if key in manifest.model_fields_set}
@@ -48,6 +49,7 @@ def job(
     namespaces: Iterable[Namespace],
     settings: Settings,
 ) -> Job:
+    """Return the job that the keys common to all kinds of manifest describe."""
     gpus = manifest.resources.gpu.number if manifest.resources.gpu else 0
     roles = tuple((role, plan(role.command, role.gpus_per_node or 0)) for role in launch.roles)
     first = roles[0][1] if roles else plan(shell(manifest.run, launch.image), gpus)
@@ -62,7 +64,7 @@ def job(
         recovery=Recovery(rules=tuple(rules)),
     )
     return Job(
-        # A value from a flag has been checked where it was laid.
+        # A value from a flag was validated with the rest of the manifest.
         file=file.model_copy(update={"env": env}),
         launch=launch,
         resilience=Resilience().overlaid(settings.section(RESILIENCE)),
@@ -85,7 +87,7 @@ def shell(run: str | None, image: str | None) -> tuple[str, ...]:
 
 
 def plan(command: tuple[str, ...], gpus: int) -> LaunchPlan:
-    """Once on each node, with a worker for each GPU if it calls torchrun."""
+    """Plan one task on each node, with a worker for each GPU in case the command calls torchrun."""
     return LaunchPlan(command, 1, gpus or 1, None)
 
 

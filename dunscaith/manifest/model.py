@@ -1,4 +1,4 @@
-"""A manifest's keys, each with the constraints that it has by itself."""
+"""The manifest's models. Checks that involve several keys are in `kinds`."""
 
 import re
 from enum import StrEnum
@@ -75,7 +75,7 @@ _Amount = Annotated[StrictFloat, Field(gt=0, le=1_000_000, allow_inf_nan=False)]
 
 
 class Part(Model):
-    """A manifest spells its keys as Python does."""
+    """The base of the manifest's models, whose keys are in snake_case."""
 
     model_config = ConfigDict(alias_generator=str)
 

@@ -1,1 +1,1 @@
-"""What a job is: strict reading, durations, the models and the settings."""
+"""The job file and the settings: their models, and the code that reads and checks them."""

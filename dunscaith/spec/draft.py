@@ -1,4 +1,4 @@
-"""A job file that was made from something else, and its text as YAML."""
+"""A job file as `dunscaith import` drafts it, with notes for the user, and its YAML text."""
 
 import re
 import sys
@@ -12,12 +12,12 @@ from dunscaith.spec.reading.scalars import resolve
 Value = str | int | Sequence["Value"] | Mapping[str, "Value"]
 
 _ORDER = ("name", "command", "env", "workDir", "nodes", "gpusPerNode", "procsPerNode", "timeLimit")
-_LONGEST_LIST_ON_A_LINE = 80
+_MAX_INLINE_LIST_LENGTH = 80
 
 
 @dataclass(frozen=True)
 class Key:
-    """The namespace of a top-level key is empty."""
+    """One key of the job file. `namespace` names its extension, and is empty at the top level."""
 
     namespace: str
     name: str
@@ -28,7 +28,7 @@ class Key:
 class Note:
     line: int | None
     text: str
-    # The job is not safe to submit until the user has seen to it.
+    # The job is not safe to submit until the user has acted on the note.
     needs_edit: bool = False
 
 
@@ -56,7 +56,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, indentless=False)
 
     def choose_scalar_style(self) -> str:
-        """PyYAML would quote shell lines that have a tab or end in a space."""
+        """Keep the block style, which PyYAML drops for a tab or a space at the end of a line."""
         is_block = isinstance(self.event, yaml.ScalarEvent) and self.event.style == "|"
         return "|" if is_block else super().choose_scalar_style()
 
@@ -71,7 +71,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def items(self, items: Sequence[Value]) -> yaml.Node:
-        is_short = len(", ".join(map(str, items))) < _LONGEST_LIST_ON_A_LINE
+        is_short = len(", ".join(map(str, items))) < _MAX_INLINE_LIST_LENGTH
         is_flat = not any(isinstance(each, Mapping) or "\n" in str(each) for each in items)
         return self.represent_sequence("tag:yaml.org,2002:seq", items, is_short and is_flat)
 

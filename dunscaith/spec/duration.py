@@ -1,4 +1,4 @@
-"""Go's duration strings, such as 90m or 36h30m."""
+"""Parses and formats durations in Go's syntax, such as 90m or 36h30m."""
 
 import re
 from datetime import timedelta
@@ -31,7 +31,7 @@ _TOO_LONG = "write a duration shorter than 2562047h"
 
 
 def parse_nanoseconds(text: str) -> int:
-    """What Go's time.ParseDuration returns. Raises ValueError where that fails."""
+    """Parse a duration as Go's time.ParseDuration does. Raise ValueError where Go would fail."""
     sign = -1 if text.startswith("-") else 1
     terms = text[1:] if text.startswith(("-", "+")) else text
     if terms == "0":
@@ -54,7 +54,7 @@ def _term(whole: str, fraction: str, unit: str) -> int:
 
 
 def _fraction(digits: str, unit: int) -> int:
-    """Go drops the digits that overflow and scales in floating point, so this does too."""
+    """Convert the digits after the point as Go does: drop any that overflow, and scale a float."""
     value, scale = 0, 1.0
     for digit in digits:
         longer = value * 10 + int(digit)
@@ -65,18 +65,18 @@ def _fraction(digits: str, unit: int) -> int:
 
 
 def parse_duration(text: str) -> timedelta:
-    """Rounds up to a microsecond, so that a short limit never becomes no limit."""
+    """Parse a duration, rounding up to a microsecond so that a short limit never becomes none."""
     try:
         nanoseconds = parse_nanoseconds(text)
     except ValueError as error:
-        raise ValueError(_translation(text) or str(error)) from None
+        raise ValueError(_suggest_spelling(text) or str(error)) from None
     if nanoseconds < 0:
         raise ValueError(_NEGATIVE)
     return timedelta(microseconds=min(-(-nanoseconds // 1000), _OVERFLOW // 1000))
 
 
-def _translation(text: str) -> str | None:
-    """The remedy for a time written as Slurm writes it, or in days or weeks."""
+def _suggest_spelling(text: str) -> str | None:
+    """Suggest the Go spelling of a time that is written as in Slurm, or in days or weeks."""
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         meant = timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)

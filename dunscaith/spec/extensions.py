@@ -57,7 +57,7 @@ class Notify(Model):
     urls: tuple[Annotated[Line, AfterValidator(_url)], ...] = Field(default=(), repr=False)
 
     @model_validator(mode="after")
-    def _tells_someone(self) -> Self:
+    def _has_recipient(self) -> Self:
         if not self.command and not self.urls:
             raise ValueError("give it a command, urls or both")
         return self
@@ -77,9 +77,9 @@ def _catchable_signal(name: object) -> object:
 _SIGNALS = WithJsonSchema({"enum": _STOP_SIGNALS})
 
 
-def _at_least(least: timedelta, duration: timedelta) -> timedelta:
-    if duration < least:
-        raise ValueError(f"write a duration of at least {format_duration(least)}")
+def _at_least(minimum: timedelta, duration: timedelta) -> timedelta:
+    if duration < minimum:
+        raise ValueError(f"write a duration of at least {format_duration(minimum)}")
     return duration
 
 

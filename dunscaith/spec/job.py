@@ -74,31 +74,32 @@ class SweepSpec:
 
 @dataclass(frozen=True)
 class Job:
-    """Each extension here is the file's, laid over the settings' key by key."""
+    """A job file combined with the settings. Each extension overrides the settings' key by key."""
 
     file: JobFile
     launch: Launch
     resilience: Resilience
     options: Mapping[str, Model]
     plan: LaunchPlan
-    # The file's `name`, or else the file's own.
+    # The file's `name`, or else its base name.
     name: str
     resources: Resources = field(default_factory=Resources)
-    # Each with what it inherits of the command, the GPUs and the image.
+    # Each role has the job's command, GPUs and image filled in where it names none.
     roles: tuple[tuple[Role, LaunchPlan], ...] = ()
     server: Server | None = None
-    # A box or a dev, whose command has no end of its own.
+    # True for a manifest of kind box or dev, whose command never ends by itself.
     stays_up: bool = False
     # The user did not write the rules, so one that is unverified is a warning, not a refusal.
     rules_are_implied: bool = False
     # The files that its secrets came from, which a snapshot leaves out.
     secret_files: tuple[str, ...] = field(default=(), compare=False)
-    # If it stands for a sweep, the rest of it is the first member's.
+    # If this is set, the other fields except `name` are those of the sweep's first member.
     sweep: SweepSpec | None = None
 
     def read_from(self, path: str) -> Self:
+        """Return the job with `secret_files` set, given the path of its own job file."""
         launch, notify = self.launch, self.resilience.notify
-        holds_one = launch.secrets or launch.outputs_s3 or (notify and notify.urls)
+        has_secret = launch.secrets or launch.outputs_s3 or (notify and notify.urls)
         own = "/dev/stdin" if path == "-" else path
-        files = (launch.secrets_file, own if holds_one else None)
+        files = (launch.secrets_file, own if has_secret else None)
         return replace(self, secret_files=tuple(filter(None, files)))

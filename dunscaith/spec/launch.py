@@ -69,7 +69,7 @@ def _volume(text: str) -> str:
 
 
 class BucketAddress(NamedTuple):
-    # None is Amazon's.
+    # None means Amazon S3.
     endpoint: str | None
     bucket: str
     prefix: str
@@ -102,7 +102,7 @@ def _debug(value: object) -> object:
     return (DEFAULT_DEBUG if value else timedelta()) if isinstance(value, bool) else value
 
 
-def _few(roles: tuple["Role", ...]) -> tuple["Role", ...]:
+def _check_role_count(roles: tuple["Role", ...]) -> tuple["Role", ...]:
     if len(roles) > MOST_ROLES:
         raise ValueError(f"write at most {MOST_ROLES} roles")
     return roles
@@ -114,7 +114,7 @@ VolumeText = Annotated[Line, AfterValidator(_volume)]
 Ttl = Annotated[Duration, AfterValidator(_positive)]
 Priority = Annotated[StrictInt, Field(ge=1, le=HIGHEST_PRIORITY)]
 ShellLines = Annotated[tuple[Text, ...], BeforeValidator(_lines, tuple[Text, ...] | Text)]
-FEW_ROLES = AfterValidator(_few)
+FEW_ROLES = AfterValidator(_check_role_count)
 
 
 class Bucket(Model):
@@ -127,7 +127,7 @@ class Bucket(Model):
 
 
 class Resources(Model):
-    """For each node. What is given outranks the adapter's own options."""
+    """What each node is to have. A value here overrides the adapter's own options."""
 
     gpu_type: Line | None = None
     cpus_per_node: PositiveCount | None = None

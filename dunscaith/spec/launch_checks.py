@@ -1,4 +1,7 @@
-"""What both formats do with their merged layers: fold the dotenv files in, and check the whole."""
+"""Merges the dotenv files into a job's variables, and checks the `launch` keys together.
+
+Job files and manifests both use this module.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -8,29 +11,32 @@ from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.env_file import read_dotenv
 from dunscaith.spec.reading.mistakes import KeyPath, key_excerpt
 
-Place = Callable[[str], KeyPath]
-"""Where a format keeps the key that the `launch` extension has under this field's name."""
+PathOf = Callable[[str], KeyPath]
+"""Maps the name of a field of `Launch` to the path of its key in the file that is being read."""
 
 
 def complete_launch(
-    document: Document, place: Place, env: Mapping[str, str], launch: Launch
+    document: Document, path_of: PathOf, env: Mapping[str, str], launch: Launch
 ) -> tuple[dict[str, str], Launch]:
-    """The job's `env`, and `launch` with all its secrets."""
+    """Return the job's `env` and its `launch`, each with the variables of its dotenv file added.
+
+    Also record in `document` any clash between variables, mounts or the names of roles.
+    """
     plain = _dotenv(document, "env file", launch.env_file)
     secret = _dotenv(document, "secrets file", launch.secrets_file)
     explicit = {*env, *launch.secrets}
     for name in sorted(plain.keys() & secret.keys() - explicit):
         remedy = f"{key_excerpt(name)} is in the env file too; remove it from one of them"
-        document.complain(place("secrets_file"), remedy)
+        document.reject(path_of("secrets_file"), remedy)
     secrets = {name: value for name, value in secret.items() if name not in env}
     secrets |= launch.secrets
     places: dict[KeyPath, Mapping[str, str]] = {("env",): env}
-    places |= {(*place("roles"), at, "env"): role.env for at, role in enumerate(launch.roles)}
+    places |= {(*path_of("roles"), at, "env"): role.env for at, role in enumerate(launch.roles)}
     for path, names in places.items():
         for name in names.keys() & launch.secrets.keys():
-            document.complain((*path, name), "it is a secret too; keep it in one place")
-    _check_mounts(document, place, launch)
-    _check_role_names(document, place, launch)
+            document.reject((*path, name), "it is a secret too; keep it in one place")
+    _check_mounts(document, path_of, launch)
+    _check_role_names(document, path_of, launch)
     filled = {name: value for name, value in plain.items() if name not in secrets}
     return filled | dict(env), launch.model_copy(update={"secrets": secrets})
 
@@ -45,22 +51,22 @@ def _dotenv(document: Document, kind: str, path: str | None) -> dict[str, str]:
         return {}
 
 
-def _check_mounts(document: Document, place: Place, launch: Launch) -> None:
-    if launch.outputs_s3 and not launch.outputs and document.is_sound(*place("outputs")):
-        document.complain(place("outputs_s3"), "set outputs too, which is what it uploads")
-    targets = {place("outputs"): launch.outputs, place("share"): launch.share}
+def _check_mounts(document: Document, path_of: PathOf, launch: Launch) -> None:
+    if launch.outputs_s3 and not launch.outputs and document.is_valid(*path_of("outputs")):
+        document.reject(path_of("outputs_s3"), "set outputs too, which is what it uploads")
+    targets = {path_of("outputs"): launch.outputs, path_of("share"): launch.share}
     for at, volume in enumerate(launch.volumes):
-        targets[(*place("volumes"), at)] = parse_volume(volume).target
+        targets[(*path_of("volumes"), at)] = parse_volume(volume).target
     taken = {WORKSPACE} if launch.snapshot else set()
     for path, target in targets.items():
         if target in taken:
-            document.complain(path, "something else is mounted there; choose another path")
+            document.reject(path, "something else is mounted there; choose another path")
         taken.update(filter(None, [target]))
 
 
-def _check_role_names(document: Document, place: Place, launch: Launch) -> None:
+def _check_role_names(document: Document, path_of: PathOf, launch: Launch) -> None:
     names = [role.name for role in launch.roles]
     for at, name in enumerate(names):
         if names.index(name) < at:
             remedy = f"role {names.index(name)} has this name too; give each role its own"
-            document.complain((*place("roles"), at, "name"), remedy)
+            document.reject((*path_of("roles"), at, "name"), remedy)

@@ -33,7 +33,7 @@ from dunscaith.spec.words import Cause
 SUBJECT = "job file"
 
 _MANIFEST_KEYS = ("kind", "run", "roles", "serve")
-_STAND_INS = {"command": ["true"], "nodes": 1}
+_FALLBACKS = {"command": ["true"], "nodes": 1}
 _CAUSES = tuple(Cause)
 _SHELL_CALL = re.compile(
     rf"([^\0]*/)?({'|'.join(BOURNE_SHELLS)})"
@@ -47,7 +47,7 @@ def load_job(
     settings: Settings,
     overrides: Sequence[Override] = (),
 ) -> Job:
-    """The path `-` is standard input. Raises BadInputError."""
+    """Read a job file, or standard input for the path `-`. Raise BadInputError for any mistake."""
     return read_job(read_bytes(SUBJECT, path), path, namespaces, settings, overrides)
 
 
@@ -66,25 +66,31 @@ def read_job(
     settings: Settings,
     overrides: Sequence[Override] = (),
 ) -> Job:
-    """`namespaces` are the adapters'. A name that ends .json means JSON. Raises BadInputError."""
+    """Make a job from a job file's content. Raise BadInputError for any mistake.
+
+    `namespaces` are the adapters' extensions. The content is JSON if `name` ends in .json.
+    """
     known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
     document = Document(SUBJECT, name, data)
     if is_manifest(document):
         raise document.refuse("this is a manifest; run it with `dunscaith launch`")
     if not isinstance(document.value(), dict):
-        document.complain((), "write a mapping that has at least command and nodes")
+        document.reject((), "write a mapping that has at least command and nodes")
         raise document.refusal
     document.lay(overrides)
     _check_arguments(document)
-    one = partial(_read_one, name=name, known=known, settings=settings)
+    read_single = partial(_read_single_job, name=name, known=known, settings=settings)
     if places := _find_extensions(document.fork(document.root), known).get(SWEEP.name):
-        return read_sweep(document, places[0], SweepLimits().overlaid(settings.section(SWEEP)), one)
-    return one(document)
+        return read_sweep(
+            document, places[0], SweepLimits().overlaid(settings.section(SWEEP)), read_single
+        )
+    return read_single(document)
 
 
-def _read_one(
+def _read_single_job(
     document: Document, name: str, known: Mapping[str, Namespace], settings: Settings
 ) -> Job:
+    """Make a job from a document that has no sweep, or from that of one member of a sweep."""
     file = _top_level(document, known.values())
     places = _find_extensions(document, known)
     options = {
@@ -119,28 +125,28 @@ def _top_level(document: Document, namespaces: Iterable[Namespace]) -> JobFile:
         for key in (namespace.name, *keys_at(namespace.options))
     }
     return document.check(
-        JobFile, besides=["extensions"], elsewhere=elsewhere, stand_ins=_STAND_INS
+        JobFile, besides=["extensions"], elsewhere=elsewhere, fallbacks=_FALLBACKS
     )
 
 
 def _find_extensions(
     document: Document, known: Mapping[str, Namespace]
 ) -> dict[str, list[KeyPath]]:
-    """Where each namespace is given, which in a good file is once."""
+    """Return the paths of each extension's items, and reject any that is unknown or repeated."""
     extensions = document.value("extensions")
     if extensions is not None and not isinstance(extensions, list):
-        document.complain(("extensions",), f"{A_LIST}, and give each item a namespace")
+        document.reject(("extensions",), f"{A_LIST}, and give each item a namespace")
     places: dict[str, list[KeyPath]] = {}
     for at, extension in enumerate(extensions if isinstance(extensions, list) else []):
         path = ("extensions", at)
         if not isinstance(extension, dict):
-            document.complain(path, f"{A_MAPPING}, one of them namespace")
+            document.reject(path, f"{A_MAPPING}, one of them namespace")
         elif not isinstance(name := extension.get("namespace"), str) or name not in known:
-            document.complain((*path, "namespace"), suggest(name, known))
+            document.reject((*path, "namespace"), suggest(name, known))
         else:
             if name in places:
                 first = pointer(places[name][0])
-                document.complain((*path, "namespace"), f"{first} has it too; make them one item")
+                document.reject((*path, "namespace"), f"{first} has it too; make them one item")
             places.setdefault(name, []).append(path)
     return places
 
@@ -148,6 +154,7 @@ def _find_extensions(
 def _overlay(
     document: Document, namespace: Namespace, places: list[KeyPath], settings: Settings
 ) -> Model:
+    """Return an extension's section of the settings, overridden by the job file's keys."""
     section = settings.section(namespace)
     elsewhere = dict.fromkeys(
         keys_at(namespace.settings), "it is a fact of the site; move it to the settings file"
@@ -159,21 +166,24 @@ def _overlay(
 
 
 def _check_arguments(document: Document) -> None:
-    """A shell drops what follows its script, unless that reads it, and takes the first for $0."""
+    """Refuse arguments after `submit FILE --` that a `sh -c` command would lose.
+
+    A shell ignores what follows its script unless the script reads it, and takes the first for $0.
+    """
     command = document.value("command")
-    words = list(map(str, command)) if isinstance(command, list) else []
-    added = [at for at in range(len(words)) if document.layer("command", at) == ARGUMENTS]
-    own = words[: added[0]] if added else []
+    argv = list(map(str, command)) if isinstance(command, list) else []
+    added = [at for at in range(len(argv)) if document.layer("command", at) == ARGUMENTS]
+    own = argv[: added[0]] if added else []
     if not (shell := _SHELL_CALL.match("\0".join(own))):
         return
     script, name = shell["script"], shell["name"]
     if not (re.search(r"\$\{?[0-9]", script) or (name and re.search(r"\$\{?[@*]", script))):
         remedy = """for the shell to pass it on, write command as [bash, -c, '... "$@"', bash]"""
-        document.complain(("command", added[0]), remedy)
+        document.reject(("command", added[0]), remedy)
 
 
 def _check_causes(document: Document) -> None:
-    """Reads the rules as written, so that a rule with another mistake counts too."""
+    """Refuse a cause that is in two rules, even if either rule has another mistake too."""
     rules = document.value("recovery", "rules")
     first: dict[str, int] = {}
     for position, rule in enumerate(rules if isinstance(rules, list) else []):
@@ -181,39 +191,40 @@ def _check_causes(document: Document) -> None:
         for at, cause in enumerate(causes if isinstance(causes, list) else []):
             if cause in _CAUSES and first.setdefault(cause, position) != position:
                 remedy = f"rule {first[cause]} covers it already; keep it in one rule"
-                document.complain(("recovery", "rules", position, "on", at), remedy)
+                document.reject(("recovery", "rules", position, "on", at), remedy)
 
 
 def _fit_grace(
     document: Document, file: JobFile, resilience: Resilience, places: list[KeyPath]
 ) -> Resilience:
-    """Refuse the job's own grace if it fills the limit, and shorten one from the settings."""
+    """Refuse a job's own grace that fills its time limit, and shorten a grace from the settings."""
     grace, limit = resilience.grace, file.time_limit
     if not (grace and limit):
         return resilience
     if not any(document.has(*path, "grace") for path in places):
         half = timedelta(seconds=max(limit.total_seconds() // 2, 1))
         return resilience.model_copy(update={"grace": min(grace, half) if half < limit else None})
-    if grace >= limit and all(document.is_sound(*path, "grace") for path in places):
+    if grace >= limit and all(document.is_valid(*path, "grace") for path in places):
         remedy = (
             f"the stop signal comes {format_duration(grace)} before the limit; "
             "write a longer limit, or a shorter grace in the resilience extension"
         )
-        document.complain(("timeLimit",), remedy)
+        document.reject(("timeLimit",), remedy)
     return resilience
 
 
 def _check_progress(document: Document, file: JobFile, places: list[KeyPath]) -> None:
-    if (file.checkpoint or "").startswith("/") or not document.is_sound("checkpoint"):
+    """Refuse `attemptsWithoutProgress` unless `checkpoint` is a directory."""
+    if (file.checkpoint or "").startswith("/") or not document.is_valid("checkpoint"):
         return
     for path in ((*place, "attemptsWithoutProgress") for place in places):
-        if document.has(*path) and document.is_sound(*path):
-            document.complain(path, "set checkpoint to the directory in which the command saves")
+        if document.has(*path) and document.is_valid(*path):
+            document.reject(path, "set checkpoint to the directory in which the command saves")
 
 
 def _plan(document: Document, file: JobFile, launch: Launch) -> LaunchPlan | None:
-    """None where a mistake stands in the way."""
-    if not document.is_sound("nodes"):
+    """Plan the command's launch. Return None if a mistake in the document prevents that."""
+    if not document.is_valid("nodes"):
         return None
     try:
         return plan_launch(
@@ -225,20 +236,21 @@ def _plan(document: Document, file: JobFile, launch: Launch) -> LaunchPlan | Non
         )
     except CommandError as error:
         for at, remedy in error.remedies.items():
-            document.complain(("command", at), remedy)
+            document.reject(("command", at), remedy)
         return None
 
 
 def _plan_roles(
     document: Document, place: KeyPath, file: JobFile, launch: Launch
 ) -> tuple[tuple[Role, LaunchPlan], ...]:
+    """Fill in what each role inherits from the job, and plan the launch of its command."""
     if not launch.roles:
         return ()
     total = sum(role.replicas for role in launch.roles)
-    if file.nodes != total and document.is_sound("nodes"):
-        document.complain(("nodes",), f"write {total}, the sum of the roles' replicas")
+    if file.nodes != total and document.is_valid("nodes"):
+        document.reject(("nodes",), f"write {total}, the sum of the roles' replicas")
     if file.procs_per_node:
-        document.complain(("procsPerNode",), "remove it, since each replica of a role is one task")
+        document.reject(("procsPerNode",), "remove it, since each replica of a role is one task")
     planned = []
     for at, given in enumerate(launch.roles):
         inherited = {
@@ -260,5 +272,5 @@ def _plan_roles(
         except CommandError as error:
             command = (*place, at, "command") if given.command else ("command",)
             for position, remedy in error.remedies.items():
-                document.complain((*command, position), f"for role {role.name}, {remedy}")
+                document.reject((*command, position), f"for role {role.name}, {remedy}")
     return tuple(planned)

@@ -1,4 +1,4 @@
-"""Makes a job for each member of a sweep, and holds the members against each other."""
+"""Expands a sweep into a job for each member, and checks that the members fit together."""
 
 import os
 import re
@@ -22,11 +22,11 @@ from dunscaith.spec.sweep import (
     SweepLimits,
     SweepOptions,
 )
-from dunscaith.spec.sweep_size import Tally
+from dunscaith.spec.sweep_size import SizeLimit
 
 _SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
 _HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")
-# Of the placeholders that name no axis, for a hint about a misspelling.
+# How many placeholders that name no axis are searched for a misspelling of an unused axis.
 _MOST_COMPARED = 50
 _SCRIPTS = ("setup", "prepareJob", "prepareNode", "cleanUpNode")
 _COMMANDS = ("command", "healthCheck")
@@ -35,22 +35,25 @@ _COMMANDS = ("command", "healthCheck")
 def read_sweep(
     document: Document, place: KeyPath, defaults: SweepLimits, read: Callable[[Document], Job]
 ) -> Job:
-    """`place` is the extension's, and `read` makes a job of one member's document."""
+    """Return the job that stands for a document's sweep. Raise BadInputError for any mistake.
+
+    `place` is the path of the `sweep` extension, and `read` makes a job of one member's document.
+    """
     for key in ("grid", "points"):
         document.keep_all_text((*place, key))
     options = document.check(SweepOptions, place, besides=["namespace"])
     template = document.without(place, keep="namespace")
-    if document.is_sound(*place):
+    if document.is_valid(*place):
         _check_values(document, place, options)
-    if document.is_sound(*place):
+    if document.is_valid(*place):
         _check_use(document, place, options, template)
     document.finish()
-    members, tally = [], Tally(template, options)
+    members, size_limit = [], SizeLimit(template, options)
     for index, params in enumerate(options.members()):
-        # A mistake of the first member's is most likely one of all.
-        filled = _fill_member(template, params, label(index, params) * bool(index))
+        # A mistake in the first member is most likely in all, so its message names no member.
+        filled = _fill_member(template, params, label(index, params) if index else "")
         members.append(MemberSpec(params, read(filled)))
-        tally.add(filled, members[-1])
+        size_limit.add(filled, members[-1])
     written = template.value("name")
     name = PLACEHOLDER.sub(r"\1", written) if isinstance(written, str) and written else None
     try:
@@ -60,13 +63,13 @@ def read_sweep(
 
 
 def gather(name: str, members: Sequence[MemberSpec], limits: SweepLimits) -> Job:
-    """The job that stands for a sweep of these. Raises BadInputError."""
+    """Combine members into the job that stands for their sweep. Raise BadInputError on a clash."""
     if not 0 < len(members) <= MOST_MEMBERS:
         raise BadInputError(f"a sweep has from 1 to {MOST_MEMBERS:,} members")
-    first, savers = members[0].job, dict[str, int]()
+    first, checkpoint_owners = members[0].job, dict[str, int]()
     for index, (params, job) in enumerate(members):
         place = job.file.checkpoint and os.path.normpath(job.file.checkpoint)
-        if place and (other := savers.setdefault(place, index)) != index:
+        if place and (other := checkpoint_owners.setdefault(place, index)) != index:
             differing = (key for key in params if params[key] != members[other].params.get(key))
             raise BadInputError(
                 f"members {other} and {index} would share the checkpoint {excerpt(place)}; put "
@@ -88,6 +91,7 @@ def gather(name: str, members: Sequence[MemberSpec], limits: SweepLimits) -> Job
 
 
 def label(index: int, params: Params) -> str:
+    """Name a member and its values, for a message."""
     values = ", ".join(f"{name}={excerpt(value)}" for name, value in params.items())
     return f"member {index} ({values})"
 
@@ -100,7 +104,7 @@ def _fill_member(template: Document, params: Params, about: str = "") -> Documen
 def fill_changes(
     stored: Node, subject: str, overrides: Sequence[Override], params: Params
 ) -> Override:
-    """Lay changes over a member's job, and fill in their placeholders. Raises BadInputError."""
+    """Apply overrides to a member's job, and fill in their placeholders. Raise BadInputError."""
     for each in overrides:
         stored = lay(stored, each)
     filler = _Filler(Document("job file", subject, stored), params, lambda node: bool(node.layer))
@@ -109,10 +113,12 @@ def fill_changes(
 
 @dataclass(frozen=True)
 class _Filler:
+    """Replaces the placeholders in a document with one member's values."""
+
     document: Document
     params: Params
     # Whether a string's placeholders are still to be filled in.
-    is_open: Callable[[Node], bool]
+    is_fillable: Callable[[Node], bool]
 
     def fill(self) -> Document:
         root = self._node(self.document.root, ())
@@ -129,7 +135,7 @@ class _Filler:
         if isinstance(node.value, dict):
             entries = node.value.items()
             return node._replace(value={k: self._node(item, (*path, k)) for k, item in entries})
-        if not isinstance(node.value, str) or "${" not in node.value or not self.is_open(node):
+        if not isinstance(node.value, str) or "${" not in node.value or not self.is_fillable(node):
             return node
         text = PLACEHOLDER.sub(lambda match: self.params.get(match[1], match[0]), node.value)
         # A string that is only a placeholder becomes a number, where its key takes no text.
@@ -142,11 +148,11 @@ class _Filler:
         """Fill in a script or a command as a whole, since a quotation can span its items."""
         is_list = isinstance(node.value, list)
         items = node.value if isinstance(node.value, list) else [node]
-        texts, is_open = [each.written for each in items], [*map(self.is_open, items)]
+        texts, is_fillable = [each.written for each in items], [*map(self.is_fillable, items)]
         try:
-            texts = fill_code(texts, self.params, path[-1] in _SCRIPTS, is_open)
+            texts = fill_code(texts, self.params, path[-1] in _SCRIPTS, is_fillable)
         except NotTextError as error:
-            self.document.complain((*path, error.at) if is_list else path, str(error))
+            self.document.reject((*path, error.at) if is_list else path, str(error))
         filled = [
             each._replace(value=text, written=text) if isinstance(each.value, str) else each
             for each, text in zip(items, texts, strict=True)
@@ -154,10 +160,11 @@ class _Filler:
         return node._replace(value=filled) if is_list else filled[0]
 
 
-def _texts(node: Node) -> Iterable[str]:
+def _texts_with_dollar(node: Node) -> Iterable[str]:
+    """Yield every string in a tree that has a dollar sign."""
     if isinstance(node.value, list | dict):
         items = node.value.values() if isinstance(node.value, dict) else node.value
-        return (text for item in items for text in _texts(item))
+        return (text for item in items for text in _texts_with_dollar(item))
     return [node.value] if isinstance(node.value, str) and "$" in node.value else []
 
 
@@ -169,53 +176,54 @@ def _check_values(document: Document, place: KeyPath, options: SweepOptions) -> 
             and name in options.points[0]
             and not document.layer(*place, "grid", name)
         ):
-            document.complain((*place, "grid", name), "the points have it too; keep only one")
+            document.reject((*place, "grid", name), "the points have it too; keep only one")
     for at, point in enumerate(options.points):
         if not point or point.keys() != options.points[0].keys():
-            document.complain((*place, "points", at), "give every point a value for the same names")
+            document.reject((*place, "points", at), "give every point a value for the same names")
     _check_repeats(document, (*place, "points"), [frozenset(p.items()) for p in options.points])
     if not (options.grid or options.points):
-        document.complain((*place, "grid"), "give it a grid or points, or pass --sweep")
+        document.reject((*place, "grid"), "give it a grid or points, or pass --sweep")
     elif len({*options.grid, *(options.points[0] if options.points else ())}) > MOST_AXES:
         remedy = f"it has more than the limit of {MOST_AXES:,} axes; move the values to files"
-        document.complain((*place, "grid" if options.grid else "points"), remedy)
-    elif document.is_sound(*place) and options.size > MOST_MEMBERS:
+        document.reject((*place, "grid" if options.grid else "points"), remedy)
+    elif document.is_valid(*place) and options.size > MOST_MEMBERS:
         remedy = f"it makes more than the limit of {MOST_MEMBERS:,} members; split the sweep"
-        document.complain((*place, "grid" if options.grid else "points"), remedy)
+        document.reject((*place, "grid" if options.grid else "points"), remedy)
 
 
 def _check_repeats(document: Document, place: KeyPath, values: Sequence[object]) -> None:
     first: dict[object, int] = {}
     for at, value in enumerate(values):
         if first.setdefault(value, at) != at:
-            document.complain((*place, at), f"item {first[value]} is the same; keep only one")
+            document.reject((*place, at), f"item {first[value]} is the same; keep only one")
 
 
 def _check_use(
     document: Document, place: KeyPath, options: SweepOptions, template: Document
 ) -> None:
-    texts = list(_texts(template.root))
+    """Refuse an axis that nothing uses, or that is written as a shell variable."""
+    texts = list(_texts_with_dollar(template.root))
     used = {name for text in texts for name in PLACEHOLDER.findall(text)}
     # A shell would give every member the same value for these, unless it is told the member's.
     unfilled = {one or other for text in texts for one, other in _SHELL_VARIABLE.findall(text)}
     command = template.value("command")
-    words = map(str, command) if isinstance(command, list) else ()
-    arguments = {each for each in words if " " not in each}
+    argv = map(str, command) if isinstance(command, list) else ()
+    arguments = {each for each in argv if " " not in each}
     scripts = (text for text in texts if text not in arguments)
     unfilled -= {name for text in scripts for name in _HANDED_TO_SHELL.findall(text)}
     axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}
-    strangers = sorted(used - set(axes) - set(options.grid))[:_MOST_COMPARED]
+    unknown = sorted(used - set(axes) - set(options.grid))[:_MOST_COMPARED]
     for name, path in (axes | {name: ("grid", name) for name in options.grid}).items():
         placeholder = f"${{{name}}}"
         if name in unfilled and not template.has("env", name):
             remedy = f"write {placeholder} there, or put `{name}: {placeholder}` under env"
             problem = f"a shell reads ${name}, which the sweep does not fill in"
-            document.complain((*place, *path), f"{problem}; {remedy}")
+            document.reject((*place, *path), f"{problem}; {remedy}")
         elif name not in used:
             remedy = f"write {placeholder} where its value belongs"
-            if meant := closest(name, strangers):
+            if meant := closest(name, unknown):
                 remedy = f'did you mean "{meant}"?'
-            document.complain((*place, *path), f"nothing uses this axis; {remedy}")
+            document.reject((*place, *path), f"nothing uses this axis; {remedy}")
 
 
 def _secrets(job: Job) -> object:

@@ -23,7 +23,10 @@ T = TypeVar("T")
 
 
 class Model(BaseModel):
-    """A validator's ValueError is the remedy alone. The reader adds the place and the value."""
+    """The base of every model that a user writes.
+
+    A validator's ValueError gives only the remedy. `Document` adds the line, the key and the value.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -44,7 +47,7 @@ class Model(BaseModel):
         return {k: value for k, value in data.items() if value is not None or k not in optional}
 
     def overlaid(self, other: "Model") -> Self:
-        """A copy in which each key that `other` was given replaces this one's, whole."""
+        """Return a copy in which each key that was set in `other` replaces this model's, whole."""
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
 
 
@@ -93,7 +96,7 @@ def _string(pattern: str) -> dict[str, str]:
 
 
 def matching(pattern: str) -> WithJsonSchema:
-    """What the JSON Schema says of a string that a validator checks."""
+    """Give the JSON Schema a pattern for a string that a validator checks."""
     return WithJsonSchema(_string(pattern))
 
 

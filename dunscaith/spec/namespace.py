@@ -10,7 +10,10 @@ from dunscaith.spec.sweep import SweepLimits, SweepOptions
 
 @dataclass(frozen=True)
 class Namespace:
-    """Every key has a default. An adapter's `settings` is a subclass of its `options`."""
+    """An extension's name, and its models for the job file and for the settings.
+
+    Every key has a default. An adapter's `settings` is a subclass of its `options`.
+    """
 
     name: str
     options: type[Model]

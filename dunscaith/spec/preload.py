@@ -1,4 +1,4 @@
-"""Finds the interpreters of a command, which `preload` starts ahead of time."""
+"""Finds the Python interpreters that a command starts, so that `preload` can start them early."""
 
 import re
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ NOT_PYTHON = "the command is not python SCRIPT, python -m MODULE or torchrun"
 
 @dataclass(frozen=True)
 class Interpreter:
-    """One start of Python. It runs either a script or a module."""
+    """One invocation of Python, which runs either a script or a module."""
 
-    # The program, unless that is torchrun's own Python, and its flags.
+    # Empty for the Python that torchrun itself runs in.
     program: str
     flags: tuple[str, ...]
     arguments: tuple[str, ...]
@@ -24,37 +24,44 @@ class Interpreter:
 
 
 def find_interpreters(command: Sequence[str]) -> tuple[Interpreter, Interpreter | None]:
-    """The command's, and under torchrun each worker's. Raises ValueError with the reason."""
+    """Return the command's own interpreter, and that of its workers if it runs torchrun.
+
+    Raise ValueError, with the reason, for a command that cannot be preloaded.
+    """
     is_torchrun = parse(torchrun.GRAMMAR, command) and not is_python(command[0])
-    own = Interpreter("", (), (*command[1:],), command[0]) if is_torchrun else _read(command)
+    program, *rest = command
+    own = Interpreter("", (), (*rest,), program) if is_torchrun else _parse_python(command)
     if own is None:
         raise ValueError(NOT_PYTHON)
     if not (call := torchrun.read(command)):
         return own, None
-    words = command[call.end :]
+    argv = command[call.end :]
     if call.has("run_path"):
         raise ValueError("with --run-path, torchrun forks its workers")
     if not call.has("no_python"):
-        target = {"module" if call.has("module") else "script": words[0]}
-        return own, Interpreter("", ("-u",), (*words[1:],), **target)
-    if worker := _read(words):
+        target = {"module" if call.has("module") else "script": argv[0]}
+        return own, Interpreter("", ("-u",), (*argv[1:],), **target)
+    if worker := _parse_python(argv):
         return own, worker
     raise ValueError("torchrun's workers are not python SCRIPT or python -m MODULE")
 
 
-def _read(command: Sequence[str]) -> Interpreter | None:
+def _parse_python(command: Sequence[str]) -> Interpreter | None:
+    """Parse `python [FLAGS] SCRIPT` or `python [FLAGS] -m MODULE`. Return None for all else."""
     if not is_python(command[0]):
         return None
-    words, flags = iter(command[1:]), list[str]()
-    for word in words:
-        if not word.startswith("-"):
-            return Interpreter(command[0], (*flags,), (*words,), script=word)
-        if word == "-" or not (found := _FLAGS.fullmatch(word)):
+    argv, flags = iter(command[1:]), list[str]()
+    for argument in argv:
+        if not argument.startswith("-"):
+            return Interpreter(command[0], (*flags,), (*argv,), script=argument)
+        if argument == "-" or not (found := _FLAGS.fullmatch(argument)):
             break
         switches, letter, value = found.groups()
-        flags += [f"-{switches}"] * bool(switches)
-        value = letter and (value or next(words, ""))
+        if switches:
+            flags.append(f"-{switches}")
+        value = letter and (value or next(argv, ""))
         if letter == "m":
-            return Interpreter(command[0], (*flags,), (*words,), module=value) if value else None
-        flags += [f"-{letter}", value] * bool(letter)
+            return Interpreter(command[0], (*flags,), (*argv,), module=value) if value else None
+        if letter:
+            flags += [f"-{letter}", value]
     return None

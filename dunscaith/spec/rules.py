@@ -43,7 +43,7 @@ class Rule(Model):
 
     @field_validator("hold_for")
     @classmethod
-    def _deadline_is_of_a_hold(
+    def _deadline_needs_hold(
         cls, deadline: timedelta | None, info: ValidationInfo
     ) -> timedelta | None:
         if deadline is not None and info.data.get("action", Action.HOLD) is not Action.HOLD:

@@ -42,13 +42,13 @@ def job_schema(namespaces: Iterable[Namespace]) -> Schema:
 
 
 def _allow_empty_keys(part: Schema) -> None:
-    """An optional key with no value is as if left out."""
+    """Let every optional key be null, since the reader treats that as leaving the key out."""
     for key, given in part.get("properties", {}).items():
-        words = {name: given.pop(name) for name in ("description",) if name in given}
+        description = {name: given.pop(name) for name in ("description",) if name in given}
         kind = {name: value for name, value in given.items() if name not in ("title", "default")}
         if key not in part.get("required", ()) and _NULL not in kind.get("anyOf", ()):
             kind = {"anyOf": [kind, _NULL]}
-        part["properties"][key] = words | kind
+        part["properties"][key] = description | kind
 
 
 def _rule_conditions() -> list[Schema]:

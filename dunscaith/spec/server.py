@@ -1,4 +1,4 @@
-"""A command that answers HTTP, and the settings of the models that can be served."""
+"""Describes a job that serves HTTP, and the settings' models that such a job can serve."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -11,18 +11,18 @@ from dunscaith.spec.model import Line, Model, Text
 
 
 class Server(Model):
-    """The command is given a free $PORT, and has not started until it answers there."""
+    """A command that is given a free $PORT, and counts as started once it answers there."""
 
-    # The path to ask for. Any answer but a server error will do.
+    # The URL path to request. Any response but a server error means that the server is ready.
     probe: str
     ready_within: Duration
     # The variables that carry its key, which is made at launch and kept as a secret.
     key_names: tuple[str, ...]
-    # It must refuse the probe, which bears no key.
+    # The server must refuse the probe, which carries no key.
     guarded: bool = False
-    # It may listen on loopback alone, behind a gate that asks every request for the key.
+    # The server may listen on loopback alone, behind a gate that checks each request's key.
     gated: bool = False
-    # Once it has been ready, it has failed if it is not ready for this long.
+    # A server that has been ready has failed if it is then not ready for this long.
     hung_after: Duration | None = None
 
 

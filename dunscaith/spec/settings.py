@@ -48,7 +48,7 @@ class Settings:
     sections: Mapping[str, Model] = field(default_factory=dict)
 
     def section(self, namespace: Namespace) -> Model:
-        """An instance of the namespace's `settings`, whether or not a file had the section."""
+        """Return an extension's section of the settings, or its defaults if no file has one."""
         return self.sections.get(namespace.name) or namespace.settings()
 
 
@@ -85,9 +85,10 @@ class _Site(Model):
 def load_settings(
     namespaces: Iterable[Namespace], environ: Mapping[str, str] = os.environ
 ) -> Settings:
-    """Lays the user's file over the site's, key by key. Raises BadInputError.
+    """Read the site's settings file and then the user's, which overrides it key by key.
 
-    `namespaces` are the adapters', and are not iterated when there is no file.
+    `namespaces` are the adapters' extensions, and are not iterated when there is no file. Raise
+    BadInputError for any mistake.
     """
     paths = [path for path in (SITE_FILE, _user_file(environ)) if os.path.lexists(path)]
     if not paths:
@@ -126,7 +127,7 @@ def _read(path: str, namespaces: Sequence[Namespace]) -> tuple[_Site, dict[str, 
     names = [namespace.name for namespace in namespaces]
     for place in [(), *((name,) for name in names)]:
         if not isinstance(document.value(*place), dict | None):
-            document.complain(place, A_MAPPING)
+            document.reject(place, A_MAPPING)
     document.refuse_bare_tilde("root", 'write "~" in quotes, or leave the key out')
     elsewhere = {
         key: f"move it under {namespace.name}"
@@ -157,7 +158,7 @@ def _home(environ: Mapping[str, str]) -> str:
 
 
 def _account(environ: Mapping[str, str]) -> tuple[str, str]:
-    """The user's name and home. The password database comes first, so that cron agrees."""
+    """Return the user's name and home, from the password database so that cron finds the same."""
     try:
         entry = pwd.getpwuid(os.getuid())
     except KeyError:

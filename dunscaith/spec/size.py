@@ -17,7 +17,7 @@ _REMEDY = 'write a size with its unit, such as "512M", "480G" or "1.5T"'
 
 
 def parse_size(text: str) -> int:
-    """Rounds up to a whole mebibyte."""
+    """Parse a size with a unit into mebibytes, rounding up."""
     match = _SIZE.fullmatch(text)
     if not match:
         raise ValueError(_REMEDY)
@@ -47,7 +47,7 @@ def _size(value: object, info: ValidationInfo) -> int:
 
 
 def _memory(value: object, info: ValidationInfo) -> int | Literal["all"]:
-    """Slurm's own word for all of it is 0."""
+    """Validate a size or `all`. Accept 0 too, which is how Slurm asks for all of the memory."""
     if value in (ALL, "0") or (type(value) is int and value == 0):
         return ALL
     try:

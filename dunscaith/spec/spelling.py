@@ -1,4 +1,4 @@
-"""Says what a misspelt word was probably meant to be."""
+"""Suggests the known word that a misspelt word was probably meant to be."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -15,7 +15,7 @@ def closest(word: object, words: Collection[str]) -> str | None:
 
 
 def suggest(word: object, words: Collection[str]) -> str:
-    """The remedy for a word that is not one of `words`."""
+    """Return the remedy for a word that is not one of `words`."""
     if meant := closest(word, words):
         return f'did you mean "{meant}"?'
     return f"write one of {', '.join(words)}"

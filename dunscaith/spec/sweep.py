@@ -33,25 +33,25 @@ class SweepLimits(Model):
 
 
 class SweepOptions(SweepLimits):
-    """With both, each point is run with the whole grid."""
+    """A sweep's values. Given both `grid` and `points`, each point is run with the whole grid."""
 
     grid: Mapping[_Name, Annotated[tuple[_Value, ...], NOT_EMPTY]] = {}
     points: tuple[Mapping[_Name, _Value], ...] = ()
 
     @property
     def size(self) -> int:
-        return len(self._starts()) * prod(map(len, self.grid.values()))
+        return len(self._distinct_points()) * prod(map(len, self.grid.values()))
 
     def members(self) -> Iterator[Params]:
-        """The last axis changes fastest."""
+        """Yield each member's values, with the grid's last axis changing fastest."""
         return (
-            {**start, **dict(zip(self.grid, values, strict=True))}
-            for start in self._starts()
+            {**point, **dict(zip(self.grid, values, strict=True))}
+            for point in self._distinct_points()
             for values in product(*self.grid.values())
         )
 
-    def _starts(self) -> list[Params]:
-        """The points, less any axis that the grid replaces."""
+    def _distinct_points(self) -> list[Params]:
+        """Return the distinct points, without any axis that the grid overrides."""
         names = [name for each in self.points[:1] for name in each if name not in self.grid]
         rows = dict.fromkeys(tuple(each[name] for name in names) for each in self.points)
         return [dict(zip(names, row, strict=True)) for row in rows] or [{}]

@@ -12,8 +12,8 @@ MOST_CHARACTERS = 64 * 1024**2
 MOST_VALUES = 2_000_000
 
 
-class Tally:
-    """Counts the members as they are made. Raises BadInputError as soon as they are too large."""
+class SizeLimit:
+    """Adds up the members' sizes as they are made, and raises BadInputError past a limit."""
 
     def __init__(self, template: Document, options: SweepOptions) -> None:
         self._template, self._values, self._characters = template, 0, 0

@@ -410,7 +410,7 @@ class History:
 
         began, current().may_crash = self.world.time, False
         run.on_time_out = lambda: self.world.start_thread(run.script, lambda: requeue("TIMEOUT"))
-        while self.world.time - began < script.FOLLOW_UP_PATIENCE:
+        while self.world.time - began < script.FOLLOW_UP_RETRY_TIMEOUT:
             child, exited = self.spawn("follow-up", python), Event(self.world)
             child.on_exit = exited.set
             run.children.append(child)

@@ -1,4 +1,4 @@
-"""What dunscaith needs to know of running jobs on this machine."""
+"""The local adapter's variables, logs and steps: all that needs no access to its queue."""
 
 import os
 import sys
@@ -20,11 +20,11 @@ from dunscaith.spec.namespace import Namespace
 from dunscaith_local.scheduler import SPOOL, LocalScheduler
 
 PREFIX = "DUNSCAITH_LOCAL_"
-KEPT = ("PATH", "LD_LIBRARY_PATH", "HOME", "PYTHONUSERBASE")
+KEPT_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "PYTHONUSERBASE")
 
 
 class LocalOptions(Model):
-    """There is nothing to allocate."""
+    """The `local` extension, which has no keys because there is nothing to allocate."""
 
 
 class LocalAdapter(Adapter):
@@ -42,7 +42,9 @@ class LocalAdapter(Adapter):
             raise SchedulerError("no cluster adapter: the local one needs Linux")
         state = environ.get("XDG_STATE_HOME", "")
         directory = Path(state) if os.path.isabs(state) else Path.home() / ".local/state"
-        connection = with_own_path({name: environ[name] for name in KEPT if name in environ})
+        connection = with_own_path(
+            {name: environ[name] for name in KEPT_VARIABLES if name in environ}
+        )
         return connection | {SPOOL: str(directory / "dunscaith-local" / os.uname().nodename)}
 
     def connect(self, connection: Connection, cluster: str | None, uid: int) -> LocalScheduler:

@@ -1,7 +1,8 @@
-"""Does for one job what a scheduler would: starts it in its turn, and ends all its processes.
+"""Runs one local job as a scheduler would: starts it when it is due, and ends all its processes.
 
-Its output is the job's lock file, which is thus locked for as long as it or its script lives. An
-order is a file in the job's directory, which it removes when it has taken the order.
+Each job has its own keeper process. The keeper's stdout is the job's lock file, which is thus
+locked for as long as the keeper or the job's script lives. A request to cancel or requeue is a file
+in the job's directory, which the keeper removes when it has acted on it.
 """
 
 import ctypes
@@ -18,14 +19,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 KILL_WAIT = 30
-GLANCE = 0.1
-# The file with the ids of the jobs of which one must have ended.
+POLL_INTERVAL = 0.1
+# This file lists job ids. The job starts when any of them has ended.
 AFTER_ANY = "after-any"
 PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass
-class Terms:
+class Submission:
+    """What a job was submitted with. `seconds` is its time limit, or 0 for none."""
+
     token: str
     script: str
     log: str
@@ -36,25 +39,25 @@ class Terms:
 
 
 @dataclass
-class Turn:
-    """One run of the job. It is busy while its processes may be alive."""
+class RunState:
+    """One run of the job. `busy` is true while its processes may be alive."""
 
     state: str
     end: float | None = None
     busy: bool = False
 
 
-def write(job: Path, terms: Terms, turns: list[Turn]) -> None:
-    (job / "draft").write_text(json.dumps([asdict(terms), *map(asdict, turns)]))
+def write(job: Path, submission: Submission, runs: list[RunState]) -> None:
+    (job / "draft").write_text(json.dumps([asdict(submission), *map(asdict, runs)]))
     (job / "draft").replace(job / "state.json")
 
 
-def read(job: Path) -> tuple[Terms, list[Turn]]:
-    terms, *turns = json.loads((job / "state.json").read_text())
-    return Terms(**terms), [Turn(**turn) for turn in turns]
+def read(job: Path) -> tuple[Submission, list[RunState]]:
+    submission, *runs = json.loads((job / "state.json").read_text())
+    return Submission(**submission), [RunState(**run) for run in runs]
 
 
-def is_kept(job: Path) -> bool:
+def is_locked(job: Path) -> bool:
     try:
         with (job / "lock").open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -68,73 +71,79 @@ def is_kept(job: Path) -> bool:
 class Keeper:
     def __init__(self, job: Path) -> None:
         self.job = job
-        self.terms, self.turns = read(job)
+        self.submission, self.runs = read(job)
 
     def keep(self) -> None:
-        while self.turns[-1].state == "pending":
-            if not self._obey("cancelled") and self._is_due():
-                self._run(self.turns[-1])
-            time.sleep(GLANCE)
+        while self.runs[-1].state == "pending":
+            if not self._take_request("cancelled") and self._is_due():
+                self._run_script(self.runs[-1])
+            time.sleep(POLL_INTERVAL)
 
     def _is_due(self) -> bool:
-        awaited = [self.terms.after] if self.terms.after else []
+        awaited = [self.submission.after] if self.submission.after else []
         with suppress(FileNotFoundError):
             awaited += (self.job / AFTER_ANY).read_text().split()
-        waits = bool(awaited) and all(is_kept(self.job.with_name(each)) for each in awaited)
-        return not (waits or (self.job / "held").exists() or time.time() < self.terms.begin)
+        waits = bool(awaited) and all(is_locked(self.job.with_name(each)) for each in awaited)
+        return not (waits or (self.job / "held").exists() or time.time() < self.submission.begin)
 
-    def _run(self, turn: Turn) -> None:
-        place = {"JOB": self.job.name, "RESTARTS": len(self.turns) - 1, "NODE": self.terms.nodes[0]}
+    def _run_script(self, run: RunState) -> None:
+        place = {
+            "JOB": self.job.name,
+            "RESTARTS": len(self.runs) - 1,
+            "NODE": self.submission.nodes[0],
+        }
         env = os.environ | {f"DUNSCAITH_LOCAL_{name}": str(each) for name, each in place.items()}
-        turn.end, turn.busy = time.time() + self.terms.seconds if self.terms.seconds else None, True
-        self._note(turn, "running")
-        with open(self.terms.log, "ab") as log:
+        seconds = self.submission.seconds
+        run.end, run.busy = time.time() + seconds if seconds else None, True
+        self._set_state(run, "running")
+        with open(self.submission.log, "ab") as log:
             script = subprocess.Popen(
-                ["/bin/bash", self.terms.script],
+                ["/bin/bash", self.submission.script],
                 stdout=log,
                 stderr=log,
                 env=env,
                 pass_fds=[os.dup(1)],
                 start_new_session=True,
             )
-        while script.poll() is None and not (self._obey("cancelled") or self._obey("requeued")):
-            if turn.end and time.time() >= turn.end:
-                self._note(turn, "timed-out")
+        while script.poll() is None and not any(map(self._take_request, ("cancelled", "requeued"))):
+            if run.end and time.time() >= run.end:
+                self._set_state(run, "timed-out")
                 break
-            time.sleep(GLANCE)
+            time.sleep(POLL_INTERVAL)
         if script.poll() is None:
             os.killpg(script.pid, signal.SIGTERM)
-            self._await(script, turn)
+            self._wait_for_exit(script, run)
         _kill_descendants()
-        turn.end, turn.busy = time.time(), False
-        self._note(turn, "exited" if turn.state == "running" else turn.state)
+        run.end, run.busy = time.time(), False
+        self._set_state(run, "exited" if run.state == "running" else run.state)
 
-    def _await(self, script: "subprocess.Popen[bytes]", turn: Turn) -> None:
-        limit = time.monotonic() + KILL_WAIT
-        while script.poll() is None and time.monotonic() < limit:
-            if self.turns[-1] is turn:
-                self._obey("requeued")
-            time.sleep(GLANCE)
+    def _wait_for_exit(self, script: "subprocess.Popen[bytes]", run: RunState) -> None:
+        deadline = time.monotonic() + KILL_WAIT
+        while script.poll() is None and time.monotonic() < deadline:
+            if self.runs[-1] is run:
+                self._take_request("requeued")
+            time.sleep(POLL_INTERVAL)
 
-    def _obey(self, word: str) -> bool:
-        if not (self.job / word).exists():
+    def _take_request(self, state: str) -> bool:
+        """Move the job to `state` if a file of that name asks for it, and tell whether one did."""
+        if not (self.job / state).exists():
             return False
-        turn = self.turns[-1]
-        if word == "requeued":
-            self.turns.append(Turn("pending"))
-        self._note(turn, word)
-        (self.job / word).unlink()
+        run = self.runs[-1]
+        if state == "requeued":
+            self.runs.append(RunState("pending"))
+        self._set_state(run, state)
+        (self.job / state).unlink()
         return True
 
-    def _note(self, turn: Turn, state: str) -> None:
-        turn.state = state
+    def _set_state(self, run: RunState, state: str) -> None:
+        run.state = state
         # A full disk must not leave the job's processes with nobody to end them.
         with suppress(OSError):
-            write(self.job, self.terms, self.turns)
+            write(self.job, self.submission, self.runs)
 
 
 def _kill_descendants() -> None:
-    """Orphans come to this process, so its children are in the end all that there is."""
+    """Kill this process's children until none is left. It is a subreaper, so that ends them all."""
     while children := list(_children()):
         for pid in children:
             os.kill(pid, signal.SIGKILL)
@@ -142,7 +151,7 @@ def _kill_descendants() -> None:
 
 
 def _children() -> Iterator[int]:
-    """Less the keepers of the jobs that this job has submitted."""
+    """Yield this process's children, except the keepers of jobs that its job has submitted."""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])

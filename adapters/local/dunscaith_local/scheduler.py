@@ -1,4 +1,4 @@
-"""A queue that is a directory. Each job in it has a keeper, which runs it and writes its state."""
+"""The local queue, which is a directory. Each job's keeper runs it and writes its state."""
 
 import fcntl
 import json
@@ -33,8 +33,8 @@ from dunscaith_local import keeper
 SPOOL = "DUNSCAITH_LOCAL_SPOOL"
 # A job's nodes are only names for groups of processes.
 NODES = tuple(f"local{number}" for number in range(1, 17))
-MEMORY = timedelta(days=7)
-ORDER_LIMIT = 10
+RETENTION = timedelta(days=7)
+REQUEST_TIMEOUT = 10
 FOLLOW_UP_TRIES = 120
 
 _SIGNS = {
@@ -84,12 +84,12 @@ class LocalScheduler(Scheduler):
             return f"#!/bin/bash\nfor _ in {{1..{FOLLOW_UP_TRIES}}}; do {once}; sleep 5; done\n"
         step = [sys.executable, "-I", "-S", str(Path(__file__).with_name("step.py"))]
         parts = ([*step, str(part.tasks_per_node), "--", *part.command] for part in request.parts)
-        launch = shlex.join(word for words in parts for word in (str(len(words)), *words))
+        launch = shlex.join(each for argv in parts for each in (str(len(argv)), *argv))
         return f"#!/bin/bash\nexec {shlex.join(request.runtime)} < <(printf '%s\\0' {launch})\n"
 
     def submit(self, request: Request) -> Handle:
         usable = [node for node in NODES if node not in request.exclude]
-        terms = keeper.Terms(
+        submission = keeper.Submission(
             token=request.token,
             script=str(request.script),
             log=str(request.log),
@@ -105,7 +105,7 @@ class LocalScheduler(Scheduler):
                 if wanted:
                     (job / name).touch()
             _set_awaited(job, request.after_any)
-            self._start_keeper(job, terms)
+            self._start_keeper(job, submission)
         except (OSError, SchedulerError, subprocess.CalledProcessError) as error:
             raise SubmitError(Rebuff.UNCLEAR, str(error)) from None
         return Handle(id=job.name)
@@ -121,7 +121,7 @@ class LocalScheduler(Scheduler):
 
     def cancel(self, handle: Handle) -> None:
         with suppress(FileNotFoundError):
-            self._order(handle, "cancelled")
+            self._request_state(handle, "cancelled")
 
     def hold(self, handle: Handle) -> None:
         (self._spool / handle.id / "held").touch()
@@ -131,7 +131,7 @@ class LocalScheduler(Scheduler):
 
     def requeue(self, handle: Handle) -> None:
         job = self._spool / handle.id
-        if not (job / "requeueable").exists() or not self._order(handle, "requeued"):
+        if not (job / "requeueable").exists() or not self._request_state(handle, "requeued"):
             raise SchedulerError(f"job {handle.id} cannot be requeued")
 
     def forbid_requeue(self, handle: Handle) -> None:
@@ -146,12 +146,13 @@ class LocalScheduler(Scheduler):
         return sorted(self._spool.glob("[0-9]*"), key=lambda job: int(job.name))
 
     def _new_job(self) -> Path:
+        """Create the next job's directory, and remove those of jobs that ended long ago."""
         self._spool.mkdir(0o700, parents=True, exist_ok=True)
         *older, newest = self._jobs() or [self._spool / "0"]
         for job in older:
             with suppress(FileNotFoundError):
-                old = job.stat().st_mtime < time.time() - MEMORY.total_seconds()
-                if old and not keeper.is_kept(job):
+                old = job.stat().st_mtime < time.time() - RETENTION.total_seconds()
+                if old and not keeper.is_locked(job):
                     shutil.rmtree(job)
         number = int(newest.name)
         while True:
@@ -159,10 +160,10 @@ class LocalScheduler(Scheduler):
                 (job := self._spool / str(number := number + 1)).mkdir()
                 return job
 
-    def _start_keeper(self, job: Path, terms: keeper.Terms) -> None:
+    def _start_keeper(self, job: Path, submission: keeper.Submission) -> None:
         with (job / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            keeper.write(job, terms, [keeper.Turn("pending")])
+            keeper.write(job, submission, [keeper.RunState("pending")])
             subprocess.run(
                 [sys.executable, "-I", "-S", keeper.__file__, str(job)],
                 stdin=subprocess.DEVNULL,
@@ -174,13 +175,13 @@ class LocalScheduler(Scheduler):
                 check=True,
             )
 
-    def _order(self, handle: Handle, word: str) -> bool:
-        """Whether the keeper has taken the order."""
-        job, limit = self._spool / handle.id, time.monotonic() + ORDER_LIMIT
-        (job / word).touch()
-        while (job / word).exists() and keeper.is_kept(job) and time.monotonic() < limit:
+    def _request_state(self, handle: Handle, state: str) -> bool:
+        """Ask a job's keeper to move it to `state`, and tell whether the keeper has done so."""
+        job, deadline = self._spool / handle.id, time.monotonic() + REQUEST_TIMEOUT
+        (job / state).touch()
+        while (job / state).exists() and keeper.is_locked(job) and time.monotonic() < deadline:
             time.sleep(0.02)
-        return not (job / word).exists()
+        return not (job / state).exists()
 
 
 def _set_awaited(job: Path, others: Sequence[Handle]) -> None:
@@ -190,28 +191,28 @@ def _set_awaited(job: Path, others: Sequence[Handle]) -> None:
 
 def _runs(job: Path) -> Iterator[Run]:
     # In this order, so that a keeper that has just finished is not taken for one that died.
-    kept = keeper.is_kept(job)
+    is_alive = keeper.is_locked(job)
     try:
-        terms, turns = keeper.read(job)
+        submission, runs = keeper.read(job)
     except (FileNotFoundError, json.JSONDecodeError):
         return
     signs: tuple[Sign, ...] = ()
-    for restarts, turn in enumerate(turns):
-        earlier, signs = signs, (_SIGNS[turn.state],) if turn.state in _SIGNS else ()
+    for restarts, run in enumerate(runs):
+        earlier, signs = signs, (_SIGNS[run.state],) if run.state in _SIGNS else ()
         phases = {"pending": Phase.PENDING, "running": Phase.RUNNING}
-        phase = phases.get(turn.state, Phase.ENDED)
-        if kept and turn is turns[-1] and any(each.busy for each in turns):
+        phase = phases.get(run.state, Phase.ENDED)
+        if is_alive and run is runs[-1] and any(each.busy for each in runs):
             phase = Phase.RUNNING if phase is Phase.RUNNING else Phase.ENDING
         yield Run(
             Handle(id=job.name),
-            terms.token,
-            phase if kept else Phase.ENDED,
-            turn.state if kept or turn.state not in phases else "lost",
+            submission.token,
+            phase if is_alive else Phase.ENDED,
+            run.state if is_alive or run.state not in phases else "lost",
             restarts=restarts,
-            nodes=tuple(terms.nodes),
+            nodes=tuple(submission.nodes),
             reason="it waits for its turn" if phase is Phase.PENDING else "",
             holder=Actor.USER if (job / "held").exists() else None,
             signs=signs,
             earlier_signs=earlier,
-            end=datetime.fromtimestamp(turn.end, UTC) if turn.end else None,
+            end=datetime.fromtimestamp(run.end, UTC) if run.end else None,
         )

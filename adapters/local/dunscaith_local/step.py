@@ -1,4 +1,7 @@
-"""step.py TASKS-PER-NODE NODE,NODE... COMMAND...: starts an attempt's tasks, and waits for them."""
+"""The local srun, which starts an attempt's tasks and waits for them.
+
+Usage: step.py TASKS-PER-NODE NODE,NODE... COMMAND...
+"""
 
 import os
 import signal

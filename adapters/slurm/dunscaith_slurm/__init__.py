@@ -1,4 +1,4 @@
-"""Everything that knows Slurm."""
+"""The Slurm adapter. No other package runs Slurm's commands or reads their output."""
 
 from dunscaith.adapter import Adapter
 from dunscaith_slurm.adapter import SlurmAdapter

@@ -1,4 +1,4 @@
-"""What dunscaith needs to know of Slurm without asking it."""
+"""The Slurm adapter's options, variables, logs and steps: all that needs no controller."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ from dunscaith_slurm.stored import read_options
 from dunscaith_slurm.transport import TRANSPORTS, VARIABLE, check_pyslurm
 
 # Slurm's commands see these and no other variable, since about 200 others change what they do.
-KEPT = (
+KEPT_VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "PYTHONUSERBASE"),
     *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"),
 )
@@ -65,7 +65,7 @@ class SlurmAdapter(Adapter):
         if transport not in TRANSPORTS:
             raise BadInputError(f"the settings' transport must be {' or '.join(TRANSPORTS)}")
         settings = _settings(options)
-        names = (*KEPT, *settings.keep_env)
+        names = (*KEPT_VARIABLES, *settings.keep_env)
         connection = with_own_path({}) | {name: environ[name] for name in names if name in environ}
         # A relative entry would mean something else to cron.
         path = [each for each in environ.get("PATH", "").split(":") if each.startswith("/")]
@@ -100,7 +100,9 @@ class SlurmAdapter(Adapter):
                     raise BadInputError(f"${name} holds a control character; unset it")
                 settings = settings.model_copy(update={key: value})
         # These are kept as options, which every release knows how to pass on.
-        extra = arguments.least_time(settings) + [script.ALL_MEMORY] * (settings.memory == ALL)
+        extra = arguments.min_time_option(settings)
+        if settings.memory == ALL:
+            extra.append(script.ALL_MEMORY)
         settings = settings.model_copy(update={"sbatch_args": (*settings.sbatch_args, *extra)})
         if settings.memory == ALL:
             return _stored(settings, "memory"), None
@@ -111,15 +113,15 @@ class SlurmAdapter(Adapter):
         return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
     def as_settings(self, options: Options) -> Options:
-        thawed, others = dict(options), []
+        settings_keys, others = dict(options), []
         for each in read_options(options).sbatch_args:
             if each == script.ALL_MEMORY:
-                thawed["memory"] = ALL
-            elif least := script.LEAST_TIME.fullmatch(each):
-                thawed["minTime"] = f"{least[1]}m"
+                settings_keys["memory"] = ALL
+            elif found := script.MIN_TIME.fullmatch(each):
+                settings_keys["minTime"] = f"{found[1]}m"
             else:
                 others.append(each)
-        return {**thawed, "sbatchArgs": [*others]} if "sbatchArgs" in options else options
+        return {**settings_keys, "sbatchArgs": [*others]} if "sbatchArgs" in options else options
 
     def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
         if any(each.startswith("--mem") for each in read_options(options).sbatch_args):
@@ -144,7 +146,7 @@ class SlurmAdapter(Adapter):
         return logs.read_step_log(text)
 
     def is_transient(self, step_log: str) -> bool:
-        return logs.PASSING_REFUSAL.search(step_log) is not None
+        return logs.TRANSIENT_REFUSAL.search(step_log) is not None
 
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
         if "SLURM_JOB_ID" not in environ:
@@ -186,6 +188,6 @@ def _settings(options: Model) -> SlurmSettings:
 
 
 def _stored(settings: SlurmSettings, *without: str) -> Options:
-    """The cluster is kept with the way to it."""
+    """Return the options for the record. The cluster is left out, since the connection has it."""
     left_out = {"cluster", "min_time", *without}
     return settings.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=left_out)

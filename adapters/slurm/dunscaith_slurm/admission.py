@@ -1,4 +1,4 @@
-"""Reads what Slurm says of whether a job would be let in, and let start."""
+"""Reads Slurm's answers on whether a job would be accepted, and whether it could ever start."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _NO_NODES = re.compile(
 _MEBIBYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
 # Each QOS's fields, by its name.
-Records = Mapping[str, Mapping[str, str]]
+QosRecords = Mapping[str, Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,20 @@ def read_start(answer: Answer) -> Start | None:
 
 
 def read_submit_limit(answer: Answer) -> SubmitLimit | None:
-    """From the test of a job that Slurm has taken before. A wrapper may refuse with exit code 0."""
+    """Find a submit limit in the `sbatch --test-only` of a job that Slurm has accepted before.
+
+    The exit code does not settle it, since a site's wrapper may refuse with exit code 0.
+    """
     if read_start(answer):
         return None
-    said = answer.complaint if answer.err.strip() else " ".join(answer.out.split())[-300:]
+    message = answer.complaint if answer.err.strip() else " ".join(answer.out.split())[-300:]
     if limit := sbatch.SUBMIT_LIMIT.search(answer.err):
         return SubmitLimit(
             f"the site allows you no more jobs at a time ({limit[0]})", is_count=True
         )
     if answer.code is None or sbatch.is_transient(answer.err):
         raise SchedulerError(f"sbatch failed: {answer.complaint}")
-    return None if _NO_NODES.search(answer.err) else SubmitLimit(said or "sbatch says nothing")
+    return None if _NO_NODES.search(answer.err) else SubmitLimit(message or "sbatch says nothing")
 
 
 def lacks_nodes(answer: Answer) -> bool:
@@ -53,7 +56,7 @@ def lacks_nodes(answer: Answer) -> bool:
 
 
 def read_job(text: str) -> dict[str, str]:
-    """The first of each key, since free text such as a command comes late."""
+    """Parse `scontrol show job`. A key's first value counts, since free text comes late."""
     job = dict(reversed(re.findall(r"(?:^| )(\w+)=(\S*)", text, re.M)))
     if "JobId" not in job:
         raise SchedulerError("scontrol printed no job")
@@ -61,35 +64,42 @@ def read_job(text: str) -> dict[str, str]:
 
 
 def shortfall(job: Mapping[str, str], names: list[str], text: str) -> Shortfall | None:
-    """`names` are the QOS that bind it, the partition's first, and `text` is their records."""
+    """Return a QOS limit that a pending job does not meet, preferring a certain one.
+
+    `names` are the QOS that apply to the job, the partition's first. `text` is their records as
+    `scontrol show assoc_mgr` prints them.
+    """
     found = dict(re.findall(r"^QOS=([^(\s]+)\((.*)", text, re.M))
     records = {name: read_fields(found[name]) for name in names if name in found}
-    shortfalls = [*_too_little(job, records), *_too_long(job, records)]
+    shortfalls = [*_below_minimum(job, records), *_above_max_wall(job, records)]
     return max(shortfalls, key=lambda each: each.is_certain, default=None)
 
 
-def _too_little(job: Mapping[str, str], records: Records) -> Iterator[Shortfall]:
+def _below_minimum(job: Mapping[str, str], records: QosRecords) -> Iterator[Shortfall]:
     asked = _amounts(job.get("ReqTRES") or job.get("TRES", ""))
-    least = {name: _amounts(record.get("MinTRESPJ", "")) for name, record in records.items()}
-    for kind in dict.fromkeys(kind for amounts in least.values() for kind in amounts):
-        binding = [name for name, amounts in least.items() if kind in amounts]
-        missed = [name for name in binding if asked.get(kind, 0) < least[name][kind]]
+    minimums = {name: _amounts(record.get("MinTRESPJ", "")) for name, record in records.items()}
+    for kind in dict.fromkeys(kind for amounts in minimums.values() for kind in amounts):
+        binding = [name for name, amounts in minimums.items() if kind in amounts]
+        missed = [name for name in binding if asked.get(kind, 0) < minimums[name][kind]]
         if missed:
             # Which of two outranks the other depends on a flag that is not shown.
-            is_certain = missed == binding and not _may_be_made_up(kind, asked)
+            is_certain = missed == binding and not _may_be_rounded_up(kind, asked)
             written = records[missed[0]]["MinTRESPJ"]
             yield Shortfall(f"QOS {missed[0]} requires at least {written} of each job", is_certain)
 
 
-def _too_long(job: Mapping[str, str], records: Records) -> Iterator[Shortfall]:
+def _above_max_wall(job: Mapping[str, str], records: QosRecords) -> Iterator[Shortfall]:
     asked = read_minutes(job.get("TimeLimit", ""))
     for name, record in records.items():
-        if asked and (most := record.get("MaxWallPJ", "")).isdecimal() and asked > int(most):
-            yield Shortfall(f"QOS {name} allows each job at most {most} minutes", is_certain=False)
+        if asked and (limit := record.get("MaxWallPJ", "")).isdecimal() and asked > int(limit):
+            yield Shortfall(f"QOS {name} allows each job at most {limit} minutes", is_certain=False)
 
 
-def _may_be_made_up(kind: str, asked: Mapping[str, float]) -> bool:
-    """Slurm holds a minimum against what it allocates: whole cores, and GPUs of some type."""
+def _may_be_rounded_up(kind: str, asked: Mapping[str, float]) -> bool:
+    """Tell whether the allocation may meet a minimum that the request misses.
+
+    Slurm compares a minimum with what it allocates: whole cores, and GPUs of some type.
+    """
     untyped, is_typed, _ = kind.partition(":")
     return kind in ("cpu", "mem", "billing") or bool(is_typed and untyped in asked)
 

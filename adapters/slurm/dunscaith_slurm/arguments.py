@@ -1,4 +1,4 @@
-"""Holds `sbatchArgs` and `srunArgs` against the keys that ask for the same things."""
+"""Checks `sbatchArgs` and `srunArgs` against the job file's keys that ask for the same things."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class _Option:
 
 
 def gpus_in(name: str, value: str) -> list[tuple[str | None, int]]:
-    """The type and the count of each request for GPUs in an option."""
+    """Return the type and the count of each request for GPUs in an option."""
     if name == "gres" and value.lower() == "none":
         return [(None, 0)]
     items = value.split(",") if name in ("gres", "tres-per-task") else []
@@ -57,13 +57,13 @@ def gpus_in(name: str, value: str) -> list[tuple[str | None, int]]:
 
 
 def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
-    """The options to keep, and the GPUs that a node gets. Raises BadInputError."""
+    """Return the options to store and the GPUs that a node gets. Raise BadInputError on a clash."""
     batch, step = _read("sbatchArgs", settings.sbatch_args), _read("srunArgs", settings.srun_args)
     options = [*batch.values(), *step.values()]
     counts = {
-        option: _gpus_per_node(option, settings, shape, beside)
-        for beside in (batch, step)
-        for option in beside.values()
+        option: _gpus_per_node(option, settings, shape, siblings)
+        for siblings in (batch, step)
+        for option in siblings.values()
         if option.gpus
     }
     gpus = shape.gpus_per_node or next(filter(None, counts.values()), 0)
@@ -74,28 +74,29 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     if gpus != shape.gpus_per_node:
         settings = settings.model_copy(update={"gpu_request": "none"})
     joined = {
-        "sbatch_args": tuple(_join(settings.sbatch_args, batch, settings, gpus)),
-        "srun_args": tuple(_join(settings.srun_args, step, settings, gpus)),
+        "sbatch_args": tuple(_merge_gres(settings.sbatch_args, batch, settings, gpus)),
+        "srun_args": tuple(_merge_gres(settings.srun_args, step, settings, gpus)),
     }
     return settings.model_copy(update=joined), gpus
 
 
-def least_time(options: SlurmOptions) -> list[str]:
-    """`minTime` as sbatch's option. Raises BadInputError."""
+def min_time_option(options: SlurmOptions) -> list[str]:
+    """Return `minTime` as sbatch's option. Raise BadInputError if `sbatchArgs` has that too."""
     if options.min_time is None:
         return []
-    if twin := _read("sbatchArgs", options.sbatch_args).get("time-min"):
-        raise BadInputError(twin.refusal("which contradicts minTime; keep only one"))
+    if duplicate := _read("sbatchArgs", options.sbatch_args).get("time-min"):
+        raise BadInputError(duplicate.refusal("which contradicts minTime; keep only one"))
     return [f"--time-min={minutes(options.min_time)}"]
 
 
 def dependencies(settings: StoredOptions) -> list[str]:
+    """Return the job ids in the user's own --dependency."""
     option = _read("sbatchArgs", settings.sbatch_args).get("dependency")
     return re.findall(r"(?:^|[:,?])([0-9]+)", option.value) if option else []
 
 
 def _read(key: str, arguments: Sequence[str]) -> dict[str, _Option]:
-    """The last use of each option, which is the one that Slurm heeds."""
+    """Return the last use of each option in `_SHORTEST`, since Slurm obeys the last."""
     options = {}
     for argument in arguments:
         spelt, _, value = argument[2:].partition("=")
@@ -106,6 +107,7 @@ def _read(key: str, arguments: Sequence[str]) -> dict[str, _Option]:
 
 
 def _clash(option: _Option, settings: StoredOptions, shape: Shape) -> str | None:
+    """Return why an option cannot be used with the job's other keys, or None if it can."""
     name, value = option.name, option.value.lower()
     if name == "dependency" and "singleton" in value:
         return (
@@ -129,16 +131,19 @@ def _clash(option: _Option, settings: StoredOptions, shape: Shape) -> str | None
 
 
 def _gpus_per_node(
-    option: _Option, settings: StoredOptions, shape: Shape, beside: dict[str, _Option]
+    option: _Option, settings: StoredOptions, shape: Shape, siblings: dict[str, _Option]
 ) -> int | None:
-    """None where it is not one number for every node, in the allocation and in the step alike."""
+    """Return the GPUs that an option gives each node.
+
+    Return None unless the count is the same on every node, in the allocation and in the step.
+    """
     count, in_step = sum(count for _, count in option.gpus), option.key == "srunArgs"
     match option.name:
         case "gpus":
             each, rest = divmod(count, shape.nodes)
             # Slurm spreads a total as it likes, unless the job has a count for each node too.
-            is_held = shape.gpus_per_node and not in_step
-            is_even = not rest and (is_held or 1 in (each, shape.nodes))
+            is_pinned = shape.gpus_per_node and not in_step
+            is_even = not rest and (is_pinned or 1 in (each, shape.nodes))
             return each if is_even and (in_step or not shape.spare_nodes) else None
         case "gpus-per-task" | "tres-per-task":
             allocated = 1 if settings.cpus_per_node else shape.workers_per_node
@@ -148,7 +153,7 @@ def _gpus_per_node(
                 else None
             )
         case "gpus-per-socket":
-            sockets = beside["sockets-per-node"].value if "sockets-per-node" in beside else ""
+            sockets = siblings["sockets-per-node"].value if "sockets-per-node" in siblings else ""
             return count * int(sockets) if re.fullmatch("[0-9]{1,9}", sockets) else None
         case _:
             return count
@@ -170,10 +175,10 @@ def _gpu_clash(
     return None
 
 
-def _join(
+def _merge_gres(
     arguments: Sequence[str], options: dict[str, _Option], settings: StoredOptions, gpus: int
 ) -> Iterator[str]:
-    """One --gres replaces another, so the user's takes in the job's GPUs and their type."""
+    """Add the job's GPUs to the user's --gres, which would otherwise replace the job's own."""
     gres = options.get("gres")
     is_needed = gres and gpus and settings.gpu_request == "gres"
     for argument in arguments:

@@ -14,15 +14,15 @@ from dunscaith.adapter import Connection
 from dunscaith.errors import SchedulerError
 
 TIMEOUT = 30
-GLANCE = 0.05
-# Where a job's connection keeps the cluster that its file names.
+POLL_INTERVAL = 0.05
+# The key under which a job's connection keeps the cluster that its job file names.
 CLUSTER = "DUNSCAITH_CLUSTER"
 CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`code` is None when the command was ended for taking too long."""
+    """A command's exit code and output. `code` is None if the command timed out."""
 
     code: int | None
     out: str
@@ -30,6 +30,7 @@ class Answer:
 
     @property
     def complaint(self) -> str:
+        """Summarise the command's errors in one line."""
         lines = [line.strip() for line in self.err.splitlines() if line.strip()]
         errors = [line for line in lines if "error" in line] or lines
         if self.code is None:
@@ -38,7 +39,7 @@ class Answer:
 
 
 class Commands:
-    """`cluster` is the one that a handle without a cluster means."""
+    """Runs Slurm's commands in a job's connection. `cluster` is the default for every command."""
 
     def __init__(self, connection: Connection, cluster: str | None) -> None:
         self.environment = dict(connection)
@@ -46,14 +47,15 @@ class Commands:
         self.cluster = cluster or named
         # Known only inside a job, which a site may have sent to another cluster.
         here = os.environ.get("SLURM_CLUSTER_NAME") if "SLURM_JOB_ID" in os.environ else None
-        # Otherwise a command with no flag is only presumed to reach `cluster`.
-        self.is_aimed = bool(here or named)
-        self._unflagged = here if self.is_aimed else cluster
+        # If False, a command with no flag is only presumed to reach `cluster`.
+        self.knows_cluster = bool(here or named)
+        self._local_cluster = here if self.knows_cluster else cluster
         if named and self.cluster == here and "SLURM_CONF" in os.environ:
-            # The submitter's is the other cluster's, and Slurm gives each job its node's.
+            # The submitter's slurm.conf is another cluster's. Slurm gives each job its node's own.
             self.environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
 
     def ask(self, tool: str, *arguments: str, cluster: str | None = None) -> str:
+        """Run a command and return its output. Raise SchedulerError if it fails."""
         answer = self.run(tool, *arguments, cluster=cluster)
         if answer.code != 0:
             raise SchedulerError(f"{tool} failed: {answer.complaint}")
@@ -67,6 +69,7 @@ class Commands:
         cwd: str = "/",
         timeout: float = TIMEOUT,
     ) -> Answer:
+        """Run a command, and kill its process group if it outlasts the timeout."""
         # What sbatch is given reaches the job, which should not inherit a time format.
         extra = {} if tool == "sbatch" else {"SLURM_TIME_FORMAT": "%s"}
         try:
@@ -83,16 +86,16 @@ class Commands:
             raise SchedulerError(f"{tool} cannot be run: {error.strerror}") from None
         with process:
             try:
-                return _hear_out(process, time.monotonic() + timeout)
+                return _collect_output(process, time.monotonic() + timeout)
             finally:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
 
     def cluster_flag(self, cluster: str | None) -> list[str]:
-        """Nothing for the local cluster, since the flag needs the accounting database."""
+        """Return the --clusters flag, or none for the local cluster, since it needs slurmdbd."""
         wanted = cluster or self.cluster
-        return [] if wanted in (None, self._unflagged) else [f"--clusters={wanted}"]
+        return [] if wanted in (None, self._local_cluster) else [f"--clusters={wanted}"]
 
     def configured_cluster(self) -> str | None:
         given = self.environment.get("SLURM_CONF")
@@ -104,15 +107,18 @@ class Commands:
         return None
 
 
-def _hear_out(process: subprocess.Popen[bytes], deadline: float) -> Answer:
-    """Unlike `communicate`, it does not wait for a wrapper's background child to close a pipe."""
+def _collect_output(process: subprocess.Popen[bytes], deadline: float) -> Answer:
+    """Collect a process's output until it exits or the deadline passes.
+
+    `communicate` would also wait for a wrapper's background child to close the pipes.
+    """
     out, err = bytearray(), bytearray()
     with selectors.DefaultSelector() as pipes:
-        for pipe, heard in ((process.stdout, out), (process.stderr, err)):
-            pipes.register(pipe or -1, selectors.EVENT_READ, heard)
+        for pipe, output in ((process.stdout, out), (process.stderr, err)):
+            pipes.register(pipe or -1, selectors.EVENT_READ, output)
         while pipes.get_map() and time.monotonic() < deadline:
             has_exited = process.poll() is not None
-            ready = pipes.select(0 if has_exited else GLANCE)
+            ready = pipes.select(0 if has_exited else POLL_INTERVAL)
             if has_exited and not ready:
                 break
             for key, _ in ready:

@@ -1,4 +1,4 @@
-"""A heterogeneous job has a row for each component. The engine sees one run."""
+"""Joins the rows of a heterogeneous job, one for each component, into one run."""
 
 import re
 from collections import defaultdict
@@ -10,35 +10,38 @@ from dunscaith.spec.words import Cause
 
 
 def position(name: str, token: str) -> int:
-    """Each component but the first has its position after the token."""
+    """Read a component's position from the +N after the token in its name. The leader's is 0."""
     match = re.match(r"\+([0-9]+)", name.rpartition(token)[2])
     return int(match[1]) if match else 0
 
 
 def join(runs: Sequence[Run], positions: Sequence[int], by_restarts: bool) -> list[Run]:
-    """A component whose leader Slurm has forgotten stays, so that it can be cancelled."""
+    """Merge each component's run into its leader's, within one restart if `by_restarts`.
+
+    A component whose leader Slurm has forgotten stays in the list, so that it can be cancelled.
+    """
     if not any(positions):
         return list(runs)
     leaders = defaultdict(list)
     joined = [run for run, at in zip(runs, positions, strict=True) if not at]
     for index, run in enumerate(joined):
-        leaders[run.token, run.restarts * by_restarts].append(index)
+        leaders[run.token, run.restarts if by_restarts else 0].append(index)
     for _, index in sorted((at, index) for index, at in enumerate(positions) if at):
         run = runs[index]
-        # Twins share a token. Slurm numbers a job's components upward from its leader.
-        found = leaders[run.token, run.restarts * by_restarts]
-        if (at := min(found, key=lambda at: _gap(joined[at], run), default=None)) is None:
+        # Duplicate jobs share a token. Slurm numbers a job's components upward from its leader.
+        found = leaders[run.token, run.restarts if by_restarts else 0]
+        if (at := min(found, key=lambda at: _id_distance(joined[at], run), default=None)) is None:
             joined.append(run)
         else:
-            joined[at] = _with(joined[at], run)
+            joined[at] = _merge(joined[at], run)
     return joined
 
 
-def _gap(leader: Run, component: Run) -> int:
+def _id_distance(leader: Run, component: Run) -> int:
     return (int(component.handle.id) - int(leader.handle.id)) % 2**32
 
 
-def _with(leader: Run, other: Run) -> Run:
+def _merge(leader: Run, other: Run) -> Run:
     phase = leader.phase
     if phase is Phase.ENDED and other.phase in (Phase.RUNNING, Phase.ENDING):
         phase = Phase.ENDING

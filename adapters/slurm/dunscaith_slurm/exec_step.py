@@ -1,4 +1,4 @@
-"""The step of `dunscaith exec`, as srun's options."""
+"""Builds srun's options for the step that `dunscaith exec` starts."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def _pyxis(step: ExecStep, image: str) -> Iterator[str]:
             raise BadInputError(
                 f"Pyxis cannot mount a path with a comma or a colon: {mount.source}"
             )
-        mounts.append(f"{mount.source}:{mount.target}{':ro' * mount.read_only}")
+        mounts.append(f"{mount.source}:{mount.target}{':ro' if mount.read_only else ''}")
     if image.startswith("docker://"):
         image = image.removeprefix("docker://")
         if "#" not in image:  # Enroot writes REGISTRY#IMAGE

@@ -11,7 +11,7 @@ FORMAT = "NodeList:|,PartitionName:|,StateLong:|,Gres:|,GresUsed:"
 
 
 def read(text: str) -> list[Gpus]:
-    """A node has a row for each of its partitions."""
+    """Sum the GPUs by type. sinfo lists a node once for each of its partitions."""
     nodes: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     partitions: dict[str, dict[str, None]] = defaultdict(dict)
     for line in (line for line in text.splitlines() if line.count("|") == 4):

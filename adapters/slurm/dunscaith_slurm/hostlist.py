@@ -9,14 +9,14 @@ LIST = re.compile(f"{_ITEM.pattern}(?:,{_ITEM.pattern})*")
 
 
 def expand(hosts: str) -> tuple[str, ...]:
-    """Nothing for a placeholder such as "None assigned" or "(null)"."""
+    """Return the names in a host list, or none for "None assigned", "(null)" and the like."""
     if hosts == "None" or not LIST.fullmatch(hosts):
         return ()
     return tuple(name for item in _ITEM.findall(hosts) for name in _names(item))
 
 
 def count(hosts: str) -> int:
-    """How many names a list stands for, without making them. A range that is empty counts one."""
+    """Count the names in a host list without expanding it. An empty range counts as one."""
     brackets = (re.findall(r"\[(.*?)\]", item) for item in _ITEM.findall(hosts))
     return sum(prod(sum(map(_length, each.split(","))) for each in ranges) for ranges in brackets)
 

@@ -1,4 +1,4 @@
-"""Reads what slurmstepd and srun print, which is evidence even where no accounts are kept."""
+"""Reads the messages of slurmstepd and srun, which are evidence even without accounting."""
 
 import re
 
@@ -27,14 +27,17 @@ _UNREACHABLE = re.compile(
     r"|Node failure on ([\w.-]+)"
 )
 # Slurm 22.05 blames memory when a node has not yet reported to a controller that has restarted.
-PASSING_REFUSAL = re.compile(
+TRANSIENT_REFUSAL = re.compile(
     r"Unable to (create step|confirm allocation).*: "
     r"(Memory required by task|Unable to contact|Socket timed out|Zero Bytes|.*standby mode)"
 )
 
 
 def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
-    """Every job that is submitted for an attempt writes here, twins even at the same time."""
+    """Return the signs in one run's part of a batch log, and the last lines of its output.
+
+    Every job that is submitted for an attempt writes to this log, duplicates even at the same time.
+    """
     signs, output = [], []
     writer, restart, noticed = job, 0, False
     for line in text.splitlines():
@@ -45,13 +48,15 @@ def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...]
             if notice[1] != job:
                 continue
             # A run gets one notice. A second is a later run's, whose separator met a full disk.
-            restart, noticed = restart + noticed, True
+            if noticed:
+                restart += 1
+            noticed = True
             state = _STATES.get((notice[2] or "").upper().strip())
             if state and restart == restarts:
                 signs.append(STATE_SIGNS[state])
         elif (writer, restart) == (job, restarts):
             output.append(line)
-    return tuple(signs), _rest("\n".join(output))
+    return tuple(signs), _last_lines("\n".join(output))
 
 
 def read_step_log(text: str) -> tuple[tuple[Sign, ...], str]:
@@ -61,9 +66,9 @@ def read_step_log(text: str) -> tuple[tuple[Sign, ...], str]:
     ]
     if _OUT_OF_MEMORY.search(text):
         signs.append(Sign(cause=Cause.OUT_OF_MEMORY, detail="Slurm killed a process for memory"))
-    return tuple(signs), _rest(text)
+    return tuple(signs), _last_lines(text)
 
 
-def _rest(text: str) -> str:
+def _last_lines(text: str) -> str:
     lines = [line for line in text.splitlines() if line.strip() and "***" not in line]
     return "; ".join(lines[-3:])[-400:]

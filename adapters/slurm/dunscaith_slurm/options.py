@@ -80,6 +80,7 @@ _ALLOWED = ("--gpus=", "--exclusive=")
 
 
 def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
+    """Validate an item of `sbatchArgs` or `srunArgs`, and refuse an option that is reserved."""
     match = _LONG_OPTION.fullmatch(argument)
     if not match:
         raise ValueError("write each item as one whole long option, --name or --name=value")
@@ -100,7 +101,7 @@ def _hosts(text: str) -> str:
     return text
 
 
-def _few_hosts(lists: tuple[str, ...]) -> tuple[str, ...]:
+def _check_host_count(lists: tuple[str, ...]) -> tuple[str, ...]:
     if sum(map(hostlist.count, lists)) > MOST_EXCLUDED:
         raise ValueError(f"name at most {MOST_EXCLUDED:,} nodes")
     return lists
@@ -117,7 +118,7 @@ def _one_or_more(value: object) -> object:
 
 
 def _with_commas(value: object) -> object:
-    """A list of partitions, as Slurm writes one."""
+    """Join a list of partitions with commas, as Slurm writes it."""
     if not isinstance(value, list | tuple):
         return value
     if not value or not all(isinstance(each, str) and each.strip() for each in value):
@@ -155,7 +156,7 @@ class SlurmOptions(Model):
     exclude: Annotated[
         tuple[_Hosts, ...],
         BeforeValidator(_one_or_more, tuple[Line, ...] | Line),
-        AfterValidator(_few_hosts),
+        AfterValidator(_check_host_count),
     ] = ()
     cpus_per_node: PositiveCount | None = None
     memory: Memory | None = None

@@ -1,4 +1,4 @@
-"""Asks Slurm what the site allows, and has one job stand in where it allows no second."""
+"""Asks Slurm what the site allows, and makes a job requeueable where no second job is allowed."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -20,9 +20,12 @@ class SlurmRules(Scheduler):
         self._commands, self._uid = commands, uid
 
     def confirm(self) -> None:
-        """Comes before each order too, since the same id is another job on another cluster."""
+        """Raise unless this host reaches the job's cluster.
+
+        Every change to a job calls this first, since the same id is another job on another cluster.
+        """
         expected = self._commands.cluster
-        if not self._commands.is_aimed and expected not in (None, self._config["ClusterName"]):
+        if not self._commands.knows_cluster and expected not in (None, self._config["ClusterName"]):
             raise OtherClusterError(
                 f"the job is on cluster {expected}, and this host reaches "
                 f"{self._config['ClusterName']}"
@@ -40,15 +43,18 @@ class SlurmRules(Scheduler):
         return DryRun(whole_nodes=any(site.gives_whole_nodes(p, start.cpus) for p in given))
 
     def refusal(self, request: Request) -> str | None:
-        """The test fails for nodes that are down too, where sbatch would take the job."""
+        """Return why sbatch would refuse the request.
+
+        `sbatch --test-only` also fails for nodes that are down, where sbatch would accept the job.
+        """
         answer = self._test(request)
         if not (answer.code and sbatch.is_refusal(answer)):
             return None
-        may_mend = admission.lacks_nodes(answer) and (
+        may_clear = admission.lacks_nodes(answer) and (
             "partition not available" in answer.err
-            or site.has_suitable_node_down(request.parts[0], self._nodes())
+            or site.has_suitable_node_down(request.parts[0], self._node_table())
         )
-        return None if may_mend else sbatch.explained(answer)
+        return None if may_clear else sbatch.explained(answer)
 
     def submit_limit(self, request: Request) -> SubmitLimit | None:
         return admission.read_submit_limit(self._test(request))
@@ -57,14 +63,17 @@ class SlurmRules(Scheduler):
         if not site.enforces_limits(self._config):
             return None
         # Each member of an array counts against every limit on submitted jobs.
-        bar = admission.read_submit_limit(self._test(request, "--array=0-1"))
-        return bar if bar and bar.is_count else None
+        limit = admission.read_submit_limit(self._test(request, "--array=0-1"))
+        return limit if limit and limit.is_count else None
 
     def shortfall(self, handle: Handle) -> Shortfall | None:
-        """sbatch takes such a job, even as a test, and no reason shows until its turn has come."""
+        """Return the QOS limit that keeps a pending job from ever starting.
+
+        sbatch accepts such a job, even as a test, and squeue shows no reason until its turn comes.
+        """
         if not site.enforces_limits(self._config):
             return None
-        job = self._job(handle)
+        job = self._show_job(handle)
         if job.get("JobState") != "PENDING" or not (names := site.qos_names(job, self._partitions)):
             return None
         records = ("assoc_mgr", "flags=qos", f"qos={','.join(names)}", f"users={self._uid}")
@@ -72,23 +81,24 @@ class SlurmRules(Scheduler):
         return admission.shortfall(job, names, text)
 
     def allow_requeue(self, handle: Handle) -> None:
-        if self._job(handle).get("Requeue") == "1":
+        if self._show_job(handle).get("Requeue") == "1":
             return
-        self._control(handle, "update", f"JobId={handle.id}", "Requeue=1")
-        if self._job(handle).get("Requeue") != "1":
+        self._scontrol(handle, "update", f"JobId={handle.id}", "Requeue=1")
+        if self._show_job(handle).get("Requeue") != "1":
             raise SchedulerError("the site turns Requeue off")
 
     def amend(self, handle: Handle, request: Request) -> None:
         excluded = ",".join((*read_options(request.options).exclude, *request.exclude))
         changes = [f"ExcNodeList={excluded}"]
-        changes += [f"MinMemoryNode={request.memory}"] * bool(request.memory and not request.roles)
-        self._control(handle, "update", f"JobId={handle.id}", *changes)
+        if request.memory and not request.roles:
+            changes.append(f"MinMemoryNode={request.memory}")
+        self._scontrol(handle, "update", f"JobId={handle.id}", *changes)
 
     def partition(self, request: Request) -> str:
         return read_options(request.options).partition or ""
 
     def constraints(self) -> list[str]:
-        return site.features(self._nodes())
+        return site.features(self._node_table())
 
     def propagated_rlimits(self, request: Request) -> Collection[str]:
         return sorted(site.propagated_rlimits(self._config, read_options(request.options)))
@@ -105,8 +115,8 @@ class SlurmRules(Scheduler):
         text = self._commands.ask("scontrol", "--all", "--oneliner", "show", "partition")
         return site.read_partitions(text)
 
-    def _chosen(self, request: Request) -> list[site.Partition]:
-        """The partitions in which it may start. A site's filter has the last word on them."""
+    def _candidate_partitions(self, request: Request) -> list[site.Partition]:
+        """Return the partitions in which a request may start, after the site's submit filter."""
         names = self.partition(request)
         if not site.has_filter(self._config):
             return site.named(names, self._partitions)
@@ -116,23 +126,26 @@ class SlurmRules(Scheduler):
         return site.named(names, self._partitions) if names else self._partitions
 
     def _test(self, request: Request, *more: str) -> Answer:
-        """Of roles only the first, since Slurm names no partition for a heterogeneous job."""
+        """Run `sbatch --test-only` on a request.
+
+        Only the first role is tested, since Slurm names no partition for a heterogeneous job.
+        """
         options = script.sbatch_options(replace(request.parts[0], first=False))
         try:
             return self._commands.run("sbatch", "--test-only", *options, *more, "--wrap=true")
         except SchedulerError as error:
             return Answer(127, "", str(error))
 
-    def _job(self, handle: Handle) -> dict[str, str]:
+    def _show_job(self, handle: Handle) -> dict[str, str]:
         self.confirm()
         arguments = ("--oneliner", "show", "job", handle.id)
         return admission.read_job(
             self._commands.ask("scontrol", *arguments, cluster=handle.cluster)
         )
 
-    def _nodes(self) -> str:
+    def _node_table(self) -> str:
         return self._commands.ask("sinfo", "--all", "-hN", f"--format={site.NODES_FORMAT}")
 
-    def _control(self, handle: Handle, *arguments: str) -> None:
+    def _scontrol(self, handle: Handle, *arguments: str) -> None:
         self.confirm()
         self._commands.ask("scontrol", *arguments, cluster=handle.cluster)

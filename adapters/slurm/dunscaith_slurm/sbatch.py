@@ -31,6 +31,7 @@ _FILTERED = (
 
 
 def read_answer(answer: Answer, cluster: str | None) -> Handle:
+    """Return the job that sbatch created, or raise SubmitError."""
     jobs = set(_JOB.findall(answer.out))
     if answer.code == 0 and len(jobs) == 1:
         number, elsewhere = jobs.pop()
@@ -41,8 +42,8 @@ def read_answer(answer: Answer, cluster: str | None) -> Handle:
 
 
 def explained(answer: Answer) -> str:
-    """A filter need give no reason, and Slurm then does not even say that there is one."""
-    return answer.complaint + _FILTERED * ("Unspecified error" in answer.err)
+    """Return sbatch's errors, with a hint if a submit filter refused the job without a reason."""
+    return answer.complaint + (_FILTERED if "Unspecified error" in answer.err else "")
 
 
 def is_transient(errors: str) -> bool:
@@ -50,13 +51,13 @@ def is_transient(errors: str) -> bool:
 
 
 def is_refusal(answer: Answer) -> bool:
-    """Of a test, whose complaint does not start with sbatch's name."""
+    """Tell whether `sbatch --test-only` refused a job. Its errors lack the prefix "sbatch:"."""
     is_busy = is_transient(answer.err) or SUBMIT_LIMIT.search(answer.err)
     return not is_busy and _REFUSED.search(answer.err) is not None
 
 
 def _rebuff(answer: Answer, printed_id: bool) -> Rebuff:
-    """Whatever is not known to be a refusal may have left a job behind."""
+    """Classify a failed sbatch. Any error not known to be a refusal may have left a job behind."""
     errors = "\n".join(line for line in answer.err.splitlines() if line.startswith("sbatch:"))
     if printed_id or answer.code is None or answer.code < 0 or _UNCLEAR.search(errors):
         return Rebuff.UNCLEAR

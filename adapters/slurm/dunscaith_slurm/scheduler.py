@@ -1,4 +1,4 @@
-"""The questions and orders that go to one Slurm cluster."""
+"""Submits, queries and changes jobs on one Slurm cluster."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -30,30 +30,31 @@ class SlurmScheduler(SlurmRules):
             return "Slurm cannot write a log to a path with a backslash; choose another record root"
         if request.follow_up:
             return self.dry_run(request).refusal
-        return site.obstacle(request, self._chosen(request))
+        return site.obstacle(request, self._candidate_partitions(request))
 
     def longest_time(self, request: Request) -> timedelta | None:
-        return site.longest_time(self._chosen(request))
+        return site.longest_time(self._candidate_partitions(request))
 
     def gpus(self) -> list[Gpus]:
         return gpus.read(self._commands.ask("sinfo", "-hN", "-O", gpus.FORMAT))
 
     def exec_step(self, step: ExecStep) -> tuple[list[str], dict[str, str]]:
         cluster = self._commands.cluster_flag(step.handle.cluster)
-        clean = ["env", *(f"--unset={name}" for name in variables.NARROWING)] * bool(step.image)
+        unset = [f"--unset={name}" for name in variables.NARROWING]
+        clean = ["env", *unset] if step.image else []
         argv = [*clean, "srun", *cluster, *exec_step.options(step), "--"]
         return argv, self._commands.environment
 
     def usable_nodes(self, request: Request) -> list[str]:
-        chosen, text = self._chosen(request), self._nodes()
-        first, *others = (site.usable_nodes(part, chosen, text) for part in request.parts)
+        partitions, text = self._candidate_partitions(request), self._node_table()
+        first, *others = (site.usable_nodes(part, partitions, text) for part in request.parts)
         return [node for node in first if all(node in each for each in others)]
 
     def script(self, request: Request) -> str:
         return script.script(request, self._commands.cluster_flag(None))
 
     def submit(self, request: Request) -> Handle:
-        # As arguments too, which outrank whatever a site's wrapper puts in the environment.
+        # As arguments too, which override whatever a site's wrapper puts in the environment.
         arguments = ["--parsable", "--export=ALL", *script.sbatch_options(request)]
         # Becomes the job's SLURM_SUBMIT_DIR.
         cwd = request.work_dir if os.access(f"{request.work_dir}/.", os.X_OK) else "/"
@@ -70,8 +71,8 @@ class SlurmScheduler(SlurmRules):
         return tables.read_queue(self._transport(self._commands, self._uid, cluster), cluster)
 
     def estimated_start(self, handle: Handle) -> datetime | None:
-        """Slurm has none until its backfill scheduler has looked at the job."""
-        return tables.read_time(self._job(handle).get("StartTime", ""))
+        """Return Slurm's estimate, which exists once the backfill scheduler has seen the job."""
+        return tables.read_time(self._show_job(handle).get("StartTime", ""))
 
     def accounts(
         self, handles: Collection[Handle], names: Mapping[str, str], age: timedelta
@@ -99,7 +100,7 @@ class SlurmScheduler(SlurmRules):
         )
 
     def batch_host(self, handle: Handle) -> str | None:
-        return self._job(handle).get("BatchHost")
+        return self._show_job(handle).get("BatchHost")
 
     def steps(self, handle: Handle) -> dict[str, set[str]]:
         self.confirm()
@@ -112,24 +113,24 @@ class SlurmScheduler(SlurmRules):
         self._commands.ask("scancel", "--quiet", handle.id, cluster=handle.cluster)
 
     def hold(self, handle: Handle) -> None:
-        self._control(handle, "uhold", handle.id)
+        self._scontrol(handle, "uhold", handle.id)
 
     def release(self, handle: Handle) -> None:
-        self._control(handle, "release", handle.id)
+        self._scontrol(handle, "release", handle.id)
 
     def requeue(self, handle: Handle) -> None:
-        self._control(handle, "requeue", handle.id)
+        self._scontrol(handle, "requeue", handle.id)
 
     def forbid_requeue(self, handle: Handle) -> None:
-        self._control(handle, "update", f"JobId={handle.id}", "Requeue=0")
+        self._scontrol(handle, "update", f"JobId={handle.id}", "Requeue=0")
 
     def await_any(self, handle: Handle, others: Sequence[Handle]) -> None:
         dependency = script.after_any(others)
-        self._control(handle, "update", f"JobId={handle.id}", f"Dependency={dependency}")
+        self._scontrol(handle, "update", f"JobId={handle.id}", f"Dependency={dependency}")
 
     def leave_note(self, run: Run, name: str, roles: int, note: str) -> None:
-        """In the job's name: the one thing that its owner may set and that all accounts keep."""
+        """Put the note in the job's name, which its owner may set and accounting always keeps."""
         # The id alone would rename every component.
-        job = run.handle.id + "+0" * (roles > 1)
+        job = f"{run.handle.id}+0" if roles > 1 else run.handle.id
         renamed = script.noted_name(name, run.token, note)
-        self._control(run.handle, "update", f"JobId={job}", f"JobName={renamed}")
+        self._scontrol(run.handle, "update", f"JobId={job}", f"JobName={renamed}")

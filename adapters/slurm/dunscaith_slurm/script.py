@@ -1,4 +1,4 @@
-"""A request as sbatch's options and as its script."""
+"""Builds sbatch's options and the batch script for a request."""
 
 import re
 import shlex
@@ -17,14 +17,14 @@ from dunscaith_slurm.stored import StoredOptions, read_options
 FOLLOW_UP_MINUTES = 10
 # A follow-up that still fails after this many seconds goes back in the queue, for about a day.
 # Its last try can take five minutes more. If an outage holds it up until its limit, it goes then.
-FOLLOW_UP_PATIENCE = 120
+FOLLOW_UP_RETRY_TIMEOUT = 120
 MOST_FOLLOW_UP_RESTARTS = 300
-# The controller may be away too, so the requeue is tried so often, so many seconds apart.
+# The controller may be away too, so the requeue is retried, with a pause in seconds between.
 MOST_REQUEUE_CALLS, REQUEUE_PAUSE = 60, 10
 # With the note, the name must fit the 255 bytes that the accounts keep.
-NOTED_NAME = 24
+NOTED_NAME_BYTES = 24
 ALL_MEMORY = "--mem=0"
-LEAST_TIME = re.compile(r"--time-min=([0-9]{1,9})")
+MIN_TIME = re.compile(r"--time-min=([0-9]{1,9})")
 # Slurm looks for due signals every 30 s, and takes no lead above 65,535 s.
 SIGNAL_PERIOD, LONGEST_LEAD = 30, 65535
 # For a step with one process of ours on each of its nodes, which outlives any of the others.
@@ -39,13 +39,16 @@ _ECHO_SEPARATOR = 'echo "{}"'.format(
 
 
 def job_name(name: str, token: str) -> str:
-    """Slurm escapes nothing in its answers, and splits a list of names at commas."""
+    """Return NAME.TOKEN, with only safe characters in the name.
+
+    Slurm escapes nothing in its output, and splits a list of names at commas.
+    """
     return re.sub(r"[^\w .+@=:-]", "_", name).strip()[:80] + "." + token
 
 
 def noted_name(name: str, token: str, note: str) -> str:
-    """No name that `job_name` makes has a bracket."""
-    short = job_name(name, "").removesuffix(".").encode()[:NOTED_NAME].decode(errors="ignore")
+    """Return NAME[NOTE].TOKEN, which is unambiguous because `job_name` allows no bracket."""
+    short = job_name(name, "").removesuffix(".").encode()[:NOTED_NAME_BYTES].decode(errors="ignore")
     return f"{short}[{note}].{token}"
 
 
@@ -53,14 +56,14 @@ def minutes(limit: timedelta) -> int:
     return ceil(limit / timedelta(minutes=1))
 
 
-def least_minutes(request: Request) -> int:
-    """The shortest limit with which it can start."""
-    found = filter(None, map(LEAST_TIME.fullmatch, read_options(request.options).sbatch_args))
+def min_minutes(request: Request) -> int:
+    """Return the shortest time limit with which a request can start."""
+    found = filter(None, map(MIN_TIME.fullmatch, read_options(request.options).sbatch_args))
     return next((int(each[1]) for each in found), minutes(request.time_limit))
 
 
 def after_any(handles: Iterable[Handle]) -> str:
-    """A question mark between two dependencies means that either will do."""
+    """Return a dependency that is met when any of these jobs ends. Slurm writes "or" as `?`."""
     return "?".join(f"afterany:{each.id}" for each in handles)
 
 
@@ -69,7 +72,7 @@ def gpu_count(settings: StoredOptions, gpus: int) -> str:
 
 
 def sbatch_options(request: Request) -> list[str]:
-    """A job with roles is a heterogeneous one, with a colon between its components."""
+    """Return sbatch's options. Roles become heterogeneous components, with colons between."""
     options = _component(request.parts[0], "")
     for position, role in enumerate(request.roles[1:], 1):
         options += [":", *_component(role, f"+{position}")]
@@ -96,7 +99,7 @@ def _component(request: Request, suffix: str) -> list[str]:
         options.append(f"--signal=B:URG@{lead:.0f}")
     options.append("--requeue" if request.requeueable else "--no-requeue")
     # Slurm fails a job whose log it cannot open, and a follow-up must outlast such an outage.
-    log = "/dev/null" if request.follow_up else _pattern(request.log)
+    log = "/dev/null" if request.follow_up else _escape_pattern(request.log)
     # The tasks change to workDir by themselves: Slurm would fall back to /tmp.
     options += ["--chdir=/", f"--output={log}", "--open-mode=append"]
     return options + extra
@@ -111,18 +114,18 @@ def script(request: Request, cluster_flag: Iterable[str] = ()) -> str:
 def _supervisor_body(request: Request) -> Iterator[str]:
     yield from (_ECHO_SEPARATOR, "")
     if request.spare_nodes:
-        yield from sentinels.lines(_words(_sentinel_srun(request)), _words(request.sentinel))
+        yield from sentinels.lines(_join(_sentinel_srun(request)), _join(request.sentinel))
     yield "# dunscaith runs this once for each attempt, and watches each task."
     arrays = []
     for position, part in enumerate(request.parts):
         group = position if len(request.roles) > 1 else None
         name = "launch" if group is None else f"role{group}"
-        yield f"{name}=({_words(_srun(part, group))} -- {_words(part.command)})"
+        yield f"{name}=({_join(_srun(part, group))} -- {_join(part.command)})"
         arrays.append(f'"${{#{name}[@]}}" "${{{name}[@]}}"')
-    complaint = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
+    message = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
     yield from ("", "shopt -s execfail")
-    yield f"exec {_words(request.runtime)} < <(printf '%s\\0' {' '.join(arrays)})"
-    yield from (f"echo {_word(complaint)} >&2", "exit 127")
+    yield f"exec {_join(request.runtime)} < <(printf '%s\\0' {' '.join(arrays)})"
+    yield from (f"echo {_quote(message)} >&2", "exit 127")
 
 
 def _follow_up_body(request: Request) -> list[str]:
@@ -142,9 +145,9 @@ def _follow_up_body(request: Request) -> list[str]:
         "}",
         "trap end TERM",
         "# The record root and the Python may be away for a while, or in the middle of an upgrade.",
-        f"while ((SECONDS < {FOLLOW_UP_PATIENCE})); do",
+        f"while ((SECONDS < {FOLLOW_UP_RETRY_TIMEOUT})); do",
         "  # Even opening the log can hang, which must not keep this shell from its trap.",
-        f"  {{ exec >>{_word(str(request.log))} 2>&1; exec {_words(request.runtime)}; }} &",
+        f"  {{ exec >>{_quote(str(request.log))} 2>&1; exec {_join(request.runtime)}; }} &",
         "  wait $! && exit",
         "  sleep 5",
         "done",
@@ -154,21 +157,22 @@ def _follow_up_body(request: Request) -> list[str]:
 
 
 def scrontab_directives(settings: StoredOptions) -> list[str]:
-    """#SCRON lines have no quotes, so the entry's own command names the log."""
-    options = ["--job-name=dunscaith-reconcile", *_follow_up(settings), "--output=/dev/null"]
+    """Return the #SCRON lines. They allow no quotes, so the entry's own command names the log."""
+    options = ["--job-name=dunscaith-reconcile", *_small_follow_up(settings), "--output=/dev/null"]
     return [f"#SCRON {option}" for option in options]
 
 
 def _shape(request: Request, settings: StoredOptions) -> Iterable[str]:
+    """Return the resource options of a job, or of a follow-up job of the requested size."""
     if not request.follow_up:
         return _allocation(request, settings)
     match request.size:
         case Size.SMALL:
-            return _follow_up(settings)
+            return _small_follow_up(settings)
         case Size.ONE_GPU:
-            beside = _follow_up(settings.model_copy(update={"follow_up_partition": None}))
+            small = _small_follow_up(settings.model_copy(update={"follow_up_partition": None}))
             gpu = _gpus(min(request.gpus_per_node, 1), settings)
-            return [*beside, *gpu, *_given(constraint=settings.constraint)]
+            return [*small, *gpu, *_as_options(constraint=settings.constraint)]
         case Size.ONE_NODE:
             return _allocation(replace(request, nodes=1, spare_nodes=0), settings)
         case Size.ALL_NODES:
@@ -194,7 +198,7 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
         yield f"--mem={format_size(request.memory)}"
     if request.time_limit:
         yield f"--time={minutes(request.time_limit)}"
-    yield from _given(
+    yield from _as_options(
         partition=settings.partition,
         account=settings.account,
         qos=settings.qos,
@@ -209,16 +213,16 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
         yield "--no-kill"
 
 
-def _follow_up(settings: StoredOptions) -> Iterator[str]:
+def _small_follow_up(settings: StoredOptions) -> Iterator[str]:
     yield from ("--nodes=1", "--ntasks=1", f"--time={FOLLOW_UP_MINUTES}")
     if settings.schedules_memory:
         yield "--mem=256M"  # the default can be a whole node's
-    elsewhere = settings.follow_up_partition
-    yield from _given(
-        partition=elsewhere or settings.partition,
+    own_partition = settings.follow_up_partition
+    yield from _as_options(
+        partition=own_partition or settings.partition,
         account=settings.account,
-        qos=None if elsewhere else settings.qos,
-        reservation=None if elsewhere else settings.reservation,
+        qos=None if own_partition else settings.qos,
+        reservation=None if own_partition else settings.reservation,
         exclude=",".join(settings.exclude),
     )
 
@@ -239,17 +243,18 @@ def _srun(request: Request, group: int | None) -> list[str]:
 
 
 def _sentinel_srun(request: Request) -> list[str]:
-    """Return srun's words, less the counts of nodes and tasks."""
+    """Return the argv of the sentinels' srun, without the counts of nodes and tasks."""
     counts = ("--nodes=", "--ntasks=", "--ntasks-per-node=", "--kill-on-bad-exit=")
     kept = [each for each in _srun(request, None) if not each.startswith(counts)]
     return [*kept, f"--job-name={SENTINELS_STEP}", *NODE_STEP]
 
 
-def _given(**options: str | int | None) -> list[str]:
+def _as_options(**options: str | int | None) -> list[str]:
     return [f"--{name}={value}" for name, value in options.items() if value]
 
 
-def _pattern(path: Path) -> str:
+def _escape_pattern(path: Path) -> str:
+    """Escape a path for --output, in which % starts a replacement."""
     return str(path).replace("%", "%%")
 
 
@@ -263,16 +268,19 @@ def _directives(options: Iterable[str]) -> list[str]:
     return lines
 
 
-def _words(words: Iterable[str]) -> str:
-    return " ".join(map(_word, words))
+def _join(argv: Iterable[str]) -> str:
+    return " ".join(map(_quote, argv))
 
 
-def _word(word: str) -> str:
-    """One line of bash. sbatch refuses a script with CRLF, and a terminal may show this one."""
-    if word.isprintable():
-        return shlex.quote(word)
+def _quote(argument: str) -> str:
+    """Quote an argument for bash, on one line and with no control characters.
+
+    sbatch refuses a script with CRLF, and the script may be shown in a terminal.
+    """
+    if argument.isprintable():
+        return shlex.quote(argument)
     escaped = (
         chr(byte) if 32 <= byte < 127 and byte not in b"\\'" else f"\\x{byte:02x}"
-        for byte in word.encode(errors="surrogateescape")
+        for byte in argument.encode(errors="surrogateescape")
     )
     return f"$'{''.join(escaped)}'"

@@ -10,12 +10,12 @@ import shlex
 from dunscaith_slurm.variables import NARROWING, TASK_SHAPE
 
 # All in seconds.
-HEARTBEAT = 2
+HEARTBEAT_INTERVAL = 2
 SILENCE = 6
 # Before each start of Python. When a job ends as usual, Slurm's signal comes within this time.
 DELAY = 3
 # Before srun is tried again. It fails for as long as Slurm counts on a node that is dead.
-RETRY = 20
+RETRY_INTERVAL = 20
 MOST_TRIES = 60
 
 # Slurm may signal this shell alone, and kills its child as soon as it has exited.
@@ -26,17 +26,17 @@ _WAIT = (
 
 
 def lines(srun: str, sentinel: str) -> list[str]:
-    """Return the script's lines. Both arguments are quoted commands."""
+    """Return the batch script's lines that start the sentinels. Both arguments are shell text."""
     # The counts are exact, since a range of nodes crashes the controller of Slurm 22.05.
     return [
         "# Slurm keeps the other nodes if this one is lost, so each gets a process that can act.",
         f"for _ in {{1..{MOST_TRIES}}}; do",
         f"  unset {' '.join(dict.fromkeys((*TASK_SHAPE, *NARROWING)))}",
-        f"  while kill -0 $$ && echo; do sleep {HEARTBEAT}; done |",
+        f"  while kill -0 $$ && echo; do sleep {HEARTBEAT_INTERVAL}; done |",
         f"    {srun} \\",
         '    --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" -- \\',
         f"    bash -c {shlex.quote(_WAIT)} sentinel {sentinel}",
-        f"  sleep {RETRY} && kill -0 $$ || break",
+        f"  sleep {RETRY_INTERVAL} && kill -0 $$ || break",
         '  SLURM_JOB_NUM_NODES=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%D | tail -n 1)',
         "done </dev/null &>/dev/null &",
         "",

@@ -1,4 +1,4 @@
-"""Reads what scontrol and sinfo say of the cluster, and holds a request against it."""
+"""Parses what scontrol and sinfo say of the cluster, and checks a request against that."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith.spec.words import Cause
 from dunscaith_slurm.hostlist import expand
-from dunscaith_slurm.script import FOLLOW_UP_MINUTES, least_minutes, minutes
+from dunscaith_slurm.script import FOLLOW_UP_MINUTES, min_minutes, minutes
 from dunscaith_slurm.stored import StoredOptions, read_options
 
 NODES_FORMAT = "%N|%P|%T|%c|%m|%G|%f"
@@ -17,7 +17,7 @@ DRAINS_FORMAT = "%N|%H|%E"
 UNUSABLE = re.compile(r"^down|drain|fail|future|inval|maint|unknown|\*")
 # Seconds between the cancel and the drain that one failed prolog causes.
 PROLOG_LAG = 10
-FEWER = "lower nodes or choose another partition"
+_ASK_FOR_FEWER = "lower nodes or choose another partition"
 
 Partition = Mapping[str, str]
 
@@ -51,7 +51,7 @@ def survey(config: Mapping[str, str]) -> Survey:
 
 
 def has_filter(config: Mapping[str, str]) -> bool:
-    """Whether the site can change or refuse what a job asks for."""
+    """Tell whether the site has a plugin that can change or refuse what a job asks for."""
     return any(_is_set(config.get(key)) for key in ("JobSubmitPlugins", "CliFilterPlugins"))
 
 
@@ -60,18 +60,18 @@ def enforces_limits(config: Mapping[str, str]) -> bool:
 
 
 def propagated_rlimits(config: Mapping[str, str], settings: StoredOptions) -> set[str]:
-    """A limit reaches a task only if sbatch and then srun pass it on."""
+    """Return the resource limits that reach a task, which both sbatch and srun must pass on."""
 
     def listed(text: str | None) -> set[str]:
-        words = (text or "").upper().replace("RLIMIT_", "").split(",")
-        return {name for name in RLIMITS if name in words or "ALL" in words}
+        names = (text or "").upper().replace("RLIMIT_", "").split(",")
+        return {name for name in RLIMITS if name in names or "ALL" in names}
 
     def passed(arguments: Sequence[str]) -> set[str]:
         own = [each.partition("=")[2] or "ALL" for each in arguments if each.startswith("--prop")]
         if own:
             return listed(own[-1])
-        if _is_set(but := config.get("PropagateResourceLimitsExcept")):
-            return set(RLIMITS) - listed(but)
+        if _is_set(exceptions := config.get("PropagateResourceLimitsExcept")):
+            return set(RLIMITS) - listed(exceptions)
         return listed(config.get("PropagateResourceLimits", "ALL"))
 
     return passed(settings.sbatch_args) & passed(settings.srun_args)
@@ -91,25 +91,28 @@ def read_fields(line: str) -> dict[str, str]:
 
 
 def named(names: str | None, partitions: list[Partition]) -> list[Partition]:
-    """With no names, the default one."""
+    """Return the partitions in a comma-separated list, or the default partition for no list."""
     if not names:
         return [each for each in partitions if each.get("Default") == "YES"]
     by_name = {each["PartitionName"]: each for each in partitions}
     return [by_name[name] for name in names.split(",") if name in by_name]
 
 
-def obstacle(request: Request, chosen: list[Partition]) -> str | None:
-    """Slurm accepts these and leaves them pending for ever. Other mistakes it refuses itself."""
+def obstacle(request: Request, partitions: list[Partition]) -> str | None:
+    """Return why Slurm would accept a request and leave it pending for ever in every partition."""
     settings = read_options(request.options)
-    if request.time_limit and least_minutes(request) > minutes(request.time_limit):
+    if request.time_limit and min_minutes(request) > minutes(request.time_limit):
         return "minTime is longer than timeLimit; lower it, or remove it"
-    reasons = [next(_limits(request, settings, partition), None) for partition in chosen]
+    reasons = [next(_broken_limits(request, settings, partition), None) for partition in partitions]
     return reasons[0] if reasons and all(reasons) else None
 
 
 def follow_up_obstacle(request: Request, partition: Partition) -> str | None:
-    """`sbatch --test-only` overlooks MaxTime, and in 26.05 MinNodes too."""
-    where, longest = f"partition {partition['PartitionName']}", _most_minutes(partition)
+    """Return the partition's limit that would keep a follow-up job from starting.
+
+    `sbatch --test-only` overlooks MaxTime, and in Slurm 26.05 MinNodes too.
+    """
+    where, longest = f"partition {partition['PartitionName']}", _max_minutes(partition)
     if request.size < Size.ALL_NODES and (least := _number(partition.get("MinNodes", ""))) > 1:
         return f"{where} requires {least} nodes"
     if request.size < Size.ONE_NODE and longest is not None and longest < FOLLOW_UP_MINUTES:
@@ -117,13 +120,16 @@ def follow_up_obstacle(request: Request, partition: Partition) -> str | None:
     return None
 
 
-def longest_time(chosen: list[Partition]) -> timedelta | None:
-    limits = [_most_minutes(each) for each in chosen]
+def longest_time(partitions: list[Partition]) -> timedelta | None:
+    limits = [_max_minutes(each) for each in partitions]
     return timedelta(minutes=max(filter(None, limits))) if limits and all(limits) else None
 
 
 def gives_whole_nodes(partition: Partition, cpus: int) -> bool:
-    """`cpus` is what a job that asked for one was given. One core can have two."""
+    """Tell whether a partition allocates whole nodes.
+
+    `cpus` is what a job that asked for one CPU was given. A single core can have two.
+    """
     each = _number(partition.get("TotalCPUs", "")) // max(
         _number(partition.get("TotalNodes", "")), 1
     )
@@ -131,14 +137,16 @@ def gives_whole_nodes(partition: Partition, cpus: int) -> bool:
 
 
 def qos_names(job: Mapping[str, str], partitions: list[Partition]) -> list[str]:
-    """Those that bind a job, the partition's first. One of several partitions may have none."""
+    """Return the QOS that apply to a job, the partition's first.
+
+    A job that names several partitions is bound by their QOS only if all have the same.
+    """
     own = [each.get("QoS") for each in named(job.get("Partition"), partitions)]
-    return [
-        name for name in (*own * (len(set(own)) == 1), job.get("QOS")) if name and _is_set(name)
-    ]
+    shared = own if len(set(own)) == 1 else []
+    return [name for name in (*shared, job.get("QOS")) if name and _is_set(name)]
 
 
-def _most_minutes(partition: Partition) -> int | None:
+def _max_minutes(partition: Partition) -> int | None:
     return read_minutes(partition.get("MaxTime", ""))
 
 
@@ -150,30 +158,34 @@ def read_minutes(text: str) -> int | None:
     return (days * 24 + hours) * 60 + rest
 
 
-def _limits(request: Request, settings: StoredOptions, partition: Partition) -> Iterator[str]:
+def _broken_limits(
+    request: Request, settings: StoredOptions, partition: Partition
+) -> Iterator[str]:
+    """Yield each limit of a partition that a request breaks."""
     where = f"partition {partition['PartitionName']}"
     # Roles start only where each can have nodes of its own. MaxNodes and MinNodes are for each.
     counts = [part.nodes + part.spare_nodes for part in request.parts]
 
     def asked(count: int) -> str:
-        return f"the job asks for {count} nodes" + ", spares included," * bool(request.spare_nodes)
+        spares = ", spares included," if request.spare_nodes else ""
+        return f"the job asks for {count} nodes{spares}"
 
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     members = expand(partition.get("Nodes", ""))
     if members and (count := sum(counts)) > (total := len(set(members) - excluded)):
         left = " that are not excluded" if total < len(members) else ""
-        yield f"{asked(count)} and {where} has {total}{left}; {FEWER}"
+        yield f"{asked(count)} and {where} has {total}{left}; {_ASK_FOR_FEWER}"
     cpus = sum(map(_cpus, request.parts))
     if (most := partition.get("TotalCPUs", "")).isdecimal() and cpus > int(most):
         yield f"the job asks for {cpus} CPUs and {where} has {most}; ask for fewer on each node"
     if settings.qos:
         return  # a QOS can lift the limits below
     if (most := partition.get("MaxNodes", "")).isdecimal() and (count := max(counts)) > int(most):
-        yield f"{asked(count)} and {where} allows {most}; {FEWER}"
+        yield f"{asked(count)} and {where} allows {most}; {_ASK_FOR_FEWER}"
     if (least := partition.get("MinNodes", "")).isdecimal() and (count := min(counts)) < int(least):
         yield f"{asked(count)} and {where} requires {least}; choose another partition"
-    if (longest := _most_minutes(partition)) is not None and least_minutes(request) > longest:
-        key = "timeLimit" if least_minutes(request) == minutes(request.time_limit) else "minTime"
+    if (longest := _max_minutes(partition)) is not None and min_minutes(request) > longest:
+        key = "timeLimit" if min_minutes(request) == minutes(request.time_limit) else "minTime"
         limit = f"{longest // 60}h{longest % 60}m".removeprefix("0h").replace("h0m", "h")
         yield (
             f"{key} is longer than the {limit} that {where} allows; lower it and add a "
@@ -187,7 +199,10 @@ def _cpus(request: Request) -> int:
 
 
 def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
-    """A failed prolog leaves a job that may not be requeued as root's cancel, and only drains."""
+    """Return a sign for each of a run's nodes that a failed prolog drained as the run ended.
+
+    For a job that may not be requeued, Slurm itself reports only that root cancelled it.
+    """
     return tuple(
         Sign(
             cause=Cause.LAUNCH_FAILED,
@@ -200,8 +215,8 @@ def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
     )
 
 
-def usable_nodes(request: Request, chosen: list[Partition], text: str) -> list[str]:
-    settings, names = read_options(request.options), [each["PartitionName"] for each in chosen]
+def usable_nodes(request: Request, partitions: list[Partition], text: str) -> list[str]:
+    settings, names = read_options(request.options), [each["PartitionName"] for each in partitions]
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
     rows = _node_rows(text)
     inside = (row for row in rows if row[1].rstrip("*") in names and row[0] not in excluded)
@@ -226,6 +241,7 @@ def _node_rows(text: str) -> list[list[str]]:
 
 
 def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
+    """Tell whether a node, given as a row of `NODES_FORMAT`, has what a request needs."""
     *_, cpus, memory, gres, features = row
     kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"
     gpus = sum(map(int, re.findall(rf"gpu:{kind}(\d+)(?:[,(]|$)", gres)))

@@ -1,4 +1,4 @@
-"""What Slurm's states and reasons mean."""
+"""Maps Slurm's job states and reasons to phases, signs and plain explanations."""
 
 import re
 
@@ -82,7 +82,7 @@ _WAITING = {
     ".*requeued held|JobHoldMaxRequeue": "Slurm holds it after a failed launch",
     r"(QOS|Assoc)\w*|AccountingPolicy": "your other jobs or past usage are at a limit of the site",
 }
-# The reasons that do not say that there is no room.
+# With one of these reasons, Slurm has not yet looked for room for the job.
 UNTRIED = ("", "None", "Dependency", "BeginTime", "Cleaning", "Prolog")
 
 
@@ -91,8 +91,8 @@ def holder(reason: str) -> Actor | None:
 
 
 def explain(reason: str) -> tuple[str, bool]:
-    """A pending reason in plain words, and whether waiting cannot clear it."""
-    for pattern, words in (_BLOCKED | _WAITING).items():
+    """Return a pending reason in plain words, and whether it blocks the job for ever."""
+    for pattern, explanation in (_BLOCKED | _WAITING).items():
         if re.fullmatch(pattern, reason):
-            return f"{words} ({reason or 'None'})", pattern in _BLOCKED
+            return f"{explanation} ({reason or 'None'})", pattern in _BLOCKED
     return f"Slurm says {reason}", False

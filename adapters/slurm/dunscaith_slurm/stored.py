@@ -1,4 +1,4 @@
-"""A job's Slurm options as its record keeps them. The job file's checks play no part here."""
+"""A job's Slurm options as its record stores them, without the job file's validation."""
 
 from pydantic import ValidationError
 

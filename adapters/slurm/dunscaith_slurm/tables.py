@@ -1,4 +1,4 @@
-"""Reads the answers of squeue and sacct, and scontrol's list of steps."""
+"""Parses the output of squeue, sacct and `scontrol show step`."""
 
 import re
 from collections import Counter
@@ -24,17 +24,17 @@ def read_queue(text: str, cluster: str | None) -> list[Run]:
     runs, positions = [], []
     for row in _rows("squeue", text, "JOBID|STATE|"):
         if token := _token(row):
-            runs.append(_queued(row.split("|", 7), token, cluster))
+            runs.append(_queue_run(row.split("|", 7), token, cluster))
             positions.append(components.position(row, token))
     return components.join(runs, positions, by_restarts=False)
 
 
 def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
-    """A job has a row for each run, in order, and each is followed by the rows of its steps."""
+    """Parse sacct's table, which has a row for each run, in order, and after it its steps' rows."""
     runs: list[Run] = []
     positions = []
     counts: Counter[tuple[str, str]] = Counter()
-    ours = False
+    is_ours = False
     for row in _rows("sacct", text, "JobIDRaw|State|"):
         if row.count("|") < 4:
             continue
@@ -42,16 +42,16 @@ def read_accounts(text: str, cluster: str | None, uid: int) -> list[Run]:
         if "." in number:
             step = re.fullmatch("attempt-([0-9]+)", name)
             # Slurm 22.05 marks only the step as out of memory, and not the job.
-            if ours and step and state.startswith("OUT_OF_ME"):
+            if is_ours and step and state.startswith("OUT_OF_ME"):
                 detail = "Slurm killed a process for memory"
                 sign = Sign(cause=Cause.OUT_OF_MEMORY, detail=detail, attempt=int(step[1]))
                 runs[-1] = replace(runs[-1], signs=(*runs[-1].signs, sign))
             continue
         token = _token(name)
-        ours = bool(token)
+        is_ours = bool(token)
         if token:
             handle = Handle(id=number, cluster=cluster)
-            run = _accounted(handle, token, counts[number, token], state, end, uid)
+            run = _accounting_run(handle, token, counts[number, token], state, end, uid)
             runs.append(replace(run, nodes=expand(nodes), note=_note(name, token)))
             positions.append(components.position(name, token))
             # A job that loses a node and goes on gets a second row for the same run.
@@ -69,7 +69,7 @@ def read_steps(text: str) -> dict[str, set[str]]:
 
 
 def _rows(tool: str, text: str, header: str) -> Iterator[str]:
-    """The header tells an empty table from a wrapper that printed only its banner."""
+    """Return the rows after the header. Raise if a wrapper printed only its banner."""
     _, found, rest = text.partition(header)
     if not found:
         raise SchedulerError(f"{tool} printed no table")
@@ -77,7 +77,7 @@ def _rows(tool: str, text: str, header: str) -> Iterator[str]:
 
 
 def _token(text: str) -> str | None:
-    """The last one, since a user may put another job's into a name."""
+    """Return the last token in a text, since a user may put another job's token into a name."""
     return next(reversed([match[0] for match in TOKEN.finditer(text)]), None)
 
 
@@ -90,14 +90,14 @@ def read_time(text: str) -> datetime | None:
     return datetime.fromtimestamp(int(text), UTC) if re.fullmatch("[0-9]{9,11}", text) else None
 
 
-def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
+def _queue_run(fields: list[str], token: str, cluster: str | None) -> Run:
     handle = Handle(id=fields[0], cluster=cluster)
     if len(fields) < 8 or not fields[2].isdecimal():
         return Run(handle, token, Phase.UNRECOGNISED, "|".join(fields)[:80])
     _, state, restarts, preempted, end, nodes, name, reason = fields
     phase = states.PHASES.get(state, Phase.UNRECOGNISED)
     signs = tuple(_signs(state, phase, reason, read_time(preempted), read_time(end)))
-    words, blocked = states.explain(reason) if phase is Phase.PENDING else ("", False)
+    explanation, blocked = states.explain(reason) if phase is Phase.PENDING else ("", False)
     return Run(
         handle,
         token,
@@ -105,7 +105,7 @@ def _queued(fields: list[str], token: str, cluster: str | None) -> Run:
         state,
         restarts=int(restarts),
         nodes=expand(nodes),
-        reason=words,
+        reason=explanation,
         blocked=blocked,
         passed_over=phase is Phase.PENDING and reason not in states.UNTRIED,
         holder=states.holder(reason),
@@ -131,14 +131,20 @@ def _signs(
         yield states.REASON_SIGNS[reason]
 
 
-def _accounted(handle: Handle, token: str, restarts: int, state: str, end: str, uid: int) -> Run:
-    word, _, canceller = state.partition(" by ")
-    phase = Phase.ENDED if word == "REQUEUED" else states.PHASES.get(word, Phase.UNRECOGNISED)
-    signs = (states.STATE_SIGNS[word],) if word in states.STATE_SIGNS else ()
-    if word == "CANCELLED" and canceller.isdecimal():
+def _accounting_run(
+    handle: Handle, token: str, restarts: int, state: str, end: str, uid: int
+) -> Run:
+    base_state, _, canceller = state.partition(" by ")
+    phase = (
+        Phase.ENDED
+        if base_state == "REQUEUED"
+        else states.PHASES.get(base_state, Phase.UNRECOGNISED)
+    )
+    signs = (states.STATE_SIGNS[base_state],) if base_state in states.STATE_SIGNS else ()
+    if base_state == "CANCELLED" and canceller.isdecimal():
         mine = int(canceller) == uid
         who = "its owner" if mine else "an administrator"
         detail = f"{who} (uid {canceller}) cancelled the job in Slurm"
         actor = Actor.USER if mine else Actor.ADMINISTRATOR
         signs = (Sign(cause=Cause.CANCELLED, detail=detail, actor=actor),)
-    return Run(handle, token, phase, word, restarts=restarts, signs=signs, end=read_time(end))
+    return Run(handle, token, phase, base_state, restarts=restarts, signs=signs, end=read_time(end))

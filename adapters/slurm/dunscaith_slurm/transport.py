@@ -1,4 +1,4 @@
-"""The two ways to read the queue. Both give the table that `tables.read_queue` reads."""
+"""Reads the queue with squeue or with pyslurm. Both give the table of `tables.read_queue`."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from dunscaith_slurm.commands import Commands
 
 Transport = Callable[[Commands, int, str | None], str]
 
-# Where a job's connection keeps the name of its transport.
+# The key under which a job's connection keeps the name of its transport.
 VARIABLE = "DUNSCAITH_TRANSPORT"
 READER = Path(__file__).with_name("pyslurm_reader.py")
 REMEDY = "or remove transport from the settings"
@@ -34,16 +34,16 @@ def by_pyslurm(commands: Commands, uid: int, cluster: str | None) -> str:
 
 
 def check_pyslurm(commands: Commands) -> None:
-    """Raise unless it is installed for this release of Slurm."""
+    """Raise SchedulerError unless pyslurm is installed and matches this release of Slurm."""
     from importlib.metadata import distributions
 
     slurm = _release(commands.ask("sinfo", "--version").rpartition("slurm")[2])
     found = next((_release(each.version) for each in distributions(name="pyslurm")), None)
     if found != slurm:
-        trouble = (
+        problem = (
             f"{found} does not match this site's Slurm {slurm}" if found else "is not installed"
         )
-        raise SchedulerError(f"pyslurm {trouble}; run pip install 'pyslurm=={slurm}.*', {REMEDY}")
+        raise SchedulerError(f"pyslurm {problem}; run pip install 'pyslurm=={slurm}.*', {REMEDY}")
 
 
 def _release(version: str) -> str:

@@ -1,4 +1,4 @@
-"""Slurm's variables, as a step must be started with them and as its tasks should see them."""
+"""Adjusts Slurm's variables for the srun that starts a step, and for the step's tasks."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ TASK_SHAPE = (
 )
 # srun would take this total for the step's, and spread it unevenly over the nodes.
 _GPUS, _GPUS_ASIDE = "SLURM_GPUS", "SLURM_DUNSCAITH_GPUS"
-# The batch script has the first role's, and a step asks for 0, which is all of the job's.
+# The batch script has the first role's memory, and a step asks for 0, which means all of it.
 _MEMORY, _MEMORY_ASIDE = "SLURM_MEM_PER_NODE", "SLURM_DUNSCAITH_MEMORY"
 
 _PLACE = (
@@ -18,6 +18,7 @@ _PLACE = (
     *("SLURM_GTIDS", "SLURM_TASKS_PER_NODE", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"),
 )
 
+# Each variable that a task's command gets, and the variable of the task that it is copied from.
 COPIES = {
     # Under Pyxis the image is a step of its own, which would say that its task is the only one.
     **{name: name for name in _PLACE},
@@ -36,7 +37,7 @@ NARROWING = (*SHARES, _GPUS, _MEMORY)
 
 
 def for_step(environ: Mapping[str, str], options: Sequence[str]) -> dict[str, str]:
-    """`options` are srun's."""
+    """Return the environment for an srun that has these options."""
     kept = {
         name: value
         for name, value in environ.items()

@@ -1,4 +1,4 @@
-"""A file that has been read, and the mistakes found in it so far, each with its line."""
+"""Validates a parsed file against models, and collects its mistakes with their lines."""
 
 import copy
 import io
@@ -32,11 +32,11 @@ M = TypeVar("M", bound=Model)
 
 _STDIN = 0
 # No message shows a value under one of these keys.
-_UNSHOWN = {*VARIABLES, "urls", "outputs_s3", "outputsS3"}
+_SECRET_KEYS = {*VARIABLES, "urls", "outputs_s3", "outputsS3"}
 
 
 def read_bytes(kind: str, path: str) -> bytes:
-    """Reads one byte past the limit and no further. The path `-` is standard input."""
+    """Read a file, or standard input for the path `-`, up to one byte past the size limit."""
     try:
         with open(_STDIN if path == "-" else path, "rb", closefd=path != "-") as file:
             return file.read(MOST_BYTES + 1)
@@ -69,14 +69,14 @@ def _parse(data: bytes, name: str) -> tuple[Node, list[Mistake]]:
 
 
 class Document:
-    """Collects every mistake, so that one refusal can name them all."""
+    """A parsed file that collects every mistake, so that one error can name them all."""
 
     def __init__(self, kind: str, name: str, data: bytes | Node) -> None:
-        """Raises BadInputError for a file that cannot be parsed."""
+        """Parse the data. Raise BadInputError if its syntax is wrong."""
         self._subject = f"{kind} {name}"
         self._faulty: set[KeyPath] = set()
         self._is_layered = False
-        # The dotenv files that it names. Each is read once, since it may be a pipe.
+        # The dotenv files that the document names. Each is read once, since it may be a pipe.
         self.dotenvs: dict[str, dict[str, str]] = {}
         try:
             self._root, self._mistakes = (
@@ -90,24 +90,26 @@ class Document:
         return self._root
 
     def fork(self, root: Node, label: str = "") -> "Document":
-        """This file with other content, and no mistake yet. Its messages begin with the label."""
+        """Copy the document with another tree and no mistakes. `label` goes before its messages."""
         fork = copy.copy(self)
         fork._root, fork._mistakes, fork._faulty, fork._is_layered = root, [], set(), True
-        fork._subject += f": {label}" * bool(label)
+        if label:
+            fork._subject += f": {label}"
         return fork
 
     def without(self, path: KeyPath, keep: str) -> "Document":
-        """A fork in which the mapping at this path has only one key left."""
+        """Return a fork in which the mapping at `path` has only the key `keep`."""
         node, kept = self._nearest(path)[0], self._nearest((*path, keep))[0]
         emptied = Override(tuple(map(str, path)), node._replace(value={keep: kept}))
         return self.fork(lay(self._root, emptied))
 
     def lay(self, overrides: Iterable[Override]) -> None:
+        """Apply overrides to the document, in order."""
         for override in overrides:
             self._root, self._is_layered = lay(self._root, override), True
 
     def keep_text(self, path: KeyPath) -> None:
-        """Take the scalar at this path, or those of the mapping there, as they are written."""
+        """Treat the scalar at `path`, or each scalar of the mapping there, as a string."""
         node, found = self._nearest(path)
         if found == path and node.value is not None and not isinstance(node.value, list):
             if isinstance(node.value, dict):
@@ -115,50 +117,52 @@ class Document:
             self.lay([Override(tuple(map(str, path)), _as_text(node))])
 
     def keep_all_text(self, path: KeyPath) -> None:
-        """Take every scalar below this path as it is written."""
+        """Treat every scalar below `path` as a string."""
         node, found = self._nearest(path)
         if found == path and node.levels:
             self._root = lay(self._root, Override(tuple(map(str, path)), _all_as_text(node)))
 
     def layer(self, *path: str | int) -> str:
-        """The flag that gave this value, if the file did not."""
+        """Return the flag that set the value at `path`, or "" if the file did."""
         return self._nearest(path)[0].layer
 
     def has(self, *path: str | int) -> bool:
         return self.value(*path) is not None
 
     def value(self, *path: str | int) -> object:
-        """None for what is absent or empty."""
+        """Return the plain Python value at `path`, or None if it is absent or empty."""
         node, found = self._nearest(path)
         return node.plain() if found == path else None
 
-    def is_sound(self, *path: str | int) -> bool:
-        """Whether no mistake has been found at this path or below it."""
+    def is_valid(self, *path: str | int) -> bool:
+        """Tell whether no mistake has been found at `path` or below it."""
         return path not in self._faulty
 
-    def complain(self, path: KeyPath, remedy: str) -> None:
-        if not self._has_room(path):
+    def reject(self, path: KeyPath, remedy: str) -> None:
+        """Record a mistake at `path`, with the remedy to show."""
+        if not self._mark_faulty(path):
             return
         node, found = self._nearest(path)
         if _is_bracketed(node):
             remedy = "--set takes one scalar; set each item by itself"
         if found == path or not (node.levels or node.value is None):
-            self._note(node, f"{pointer(found)}{_shown(found, node)}; {remedy}")
+            self._note(node, f"{pointer(found)}{_describe(found, node)}; {remedy}")
         else:
             self._note(node, f"{pointer(path)} is missing; {remedy}")
 
     def include(self, error: BadInputError) -> None:
-        """Note the mistakes of a file that this one names."""
+        """Record the mistakes of another file, which this document names."""
         self._mistakes += [Mistake(None, line) for line in str(error).split("\n")]
 
     def refuse(self, reason: str) -> BadInputError:
+        """Return the error for a mistake that concerns the whole file."""
         return refusal(self._subject, [Mistake(None, reason)])
 
     def refuse_bare_tilde(self, key: str, remedy: str) -> None:
-        """For a key that takes a directory, where ~ may be meant as home and is read as null."""
+        """Record a mistake if a directory's key is a bare ~, which YAML reads as null."""
         node, found = self._nearest((key,))
         if found and node.value is None and node.written == "~":
-            self.complain(found, f"YAML reads that as no value; {remedy}")
+            self.reject(found, f"YAML reads that as no value; {remedy}")
 
     def check(
         self,
@@ -167,14 +171,14 @@ class Document:
         *,
         besides: Collection[str] = (),
         elsewhere: Mapping[str, str] | None = None,
-        stand_ins: Mapping[str, object] | None = None,
+        fallbacks: Mapping[str, object] | None = None,
     ) -> M:
-        """The model of the mapping at `path`, less the keys that are wrong, which are noted.
+        """Validate the mapping at `path`, record its wrong keys, and return a model of the rest.
 
         `besides` are the keys that the caller reads itself. `elsewhere` has a remedy for keys that
-        belong in another place. `stand_ins` take the place of required keys that are wrong.
+        belong in another place. `fallbacks` replace required keys that are wrong.
         """
-        self._take_as_typed(model, path, besides)
+        self._retry_as_text(model, path, besides)
         given = self._mapping(path, besides)
         try:
             return _validate(model, given)
@@ -183,17 +187,17 @@ class Document:
         for error in errors:
             if error["type"] == "extra_forbidden":
                 self._unknown_key(model, path, error["loc"], besides, elsewhere or {})
-            elif self._has_room(place := path + _location(error)):
-                self.complain(place, remedy(model, error))
-        sound = {key: item for key, item in given.items() if self.is_sound(*path, key)}
-        return _validate(model, {**(stand_ins or {}), **sound})
+            elif self._mark_faulty(place := path + _location(error)):
+                self.reject(place, remedy(model, error))
+        valid = {key: item for key, item in given.items() if self.is_valid(*path, key)}
+        return _validate(model, {**(fallbacks or {}), **valid})
 
     @property
     def refusal(self) -> BadInputError:
         return refusal(self._subject, self._mistakes)
 
     def finish(self) -> None:
-        """Raises BadInputError if any mistake was found."""
+        """Raise BadInputError if any mistake was found."""
         if self._mistakes:
             raise self.refusal
 
@@ -202,8 +206,8 @@ class Document:
         given = value if isinstance(value, dict) else {}
         return {key: item for key, item in given.items() if key not in besides}
 
-    def _take_as_typed(self, model: type[Model], path: KeyPath, besides: Collection[str]) -> None:
-        """A value from `--set` that the model refuses becomes text, if the model takes that."""
+    def _retry_as_text(self, model: type[Model], path: KeyPath, besides: Collection[str]) -> None:
+        """Treat a `--set` value as a string where the model accepts only that, as in `name=42`."""
         if not self._is_layered:
             return
 
@@ -229,7 +233,7 @@ class Document:
         elsewhere: Mapping[str, str],
     ) -> None:
         path, key = path + inside, str(inside[-1])
-        if not self._has_room(path):
+        if not self._mark_faulty(path):
             return
         known = [*keys_at(model, inside[:-1]), *(besides if len(inside) == 1 else ())]
         if len(inside) == 1 and key in elsewhere:
@@ -244,13 +248,13 @@ class Document:
     def _note(self, node: Node, text: str) -> None:
         self._mistakes.append(Mistake(node.line, f"{node.layer}: {text}" if node.layer else text))
 
-    def _has_room(self, path: KeyPath) -> bool:
-        """Marks the path as faulty, and says whether one more message is worth writing."""
+    def _mark_faulty(self, path: KeyPath) -> bool:
+        """Mark `path` as faulty, and tell whether one more message would still be shown."""
         self._faulty.update(path[:length] for length in range(len(path) + 1))
         return len(self._mistakes) <= MOST_SHOWN
 
     def _nearest(self, path: KeyPath) -> tuple[Node, KeyPath]:
-        """The node at the longest start of `path` that exists, and that start."""
+        """Return the node at the longest prefix of `path` that exists, and that prefix."""
         node = self._root
         for length, part in enumerate(path):
             if isinstance(node.value, dict) and part in node.value:
@@ -291,18 +295,19 @@ def _is_bracketed(node: Node) -> bool:
 
 
 def _location(error: ErrorDetails) -> KeyPath:
-    """pydantic marks an error in a mapping's key with one more step."""
+    """Return an error's path, without the step that pydantic adds for a mapping's key."""
     location = error["loc"]
     return location[:-1] if len(location) > 2 and location[-1] == "[key]" else location
 
 
-def _shown(path: KeyPath, node: Node) -> str:
+def _describe(path: KeyPath, node: Node) -> str:
+    """Describe a value for a message, without showing anything that may be a secret."""
     if isinstance(node.value, list | dict):
         kind = "list" if isinstance(node.value, list) else "mapping"
         return f" is a {kind}" if node.value else f" is an empty {kind}"
     if node.value is None and not node.written:
         return " is empty"
-    if not path or _UNSHOWN.intersection(path) or path[-1] == "notify":
+    if not path or _SECRET_KEYS.intersection(path) or path[-1] == "notify":
         is_typed_variable = len(path) > 1 and path[-2] in VARIABLES and type(node.value) is not str
         return " is not a string" if is_typed_variable else " is not valid"
     shown = excerpt(node.written)

@@ -9,7 +9,7 @@ from dunscaith.spec.variables import check_name
 
 
 def read_dotenv(kind: str, path: str) -> dict[str, str]:
-    """Nothing is interpolated, and no message shows any of a line. Raises BadInputError."""
+    """Read a dotenv file with no interpolation. Raise BadInputError, which quotes no line."""
     from dotenv.parser import parse_stream
 
     if path == "-":

@@ -1,4 +1,4 @@
-"""Reads JSON with the standard library, and adds the lines that it does not keep."""
+"""Turns JSON into tokens, with the line numbers that the standard library does not keep."""
 
 import json
 import re
@@ -35,5 +35,5 @@ def _check_syntax(text: str) -> None:
             Mistake(error.lineno, f"not valid JSON: {problem}; {_REMEDY}")
         ) from None
     except RecursionError:
-        # The text is sound up to a depth far past the limit, which its tokens will run into.
+        # The text is valid up to a depth far past the limit, which its tokens will run into.
         return

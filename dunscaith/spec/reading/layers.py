@@ -1,4 +1,7 @@
-"""The layers above a file: flags, and then `--set`. Python's values can stand for either."""
+"""Overrides of a file's values, which come from flags, from `--set` or from the Python API.
+
+A node's *layer* is the flag that set it. Messages name the layer in place of a line.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,13 +31,14 @@ GRID = ("extensions", "sweep", "grid")
 
 @dataclass(frozen=True)
 class Override:
-    """A value that replaces the file's. Its node names the layer that it came from."""
+    """A value that replaces the file's at `path`."""
 
     path: tuple[str, ...]
     node: Node
 
 
 def flag(name: str, path: Sequence[str], value: str | bool | Sequence[str]) -> Override:
+    """Make the override by which the flag `name` sets `path`."""
     if isinstance(value, str | bool):
         return Override(tuple(path), Node(value, 0, str(value), layer=name))
     items = [Node(each, 0, each, layer=name) for each in value]
@@ -42,7 +46,7 @@ def flag(name: str, path: Sequence[str], value: str | bool | Sequence[str]) -> O
 
 
 def assignment(name: str, text: str) -> tuple[str, str]:
-    """Reads NAME=value. A NAME alone takes its value from the environment."""
+    """Parse a flag's NAME=value. A NAME alone takes its value from the environment."""
     key, equals, value = text.partition("=")
     if not equals and key not in os.environ:
         raise BadInputError(f"{name} takes NAME=value, or the name of a variable that is exported")
@@ -50,12 +54,13 @@ def assignment(name: str, text: str) -> tuple[str, str]:
 
 
 def variable(name: str, path: Sequence[str], text: str) -> Override:
+    """Make the override by which the flag `name` sets a variable in the mapping at `path`."""
     key, value = assignment(name, text)
     return flag(name, (*path, key), value)
 
 
 def setting(text: str) -> Override:
-    """Reads path=value, where the value is one YAML scalar, or text for a key that takes that."""
+    """Parse the path=value of `--set`. The value is a YAML scalar, or text if the key needs it."""
     dotted, equals, written = text.partition("=")
     path = tuple(dotted.split("."))
     if not equals or not all(path) or len(path) > MOST_LEVELS:
@@ -70,14 +75,15 @@ def setting(text: str) -> Override:
     return flag(layer, path, written)
 
 
-def arguments(words: Iterable[object]) -> list[Override]:
-    if isinstance(words, str):
+def arguments(values: Iterable[object]) -> list[Override]:
+    """Make the overrides that append arguments to the command."""
+    if isinstance(values, str):
         raise BadInputError("args takes a list, with one item for each argument")
-    return [Override(("command", END), node_of(word, ARGUMENTS)) for word in words]
+    return [Override(("command", END), node_of(value, ARGUMENTS)) for value in values]
 
 
 def axis(text: str) -> Override:
-    """Reads name=value,value. As in CSV, a value in double quotes may have a comma."""
+    """Parse the name=value,value of `--sweep`. As in CSV, double quotes protect a comma."""
     import csv
 
     name, _, values = text.partition("=")
@@ -91,12 +97,12 @@ def axis(text: str) -> Override:
 
 
 def given(path: Sequence[str], value: object) -> Override:
-    """As `setting`, for a value of Python's, which may be a list or a mapping too."""
+    """Make the override that sets `path` to a Python value, which may be a list or a mapping."""
     return Override(tuple(path), node_of(value, key_excerpt(".".join(path))))
 
 
 def node_of(value: object, layer: str = "", depth: int = 0) -> Node:
-    """A number is written as `str` has it."""
+    """Convert a Python value to a node. A number's written form is its `str`."""
     if depth > MOST_LEVELS:
         raise BadInputError(TOO_DEEP)
     if isinstance(value, timedelta | os.PathLike):
@@ -130,7 +136,7 @@ def _unquoted(layer: str, text: str) -> str:
 
 
 def lay(root: Node, override: Override) -> Node:
-    """A copy of the tree with the override in it. Aliases share nodes, so none is changed."""
+    """Return a copy of the tree with the override applied. Aliases share nodes, so none changes."""
     return _lay(root, override, 0)
 
 
@@ -162,7 +168,7 @@ def _lay(node: Node | None, override: Override, depth: int) -> Node:
 
 
 def _position(items: list[Node], step: str) -> int | None:
-    """One past the end adds an item."""
+    """Find the list item that a step of a path names. The list's length means a new item."""
     if step == END:
         return len(items)
     if step in map(str, range(len(items) + 1)):

@@ -1,4 +1,4 @@
-"""What is wrong with a file, and the message that says so."""
+"""The mistakes found in a file, and the error message that lists them."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class Mistake:
 
 
 class MistakesError(Exception):
-    """Reading stopped at these mistakes."""
+    """Mistakes after which a file cannot be read any further."""
 
     def __init__(self, *mistakes: Mistake) -> None:
         super().__init__(*mistakes)
@@ -27,7 +27,7 @@ class MistakesError(Exception):
 
 
 def refusal(subject: str, mistakes: Iterable[Mistake]) -> BadInputError:
-    """One line for each mistake, in the order of the file."""
+    """Return an error that has one line for each mistake, in the order of the file."""
     ordered = sorted(dict.fromkeys(mistakes), key=lambda mistake: mistake.line or 0)
     lines = [f"line {each.line}: {each.text}" if each.line else each.text for each in ordered]
     if len(lines) > MOST_SHOWN:
@@ -40,7 +40,7 @@ def _printable(text: str) -> str:
 
 
 def excerpt(text: str) -> str:
-    """Enough of a value to find it by. Most of a URL is left out, since it may be a secret."""
+    """Shorten a value for a message. Most of a URL is left out, since it may be a secret."""
     shown = re.sub(r"(?s)://.+", "://...", text)
     if "@" in shown:
         shown = f"...@{shown.rpartition('@')[2]}"
@@ -48,9 +48,10 @@ def excerpt(text: str) -> str:
 
 
 def key_excerpt(key: str | int) -> str:
-    """What follows `=` or `:` in a key is a misplaced value, and may be a secret too."""
+    """Shorten a key for a message. What follows `=` or `:` is a value, and may be a secret."""
     return excerpt(re.sub(r"(?s)([=:]).+", r"\1...", str(key)))
 
 
 def pointer(path: KeyPath) -> str:
+    """Format a path as a JSON pointer, such as /recovery/rules/0."""
     return "".join(f"/{key_excerpt(key)}" for key in path) or "the file"

@@ -1,4 +1,4 @@
-"""Puts pydantic's errors in the words of someone who is editing a file."""
+"""Turns pydantic's errors into advice for someone who is editing a file."""
 
 from collections.abc import Iterator
 from typing import get_args
@@ -41,7 +41,7 @@ def remedy(model: type[Model], error: ErrorDetails) -> str:
 
 
 def keys_at(model: type[Model], path: tuple[str | int, ...] = ()) -> dict[str, FieldInfo]:
-    """The keys of the model that lies at `path` inside this one, as a file spells them."""
+    """Return the fields of the model at `path` inside `model`, by their keys in a file."""
     keys = {field.alias or name: field for name, field in model.model_fields.items()}
     for part in path:
         if isinstance(part, str):

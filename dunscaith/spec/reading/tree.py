@@ -1,4 +1,4 @@
-"""Builds values from tokens: keys as written and given once, aliases, merges and the limits."""
+"""Builds a tree of values from tokens, with aliases and merges, unique keys and size limits."""
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
@@ -36,13 +36,17 @@ class Token(NamedTuple):
 
 
 class Node(NamedTuple):
+    """A value in a file, with its position and its original text."""
+
     value: "Scalar | list[Node] | dict[str, Node]"
     line: int
     """In a mapping, the line of the key."""
     written: str = ""
+    """A scalar's text, before its type was resolved."""
     levels: int = 0
+    """How deeply lists and mappings are nested in the value. 0 for a scalar."""
     layer: str = ""
-    """The flag that gave it, if the file did not."""
+    """The flag that set the value, if the file did not."""
 
     def plain(self) -> object:
         if isinstance(self.value, list):
@@ -59,7 +63,7 @@ class _Anchored(NamedTuple):
 
 
 def build(tokens: Iterator[Token]) -> tuple[Node, list[Mistake]]:
-    """The first document, and the mistakes that reading could go on after."""
+    """Return the first document's tree, and the mistakes that did not stop the reading."""
     builder = _Builder(tokens)
     root = Node(None, 1)
     try:
@@ -77,7 +81,7 @@ def build(tokens: Iterator[Token]) -> tuple[Node, list[Mistake]]:
 
 
 class _Builder:
-    """An alias shares its anchor's node but is charged in full, so nothing large is ever built."""
+    """Builds nodes. An alias shares its anchor's node, but counts in full towards the limits."""
 
     def __init__(self, tokens: Iterator[Token]) -> None:
         self.mistakes: list[Mistake] = []

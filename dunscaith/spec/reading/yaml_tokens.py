@@ -1,4 +1,4 @@
-"""Reads YAML's syntax with PyYAML, and leaves the meaning of scalars and keys open."""
+"""Turns YAML into tokens with PyYAML's parser, without resolving the types of scalars."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _ESCAPE_REMEDY = "write the character itself, or use single quotes, where \\ is 
 
 
 def yaml_tokens(text: str) -> Iterator[Token]:
-    """The tokens of every document, one document after another."""
+    """Yield the tokens of every document, one document after another."""
     if found := _UNREADABLE.search(text):
         escape = f"\\u{ord(found[0]):04x}"
         remedy = f'remove the control character, or write it as "{escape}" in double quotes'
@@ -34,7 +34,7 @@ def yaml_tokens(text: str) -> Iterator[Token]:
             if token := _token(event):
                 yield token
     except yaml.MarkedYAMLError as error:
-        raise MistakesError(_syntax(error, text)) from None
+        raise MistakesError(_syntax_mistake(error, text)) from None
     except (ValueError, OverflowError):
         # PyYAML does not check that a \U escape, or a tag's % escapes, spell a character.
         problem = f"not valid YAML: an escape spells no character; {_ESCAPE_REMEDY}"
@@ -75,8 +75,8 @@ def _unknown_tag(line: int) -> MistakesError:
     return MistakesError(Mistake(line, "remove the tag, or quote the value if ! is part of it"))
 
 
-def _syntax(error: yaml.MarkedYAMLError, text: str) -> Mistake:
-    """PyYAML's own message is not used, since it quotes the line, which may hold a secret."""
+def _syntax_mistake(error: yaml.MarkedYAMLError, text: str) -> Mistake:
+    """Describe a syntax error. PyYAML's own message quotes the line, which may hold a secret."""
     lines = text.splitlines() or [""]
     at = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     problem = error.problem or ""

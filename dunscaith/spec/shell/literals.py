@@ -1,4 +1,4 @@
-"""Finds variables in a job file that will not have the value that its writer expects."""
+"""Warns of variables in a job file that will not expand to what its author expects."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from dunscaith.node.shell import BOURNE_SHELLS, C_SHELLS
 from dunscaith.spec.job import Job
 
-# These read the word after -c as a program, in which a dollar is their own affair.
+# These programs run the argument after -c as code, and interpret its dollar signs themselves.
 _INTERPRETER = re.compile("|".join([*BOURNE_SHELLS, *C_SHELLS, "fish", "python[0-9.]*"]))
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?:[:%#/][^}]*)?\}|\$([A-Za-z_]\w*)", re.ASCII)
 # A task has these, though the submitter's shell has not: ours, the scheduler's and the launcher's.
@@ -17,25 +17,27 @@ _SET_AT_LAUNCH = re.compile(
 )
 _OTHER = re.compile(r"\$\(.*\)|^(?:--?[\w.-]+=)?~(?:/|$)")
 _JOB_ID = re.compile(r"\$\{?SLURM_JOB_?ID\b")
-_NO_PLACE_TO_SAVE = re.compile(
+_NOT_A_CHECKPOINT = re.compile(
     r"(?i)^\s*(echo|printf) |(?<![a-z])(port|logs?\b)|rdzv|tmp|local|cache"
 )
 _SHELL_REMEDY = "write its value, or run the command in a shell: [bash, -c, '...']"
 
 
 def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
-    """Warnings. `variables` are the names that the submitter's shell has."""
+    """Yield a warning for each suspect variable. `variables` are the submitting shell's."""
     known = {*variables, *job.file.env, *job.launch.secrets}
     for command in (job.file.command, *(role.command or () for role, _ in job.roles)):
-        for found in filter(None, (_expansion(word, known) for word in _plain_words(command))):
+        for found in filter(
+            None, (_find_expansion(argument, known) for argument in _literal_arguments(command))
+        ):
             yield f"{found} in command stays as it is, since no shell reads it; {_SHELL_REMEDY}"
     places = {"workDir": job.file.work_dir, "checkpoint": job.file.checkpoint}
     for key, path in (places | {"logDir": job.launch.log_dir}).items():
-        if text := _expansion(path or "", known):
+        if text := _find_expansion(path or "", known):
             yield f"{text} in {key} stays as it is, since no shell reads it; write the full path"
     lines = "\n".join([*job.launch.setup, *job.file.command]).split("\n")
     is_retried = any(rule.action.has_budget for rule in job.file.recovery.rules)
-    if is_retried and any(_JOB_ID.search(line) and may_name_saves(line) for line in lines):
+    if is_retried and any(_JOB_ID.search(line) and may_name_checkpoint(line) for line in lines):
         yield (
             "$SLURM_JOB_ID changes when the job is resubmitted, so a checkpoint that is named by "
             "it is not found again; use $DISPATCH_JOB_ID"
@@ -51,25 +53,29 @@ def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
                 )
 
 
-def may_name_saves(line: str) -> bool:
-    """Whether a value in this line of shell may be part of the checkpoint's path."""
-    return not _NO_PLACE_TO_SAVE.search(line)
+def may_name_checkpoint(line: str) -> bool:
+    """Tell whether a value in this line of shell may be part of the checkpoint's path."""
+    return not _NOT_A_CHECKPOINT.search(line)
 
 
-def _plain_words(command: Sequence[str]) -> Iterator[str]:
+def _literal_arguments(command: Sequence[str]) -> Iterator[str]:
+    """Yield the command's arguments, except any that is the code of a `-c` option."""
     is_interpreted = False
-    for before, word in zip(("", *command), command, strict=False):
+    for before, argument in zip(("", *command), command, strict=False):
         if not (is_interpreted and re.fullmatch("-[a-z]*c", before)):
-            yield word
-        is_program = bool(_INTERPRETER.fullmatch(PurePosixPath(word).name))
-        is_option = word.startswith("-") or bool(re.fullmatch("-[a-z]*o", before))
+            yield argument
+        is_program = bool(_INTERPRETER.fullmatch(PurePosixPath(argument).name))
+        is_option = argument.startswith("-") or bool(re.fullmatch("-[a-z]*o", before))
         is_interpreted = is_program or (is_interpreted and is_option)
 
 
-def _expansion(word: str, known: Collection[str]) -> str | None:
-    """A lower-case ${name} that no shell has is left to the program, as Hydra's are."""
-    for match in _VARIABLE.finditer(word):
+def _find_expansion(argument: str, known: Collection[str]) -> str | None:
+    """Return the first thing in a text that only a shell would expand.
+
+    A lower-case ${name} that is not `known` is left for the program to expand, as Hydra does.
+    """
+    for match in _VARIABLE.finditer(argument):
         if (name := match[1] or match[2]).isupper() or name in known:
             return f"${name}"
-    found = _OTHER.search(word)
+    found = _OTHER.search(argument)
     return found and ("$(...)" if found[0].startswith("$") else "~")

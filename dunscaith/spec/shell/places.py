@@ -23,7 +23,7 @@ _OTHER_SHELL = re.compile("|".join([*C_SHELLS, "fish"]))
 _REMOTE_SHELL = re.compile("ssh|pdsh|clush")
 _SCRIPT = re.compile(r".*\.(sh|bash|sbatch|slurm)")
 _FUNCTION = re.compile(r"\bfunction\s+([\w-]+)|(?<![\w-])([\w-]++)\s*+\(\)")
-_RUNS_ITS_WORDS = ("let", "alias", "watch", "parallel", "tmux")
+_RUNS_ITS_ARGUMENTS = ("let", "alias", "watch", "parallel", "tmux")
 _TAKES_CODE = ("su", "runuser", "sg", "flock", "script", "nix-shell")
 _CODE_FLAGS = ("-c", "--command", "--run")
 _LEADING = re.compile(r"if|then|elif|else|while|until|do|time|command|builtin|exec|[!{]")
@@ -41,6 +41,8 @@ _ARGUMENTS, _A_SHELL = -1, -2
 
 
 class Place(Enum):
+    """The kind of quoting that surrounds a mark."""
+
     BARE = auto()
     # Bare and by itself, as an argument or in place of the program.
     ARGUMENT = auto()
@@ -50,7 +52,7 @@ class Place(Enum):
     DOLLAR_QUOTES = auto()
     BACKQUOTES = auto()
     COMMENT = auto()
-    # One whose delimiter has no quotes, so that the shell expands it.
+    # A here-document whose delimiter has no quotes, so that the shell expands its body.
     HERE_DOCUMENT = auto()
     # The default in "${NAME:-default}".
     QUOTED_DEFAULT = auto()
@@ -120,10 +122,11 @@ class _Command:
 
     def from_program(self) -> list[_Word]:
         """Return the words without the keywords and assignments that come before the program."""
-        return list(dropwhile(_leads, self.words))
+        return list(dropwhile(_precedes_program, self.words))
 
 
-def _leads(word: _Word) -> bool:
+def _precedes_program(word: _Word) -> bool:
+    """Tell whether a word is a keyword or an assignment, which may come before the program."""
     return bool(_LEADING.fullmatch(word.text) or _ASSIGNMENT.match(word.text))
 
 
@@ -137,11 +140,13 @@ class _Search:
         self.depth = self._steps = 0
 
     def spend(self, steps: int) -> None:
+        """Count work towards the limit, and raise _TooComplexError past it."""
         self._steps += steps
         if self._steps > MOST_STEPS:
             raise _TooComplexError
 
     def note(self, marks: set[int], place: Place) -> None:
+        """Record that a shell reads these marks in this place."""
         self.spend(len(marks))
         for mark in marks:
             places = self.found.places.setdefault(mark, [])
@@ -160,7 +165,7 @@ class _Search:
         elif command.writes_script or program in ("source", "."):
             self._give_up(words if command.writes_script else [])
             self._read_input(command)
-        elif compares or program in _RUNS_ITS_WORDS or self._is_unseen_shell(words):
+        elif compares or program in _RUNS_ITS_ARGUMENTS or self._is_unseen_shell(words):
             self._give_up(words)
         elif texts[1:2] == ["-c"] and (MARK.search(program) or program == _UNKNOWN):
             self._give_up(words[2:3])
@@ -174,7 +179,7 @@ class _Search:
         return bool(words) and _A_SHELL in words[0].indirect
 
     def _find_shells(self, words: list[_Word], command: _Command) -> None:
-        """Look at every word, since any program may stand before a shell, as env does."""
+        """Follow each shell that a command names, even behind another program such as env."""
         at, takes_code = 0, False
         while at < len(words):
             word, at = words[at], at + 1
@@ -199,6 +204,7 @@ class _Search:
         return None
 
     def _read_input(self, command: _Command) -> None:
+        """Read as code what a command gets on its standard input."""
         given, command.input = command.input, []
         for word in given:
             self._read_code([word])
@@ -213,6 +219,7 @@ class _Search:
         _Reader(self, " ".join(each.text for each in words)).commands()
 
     def _give_up(self, words: list[_Word]) -> None:
+        """Record that the marks in these words cannot be quoted."""
         for word in words:
             self.note(word.marks, Place.UNQUOTABLE)
 
@@ -222,14 +229,17 @@ def _shell_flags(words: list[_Word], at: int) -> tuple[str, int]:
     flags = ""
     while at < len(words) and (option := words[at].text).startswith(("-", "+")):
         if option.startswith("--"):
-            at += 1 + (option in ("--rcfile", "--init-file"))
+            at += 2 if option in ("--rcfile", "--init-file") else 1
         else:
             flags, at = flags + option, at + 1 + option.lower().count("o")
     return flags, at
 
 
 def _is_other_shell(words: list[_Word], at: int) -> bool:
-    """Look at the word before this position. An argument such as data/fish is no shell."""
+    """Tell whether `words[at - 1]` runs a shell whose quoting is not followed, such as fish.
+
+    An argument such as data/fish is no shell.
+    """
     if not _OTHER_SHELL.fullmatch(name := words[at - 1].name):
         return bool(_REMOTE_SHELL.fullmatch(name))
     flags, end = _shell_flags(words, at)
@@ -237,6 +247,7 @@ def _is_other_shell(words: list[_Word], at: int) -> bool:
 
 
 def _splits_string(words: list[_Word], at: int) -> bool:
+    """Tell whether `words[at - 1]` starts `env -S`, which splits its argument as a shell would."""
     following = words[at].text if at < len(words) else ""
     return words[at - 1].name == "env" and following.startswith(("-S", "--split-string"))
 
@@ -250,6 +261,7 @@ class _Reader:
         search.functions.update(map("".join, _FUNCTION.findall(text)))
 
     def commands(self, is_substitution: bool = False) -> None:
+        """Read commands up to the end of the text or of a substitution, and follow each of them."""
         self._descend()
         for command in list(self._split(is_substitution)):
             self.search.follow(command)
@@ -261,6 +273,7 @@ class _Reader:
             raise _TooComplexError
 
     def _take(self, *starts: str) -> str:
+        """Consume and return the first of these strings that comes next, or return ""."""
         found = next((each for each in starts if self.text.startswith(each, self.at)), "")
         self.at += len(found)
         return found
@@ -277,7 +290,7 @@ class _Reader:
                 self.search.note(_marks(self._until("[^\n]*")), Place.COMMENT)
                 self.at -= 1
             elif self._take("(("):
-                self._skip(start, "(", ")", 2)
+                self._arithmetic(start, "(", ")", 2)
             elif self._take("<(", ">("):
                 self.commands(is_substitution=True)
                 command.input.append(_Word("", _marks(self.text[start : self.at])))
@@ -322,13 +335,13 @@ class _Reader:
                     if word.text == assignment[0] and self._take("("):
                         opened.append("(")
                         has_program = True
-                if _is_loop(loop := [*islice(dropwhile(_leads, command.words[:8]), 3)]):
+                if _is_loop(loop := [*islice(dropwhile(_precedes_program, command.words[:8]), 3)]):
                     self._assign(loop[1].text, word, word.text)
                 if not has_program and word.text == "case":
                     opened.append("case")
                 elif not has_program and word.text == "esac" and opened[-1:] == ["case"]:
                     opened.pop()
-                has_program |= not _leads(word)
+                has_program |= not _precedes_program(word)
                 command.words.append(word)
         yield command
 
@@ -359,7 +372,7 @@ class _Reader:
             elif self._take("\\"):
                 self.at, escaped = self.at + 1, text[start + 1 : start + 2]
                 is_kept = escapable is not None and escaped not in escapable
-                inner.text = "\\" * is_kept + escaped.replace("\n", "")
+                inner.text = ("\\" if is_kept else "") + escaped.replace("\n", "")
             elif place is Place.BARE and (quote := self._take("'", "$'")):
                 inner.text = self._quotation(quote)
             elif place is Place.BARE and self._take('"', '$"'):
@@ -379,7 +392,7 @@ class _Reader:
         word.text = "".join(pieces)
 
     def _until(self, pattern: str) -> str:
-        """Return what the pattern matches here, and pass the quote that follows it."""
+        """Consume and return what the pattern matches here, and skip the quote that follows."""
         found = re.compile(pattern, re.DOTALL).match(self.text, self.at)
         inside = found[0] if found else ""
         self.at += len(inside) + 1
@@ -397,17 +410,17 @@ class _Reader:
         return re.sub(rf"\\([{re.escape(escapable)}])", r"\1", text)
 
     def _expansion(self, place: Place) -> bool:
-        """Pass a variable or a substitution, and say whether one starts here."""
+        """Consume a variable or a substitution, and tell whether there was one."""
         start = self.at
         if self._take("$(("):
-            self._skip(start, "(", ")", 2)
+            self._arithmetic(start, "(", ")", 2)
         elif self._take("$["):
-            self._skip(start, "[", "]", 1)
+            self._arithmetic(start, "[", "]", 1)
         elif self._take("$("):
             self.commands(is_substitution=True)
         elif self._take("`"):
             self.search.note(_marks(inside := self._until(r"(?:[^`\\]|\\.)*+")), Place.BACKQUOTES)
-            escapable = "$`\\" + '"' * (place is Place.DOUBLE_QUOTES)
+            escapable = '$`\\"' if place is Place.DOUBLE_QUOTES else "$`\\"
             _Reader(self.search, self._unescaped(inside, escapable)).commands()
         elif self._take("${"):
             self._descend()
@@ -423,15 +436,16 @@ class _Reader:
             self.at = found.end()
         return self.at > start
 
-    def _skip(self, start: int, opener: str, closer: str, depth: int) -> None:
-        """Pass an arithmetic expression."""
+    def _arithmetic(self, start: int, opener: str, closer: str, depth: int) -> None:
+        """Consume an arithmetic expression, in which no mark can be quoted."""
         while depth and self.at < len(self.text):
             depth += (self.text[self.at] == opener) - (self.text[self.at] == closer)
             self.at += 1
         self.search.note(_marks(self.text[start : self.at]), Place.UNQUOTABLE)
 
     def _here_document(self, operator: str, delimiter: _Word, is_quoted: bool) -> _Word:
-        tabs = "\t*" * (strips_tabs := operator == "<<-")
+        strips_tabs = operator == "<<-"
+        tabs = "\t*" if strips_tabs else ""
         pattern = re.compile(f"(?m)^{tabs}{re.escape(delimiter.text)}$")
         found = pattern.search(self.text, self.at)
         body = self.text[self.at : found.start() if found else None]
@@ -450,5 +464,5 @@ def _is_loop(words: list[_Word]) -> bool:
 
 
 def _is_in_test(command: _Command) -> bool:
-    """Say whether a [[ is still open, inside which && and brackets end no command."""
+    """Tell whether a [[ is still open, inside which && and brackets end no command."""
     return command.words[-1].text != "]]" and any(each.text == "[[" for each in command.words[:3])

@@ -24,13 +24,14 @@ class NotTextError(Exception):
 
 
 def fill_code(
-    texts: Sequence[str], params: Params, is_script: bool, is_open: Sequence[bool]
+    texts: Sequence[str], params: Params, is_script: bool, is_fillable: Sequence[bool]
 ) -> list[str]:
-    """Fill in the lines of a script, or the arguments of a command. Raises NotTextError.
+    """Replace the placeholders in a script's lines or a command's arguments with quoted values.
 
-    The texts that are not open keep their placeholders.
+    Only the texts for which `is_fillable` is true are changed. Raise NotTextError if no quoting is
+    safe.
     """
-    marked, uses, found = _analyse(tuple(texts), frozenset(params), is_script, tuple(is_open))
+    marked, uses, found = _analyse(tuple(texts), frozenset(params), is_script, tuple(is_fillable))
     values, size = [], 0
     for mark, (at, name) in enumerate(uses):
         value = params[name]
@@ -42,13 +43,13 @@ def fill_code(
         if (size := size + len(value)) > MOST_BYTES:
             raise NotTextError(at, _TOO_LONG)
         values.append(value)
-    _check_documents(found, uses, params)
+    _check_here_documents(found, uses, params)
     return [MARK.sub(lambda mark: values[int(mark[1])], text) for text in marked]
 
 
 @lru_cache(maxsize=64)
 def _analyse(
-    texts: tuple[str, ...], names: frozenset[str], is_script: bool, is_open: tuple[bool, ...]
+    texts: tuple[str, ...], names: frozenset[str], is_script: bool, is_fillable: tuple[bool, ...]
 ) -> tuple[list[str], list[tuple[int, str]], Findings]:
     """Mark the placeholders and find their places, which are the same for every member."""
     uses: list[tuple[int, str]] = []
@@ -60,7 +61,7 @@ def _analyse(
         uses.append((len(marked), found[1]))
         return f"\0{len(uses) - 1}\0"
 
-    for text, may_change in zip(texts, is_open, strict=True):
+    for text, may_change in zip(texts, is_fillable, strict=True):
         if "\0" in text:
             raise NotTextError(len(marked), "remove the NUL character")
         marked.append(PLACEHOLDER.sub(mark, text) if may_change else text)
@@ -70,7 +71,7 @@ def _analyse(
 
 
 def _quote(value: str, place: Place) -> str | None:
-    """Return what gives this value in this place, or None if nothing does."""
+    """Quote a value for its place in shell code. Return None if no quoting is safe there."""
     match place:
         case Place.BARE:
             return shlex.quote(value)
@@ -109,7 +110,7 @@ def _remedy(name: str, place: Place) -> str:
     return f"the value of ${{{name}}} cannot be kept as text in this place; {through_env}"
 
 
-def _check_documents(found: Findings, uses: Sequence[tuple[int, str]], params: Params) -> None:
+def _check_here_documents(found: Findings, uses: Sequence[tuple[int, str]], params: Params) -> None:
     """Refuse a value that would end its here-document, or lose its tabs there."""
     for body, delimiter, strips_tabs in found.documents:
         inside = [uses[int(mark)] for mark in MARK.findall(body)]

@@ -16,7 +16,7 @@ from tests.adapters import contract
 from tests.cluster.handle import wait_for
 from tests.cluster.researcher import TRAINER, rule, story
 
-PATIENCE = timedelta(minutes=2)
+WAIT_TIMEOUT = timedelta(minutes=2)
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,7 @@ def submit(acts, *rules, options=None, **top):
 
 
 def told(job):
-    return story(dunscaith.wait(job, timeout=PATIENCE).model_dump())
+    return story(dunscaith.wait(job, timeout=WAIT_TIMEOUT).model_dump())
 
 
 def test_the_contract():
@@ -152,7 +152,7 @@ def test_a_sweep_a_chain_and_a_change_from_mappings(home):
     assert dunscaith.status(sweep.id).counts == {"succeeded": 1, "failed": 1}
 
     dunscaith.resubmit(sweep.id, failed=True, env={"FACTOR": "10", "MOST": "${x}"})
-    assert dunscaith.wait(sweep.id, timeout=PATIENCE).state == "succeeded"
+    assert dunscaith.wait(sweep.id, timeout=WAIT_TIMEOUT).state == "succeeded"
     best = dunscaith.results(sweep.id, sort="-v")
     assert [(each.params, each.result) for each in best] == [
         ({"x": "2"}, {"v": 1400020}),

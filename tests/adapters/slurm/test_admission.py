@@ -1,4 +1,4 @@
-"""What Slurm says of a job, to whether it would be let in and let start."""
+"""Reading Slurm's answers on whether a job would be accepted, and whether it could start."""
 
 import pytest
 
@@ -23,13 +23,13 @@ FAILS = "allocation failure: "
         (Answer(0, "Use a login node.\n", ""), "lasting"),
     ],
 )
-def test_a_lack_of_nodes_is_no_bar(answer, expected):
-    bar = admission.read_submit_limit(answer)
-    assert (bar and ("a count" if bar.is_count else "lasting")) == expected
+def test_a_lack_of_nodes_is_no_submit_limit(answer, expected):
+    limit = admission.read_submit_limit(answer)
+    assert (limit and ("a count" if limit.is_count else "lasting")) == expected
 
 
 @pytest.mark.parametrize("code", [1, None])
-def test_a_controller_that_is_away_says_nothing_of_a_bar(code):
+def test_a_controller_that_is_away_says_nothing_of_a_submit_limit(code):
     said = "Unable to contact slurm controller (connect failure)" * bool(code)
     with pytest.raises(SchedulerError):
         admission.read_submit_limit(Answer(code, "", said))

@@ -162,7 +162,7 @@ def test_only_a_prolog_that_failed_there_and_then_explains_a_cancel(drain, expla
 BATCH_LOG = """\
 === Slurm job 7, restart 0
 === Slurm job 8, restart 0
-a twin's line
+a duplicate's line
 slurmstepd-n2: error: *** JOB 8 ON n2 CANCELLED AT 2030-01-01T00:00:00 ***
 slurmstepd-n1: error: *** JOB 7 ON n1 CANCELLED AT 2030-01-01T00:00:09 DUE TO PREEMPTION ***
 === Slurm job 7, restart 1
@@ -175,7 +175,7 @@ the second run's line
     [
         ("7", 0, ["preempted"], ""),
         ("7", 1, [], "the second run's line"),
-        ("8", 0, ["cancelled"], "a twin's line"),
+        ("8", 0, ["cancelled"], "a duplicate's line"),
     ],
 )
 def test_a_batch_log_is_evidence_only_for_the_run_that_it_names(job, restarts, causes, output):
@@ -210,7 +210,7 @@ def component(number, position, state="RUNNING", nodes="n1", reason="None"):
     return f"{number}{row(state, nodes, reason, name)[1:]}"
 
 
-def test_twin_heterogeneous_jobs_each_keep_their_own_components():
+def test_duplicate_heterogeneous_jobs_each_keep_their_own_components():
     rows = component(8, 1, nodes="n2"), component(20, 0, nodes="n3"), component(7, 0)
     runs = queued(*rows, component(21, 1, nodes="n4"))
     assert {run.handle.id: run.nodes for run in runs} == {"7": ("n1", "n2"), "20": ("n3", "n4")}

@@ -1,4 +1,4 @@
-"""sbatchArgs and srunArgs beside the keys that ask for the same things."""
+"""sbatchArgs and srunArgs are checked against the keys that ask for the same things."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A request as a script."""
+"""sbatch's options and the batch script for a request."""
 
 from dataclasses import replace
 from datetime import timedelta

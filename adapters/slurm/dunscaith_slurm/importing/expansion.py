@@ -25,21 +25,22 @@ _SYNTAX = re.compile(r"\{(?=[^{}]*(,|\.\.))[^{}\s'\"$]+\}|\[[!\w-]+\]")
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _ARITHMETIC |= {ast.Div: operator.floordiv, ast.Mod: operator.mod}
 _MOST_EXPANDED = 1024**2
-# Where a word ends, and that it exists even if empty. Decoded text has no lone surrogates.
+# Markers for a word's end, and for a word that exists even if empty. No script has a surrogate.
 _BREAK, _EXISTS = "\ud800", "\ud801"
 
 
 def hole(text: str, kind: str = "q") -> str:
-    return f"\0{kind}{revealed(text).encode().hex()}\0"
+    """Encode shell text as a hole. `kind` is q (in double quotes), u (unquoted) or s (syntax)."""
+    return f"\0{kind}{reveal(text).encode().hex()}\0"
 
 
-def revealed(word: str) -> str:
-    """With each hole's own text, and no quotes."""
+def reveal(word: str) -> str:
+    """Replace each hole in a word with its shell text, without quotes."""
     return HOLE.sub(lambda found: bytes.fromhex(found[2]).decode(), word)
 
 
 def for_shell(word: str) -> str:
-    """The text from which bash makes this word."""
+    """Return the shell text that bash expands to this word."""
     parts = HOLE.split(word)
     if len(parts) == 1:
         return shlex.quote(word)
@@ -51,24 +52,24 @@ def for_shell(word: str) -> str:
 
 
 def mentions(text: str) -> set[str]:
-    """The variables that shell text may read."""
+    """Return the variables that shell text may read."""
     counted = " ".join(re.findall(r"\(\(.{0,200}\)\)|\$\{\w+\[[^]]{0,200}", text))
     return {*re.findall(r"\$\{?[!#]?([A-Za-z_]\w*)", text), *_NAME.findall(counted)}
 
 
 def assignments(statement: Statement) -> list[re.Match[str]]:
-    """Empty unless the statement only assigns, and always does."""
+    """Return a statement's assignments, or none unless it only assigns, and unconditionally."""
     if statement.is_block or len(statement.commands) != 1:
         return []
     words = statement.commands[0].words
     if words[:1] and words[0] in _DECLARERS:
-        words = words[1 + (words[1:2] in (("-a",), ("-x",), ("-r",))) :]
+        words = words[2:] if words[1:2] in (("-a",), ("-x",), ("-r",)) else words[1:]
     found = list(filter(None, map(ASSIGNMENT.fullmatch, words)))
     return found if len(found) == len(words) else []
 
 
 def assigned(command: Command) -> set[str]:
-    """The variables that it may set."""
+    """Return the variables that a command may set."""
     found = [ASSIGNMENT.match(word) for word in command.words]
     first = next((word for word in command.words if not ASSIGNMENT.match(word)), "export")
     if first in _SETTERS or first.startswith("(("):
@@ -78,7 +79,7 @@ def assigned(command: Command) -> set[str]:
 
 
 class Variables:
-    """What the statements so far have set. A scalar is an array of one."""
+    """The values that the statements so far have set. A scalar is an array of one item."""
 
     def __init__(self, known: Mapping[str, str], unknowable: Iterable[str]) -> None:
         self._values = {name: [value] for name, value in known.items()}
@@ -88,6 +89,7 @@ class Variables:
         self._readers: dict[str, set[str]] = {}
 
     def follow(self, statement: Statement) -> None:
+        """Apply a statement's assignments, and forget each value that it makes uncertain."""
         for name in re.findall(r"\$\{(\w+):?=", statement.text):
             self._forget(name)
         for found in (certain := assignments(statement)):
@@ -119,14 +121,15 @@ class Variables:
             words = [word for each in inside for part in each.commands for word in part.words]
             values = [*before, *self.expand(words[1:])]
             # What was unquoted here is split, even where the array is used in quotes.
-            return None if "]=" in text else [HOLE.sub(_fixed, each) for each in values]
+            return None if "]=" in text else [HOLE.sub(_as_syntax, each) for each in values]
         value = "".join([*before[:1], *self._pieces(text, splits=False)])
         value = value.replace(_EXISTS, "").replace(_BREAK, " ")
         # One word is better read from its variable, whose substitutions then run only once.
         return None if HOLE.search(value) and not re.search(r"\s", value) else [value]
 
     def _pieces(self, word: str, splits: bool, quoted: bool = False) -> Iterator[str]:
-        at, kind = 0, "q" if quoted else "u"
+        """Yield the expansion of each part of a word. `splits` turns on word splitting."""
+        at, kind, exists = 0, "q" if quoted else "u", _EXISTS if quoted else ""
         while at < len(word):
             found = HOLE.match(word, at) or _PARAMETER.match(word, at)
             found = found or (_SYNTAX.match(word, at) if splits and not quoted else None)
@@ -138,16 +141,19 @@ class Variables:
             elif not quoted and text[0] in "'\"":
                 inside = self._pieces(text[1:-1], splits, True) if text[0] == '"' else [text[1:-1]]
                 is_list = re.fullmatch(r'"\$\{\w+\[@\]\}"', text)
-                yield _marked("".join(inside), "q") + ("" if is_list else _EXISTS)
+                yield _with_quoting("".join(inside), "q") + ("" if is_list else _EXISTS)
             elif text[0] in "$`\0" and text[:2] not in ("$", "$'"):
-                values = [_marked(each, kind) + _EXISTS * quoted for each in self._value(text)]
+                values = [_with_quoting(each, kind) + exists for each in self._value(text)]
                 yield _BREAK.join(map(_fields, values) if splits and not quoted else values)
             elif text == "~" and not quoted and _starts_path(word[: at - 1], splits):
                 yield hole("${HOME}") if word[at : at + 1] in "/:" else hole(text, "s")
+            elif len(text) > 1:
+                yield hole(text, "s")
             else:
-                yield hole(text, "s") if text[1:] else _fields(text) if splits > quoted else text
+                yield _fields(text) if splits and not quoted else text
 
     def _value(self, text: str) -> list[str]:
+        """Return the values of a variable or a substitution, or a hole if they are unknown."""
         if text[0] == "\0":
             return [text]
         text = f"${{{text[1:]}}}" if _PARAMETER.fullmatch(text) else text
@@ -160,11 +166,12 @@ class Variables:
                 return values[:1]
         if text.startswith("$((") and len(text) < 200:
             formula = re.sub(r"\$?\{?([A-Za-z_]\w*)\}?", self._operand, text[1:])
-            if (number := _calculated(formula)) is not None:
+            if (number := _calculate(formula)) is not None:
                 return [str(number)]
         return [hole(text)]
 
     def _spend(self, values: list[str]) -> None:
+        """Count expanded text towards the limit, and raise MistakesError past it."""
         self._left -= sum(map(len, values)) + len(values)
         if self._left < 0:
             raise MistakesError(Mistake(None, "its variables expand to over the limit of 1 MiB"))
@@ -175,30 +182,33 @@ class Variables:
 
 
 def _starts_path(before: str, splits: bool) -> bool:
-    """Whether bash expands a tilde after this much of a word, or of an assigned value."""
+    """Tell whether bash expands a tilde after this much of a word, or of an assigned value."""
     return bool(re.fullmatch(r"|\w+=(.*:)?" if splits else "|.*:", before))
 
 
 def _read_by(values: list[str]) -> set[str]:
-    text = " ".join(revealed(found[0]) for value in values for found in HOLE.finditer(value))
+    """Return the variables that the holes in these values read."""
+    text = " ".join(reveal(found[0]) for value in values for found in HOLE.finditer(value))
     return mentions(text) | ({"PWD"} if re.search("pwd|realpath|readlink", text) else set())
 
 
-def _fixed(found: re.Match[str]) -> str:
+def _as_syntax(found: re.Match[str]) -> str:
+    """Turn an unquoted hole into syntax, so that it is never put in quotes."""
     return found[0] if found[1] == "q" else f"\0s{found[2]}\0"
 
 
-def _marked(text: str, kind: str) -> str:
+def _with_quoting(text: str, kind: str) -> str:
+    """Give each hole in a text the quoting `kind`, unless the hole is syntax."""
     return HOLE.sub(lambda found: found[0] if found[1] == "s" else f"\0{kind}{found[2]}\0", text)
 
 
 def _fields(value: str) -> str:
-    """An unquoted value is split at its spaces, and may match files."""
+    """Split an unquoted value at its spaces, and leave its wildcards to the shell."""
     return re.sub("[*?]", lambda found: hole(found[0], "s"), re.sub("[ \t\n]+", _BREAK, value))
 
 
-def _calculated(formula: str) -> int | None:
-    """Only where Python and bash agree, which is for small numbers that are not negative."""
+def _calculate(formula: str) -> int | None:
+    """Evaluate arithmetic where Python and bash agree: on small numbers that are not negative."""
 
     def value(node: ast.expr) -> int:
         match node:

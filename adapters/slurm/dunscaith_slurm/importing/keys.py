@@ -1,4 +1,4 @@
-"""Turns sbatch's other options into keys, and passes on those that have none."""
+"""Converts sbatch's remaining options to job file keys, or else passes them on to Slurm."""
 
 import posixpath
 import re
@@ -15,8 +15,8 @@ from dunscaith.spec.duration import format_duration
 from dunscaith.spec.size import ALL, format_size, parse_size
 from dunscaith.spec.sweep import MOST_MEMBERS, SweepLimits
 from dunscaith_slurm.arguments import fit
-from dunscaith_slurm.importing.flags import SBATCH, Option, Options
-from dunscaith_slurm.importing.sheet import Sheet, quoted
+from dunscaith_slurm.importing.builder import DraftBuilder, quoted
+from dunscaith_slurm.importing.slurm_options import SBATCH, Option, Options
 from dunscaith_slurm.options import SlurmOptions
 from dunscaith_slurm.stored import read_options
 
@@ -39,7 +39,7 @@ def _time(text: str) -> str:
     if not found:
         raise ValueError("write a time as sbatch takes it, such as 90, 1:30:00 or 2-12")
     parts = [int(part) for part in found[2].split(":")]
-    hours, minutes, seconds, *_ = [*[0] * (not found[1] and len(parts) < 3), *parts, 0, 0]
+    hours, minutes, seconds, *_ = [*parts, 0, 0] if found[1] or len(parts) == 3 else [0, *parts, 0]
     return format_duration(timedelta(int(found[1] or 0), seconds, minutes=minutes, hours=hours))
 
 
@@ -73,52 +73,53 @@ _KEYS: Mapping[str, tuple[str, Callable[[str], Value]]] = {
 }
 
 
-def carry_over(options: Options, sheet: Sheet) -> None:
-    """Takes out each option that has a key."""
+def convert_options(options: Options, draft: DraftBuilder) -> None:
+    """Move each option that has a key in the job file from `options` to the draft."""
     if "exclusive" in options and options["exclusive"].value is None:
-        sheet.set("slurm.exclusive", bool(options.pop("exclusive")))
-    _requeue(options, sheet)
+        draft.set("slurm.exclusive", bool(options.pop("exclusive")))
+    _requeue(options, draft)
     several = {"signal": _signal, "export": _export, "array": _array}
     for name in filter(options.__contains__, [*_KEYS, *several]):
         option = options.pop(name)
         try:
             if name in _KEYS:
-                sheet.set(_KEYS[name][0], _KEYS[name][1](option.value or ""))
+                draft.set(_KEYS[name][0], _KEYS[name][1](option.value or ""))
             else:
-                several[name](option, sheet)
+                several[name](option, draft)
         except ValueError as error:
-            sheet.note(option.line, f"{quoted(option)} is left out: {error}", edit=True)
-    _logs(options, sheet)
+            draft.note(option.line, f"{quoted(option)} is left out: {error}", edit=True)
+    _logs(options, draft)
 
 
-def pass_on(options: Options, key: str, shape: Shape, sheet: Sheet) -> None:
-    """`key` is sbatchArgs or srunArgs. It gets the options that `submit` would accept there."""
-    section = sheet.section("slurm")
+def pass_on(options: Options, key: str, shape: Shape, draft: DraftBuilder) -> None:
+    """Put under `key`, which is sbatchArgs or srunArgs, the options that `submit` accepts there."""
+    section = draft.section("slurm")
     beside = {name: section[name] for name in section.keys() & {"memory", "cpusPerNode", "gpuType"}}
     kept = []
     for option in options.values():
-        said, is_harmless = quoted(option), option.name in _HARMLESS
+        subject, is_harmless = quoted(option), option.name in _HARMLESS
         if refusal := _refusal({**beside, key: [str(option)]}, shape):
             reason = "dunscaith sees to that itself" if is_harmless else refusal
-            sheet.note(option.line, f"{said} is left out: {reason}", edit=not is_harmless)
+            draft.note(option.line, f"{subject} is left out: {reason}", edit=not is_harmless)
             continue
         kept.append(str(option))
         if key == "sbatchArgs" and not SBATCH.knows(option.name):
             problem = "is no option of sbatch's, or is short for several"
-            sheet.note(
-                option.line, f"{said} {problem}; keep it only if your site adds it", edit=True
+            draft.note(
+                option.line, f"{subject} {problem}; keep it only if your site adds it", edit=True
             )
         elif option.name == "mail-type":
-            sheet.note(
+            draft.note(
                 option.line, "Slurm mails for each attempt's job; `notify` tells of the whole"
             )
-    sheet.set(f"slurm.{key}", kept)
+    draft.set(f"slurm.{key}", kept)
 
 
 def _refusal(section: Mapping[str, Value], shape: Shape) -> str | None:
+    """Return why `submit` would refuse this `slurm` extension, or None if it would not."""
     try:
         given = SlurmOptions.model_validate(section).model_dump(mode="json", exclude_defaults=True)
-        # To be held against the other options, all of a node's memory is as good as any size.
+        # For the check against the other options, any size can stand for `memory: all`.
         fit(read_options(given | {"memory": "1M"} if "memory" in given else given), shape)
     except ValidationError as error:
         return (
@@ -129,43 +130,43 @@ def _refusal(section: Mapping[str, Value], shape: Shape) -> str | None:
     return None
 
 
-def _requeue(options: Options, sheet: Sheet) -> None:
+def _requeue(options: Options, draft: DraftBuilder) -> None:
     given = [options.pop(name) for name in list(options) if name in ("requeue", "no-requeue")]
     if given and (last := max(reversed(given), key=lambda each: each.line)).name == "requeue":
         causes = ["preempted", "node-lost", "requeued"]
         rule: Value = {"on": causes, "action": "requeue", "budget": REQUEUE_BUDGET}
-        sheet.set("recovery", {"rules": [rule]})
-        sheet.note(last.line, f"`--requeue` becomes a rule with a budget of {REQUEUE_BUDGET} times")
+        draft.set("recovery", {"rules": [rule]})
+        draft.note(last.line, f"`--requeue` becomes a rule with a budget of {REQUEUE_BUDGET} times")
 
 
-def _signal(option: Option, sheet: Sheet) -> None:
+def _signal(option: Option, draft: DraftBuilder) -> None:
     text = (option.value or "").upper()
     found = re.fullmatch(r"(?:([RB]{1,2}):)?(?:SIG)?(\w{1,9})(?:@([0-9]{1,5}))?", text)
     names = {str(each.value): each.name for each in Signals}
     name = found and names.get(found[2], f"SIG{found[2]}")
     if not found or name not in names.values():
         raise ValueError("write a signal and its seconds, such as USR1@120")
-    sheet.set("resilience.stopSignal", name)
-    sheet.set("resilience.grace", format_duration(timedelta(seconds=int(found[3] or 60) or 1)))
+    draft.set("resilience.stopSignal", name)
+    draft.set("resilience.grace", format_duration(timedelta(seconds=int(found[3] or 60) or 1)))
     if "B" in (found[1] or ""):
-        sheet.note(option.line, f"{name} goes to the workers, not to a shell; have them save on it")
+        draft.note(option.line, f"{name} goes to the workers, not to a shell; have them save on it")
     if "R" in (found[1] or ""):
-        sheet.note(
+        draft.note(
             option.line, "the R: of --signal is left out, so the job overlaps no reservation"
         )
 
 
-def _export(option: Option, sheet: Sheet) -> None:
+def _export(option: Option, draft: DraftBuilder) -> None:
     items = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", option.value or "")
     pairs = (item.partition("=") for item in items)
     env = {name: value.strip("'\"") for name, equals, value in pairs if equals}
-    sheet.add_variables(env)
+    draft.add_variables(env)
     if "ALL" not in map(str.upper, items):
         change = "the job gets all of your shell's variables; submit it from a clean shell"
-        sheet.note(option.line, f"despite {quoted(str(option).split(',')[0])}, {change}")
+        draft.note(option.line, f"despite {quoted(str(option).split(',')[0])}, {change}")
 
 
-def _array(option: Option, sheet: Sheet) -> None:
+def _array(option: Option, draft: DraftBuilder) -> None:
     listed, _, most = (option.value or "").partition("%")
     indices: dict[int, None] = {}
     for item in listed.strip("[]").split(","):
@@ -176,27 +177,29 @@ def _array(option: Option, sheet: Sheet) -> None:
         indices |= dict.fromkeys(span[: MOST_MEMBERS + 1])
         if len(indices) > MOST_MEMBERS:
             raise ValueError(f"a sweep has at most {MOST_MEMBERS:,} members; split it")
-    sheet.set("sweep.grid", {AXIS: list(indices)})
-    sheet.set("sweep.maxRunning", int(most or 0))
+    draft.set("sweep.grid", {AXIS: list(indices)})
+    draft.set("sweep.maxRunning", int(most or 0))
     counts = {"COUNT": len(indices), "MIN": min(indices), "MAX": max(indices)}
-    sheet.add_variables({AXIS: f"${{{AXIS}}}"})
-    sheet.facts |= {f"SLURM_ARRAY_TASK_{name}": str(count) for name, count in counts.items()}
+    draft.add_variables({AXIS: f"${{{AXIS}}}"})
+    draft.slurm_variables |= {
+        f"SLURM_ARRAY_TASK_{name}": str(count) for name, count in counts.items()
+    }
     if not most and len(indices) > (default := SweepLimits().max_running):
-        sheet.note(
+        draft.note(
             option.line, f"the array becomes a sweep, which runs {default} members at a time"
         )
 
 
-def _logs(options: Options, sheet: Sheet) -> None:
+def _logs(options: Options, draft: DraftBuilder) -> None:
     given = [options.pop(name) for name in ("output", "error") if name in options]
-    top = sheet.section("")
+    top = draft.section("")
     files = [each for each in given if each.value and not each.value.startswith("/dev/")]
     place = "`dunscaith logs` shows the output"
     if files:
         path = (files[0].value or "").replace("%x", str(top.get("name", "%x")))
         directory = posixpath.dirname(path.partition("%")[0])
         directory = posixpath.normpath(posixpath.join(str(top.get("workDir", "")), directory))
-        sheet.set("launch.logDir", directory)
+        draft.set("launch.logDir", directory)
         place = f"the output and errors go to files under {directory}/NAME-ID/"
     for option in given:
-        sheet.note(option.line, f"in place of {quoted(option)}, {place}")
+        draft.note(option.line, f"in place of {quoted(option)}, {place}")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from dunscaith.spec.shell.literals import may_name_saves
+from dunscaith.spec.shell.literals import may_name_checkpoint
+from dunscaith_slurm.importing.builder import DraftBuilder, quoted
 from dunscaith_slurm.importing.command import Work
 from dunscaith_slurm.importing.expansion import assigned, assignments, mentions
 from dunscaith_slurm.importing.launch import Launch, Weight, program_words, weight
 from dunscaith_slurm.importing.rendezvous import SUPPLIED
-from dunscaith_slurm.importing.sheet import Sheet, quoted
 from dunscaith_slurm.importing.shell import Statement
 
 _HOST_LIST = re.compile(r"scontrol\s+show\s+hostname|SLURM_\w*NODELIST")
@@ -32,13 +32,13 @@ _ONCE = "move it to `prepareJob`, or to `prepareNode` if each node needs it"
 
 @dataclass(frozen=True)
 class _Hazard:
-    """The pattern is for the start of a command. Some do harm only when several tasks run them."""
+    """A command that is unsafe in `setup`. `pattern` matches the start of the command."""
 
     pattern: str
     remedy: str
     is_left_out: bool = True
-    needs_company: bool = False
-    # In a later attempt it may take the checkpoints, even with one task.
+    needs_several_tasks: bool = False
+    # In a later attempt the command may delete the checkpoints, even with one task.
     destroys: bool = False
 
 
@@ -52,12 +52,14 @@ _HAZARDS = (
         r"trap (?!.* (EXIT|ERR|0)$)",
         "no shell is left to get the signal; use `stopSignal` to save, and a rule to run again",
     ),
-    _Hazard(r"trap .* (EXIT|0)$", "every task would run it; use `cleanUpNode`", needs_company=True),
+    _Hazard(
+        r"trap .* (EXIT|0)$", "every task would run it; use `cleanUpNode`", needs_several_tasks=True
+    ),
     _Hazard(r"exit( 0)?$", "leaving setup fails the attempt; move it into `command`", False),
     _Hazard(
         r"(rm|mv)\b|find .*-delete",
         f"every task would do it; {_ONCE}",
-        needs_company=True,
+        needs_several_tasks=True,
         destroys=True,
     ),
     _Hazard(
@@ -66,55 +68,57 @@ _HAZARDS = (
         r"|python\S* -m venv|.* [0-9&]?>(?![>&]| ?/dev/)",
         f"it ran once, and now every task of every attempt runs it; {_ONCE}",
         is_left_out=False,
-        needs_company=True,
+        needs_several_tasks=True,
     ),
 )
 
 
-def read_setup(launch: Launch, work: Work, sheet: Sheet) -> list[Statement]:
+def read_setup(launch: Launch, work: Work, draft: DraftBuilder) -> list[Statement]:
+    """Return the statements to keep in `setup`, with a note on each that is dropped or risky."""
     script = [*launch.before, *launch.in_task]
-    script = [kept for each in script if (kept := _rewired(each, sheet))]
-    script = _still_needed(script, launch, work, sheet)
+    script = [kept for each in script if (kept := _without_supplied(each, draft))]
+    script = _without_unused(script, launch, work, draft)
     in_task = set(launch.in_task)
-    return [each for each in script if each in in_task or _is_safe(each, work, sheet)]
+    return [each for each in script if each in in_task or _is_safe(each, work, draft)]
 
 
-def name_the_rest(launch: Launch, sheet: Sheet) -> None:
+def note_trailing_statements(launch: Launch, draft: DraftBuilder) -> None:
+    """Add a note for each statement after the launch, since all of them are left out."""
     for statement in (each for each in launch.after if not re.fullmatch(r"wait( \S+)?", each.text)):
         commands = list(filter(None, _commands(statement)))
-        said = f"{quoted(statement.text)} comes after the launch, and is left out"
+        subject = f"{quoted(statement.text)} comes after the launch, and is left out"
         if all(map(_IDLE.fullmatch, commands)):
-            sheet.note(statement.line, said)
+            draft.note(statement.line, subject)
         elif any(re.match(_RESUBMISSION, each) for each in commands):
-            sheet.note(
-                statement.line, f"{said}; a rule on time-limit runs the job again", edit=True
+            draft.note(
+                statement.line, f"{subject}; a rule on time-limit runs the job again", edit=True
             )
         else:
             remedy = "make it a job of its own with `submit --after`, or use `cleanUpNode`"
-            sheet.note(statement.line, f"{said}; {remedy}", edit=True)
+            draft.note(statement.line, f"{subject}; {remedy}", edit=True)
 
 
-def check_values(line: int, text: str, work: Work, sheet: Sheet) -> None:
-    """Names what has another value in a task than it had in the batch shell."""
+def check_values(line: int, text: str, work: Work, draft: DraftBuilder) -> None:
+    """Add a note for each expansion that has another value in a task than in the batch shell."""
     code = "" if re.fullmatch("echo [^>]*", text) else re.sub(r"'[^'\n]*'", "", text)
     if found := re.search(r"\$\{?([0-9@*#]|BASH_SOURCE)(?!\w)(:?-)?", code):
         problem = f"a job file has no script and no arguments, so ${found[1]} has no value"
-        sheet.note(line, f"{problem}; write it out, or read a variable", edit=not found[2])
-    if not work.is_alone and (found := _VARYING.search(code)):
+        draft.note(line, f"{problem}; write it out, or read a variable", edit=not found[2])
+    if not work.is_single_task and (found := _VARYING.search(code)):
         problem = f"each task now gets its own value from `{found[1] or found[0]}`"
-        sheet.note(line, f"{problem}; use $DISPATCH_JOB_ID, which they all share", edit=True)
+        draft.note(line, f"{problem}; use $DISPATCH_JOB_ID, which they all share", edit=True)
     elif found := _VARYING.search(code) or _OWN_JOB.search(code):
         problem = f"a later attempt may get another value from `{found[1] or found[0]}`"
         remedy = "to find its checkpoint again, use $DISPATCH_JOB_ID"
         lines = (each for each in code.split("\n") if found[0] in each)
-        sheet.note(line, f"{problem}; {remedy}", edit=any(map(may_name_saves, lines)))
+        draft.note(line, f"{problem}; {remedy}", edit=any(map(may_name_checkpoint, lines)))
     if work.nodes > 1 and _OWN_HOST.search(code):
         problem = "each node now finds its own name here"
-        sheet.note(line, f"{problem}; if you mean the first node, use $MASTER_ADDR", edit=True)
+        draft.note(line, f"{problem}; if you mean the first node, use $MASTER_ADDR", edit=True)
 
 
 def _commands(statement: Statement) -> Iterator[str]:
-    """Each as one line that starts with its program, those in substitutions too."""
+    """Yield a statement's commands from the program on, and srun or sbatch in a substitution."""
     for command in statement.commands:
         words = program_words(command.words)
         text = " ".join([*words[:1], *(word.replace(">", "") for word in words[1:])])
@@ -122,58 +126,60 @@ def _commands(statement: Statement) -> Iterator[str]:
         yield from re.findall(r"(?:\$\(|`)\s*((?:srun|sbatch)\b)", " ".join(command.words))
 
 
-def _rewired(statement: Statement, sheet: Sheet) -> Statement | None:
-    """Without what would override the address, the port and the rank that dunscaith supplies."""
+def _without_supplied(statement: Statement, draft: DraftBuilder) -> Statement | None:
+    """Remove assignments to the address, the port and the rank that dunscaith sets."""
     found, line = assignments(statement), statement.line
     names = set(SUPPLIED) & set[str]().union(*map(assigned, statement.commands))
     reason = f"dunscaith sets {' and '.join(sorted(names))}"
     if names and not found:
-        sheet.note(line, f"{reason}; take that out of {quoted(statement.text)}", edit=True)
+        draft.note(line, f"{reason}; take that out of {quoted(statement.text)}", edit=True)
     elif names:
-        sheet.note(line, f"{quoted(statement.text)} is left out, since {reason}")
-        gone = {each[0] for each in found if each[1] in SUPPLIED}
-        words = tuple(word for word in statement.commands[0].words if word not in gone)
+        draft.note(line, f"{quoted(statement.text)} is left out, since {reason}")
+        removed = {each[0] for each in found if each[1] in SUPPLIED}
+        words = tuple(word for word in statement.commands[0].words if word not in removed)
         commands = (replace(statement.commands[0], words=words),)
         return (
             replace(statement, text=" ".join(words), commands=commands)
-            if found[len(gone) :]
+            if found[len(removed) :]
             else None
         )
     return statement
 
 
-def _still_needed(
-    script: Sequence[Statement], launch: Launch, work: Work, sheet: Sheet
+def _without_unused(
+    script: Sequence[Statement], launch: Launch, work: Work, draft: DraftBuilder
 ) -> list[Statement]:
-    """Less what served only the rendezvous, or holds what is now written out in the command."""
-    hosts, consumed, lists = _purposes(script, launch)
+    """Drop the statements that served only the rendezvous, or whose values are in `command`."""
+    hosts, consumed, lists = _classify_variables(script, launch)
     exported = _exported(script, hosts | consumed)
     live = mentions("\n".join([work.shell, *(each.text for each in script if each.function)]))
-    kept, spare = list[Statement](), lists | (hosts | consumed) - exported
+    kept, removable = list[Statement](), lists | (hosts | consumed) - exported
     for statement in reversed(script):
         names, text = {each[1] for each in assignments(statement)}, statement.text
         if (
             re.fullmatch("(echo|printf) [^>|&]*", text)
-            and mentions(text) & (hosts | lists) & spare - live
+            and mentions(text) & (hosts | lists) & removable - live
         ):
-            sheet.note(statement.line, f"{quoted(text)} is left out, with the variable it shows")
-        elif names and names <= spare and not names & live:
+            draft.note(statement.line, f"{quoted(text)} is left out, with the variable it shows")
+        elif names and names <= removable and not names & live:
             reason = (
                 "dunscaith connects the nodes"
                 if names & hosts - lists
                 else "`command` no longer reads it"
             )
-            sheet.note(statement.line, f"{quoted(text)} is left out, since {reason}")
+            draft.note(statement.line, f"{quoted(text)} is left out, since {reason}")
         else:
-            kept.append(statement := _from_first_host(statement, sheet))
+            kept.append(statement := _use_master_addr(statement, draft))
             live |= mentions(statement.text)
             if re.search(r"(^|\s)(source|\.) ", text):
-                spare &= hosts | lists  # the file may read any other
+                removable &= hosts | lists  # the file may read any other
     return kept[::-1]
 
 
-def _purposes(script: Sequence[Statement], launch: Launch) -> tuple[set[str], set[str], set[str]]:
-    """The variables that name hosts, those that the launch reads, and its lists of arguments."""
+def _classify_variables(
+    script: Sequence[Statement], launch: Launch
+) -> tuple[set[str], set[str], set[str]]:
+    """Return the variables that name hosts, that the launch reads, and that list its arguments."""
     hosts, consumed, lists = set[str](), mentions(launch.statement.text), set[str]()
     for statement in reversed(launch.before):
         if {each[1] for each in assignments(statement)} & consumed:
@@ -189,7 +195,7 @@ def _purposes(script: Sequence[Statement], launch: Launch) -> tuple[set[str], se
 
 
 def _exported(script: Sequence[Statement], names: set[str]) -> set[str]:
-    """Those of the names that a program may find in its environment."""
+    """Return the variables that a program may find in its environment. `set -a` exports `names`."""
     commands = [" ".join(each.words) for statement in script for each in statement.commands]
     if any(re.match(r"set (-\w*a|-o allexport)", each) for each in commands):
         return names
@@ -197,34 +203,35 @@ def _exported(script: Sequence[Statement], names: set[str]) -> set[str]:
     return {*re.findall(r" (\w+)", exports), *filter(_INHERITED.fullmatch, names)}
 
 
-def _from_first_host(statement: Statement, sheet: Sheet) -> Statement:
-    """Every task would take its own host for the first."""
+def _use_master_addr(statement: Statement, draft: DraftBuilder) -> Statement:
+    """Set a variable for the first host to $MASTER_ADDR, or each task would name its own host."""
     found = assignments(statement)
     if len(found) != 1 or not _FIRST_HOST.match(found[0][0]) or "scontrol" in found[0][4]:
         return statement
     word = f"{found[0][1]}=$MASTER_ADDR"
-    sheet.note(statement.line, f"{quoted(statement.text)} becomes `{word}`")
+    draft.note(statement.line, f"{quoted(statement.text)} becomes `{word}`")
     command = replace(statement.commands[0], words=(word,))
     return replace(statement, text=statement.text.replace(found[0][0], word), commands=(command,))
 
 
-def _is_safe(statement: Statement, work: Work, sheet: Sheet) -> bool:
-    line, said, commands = statement.line, quoted(statement.text), list(_commands(statement))
+def _is_safe(statement: Statement, work: Work, draft: DraftBuilder) -> bool:
+    """Tell whether a statement may stay in `setup`, with a note if it behaves differently there."""
+    line, subject, commands = statement.line, quoted(statement.text), list(_commands(statement))
     for hazard in _HAZARDS:
         if not any(re.match(hazard.pattern, each, re.DOTALL) for each in commands):
             continue
-        if hazard.needs_company and work.is_alone:
+        if hazard.needs_several_tasks and work.is_single_task:
             again = "runs again at every attempt; `prepareJob` runs only once"
-            sheet.note(line, f"{said} {again}", edit=hazard.destroys)
+            draft.note(line, f"{subject} {again}", edit=hazard.destroys)
             return True
         is_kept = not hazard.is_left_out or bool(statement.function)
         fate = "is kept in setup, but" if is_kept else "is left out:"
-        sheet.note(line, f"{said} {fate} {hazard.remedy}", edit=True)
+        draft.note(line, f"{subject} {fate} {hazard.remedy}", edit=True)
         return is_kept
     heaviest = max((weight(each.words) for each in statement.commands), default=Weight.SETTING)
     if heaviest >= Weight.PROGRAM and not statement.function:
         is_work = heaviest > Weight.PROGRAM or ".py" in statement.text
         change = "runs in setup, before every task of every attempt, and gets no stop signal"
-        is_changed = not work.is_alone or statement.text.endswith("&")
-        sheet.note(line, f"{said} {change}; {_ONCE}", edit=is_work and is_changed)
+        is_changed = not work.is_single_task or statement.text.endswith("&")
+        draft.note(line, f"{subject} {change}; {_ONCE}", edit=is_work and is_changed)
     return True

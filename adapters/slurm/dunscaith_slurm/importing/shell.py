@@ -1,4 +1,8 @@
-"""Cuts a bash script into its statements, each with its own text and the commands in it."""
+"""Splits a bash script into statements, each with its original text and its simple commands.
+
+This reader keeps quotes and positions and refuses bad syntax, so that text can be moved intact.
+`spec.shell.places` does the opposite: it removes quotes and accepts anything.
+"""
 
 import re
 from collections.abc import Iterator
@@ -23,13 +27,13 @@ _JOINERS = ("&&", "||", "|", "|&", "()")
 
 @dataclass(frozen=True)
 class Command:
-    """Words and redirections are as written. The span is within its statement's text."""
+    """A simple command as written. `start` and `end` are offsets into its statement's text."""
 
     words: tuple[str, ...] = ()
     redirections: tuple[str, ...] = ()
     start: int = 0
     end: int = 0
-    # The operator that ends it.
+    # The operator that ends the command.
     then: str = ""
 
 
@@ -40,7 +44,7 @@ class Statement:
     commands: tuple[Command, ...]
     # An if, a loop, a group or a function, or something with a here-document.
     is_block: bool = False
-    # The name of the function that it defines.
+    # The name of the function that the statement defines.
     function: str = ""
 
 
@@ -50,7 +54,7 @@ class _UnclosedError(Exception):
 
 
 def statements(text: str, line: int = 1) -> list[Statement]:
-    """`line` is the number of the text's first. Raises MistakesError."""
+    """Split text whose first line has the number `line`. Raise MistakesError for bad syntax."""
     found, counted = [], 0
     try:
         for tokens in _groups(text):
@@ -64,10 +68,10 @@ def statements(text: str, line: int = 1) -> list[Statement]:
 
 
 def construct_end(text: str, at: int, in_quotes: bool = False, level: int = 0) -> int:
-    """The end of the character, quotation or substitution that starts here."""
+    """Return the end of the character, quotation or substitution that starts at `at`."""
     found = _OPENER.match(text, at)
     if not found or (in_quotes and found[0] not in ("$((", "$(", "${", "`")):
-        return min(at + 1 + (text[at] == "\\"), len(text))
+        return min(at + (2 if text[at] == "\\" else 1), len(text))
     if (level := level + 1) > MOST_LEVELS:
         raise MistakesError(Mistake(None, TOO_DEEP))
     opener, end, depth = found[0], found.end(), found[0].count("(")
@@ -83,7 +87,7 @@ def construct_end(text: str, at: int, in_quotes: bool = False, level: int = 0) -
         if text[end] == closer and not depth:
             return end + 1
         if closer in "'`)":
-            end += 1 + (text[end] == "\\" and opener != "'")
+            end += 2 if text[end] == "\\" and opener != "'" else 1
         else:
             end = construct_end(text, end, closer == '"' or (in_quotes and text[end] == "'"), level)
     raise _UnclosedError(at, opener)
@@ -98,7 +102,7 @@ class _Token:
 
 
 def _tokens(text: str, at: int = 0, level: int = 0) -> Iterator[_Token]:
-    """A line's here-documents are part of the token for its end."""
+    """Yield bash's tokens. A line's here-documents are part of the token for its newline."""
     heredocs: list[re.Match[str]] = []
     while (gap := _GAP.match(text, at)) and (start := gap.end()) < len(text):
         if found := _REDIRECTION.match(text, start):
@@ -131,13 +135,14 @@ def _word_end(text: str, at: int, level: int) -> int:
 
 def _heredoc_end(text: str, at: int, heredoc: re.Match[str]) -> int:
     word = re.escape(re.sub(r"""['"\\]""", "", heredoc[2]))
-    if found := re.compile("(?m)^" + "\t*" * len(heredoc[1]) + word + "$\n?").search(text, at):
+    tabs = "\t*" if heredoc[1] else ""
+    if found := re.compile(f"(?m)^{tabs}{word}$\n?").search(text, at):
         return found.end()
     raise _UnclosedError(heredoc.start(), "here-document")
 
 
 def _groups(text: str) -> Iterator[list[_Token]]:
-    """The tokens of each statement, with bash's reserved words marked."""
+    """Yield the tokens of each statement, with bash's reserved words marked as keywords."""
     group, blocks, awaits_body = list[_Token](), list[_Token](), False
     for token in _tokens(text + "\n"):
         is_first = not group or group[-1].kind in ("operator", "keyword")

@@ -1,13 +1,13 @@
-"""Reads the options of sbatch and of srun as their getopt does, and a script's #SBATCH lines."""
+"""Parses the options of sbatch and srun as their getopt does, and a script's #SBATCH lines."""
 
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from dunscaith_slurm.importing.sheet import Sheet, quoted
+from dunscaith_slurm.importing.builder import DraftBuilder, quoted
 
-# Each is a name, then its letter after a comma, then = if it needs a value or ? if it may have one.
+# An entry is NAME or NAME,LETTER, and then = if it needs a value or ? if it may have one.
 _COMMON = """
     account,A= acctg-freq= bb= bbf= begin,b= chdir,D= cluster-constraint= clusters,M= comment=
     constraint,C= container= container-id= contiguous core-spec,S= cores-per-socket= cpu-freq=
@@ -46,10 +46,10 @@ class Option:
 
 
 Options = dict[str, Option]
-"""The last use of each, by its full name. Whoever carries one over takes it out."""
+"""The last use of each option, by full name. The code that converts an option removes it."""
 
 
-class Grammar:
+class OptionTable:
     def __init__(self, table: str) -> None:
         rows = re.findall(r"([\w-]+)(?:,(\w))?([=?]?)", table)
         self._takes: Mapping[str, str] = {name: takes for name, _, takes in rows}
@@ -58,64 +58,69 @@ class Grammar:
     def knows(self, name: str) -> bool:
         return name in self._takes
 
-    def read(self, words: Sequence[tuple[int, str]], at: int = 0) -> tuple[Options, int]:
-        """Each word has its line. Also returns the position of the first that is no option."""
+    def read(self, arguments: Sequence[tuple[int, str]], at: int = 0) -> tuple[Options, int]:
+        """Parse the options from position `at`, and return them with the position after them.
+
+        Each argument comes with the number of its line in the script.
+        """
         options = {}
-        while at < len(words) and re.match("--?[^-]", words[at][1]):
-            (line, word), at = words[at], at + 1
-            for name, value in self._split(word):
-                if value is None and self._takes.get(name) == "=" and at < len(words):
-                    value, at = words[at][1], at + 1
+        while at < len(arguments) and re.match("--?[^-]", arguments[at][1]):
+            (line, argument), at = arguments[at], at + 1
+            for name, value in self._split(argument):
+                if value is None and self._takes.get(name) == "=" and at < len(arguments):
+                    value, at = arguments[at][1], at + 1
                 name = _ALIASES.get(name, name)
                 options[name] = Option(line, name, value)
         return options, at
 
-    def _split(self, word: str) -> Iterator[tuple[str, str | None]]:
-        if word.startswith("--"):
-            spelt, equals, value = word[2:].partition("=")
+    def _split(self, argument: str) -> Iterator[tuple[str, str | None]]:
+        if argument.startswith("--"):
+            spelt, equals, value = argument[2:].partition("=")
             meant = [name for name in self._takes if name.startswith(spelt)]
             yield meant[0] if len(meant) == 1 else spelt, value if equals else None
             return
-        for at, letter in enumerate(word[1:], 2):
+        for at, letter in enumerate(argument[1:], 2):
             name = self._letters.get(letter, letter)
             takes_rest = self._takes.get(name, "?")
-            yield name, word[at:] or None if takes_rest else None
+            yield name, argument[at:] or None if takes_rest else None
             if takes_rest:
                 return
 
 
-SBATCH, SRUN = Grammar(_COMMON + _SBATCH), Grammar(_COMMON + _SRUN)
+SBATCH, SRUN = OptionTable(_COMMON + _SBATCH), OptionTable(_COMMON + _SRUN)
 
 
-def read_directives(text: str, sheet: Sheet) -> Options:
-    words, options, at = list(_directive_words(text, sheet)), Options(), 0
-    while at < len(words):
-        found, at = SBATCH.read(words, at)
+def read_directives(text: str, draft: DraftBuilder) -> Options:
+    arguments, options, at = list(_directive_arguments(text, draft)), Options(), 0
+    while at < len(arguments):
+        found, at = SBATCH.read(arguments, at)
         options |= found
-        line, word = words[at] if at < len(words) else (0, "")
-        if word.lower() in ("hetjob", "packjob", ":"):
+        line, argument = arguments[at] if at < len(arguments) else (0, "")
+        if argument.lower() in ("hetjob", "packjob", ":"):
             remedy = "only the first component is imported; write each as one of `roles`"
-            sheet.note(line, f"this is a heterogeneous job, and {remedy}", edit=True)
+            draft.note(line, f"this is a heterogeneous job, and {remedy}", edit=True)
             break
-        if word:
-            sheet.note(line, f"{quoted(word)} is no option of sbatch's, and is left out", edit=True)
+        if argument:
+            draft.note(
+                line, f"{quoted(argument)} is no option of sbatch's, and is left out", edit=True
+            )
         at += 1
     return options
 
 
-def _directive_words(text: str, sheet: Sheet) -> Iterator[tuple[int, str]]:
+def _directive_arguments(text: str, draft: DraftBuilder) -> Iterator[tuple[int, str]]:
     has_begun = False
     for number, line in enumerate(text.split("\n"), 1):
         has_begun |= not re.match(r"\s*(#|$)", line)
         if re.match(r"\s*#SBATCH\s+\S", line) and (has_begun or line[0] != "#"):
             place = "after the first command" if has_begun else "that is indented"
-            sheet.note(number, f"{quoted(line)} is left out, since sbatch ignores a line {place}")
+            draft.note(number, f"{quoted(line)} is left out, since sbatch ignores a line {place}")
         elif not has_begun and line.startswith(("#PBS", "#BSUB", "#SLURM ")):
-            sheet.note(number, f"{quoted(line)} is left out; write it as #SBATCH", edit=True)
+            draft.note(number, f"{quoted(line)} is left out; write it as #SBATCH", edit=True)
         elif not has_begun and line.startswith("#SBATCH"):
             reader = shlex.shlex(line.removeprefix("#SBATCH"), posix=True)
             reader.whitespace_split, reader.escapedquotes = True, "'\""
             try:
-                yield from [(number, word) for word in reader]
+                yield from [(number, argument) for argument in reader]
             except ValueError:
-                sheet.note(number, f"{quoted(line)} is left out: close its quote", edit=True)
+                draft.note(number, f"{quoted(line)} is left out: close its quote", edit=True)
