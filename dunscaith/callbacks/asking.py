@@ -1,4 +1,4 @@
-"""Whether this process has been asked to stop, by a signal or by the stop file."""
+"""Tracks whether this process has been asked to stop, by a signal or by the stop file."""
 
 from __future__ import annotations
 
@@ -15,11 +15,12 @@ from typing import Any
 from dunscaith.callbacks import launcher, loader_workers, ranks
 
 VARIABLES = ("JOB_ID", "DONE_FILE", "STOP_FILE", "STOP_SIGNAL")
-# The wait between two looks for the stop file, as a multiple of a look's own time, and at most.
-REST, LONGEST_REST = 500, 2.0
+# The interval between two polls for the stop file is this multiple of a poll's own duration, but at
+# most so many seconds.
+POLL_FACTOR, LONGEST_POLL_INTERVAL = 500, 2.0
 
 _asked = False
-_next_look = 0.0
+_next_poll = 0.0
 # The last signal that was caught, and the handlers that `listen` replaced.
 _caught = 0
 _replaced: dict[int, Any] = {}
@@ -30,7 +31,11 @@ def under_dunscaith() -> bool:
 
 
 def listen_from_the_start() -> None:
-    """Not in a child of multiprocessing, which may be a pool's worker that SIGTERM must end."""
+    """Catch the stop signals from the moment of import, if this process runs under dunscaith.
+
+    A child of multiprocessing does not listen, since it may be a pool's worker that SIGTERM must
+    end.
+    """
     if not under_dunscaith():
         return
     os.register_at_fork(after_in_child=_let_sigterm_kill)
@@ -42,48 +47,58 @@ def listen_from_the_start() -> None:
 
 
 def listen() -> None:
-    """Replaces other handlers, since those of the frameworks exit or start a collective."""
+    """Catch the stop signals.
+
+    This replaces the frameworks' own handlers, since those exit or start a collective.
+    """
     if threading.current_thread() is threading.main_thread():
         for number in _signals():
-            if (handler := signal.signal(number, _note)) is not _note:
+            if (handler := signal.signal(number, _on_stop)) is not _on_stop:
                 _replaced[number] = handler
         launcher.watch(has_stop_file)
 
 
 def stop_listening() -> None:
-    """Give the signals their usual effect until `listen`, including one that has already come."""
+    """Restore the signals' handlers until `listen`, and raise any signal already caught again."""
     if threading.current_thread() is threading.main_thread():
         for number, handler in _replaced.items():
-            if signal.getsignal(number) is _note:
+            if signal.getsignal(number) is _on_stop:
                 signal.signal(number, handler or signal.SIG_DFL)
         if _caught:
             signal.raise_signal(_caught)
 
 
 def ask() -> None:
-    """Stop by the trainer's own wish. The file tells dunscaith that exit 0 is not success."""
-    _note()
+    """Request a stop from inside the trainer.
+
+    The stop file tells dunscaith that exit 0 is not a success.
+    """
+    _on_stop()
     if path := os.environ.get("DISPATCH_STOP_FILE"):
         Path(path).touch()
 
 
 def is_asked(look: bool) -> bool:
-    if look and not _asked and time.monotonic() >= _next_look:
-        _look()
+    """Tell whether a stop was requested. With `look`, also poll the stop file when due."""
+    if look and not _asked and time.monotonic() >= _next_poll:
+        _poll_stop_file()
     return _asked
 
 
-def _look() -> None:
-    global _next_look
+def _poll_stop_file() -> None:
+    global _next_poll
     began = time.monotonic()
     if has_stop_file():
-        _note()
+        _on_stop()
     now = time.monotonic()
-    _next_look = now + min((now - began) * REST, LONGEST_REST)
+    _next_poll = now + min((now - began) * POLL_FACTOR, LONGEST_POLL_INTERVAL)
 
 
 def has_stop_file() -> bool:
-    """Look by a listing, since NFS remembers for up to a minute that a name was absent."""
+    """Tell whether the stop file exists.
+
+    This lists the directory, since NFS remembers for up to a minute that a name was absent.
+    """
     if not (path := os.environ.get("DISPATCH_STOP_FILE")):
         return False
     with suppress(OSError):
@@ -97,18 +112,21 @@ def _signals() -> set[signal.Signals]:
     return wanted - {signal.SIGKILL, signal.SIGSTOP}
 
 
-def _note(number: int = 0, _: object = None) -> None:
+def _on_stop(number: int = 0, _: object = None) -> None:
     global _asked, _caught
     _asked, _caught = True, number or _caught
 
 
 def _let_sigterm_kill() -> None:
-    if signal.getsignal(signal.SIGTERM) is _note:
+    if signal.getsignal(signal.SIGTERM) is _on_stop:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _ignore_signals() -> None:
-    """Python drops its handlers before it unloads the modules, which with torch is slow."""
+    """Ignore the stop signals at exit.
+
+    Python drops its handlers before it unloads the modules, and unloading torch is slow.
+    """
     for number in _signals():
-        if signal.getsignal(number) is _note:
+        if signal.getsignal(number) is _on_stop:
             signal.signal(number, signal.SIG_IGN)

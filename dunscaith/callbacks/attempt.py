@@ -1,4 +1,4 @@
-"""How an attempt's training ends: all ranks agree to stop, or it is done."""
+"""Lets all ranks agree to stop, and marks an attempt's training as done."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from typing import NoReturn
 
 from dunscaith.callbacks import asking, ranks
 
-# A rank's vote, of which the highest wins. RESTING also spares the next call its vote.
+# A rank's vote, of which the highest wins. RESTING means "go on, and skip the next vote".
 RESTING, GOING_ON, STOPPING = range(3)
-# Seconds. After a step that is shorter, a vote is a noticeable share of it.
+# Seconds. After a step shorter than this, a vote would be a noticeable share of the step's time.
 SHORT_STEP = 0.5
 
-# The done file is a callback's guess, which more training proves wrong.
+# Whether the done file is only a callback's guess, which further training withdraws.
 _presumed = False
 _resting, _called_at = False, -math.inf
 # The step that this rank first found in each directory, where the ranks could not choose together.
@@ -29,8 +29,11 @@ _compared = False
 
 
 def should_stop() -> bool:
-    """Whether to save and exit now. Every rank must call it at the same step, and gets the same
-    answer. Outside dunscaith it is False."""
+    """Tell whether to save and exit now.
+
+    Every rank must call this at the same step, and gets the same answer. Outside dunscaith the
+    answer is False.
+    """
     global _resting, _called_at
     if not asking.under_dunscaith():
         return False
@@ -41,11 +44,15 @@ def should_stop() -> bool:
 
 
 def agree_to_stop() -> bool:
-    """With a vote at every call, for a callback that short and long steps call in turn."""
+    """Tell whether to stop, like `should_stop`, but never skip a vote.
+
+    This is for a callback that is called after short and long steps in turn.
+    """
     return _vote(GOING_ON) == STOPPING
 
 
 def _vote(unless_asked: int) -> int:
+    """Return the highest vote of all ranks. This rank votes STOPPING if it was asked to stop."""
     asking.listen()
     _show_that_this_process_saves()
     compare_found_steps()
@@ -53,7 +60,8 @@ def _vote(unless_asked: int) -> int:
     if result == STOPPING:
         doubt_done()
         if ranks.is_first():
-            # A signal that was sent by hand has passed dunscaith by, and exit 0 is no success.
+            # dunscaith has not seen a signal that was sent by hand, so write the stop file.
+            # Otherwise exit 0 would count as a success.
             with suppress(OSError):
                 asking.ask()
     return result
@@ -61,7 +69,7 @@ def _vote(unless_asked: int) -> int:
 
 @functools.cache
 def _show_that_this_process_saves() -> None:
-    """Keep a named file open, by which dunscaith stops this process before those that serve it."""
+    """Hold a named file open, which tells the shim to stop this process before its helpers."""
     with suppress(OSError, AttributeError):  # not every Python has memfd_create
         os.memfd_create("dunscaith-saves")
 
@@ -93,7 +101,7 @@ def require_one_step(steps: dict[int, int | None], where: object) -> None:
 
 @contextmanager
 def training_without_callback() -> Iterator[None]:
-    """Let a stop signal end a training that nothing would save, and hold the done mark back."""
+    """Let a stop signal end a training that nothing would save, and withhold the done file."""
     presumed = _presumed
     doubt_done()
     asking.stop_listening()
@@ -106,7 +114,7 @@ def training_without_callback() -> Iterator[None]:
 
 
 def at_success(action: Callable[[], None]) -> None:
-    """Have rank 0 do something at its exit, if the job is then done and nothing was raised."""
+    """Have rank 0 run an action at its exit, if the job is then done and nothing was raised."""
 
     def act() -> None:
         with suppress(OSError):
@@ -123,8 +131,10 @@ def job_id() -> str:
 
 
 def mark_done() -> None:
-    """Say that training is complete, so that exit 0 is success even after a stop. One rank may
-    call it, or all."""
+    """Mark training as complete, so that exit 0 is a success even after a stop.
+
+    One rank may call this, or all.
+    """
     global _presumed
     _presumed = False
     if path := os.environ.get("DISPATCH_DONE_FILE"):
@@ -132,6 +142,7 @@ def mark_done() -> None:
 
 
 def presume_done() -> None:
+    """Create the done file at the end of a training, until `doubt_done` withdraws it."""
     global _presumed
     if ranks.is_first():
         mark_done()
@@ -139,6 +150,7 @@ def presume_done() -> None:
 
 
 def doubt_done() -> None:
+    """Remove the done file if only `presume_done` has created it."""
     global _presumed
     if _presumed:
         _remove_done_file()
@@ -146,7 +158,7 @@ def doubt_done() -> None:
 
 
 def leave(step: int) -> NoReturn:
-    """Exit with all other ranks, as an attempt that is not done."""
+    """Exit 0 together with all other ranks, without the done file."""
     if ranks.is_first():
         _remove_done_file()
         say(f"stopped after step {step}")

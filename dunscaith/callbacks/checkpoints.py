@@ -16,7 +16,7 @@ from dunscaith.callbacks.wrapping import replaced, wrapped
 
 SEAL = ".whole"
 # Seconds for which a rank waits for the others to look for a checkpoint too.
-PATIENCE = 5.0
+RENDEZVOUS_TIMEOUT = 5.0
 
 
 class Checkpoint(NamedTuple):
@@ -26,8 +26,11 @@ class Checkpoint(NamedTuple):
 
 @contextmanager
 def saving(directory: str | os.PathLike[str], step: int) -> Iterator[Path]:
-    """Give an empty directory, which becomes `directory/step-N` once all ranks have left the
-    block and what they began in it is written. Every rank must enter it."""
+    """Yield an empty directory to save a checkpoint in.
+
+    Every rank must enter the block. The directory becomes `directory/step-N` once all ranks have
+    left the block and the writes that they began in it have finished.
+    """
     attempt.compare_found_steps()
     siblings.claim(Path(directory))
     with staging(Path(directory, f"step-{step}"), _seal) as staged, ExitStack() as stack:
@@ -38,7 +41,7 @@ def saving(directory: str | os.PathLike[str], step: int) -> Iterator[Path]:
 
 
 def last_checkpoint(directory: str | os.PathLike[str]) -> Checkpoint | None:
-    """Find the highest step that `saving` has completed there, and that all ranks see."""
+    """Find the highest step that `saving` has completed in a directory, and that all ranks see."""
     siblings.refuse_shared(Path(directory))
     return find(Path(directory), "step", SEAL, lambda path: True)
 
@@ -46,8 +49,11 @@ def last_checkpoint(directory: str | os.PathLike[str]) -> Checkpoint | None:
 def find(
     directory: Path, prefix: str, last_file: str, is_good: Callable[[Path], bool]
 ) -> Checkpoint | None:
-    """Choose with the other ranks if they all ask. Otherwise the first vote compares choices."""
-    if not ranks.is_alone() and ranks.all_come(PATIENCE):
+    """Find the last good checkpoint, together with the other ranks if they all call this.
+
+    Otherwise this rank chooses alone, and the first vote on stopping compares the ranks' choices.
+    """
+    if not ranks.is_alone() and ranks.all_come(RENDEZVOUS_TIMEOUT):
         return choose(directory, prefix, last_file, is_good)
     finished = (each for each in numbered(directory, prefix) if (each.path / last_file).exists())
     found = next((each for each in finished if is_good(each.path)), None)
@@ -63,7 +69,7 @@ def choose(
     Where some ranks have a checkpoint but none is common to all, every rank raises an error.
     """
     here = {each.step: each for each in numbered(directory, prefix)}
-    # Each candidate costs a rank one look, and most often the first is taken.
+    # Each candidate costs every rank one stat, and usually the first candidate is taken.
     step = ranks.largest(max(here, default=-1))
     views: dict[int, int | None] = {}
     while step >= 0:
@@ -91,6 +97,7 @@ def numbered(directory: Path, prefix: str) -> list[Checkpoint]:
 
 
 def _seal(staged: Path, target: Path) -> None:
+    """Mark a staged checkpoint as complete and publish it, moving an incomplete one aside."""
     (staged / SEAL).touch()
     if target.exists() and not (target / SEAL).exists():
         files.set_aside(target)

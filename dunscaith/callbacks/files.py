@@ -1,4 +1,4 @@
-"""Puts a checkpoint's files in place, and tells those that a kill has cut short."""
+"""Puts a checkpoint's files in place, and detects files that a kill has cut short."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from pathlib import Path
 
 from dunscaith.callbacks.attempt import say
 
-# Beside the checkpoints, and so on their file system. No framework's resume looks into it.
+# The directory for saves in progress. It lies beside the checkpoints, and so on their file system,
+# and no framework's resume looks into it.
 STAGE = ".saving"
 
 
 def clear_stage(directory: Path) -> None:
-    """What is there never became a checkpoint."""
+    """Delete the unfinished saves in a directory of checkpoints."""
     shutil.rmtree(directory / STAGE, ignore_errors=True)
 
 
@@ -38,7 +39,7 @@ def under(path: Path) -> list[Path]:
 
 
 def publish(staged: Path, target: Path) -> None:
-    """Sync a save and rename it. A directory that is saved again gets one rename for each file."""
+    """Sync a save and rename it into place, file by file if the target directory exists."""
     _sync(staged)
     _move(staged, target)
 
@@ -58,6 +59,7 @@ def replace(staged: Path, target: Path) -> None:
 
 
 def set_aside(path: Path) -> None:
+    """Rename an incomplete checkpoint to `incomplete-NAME`, so that no resume takes it."""
     names = (f"incomplete{number or ''}-{path.name}" for number in itertools.count())
     aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
     path.rename(aside)
@@ -65,7 +67,10 @@ def set_aside(path: Path) -> None:
 
 
 def is_torn(path: Path) -> bool:
-    """Reads only the ends of a file. One of a format that is not known here passes."""
+    """Tell whether a file is truncated or missing, by reading only its ends.
+
+    A file of an unknown format counts as complete.
+    """
     if path.is_dir():
         return False
     try:

@@ -24,11 +24,12 @@ class Hooks:
         self._fitting = self._resuming = self._stopping = self._saving = False
         self._saved_step = 0
         self._directory_lasts: bool | None = None
-        # How many more of this validation's batches every rank is sure to have.
+        # How many more batches of this validation every rank is sure to have.
         self._common_batches = 0
         # Which call of `fit` this is, and what it was told to resume from.
         self._call = ""
-        # It has resumed from a save of this job or of a stop, and goes on as if with no break.
+        # This `fit` has resumed from a save of this job or of a stop, and goes on as if with no
+        # break.
         self._continues = False
         self._position = fit_data.Position()
 
@@ -92,7 +93,7 @@ class Hooks:
         checkpoint[KEY] = {"job": attempt.job_id(), "stopped": self._saving, "positions": positions}
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
-        """Only now is it sure that the saved step was not the last."""
+        """Exit after a stop, since only now is it sure that the saved step was not the last."""
         if self._stopping:
             self._leave(trainer)
 
@@ -104,7 +105,7 @@ class Hooks:
         self._fitting = self._stopping = False
 
     def _go_last(self, trainer: Any) -> None:
-        """A save must hold what the other callbacks have made of the step."""
+        """Run after the other callbacks, so that a save includes their changes for the step."""
         others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
         trainer.callbacks = [*others, self]
 
@@ -113,7 +114,7 @@ class Hooks:
         return self._stopping
 
     def _save_if_asked(self, trainer: Any) -> None:
-        """No checkpoint holds the gradients of half a step."""
+        """Save for a stop, but not during gradient accumulation, which no checkpoint can hold."""
         if trainer.fit_loop._should_accumulate() and not trainer.is_last_batch:
             return
         if self._agree() and self._saved_step != trainer.global_step:
@@ -128,7 +129,7 @@ class Hooks:
 
     def _leave(self, trainer: Any) -> None:
         for keeper in fit_saves.keepers(trainer):
-            # Or `save_on_exception` takes the exit for a reason to save again.
+            # Otherwise `save_on_exception` would take the exit as a reason to save again.
             keeper._last_global_step_saved = trainer.global_step
         attempt.leave(self._saved_step)
 
@@ -167,7 +168,7 @@ def _run(run: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _keep_handlers(register: Any, connector: Any) -> None:
-    """Register none of Lightning's, which exit 0, start a collective, or requeue the job."""
+    """Skip Lightning's signal handlers, which exit 0, start a collective, or requeue the job."""
 
 
 def _launch(launch: Any, launcher: Any, *args: Any, trainer: Any = None, **kwargs: Any) -> Any:
@@ -193,18 +194,18 @@ def _choose_checkpoint(choose: Any, connector: Any, fn: Any, ckpt_path: Any, **k
 
 
 def _end_resume(end: Any, connector: Any) -> None:
-    """Compare the ranks' steps, since each chose its checkpoint before they had met."""
+    """Check that all ranks resumed the same step, since each chose before the ranks had met."""
     end(connector)
     if (hooks := _hooks(trainer := connector.trainer)) and hooks._resuming:
         hooks._resuming = False
         fit_saves.forget_at_success(trainer, hooks._call)
         steps = dict(enumerate(ranks.gather(trainer.global_step)))
         attempt.require_one_step(steps, fit_saves.home(trainer))
-        if hooks._continues and any(map(_has_lost_patience, trainer.early_stopping_callbacks)):
+        if hooks._continues and any(map(_has_stopped_early, trainer.early_stopping_callbacks)):
             trainer.should_stop = True
 
 
-def _has_lost_patience(callback: Any) -> bool:
+def _has_stopped_early(callback: Any) -> bool:
     return bool(callback.wait_count >= max(callback.patience, 1))
 
 
@@ -221,7 +222,7 @@ def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *args: Any, **kwarg
 
 
 def _reset_fit(reset: Any, loop: Any) -> None:
-    """Begin a new epoch after one that has ended. With `max_steps`, Lightning would add to it."""
+    """Begin a new epoch if the saved one had ended, which Lightning skips with `max_steps`."""
     epochs = loop.epoch_progress.current
     ended = epochs.processed == epochs.ready and loop.epoch_loop.batch_progress.is_last_batch
     if (hooks := _hooks(loop.trainer)) and hooks._continues and ended:
@@ -258,6 +259,7 @@ def _start_validation(reset: Any, loop: Any) -> None:
 
 
 def _check_time(check: Any, timer: Any, trainer: Any) -> None:
+    """Turn the end of `max_time` into a stop request, so that it is not taken for a success."""
     if not _hooks(trainer):
         check(timer, trainer)
         return
@@ -280,14 +282,21 @@ def _is_ending(trainer: Any) -> bool:
 
 
 def _safe_batches(trainer: Any) -> int:
-    """0 if their number is unknown, or the model validates with averaged weights in it."""
+    """Return at how many validation batches this rank can stop and save.
+
+    That is 0 if their number is unknown, or if the model validates with averaged weights swapped
+    in.
+    """
     swaps = any(hasattr(each, "_swap_models") for each in trainer.callbacks)
     count = sum(trainer.num_val_batches)
     return 0 if swaps or math.isinf(count) else int(count)
 
 
 def _repeat_validation(checkpoint: Any) -> None:
-    """Lightning goes back to a validation only from inside a batch. Make that the first."""
+    """Edit a checkpoint so that a resume repeats the validation from its first batch.
+
+    Lightning resumes a validation only from inside a batch.
+    """
     if loops := checkpoint.get("loops"):
         progress = loops["fit_loop"]["epoch_loop.val_loop.batch_progress"]
         done = progress["total"]["completed"]

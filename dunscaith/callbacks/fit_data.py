@@ -17,7 +17,7 @@ from dunscaith.callbacks.wrapping import replaced
 
 
 def note_start(iterate: Any, fetcher: Any) -> Any:
-    """Keep the random numbers from before a pass over the data, since they decide its order."""
+    """Record the random state from before a pass over the data, since it decides the order."""
     loaders = fetcher.combined_loader.flattened
     has_workers = [getattr(loader, "_iterator", None) is not None for loader in loaders]
     fetcher.dunscaith = {"numbers": _capture(fetcher), "has_workers": has_workers}
@@ -33,7 +33,7 @@ class Position:
         self._validation: randomness.State = {}
 
     def dump(self, trainer: Any, before_validation: bool) -> str:
-        """Return text, which `torch.load` accepts whatever `weights_only` is."""
+        """Return the position as JSON text, which `torch.load` accepts even with `weights_only`."""
         fetcher = trainer.fit_loop._data_fetcher
         now = self._validation if before_validation else _capture(fetcher)
         return json.dumps({**self._epoch, "now": now})

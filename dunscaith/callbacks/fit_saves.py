@@ -1,4 +1,4 @@
-"""Lightning's checkpoint files: where a stop saves, and which is the last whole one."""
+"""Decides where a stop saves a Lightning checkpoint, and finds the last complete one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 
 
 def make_atomic(trainer: Any) -> None:
-    """Lightning writes under TMPDIR, and from another file system that is a copy."""
+    """Make Lightning's saves atomic.
+
+    Lightning writes under TMPDIR and then moves the file, which between two file systems is a copy.
+    """
     writer = trainer.strategy.checkpoint_io
     writer = getattr(writer, "checkpoint_io", writer)  # within AsyncCheckpointIO
     kinds = {kind.__name__ for kind in type(writer).__mro__}
@@ -30,13 +33,17 @@ def make_atomic(trainer: Any) -> None:
 
 
 def keepers(trainer: Any) -> list[Any]:
-    """The ModelCheckpoints, those that are best to resume from first."""
+    """Return the trainer's ModelCheckpoint callbacks, with the best to resume from first."""
     found = [each for each in trainer.checkpoint_callbacks if hasattr(each, "last_model_path")]
     return sorted(found, key=lambda each: (each.save_weights_only, not each.save_last))
 
 
 def save_last(trainer: Any, directory_lasts: bool) -> None:
-    """A directory that a logger has numbered is not the next attempt's, so it gets a link."""
+    """Save the checkpoint for a stop.
+
+    A directory that a logger has numbered changes with each attempt, so a link from a fixed path
+    leads to the file.
+    """
     own = _own_file(trainer)
     keeper = next(iter(keepers(trainer)), None)
     path = trainer.strategy.broadcast(_last_name(trainer, keeper) if keeper else str(own))
@@ -54,7 +61,10 @@ def home(trainer: Any) -> Path:
 
 
 def refresh(trainer: Any, wanted: Any) -> None:
-    """Get ready to look for a checkpoint, before Lightning fills in the directories' names."""
+    """Note which directories the user named, before Lightning fills in the others.
+
+    Also refresh this host's NFS view of each directory that may hold a checkpoint.
+    """
     for keeper in keepers(trainer):
         vars(keeper).setdefault("dunscaith_named", bool(keeper.dirpath))
     named = [keeper.dirpath for keeper in keepers(trainer)]
@@ -95,7 +105,10 @@ def forget_at_success(trainer: Any, call: str) -> None:
 
 
 def resume_point(trainer: Any, wanted: Any, chosen: Any) -> Any:
-    """Mends Lightning's choice for `ckpt_path`, where that means the last checkpoint."""
+    """Correct Lightning's choice for a `ckpt_path` that means the last checkpoint.
+
+    Return the newest complete checkpoint, or None if all are torn.
+    """
     if not _is_local(chosen):
         return chosen
     if wanted == "last":
@@ -123,6 +136,7 @@ def set_torn_aside(trainer: Any) -> None:
 
 
 def _pointer(trainer: Any, call: str) -> Path:
+    """Return the file that records where this job's call of `fit` has saved."""
     digest = hashlib.sha256(os.fsencode(call)).hexdigest()[:8]
     return home(trainer) / f".dunscaith-{attempt.job_id()}-{digest}"
 
@@ -165,7 +179,7 @@ def _save_shards(save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs
 
 
 def _last_name(trainer: Any, keeper: Any) -> str:
-    """Never a file of another run's."""
+    """Return the path for this run's last checkpoint, never that of another run's file."""
     ours = {os.path.abspath(path) for path in (keeper.last_model_path, trainer.ckpt_path) if path}
     stem = os.path.join(keeper.dirpath, keeper.CHECKPOINT_NAME_LAST)
     versions = (f"-v{number}" if number else "" for number in itertools.count())

@@ -15,7 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-# A variable by which torchrun or deepspeed marks its ranks, and the one that has their number.
+# For torchrun and deepspeed: a variable that marks their ranks, and the variable that holds the
+# number of ranks on the node.
 MARKS = {"TORCHELASTIC_RUN_ID": "LOCAL_WORLD_SIZE", "CROSS_RANK": "LOCAL_SIZE"}
 # Seconds. Where the scheduler signals every process, the stop file comes just after the signal.
 STOP_FILE_WAIT = 0.5
@@ -24,7 +25,7 @@ _watching_in = 0
 
 
 def watch(has_stop_file: Callable[[], bool]) -> None:
-    """Start a thread that SIGTERM wakes even while the main thread is blocked, once a process."""
+    """Start one thread per process that SIGTERM wakes even if the main thread is blocked."""
     global _watching_in
     if _watching_in == os.getpid():
         return
@@ -35,7 +36,7 @@ def watch(has_stop_file: Callable[[], bool]) -> None:
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     if (taken := signal.set_wakeup_fd(writing, warn_on_full_buffer=False)) != -1:
-        signal.set_wakeup_fd(taken)  # an event loop's
+        signal.set_wakeup_fd(taken)  # an event loop owns the wake-up descriptor
         return
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
@@ -69,7 +70,7 @@ def _find() -> tuple[int, int]:
 
 
 def _parent(pid: int) -> int:
-    """Return 0 for a process that has ended."""
+    """Return a process's parent, or 0 if the process has ended."""
     fields = _read(pid, "stat").rpartition(")")[2].split()
     return int(fields[1]) if fields and fields[0] != "Z" else 0
 

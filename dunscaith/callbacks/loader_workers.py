@@ -37,7 +37,7 @@ def _start(start: Any, process: Any) -> None:
 
 def _work(loop: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGTERM)
-    threading.Thread(target=_obey_the_trainer, daemon=True).start()
+    threading.Thread(target=_exit_with_trainer, daemon=True).start()
     # What the dataset starts must not inherit the mask.
     os.register_at_fork(after_in_child=lambda: signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGTERM))
     unblocked = functools.partial(_with_mask, signal.SIG_UNBLOCK, SIGTERM)
@@ -45,8 +45,11 @@ def _work(loop: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     loop(*args, **kwargs)
 
 
-def _obey_the_trainer() -> None:
-    """Exit at the trainer's own SIGTERM, as torch does, or after another's once it has died."""
+def _exit_with_trainer() -> None:
+    """Exit at a SIGTERM from the trainer, as torch does.
+
+    After a SIGTERM from anyone else, exit only once the trainer has died.
+    """
     trainer, parent = getattr(multiprocessing.parent_process(), "pid", 0), os.getppid()
     sent: signal.struct_siginfo | None = signal.sigwaitinfo(SIGTERM)
     while not (sent and sent.si_pid == trainer) and os.getppid() == parent:

@@ -1,4 +1,4 @@
-"""What the ranks of torch's default process group do together. Without one, a process is alone."""
+"""Collectives over torch's default process group. Without a group, a process is the only rank."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def is_alone() -> bool:
 
 
 def largest(number: int) -> int:
-    """Every rank must call it."""
+    """Return the largest of all ranks' numbers. Every rank must call this."""
     if is_alone():
         return number
     distributed = _distributed()
@@ -57,17 +57,17 @@ def gather(value: T) -> list[T]:
 
 
 def all_come(seconds: float) -> bool:
-    """Tell whether every rank makes this call within the time. All that do get the same answer.
+    """Tell whether every rank makes this call in time.
 
-    It uses the group's store and no collective, so a rank may call it alone. Only calls from the
-    same place in the program meet.
+    All callers get the same answer. This uses the group's store and no collective, so a rank may
+    call it alone. Only calls from the same place in the program meet.
     """
     if is_alone():
         return True
     try:
         store = _distributed().distributed_c10d._get_default_store()
         # The store counts the calls, since it can outlive the workers that torchrun restarts.
-        place = f"dunscaith/{_place()}"
+        place = f"dunscaith/{_call_site()}"
         call = f"{place}/call-{store.add(f'{place}/rank-{rank()}', 1)}"
         come, limit = store.add(call, 1), time.monotonic() + seconds
         while come < count() and time.monotonic() < limit:
@@ -78,8 +78,8 @@ def all_come(seconds: float) -> bool:
         return False
 
 
-def _place() -> int:
-    """Return a number for the lines that have led here, from the top of the module that runs."""
+def _call_site() -> int:
+    """Return a hash of the line numbers on the stack, up to the module that is running."""
     lines = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         lines.append(line)
@@ -96,12 +96,12 @@ def disband() -> None:
 def await_gloo() -> None:
     """Wait at exit until gloo's threads are idle.
 
-    One that frees a collective's tensor needs the GIL, and aborts the process if Python is by then
-    shutting down.
+    A thread that frees a collective's tensor needs the GIL, and aborts the process if Python is by
+    then shutting down.
     """
-    limit, idle_looks = time.monotonic() + LONGEST_EXIT, 0
-    while idle_looks < 2 and time.monotonic() < limit and (states := _gloo_states()):
-        idle_looks = 0 if "R" in states else idle_looks + 1
+    limit, idle_polls = time.monotonic() + LONGEST_EXIT, 0
+    while idle_polls < 2 and time.monotonic() < limit and (states := _gloo_states()):
+        idle_polls = 0 if "R" in states else idle_polls + 1
         time.sleep(0.01)
 
 
@@ -114,13 +114,13 @@ def _gloo_states() -> set[str]:
 
 
 def _distributed() -> Any:
-    """Never imports torch: a script that has a process group has done so."""
+    """Return `torch.distributed` if it has a process group. This never imports torch."""
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
 
 
 def _device(backend: str) -> Any:
-    """A device with no index is this rank's current one."""
+    """Return the device for a backend's tensors. With no index it is this rank's current one."""
     if "gloo" in backend or backend == "mpi":
         return "cpu"
     accelerator = getattr(sys.modules["torch"], "accelerator", None)

@@ -9,6 +9,7 @@ from dunscaith.callbacks import ranks
 
 
 def refuse_shared(directory: Path) -> None:
+    """Raise if another member of this sweep has marked the directory as its own."""
     if not (mark := _mark(directory)):
         return
     for other in directory.glob(f"{mark.stem}.*"):
@@ -20,7 +21,10 @@ def refuse_shared(directory: Path) -> None:
 
 
 def claim(directory: Path) -> None:
-    """Before a save. Of two members that race, at least one sees the other's mark."""
+    """Mark a directory as this member's before a save.
+
+    Of two members that race, at least one sees the other's mark.
+    """
     refuse_shared(directory)
     if (mark := _mark(directory)) and ranks.is_first() and not mark.exists():
         directory.mkdir(parents=True, exist_ok=True)

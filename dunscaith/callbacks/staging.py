@@ -1,4 +1,4 @@
-"""Has all ranks write one checkpoint under `.saving/`, and names it when all is written."""
+"""Has all ranks write a checkpoint under `.saving/`, and renames it once all have finished."""
 
 from __future__ import annotations
 
@@ -12,26 +12,26 @@ from dunscaith.callbacks import files, ranks, writers
 
 @contextmanager
 def staging(target: Path, publish: Callable[[Path, Path], None]) -> Iterator[Path]:
-    """Give the path to write in place of `target`. Every rank must enter the block."""
+    """Yield the path to write in place of `target`. Every rank must enter the block."""
     directory = target.parent
     names, tokens = zip(*ranks.gather((target.name, uuid.uuid4().hex[:8])))
     if len(set(names)) > 1:
         raise RuntimeError(f"the ranks save different steps: {', '.join(sorted(set(names)))}")
-    # No host can remember a new name as absent, or take an earlier save's stage for this one.
+    # The name is new, so no NFS client has cached it as absent or confuses it with an earlier save.
     stage = directory / files.STAGE / ("" if ranks.is_alone() else tokens[0])
-    keeps_disk, staged = _make_stage(directory, stage), stage / target.name
+    is_first_on_disk, staged = _make_stage(directory, stage), stage / target.name
     with writers.awaited(staged):
         yield staged
     ranks.wait_for_all()
-    if keeps_disk:
+    if is_first_on_disk:
         files.refresh(staged)
-    if not ranks.largest(int(keeps_disk and bool(files.under(staged)))):
+    if not ranks.largest(int(is_first_on_disk and bool(files.under(staged)))):
         raise RuntimeError(f"nothing was written to {staged}, so {target} is not saved")
     if ranks.is_first():
         publish(staged, target)
         files.clear_stage(directory)
     ranks.wait_for_all()
-    if keeps_disk and not ranks.is_first():
+    if is_first_on_disk and not ranks.is_first():
         files.refresh(staged)
         with suppress(FileNotFoundError):
             publish(staged, target)
@@ -45,14 +45,16 @@ def _make_stage(directory: Path, stage: Path) -> bool:
 
     On a shared file system that is rank 0 alone.
     """
-    maker, keeps_disk = 0, False
+    maker, is_first_on_disk = 0, False
     while maker < ranks.count():
         if maker == ranks.rank():
-            keeps_disk = True
+            is_first_on_disk = True
             files.refresh(directory / files.STAGE)
             files.clear_stage(directory)
             stage.mkdir(parents=True, exist_ok=True)
         ranks.wait_for_all()
         files.refresh(stage)
-        maker = -ranks.largest(-(ranks.count() if keeps_disk or stage.is_dir() else ranks.rank()))
-    return keeps_disk
+        maker = -ranks.largest(
+            -(ranks.count() if is_first_on_disk or stage.is_dir() else ranks.rank())
+        )
+    return is_first_on_disk

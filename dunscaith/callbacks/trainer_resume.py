@@ -1,4 +1,4 @@
-"""Takes a resumed Trainer through what its own resume leaves out."""
+"""Restores what the resume of Hugging Face's Trainer leaves out."""
 
 from __future__ import annotations
 
@@ -75,7 +75,10 @@ def finish_step(trainer: Any, checkpoint: str, note: Note, ignored: Any, stack: 
 
 
 def load_random_numbers(load: Any, checkpoint: Any) -> None:
-    """Allow NumPy's arrays, without which transformers 4.46 cannot resume under torch 2.6."""
+    """Load the random state, allowing NumPy's arrays in it.
+
+    Without that, transformers 4.46 cannot resume under torch 2.6.
+    """
     serialization, numpy = sys.modules["torch"].serialization, sys.modules["numpy"]
     needed = [numpy.empty(0).__reduce__()[0], numpy.ndarray, numpy.dtype, type(numpy.dtype("u4"))]
     if not hasattr(serialization, "safe_globals"):
@@ -103,9 +106,10 @@ def is_at_epoch_end(state: Any) -> bool:
 
 def _evaluate_and_save(trainer: Any, ignored: Any) -> None:
     trainer.control.should_log = False
-    timed = "start_time" in inspect.signature(Trainer._maybe_log_save_evaluate).parameters
-    terms = (trainer.model_wrapped, trainer._trial, int(trainer.state.epoch), ignored)
-    trainer._maybe_log_save_evaluate(None, None, *terms, *[time.time()] * timed)
+    parameters = inspect.signature(Trainer._maybe_log_save_evaluate).parameters
+    start_time = [time.time()] if "start_time" in parameters else []
+    arguments = (trainer.model_wrapped, trainer._trial, int(trainer.state.epoch), ignored)
+    trainer._maybe_log_save_evaluate(None, None, *arguments, *start_time)
 
 
 def _stateful(trainer: Any) -> dict[str, list[Any]]:

@@ -1,4 +1,4 @@
-"""Trainer's `checkpoint-N` directories: only a whole one gets that name, or is resumed."""
+"""Saves and finds Trainer's `checkpoint-N` directories. Only a complete one gets that name."""
 
 from __future__ import annotations
 
@@ -39,8 +39,10 @@ class Note(NamedTuple):
 
 
 def last_checkpoint(output_dir: str | os.PathLike[str]) -> str | None:
-    """Find the last whole checkpoint, as `get_last_checkpoint` would. The directory need not
-    exist."""
+    """Find the last complete checkpoint, as `get_last_checkpoint` would.
+
+    The directory need not exist.
+    """
     found = checkpoints.find(Path(output_dir), PREFIX, STATE, _is_whole)
     return str(found.path) if found else None
 
@@ -58,8 +60,8 @@ def resume_point(args: Any, wanted: Any, note: Note) -> Any:
     siblings.refuse_shared(directory)
     attempt.at_success(functools.partial(_forget_what_was_told, directory.absolute()))
     torn = _set_torn_aside(args)
-    wishes = ranks.gather(wanted)
-    wanted = next(filter(None, wishes), wishes[0])
+    wanted_by_rank = ranks.gather(wanted)
+    wanted = next(filter(None, wanted_by_rank), wanted_by_rank[0])
     if wanted is False:
         return wanted
 
@@ -76,7 +78,7 @@ def resume_point(args: Any, wanted: Any, note: Note) -> Any:
             return own
         if not wanted:
             return wanted
-        if os.path.realpath(wanted) not in torn and _stands(wanted):
+        if os.path.realpath(wanted) not in torn and _should_resume_named(wanted):
             return wanted
     if last := choose(_is_resumable):
         return last
@@ -90,7 +92,10 @@ def resume_point(args: Any, wanted: Any, note: Note) -> Any:
 
 
 def save_whole(trainer: Any, trial: Any, save: Callable[[], None], note: Note) -> None:
-    """Save under the stage. Trainer would push and rotate while other ranks still write."""
+    """Save under `.saving/`, and push and rotate only afterwards.
+
+    Trainer would do both while other ranks still write.
+    """
     directory, state = Path(trainer._get_output_dir(trial=trial)), trainer.state
     target, best = directory / f"{PREFIX}-{state.global_step}", state.best_model_checkpoint
     rotations: list[dict[str, Any]] = []
@@ -118,7 +123,7 @@ def save_whole(trainer: Any, trial: Any, save: Callable[[], None], note: Note) -
 
 
 def hide_from_hub(args: Any) -> None:
-    """Give what was set aside a leading underscore, by which Trainer leaves it out of a push."""
+    """Prefix the incomplete checkpoints with an underscore, so that Trainer does not push them."""
     if not args.should_save:
         return
     for path in Path(args.output_dir).glob(f"incomplete*-{PREFIX}-*"):
@@ -153,9 +158,11 @@ def _set_torn_aside(args: Any) -> list[str]:
     return [os.path.realpath(Path(args.output_dir, name)) for name in names]
 
 
-def _stands(wanted: Any) -> bool:
-    """Tell whether to resume a checkpoint that the script names. It is not one of this job's with
-    only weights."""
+def _should_resume_named(wanted: Any) -> bool:
+    """Tell whether to resume the checkpoint that the script names.
+
+    The answer is no only for a checkpoint that this job saved with weights alone.
+    """
     files.refresh(path := Path(wanted))
     present = ranks.gather((path / STATE).exists())
     if any(present) and not all(present):
@@ -163,12 +170,12 @@ def _stands(wanted: Any) -> bool:
             f"rank {present.index(True)} sees {wanted} and rank {present.index(False)} does not; "
             "keep checkpoints on a file system that all nodes share"
         )
-    stands = True
+    resumes = True
     if ranks.is_first() and all(present) and not _has_training_state(path):
-        stands = read_note(path).job != attempt.job_id()
-        then = "the optimizer and the schedule start afresh" if stands else "it is passed over"
+        resumes = read_note(path).job != attempt.job_id()
+        then = "the optimizer and the schedule start afresh" if resumes else "it is passed over"
         attempt.say(f"{wanted} has only weights (save_only_model), so {then}")
-    return ranks.gather(stands)[0]
+    return ranks.gather(resumes)[0]
 
 
 def _best_checkpoint(state: Any, staged: Path, target: Path) -> str | None:

@@ -39,7 +39,7 @@ class SaveOnStop(TrainerCallback):
             self._training.stop_if_asked()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """Leave after a stop, since only now is it sure that the saved step was not the last."""
+        """Exit after a stop, since only now is it sure that the saved step was not the last."""
         if self._training and self._training.stopping:
             self._training.stop_if_asked()
 
@@ -47,7 +47,10 @@ class SaveOnStop(TrainerCallback):
 
 
 class _Training:
-    """One call of `train`. A callback has no hook around an evaluation or a save."""
+    """The state of one call of `train`.
+
+    It wraps the trainer's methods, since a callback has no hook around an evaluation or a save.
+    """
 
     def __init__(self, trainer: Any) -> None:
         self.trainer, self._wrappers = trainer, ExitStack()
@@ -55,7 +58,8 @@ class _Training:
         self.changes = ExitStack()
         self.stopping = self.is_stock = self._continues = self._saving_extra = False
         self._note, self._resumed, self._ignored_keys = Note(), None, None
-        # The last steps that were saved in full, saved by Trainer's own wish, and ended an epoch.
+        # The last step that was saved in full, that Trainer saved on schedule, and that ended an
+        # epoch.
         self._saved_step = self._regular_step = self._epoch_step = 0
         # The random numbers and the callbacks' states from before a running evaluation.
         self._before: tuple[randomness.State, dict[str, Any]] | None = None

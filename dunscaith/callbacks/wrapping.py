@@ -10,7 +10,10 @@ from typing import Any
 
 
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """For good, and once. `wrapper` gets the original before the call's own arguments."""
+    """Wrap a method permanently, unless `wrapper` already wraps it.
+
+    `wrapper` gets the original method before the call's own arguments.
+    """
     original = getattr(owner, name)
     if getattr(original, "dunscaith", None) is wrapper:
         return
@@ -53,6 +56,7 @@ def require_version(package: str, version: str, least: str) -> None:
 
 @contextmanager
 def replaced(instance: Any, **attributes: Any) -> Iterator[None]:
+    """Replace attributes of an instance for the time of the block."""
     own = vars(instance)
     before = {name: own[name] for name in attributes if name in own}
     own.update(attributes)

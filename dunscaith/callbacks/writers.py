@@ -1,4 +1,4 @@
-"""Waits for the writing that a save has left to the background, and fails if that does."""
+"""Waits for the writes that a save has left to the background, and raises if one fails."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from typing import Any
 from dunscaith.callbacks import files
 from dunscaith.callbacks.wrapping import wrapped
 
-# Seconds without a write, after which a thread or process is taken for a service that stays, and
-# an open file for one that was left open.
+# Seconds without a write, after which a thread or process counts as a long-lived service, and an
+# open file as left open by mistake.
 IDLE_WRITER, IDLE_FILE = 20.0, 1.0
-# Seconds without a write, after which one that is surely a writer has hung, and the save fails.
+# Seconds without a write, after which a known writer counts as hung, and the save fails.
 HUNG_WRITER = 600.0
 # Seconds for which an item that names the stage may lie in a queue that nobody is serving.
 UNTAKEN_ITEM = 2.0
@@ -44,6 +44,8 @@ def awaited(staged: Path) -> Iterator[None]:
 
 
 class _Background:
+    """Tracks the threads, processes and pool tasks that a save starts."""
+
     def __init__(self, staged: Path, until_written: ExitStack) -> None:
         self._staged, self._owner = staged, threading.current_thread()
         self._until_written = until_written
@@ -65,8 +67,8 @@ class _Background:
                 (ProcessPoolExecutor, "submit", self._submit),
                 (Pool, "apply_async map_async starmap_async", self._submit),
                 (Queue, "put", self._put),
-                (Future, "result exception", self._look),
-                (ApplyResult, "get successful", self._look),
+                (Future, "result exception", self._mark_seen),
+                (ApplyResult, "get successful", self._mark_seen),
                 (threading.Thread, "start", self._start),
                 (BaseProcess, "start", self._start),
                 (subprocess.Popen, "__init__", self._start),
@@ -80,7 +82,10 @@ class _Background:
         report(error)
 
     def wait(self) -> None:
-        """The block may have handled a failure that it has seen, but not one of `async_save`."""
+        """Wait for the writers, and raise any failure that the block has not seen.
+
+        A failure of torch's `async_save` is raised even if the block has seen it.
+        """
         staged = self._staged
         writers = [each for each in self._writers if getattr(each, "returncode", None) is None]
         for task in (*self._unseen, *self._of_torch):
@@ -121,7 +126,7 @@ class _Background:
             self._queues[id(queue)].add(item)
         original(queue, item, *args, **kwargs)
 
-    def _look(self, original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _mark_seen(self, original: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             return original(task, *args, **kwargs)
         finally:
@@ -140,7 +145,8 @@ class _Background:
 class _QueuedWork:
     """Follows a save's items through the queue of a thread that was already running.
 
-    An item is finished when its taker looks at the queue again, since few call `task_done`.
+    An item is finished when the thread that took it polls the queue again, since few threads call
+    `task_done`.
     """
 
     def __init__(self) -> None:
@@ -165,7 +171,10 @@ class _QueuedWork:
         return original()
 
     def is_alive(self) -> bool:
-        """Give an item only a moment to be taken, since the queue may be a list for later."""
+        """Tell whether an item is being worked on, or was queued only a moment ago.
+
+        An item that waits longer is not awaited, since the queue may be a list for later.
+        """
         was_waiting = bool(self._waiting)
         is_taken = any(each.is_alive() for each in [*self.takers])
         return is_taken or (was_waiting and time.monotonic() < self._moved_at + UNTAKEN_ITEM)
@@ -174,7 +183,7 @@ class _QueuedWork:
 def _mentions(
     value: object, staged: Path, has: Callable[[str, str], bool] = str.__contains__, depth: int = 3
 ) -> bool:
-    """Say whether arguments name the stage, or a file in it."""
+    """Tell whether arguments name the staged path, or a file in it."""
     if isinstance(value, (str, Path)):
         return has(str(value), str(staged))
     parts = [*value.values()] if isinstance(value, dict) else value
@@ -196,7 +205,7 @@ def _exit_code(worker: Any) -> int | None:
 
 
 def _wait_while(is_busy: Callable[[], bool], staged: Path, idle: float) -> bool:
-    """Return False if it is still busy after so many seconds without a write."""
+    """Wait while `is_busy`. Return False once `idle` seconds have passed without a write."""
     written, limit = -1, 0.0
     while is_busy():
         with suppress(OSError):

@@ -20,7 +20,7 @@ TRAIN = "srun python train.py"
 
 @pytest.fixture
 def imported(run, tmp_path):
-    """The keys of all the extensions together, the notes, and the lines that need an edit."""
+    """Import a script. Return its extensions' keys, the notes, and the lines that need an edit."""
 
     def imported(body):
         (tmp_path / "job.sbatch").write_text(f"#!/bin/bash\n{body}\n")
@@ -275,7 +275,7 @@ def test_the_command_gets_the_words_that_bash_would_give_it(imported, tmp_path, 
 def test_what_is_not_carried_over_is_named(imported, body, line, said, needs_edit):
     _, notes, edits = imported(body)
     assert re.search(f"(?m)^job.sbatch: line {line}: .*{re.escape(said)}", notes)
-    assert edits == [line] * needs_edit
+    assert edits == ([line] if needs_edit else [])
 
 
 @cases(("options", "cpus", "edits"), {"tasks": ("-n4 -c2", 8, []), "nodes": ("-N2 -n4", 2, [3])})

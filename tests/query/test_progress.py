@@ -16,7 +16,7 @@ def status(run, scheduler):
 
 
 def running(root, scheduler, *logs, **keys):
-    """`logs` are written in this order."""
+    """Make a running job, and write its `logs` in the order given."""
     record = lived(root, RUNNING, start=ago(1), **keys)
     scheduler.show(record, Phase.RUNNING, end=datetime.now(UTC) + timedelta(hours=2))
     (directory := record.paths.attempt(1).logs).mkdir(parents=True)

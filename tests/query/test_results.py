@@ -30,7 +30,7 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Runs a command beside a sweep named job, whose members have written those files."""
+    """Run a command beside a sweep named job, whose members have written result files."""
     home = tmp_path_factory.mktemp("home")
     environment = {"PATH": os.environ["PATH"], "HOME": str(home)}
 

@@ -37,7 +37,7 @@ def _open(root, job):
 
 
 def lived(directory, *attempts, start=None, **changes):
-    """A job whose attempts each waited and ran for so many seconds, then ended with a cause.
+    """Make a job whose attempts each waited and ran for some seconds, then ended with a cause.
 
     An attempt is (wait, run, cause, state). With no state it is still running.
     """
@@ -58,7 +58,7 @@ def lived(directory, *attempts, start=None, **changes):
         now[0] += timedelta(seconds=run)
         if state:
             ending = Ending(
-                cause=cause, detail="<b>why</b>", bad_nodes=["n2"] * (cause == "node-lost")
+                cause=cause, detail="<b>why</b>", bad_nodes=["n2"] if cause == "node-lost" else []
             )
             action = {"pending": "resubmit", "held": "hold"}.get(state)
             decision = Decision(state=state, action=action)
@@ -69,7 +69,7 @@ def lived(directory, *attempts, start=None, **changes):
 
 
 def contents(directory):
-    """Every path, with the bytes and the time of each file."""
+    """Map every path under a directory to its bytes and its mtime."""
     return {
         path: (path.read_bytes(), path.stat().st_mtime_ns) if path.is_file() else None
         for path in directory.rglob("*")

@@ -27,7 +27,7 @@ print(json.dumps(printed))
 
 
 def answers(root, commands):
-    """What each command says of the root with no Slurm, less what depends on the time or place."""
+    """Return what each command says of the root, less what depends on the time or place."""
     nowhere = str(root.with_name("empty"))
     environment = {"PATH": nowhere, "HOME": nowhere, "DUNSCAITH_ROOT": str(root)}
     argv = [sys.executable, "-P", "-c", DRIVER, *commands]
@@ -55,7 +55,7 @@ def steady(command, code, text):
 
 
 def as_known(found, known):
-    """`found` without the fields that `known` lacks, since a later release may add some."""
+    """Drop from `found` the fields that `known` lacks, since a later release may add some."""
     if isinstance(found, dict) and isinstance(known, dict):
         return {key: as_known(found[key], known[key]) for key in found if key in known}
     if isinstance(found, list) and isinstance(known, list) and len(found) == len(known):

@@ -34,7 +34,7 @@ def models_in(annotation):
 
 
 def keys_of(model, prefix="", up_to=0):
-    """Yields the path of each key of a model, except those with a `Since` above `up_to`."""
+    """Yield the path of each key of a model, except those with a `Since` above `up_to`."""
     for field in model.model_fields.values():
         if not any(isinstance(each, Since) and each.format > up_to for each in field.metadata):
             yield prefix + field.alias
@@ -43,7 +43,7 @@ def keys_of(model, prefix="", up_to=0):
 
 
 def keys_of_format(number):
-    """Returns the paths of all keys that a job of this format may have, in job.json or an event."""
+    """Return the paths of all keys that a job of this format may have, in job.json or an event."""
     events = {each.model_fields["kind"].default: each for each in get_args(e.Event)}
     models = {"job": job.ResolvedJob} | events
     known = {name: model for name, model in models.items() if number >= model.FORMAT}
@@ -104,7 +104,7 @@ def test_every_key_of_an_input_model_has_a_stored_twin_with_the_same_default(giv
     def keys(model):
         return {name: (field.alias, field.default) for name, field in model.model_fields.items()}
 
-    # The cluster is kept with the way to it, and minTime among sbatchArgs.
+    # The cluster is kept with the connection, and minTime among sbatchArgs.
     twins = keys(stored) | {"cluster": ("cluster", None), "min_time": ("minTime", None)}
     assert keys(given) == {name: twins.get(name) for name in given.model_fields}
     assert (issubclass(stored, Stored), issubclass(given, Stored)) == (True, False)

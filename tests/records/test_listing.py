@@ -1,4 +1,4 @@
-"""A directory is empty only if it is seen to be, and never because the root is away."""
+"""A directory is empty only if it is seen to be, and never because the root is unmounted."""
 
 import os
 import shutil

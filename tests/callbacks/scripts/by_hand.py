@@ -24,16 +24,16 @@ if "WORLD_SIZE" in os.environ:
     dist.init_process_group("gloo")
     atexit.register(dist.destroy_process_group)
 if PLAN.get("looks") == "on one rank first":
-    checkpoints.PATIENCE = 0.2
+    checkpoints.RENDEZVOUS_TIMEOUT = 0.2
     if RANK == 0:
         last_checkpoint(OUT)
     dist.barrier()
 elif PLAN.get("looks") == "elsewhere on one rank":
-    checkpoints.PATIENCE = 2
+    checkpoints.RENDEZVOUS_TIMEOUT = 2
     if RANK == 0:
         last_checkpoint("pretrained")
 else:
-    checkpoints.PATIENCE = 200
+    checkpoints.RENDEZVOUS_TIMEOUT = 200
 last = early if PLAN.get("looks") == "before the ranks meet" else last_checkpoint(OUT)
 first = int((last.path / f"rank-{RANK}").read_text()) if last else 0
 for step in range(first + 1, 9):
