@@ -186,7 +186,8 @@ def _choose_checkpoint(choose: Any, connector: Any, fn: Any, ckpt_path: Any, **k
         return choose(connector, fn, ckpt_path, **kwargs)
     fit_saves.refresh(trainer, ckpt_path)
     if fn == "fit":
-        _calls[directory := str(fit_saves.home(trainer))] += 1
+        directory = str(fit_saves.home(trainer))
+        _calls[directory] += 1
         hooks._call = f"{_calls[directory]} {ckpt_path}"
         if ckpt_path != "last" and (own := fit_saves.saved_by(trainer, hooks._call)):
             ckpt_path = own

@@ -81,7 +81,8 @@ class _Training:
     def resume_from(self, options: dict[str, Any]) -> None:
         """Change `resume_from_checkpoint` among the arguments of `train`."""
         wanted, args = options.get(RESUME), self.trainer.args
-        _calls[directory := os.path.abspath(args.output_dir)] += 1
+        directory = os.path.abspath(args.output_dir)
+        _calls[directory] += 1
         self._note = ranks.gather(Note(attempt.job_id(), _calls[directory], str(wanted)))[0]
         self._resumed, self._continues = None, False
         if options.get("trial") is None and (RESUME in options or self.is_stock):
