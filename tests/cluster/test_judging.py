@@ -63,7 +63,7 @@ def test_a_shells_own_loop_is_the_worker_where_no_program_is(me):
 
 def test_a_command_that_requeues_itself_at_the_warning_spends_that_rules_budget(me):
     script = f"trap 'scontrol requeue $SLURM_JOB_ID' USR1; {trainer_line('train')} & wait"
-    resilience = {"stopSignal": "SIGUSR1", "grace": "50s"}
+    resilience = {"stopSignal": "SIGUSR1", "grace": "35s"}
     rules = rule("requeued", "requeue", 1)
     job = me.submit(["bash", "-c", script], rules, timeLimit="1m", resilience=resilience)
     assert story(job.await_end(180)) == ["escalated", "requeued requeue", "requeued escalate"]
