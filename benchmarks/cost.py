@@ -88,7 +88,7 @@ def crowd():
     while ours not in select.select([heartbeat.socket, ours], [], [], 0.5)[0]:
         heartbeat.listen()
         if time.monotonic() - looked_at > 0.5:
-            looked_at, lost = time.monotonic(), lost | set(heartbeat.silent())
+            looked_at, lost = time.monotonic(), lost | set(heartbeat.timed_out_shims())
     share, (beats, answers, slowest) = (time.process_time() - start) / WINDOW, ours.recv()
     shims.join()
     print(

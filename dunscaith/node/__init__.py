@@ -5,9 +5,9 @@ imports only a little of the standard library, and imports all of that at its st
 the config, and becomes one of four processes.
 
 The shim of one task, which is the usual case:
-    heartbeat        the main thread: talks to the supervisor, and kills the task without a lease
+    heartbeat        the main thread: talks to the supervisor, and kills the task if its lease ends
     task             a second thread: prepares, runs, stops and reports, as the supervisor orders
-    program          the task's real processes and files; `machine` has its clock and sockets
+    program          starts the command and logs its output; `machine` has the clock and sockets
     failure          reads why a command failed; `redirections` finds the files that it wrote to
     warm_start       hands the command to an interpreter that has done its imports already
   and, to deliver the stop signal:

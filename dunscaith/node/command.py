@@ -76,9 +76,11 @@ class Command:
     def wrap(
         self, argv: list[str], variables: dict[str, str], pipe: str, **worker_variables: str
     ) -> tuple[list[str], dict[str, str]]:
-        """Put the setup, the stand-in and the image before an argv, and add the environment.
+        """Return an argv with what must run before it, and the environment to start it with.
 
-        The setup and the image each write a line to `pipe` when they hand over to what follows.
+        Where the job has them, these are the setup, a warm start's `runtime/stand_in.py` and the
+        arguments that enter the image. The setup and the image each write a line to `pipe` when
+        they hand over to what follows.
         """
         wanted = variables | self._job_variables() | worker_variables
         environment = self.environment() | wanted

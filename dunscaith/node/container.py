@@ -59,7 +59,7 @@ class SharedContainer:
             fcntl.lockf(self._file, fcntl.LOCK_UN, 1, CHANGING)
 
     def leave(self) -> None:
-        """Remove the container, unless another task or a waiting process still uses it."""
+        """Remove the container, unless another task or a standby still uses it."""
         if self._file < 0:
             return
         with suppress(OSError):

@@ -56,7 +56,7 @@ def read_failure(place: Place, rank: int, code: int, at: str, log: str, text: st
         # The log is shared by that worker's peers, which fail after it.
         errors = [each for each in errors if not PEER_ERROR.search(each[1])]
     raised = code in (1, 128 + signal.SIGABRT)
-    out_of_memory = bool(raised and errors and _is_out_of_memory(errors[-1]))
+    out_of_memory = bool(raised and errors and _is_gpu_out_of_memory(errors[-1]))
     return {
         "node": place.node,
         "rank": rank,
@@ -75,7 +75,7 @@ def root_cause(code: int, text: str) -> tuple[int, int] | None:
     return (int(blamed[1]), shell_code(int(blamed[2]))) if blamed else None
 
 
-def _is_out_of_memory(error: re.Match[str]) -> bool:
+def _is_gpu_out_of_memory(error: re.Match[str]) -> bool:
     below = GPU_REASON.search(error.string, error.start())
     return bool(below or GPU_OUT_OF_MEMORY.search(error[1][:1000]))
 
@@ -114,7 +114,10 @@ class MemoryKills:
         return self._has_killed
 
     def is_reported_in(self, log: str) -> bool:
-        """Return whether srun reports a kill in a log, provided that another step is watched."""
+        """Return whether a log's text has srun's message about an OOM kill.
+
+        Return False if `watch` has found no cgroup other than the shim's own.
+        """
         return bool(self._before and STEP_OUT_OF_MEMORY.search(log))
 
 

@@ -73,7 +73,7 @@ class Heartbeat:
             if task.report:
                 reported_at = min(reported_at, now)
                 is_overdue = self.terminated and now - reported_at > REPORT_TIMEOUT
-                if task.order is Order.LEAVE or self.orphaned or task.obstacle or is_overdue:
+                if task.order is Order.LEAVE or self.orphaned or task.contact_error or is_overdue:
                     break
             until = min([next_beat, *(end for end in (self._lease_end(), self.bound) if end > now)])
             if machine.wait(self.socket, until - now):
@@ -109,7 +109,7 @@ class Heartbeat:
         if now >= self.bound and not (self.frozen_at or task.report) and task.order < Order.KILL:
             task.expired = True
             task.obey(Order.KILL)
-        if now < self._lease_end() or task.obstacle:
+        if now < self._lease_end() or task.contact_error:
             return
         if self.leased and self.heard:
             # A supervisor that only hung reads the last beats, and must learn why the task died.
@@ -117,7 +117,7 @@ class Heartbeat:
             self.orphaned = True
             task.obey(Order.KILL)
         elif task.order is Order.WAIT:
-            task.obstacle = (
+            task.contact_error = (
                 f"no answer by UDP from the supervisor at {self.via}; ask an administrator to "
                 "allow UDP between the nodes of a job, or use one node and no spare"
             )
@@ -192,9 +192,10 @@ class Heartbeat:
         task.obey(order)
 
     def _freeze_after_pause(self) -> None:
-        """Stop the task's processes until the supervisor confirms that they may go on.
+        """Send SIGSTOP to a leased task's processes, until the supervisor says that they may go on.
 
-        This process was paused, perhaps with its whole job, so its lease proves nothing.
+        The shim has just been paused, perhaps with its whole job, so it cannot tell whether the
+        supervisor has given it up meanwhile. Its lease starts again from now.
         """
         self.answered_at = self.machine.monotonic()
         if self.leased and not self.frozen_at:

@@ -52,8 +52,8 @@ def main(path: str, *exec_arguments: str) -> int:
         return stand_by(config, place.node)
     task = Task(config, place, Program(config, place), Machine())
     code = run_task(Heartbeat(task, position["launcher_address"]))
-    if task.obstacle:
-        print(task.obstacle, file=sys.stderr)
+    if task.contact_error:
+        print(task.contact_error, file=sys.stderr)
     return _rescue(config, place, task.is_heir) if code is None else code
 
 
@@ -78,7 +78,10 @@ def run_task(heartbeat: Heartbeat) -> int | None:
 
 
 def _rescue(config: Config, place: Place, is_heir: bool) -> NoReturn:
-    """Replace this process with one that makes a pass, or with a successor if it is an heir."""
+    """Replace a shim that has lost its supervisor with a process that makes passes over the job.
+
+    For an heir, that process first starts a successor.
+    """
     # This process's output went to srun, which was lost with the supervisor.
     path = os.path.join(os.path.dirname(config["logs"]), f"rescue.{place.node}.log")
     with suppress(OSError):

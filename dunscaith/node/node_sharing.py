@@ -97,7 +97,11 @@ class NodeShare:
         return any(map(self._notes.is_harmed_by, _clean_ups(leaving)))
 
     def begin_preparing(self) -> bool | None:
-        """Return whether prepareNode has to run, or None if it must first wait for a neighbour."""
+        """Return True, and tell the neighbours, if this job is to run its prepareNode now.
+
+        Return False if a neighbour has already run the same lines, and None if this job must wait
+        for a neighbour and ask again.
+        """
         notes, names = self._notes, self._names
         with _locked(self._node):
             notes.read()
@@ -124,7 +128,10 @@ class NodeShare:
             self._notes.write(preparing=None, prepared=fingerprint)
 
     def harmless_lines(self, clean_up: list[str]) -> list[str]:
-        """Return the first lines that harm no neighbour, such as those that copy results out."""
+        """Return the leading lines of a clean-up that harm no neighbour, and so can run at once.
+
+        Lines that copy results out are an example. Return [] if the job has no neighbour.
+        """
         neighbours = self._neighbours()
 
         def is_harmless(line: str) -> bool:

@@ -33,7 +33,7 @@ NEIGHBOUR_POLL_INTERVAL = 0.5
 
 
 class Stage:
-    """The process that runs one of those three on one node."""
+    """The process that runs one *stage* on one node: prepareJob, prepareNode or cleanUpNode."""
 
     def __init__(self, config: Config, place: Place, path: str) -> None:
         self.config, self.place, self.command = config, place, Command(config, place)
@@ -77,11 +77,11 @@ class Stage:
         self._terminated |= number in ENDING_SIGNALS
 
     def _share(self, environment: dict[str, str]) -> NodeShare:
-        allocation = " ".join(self.config["rescue"])  # it has the root and the token
+        allocation = " ".join(self.config["rescue"])  # unique, as it has the root and the token
         return NodeShare(allocation, self.place.node, self.lines, environment)
 
     def _prepare(self, share: NodeShare, own: Json) -> None:
-        """Run prepareNode when no other job is in its way, unless one has run the same lines."""
+        """Wait for any job in the way, and run prepareNode unless a job has run the same lines."""
         if (is_needed := share.begin_preparing()) is None:
             self._write_log(
                 "prepareNode waits for another job of yours, which uses the same files here"
@@ -140,7 +140,7 @@ class Stage:
             time.sleep(POLL_INTERVAL)
 
     def _has_tasks(self) -> bool:
-        everyone = (pid for each in processes.children().values() for pid in each)
+        everyone = (pid for each in processes.process_tree().values() for pid in each)
         return any(self._shim_mark in processes.read(pid, "cmdline") for pid in everyone)
 
     def _run_lines(self, script: Json) -> None:

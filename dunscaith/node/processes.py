@@ -30,14 +30,14 @@ def adopt_orphans() -> None:
 
 def descendants() -> list[int]:
     """List every living process of the task."""
-    tree = children()
+    tree = process_tree()
     for known in (adopted, standbys):
         known.intersection_update({pid for each in tree.values() for pid in each})
     return list(dict.fromkeys(family([*offspring(tree), *adopted], tree)))
 
 
 def offspring(tree: Tree) -> list[int]:
-    """List the children of this process and of its standby."""
+    """List the children of this process and, in a warm start, those of its standby."""
     return [pid for parent in (os.getpid(), *standbys) for pid in tree.get(parent, [])]
 
 
@@ -49,7 +49,7 @@ def family(roots: Iterable[int], tree: Tree) -> list[int]:
     return found
 
 
-def children() -> Tree:
+def process_tree() -> Tree:
     """Return the living children of every process on the node, less the `spared` ones."""
     tree: Tree = {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
@@ -117,7 +117,7 @@ def readlink(pid: int, name: str) -> str:
 
 
 def pipes(pid: int) -> set[str]:
-    """Return the pipes that take a process's output, named as their readers' `fd/0` is."""
+    """Return the pipes that a process's stdout and stderr go to, each as `pipe:[INODE]`."""
     return {
         name for name in (readlink(pid, "fd/1"), readlink(pid, "fd/2")) if name.startswith("pipe:")
     }

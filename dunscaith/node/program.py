@@ -1,4 +1,8 @@
-"""A task's processes and files on this node, which the simulation replaces with its own."""
+"""Starts a task's command, captures its output in a log, and handles its processes and files.
+
+Whatever `task` does to real processes and files goes through here, so that the simulation can
+replace it. Under torchrun, `runtime/worker.sh` gives each worker a log of its own.
+"""
 
 from __future__ import annotations
 
@@ -170,7 +174,7 @@ class Program:
         Stopping(self._targets(number, workers, search), sequence).run()
 
     def drain(self) -> None:
-        """Give what is left of a stopped command a moment to end by itself."""
+        """Wait up to DRAIN_TIMEOUT for a stopped command's remaining processes to exit."""
         deadline = time.monotonic() + DRAIN_TIMEOUT
         while processes.descendants() and time.monotonic() < deadline:
             time.sleep(POLL_INTERVAL)
@@ -272,7 +276,7 @@ class Program:
         self._reading = self._writing = os.open(self._pipe, os.O_RDWR)
 
     def _start_gate(self, master: str, script: str, key_name: str) -> None:
-        """Start runtime/gate.py before the server, and give it the API key on its stdin."""
+        """Start runtime/gate.py, which guards the server's port, with the API key on its stdin."""
         addresses = {master, self.place.node, *interfaces().values()} - {"127.0.0.1"}
         argv = [sys.executable, "-I", "-S", script, str(self.server_port), *addresses]
         reading, writing = os.pipe()

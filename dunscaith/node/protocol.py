@@ -96,14 +96,14 @@ if TYPE_CHECKING:
 
 
 class Order(IntEnum):
-    """What the supervisor tells every shim to do. An attempt's orders only ever rise."""
+    """What the supervisor tells every shim to do. A later order always has a higher value."""
 
     WAIT = 0
     RUN = 1
     STOP = 2  # send the stop signal
     DUMP = 3  # save the workers' stacks
     KILL = 4
-    LEAVE = 5
+    LEAVE = 5  # exit, once the task has reported
 
 
 BEATS_PER_TIMEOUT = 10

@@ -57,7 +57,7 @@ class Redirections:
 
         A single poll can come just as a worker fails, and find it without files, or only its shell.
         """
-        tree = processes.children()
+        tree = processes.process_tree()
         everyone, ranks = processes.family([command], tree), processes.ranks(command, tree)
         streams: dict[tuple[int, int], str] = {}
         seen: dict[str | None, list[str]] = {}
@@ -80,10 +80,10 @@ class Redirections:
 
 
 def _busiest(everyone: list[int]) -> int:
-    """Return the worker of a plain command.
+    """Guess the worker of a command without ranks, as the process with the most CPU time.
 
-    A monitor's loop can outrun a worker that mostly waits. So a shell counts only if no program
-    has worked for longer than `sleep` and its like do.
+    A shell loop that monitors can use more than a worker that mostly waits. So a shell counts only
+    if no other program has used more than BRIEF_CPU_TIME.
     """
     times = {pid: processes.cpu_time(pid) for pid in everyone}
     return max(

@@ -22,7 +22,7 @@ _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
 
 
 def expand(lines: list[str], environment: dict[str, str]) -> str:
-    """Join the lines, with the variables that the environment has filled in."""
+    """Join shell lines into one text, and replace `~/` and each variable that `environment` has."""
     text = re.sub(r"(?<![^\s=])~(?=/)", "${HOME}", "\n".join(lines))
     return _VARIABLE.sub(lambda match: environment.get(match[1] or match[2], match[0]), text)
 
@@ -33,7 +33,10 @@ def used_paths(text: str, environment: dict[str, str]) -> list[str]:
 
 
 def removals(text: str, environment: dict[str, str]) -> tuple[str, list[str]]:
-    """Return the commands of the lines and their scripts that may remove files, and their paths."""
+    """Return the commands that may remove files, and the paths that those commands name.
+
+    The commands come from the shell lines in `text`, and from the scripts that the lines name.
+    """
     commands, paths = _with_scripts(text, environment, _without_copies)
     return commands, [path for path in paths if not _read_script(path)]
 
@@ -60,7 +63,10 @@ def _without_copies(text: str) -> str:
 def _with_scripts(
     text: str, environment: dict[str, str], keep: Callable[[str], str]
 ) -> tuple[str, list[str]]:
-    """Return the text and the paths of lines and their scripts, each filtered by `keep`."""
+    """Return shell lines joined with the scripts that they name, and the paths in all of those.
+
+    `keep` filters the text of the lines, and of each script, before paths are looked for.
+    """
     texts = [keep(text)]
     paths = named_paths(texts[0])
     for path in paths:
@@ -109,9 +115,9 @@ def changeable(paths: list[str]) -> list[str]:
 
 
 def fingerprint(text: str) -> str | None:
-    """Return a key that is equal for lines that do the same to the same files.
+    """Return a key that is equal for two jobs' shell lines if they do the same to the same files.
 
-    Return None for lines that may do something else for each job.
+    Return None for lines that may do something else for each job, or that name no existing file.
     """
     plain = re.sub(r"\$\(hostname\)|\d?>&\d", "", text)
     commands = (each.split() for each in re.split(r"[\n;&|]+", plain))

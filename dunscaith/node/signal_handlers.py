@@ -14,9 +14,9 @@ FORWARDERS = ("timeout", "uv", "pixi", "mpirun", "mpiexec", "tini", "dumb-init")
 # The thread name of a DataLoader's worker, whose handler is only there to die quietly.
 DATA_LOADER = "pt_data_worker"
 # The threads of a torch process group, whose ranks all listen on ports.
-PROCESS_GROUP = re.compile("gloo|nccl|tcpstore", re.IGNORECASE)
+TORCH_DISTRIBUTED_THREADS = re.compile("gloo|nccl|tcpstore", re.IGNORECASE)
 # The file that the callbacks keep open from the first time that they are asked whether to stop.
-SAVES = "/memfd:dunscaith-saves"
+CALLBACKS_FILE = "/memfd:dunscaith-saves"
 # In a row of /proc/net/tcp, the positions of the state and the inode, and the state of a listener.
 STATE, INODE, LISTENING = 3, 9, "0A"
 
@@ -29,9 +29,9 @@ def kind_of(pid: int, number: int, is_rank: bool = False) -> Kind:
     if not handles(pid, number) or has_exit_trap(pid) or read(pid, "comm").strip() in FORWARDERS:
         return Kind.NO_HANDLER
     files = {readlink(pid, f"fd/{name}") for name in _list_proc(pid, "fd")}
-    if any(name.startswith(SAVES) for name in files):
+    if any(name.startswith(CALLBACKS_FILE) for name in files):
         return Kind.SAVES
-    serves = not is_rank and _listens(pid, files) and not _is_in_process_group(pid)
+    serves = not is_rank and _listens(pid, files) and not _uses_torch_distributed(pid)
     return Kind.SERVES if serves else Kind.MAY_SAVE
 
 
@@ -66,9 +66,9 @@ def _listens(pid: int, files: set[str]) -> bool:
     return any(f"socket:[{inode}]" in files for inode in listeners)
 
 
-def _is_in_process_group(pid: int) -> bool:
+def _uses_torch_distributed(pid: int) -> bool:
     threads = (read(pid, f"task/{thread}/comm") for thread in _list_proc(pid, "task"))
-    return any(map(PROCESS_GROUP.search, threads))
+    return any(map(TORCH_DISTRIBUTED_THREADS.search, threads))
 
 
 def _list_proc(pid: int, directory: str) -> list[str]:

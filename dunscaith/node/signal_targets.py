@@ -5,7 +5,8 @@ The signal goes to the trainer, and not to the shells and launchers around it.
 - A *worker* has a handler and does the work. It gets the signal, and its children do not.
 - A *wrapper* has a handler too, but only waits for a worker. It gets the signal when its workers
   have exited. A parent with no handler gets none.
-- A *bystander* has no handler, and runs beside a worker in the same shell script.
+- A *bystander* has no handler, and runs beside a worker in the same shell script. It gets the
+  signal last.
 """
 
 import os
@@ -35,7 +36,7 @@ class SignalTargets:
     """
 
     def __init__(self, number: int, workers: list[int], command: int) -> None:
-        self.number, self._tree = number, processes.children()
+        self.number, self._tree = number, processes.process_tree()
         # The processes in steps of the command's own, which the scheduler signals by itself.
         self.in_steps = processes.graft_steps(self._tree, command) if command else []
         self._roots = roots = self._find_roots(command) if command else workers
@@ -62,7 +63,7 @@ class SignalTargets:
 
     def runs_later_line(self) -> bool:
         """Return whether a shell above the workers has started a process since the snapshot."""
-        tree = processes.children()
+        tree = processes.process_tree()
         return any(set(tree.get(pid, ())) - set(self._tree[pid]) for pid in self._scripts)
 
     def kind(self, pid: int) -> Kind:
@@ -87,7 +88,8 @@ class SignalTargets:
     def forward(self) -> None:
         """Send the signal at once to the topmost wrappers and workers.
 
-        This is for a signal that stops nothing, since no wrapper could wait for its workers' exit.
+        This is for a signal other than the stop signal. The workers do not exit on such a signal,
+        so a wrapper's cannot be held back until they have.
         """
         below = processes.family(
             (pid for each in self.wrappers.values() for pid in each), self._tree
@@ -126,7 +128,10 @@ class SignalTargets:
         return [found for child in inside for found in self._programs(child)] or [pid]
 
     def _find_bystanders(self, pid: int, workers: set[int]) -> list[int]:
-        """List the bystanders under a process. What reads a pipe ends with its input instead."""
+        """List the bystanders under a process, and add the shells above workers to `_scripts`.
+
+        A program that reads a pipe is left out, since it exits at the end of its input.
+        """
         if pid in workers:
             return []
         children, found = self._tree.get(pid, []), []

@@ -53,7 +53,7 @@ class StopSequence:
         return sorted({kind for kinds in groups for kind in kinds}) if groups else None
 
     @property
-    def is_overtaken(self) -> bool:
+    def scheduler_signalled_all(self) -> bool:
         """Return whether the scheduler has itself sent SIGTERM to every process of the task."""
         return self.signals_every_process and self.is_terminated
 

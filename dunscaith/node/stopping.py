@@ -62,10 +62,13 @@ class Stopping:
     def _kind(self, pid: int) -> Kind:
         kind = self._targets.kind(pid)
         # A process that has outlived the scheduler's signal may have dropped its handler to save.
-        return min(kind, Kind.MAY_SAVE) if self._sequence.is_overtaken else kind
+        return min(kind, Kind.MAY_SAVE) if self._sequence.scheduler_signalled_all else kind
 
     def _refresh(self) -> None:
-        """Forget the programs that have exited, and notice those that have set a handler."""
+        """Forget the programs that have exited, and notice those that have set a handler.
+
+        The servers that an exited program had started become programs to stop.
+        """
         for pid, kind in list(self._kinds.items()):
             self._savers[pid] = list(filter(stat, self._savers[pid]))
             if not (stat(pid) or self._savers[pid]):
@@ -101,7 +104,7 @@ class Stopping:
         Python drops its handlers as it exits, so a second one could kill it.
         """
         number = self._targets.number
-        if self._sequence.is_overtaken:
+        if self._sequence.scheduler_signalled_all:
             pids = [pid for pid in pids if number != signal.SIGTERM and handles(pid, number)]
         elif self._sequence.is_terminated and number == signal.SIGTERM:
             pids = [pid for pid in pids if pid not in self._targets.in_steps]

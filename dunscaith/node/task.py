@@ -93,8 +93,8 @@ class Task:
         # The task was killed because its lease ran out.
         self.expired = False
         self.code = 1
-        # Why the command will never be told to run.
-        self.obstacle = ""
+        # The error, if the supervisor could not be reached before it gave the order to run.
+        self.contact_error = ""
         self.signalled_at: str | None = None
         self.exited_at: str | None = None
         self.failure: Json | None = None
@@ -109,8 +109,8 @@ class Task:
             outcome, message = error.outcome, str(error)
         except OSError as error:
             outcome, message = "not-started", f"{error.filename}: {error.strerror}"
-        if self.obstacle:
-            outcome, message = "not-started", self.obstacle
+        if self.contact_error:
+            outcome, message = "not-started", self.contact_error
         elif outcome != "exited-zero" and self.order >= Order.KILL and not self.ready:
             outcome, message = "killed", ""
         self.program.end()
@@ -119,7 +119,7 @@ class Task:
             "task": self.place.number,
             "node": self.place.node,
             "outcome": outcome,
-            "unanswered": bool(self.obstacle),
+            "unanswered": bool(self.contact_error),
             "failure": self.failure,
             "message": message[:1000],
             "signalledAt": self.signalled_at,
@@ -189,7 +189,10 @@ class Task:
             self.machine.sleep(ROOT_RETRY_INTERVAL)
 
     def _recipients(self) -> tuple[list[int], bool]:
-        """Return the workers that worker.sh has reported, and whether to search for them."""
+        """Return the `workers` and `search` arguments for those methods of `Program` that signal.
+
+        `search` is True while the command runs and worker.sh cannot be relied on for the workers.
+        """
         unwrapped = bool(self.pending_wrappers) or not self.wraps
         return list(self.workers.living.values()), self.running and unwrapped
 
@@ -260,7 +263,9 @@ class Task:
         if code and not self.failure:
             if not self.wraps:
                 self.program.copy_redirected_output(code)
-            self.failure = workers.failure_to_retry or self._failed(place.number, code, place.log)
+            self.failure = workers.failure_to_retry or self._read_failure(
+                place.number, code, place.log
+            )
         return "failed" if self.failure else "killed" if workers.unfinished else "exited-zero"
 
     def _read_messages(self) -> None:
@@ -287,14 +292,14 @@ class Task:
         if self.order >= Order.KILL and code == 128 + signal.SIGKILL:
             workers.killed = True
             return
-        failure = self._failed(rank, code, self.place.worker_log(rank))
+        failure = self._read_failure(rank, code, self.place.worker_log(rank))
         if workers.restarts:
             workers.failure_to_retry = workers.failure_to_retry or failure
         elif not self.failure or (self.failure["followsPeer"] and not failure["followsPeer"]):
             self.failure = failure
             self.machine.wake_up()
 
-    def _failed(self, rank: int, code: int, log: str) -> Json:
+    def _read_failure(self, rank: int, code: int, log: str) -> Json:
         return read_failure(self.place, rank, code, self._now(), log, self.program.tail(log))
 
     def _dump_stacks(self) -> None:
@@ -303,6 +308,7 @@ class Task:
         self.machine.wake_up()
 
     def _watch_output(self) -> None:
+        """Keep `output` up to date until the task ends. The supervisor detects a stall from it."""
         while not self.report:
             with suppress(OSError):
                 logs = [self.place.log, *map(self.place.worker_log, self.workers.ranks)]

@@ -1,4 +1,9 @@
-"""The shim's side of a warm start: it finds its standby, and puts a stand-in before the command."""
+"""The shim's side of a warm start, in which a restart reuses imports that were done beforehand.
+
+During the previous attempt a *standby* (`node.standby`) has started a *waiting process*, which is
+an interpreter that has done the imports. The shim asks the standby for that process's address, and
+starts a *stand-in* (`runtime/stand_in.py`), which hands the command over to that process.
+"""
 
 from __future__ import annotations
 

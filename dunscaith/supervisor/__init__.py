@@ -9,7 +9,7 @@ The supervisor, from its start to its exit:
 
 What the supervisor writes for the shims:
 
-- `task_config` says what to run, and `image` how to enter the container image.
+- `task_config` says what to run and with which variables, and `image` how to enter the container.
 - `node_code` is the copy of the shim itself.
 
 What acts when the supervisor is lost:

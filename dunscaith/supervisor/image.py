@@ -69,6 +69,7 @@ def shared_container(host: Host, record: Record, claim: Claimed, scripts: Path) 
     return {
         "name": name,
         "create": [*host.scheduler(record).exec_step(step)[0], "/bin/sh", "-c", "true"],
+        # The argv by which `dunscaith exec` enters the image, in a container of its own.
         "visitors": container_argv(host, record, claim, 0, scripts, shared=False),
     }
 

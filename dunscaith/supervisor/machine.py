@@ -82,6 +82,6 @@ def kill_srun(process: subprocess.Popen[bytes], keep_step: bool) -> None:
     A job with roles needs `keep_step`, since Slurm 25.11 and 26.05 would cancel the whole job.
     """
     if keep_step and process.poll() is None:
-        processes.send(processes.children().get(process.pid, []), signal.SIGKILL)
+        processes.send(processes.process_tree().get(process.pid, []), signal.SIGKILL)
     process.kill()
     process.wait()

@@ -59,7 +59,7 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
         return supervise(host, record, allocation, token, commands, BatchMachine())
     if verb == "sentinel":
         start = partial(start_successor, host, record, allocation.node, token)
-        Sentinel(host, record, allocation, token, start).run(BatchMachine(), _has_input)
+        Sentinel(host, record, allocation, token, start).run(BatchMachine(), _hears_first_node)
         return True
     if verb == "heir":
         with suppress(DunscaithError, OSError):  # the pass below then resubmits
@@ -72,8 +72,11 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
     return True
 
 
-def _has_input() -> bool:
-    """Read standard input without waiting. Anything there means that the first node is alive."""
+def _hears_first_node() -> bool:
+    """Tell whether the batch script has written to this sentinel's stdin since the last call.
+
+    The script writes a line every few seconds while the supervisor's process lives.
+    """
     return bool(select.select([0], [], [], 0)[0] and os.read(0, 4096))
 
 

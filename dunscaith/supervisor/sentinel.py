@@ -59,9 +59,10 @@ class Sentinel:
             follow_up(self.host, self.record, CALLER)  # its own pass may have ended the job
 
     def _has_turn(self, interval: float) -> bool:
-        """Tell whether no sentinel has made a pass lately, or a successor has died on this node.
+        """Tell whether this sentinel is to make a pass now.
 
-        No other node can see that death.
+        It is if no sentinel has made a pass for `interval` seconds, or if a successor has died on
+        this node, which no other node can see.
         """
         state = self.record.refresh()
         claim = next((each.claim for each in reversed(state.attempts) if each.claim), None)

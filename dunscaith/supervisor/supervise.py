@@ -114,7 +114,10 @@ def _watch_successor(host: Host, record: Record, machine: BatchMachine) -> None:
 
 
 def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
-    """Start the jobs that wait for this job. `own` may be cancelled to get under a submit limit."""
+    """Start the jobs that wait for this job.
+
+    `own` is this process's Slurm job, if it may be cancelled to get under a submit limit.
+    """
     state = record.state
     if not (state.is_closed or state.attempt.handle != own):
         own = None  # this Slurm job has been requeued to run the next attempt

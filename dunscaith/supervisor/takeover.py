@@ -55,9 +55,10 @@ def start_successor(host: Host, record: Record, node: str, token: str, attempt: 
 def take_over(
     host: Host, record: Record, allocation: Allocation, token: str, lost: int, machine: BatchMachine
 ) -> None:
-    """Make passes until attempt `lost` has ended, and supervise its restart if ours was recorded.
+    """Make passes until attempt `lost` has ended, and then perhaps become the supervisor.
 
-    There is no timeout, since this may be the last process that looks after the attempt.
+    This process becomes the supervisor if it is the one that recorded the decision to restart.
+    There is no timeout, since it may be the last process that looks after the attempt.
     """
     caller = Caller(own=allocation.handle, on_compute=True, heir_to=lost, notify_timeout=0)
     intervals = backoff(FIRST_INTERVAL, factor=1.3)
@@ -74,7 +75,10 @@ def take_over(
 
 
 def after_successor_exit(host: Host, record: Record, has_crashed: bool) -> None:
-    """Make passes that free the nodes. Unlike a batch script's exit, a successor's frees none."""
+    """Make passes over the job after a successor's exit, so that its nodes are freed.
+
+    The scheduler ends a job when its batch script exits, but not when a successor does.
+    """
     if has_crashed:
         host.sleep(takeover_wait(record.job).total_seconds())
     while True:

@@ -1,4 +1,8 @@
-"""Builds and writes the private config file that tells a shim what to run."""
+"""Builds and writes the private config file that tells a shim what to run.
+
+The config has the variables that are the same for all of a part's tasks. `node.command` adds each
+task's own, such as its rank, and builds the environment from them.
+"""
 
 import os
 from collections.abc import Sequence
@@ -167,9 +171,10 @@ def _torchrun(part: Part) -> "Json | None":
 
 
 def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[str, str]:
-    """Give the scheduler's variables the values that one job, requeued each time, would have.
+    """Return values for the scheduler's variables that make all attempts look like one job.
 
-    `names` maps each meaning to the scheduler's variable. The entries used here are removed.
+    They cover the job's name, the restart count and the submit host. `names` maps each of those
+    keys to the scheduler's variable, and the three entries are removed from it.
     """
     job = record.job
     # In a job of such a name, Lightning would not check its ranks against the scheduler's.

@@ -3,7 +3,8 @@
 - `step` is the main loop. It starts the tasks, waits for their end and returns the report.
 - `srun` writes the shims' files, starts srun, and retries a start that was refused.
 - `heartbeat` exchanges datagrams with the shims: their state comes in, and an order goes out.
-- `steering` decides on that order: run, stop, dump the stacks or kill.
+- `steering` decides on that order: run, stop, dump the stacks or kill. It is also what decides that
+  a node is lost, or that the tasks have stalled.
 - `time_warning` tells `steering` when the time limit is near enough to stop the tasks.
 - `stop_sequence` decides which programs get the stop signal first.
 

@@ -148,14 +148,14 @@ class Heartbeat:
                 self._answer(shim)
 
     def ask_kinds(self, asks: bool) -> None:
-        """Start or stop asking the shims which kinds of program they run."""
+        """Start or stop asking the shims what their programs would do with the stop signal."""
         if asks != self.asks_kinds:
             self.asks_kinds = asks
             for shim in self.shims.values():
                 self._answer(shim)
 
     def give_turn(self, shim: Shim, turn: int) -> None:
-        """Tell a shim the last kind of program that may get the stop signal."""
+        """Tell a shim that its programs up to the `Kind` `turn` may get the stop signal."""
         if turn != shim.turn:
             shim.turn = turn
             self._answer(shim)
@@ -163,7 +163,7 @@ class Heartbeat:
     def reset_idle_timer(self) -> None:
         self.output_at = self._machine.monotonic()
 
-    def silent(self) -> dict[int, Shim]:
+    def timed_out_shims(self) -> dict[int, Shim]:
         """Return the shims whose lease has run out before they reported."""
         now = self._machine.monotonic()
         return {task: shim for task, shim in self.unreported().items() if shim.expires_at < now}
@@ -224,6 +224,7 @@ class Heartbeat:
             "sent": shim.sent,
             "now": self._machine.time(),
             "masters": self.masters,
+            # While this is true, a shim that has frozen its task after a pause keeps it frozen.
             "doubt": bool(self._unconfirmed),
             "asksKinds": self.asks_kinds,
             "signalsEveryProcess": self.signals_every_process,
@@ -233,9 +234,11 @@ class Heartbeat:
             self.socket.sendto(seal(self.secret, answer | self._lease_bound()), shim.address)
 
     def _lease_bound(self) -> dict[str, float]:
-        """Return the keys of an answer that cap a shim's lease at the heirs' leases plus SLACK.
+        """Return the fields of an answer that cap a shim's lease, or {} if there are no heirs.
 
-        So every task is dead soon after an heir has given the supervisor up.
+        `bound` is the seconds until SLACK after the first of the heirs' leases can end. So every
+        task is dead soon after an heir has given the supervisor up. The shim sends `clock` back as
+        `echo`.
         """
         if not self.heirs:
             return {}

@@ -22,8 +22,8 @@ LONGEST_INTERVAL = 5
 class Poller:
     """Does an attempt's slow calls in the background, and keeps the results in its attributes.
 
-    The main thread asks for work through the methods, `quiet_tasks` and `tests_root`. A new result
-    wakes it.
+    The main thread asks for work by calling a method, or by setting `quiet_tasks` or `tests_root`.
+    It is woken by an answer of the scheduler, and by news in the record.
     """
 
     def __init__(self, host: Host, record: Record, claim: Claimed, machine: BatchMachine) -> None:
@@ -67,7 +67,7 @@ class Poller:
             self._woken.set()
 
     def save_findings(self, findings: Findings) -> None:
-        """Have the findings written, in case the supervisor is killed before it can report."""
+        """Have a thread write the findings to the record, in case the supervisor is killed."""
         self._findings = findings
         self._woken.set()
 
@@ -112,7 +112,7 @@ class Poller:
             self._written = findings
 
     def _read_record(self) -> None:
-        """Record the job's expiry if that is due, and look for an end or an interruption."""
+        """Record the job as cancelled if its ttl has run out, and read `end` and `interrupted`."""
         record = self._record
         if self.end is not None:
             return

@@ -127,7 +127,11 @@ class Launch:
         self.parts: list[ConfiguredPart] = []
 
     def start(self, commands: Sequence[PartCommand], preparation: Preparation) -> None:
-        """Start the shims. Raise NotPreparedError, or an error of the root or the scheduler."""
+        """Write the shims' files, prepare the nodes, and start each part's srun.
+
+        Raise NotPreparedError if the preparation fails. Errors of the record root and the scheduler
+        pass through.
+        """
         invocations = None
         for _ in range(2):  # an outage may have ended just before the root is tried
             with suppress(OSError, DunscaithError):

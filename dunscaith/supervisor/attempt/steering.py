@@ -1,6 +1,7 @@
 """Decides which order an attempt's shims get: to run, to stop, to dump their stacks or to kill.
 
-The reason for each order goes into `Findings`, from which a pass later names the cause.
+This is where a silent node is given up as lost, and where a stall is detected. The reason for each
+order goes into `Findings`, from which a pass later names the cause.
 """
 
 from collections import Counter
@@ -176,8 +177,9 @@ class Steering:
     def _must_warn(self) -> bool:
         """Tell whether to stop the tasks because the time limit is near.
 
-        A warning that only a rule implies is withheld from a command that would not save, since
-        such a command may yet finish before the limit.
+        A job that sets `grace` or `stopSignal` is always warned. A job that only has a rule for the
+        time limit is warned only if its command looks able to save, since it may otherwise yet
+        finish before the limit.
         """
         now, grace, sequence = self._machine.time(), self._grace, self._sequence
         if not is_asked_for(self._job.policy):
@@ -207,7 +209,10 @@ class Steering:
     # Roles that finish
 
     def note_late_finisher(self) -> None:
-        """Note a role that finished during a stop, which then killed the roles that served it."""
+        """Note a role that exited 0 and created its done file after the order to stop.
+
+        `_note_finisher` looks only until that order. Call this when the tasks have ended.
+        """
         if self._job.roles and self.stopped_at and not self.findings.finisher:
             paths = self._record.paths.attempt(self._claim.attempt)
             with suppress(OSError):
@@ -246,7 +251,7 @@ class Steering:
         if self._failing_since is None and (heartbeat.failures or has_failed):
             self._failing_since = now
         # Without a lease, silence alone ends nothing: the network may be back in a minute.
-        silent = heartbeat.silent() if leased or self._failing_since is not None else {}
+        silent = heartbeat.timed_out_shims() if leased or self._failing_since is not None else {}
         if silent.keys() - self.lost.keys():
             self.lost |= silent
             self._note(lost=nodes_of(self.lost.values()))

@@ -56,6 +56,10 @@ class Step:
     def run(
         self, commands: Sequence[PartCommand], preparation: Preparation, preload: Preload
     ) -> SupervisorReport:
+        """Launch the tasks, wait for their end, and return the report.
+
+        If the scheduler is about to kill the supervisor, return while tasks may still be saving.
+        """
         try:
             self.launch.start(commands, preparation)
         except NotPreparedError as error:

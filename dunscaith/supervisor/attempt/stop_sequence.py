@@ -57,7 +57,7 @@ class StopSequence:
         self.ignored_since = (self.ignored_since or now) if is_ignored else None
 
     def _remain_without_handler(self, tasks: Collection[int]) -> bool:
-        """Tell whether the roles that save have exited, and the tasks left never had a handler."""
+        """Tell whether every role that could save has exited, and `tasks` never had a handler."""
         kinds = {self._first.get(task, Kind.NO_HANDLER) for task in tasks}
         savers = {self._part[task] for task, kind in self._first.items() if kind <= Kind.MAY_SAVE}
         have_savers_exited = bool(savers) and savers.isdisjoint(map(self._part.get, tasks))

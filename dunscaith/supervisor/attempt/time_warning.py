@@ -13,12 +13,15 @@ LOOK_AHEAD = 5
 LONGEST_ANSWER_AGE = 4
 # The most that a scheduler which is slow to answer may take from the grace.
 LONGEST_QUERY_TIMEOUT = 20
-# Between queries, once the scheduler has used up its one notice of the limit.
+# Between queries, once the scheduler has sent its one SIGURG about the limit.
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 15, 60
 
 
 class TimeWarning:
-    """The warning comes `grace` before the limit, or never for None. All times are Unix times."""
+    """Times the warning, which comes `grace` before the limit, or never if `grace` is None.
+
+    All times are Unix times.
+    """
 
     def __init__(self, grace: timedelta | None, poller: Poller, began: float) -> None:
         self._grace, self._poller, self._began = grace, poller, began
@@ -31,7 +34,8 @@ class TimeWarning:
     def poll_deadline(self, now: float) -> None:
         """Ask the scheduler for the time limit if a query is due, and more often as it nears.
 
-        Call this after the scheduler's one notice, when only a query can show a shortened limit.
+        The scheduler sends SIGURG only once when the limit is near. Call this after that signal,
+        when only a query can show a shortened limit.
         """
         poller, due = self._poller, self.due()
         if self._grace is None or poller.answered_at < poller.asked_at:

@@ -73,7 +73,10 @@ class Preparation:
         self._configs: list[Path] = []
 
     def run(self, attempt: PendingAttempt) -> None:
-        """Prepare the job and any node that is not prepared yet. Raise NotPreparedError."""
+        """Run prepareJob if it has not succeeded yet, and prepareNode on each unprepared node.
+
+        Also start the waiting step for cleanUpNode. Raise NotPreparedError if any of this fails.
+        """
         if self._record.author.role == SUCCESSOR:
             return  # every node is prepared, and the first supervisor's steps outlive it
         try:
@@ -95,9 +98,10 @@ class Preparation:
         return [f"on {node}: {text}" for step in cleaning for node, text in step.problems.items()]
 
     def _trim_snapshot(self) -> None:
-        """Trim the snapshot of a job that this process has finished, unless it has a cleanUpNode.
+        """Free the unchanged files in a sweep member's snapshot, if this process ended the member.
 
-        That may have been left for another job to run, which would still need the scripts.
+        Keep them if the member has a cleanUpNode, which may have been left for another job to run,
+        and would still need its scripts.
         """
         state = self._record.state
         end = state.attempt.end if state.finished else None
@@ -147,7 +151,10 @@ class Preparation:
         timeout: float,
         awaited: Callable[[RunningShims], Collection[str]],
     ) -> None:
-        """Release steps, and wait until each has exited or has no `awaited` nodes left."""
+        """Close the steps' stdin, and wait up to `timeout` seconds for the steps to exit.
+
+        `awaited` returns the nodes that a step is waited for. A step with none is not waited for.
+        """
         for step in steps:
             step.release()
         until = self._machine.monotonic() + timeout

@@ -27,9 +27,10 @@ def absent_nodes(
     nodes: Collection[str],
     needed: int,
 ) -> set[str] | None:
-    """Run `true` on each node until `needed` nodes have answered, and return the other nodes.
+    """Run `true` on each node until `needed` have answered, and return those that have not yet.
 
-    Return None if an ending signal came meanwhile, since no step starts in a job that is ending.
+    With more than MOST_STEPS nodes, ask none and return an empty set. Return None if an ending
+    signal came meanwhile, since no step starts in a job that is ending.
     """
     adapter = host.adapter(job.adapter)
     if len(nodes) > MOST_STEPS:
