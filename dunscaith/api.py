@@ -156,7 +156,7 @@ def wait(
     after each poll of the record. Raises WaitTimeoutError once `timeout` has passed.
     """
     from dunscaith.control import wait as waiting
-    from dunscaith.groups.onward import reconcile_related
+    from dunscaith.groups.related import reconcile_related
     from dunscaith.query.sweep import status_of
 
     _expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from dunscaith.engine.format import append, raise_format
 from dunscaith.engine.host import Host
+from dunscaith.engine.record_format import append, raise_format
 from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.policy.evidence import Actor
 from dunscaith.records.events import Changed

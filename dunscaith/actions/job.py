@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dunscaith.actions.abandon import abandon
 from dunscaith.actions.change import record_change, revise_job
 from dunscaith.engine.context import Caller
-from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.notes import is_cancelled, leave_note
-from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_pending_or_running
 from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.record_format import append
 from dunscaith.errors import BadInputError, DunscaithError, readable
 from dunscaith.policy.evidence import Actor, Note
 from dunscaith.records import events as e
@@ -156,7 +156,7 @@ def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
     leave_note(host, record, view.runs, Note(attempt=state.attempt.number, by_owner=True))
     follow_ups = {each.token for each in state.submissions.values() if each.intent.follow_up}
     for run in view.runs:
-        if is_alive(run) and run.token not in follow_ups:
+        if is_pending_or_running(run) and run.token not in follow_ups:
             scheduler.cancel(run.handle)
     # Read back, since the supervisor may have put a note of its own in its place.
     runs = ask_scheduler(host, [record])[record.id].runs

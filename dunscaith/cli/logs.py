@@ -14,8 +14,8 @@ import click
 from dunscaith.cli import options
 from dunscaith.cli.pods import find_pods, pod_options
 from dunscaith.cli.text import safe, tell
+from dunscaith.engine.backoff import LONGEST_INTERVAL
 from dunscaith.engine.host import Host
-from dunscaith.engine.retry import LONGEST_INTERVAL
 from dunscaith.errors import BadInputError
 from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.query.pods import PodChoice

@@ -9,9 +9,9 @@ from dunscaith.cli.events import sentence
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.control.watching import count_as_watcher
 from dunscaith.engine.reconcile import Result
-from dunscaith.engine.whole_root import reconcile_root
+from dunscaith.engine.reconcile_root import reconcile_root
 from dunscaith.errors import DunscaithError, OtherClusterError
-from dunscaith.groups.onward import reconcile_onward
+from dunscaith.groups.related import reconcile_unblocked
 
 
 @click.command()
@@ -31,7 +31,7 @@ def reconcile(cron: bool, as_json: bool) -> int:
     results = reconcile_root(host)
     if cron:
         count_as_watcher(host, results)
-    further = reconcile_onward(host, results)
+    further = reconcile_unblocked(host, results)
     rows = [*map(_row, (*results, *further))]
     if root.paths.services.exists():
         from dunscaith.groups.service.sync import sync_services

@@ -9,7 +9,7 @@ from dunscaith.actions import job as job_actions
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.groups.onward import first_passes, hand_over, reconcile_related
+from dunscaith.groups.related import first_passes, hand_over, reconcile_related
 from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
+from dunscaith.engine.backoff import backoff
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile
-from dunscaith.engine.retry import backoff
 from dunscaith.errors import RecordError, WaitTimeoutError
 from dunscaith.records.record import Record
 

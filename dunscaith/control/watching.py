@@ -8,7 +8,7 @@ from contextlib import suppress
 from dunscaith.adapter import Adapter, adapter_names
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result
-from dunscaith.engine.whole_root import newest
+from dunscaith.engine.reconcile_root import newest
 from dunscaith.errors import DunscaithError, OtherClusterError, SchedulerError
 
 

@@ -21,7 +21,7 @@ IN_FLIGHT_TIMEOUT = timedelta(seconds=90)
 class Caller:
     """The process that is making the pass."""
 
-    # The scheduler's job that the caller runs in, which the pass must not cancel.
+    # The Slurm job that the caller runs in. `cleanup` spares it, but `make_room` may cancel it.
     own: Handle | None = None
     on_compute: bool = False
     # The attempt that the caller supervised and has seen end.

@@ -51,7 +51,7 @@ class QueueView:
         return min(runs, key=lambda run: run.phase is Phase.ENDED, default=None)
 
 
-def is_alive(run: Run | None) -> bool:
+def is_pending_or_running(run: Run | None) -> bool:
     return run is not None and run.phase in (Phase.PENDING, Phase.RUNNING)
 
 
@@ -139,4 +139,4 @@ def _needs_accounts(state: JobState, view: QueueView) -> bool:
             submission and submission.unclear_tries and not view.with_token(submission.token)
         )
     run = view.run(attempt.handle, attempt.token)
-    return run is None or not is_alive(run) or run.restarts > attempt.restarts
+    return run is None or not is_pending_or_running(run) or run.restarts > attempt.restarts

@@ -10,7 +10,7 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.notify import deliver
 from dunscaith.engine.delivery.upload import upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_pending_or_running
 from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
 from dunscaith.records.events import Event
 from dunscaith.records.record import OutrunError, Record
@@ -137,6 +137,6 @@ def _strays(host: Host, results: list[Result], views: dict[str, QueueView]) -> l
     others = [
         Result(host.root.record(job_id))
         for job_id, view in views.items()
-        if job_id not in known and any(map(is_alive, view.runs))
+        if job_id not in known and any(map(is_pending_or_running, view.runs))
     ]
     return [each for each in others if _read(each, first=True) and each.record.state.finished]

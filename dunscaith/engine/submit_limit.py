@@ -6,9 +6,9 @@ Some sites allow no sbatch on compute nodes, and others only so many jobs for ea
 from contextlib import suppress
 
 from dunscaith.adapter import Phase
+from dunscaith.engine.backoff import tries
 from dunscaith.engine.context import Context
 from dunscaith.engine.request import first_request
-from dunscaith.engine.retry import tries
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import FORBIDDEN, SubmitLimit
 

@@ -123,8 +123,9 @@ def custodian(owed: Duty, site: Site) -> Custodian:
 def can_rely_on_follow_up(site: Site, *, is_queued: bool, is_blocked: bool) -> bool:
     """Tell whether a starting supervisor can count on a follow-up job, or must allow a requeue.
 
-    `is_queued` says that one has been submitted, and `is_blocked` that it can never start. Where
-    no compute node submits, even one that starts could not queue the next attempt.
+    `is_queued` says that one has been submitted, and `is_blocked` that it can never start. One
+    that is not queued yet counts too, unless the user has reached their number of jobs. Where no
+    compute node submits, even one that starts could not queue the next attempt.
     """
     return not (is_blocked or site.never_submits or (site.is_full and not is_queued))
 

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dunscaith.adapter import Request, Scheduler, Survey
-from dunscaith.engine.format import older_python
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.warm_start import why_cold
 from dunscaith.engine.queueing.follow_up_size import NO_SIZE, least_size, partition
+from dunscaith.engine.record_format import older_python
 from dunscaith.engine.request import first_request
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import Custodian, custodian

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from dunscaith.adapter import Phase, Rebuff, Size
 from dunscaith.engine.advance import advance
+from dunscaith.engine.backoff import backoff, tries
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import QueueView
 from dunscaith.engine.queueing.follow_up_size import SIZE_NAMES, least_size
 from dunscaith.engine.queueing.requeue import fall_back_on_requeue
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.engine.retry import backoff, tries
 from dunscaith.errors import BadInputError, DunscaithError, SchedulerError, readable
 from dunscaith.policy.custody import Custodian, Duty, custodian
 from dunscaith.policy.decide import Decision

@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 
 from dunscaith.adapter import Allocation, Phase
+from dunscaith.engine.backoff import LONGEST_INTERVAL, tries
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.delivery.upload import is_uploading
 from dunscaith.engine.host import Host
@@ -14,8 +15,7 @@ from dunscaith.engine.observing.notes import note_ending
 from dunscaith.engine.observing.takeover import restarter
 from dunscaith.engine.queueing.requeue import prepare_requeue
 from dunscaith.engine.reconcile import Result, apply, reconcile
-from dunscaith.engine.repeat import until_done
-from dunscaith.engine.retry import LONGEST_INTERVAL, tries
+from dunscaith.engine.repeat_passes import until_done
 from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.errors import DunscaithError, NewerFormatError, SchedulerError
 from dunscaith.policy.custody import must_stay

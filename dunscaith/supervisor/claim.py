@@ -12,7 +12,7 @@ from dunscaith.engine.advance import commit
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import bad_in_allocation, find_bad_nodes
 from dunscaith.engine.observing.ending import conclude
-from dunscaith.engine.observing.lease import alive_for
+from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queueing.cleanup import is_retired
 from dunscaith.engine.submit_limit import current_limit, reason_to_requeue
 from dunscaith.policy.evidence import Ending, Evidence

@@ -8,9 +8,9 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import takeover_wait
 from dunscaith.engine.reconcile import Result
-from dunscaith.engine.repeat import retry_transient, until_done, with_earlier_failures
+from dunscaith.engine.repeat_passes import retry_transient, until_done, with_earlier_failures
 from dunscaith.errors import RecordError, SchedulerError
-from dunscaith.groups.onward import reconcile_all_related
+from dunscaith.groups.related import reconcile_all_related
 from dunscaith.records.record import Record
 from dunscaith.records.reports import follow_up_receipt
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dunscaith.adapter import Allocation
+from dunscaith.engine.backoff import backoff
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import SUCCESSOR
-from dunscaith.engine.retry import backoff
 from dunscaith.errors import DunscaithError
-from dunscaith.groups.onward import reconcile_related
+from dunscaith.groups.related import reconcile_related
 from dunscaith.records.record import Record
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith.supervisor.machine import BatchMachine

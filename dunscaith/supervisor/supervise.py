@@ -8,7 +8,7 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, readable
-from dunscaith.groups.onward import hand_over
+from dunscaith.groups.related import hand_over
 from dunscaith.policy.evidence import Outcome, SupervisorReport
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record

@@ -9,12 +9,12 @@ from contextlib import suppress
 from threading import Event
 
 from dunscaith.adapter import SUCCESSORS_STEP, Allocation
+from dunscaith.engine.backoff import backoff
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import restarter, takeover_wait
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.request import runtime_argv
-from dunscaith.engine.retry import backoff
 from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.supervisor.batch_script import load_batch, say

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import pytest
 
-from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
+from dunscaith.engine.record_format import append
 from dunscaith.errors import DunscaithError, NewerFormatError
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending

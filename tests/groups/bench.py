@@ -10,7 +10,7 @@ from dunscaith.adapter import Phase
 from dunscaith.api import open_root
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.groups.onward import hand_over, reconcile_related
+from dunscaith.groups.related import hand_over, reconcile_related
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.records import events as e

@@ -3,7 +3,7 @@
 import pytest
 
 import dunscaith
-from dunscaith.groups.onward import reconcile_related
+from dunscaith.groups.related import reconcile_related
 
 CLEANS = {"cleanUpNode": ["rm -rf /local/data"]}
 

@@ -6,7 +6,7 @@ import pytest
 
 import dunscaith
 from dunscaith.errors import WaitTimeoutError
-from dunscaith.groups.onward import reconcile_related
+from dunscaith.groups.related import reconcile_related
 
 
 def resubmitted(bench, first_end="succeeded", **keys):

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from dunscaith.engine.host import Host
-from dunscaith.engine.whole_root import reconcile_root
+from dunscaith.engine.reconcile_root import reconcile_root
 from dunscaith.errors import RecordError
 from dunscaith.records import events as e
 from dunscaith.records import keys

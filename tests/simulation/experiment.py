@@ -159,7 +159,7 @@ class Experiment:
 
 
 def update(host, record, world):
-    """As `control.actions.update`, short of the checks that a real cluster answers."""
+    """As `actions.job.update`, short of the checks that a real cluster answers."""
     job, hold = record.next_job, record.state.hold
     if (
         record.state.finished

@@ -1,9 +1,9 @@
 """What can go wrong, and what people can do, at any step of a history."""
 
 from dunscaith.actions import job as job_actions
-from dunscaith.engine import format as formats
+from dunscaith.engine import record_format as formats
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.groups.onward import hand_over
+from dunscaith.groups.related import hand_over
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service.record import services
 from dunscaith.records.events import Voided

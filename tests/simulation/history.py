@@ -14,9 +14,9 @@ from dunscaith.control import dispatch
 from dunscaith.engine.context import Caller
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.host import Host
-from dunscaith.engine.whole_root import reconcile_root
+from dunscaith.engine.reconcile_root import reconcile_root
 from dunscaith.errors import DunscaithError, InternalError, SchedulerError
-from dunscaith.groups.onward import reconcile_onward
+from dunscaith.groups.related import reconcile_unblocked
 from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service import record as service_record
 from dunscaith.groups.service.record import Bounds, services
@@ -439,7 +439,7 @@ def release(host, record):
 
 def _reconcile(host):
     results = reconcile_root(host)
-    reconcile_onward(host, results)
+    reconcile_unblocked(host, results)
     list(sync_services(host, results))
 
 

@@ -10,8 +10,8 @@ from unittest.mock import patch
 import pytest
 
 from dunscaith.actions import job as job_actions
-from dunscaith.engine import advance, connections, repeat
-from dunscaith.engine import format as formats
+from dunscaith.engine import advance, connections, repeat_passes
+from dunscaith.engine import record_format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
 from dunscaith.engine.observing import dependencies, ending, evidence, observe
@@ -470,7 +470,7 @@ EXPERIMENTS = {
     ),
     "a call that fails is not made again": Bug(
         "nobody carries the job on",
-        (repeat, "tries", lambda *arguments: [0]),
+        (repeat_passes, "tries", lambda *arguments: [0]),
         fates="success",
         history={"unattended": True, "lengths": [0.5]},
         slurm={"rule": "one-job", "flakiness": 0.1},

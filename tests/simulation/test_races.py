@@ -1,7 +1,7 @@
 """Races that chance brings about once in many thousands of histories, each staged on purpose."""
 
 from dunscaith.adapter import Phase, Rebuff, SubmitError
-from dunscaith.engine import advance, repeat, submit_limit
+from dunscaith.engine import advance, repeat_passes, submit_limit
 from dunscaith.engine.queueing import requeue
 from dunscaith.errors import SchedulerError
 from dunscaith.records import record
@@ -74,7 +74,7 @@ def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_ov
         return submit(client, request)
 
     monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
-    monkeypatch.setattr(repeat, "tries", lambda *arguments: [0])
+    monkeypatch.setattr(repeat_passes, "tries", lambda *arguments: [0])
     monkeypatch.setattr(supervise, "_hand_over", lambda *terms: lost or hand_over(*terms))
     site = UNATTENDED | {"lengths": [5]}
     for seed in range(10):

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from dunscaith.adapter import Handle, Size, SubmitError
 from dunscaith.control.doctor.checks import Check, Verdict
+from dunscaith.engine.backoff import backoff
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue_view import is_alive
+from dunscaith.engine.queue_view import is_pending_or_running
 from dunscaith.engine.queueing.follow_up_size import (
     NO_SIZE,
     SIZE_NAMES,
@@ -14,7 +15,6 @@ from dunscaith.engine.queueing.follow_up_size import (
     partition,
 )
 from dunscaith.engine.request import trial_follow_up
-from dunscaith.engine.retry import backoff
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
@@ -83,7 +83,9 @@ def _await_end(host: Host, record: Record, handle: Handle | None, deadline: floa
     intervals = backoff(0.75, LONGEST_POLL_INTERVAL)
     while True:
         runs = host.scheduler(record).queue(handle.cluster if handle else None)
-        run = next((each for each in runs if each.handle == handle and is_alive(each)), None)
+        run = next(
+            (each for each in runs if each.handle == handle and is_pending_or_running(each)), None
+        )
         if run is None or run.blocked:
             return run.reason if run else None
         if host.monotonic() > deadline:

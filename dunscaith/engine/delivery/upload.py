@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from dunscaith.engine.context import IN_FLIGHT_TIMEOUT, Context
 from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
-from dunscaith.engine.observing.lease import alive_for
+from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.imports import with_own_path
 from dunscaith.records.events import Uploaded, Uploading
 from dunscaith.records.job import ResolvedJob

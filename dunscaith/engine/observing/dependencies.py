@@ -29,7 +29,7 @@ LONGEST_ENDING = timedelta(hours=1)
 
 
 def end_of_wait(context: Context) -> Cleared | Cancelled | None:
-    """Return the event that ends a job's wait, by clearing or cancelling it, or None to wait on."""
+    """Return `Cleared` if the job may be submitted, `Cancelled` if it never may, or else None."""
     record = context.record
     if member := context.job.member:
         return slot_verdict(_sweep(context.host.root, member.sweep), record)
@@ -47,7 +47,7 @@ def end_of_wait(context: Context) -> Cleared | Cancelled | None:
 
 
 def slot_verdict(sweep: Sweep, member: Record) -> Cleared | Cancelled | None:
-    """Clear a resubmitted member that has its slot, and cancel one that will get none."""
+    """Return `Cleared` if a resubmitted member has a slot, `Cancelled` if it will get none."""
     slots, state = sweep.refresh(), sweep.record.state
     if state.finished:
         return Cancelled(reason=f"its sweep is {state.state}")
@@ -68,7 +68,8 @@ def awaited(record: Record) -> list[tuple[Need, Record]]:
 def run_still_saving(context: Context) -> Handle | None:
     """Return the Slurm job of a finished earlier job that is still saving or cleaning up.
 
-    The caller submits its own job with a dependency on that.
+    On a first attempt, that can also be any ending job with the same checkpoint. The caller submits
+    its own job with a dependency on it.
     """
     record = context.record
     if context.job.member and (sweep := sweep_of(context.host.root, record)):
@@ -84,8 +85,8 @@ def run_still_saving(context: Context) -> Handle | None:
     return _last_writer(context) if len(context.state.since_opening) == 1 else None
 
 
-def members_ending(context: Context) -> timedelta:
-    """Return how long members may still be saving, of a cancelled sweep that this job follows."""
+def time_members_may_save(context: Context) -> timedelta:
+    """If this job comes after a cancelled sweep, return how long its members may still save."""
     waits = [timedelta()]
     for _, other, _ in _verdicts(context.record):
         number = _slots_after_cancel(other).number

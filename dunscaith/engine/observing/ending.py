@@ -7,8 +7,8 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.grace import usual_grace
 from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.observing.checkpoint import is_unchanged
-from dunscaith.engine.observing.lease import alive_for
 from dunscaith.engine.observing.takeover import is_same_loss
+from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence

@@ -1,4 +1,4 @@
-"""Words that cannot wait for a record root that is out of order, and are left with the scheduler.
+"""Store an attempt's end, or a cancel, in Slurm job names while the record cannot be written.
 
 A note goes on each of the job's runs that is still in the queue. The accounts then keep that of the
 attempt's run. Where there are none, the follow-up job keeps its own for as long as it waits.
@@ -13,7 +13,7 @@ from dunscaith.adapter import Run
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.stop_race import base_evidence, is_overtaken
-from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_alive
+from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_pending_or_running
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.policy.classify import classify, in_brief
 from dunscaith.policy.evidence import Note, SupervisorReport
@@ -23,10 +23,10 @@ from dunscaith.records.state import JobState
 
 
 def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> list[Run]:
-    """Returns the runs that have taken it."""
+    """Store a note with each pending or running job in `runs`. Return those that took it."""
     scheduler, noted = host.scheduler(record), list[Run]()
     text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
-    for run in filter(is_alive, runs):
+    for run in filter(is_pending_or_running, runs):
         submission = record.state.submissions.get(run.token)
         follows = submission is not None and submission.intent.follow_up
         name, roles = (
@@ -42,7 +42,7 @@ def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> l
 def note_ending(
     host: Host, record: Record, claim: Claimed, report: SupervisorReport
 ) -> Note | None:
-    """For a supervisor that cannot write its report. None if that is worth another try."""
+    """Store the attempt's end in a note, and return it, or None if that needs a retry."""
     view = ask_scheduler(host, [record])[record.id]
     run = view.run(claim.handle, claim.token)
     here = run is not None and run.restarts == claim.restarts
@@ -60,13 +60,15 @@ def note_ending(
         return None
     note = in_brief(claim.attempt, ending, evidence)
     with suppress(DunscaithError, OSError):
-        if len(leave_note(host, record, view.runs, note)) == sum(map(is_alive, view.runs)):
+        if len(leave_note(host, record, view.runs, note)) == sum(
+            map(is_pending_or_running, view.runs)
+        ):
             return note
     return None
 
 
 def is_cancelled(view: QueueView, state: JobState) -> bool:
-    """Whether a note says that the owner has cancelled the job since it was last opened."""
+    """Tell whether a note says that the owner has cancelled the job since it was last opened."""
     return any(note.by_owner and note.attempt >= state.first_attempt for note in _notes(view))
 
 

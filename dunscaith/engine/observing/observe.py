@@ -1,4 +1,4 @@
-"""Work out the next event of a job from the scheduler's answer. Nothing here writes or acts."""
+"""Work out a job's next event from the scheduler's answer. The caller records it and acts."""
 
 from datetime import datetime, timedelta
 
@@ -182,7 +182,7 @@ def _evidence_timeout(context: Context, ending: Ending, evidence: Evidence) -> t
 
 
 def _is_last_to_look(context: Context) -> bool:
-    """Tell whether the supervisor must decide now, because only its own requeue can go on."""
+    """Tell whether the supervisor must decide now, since it cannot submit and has to requeue."""
     if not (context.is_witness and context.run and context.run.phase is Phase.RUNNING):
         return False
     record = context.record
@@ -214,7 +214,7 @@ def _hold_changed(context: Context, run: Run) -> e.Event | None:
 
 
 def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) -> e.Event:
-    """Record a hold or a release. It ends the attempt only if a rule escalates it."""
+    """Return the event for a hold or a release. It ends the attempt only if a rule escalates."""
     policy = context.job.policy
     position = policy.position(cause)
     if position is not None and policy.rules[position].action is Action.ESCALATE:
@@ -244,7 +244,7 @@ def _blocked(context: Context, run: Run) -> e.Event | None:
 
 
 def no_capacity(context: Context, detail: str) -> e.Event | None:
-    """End the attempt if a rule covers no-capacity. Otherwise record why the job keeps waiting."""
+    """Return the event that ends the attempt, if a rule covers no-capacity, or else a notice."""
     if context.job.policy.position(Cause.NO_CAPACITY) is not None:
         return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if context.state.attempt.no_capacity != detail:

@@ -34,7 +34,7 @@ def base_evidence(job: ResolvedJob, claim: Claimed | None) -> Evidence:
 def signals_every_process(host: Host, record: Record) -> bool:
     """Say whether the scheduler's signals reach the workers without passing their shim.
 
-    Each submit notes that. The scheduler is asked only if the note is missing or a month old.
+    Each submit stores the answer. The scheduler is asked only if that is missing or a month old.
     """
     if finding := recall(host.root, record.job.cluster, Topic.SIGNALS):
         return bool(finding.trouble)

@@ -1,6 +1,7 @@
 """Cancel the jobs in the queue that the record shows to be of no more use."""
 
 from datetime import timedelta
+from enum import Enum, auto
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
@@ -13,7 +14,18 @@ from dunscaith.spec.words import Action, State
 EXIT_TIMEOUT = timedelta(minutes=2)
 
 
+class Work(Enum):
+    """What a supervisor can still be doing after its last attempt's end."""
+
+    # Keeping the nodes, as the job's `debug` asks.
+    DEBUG = auto()
+    UPLOAD = auto()
+    # Acting on its own decision, and exiting.
+    EXIT = auto()
+
+
 def cancel_leftovers(context: Context, phases: tuple[Phase, ...], keep_follow_up: bool) -> None:
+    """Cancel the job's retired runs that are in these phases, and its needless follow-up jobs."""
     for run in context.view.runs:
         submission = context.state.submissions.get(run.token)
         if submission is None or run.phase not in phases:
@@ -24,11 +36,14 @@ def cancel_leftovers(context: Context, phases: tuple[Phase, ...], keep_follow_up
             continue  # `follow_up.stop_following_jobs` cancels these
         if submission.intent.follow_up:
             needless = _is_replaced(context, submission) or not keep_follow_up
-            useless = run.phase is Phase.PENDING and needless
-        else:
-            useless = is_retired(context.state, run) and not _let_finish(context, run)
-        if useless:
-            context.cancel(run.handle)
+            if run.phase is Phase.PENDING and needless:
+                context.cancel(run.handle)
+        elif is_retired(context.state, run):
+            if (work := _work_left(context, run)) is None:
+                context.cancel(run.handle)
+            elif work is Work.EXIT and context.caller.on_compute and context.caller.own is None:
+                # If the first node is lost, no other process may be left to end the allocation.
+                context.retry("the supervisor has not exited yet")
 
 
 def is_retired(state: JobState, run: Run) -> bool:
@@ -52,26 +67,20 @@ def _is_replaced(context: Context, follow_up: Submission) -> bool:
     return any(each.handle or context.view.with_token(each.token) for each in later)
 
 
-def _let_finish(context: Context, run: Run) -> bool:
-    """Leave a retired run alone, and return True, while its supervisor still has work to do.
-
-    That is so for a while after its attempt's end, during an upload, and while `debug` keeps it.
-    """
+def _work_left(context: Context, run: Run) -> Work | None:
+    """Return what a retired run's supervisor still has to do, for which the run must stay."""
     here = (run.token, run.handle, run.restarts)
     ran = [a for a in context.state.attempts if a.claim and (a.token, a.handle, a.restarts) == here]
     if run.phase is not Phase.RUNNING or not ran or (end := ran[-1].end) is None:
-        return False
+        return None
     if end is context.state.attempt.end and (kept_until := context.state.kept_until):
-        return context.now() < kept_until + EXIT_TIMEOUT
+        return Work.DEBUG if context.now() < kept_until + EXIT_TIMEOUT else None
     if context.state.finished and is_uploading(context):
-        return True
+        return Work.UPLOAD
     by_itself = end.by.role in ("supervisor", SUCCESSOR) or end.decision.state is State.SUCCEEDED
     if not by_itself or has_left(context, end.by) or context.now() - end.at >= EXIT_TIMEOUT:
-        return False
+        return None
     claim = ran[-1].claim
     if claim and claim.by == end.by and run.nodes and claim.supervisor_node not in run.nodes:
-        return False
-    # If the first node is lost, the caller may be the last of the allocation that can end it.
-    if context.caller.on_compute and context.caller.own is None:
-        context.retry("the supervisor has not exited yet")
-    return True
+        return None
+    return Work.EXIT

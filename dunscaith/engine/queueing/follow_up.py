@@ -14,7 +14,7 @@ from enum import Enum, auto
 from dunscaith.adapter import Handle, Phase, Rebuff
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.dependencies import awaited
-from dunscaith.engine.queue_view import is_alive
+from dunscaith.engine.queue_view import is_pending_or_running
 from dunscaith.engine.queueing.follow_up_size import submit_smallest
 from dunscaith.engine.queueing.requeue import allow_requeue, fall_back_on_requeue
 from dunscaith.engine.queueing.submission import LONGEST_RETRY_WAIT, retry_wait
@@ -29,16 +29,17 @@ from dunscaith.spec.words import Action
 REPEAT_DELAY = timedelta(minutes=5)
 # The most jobs that one dependency names.
 MOST_AWAITED = 1000
+NOT_QUEUED_YET = "the follow-up job is not queued yet"
 
 
 class Standing(Enum):
     """What has become of the last follow-up job."""
 
-    # It is in the queue, or the site has refused it so lately that no other is tried.
+    # It is queued or running, or the site has refused it so lately that no other is tried.
     SETTLED = auto()
     # Another process is submitting it, or its back-off has not run out.
     UNDECIDED = auto()
-    # It has run, or it never reached the queue.
+    # It has run, never reached the queue, or is the caller and will make no further pass.
     GONE = auto()
 
 
@@ -49,19 +50,24 @@ def follow_own_job(context: Context) -> None:
     if custodian(owed, job.site()) is not Custodian.FOLLOW_UP or not (after := state.last_handle):
         return
     last = next((each for each in state.follow_ups[-1:] if each.intent.after == after), None)
-    if (last and _keep(context, last)) or context.is_watched or context.host.root.pause_file():
+    standing = _standing(context, last) if last else Standing.GONE
+    if standing is Standing.UNDECIDED:
+        context.retry(NOT_QUEUED_YET)
+    if standing is not Standing.GONE or context.is_watched or context.host.root.pause_file():
         return
     if current_limit(context) or (last and _is_still_limited(context, last)):
         _do_without(context)
         return
     token = next(each.token for each in reversed(state.attempts) if each.handle)
-    has_ended = context.view_is_current and not is_alive(context.view.run(after, token))
+    has_ended = context.view_is_current and not is_pending_or_running(
+        context.view.run(after, token)
+    )
     is_repeat = bool(last and last.handle and has_ended)
     sent = _submit(context, Intended(token="", after=after), is_repeat)
     if sent.is_refused or _is_still_limited(context, sent):
         _do_without(context)
     elif sent.rebuff:
-        context.retry("the follow-up job is not queued yet")
+        context.retry(NOT_QUEUED_YET)
 
 
 def follow_dependencies(context: Context) -> None:
@@ -113,7 +119,10 @@ def _queue_behind(context: Context, handles: tuple[Handle, ...], is_stale: bool)
     is_caller = last is not None and _is_caller(context, last)
     pending = last and _pending_handle(context, last)
     is_outdated = is_stale and (handles or pending) and last and last.handle and not is_caller
-    if last and not is_outdated and _keep(context, last):
+    standing = _standing(context, last) if last and not is_outdated else Standing.GONE
+    if standing is Standing.UNDECIDED:
+        context.retry(NOT_QUEUED_YET)
+    if last and standing is not Standing.GONE:
         return not last.is_refused
     # Only a sweep has so many jobs to wait for that a new follow-up for each would be a burden.
     if pending and context.job.sweep:
@@ -129,22 +138,14 @@ def _queue_behind(context: Context, handles: tuple[Handle, ...], is_stale: bool)
     if sent.handle and pending:
         context.cancel(pending)
     if is_caller and sent.rebuff and not sent.is_refused:
-        context.retry("the next follow-up job is not queued yet")
+        context.retry(NOT_QUEUED_YET)
     return not (sent.is_refused or _is_still_limited(context, sent))
 
 
 def _submit(context: Context, intent: Intended, is_repeat: bool) -> Submission:
-    """Submit a follow-up job. Delay a repeat, which would otherwise start at once, for ever."""
+    """Submit a follow-up job. Delay a repeat, so that they do not run in a tight loop."""
     delay = int(REPEAT_DELAY.total_seconds()) if is_repeat else 0
     return submit_smallest(context, intent.model_copy(update={"delay_seconds": delay}))
-
-
-def _keep(context: Context, follow_up: Submission) -> bool:
-    """Stay with this follow-up job, and return True, unless a new one has to be submitted."""
-    standing = _standing(context, follow_up)
-    if standing is Standing.UNDECIDED:
-        context.retry("the follow-up job is not queued yet")
-    return standing is not Standing.GONE
 
 
 def _standing(context: Context, follow_up: Submission) -> Standing:
@@ -154,7 +155,7 @@ def _standing(context: Context, follow_up: Submission) -> Standing:
     if _is_caller(context, follow_up):
         serves = context.needs_retry and not context.caller.leaving
     elif run or follow_up.handle:
-        serves = is_alive(run)
+        serves = is_pending_or_running(run)
     elif rebuff and follow_up.is_refused:
         # A single refusal may have been a transient error.
         sent = [each for each in context.state.submissions.values() if each.intent.follow_up]
@@ -188,7 +189,8 @@ def _is_still_limited(context: Context, follow_up: Submission) -> bool:
 def _do_without(context: Context) -> None:
     """Make the job requeueable, since it cannot have a new follow-up job.
 
-    That is too late for a job that has begun to end, so a follow-up job that finds one stays.
+    If that is refused, or the job is already ending, a caller that is itself a follow-up job asks
+    for another pass.
     """
     run, refusal = context.run, fall_back_on_requeue(context)
     is_follow_up = run is not None and context.caller.own not in (None, run.handle)

@@ -59,7 +59,10 @@ def submit_smallest(context: Context, terms: Intended) -> Submission:
 
 
 def least_size(root: Root, job: ResolvedJob, scheduler: Scheduler) -> Finding:
-    """Return the size that last worked for a job of this shape, or else find it by dry runs."""
+    """Find the size that last worked for a job of this shape, or else the least by dry runs.
+
+    The `Finding` also says why it cannot be smaller. Its size is NO_SIZE if all are refused.
+    """
     shapes = [
         (p.options, p.nodes, p.gpus_per_node, p.workers_per_node, p.memory) for p in job.parts
     ]

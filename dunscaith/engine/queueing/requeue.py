@@ -3,11 +3,11 @@
 from datetime import timedelta
 
 from dunscaith.adapter import Handle
+from dunscaith.engine.backoff import tries
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import find_bad_nodes
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.engine.request import build_request, first_request
-from dunscaith.engine.retry import tries
 from dunscaith.engine.submit_limit import current_limit
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import FORBIDDEN, Custodian, Site, can_rely_on_follow_up, custodian
@@ -39,9 +39,10 @@ def requeue(context: Context) -> None:
 
 
 def prepare_requeue(context: Context) -> bool:
-    """Make the job requeueable if no follow-up job can be relied on. Return False after an outage.
+    """Make the job requeueable if no follow-up job can be relied on.
 
     A supervisor calls this at its start, since a job that has begun to end cannot be changed.
+    Return False if the scheduler is out of reach, so that the caller should try again.
     """
     job, host = context.job, context.host
     is_needed = job.rules or job.same_job or host.root.dependents(job.id)
@@ -122,7 +123,7 @@ def _call_requeue(context: Context) -> None:
 
 
 def _amend(context: Context) -> None:
-    """Give a job that was requeued in place of a new one that job's memory and excluded nodes."""
+    """Update a requeued job with the memory and excluded nodes that a new job would have had."""
     job, attempt, scheduler = context.job, context.state.attempt, context.scheduler
     bad, paths = find_bad_nodes(context.record), context.host.root.paths
     differs = bad.broken or bad.suspect or attempt.memory not in (None, job.memory)

@@ -10,7 +10,7 @@ from math import ceil
 from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import find_bad_nodes
-from dunscaith.engine.observing.dependencies import members_ending, run_still_saving
+from dunscaith.engine.observing.dependencies import run_still_saving, time_members_may_save
 from dunscaith.engine.observing.observe import no_capacity
 from dunscaith.engine.request import build_request
 from dunscaith.engine.submit_limit import current_limit, make_room
@@ -147,7 +147,9 @@ def _intent(context: Context, token: str, plain: bool) -> e.Intended:
     intent = e.Intended(
         token=token,
         after=_predecessor(context) or run_still_saving(context),
-        delay_seconds=max(_delay_left(context), ceil(members_ending(context).total_seconds())),
+        delay_seconds=max(
+            _delay_left(context), ceil(time_members_may_save(context).total_seconds())
+        ),
         held=context.state.hold is not None,
         spare_nodes=0 if plain else context.job.resilience.spare_nodes,
     )

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from enum import StrEnum
 
+from dunscaith.engine.backoff import backoff
 from dunscaith.engine.describe import JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
-from dunscaith.engine.retry import backoff
 from dunscaith.errors import WaitTimeoutError
 from dunscaith.groups.service.record import Service
 from dunscaith.groups.service.sync import sync_service

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 
 from dunscaith.actions import job as job_actions
-from dunscaith.engine.format import append
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.record_format import append
 from dunscaith.errors import DunscaithError
-from dunscaith.groups.onward import reconcile_onward
+from dunscaith.groups.related import reconcile_unblocked
 from dunscaith.groups.sweep.change import change_members
 from dunscaith.groups.sweep.members import (
     abandon_members,
@@ -42,7 +42,7 @@ def cancel(host: Host, sweep: Sweep) -> str | None:
             for member in queued_members(host.root, sweep.record):
                 job_actions.cancel(host, member)
         elif sweep.record.state.outcome is State.FAILED:  # no cancel was recorded for a pass
-            reconcile_onward(host, reconcile(host, abandon_members(sweep)))
+            reconcile_unblocked(host, reconcile(host, abandon_members(sweep)))
 
 
 def hold(host: Host, sweep: Sweep) -> None:

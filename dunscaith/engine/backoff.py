@@ -23,7 +23,7 @@ def backoff(
 def tries(host: Host, timeout: timedelta = BRIEF_TIMEOUT) -> Iterator[int]:
     """Yield 0, 1, 2... with a growing sleep in between, until the timeout.
 
-    This is for a process whose job is ending, and that cannot leave a failed call to a later pass.
+    This is for a call that cannot be left to a later pass.
     """
     deadline = host.monotonic() + timeout.total_seconds()
     yield 0

@@ -1,4 +1,4 @@
-"""Raise a job's format, so that an event which is new in that format can be recorded."""
+"""Upgrade the format version of a job's record, before writing an event that needs that."""
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError
@@ -8,12 +8,12 @@ from dunscaith.records.record import Record
 
 
 def append(host: Host, record: Record, event: Event) -> bool:
-    """Do as `Record.append` does, after raising the job's format if the event needs that."""
+    """Do as `Record.append` does, after upgrading the job's format if the event needs that."""
     return raise_format(host, record, event) and record.append(event)
 
 
 def raise_format(host: Host, record: Record, event: Event) -> bool:
-    """Raise the job's format as far as the event needs. Return False if another event came first.
+    """Upgrade the job's format as far as the event needs. Return False if outrun.
 
     Raise an error if a release that has to go on with the job could not read that format.
     """
@@ -26,7 +26,7 @@ def raise_format(host: Host, record: Record, event: Event) -> bool:
 
 
 def older_python(host: Host, python: str, needed: int) -> str | None:
-    """Return why this Python's dunscaith is too old for a format, or None if it cannot be asked."""
+    """Return why this Python's dunscaith is too old for a format, if it is known to be."""
     return _too_old(python, host.known_format(python), needed) if needed > 1 else None
 
 

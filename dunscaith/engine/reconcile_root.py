@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from dunscaith.engine.context import IN_FLIGHT_TIMEOUT
 from dunscaith.engine.host import Host
-from dunscaith.engine.queue_view import is_alive
+from dunscaith.engine.queue_view import is_pending_or_running
 from dunscaith.engine.reconcile import Result, catching_errors, reconcile
 from dunscaith.errors import OtherClusterError
 from dunscaith.records.events import Voided
@@ -18,6 +18,7 @@ LATEST_ARRIVAL = timedelta(hours=1)
 
 
 def reconcile_root(host: Host) -> list[Result]:
+    """Advance each job that has a marker under active/, and cancel finished jobs' leftovers."""
     if not (markers := host.root.markers()):
         return _clean_queue(host)
     results = reconcile(host, [*map(host.root.record, markers)], strays=True)
@@ -56,7 +57,9 @@ def _has_left_nothing(result: Result) -> bool:
     if isinstance(result.error, OtherClusterError):
         return True
     context = result.context
-    return not (result.needs_retry or context is None or any(map(is_alive, context.view.runs)))
+    return not (
+        result.needs_retry or context is None or any(map(is_pending_or_running, context.view.runs))
+    )
 
 
 def _remove_stale_markers(host: Host, record: Record, numbers: list[int]) -> None:

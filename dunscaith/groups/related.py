@@ -1,4 +1,7 @@
-"""Extend a pass from a job to its sweep or service, and to the jobs before and after it."""
+"""Extend a pass from a job to its sweep, and to the jobs before and after it.
+
+If the job is a replica whose time to live has run out, also take its service down.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -6,13 +9,13 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from dunscaith.engine.backoff import BRIEF_TIMEOUT
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.dependencies import awaited
 from dunscaith.engine.queueing.follow_up import stop_following_jobs
 from dunscaith.engine.reconcile import Result, apply, reconcile
-from dunscaith.engine.repeat import retry_transient
-from dunscaith.engine.retry import BRIEF_TIMEOUT
+from dunscaith.engine.repeat_passes import retry_transient
 from dunscaith.errors import DunscaithError, RecordError, SchedulerError, readable
 from dunscaith.groups.service.sync import take_down_if_expired
 from dunscaith.groups.sweep.sync import queued_members, sync_sweep
@@ -28,7 +31,10 @@ HAND_OVER_TIMEOUT = timedelta(minutes=10)
 def reconcile_related(
     host: Host, record: Record, caller: Caller = Caller(), beside: Iterable[Record] = ()
 ) -> Result:
-    """Make a pass over a job, over all that it waits for, and over all that waits for it."""
+    """Make a pass over a job, over all that it waits for, and over all that waits for it.
+
+    The unfinished jobs in `beside` share this pass and its one look at the queue.
+    """
     return next(
         each
         for each in reconcile_all_related(host, record, caller, beside)
@@ -58,13 +64,17 @@ def reconcile_all_related(
             records |= {other.id: other for other in others}
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
-    results += reconcile_onward(host, results, caller)
+    results += reconcile_unblocked(host, results, caller)
     take_down_if_expired(host, record)
     return results
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
-    """Start what waits for a job that has just had a pass. Ask nothing if nothing waits."""
+    """After a job's own pass, make passes over its sweep, its dependents and any stalled jobs.
+
+    The job gets another pass too, which may queue a follow-up job that had no room before. With
+    none of that to do, the scheduler is not called.
+    """
     job, root, state = record.job, host.root, record.state
     take_down_if_expired(host, record)
     site = Site(limit=host.submit_limits.get(job.id))
@@ -77,7 +87,7 @@ def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Res
             return []
         related = [record, *([root.record(job.member.sweep)] if job.member else [])]
         results = reconcile(host, _with_members(host, related), caller)
-        return results + reconcile_onward(host, results, caller)
+        return results + reconcile_unblocked(host, results, caller)
 
     is_last = has_no_room and caller.own is not None
     return retry_transient(
@@ -85,12 +95,13 @@ def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Res
     )
 
 
-def reconcile_onward(
+def reconcile_unblocked(
     host: Host, results: Sequence[Result], caller: Caller = Caller()
 ) -> list[Result]:
     """Go on from these passes to the jobs that they may have unblocked, and to stalled jobs.
 
-    A job is stalled if the site had no room for it. Return the results of the further passes.
+    A sweep or dependent is stalled if it needs a retry, with no cron and no Slurm job to wait for,
+    as when a submit limit left no room. Return the results of the further passes.
     """
     further = _spread(host, results, caller)
     passes = (*results, *further)
@@ -98,7 +109,7 @@ def reconcile_onward(
     seen = set() if any(each.cancelled for each in passes) else {each.record.id for each in passes}
     with suppress(OSError):
         if stalled := [host.root.record(each) for each in host.root.stalled() if each not in seen]:
-            caller = _onward(caller, results)
+            caller = _caller_for_more_passes(caller, results)
             retried = reconcile(host, _with_members(host, stalled), caller)
             further += retried + _spread(host, retried, caller)
     return further
@@ -115,26 +126,28 @@ def _spread(host: Host, results: Sequence[Result], caller: Caller) -> list[Resul
             if is_over:
                 over.add(result.record.id)
         seen = {each.record.id for each in everything}
-        following = {each for result in fresh for each in _following(host, result, seen)}
+        following = {each for result in fresh for each in _affected_ids(host, result, seen)}
         records = _with_members(host, map(host.root.record, sorted(following)))
-        fresh = reconcile(host, records, _onward(caller, results)) if records else []
+        fresh = (
+            reconcile(host, records, _caller_for_more_passes(caller, results)) if records else []
+        )
         everything += fresh
     waiters = [each for each in everything if _waits(each)]
     # Their follow-up jobs are cancelled last, so that one is left to do all this if we die first.
-    for result in () if any(map(_is_troubled, waiters)) else waiters:
+    for result in () if any(map(_has_failed_or_lacks_follow_up, waiters)) else waiters:
         if result.record.id in over or _is_under_way(result.record):
             apply(result, stop_following_jobs)
     return everything[len(results) :]
 
 
-def _is_troubled(result: Result) -> bool:
+def _has_failed_or_lacks_follow_up(result: Result) -> bool:
     """Tell whether a pass has failed, or has left its job with no follow-up job queued yet."""
     state = result.record.state
     is_unfollowed = result.needs_retry and state.follow_ups and not state.is_followed
     return bool(result.error or result.failed_transiently or is_unfollowed)
 
 
-def _onward(caller: Caller, results: Sequence[Result]) -> Caller:
+def _caller_for_more_passes(caller: Caller, results: Sequence[Result]) -> Caller:
     """Return the caller for further passes. With work left, it may not cancel its own job."""
     is_needed = not caller.leaving and any(each.needs_retry for each in results)
     return replace(caller, own=None) if is_needed else caller
@@ -150,7 +163,7 @@ def _is_under_way(record: Record) -> bool:
     return not record.job.sweep and bool(record.state.finished or record.state.last_handle)
 
 
-def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
+def _affected_ids(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
     """Yield the ids of the job's sweep and dependents, if they may need a pass because of it."""
     if result.context is None:
         return
@@ -160,14 +173,14 @@ def _following(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
     if state.finished or state.last_handle:
         has_moved = state.finished or bool(result.events)
         try:
-            waiting = _unfinished(host, result.record)
+            waiting = _dependents_needing_pass(host, result.record)
         except OSError as error:
             result.error = result.error or readable(error)
         else:
             yield from (each for each in waiting if has_moved or each not in seen)
 
 
-def _unfinished(host: Host, job: Record) -> set[str]:
+def _dependents_needing_pass(host: Host, job: Record) -> set[str]:
     """Find the job's dependents that still need a pass.
 
     Look through cancelled ones too, since whoever cancelled one may have died before the next.
@@ -183,12 +196,12 @@ def _unfinished(host: Host, job: Record) -> set[str]:
         for record in records:
             if record.state.finished:
                 unread.append(record)
-            elif record.is_waiting or not _runs_itself(record):
+            elif record.is_waiting or not _needs_no_more_help(record):
                 found.add(record.id)
     return found
 
 
-def _runs_itself(record: Record) -> bool:
+def _needs_no_more_help(record: Record) -> bool:
     """Tell whether a dependent has been queued, with any follow-up job that is to carry it on."""
     job, state = record.job, record.state
     if job.sweep:

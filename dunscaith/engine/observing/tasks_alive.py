@@ -23,15 +23,15 @@ def alive_for(context: Context, attempt: Attempt) -> timedelta | None:
     # trusted to say that the run is gone.
     unsure = end is None or context.view.error is not None
     in_queue = unsure or (run is not None and _carries(run, attempt))
-    # A supervisor that one shim has lost may still be renewing the others' leases, and one that is
-    # cut off renews those on its own node, until it can read of the end. Only an heir's report
-    # binds the others, because no lease outlasts an heir's.
+    # Leases count from the attempt's end only if the supervisor cannot renew them any more. One
+    # that is cut off renews those on its own node until it can read of the end.
     is_silenced = end is not None and (not in_queue or end.ending.cause in SUPERVISOR_GONE)
     last_answer = context.record.readable_since(end) if end and is_silenced else None
     reports = read_reports(context.record, attempt.number)
     job = context.record.job_at(attempt.number)
     reported = len(reports.tasks) == job.task_count
     seen_dead = reported or (reports.supervisor is not None and reports.supervisor.tasks_dead)
+    # Only an heir's report tells of the other nodes too, since no lease outlasts an heir's.
     heirs = (task for task in reports.tasks if task.orphaned and task.binding)
     given_up = first_filed(context.record, attempt.number, heirs)
     tasks = Tasks(seen_dead, in_queue, last_answer, given_up)

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 
+from dunscaith.engine.backoff import BRIEF_TIMEOUT, backoff, tries
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import Result, reconcile
-from dunscaith.engine.retry import BRIEF_TIMEOUT, backoff, tries
 
 
 def until_done(host: Host, make_pass: Callable[[], Result], timeout: timedelta) -> Result:
