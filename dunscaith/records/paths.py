@@ -297,7 +297,7 @@ class RootPaths:
 
     @property
     def stalled(self) -> Path:
-        """A directory with a file for each sweep or dependent job that has no Slurm job to wait for."""
+        """A directory that names each sweep or dependent with no Slurm job to wait for."""
         return self.directory / "stalled"
 
     @property

@@ -107,7 +107,7 @@ class Attempts:
         return decider not in (None, self.record.author)
 
     def catch_up(self) -> None:
-        """Retry what the pass before the claim left undone. A thread runs this beside the tasks."""
+        """Make passes, in a thread beside the tasks, until nothing is left to retry."""
         caller = Caller(own=self.allocation.handle, on_compute=True)
         own = [self.host.root.record(self.record.id)]
 
@@ -201,7 +201,8 @@ class Attempts:
     def _report(self, claim: Claimed, report: SupervisorReport, waiter: Waiter) -> bool:
         """Write the end report, waiting through an outage of the root. Return False on giving up.
 
-        The scheduler may end this process first, so the ending is also left with it as a note.
+        The scheduler may end this process first, so the ending is also stored with the scheduler
+        (`engine.observing.notes`).
         """
         while True:
             try:
@@ -254,7 +255,7 @@ class Attempts:
                 self.host.scheduler(self.record).forbid_requeue(self.allocation.handle)
 
     def _is_awaited(self) -> bool:
-        """Tell whether this job's end is to start another. A root that is away may hide one."""
+        """Tell whether another job waits for this one. Assume so if the root cannot be read."""
         with suppress(OSError):
             return bool(self.record.job.member or self.host.root.dependents(self.record.id))
         return True

@@ -1,4 +1,8 @@
-"""Make passes over a job from outside its supervisor: in a follow-up job or an orphaned shim."""
+"""Make passes over a job whose supervisor may be gone.
+
+This is the work of a follow-up job. An orphaned shim, a sentinel and a replaced supervisor do the
+same.
+"""
 
 from dataclasses import replace
 from datetime import timedelta
