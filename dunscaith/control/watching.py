@@ -19,6 +19,8 @@ def count_as_watcher(host: Host, results: Sequence[Result]) -> None:
     tried = [(each.context.job.cluster, each.error) for each in ours if each.context]
     reached = {cluster for cluster, error in tried if not isinstance(error, SchedulerError)}
     unreached = {cluster for cluster, _ in tried} - reached
+    if unreached and not reached:
+        return  # or the local adapter, which always answers, would make cron look sound
     own = {_own_cluster(host, host.adapter(name)) for name in adapter_names()} - unreached
     with suppress(OSError):  # a job that needed the root to be written has said so
         root.make_directory(root.paths.watchers)
