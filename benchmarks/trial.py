@@ -19,7 +19,7 @@ STOCK_FAULTS = tuple(f"{fault}, stock Trainer" for fault in (*FAULTS[2:4], "time
 # The later one leaves time for the imports of a warm start. Both come five steps after a save.
 FAULT_STEP, WARM_FAULT_STEP = 15, 45
 # Seconds after which a job that has not resumed counts as not finished.
-PATIENCE = 720
+TIMEOUT = 720
 # Starting is what loads the machine, so trials take turns at it.
 STARTING = Lock()
 SHAPE = ("--nodes=2", "--ntasks-per-node=1", "--mem=2G")
@@ -62,7 +62,7 @@ def run_trial(launcher, fault):
         due = WARM_FAULT_STEP if launcher == "warm" else FAULT_STEP
         wait_for(lambda: len(steps(home)) >= due, "the trainer to go on", 120)
         began = inflict(cluster, home, fault)
-        deadline = time.time() + PATIENCE
+        deadline = time.time() + TIMEOUT
         while time.time() < deadline and not is_over(cluster, home):
             time.sleep(2)
         if finished := (home / "finished").exists():

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Lock, Thread
 
-PULSE = 10
+# Seconds between the touches of the journal, which show others that this process is alive.
+HEARTBEAT_INTERVAL = 10
 # Seconds for which nothing may be sent.
-PATIENCE = 60
+STALL_TIMEOUT = 60
 # In bytes a second, the slowest that a server may join a large file's parts.
 SLOWEST_JOIN = 20 * 1024**2
 
@@ -23,8 +24,8 @@ SLOWEST_JOIN = 20 * 1024**2
 class Progress:
     """A progress callback that resets the stall alarm whenever more of a file has been sent."""
 
-    def __init__(self, size: int, patience: int) -> None:
-        self._size, self._patience, self._lock = size, patience, Lock()
+    def __init__(self, size: int, timeout: int) -> None:
+        self._size, self._timeout, self._lock = size, timeout, Lock()
         self._sent = 0
 
     def __call__(self, count: int) -> None:
@@ -32,28 +33,32 @@ class Progress:
         with self._lock:
             self._sent += count
             if count > 0:
-                is_sent = self._sent >= self._size
-                signal.alarm(self._patience + is_sent * self._size // SLOWEST_JOIN)
+                to_join = self._size // SLOWEST_JOIN if self._sent >= self._size else 0
+                signal.alarm(self._timeout + to_join)
 
 
 def files(directory: Path) -> Iterator[Path]:
     """Yield the regular files. Skip links, since one made in a container could lead anywhere."""
     for path in sorted(directory.iterdir()):
-        if not path.is_symlink():
-            yield from files(path) if path.is_dir() else [path] * path.is_file()
+        if path.is_symlink():
+            continue
+        if path.is_dir():
+            yield from files(path)
+        elif path.is_file():
+            yield path
 
 
 def beat(journal: Path) -> None:
     while True:
         journal.touch()
-        time.sleep(PULSE)
+        time.sleep(HEARTBEAT_INTERVAL)
 
 
 def main() -> None:
     terms = json.load(sys.stdin)
-    patience = terms.get("patience", PATIENCE)
+    timeout = terms.get("timeout", STALL_TIMEOUT)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(PATIENCE)
+    signal.alarm(STALL_TIMEOUT)
     import boto3  # under the alarm, since it reads hundreds of files
     from botocore.config import Config
 
@@ -70,7 +75,7 @@ def main() -> None:
         config=Config(
             connect_timeout=10,
             # The alarm comes first, so that a silent server is not waited for three times.
-            read_timeout=10 * PATIENCE,
+            read_timeout=10 * STALL_TIMEOUT,
             retries={"mode": "standard", "total_max_attempts": 3},
             # Not every S3 server knows the newer checksums.
             request_checksum_calculation="when_required",
@@ -78,13 +83,13 @@ def main() -> None:
     )
     sent = set(journal.read_text().splitlines())
     for path in files(outputs):
-        signal.alarm(patience)
+        signal.alarm(timeout)
         name, status = str(path.relative_to(outputs)), path.stat()
         line = json.dumps([name, status.st_size, status.st_ctime_ns])
         if line not in sent:
             key, progress = (
                 f"{terms['prefix']}/{name}".lstrip("/"),
-                Progress(status.st_size, patience),
+                Progress(status.st_size, timeout),
             )
             client.upload_file(str(path), terms["bucket"], key, Callback=progress)
             with journal.open("a") as file:

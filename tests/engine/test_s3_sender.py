@@ -34,11 +34,11 @@ class Endpoint(BaseHTTPRequestHandler):
 
 
 @pytest.mark.parametrize(
-    ("bucket", "patience", "code"),
+    ("bucket", "timeout", "code"),
     [("silent", 1, -signal.SIGALRM), ("trickling", 1, -signal.SIGALRM), ("sound", 60, 0)],
 )
 @pytest.mark.timeout(120)
-def test_an_upload_that_hangs_is_ended(tmp_path, bucket, patience, code):
+def test_an_upload_that_hangs_is_ended(tmp_path, bucket, timeout, code):
     pytest.importorskip("boto3")
     (tmp_path / "out").mkdir()
     (tmp_path / "out/file").write_text("weights")
@@ -46,7 +46,7 @@ def test_an_upload_that_hangs_is_ended(tmp_path, bucket, patience, code):
         Thread(target=server.serve_forever, daemon=True).start()
         terms = {"endpoint": f"http://127.0.0.1:{server.server_port}", "bucket": bucket}
         terms |= {"prefix": "", "region": None, "accessKey": "a", "secretKey": "b"}
-        terms |= {"outputs": "out", "journal": "journal", "patience": patience}
+        terms |= {"outputs": "out", "journal": "journal", "timeout": timeout}
         done = subprocess.run(
             (sys.executable, "-m", "dunscaith.engine.s3_sender"),
             input=json.dumps(terms).encode(),

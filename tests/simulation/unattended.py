@@ -4,7 +4,7 @@ from tests.simulation import excuses
 from tests.simulation.world import require
 
 # Seconds in which the jobs must finish by themselves, and between the passes of an owner.
-PATIENCE, INTERVAL = 7200, 15
+TIMEOUT, INTERVAL = 7200, 15
 STALLS = (
     excuses.supervisor_killed,
     excuses.first_second,
@@ -15,7 +15,7 @@ STALLS = (
 
 def see_out(history):
     """Require that every job finishes or waits for a person, with one excuse at most."""
-    history.world.run(PATIENCE)
+    history.world.run(TIMEOUT)
     runs = (job.run for job in history.slurm.queue.values())
     require(all(run.state != "RUNNING" for run in runs), "the nodes stay allocated")
     if _is_stalled(history):
@@ -23,7 +23,7 @@ def see_out(history):
         for _ in range(excuses.RECONCILING // INTERVAL + 1):
             history.reconcile()
             history.world.run(INTERVAL)
-        history.world.run(PATIENCE)
+        history.world.run(TIMEOUT)
         require(not _is_stalled(history), "a reconcile does not carry the job on")
 
 

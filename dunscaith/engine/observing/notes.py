@@ -28,11 +28,10 @@ def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> l
     text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
     for run in filter(is_pending_or_running, runs):
         submission = record.state.submissions.get(run.token)
-        follows = submission is not None and submission.intent.follow_up
-        name, roles = (
-            record.job.name + ".follow-up" * follows,
-            len(record.job.roles) * (not follows),
-        )
+        if submission and submission.intent.follow_up:
+            name, roles = f"{record.job.name}.follow-up", 0
+        else:
+            name, roles = record.job.name, len(record.job.roles)
         with suppress(SchedulerError):
             scheduler.leave_note(run, name, roles, text)
             noted.append(run)
