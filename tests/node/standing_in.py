@@ -10,7 +10,7 @@ from dunscaith.node.protocol import Place
 RECORDS = Path(__file__).parents[1] / "records/format-2"
 LOOPBACK = "127.0.0.1"
 # Seconds for a datagram on the loopback interface, however busy the machine is.
-TIMEOUT = 30
+WAIT_TIMEOUT = 30
 
 
 def shim_config(directory, **changes):
@@ -34,7 +34,7 @@ def first_place(config):
 def loopback_socket():
     opened = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     opened.bind((LOOPBACK, 0))
-    opened.settimeout(TIMEOUT)
+    opened.settimeout(WAIT_TIMEOUT)
     return opened
 
 

@@ -13,7 +13,7 @@ from dunscaith.node.task import Task
 from tests import noise
 from tests.node.standing_in import (
     LOOPBACK,
-    TIMEOUT,
+    WAIT_TIMEOUT,
     StillMachine,
     first_place,
     loopback_socket,
@@ -45,7 +45,7 @@ class Feeder(StillMachine):
         if not self.datagrams:
             raise AllSentError
         self.supervisor.sendto(self.datagrams.pop(0), self.address)
-        assert select.select([listener], [], [], TIMEOUT)[0]
+        assert select.select([listener], [], [], WAIT_TIMEOUT)[0]
         return False
 
 

@@ -12,7 +12,7 @@ from dunscaith.policy.classify import classify
 from dunscaith.policy.evidence import Evidence, SupervisorReport
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from tests import noise
-from tests.node.standing_in import LOOPBACK, TIMEOUT, StillMachine, loopback_socket
+from tests.node.standing_in import LOOPBACK, WAIT_TIMEOUT, StillMachine, loopback_socket
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -39,7 +39,7 @@ def heartbeat():
 
 def send(shim, heartbeat, datagram):
     shim.sendto(datagram[:60_000], (LOOPBACK, heartbeat.port))
-    assert select.select([heartbeat.socket], [], [], TIMEOUT)[0]
+    assert select.select([heartbeat.socket], [], [], WAIT_TIMEOUT)[0]
     heartbeat.listen()
 
 

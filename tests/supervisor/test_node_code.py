@@ -12,7 +12,7 @@ import pytest
 from dunscaith.node.protocol import Order
 from dunscaith.supervisor import node_code
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
-from tests.node.standing_in import LOOPBACK, TIMEOUT, StillMachine, shim_config
+from tests.node.standing_in import LOOPBACK, WAIT_TIMEOUT, StillMachine, shim_config
 from tests.records.making import contents, opened
 
 pytestmark = pytest.mark.timeout(120)
@@ -31,7 +31,9 @@ def supervised(directory, shim, script, master=LOOPBACK):
     with heartbeat.socket, subprocess.Popen(argv, env=PLACE, stderr=subprocess.PIPE) as process:
         try:
             while not heartbeat.reports:
-                heard, _, _ = select.select([heartbeat.socket, process.stderr], [], [], TIMEOUT)
+                heard, _, _ = select.select(
+                    [heartbeat.socket, process.stderr], [], [], WAIT_TIMEOUT
+                )
                 assert heard == [heartbeat.socket], heard and process.stderr.read1().decode()
                 heartbeat.listen()
                 if heartbeat.ready and not heartbeat.masters:
