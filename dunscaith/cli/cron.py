@@ -120,6 +120,6 @@ def remove(in_scheduler: bool) -> None:
     tell(f"removed from {' and '.join(removed)}" if removed else "there was no entry to remove")
     if removed and root.exists:
         # Until another host's cron says otherwise, jobs need follow-up jobs again.
-        root.open_to_act().disk.remove_tree(root.paths.watchers)
+        root.open_to_act().forget_watchers()
         if root.markers():
             tell("run `dunscaith reconcile` once, to give the unfinished jobs follow-up jobs")

@@ -147,6 +147,11 @@ class Root:
         marks = [self.paths.watcher(cluster)] if cluster else every
         return max(filter(None, map(self.disk.modified, marks)), default=None)
 
+    def forget_watchers(self) -> None:
+        """Empty watchers/. It stays, since release 0.2 trusts an older mark where it is absent."""
+        for name in self.disk.names(self.paths.watchers):
+            self.disk.remove(self.paths.watchers / name)
+
     def has_watcher(self, cluster: str | None = None) -> bool:
         """Return whether cron has lately reconciled this cluster's jobs, or any cluster's."""
         last = self.last_cron_pass(cluster)
