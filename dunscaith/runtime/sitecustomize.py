@@ -87,7 +87,8 @@ class Observer:
                 and not path.endswith(".pyc")
             ):
                 self._opened[path] = stamp(path)
-        elif event == "find":
+        # Outside a venv Python looks for usercustomize, before sys.path has the script's folder.
+        elif event == "find" and subject != "usercustomize":
             self._importing(subject)
         elif event.startswith("os."):
             name = os.fsdecode(subject)
