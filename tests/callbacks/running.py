@@ -16,6 +16,7 @@ SCRIPTS = Path(__file__).with_name("scripts")
 CHECKOUT = Path(__file__).parents[2]
 # The interpreter that runs the callbacks. `make test-extras` names Python 3.9.
 PYTHON = os.environ.get("CALLBACKS_PYTHON", sys.executable)
+IS_OLD_PYTHON = sys.executable != PYTHON
 # Where containers/setup installs older versions of the frameworks, each in a directory of its own.
 OLDER = Path(PYTHON).parents[1] / "older"
 
@@ -24,7 +25,7 @@ OLDER = Path(PYTHON).parents[1] / "older"
 def warm(*modules, older=None):
     """Importing a framework takes ten times as long as a run, so the runs share one import."""
     for package in {name.partition(".")[0] for name in modules}:
-        if sys.executable == PYTHON and not find_spec(package):
+        if not (IS_OLD_PYTHON or find_spec(package)):
             pytest.skip(f"{package} is not installed")
     assert not older or (OLDER / older).is_dir(), f"containers/setup has not installed {older}"
     path = f"{OLDER / older}:{CHECKOUT}" if older else str(CHECKOUT)

@@ -73,7 +73,7 @@ options = {"max_steps": 8, "save_steps": 3, "per_device_train_batch_size": 2, "u
 options |= {"per_device_eval_batch_size": 2, "disable_tqdm": True, "report_to": []}
 early = [EarlyStoppingCallback(PLAN["patience"])] if "patience" in PLAN else []
 if PLAN.get("options", {}).get("push_to_hub"):
-    HfApi.upload_folder = list_uploads
+    HfApi.upload_folder = sys.modules["transformers.trainer"].upload_folder = list_uploads
     Watched.init_hf_repo = lambda self, **_: setattr(self, "push_in_progress", None)
 trainer = globals()[PLAN.get("trainer", "Watched")](
     Model(),
