@@ -19,6 +19,7 @@ def test_cron_counts_as_a_watcher_only_if_it_reaches_its_jobs(bench, monkeypatch
 def test_forgotten_watchers_leave_an_empty_directory(bench):
     bench.submit()
     bench.command("reconcile", "--cron")
-    assert (root := bench.host.root).has_watcher("test")
+    root = bench.host.root
+    assert root.has_watcher("test")
     root.forget_watchers()
     assert (root.has_watcher(), [*root.paths.watchers.iterdir()]) == (False, [])
