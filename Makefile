@@ -13,7 +13,7 @@
 # The cluster needs root or Docker. With neither (SUDO=), the cluster tests are skipped.
 
 # Most cluster tests wait for Slurm's timers, so it takes this many to keep two cores busy.
-WORKERS ?= 12
+WORKERS ?= 10
 PYTEST_ARGS ?=
 RELEASE ?= bookworm
 DOCKER_TESTS ?= tests/cluster

@@ -30,11 +30,11 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Put the simulation first, so that a parallel run does not end with one worker on it.
 
-    A file of the callbacks' tests goes to one worker, which alone then imports its framework.
+    The callbacks' tests go to one worker, so each framework is imported once and one core is busy.
     """
     for item in items:
         if item.path.parent.name == "callbacks":
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+            item.add_marker(pytest.mark.xdist_group("callbacks"))
             item.add_marker(pytest.mark.callbacks)
     items.sort(key=lambda item: item.path.parent.name != "simulation")
 

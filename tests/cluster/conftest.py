@@ -11,8 +11,13 @@ import pytest
 from tests.cluster.handle import DRIVER, KIND, Cluster, Site, why_no_cluster
 from tests.cluster.researcher import Researcher
 
-# The files whose tests keep the processor busy, most of them by importing PyTorch.
-COSTLY = ("test_frameworks.py", "test_hydra.py", "test_manual.py", "test_torchrun.py")
+# The files whose tests keep the processor busy, each with the group of one worker's tests.
+COSTLY = {
+    "test_frameworks.py": "costly-1",
+    "test_manual.py": "costly-1",
+    "test_hydra.py": "costly-2",
+    "test_torchrun.py": "costly-2",
+}
 
 
 class Slot:
@@ -46,11 +51,11 @@ def site_of(item: pytest.Item) -> Site:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Give the tests of each unusual site to one worker, in a row, so that it boots only once.
 
-    Each file of COSTLY goes to one worker too. Its tests then start early, and not all at once.
+    The costly tests share two workers, so that they run beside tests that only wait.
     """
     for item in items:
         if item.path.parent == Path(__file__).parent and item.path.name in COSTLY:
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+            item.add_marker(pytest.mark.xdist_group(COSTLY[item.path.name]))
         if flags := site_of(item).flags():
             item.add_marker(pytest.mark.xdist_group(f"site-{crc32(repr(flags).encode()):08x}"))
         if KIND != "native" and item.get_closest_marker("native"):
