@@ -1,0 +1,80 @@
+"""Reads a batch script as the job file that runs it, with `launcher: batch`."""
+
+import codecs
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from dunscaith.spec.draft import Key
+from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.reading.layers import node_of
+from dunscaith.spec.reading.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.tree import MOST_BYTES, Node
+
+_JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json")
+_DIRECTIVE = re.compile(rb"^#SBATCH\s", re.MULTILINE)
+_COMMAND_KEY = re.compile(rb"^(command|kind) *:", re.MULTILINE)
+
+
+def is_script(data: bytes, name: str) -> bool:
+    """Tell a script from a job file, even one that lacks its first line."""
+    if name.endswith(_JOB_FILE_SUFFIXES):
+        return False
+    has_shebang = data.removeprefix(codecs.BOM_UTF8).startswith(b"#!")
+    return has_shebang or bool(_DIRECTIVE.search(data) and not _COMMAND_KEY.search(data))
+
+
+def script_text(data: bytes) -> str:
+    """Return a script as it is to run. Raise MistakesError if sbatch would not take it.
+
+    Bytes that are not UTF-8 are kept. A script from Windows loses its mark and its line ends.
+    """
+    if len(data) > MOST_BYTES:
+        problem = "larger than the limit of 1 MiB; move the data to a file of its own"
+        raise MistakesError(Mistake(None, problem))
+    text = data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
+    if not re.match(r"#![ \t]*\S", text):
+        raise MistakesError(Mistake(1, "start the script with a line such as #!/bin/bash"))
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise MistakesError(Mistake(line, "a script cannot have a NUL byte; remove it"))
+    return text
+
+
+def interpreter(text: str) -> list[str]:
+    """Return the program of a script's first line, and its one argument if it has any."""
+    return text.partition("\n")[0][2:].strip().split(None, 1)
+
+
+def stored_name(path: str) -> str:
+    """Return what stands for the script in its job's command, and is the job's default name."""
+    return "sbatch" if path == "-" else PurePath(path).name.encode(errors="replace").decode()
+
+
+def script_keys(text: str, namespaces: Iterable[Namespace]) -> Sequence[Key]:
+    """Return the job file's keys for a script's directives, as an adapter reads them."""
+    for namespace in namespaces:
+        if namespace.read_script:
+            return namespace.read_script(text)
+    raise MistakesError(Mistake(None, "no adapter that is installed reads scripts"))
+
+
+def as_document(text: str, path: str, namespaces: Iterable[Namespace]) -> Node:
+    """Return the tree of a script's job file, in which each key has the line that it came from."""
+    name = stored_name(path)
+    sections: dict[str, dict[str, Node]] = {"": {"name": node_of(name), "command": node_of([name])}}
+    for key in script_keys(text, namespaces):
+        section = sections.setdefault(key.namespace, {"namespace": node_of(key.namespace)})
+        section[key.name] = _at_line(node_of(key.value), key.line)
+    top = sections.pop("")
+    extensions = [Node(section, 0, levels=1) for section in sections.values()]
+    return Node(top | {"extensions": Node(extensions, 0, levels=1)}, 0, levels=1)
+
+
+def _at_line(node: Node, line: int) -> Node:
+    value = node.value
+    if isinstance(value, list):
+        value = [_at_line(each, line) for each in value]
+    elif isinstance(value, dict):
+        value = {key: _at_line(each, line) for key, each in value.items()}
+    return node._replace(value=value, line=line)
