@@ -20,6 +20,7 @@ from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.records.events import Handle as Handle
 from dunscaith.records.events import Rebuff as Rebuff
 from dunscaith.records.job import Mount as Mount
+from dunscaith.records.job import ScriptWarning as ScriptWarning
 from dunscaith.records.root import TOKEN as TOKEN
 from dunscaith.spec.launch import Resources as Resources
 from dunscaith.spec.model import Model
@@ -122,6 +123,9 @@ class Request:
     # With spares, the argv that every node runs when it stops hearing from the first. It is to
     # exit when its stdin has something to read again.
     sentinel: tuple[str, ...] = ()
+    # The command runs once, as a batch script. It is to have the submitter's `variables`.
+    is_batch: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def parts(self) -> tuple["Request", ...]:
@@ -139,6 +143,38 @@ class Shape:
     workers_per_node: int
     # Nothing but `gpus_per_node` says how many workers its launcher starts.
     worker_for_each_gpu: bool
+    is_batch: bool = False
+
+
+@dataclass(frozen=True)
+class ScriptJob:
+    """A batch job whose command is about to start."""
+
+    options: Options
+    # The variables of dunscaith's own batch script, and those with which it was submitted.
+    environ: Mapping[str, str]
+    connection: Connection
+    # The submitter's variables, and those that the job and dunscaith set.
+    inherited: Mapping[str, str]
+    given: Mapping[str, str]
+    # The id of the sweep that it is a member of.
+    sweep: str = ""
+    # Where its script was when it was submitted.
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class ScriptStart:
+    """What the scheduler itself would have given a batch job's command."""
+
+    variables: Mapping[str, str]
+    # The paths of its `input`, `output` and `error`, where it has named them.
+    files: Mapping[str, str] = field(default_factory=dict)
+    appends: bool = False
+    # How it starts steps, if it can. `node.batch.relay` and `node.batch.watcher` describe the keys.
+    steps: Mapping[str, JsonValue] = field(default_factory=dict)
+    # By program, regular expressions and their replacements, for its "arguments" and its "output".
+    rewrites: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -240,6 +276,8 @@ class RankVariables:
     job_name: str = ""
     restart_count: str = ""
     submit_host: str = ""
+    # Variables that keep a task other than the first from starting a step on the whole job.
+    step_guard: Mapping[str, str] = field(default_factory=dict)
 
 
 # The names of the steps of a supervisor's successor, and of the sentinels.
@@ -423,6 +461,10 @@ class Adapter(ABC):
     def owns_variable(self, name: str) -> bool:
         """Tell whether a variable is the scheduler's, and so must not pass on to another job."""
 
+    def is_inside_job(self, environ: Mapping[str, str]) -> bool:
+        """Tell whether these are the variables of one of the scheduler's jobs."""
+        return any(map(self.owns_variable, environ))
+
     # A job's options
 
     def resolve(
@@ -448,6 +490,10 @@ class Adapter(ABC):
 
     def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
         """Return the KEY=VALUE that asks for this much memory a node. None asks for all."""
+        return None
+
+    def script_warning(self, options: Options) -> ScriptWarning | None:
+        """Return the signal that a batch job's own options ask for before its time limit."""
         return None
 
     # Logs
@@ -487,6 +533,9 @@ class Adapter(ABC):
         self, srun: Sequence[str], name: str, nodes: Sequence[str], environ: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
         """Do as `step` does, for one process on each node, whose failure ends no other."""
+
+    def script_start(self, job: ScriptJob) -> ScriptStart:
+        return ScriptStart({**job.environ, **job.inherited, **job.given})
 
     def no_kill(self, srun: Sequence[str]) -> list[str]:
         """Add to the argv of srun what lets tasks survive another node's failure: `--no-kill`."""

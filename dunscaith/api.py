@@ -47,23 +47,29 @@ def load(
     set: Mapping[str, object] = {},
     args: Iterable[object] = (),
     sweep: Mapping[str, Iterable[object]] = {},
+    retry: Sequence[str] = (),
 ) -> "Job":
-    """Read a job file, stdin for "-", or a mapping with a job file's keys, over the settings.
+    """Read a job file, an sbatch script, stdin for "-", or a mapping with a job file's keys.
 
-    `set` has values by their dotted paths, `args` go after the command, and `sweep` has axes.
+    `set` has values by their dotted paths, `args` go after the command, `sweep` has axes, and
+    `retry` has rules as `--retry` takes them.
     """
     from dunscaith.spec.load import load_job, read_job
     from dunscaith.spec.reading import layers
+    from dunscaith.submitting.retry import with_retries
 
     _expect(path, str | os.PathLike | Mapping, "a job is a file's path, or a mapping with its keys")
     _expect(overrides, list | tuple, "give changes by name, as in set={...}")
     _expect(args, Iterable, "args takes a list")
+    _expect(retry, list | tuple, "retry takes a list, such as ['time-limit:30']")
     _expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
     axes = (layers.given((*layers.GRID, name), values) for name, values in sweep.items())
     overrides = [*overrides, *axes, *_overrides(set), *layers.arguments(args)]
     if isinstance(path, Mapping):
-        return read_job(layers.node_of(path), "job", namespaces(), settings(), overrides)
-    return load_job(os.fspath(path), namespaces(), settings(), overrides)
+        job = read_job(layers.node_of(path), "job", namespaces(), settings(), overrides)
+    else:
+        job = load_job(os.fspath(path), namespaces(), settings(), overrides)
+    return with_retries(job, retry)
 
 
 def submit(

@@ -12,6 +12,7 @@ from dunscaith.errors import BadInputError
 from dunscaith.manifest.load import read_manifest
 from dunscaith.spec.load import SUBJECT, is_manifest, read_job
 from dunscaith.spec.reading.document import Document, read_bytes
+from dunscaith.spec.script import is_script
 from dunscaith.spec.shell.literals import literal_warnings
 
 
@@ -20,7 +21,7 @@ from dunscaith.spec.shell.literals import literal_warnings
 @options.json_option
 @options.root_option
 def check(files: tuple[str, ...], as_json: bool) -> int:
-    """Validate job files and manifests, with no cluster.
+    """Validate sbatch scripts, job files and manifests, with no cluster.
 
     \b
     Example: dunscaith check jobs/*.yaml
@@ -31,7 +32,7 @@ def check(files: tuple[str, ...], as_json: bool) -> int:
         mistakes, warnings = [], []
         try:
             data = read_bytes(SUBJECT, file)
-            if is_manifest(Document(SUBJECT, file, data)):
+            if not is_script(data, file) and is_manifest(Document(SUBJECT, file, data)):
                 job = read_manifest(data, file, namespaces(), settings).job
             else:
                 job = read_job(data, file, namespaces(), settings)

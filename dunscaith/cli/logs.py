@@ -88,7 +88,7 @@ class Follower:
             rows = [row | {"job": self.record.id} for row in rows] if self.is_member else rows
             return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
         job, terminal = self.record.job, self.out.isatty()
-        is_single = job.nodes * job.workers_per_node == 1
+        is_single = job.is_batch or job.nodes * job.workers_per_node == 1
         if self.label or (self.label is None and (self.is_member or (terminal and not is_single))):
             names = [log.label]
             if self.is_member:

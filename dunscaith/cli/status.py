@@ -152,9 +152,9 @@ def _row(attempt: AttemptStatus) -> tuple[str, ...]:
 def _last_ending(job: JobStatus) -> Iterator[str]:
     attempt = next((each for each in reversed(job.attempts) if each.ended), None)
     if attempt and (failure := attempt.failure):
-        who = f"{failure.pod} rank {failure.rank} on {failure.node}".lstrip()
+        who = "the script" if failure.is_script else f"{failure.pod} rank {failure.rank}".lstrip()
         which = f" of attempt {attempt.number}" if len(job.attempts) > 1 else ""
-        yield f"First failure{which}: {who}, exit code {attempt.exit_code}"
+        yield f"First failure{which}: {who} on {failure.node}, exit code {attempt.exit_code}"
         yield from map(_quoted, failure.last_lines)
         yield from field("Log", failure.log)
     elif attempt and attempt.scheduler_id:

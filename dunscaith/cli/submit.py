@@ -76,6 +76,12 @@ def layer_options(command: options.F) -> options.F:
 @click.command(cls=Submit)
 @click.argument("file", type=options.FILE)
 @click.argument("args", metavar="[-- ARGS...]", nargs=-1)
+@click.option(
+    "--retry",
+    metavar="CAUSE[,CAUSE][:BUDGET]",
+    multiple=True,
+    help="Run it again after these causes, 10 times by default.",
+)
 @layer_options
 @click.option("--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add or replace an axis.")
 @click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")
@@ -92,13 +98,14 @@ def submit(
     sets: tuple[str, ...],
     axes: tuple[str, ...],
     args: tuple[str, ...],
+    retry: tuple[str, ...],
 ) -> int:
-    """Submit a job file, and print the job's id. A FILE of - is stdin.
+    """Submit an sbatch script or a job file, and print the job's id.
 
-    ARGS are added to the file's command.
+    A FILE of - is stdin. ARGS go to the script, or are added to the job file's command.
 
     \b
-    Example: dunscaith submit job.yaml --follow
+    Example: dunscaith submit job.sbatch --retry time-limit:30 --follow
     """
     launch = ("extensions", "launch")
     overrides = [] if name is None else [flag("--name", ["name"], name)]
@@ -106,9 +113,8 @@ def submit(
         overrides.append(flag("--secrets-file", [*launch, "secretsFile"], secrets_file))
     overrides += [variable("--env", ["env"], each) for each in env]
     overrides += [variable("--secret", [*launch, "secrets"], each) for each in secret]
-    return submit_job(
-        api.load(file, [*overrides, *map(axis, axes), *map(setting, sets)], args=args), flags
-    )
+    overrides += [*map(axis, axes), *map(setting, sets)]
+    return submit_job(api.load(file, overrides, args=args, retry=retry), flags)
 
 
 def submit_job(job: Job, flags: SubmitOptions, stays_up: bool = False) -> int:

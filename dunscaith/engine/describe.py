@@ -24,6 +24,7 @@ class FirstFailure(Fact):
     node: str
     rank: int
     pod: str = ""
+    is_script: bool = False
     log: str
     last_lines: tuple[str, ...] = ()
 
@@ -250,7 +251,11 @@ def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> A
         "exit_code": failure.exit_code if failure else (0 if succeeded else None),
         "failure": failure
         and FirstFailure(
-            node=failure.node, rank=failure.rank, pod=failure.pod, log=str(logs / failure.log)
+            node=failure.node,
+            rank=failure.rank,
+            pod=failure.pod,
+            is_script=failure.is_script,
+            log=str(logs / failure.log),
         ),
         "action": end.decision.action,
         "rule": end.decision.rule,

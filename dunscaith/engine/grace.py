@@ -25,10 +25,16 @@ class Grace:
 
 def usual_grace(job: ResolvedJob) -> timedelta | None:
     """Return the grace of a first attempt that gets its whole time limit, if it has one."""
-    only_serves = job.server is not None or job.stays_up
-    if is_asked_for(job.policy) or (is_implied(job.policy) and not only_serves):
+    needs_none = job.server is not None or job.stays_up or job.script_warning is not None
+    if is_asked_for(job.policy) or (is_implied(job.policy) and not needs_none):
         return job.resilience.grace or default_grace(job.time_limit)
     return None
+
+
+def earliest_warning(job: ResolvedJob) -> timedelta | None:
+    """Return how long before the limit the first signal is due: dunscaith's, or a script's own."""
+    own = job.script_warning.lead if job.script_warning else None
+    return max(filter(None, (usual_grace(job), own)), default=None)
 
 
 def attempt_grace(record: Record, claim: Claimed) -> Grace:

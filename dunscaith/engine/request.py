@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dunscaith.adapter import Request, Size
-from dunscaith.engine.grace import usual_grace
+from dunscaith.engine.grace import earliest_warning
 from dunscaith.records.events import Intended
 from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.paths import RootPaths
@@ -61,7 +61,8 @@ def build_request(
         held=intent.held,
         exclude=intent.exclude,
         size=size,
-        notice=None if follow_up else usual_grace(job),
+        notice=None if follow_up else earliest_warning(job),
+        is_batch=job.is_batch,
     )
     if size > Size.SMALL and job.roles:
         return _role(request, max(job.roles, key=lambda role: role.gpus_per_node))

@@ -73,7 +73,7 @@ def job(
         name=name,
         resources=_resources(manifest.resources),
         roles=roles,
-        rules_are_implied=True,
+        implied_rules=len(rules),
     )
 
 

@@ -2,7 +2,7 @@
 
 Thousands may start at once from a shared file system, so the package travels as one zip file,
 imports only a little of the standard library, and imports all of that at its start. `main` reads
-the config, and becomes one of four processes.
+the config, and becomes one of these processes.
 
 The shim of one task, which is the usual case:
     heartbeat        the main thread: talks to the supervisor, and kills the task if its lease ends
@@ -16,6 +16,8 @@ The shim of one task, which is the usual case:
     stop_sequence    when each kind of process may get it, as agreed with the other nodes
     stopping         sends it, and waits for the saves
 
+The script and the watchers of a batch job, which `batch` describes.
+
 The step that runs prepareJob, prepareNode or cleanUpNode:
     preparation      runs the lines, and tells the supervisor how they ended
     node_sharing     keeps one job's clean-up from deleting what another job on the node uses
@@ -26,7 +28,7 @@ The step that preloads modules for the next attempt:
 
 The command that `dunscaith exec` runs beside a task, which is `main.exec_in_task`.
 
-These serve several of the four:
+These serve several of them:
     command          builds the argv and the environment, with `launchers` and `shell`
     container        shares one Pyxis container among a node's tasks
     processes        reads /proc, and sends signals

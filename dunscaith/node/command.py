@@ -41,7 +41,8 @@ class Command:
 
     def environment(self) -> dict[str, str]:
         """Return the task's variables, in which the job file's override those that srun gave."""
-        inherited, own = self.config["inherited"], dict(os.environ)
+        inherited = self.config["inherited"]
+        own = dict(inherited if "script" in self.config else os.environ)
         own.pop("LC_CTYPE", None)  # Python may have set it
         # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
         own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}
@@ -72,6 +73,12 @@ class Command:
         if at := (self.config["torchrun"] or {})["programAt"]:  # the position of worker.sh
             argv[at + 1 :] = watch_shells(self.config, argv[at + 1 :], pipe)
         return self.wrap(argv, variables, pipe, **worker_variables)
+
+    def build_script(
+        self, variables: dict[str, str], pipe: str
+    ) -> tuple[list[str], dict[str, str]]:
+        """Do as `build` does for a batch job's script, which gets no ranks."""
+        return self.wrap(watch_shells(self.config, self.config["command"], pipe), variables, pipe)
 
     def wrap(
         self, argv: list[str], variables: dict[str, str], pipe: str, **worker_variables: str
@@ -110,6 +117,7 @@ class Command:
         if not config["torchrun"]:
             variables |= {"RANK": place.number, "WORLD_SIZE": config["tasks"]}
             variables["LOCAL_WORLD_SIZE"] = config["tasksPerNode"]
+            variables |= {} if place.leads else config["stepGuard"]
             # With LOCAL_RANK, Hugging Face's Trainer uses only one GPU. Without it, each of
             # several tasks would train on its own.
             if config["nodes"] * config["tasksPerNode"] > 1 or config["workersPerNode"] == 1:

@@ -8,7 +8,6 @@ import signal
 from contextlib import suppress
 
 from dunscaith.node import processes
-from dunscaith.node.protocol import Place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +35,8 @@ GPU_REASON = re.compile(r"(Cuda|HIP) failure.{0,20}out of memory|OOM when alloca
 # Bytes of a log to search. A C++ stack can follow an error, while a peer's error is near the end.
 LONG_TAIL, SHORT_TAIL = 65536, 8192
 ROOT_CAUSE = re.compile(r"(?>Root Cause.*?rank *: (\d{1,9})).*?exitcode *: (-?\d{1,9})", re.DOTALL)
-# What the srun of a container's step prints, by which time that step's cgroup is gone.
-STEP_OUT_OF_MEMORY = re.compile(r"^\w+: error: \S+: task 0: Out Of Memory$", re.MULTILINE)
+# What the srun of another step prints, by which time that step's cgroup is gone.
+STEP_OUT_OF_MEMORY = re.compile(r"^\w+: error: \S+: tasks? [\d,-]+: Out Of Memory$", re.MULTILINE)
 
 
 class NotStartedError(Exception):
@@ -48,7 +47,7 @@ class NotStartedError(Exception):
         self.outcome = outcome
 
 
-def read_failure(place: Place, rank: int, code: int, at: str, log: str, text: str) -> Json:
+def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, text: str) -> Json:
     """Describe a failure as the JSON of a `policy.evidence.Failure`. `text` is the log's end."""
     errors = [each for each in EXCEPTION.finditer(text) if not CHILD_FAILED.match(each[1])]
     if blamed := root_cause(code, text):
@@ -58,12 +57,12 @@ def read_failure(place: Place, rank: int, code: int, at: str, log: str, text: st
     raised = code in (1, 128 + signal.SIGABRT)
     out_of_memory = bool(raised and errors and _is_gpu_out_of_memory(errors[-1]))
     return {
-        "node": place.node,
+        "node": node,
         "rank": rank,
         "exitCode": code,
         "at": at,
         "log": log,
-        "pod": place.pod,
+        "pod": pod,
         "followsPeer": bool(raised and not out_of_memory and PEER_ERROR.search(text[-SHORT_TAIL:])),
         "gpuOutOfMemory": out_of_memory,
     }
@@ -83,6 +82,20 @@ def _is_gpu_out_of_memory(error: re.Match[str]) -> bool:
 def shell_code(status: int) -> int:
     """Convert a subprocess's return code to a shell's, in which signal N is 128 + N."""
     return 128 - status if status < 0 else status
+
+
+def tail(path: str, size: int = LONG_TAIL) -> str:
+    try:
+        with open(path, "rb", opener=without_blocking) as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            return file.read(size).decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def without_blocking(path: str, flags: int) -> int:
+    """Open a file with O_NONBLOCK, since a FIFO in its place would otherwise hang the shim."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def last_line(text: str) -> str:
@@ -107,6 +120,10 @@ class MemoryKills:
         """Start to watch the cgroup of a process, unless it is the shim's own."""
         if (path := _oom_counter_path(pid)) != _oom_counter_path(os.getpid()):
             self._before = {path: _oom_count(path)} | self._before
+
+    def watch_own(self) -> None:
+        path = _oom_counter_path(os.getpid())
+        self._before[path] = _oom_count(path)
 
     def poll(self) -> bool:
         """Return whether there has been a kill. Call this before the cgroup is removed."""

@@ -188,7 +188,7 @@ class Heartbeat:
             self.frozen_at = None
             task.program.signal_all(signal.SIGCONT)
         task.masters = task.masters or masters
-        task.sequence.read_answer(answer)
+        task.read_answer(answer)
         task.obey(order)
 
     def _freeze_after_pause(self) -> None:

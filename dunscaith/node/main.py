@@ -10,6 +10,9 @@ import sys
 from contextlib import suppress
 
 from dunscaith.node import processes
+from dunscaith.node.batch.script import ScriptProgram
+from dunscaith.node.batch.tasks import ScriptTask, WatcherTask
+from dunscaith.node.batch.watcher import Watcher
 from dunscaith.node.command import Command
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
@@ -44,17 +47,29 @@ def main(path: str, *exec_arguments: str) -> int:
         return exec_in_task(config, *exec_arguments)
     processes.adopt_orphans()
     position = {key: os.environ.get(name, "") for key, name in config["variables"].items()}
+    if "script" in config:  # in no step, and beside the first node's watcher
+        position = {"node": config["supervisor"]["node"], "launcher_address": "localhost"}
+        position |= {"node_rank": "0", "task": "0", "local_task": "1"}
     ranks = (int(position[key]) for key in ("node_rank", "task", "local_task"))
     place = Place(config, position["node"], *ranks)
     if "stage" in config:
         return Stage(config, place, path).run()
     if "standby" in config:
         return stand_by(config, place.node)
-    task = Task(config, place, Program(config, place), Machine())
+    task = _make_task(config, place, path)
     code = run_task(Heartbeat(task, position["launcher_address"]))
     if task.contact_error:
         print(task.contact_error, file=sys.stderr)
     return _rescue(config, place, task.is_heir) if code is None else code
+
+
+def _make_task(config: Config, place: Place, path: str) -> Task:
+    if "steps" not in config:
+        return Task(config, place, Program(config, place), Machine())
+    processes.rename()
+    if "script" in config:
+        return ScriptTask(config, place, ScriptProgram(config, place, path), Machine())
+    return WatcherTask(config, place, Watcher(config, place), Machine())
 
 
 def run_task(heartbeat: Heartbeat) -> int | None:

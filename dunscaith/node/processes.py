@@ -4,7 +4,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 # The children of each process, by process id.
@@ -13,7 +13,8 @@ Tree = dict[int, list[int]]
 # Positions in /proc/PID/stat, counted from after the name.
 STATE, PARENT, FLAGS, THREADS, STARTED = 0, 1, 6, 17, 19
 
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+FORKED_WITHOUT_EXEC = 0x40
 
 # The first process in an image or of a warm start. It is the task's, though not our descendant.
 adopted: set[int] = set()
@@ -26,6 +27,11 @@ spared: set[int] = set()
 def adopt_orphans() -> None:
     """Make this process the parent of every descendant whose own parent exits."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def rename() -> None:
+    """Take a name that a script's `pkill python` does not match."""
+    ctypes.CDLL(None).prctl(PR_SET_NAME, b"dunscaith", 0, 0, 0)
 
 
 def descendants() -> list[int]:
@@ -99,6 +105,10 @@ def stat(pid: int) -> list[str]:
     return fields if fields and (fields[STATE] != "Z" or fields[THREADS] != "1") else []
 
 
+def is_fork(pid: int) -> bool:
+    return any(int(flags) & FORKED_WITHOUT_EXEC for flags in stat(pid)[FLAGS : FLAGS + 1])
+
+
 def read(pid: int, name: str) -> str:
     """Return the text of /proc/PID/NAME, or "" if it cannot be read."""
     try:
@@ -160,10 +170,10 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def kill_all() -> None:
+def kill_all(find: Callable[[], list[int]] = descendants) -> None:
     """Send SIGKILL to the task's processes until none is left."""
     pause = 0.005
-    while pids := descendants():
+    while pids := find():
         send(pids, signal.SIGKILL)
         time.sleep(pause)
         pause = min(pause * 2, 1)

@@ -14,7 +14,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from threading import Thread
 
@@ -22,12 +22,12 @@ from dunscaith.node import processes
 from dunscaith.node.command import Command, interfaces
 from dunscaith.node.container import SharedContainer
 from dunscaith.node.failure import (
-    LONG_TAIL,
     MemoryKills,
     NotStartedError,
     last_line,
-    root_cause,
     shell_code,
+    tail,
+    without_blocking,
 )
 from dunscaith.node.protocol import Place, report_name
 from dunscaith.node.redirections import Redirections
@@ -113,13 +113,19 @@ class Program:
         if not self.config["torchrun"]:
             for holder in self._port_holders:
                 holder.close()
+        self._run(lambda: self.command.build(masters, self.server_port, self._pipe))
+        if self.place.leads and (gate := self.config["gate"]):
+            self._start_gate(masters[0][0], *gate)
+
+    def _run(
+        self, build: Callable[[], tuple[list[str], dict[str, str]]], streams: Sequence[int] = ()
+    ) -> None:
+        """Start the command whose argv and environment `build` returns."""
         if self.config["setup"]:
             reading, self._end_writing = os.pipe()
             self.command.end_pipe = f"/proc/{os.getpid()}/fd/{reading}"
         self._redirections = Redirections(os.fstat(self._log))
-        self._process = self._spawn(*self.command.build(masters, self.server_port, self._pipe))
-        if self.place.leads and (gate := self.config["gate"]):
-            self._start_gate(masters[0][0], *gate)
+        self._process = self._spawn(*build(), *streams)
         arguments = (self._process.pid, self._first_process, self.config["stallAfter"])
         Thread(target=self._redirections.follow, args=arguments, daemon=True).start()
 
@@ -159,7 +165,7 @@ class Program:
         """
         try:
             if path := self.config["given"].get("DISPATCH_STOP_FILE"):
-                os.close(_without_blocking(path, os.O_WRONLY | os.O_CREAT))
+                os.close(without_blocking(path, os.O_WRONLY | os.O_CREAT))
         except OSError:
             return False
         return True
@@ -227,10 +233,8 @@ class Program:
 
     def copy_redirected_output(self, code: int) -> None:
         """Copy the end of a failed worker's own files to the task's log."""
-        blamed = root_cause(code, self.tail(self.place.log))
-        for name in self._redirections.names(blamed and blamed[0]) if self._redirections else ():
+        if self._redirections and (text := self._redirections.ends(code, self.tail(self.place.log))):
             with suppress(OSError):
-                text = f"dunscaith: the end of {name}:\n{tail(name, LONG_TAIL // 4)}"
                 os.write(self._log, text.encode(errors="replace"))
 
     def size(self, logs: Iterable[str]) -> int:
@@ -244,7 +248,7 @@ class Program:
         name, directory = report_name(self.place.number), self.config["ends"]
         draft = os.path.join(directory, f".{name}")
         try:
-            with open(draft, "w", opener=_without_blocking) as file:
+            with open(draft, "w", opener=without_blocking) as file:
                 json.dump(report, file)
                 file.flush()
                 os.fsync(file.fileno())
@@ -296,14 +300,19 @@ class Program:
             raise NotStartedError(message, "unhealthy")
 
     def _spawn(
-        self, argv: list[str], environment: dict[str, str], stdin: int = subprocess.DEVNULL
+        self,
+        argv: list[str],
+        environment: dict[str, str],
+        stdin: int = subprocess.DEVNULL,
+        stdout: int | None = None,
+        stderr: int | None = None,
     ) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 argv,
                 stdin=stdin,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=stdout or self._log,
+                stderr=stderr or self._log,
                 env=environment,
                 start_new_session=True,
                 pass_fds=_mpi_sockets(),
@@ -314,24 +323,10 @@ class Program:
             raise NotStartedError(f"{argv[0]} cannot be run: {error}") from None
 
 
-def tail(path: str, size: int = LONG_TAIL) -> str:
-    try:
-        with open(path, "rb", opener=_without_blocking) as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-            return file.read(size).decode(errors="replace")
-    except OSError:
-        return ""
-
-
 def _mpi_sockets() -> list[int]:
     """List the descriptor on which MPI finds its peers, if srun has left one open."""
     number = os.environ.get("PMI_FD", "")
     return [int(number)] if number.isdecimal() and os.path.exists(f"/proc/self/fd/{number}") else []
-
-
-def _without_blocking(path: str, flags: int) -> int:
-    """Open a file with O_NONBLOCK, since a FIFO in its place would otherwise hang the shim."""
-    return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def _hold_port() -> socket.socket:

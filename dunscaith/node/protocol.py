@@ -7,6 +7,7 @@ of the same release.
 from __future__ import annotations
 
 import json
+import os
 import re
 from enum import IntEnum
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
         # As `adapter.RankVariables` describes them.
         copies: dict[str, str]
         shares: dict[str, str]
+        stepGuard: dict[str, str]
         # The submitter's umask, and soft limits by their names in the module `resource`.
         limits: dict[str, str]
 
@@ -93,6 +95,10 @@ if TYPE_CHECKING:
         # How a shim finds its standby, and what `node.standby` is to keep waiting.
         preload: NotRequired[Json]
         standby: NotRequired[Json]
+        # In a batch job: how the script's steps are started and found, as in `adapter.ScriptStart`,
+        # and for the script's own shim its files and relays.
+        steps: NotRequired[Json]
+        script: NotRequired[Json]
 
 
 class Order(IntEnum):
@@ -104,6 +110,14 @@ class Order(IntEnum):
     DUMP = 3  # save the workers' stacks
     KILL = 4
     LEAVE = 5  # exit, once the task has reported
+
+
+class Signal(IntEnum):
+    """Why a batch job gets a signal that the supervisor lists in its answers."""
+
+    FORWARDED = 0  # somebody sent it to the batch script
+    SCRIPT_WARNING = 1
+    STEPS_WARNING = 2
 
 
 BEATS_PER_TIMEOUT = 10
@@ -121,6 +135,11 @@ PRELOAD = "preload"
 WARM, COLD = "warm", "cold"
 # What a preparation's line to the supervisor starts with. [node, state, problem] follows, in JSON.
 ANSWER = "dunscaith: "
+# Has the path of the script's config, in all that a batch job starts. With this prefix, srun passes
+# it on whatever --export says.
+CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"
+# What a watcher tells each `step_task` at the start of a stop, and at its end.
+STOP_IS_HANDLED, MAY_EXIT = b"s", b"x"
 
 
 class Place:
@@ -139,6 +158,14 @@ class Place:
 
     def worker_log(self, rank: int) -> str:
         return f"{self.stem}.rank-{rank}.log"
+
+
+def own_environment() -> dict[str, str]:
+    """Return the variables with which `runtime/relay.sh` was started, before it started Python."""
+    with open("/proc/self/environ", "rb") as file:
+        found = dict(each.partition("=")[::2] for each in os.fsdecode(file.read()).split("\0")[:-1])
+    del found["LD_LIBRARY_PATH"]
+    return {name.removeprefix("DISPATCH_KEPT_"): value for name, value in found.items()}
 
 
 def task_log(stem: str, task: int) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from stat import S_ISREG
 
 from dunscaith.node import processes
+from dunscaith.node.failure import LONG_TAIL, root_cause, tail
 from dunscaith.node.signal_handlers import is_shell
 
 # Seconds between polls of the processes. The interval grows as the command settles.
@@ -51,6 +52,12 @@ class Redirections:
     def names(self, rank: int | None) -> list[str]:
         """Return the files that a worker last wrote to, with its standard error last."""
         return self._names.get(None if rank is None else str(rank), [])
+
+    def ends(self, code: int, log: str) -> str:
+        """Return the end of each file of the worker that has failed. `log` is the log's own end."""
+        blamed = root_cause(code, log)
+        names = self.names(blamed and blamed[0])
+        return "".join(f"dunscaith: the end of {n}:\n{tail(n, LONG_TAIL // 4)}" for n in names)
 
     def poll(self, command: int) -> None:
         """Find the workers' files. Known files are replaced only when two polls agree.

@@ -15,11 +15,10 @@ import time
 from collections.abc import Iterable
 
 from dunscaith.node import processes
-from dunscaith.node.processes import FLAGS, STARTED, THREADS, cpu_time, read, readlink, stat
+from dunscaith.node.processes import STARTED, THREADS, cpu_time, is_fork, read, readlink, stat
 from dunscaith.node.signal_handlers import handles, has_exit_trap, is_shell, kind_of
 from dunscaith.node.stop_sequence import Kind
 
-FORKED_WITHOUT_EXEC = 0x40
 # For how many seconds a process's CPU time is sampled to see whether it works, and how often.
 SAMPLE_SECONDS, POLL_INTERVAL = 1.2, 0.05
 # A process is idle beside another that uses this many times its processor time.
@@ -36,10 +35,10 @@ class SignalTargets:
     """
 
     def __init__(self, number: int, workers: list[int], command: int) -> None:
-        self.number, self._tree = number, processes.process_tree()
+        self.number, self._tree = number, self.read_tree()
         # The processes in steps of the command's own, which the scheduler signals by itself.
-        self.in_steps = processes.graft_steps(self._tree, command) if command else []
-        self._roots = roots = self._find_roots(command) if command else workers
+        self.in_steps: list[int] = []
+        self._roots = roots = self.find_roots(command) if command else workers
         self._known_workers = workers
         ranks = {pid for root in roots if command for pid in processes.ranks(root, self._tree)}
         self._ranks, self._rank_families = ranks, set(processes.family(ranks, self._tree))
@@ -63,7 +62,7 @@ class SignalTargets:
 
     def runs_later_line(self) -> bool:
         """Return whether a shell above the workers has started a process since the snapshot."""
-        tree = processes.process_tree()
+        tree = self.read_tree()
         return any(set(tree.get(pid, ())) - set(self._tree[pid]) for pid in self._scripts)
 
     def kind(self, pid: int) -> Kind:
@@ -75,7 +74,7 @@ class SignalTargets:
         """List the topmost servers that a process has started. A fork only shares its sockets."""
         found = []
         for child in self._tree.get(pid, []):
-            serves = not _is_fork(child) and kind_of(child, self.number) is Kind.SERVES
+            serves = not is_fork(child) and kind_of(child, self.number) is Kind.SERVES
             found += [child] if serves else self.servers_under(child)
         return found
 
@@ -96,7 +95,15 @@ class SignalTargets:
         )
         processes.send({*self.wrappers, *self.workers}.difference(below), self.number)
 
-    def _find_roots(self, command: int) -> list[int]:
+    def read_tree(self) -> processes.Tree:
+        return processes.process_tree()
+
+    def find_roots(self, command: int) -> list[int]:
+        """Return the processes under which to search for workers, and set `in_steps`."""
+        self.in_steps = processes.graft_steps(self._tree, command)
+        return self._command_or_orphans(command)
+
+    def _command_or_orphans(self, command: int) -> list[int]:
         """Return the command, or if it has exited, the orphans that it left to the shim."""
         return [command] if stat(command) else processes.offspring(self._tree)
 
@@ -152,14 +159,10 @@ class SignalTargets:
 
         A trainer may have children with handlers too, and it is left to stop them itself.
         """
-        started = [each for each in below if not _is_fork(each)]
+        started = [each for each in below if not is_fork(each)]
         if not started or _has_worked(pid):
             return False
         return waits_for_a_child(pid) or _is_idle_beside(pid, started)
-
-
-def _is_fork(pid: int) -> bool:
-    return any(int(flags) & FORKED_WITHOUT_EXEC for flags in stat(pid)[FLAGS : FLAGS + 1])
 
 
 def waits_for_a_child(pid: int) -> bool:

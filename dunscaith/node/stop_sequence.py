@@ -36,6 +36,8 @@ class StopSequence:
         self.is_asked = False
         # Whether the scheduler's SIGTERM reaches every process, and whether the shim has had it.
         self.signals_every_process = self.is_terminated = False
+        # Only a batch job's steps are being stopped, so its script may go on to its next lines.
+        self._is_for_steps = False
         # The last kind that the supervisor allows to be signalled.
         self._turn: int | None = None
         self._stopped_at: float | None = None
@@ -57,9 +59,14 @@ class StopSequence:
         """Return whether the scheduler has itself sent SIGTERM to every process of the task."""
         return self.signals_every_process and self.is_terminated
 
+    @property
+    def spares_script(self) -> bool:
+        return self._is_for_steps and not self.is_terminated
+
     def read_answer(self, answer: Json) -> None:
         self.is_asked = answer.get("asksKinds") is True
         self.signals_every_process = answer.get("signalsEveryProcess") is True
+        self._is_for_steps = answer.get("sparesScript") is True
         if isinstance(turn := answer.get("turn"), int):
             self._turn = turn
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections.abc import Sequence
 
 from dunscaith.node import processes
 from dunscaith.node.processes import stat
@@ -16,9 +17,14 @@ NEXT_LINE_TIMEOUT = 0.25
 
 
 class Stopping:
-    def __init__(self, targets: SignalTargets, sequence: StopSequence) -> None:
-        self._targets, self._sequence = targets, sequence
-        self._kinds = {pid: self._kind(pid) for pid in (*targets.workers, *targets.bystanders)}
+    """`held` are shells that the caller has paused. They get SIGTERM last, and then go on."""
+
+    def __init__(
+        self, targets: SignalTargets, sequence: StopSequence, held: Sequence[int] = ()
+    ) -> None:
+        self._targets, self._sequence, self._held = targets, sequence, held
+        programs = (*targets.workers, *targets.bystanders, *held)
+        self._kinds = {pid: self._kind(pid) for pid in programs}
         self._unsignalled = set(self._kinds)
         self._wrappers = dict(targets.wrappers)
         # The servers that each worker has started, which are stopped when it has exited.
@@ -29,6 +35,7 @@ class Stopping:
             + ([] if kind is Kind.NO_HANDLER else [pid])
             for pid, kind in self._kinds.items()
         }
+        self._servers |= {pid: [] for pid in held}
         # The earliest kind that is still alive, and when it was last seen.
         self._first, self._seen_at = Kind.NO_HANDLER, 0.0
 
@@ -47,7 +54,9 @@ class Stopping:
             turn = sequence.turn()
             due = [pid for pid in self._unsignalled if self._kinds[pid] <= turn]
             self._unsignalled.difference_update(due)
-            self._send(due)
+            self._send([pid for pid in due if pid not in self._held])
+            for number in (signal.SIGTERM, signal.SIGCONT):
+                processes.send((pid for pid in self._held if pid in due), number)
             for pid in [pid for pid, leads in self._wrappers.items() if not any(map(stat, leads))]:
                 del self._wrappers[pid]
                 self._send([pid])

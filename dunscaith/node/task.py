@@ -96,6 +96,8 @@ class Task:
         # The error, if the supervisor could not be reached before it gave the order to run.
         self.contact_error = ""
         self.signalled_at: str | None = None
+        # When a script's own warning of its time limit came, which stops nothing by itself.
+        self.warned_at: str | None = None
         self.exited_at: str | None = None
         self.failure: Json | None = None
         self.report: Json | None = None
@@ -122,7 +124,7 @@ class Task:
             "unanswered": bool(self.contact_error),
             "failure": self.failure,
             "message": message[:1000],
-            "signalledAt": self.signalled_at,
+            "signalledAt": self.warned_at or self.signalled_at,
             "exitedAt": self.exited_at,
             "expired": self.expired,
             # Whether this heir's lease still caps the others'. After a clean end or a stop, they
@@ -134,6 +136,10 @@ class Task:
         self.machine.wake_up()
         while not (self.program.save(self.report) or self.dismissed.wait(ROOT_RETRY_INTERVAL)):
             pass
+
+    def read_answer(self, answer: Json) -> None:
+        """Take what the supervisor's answer says besides the order."""
+        self.sequence.read_answer(answer)
 
     def obey(self, order: Order) -> None:
         """Act on the supervisor's order, unless that order or a later one has come already."""
@@ -167,16 +173,16 @@ class Task:
         self.machine.background(lambda: self.program.forward(number, workers, search))
 
     def _stop_workers(self, workers: list[int], search: bool) -> None:
-        def stop() -> None:
-            self.machine.background(self._create_stop_file).join(STOP_FILE_TIMEOUT)
-            if self.sequence.signals_every_process and not self.sequence.is_terminated:
-                # The scheduler's own signal may have reached another node first, or the workers.
-                self.machine.sleep(LATE_SIGNAL_TIMEOUT)
-            if self.sends_signal:
-                self.program.stop(self.stop_signal, workers, search, self.sequence)
-            self.sequence.set_remaining(self, ())
+        self._stopper = self.machine.background(lambda: self._signal_workers(workers, search))
 
-        self._stopper = self.machine.background(stop)
+    def _signal_workers(self, workers: list[int], search: bool) -> None:
+        self.machine.background(self._create_stop_file).join(STOP_FILE_TIMEOUT)
+        if self.sequence.signals_every_process and not self.sequence.is_terminated:
+            # The scheduler's own signal may have reached another node first, or the workers.
+            self.machine.sleep(LATE_SIGNAL_TIMEOUT)
+        if self.sends_signal:
+            self.program.stop(self.stop_signal, workers, search, self.sequence)
+        self.sequence.set_remaining(self, ())
 
     def _poll_kinds(self) -> None:
         while self.sequence.is_asked and not (self.stopping or self.report):
@@ -300,7 +306,8 @@ class Task:
             self.machine.wake_up()
 
     def _read_failure(self, rank: int, code: int, log: str) -> Json:
-        return read_failure(self.place, rank, code, self._now(), log, self.program.tail(log))
+        node, pod, text = self.place.node, self.place.pod, self.program.tail(log)
+        return read_failure(node, pod, rank, code, self._now(), log, text)
 
     def _dump_stacks(self) -> None:
         self.program.dump_stacks(self.stop_signal, *self._recipients())

@@ -356,4 +356,4 @@ def _describe(failure: Failure) -> str:
     names = {128 + number.value: f" ({number.name})" for number in signal.Signals}
     code = f"{failure.exit_code}{names.get(failure.exit_code, '')}"
     who = f"rank {failure.rank}" + (f" ({failure.pod})" if failure.pod else "")
-    return f"{who} on {failure.node} exited with code {code}"
+    return f"{'the script' if failure.is_script else who} on {failure.node} exited with code {code}"

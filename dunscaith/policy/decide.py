@@ -50,6 +50,8 @@ class Situation:
     is_counted: bool = False
     # The command never exits by itself, so the time limit is its normal end, as a ttl is.
     stays_up: bool = False
+    # The command may name its checkpoints by the scheduler's id, which only a requeue keeps.
+    keeps_id: bool = False
 
 
 class Decision(Stored):
@@ -132,7 +134,7 @@ def _on_owners_request(history: History, situation: Situation) -> Decision:
     return Decision(
         state=State.HELD if situation.holder else State.PENDING,
         action=action,
-        done=action is Action.REQUEUE,
+        done=action is Action.REQUEUE and situation.already_requeued,
         memory=history.memory,
         note=note,
     )
@@ -229,4 +231,7 @@ def _feasible_action(
         obstacle = situation.requeue_obstacle
     if obstacle is None or action is Action.RESUBMIT:
         return action, ""
+    can_requeue = not (grown or situation.holder or situation.requeue_obstacle)
+    if situation.keeps_id and can_requeue:
+        return Action.REQUEUE, "" if action is Action.REQUEUE else f"widened to requeue: {obstacle}"
     return Action.RESUBMIT, f"{action} widened to resubmit: {obstacle}"

@@ -4,10 +4,11 @@ import signal
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import AwareDatetime
 
-from dunscaith.policy.fact import Fact, Stored
+from dunscaith.policy.fact import Fact, Since, Stored
 from dunscaith.spec.words import Cause
 
 
@@ -48,6 +49,8 @@ class Failure(Stored):
     # Its last lines say that a peer went away, so another failure probably came first.
     follows_peer: bool = False
     gpu_out_of_memory: bool = False
+    # A batch job's script failed, and no rank in its steps is to blame.
+    is_script: Annotated[bool, Since(3)] = False
 
 
 class Outcome(StrEnum):

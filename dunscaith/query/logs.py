@@ -50,9 +50,8 @@ def task_logs(record: Record, attempt: int, choice: Choice) -> list[Log]:
         if not (directory / match[0]).is_file():
             continue
         torchrun = job.parts[pod.part if pod else 0].torchrun
-        rank = (
-            number if kind == ("rank" if torchrun and torchrun.wraps_workers else "task") else None
-        )
+        ranked_kind = "rank" if job.is_batch or (torchrun and torchrun.wraps_workers) else "task"
+        rank = number if kind == ranked_kind else None
         if (pod or not choice.pods) and choice.node in (None, node) and choice.rank in (None, rank):
             label = pod.name if pod and (job.roles or job.service) else node
             ranked = rank is not None and (kind == "rank" or label == node)

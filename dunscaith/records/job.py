@@ -12,6 +12,7 @@ from dunscaith.policy import custody
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
 from dunscaith.spec.duration import Duration, format_duration
+from dunscaith.spec.words import BATCH
 
 # In characters. With the job's id added, this fits a file name in any alphabet.
 LONGEST_LOG_NAME = 50
@@ -80,6 +81,21 @@ class Start(Stored):
     prepare_job: Annotated[tuple[str, ...], Since(2)] = ()
     prepare_node: Annotated[tuple[str, ...], Since(2)] = ()
     clean_up_node: Annotated[tuple[str, ...], Since(2)] = ()
+    # The name by which the command runs the script that was stored at submit.
+    script: Annotated[str | None, Since(3)] = None
+
+    @property
+    def least_format(self) -> int:
+        return 3 if self.launcher == BATCH else 1
+
+
+class ScriptWarning(Stored):
+    """The signal that a script has asked for before its time limit, as by `--signal`."""
+
+    signal: int
+    lead: Duration
+    # It goes to the script itself, and not to the tasks of its steps.
+    to_script: bool
 
 
 class Server(Stored):
@@ -149,6 +165,7 @@ class ResolvedJob(Part):
     checkpoint: str | None = None
     rules: tuple[Rule, ...] = ()
     launch: Start
+    script_warning: Annotated[ScriptWarning | None, Since(3)] = None
     resilience: Resilience
 
     adapter: str
@@ -199,8 +216,14 @@ class ResolvedJob(Part):
         return self.roles or (self,)
 
     @property
+    def is_batch(self) -> bool:
+        """Whether the command runs once, as sbatch would run it, and starts its own steps."""
+        return self.launch.launcher == BATCH
+
+    @property
     def task_count(self) -> int:
-        return self.nodes * self.tasks_per_node
+        """The number of shims. A batch job has the script's, and a watcher on each node."""
+        return self.nodes + 1 if self.is_batch else self.nodes * self.tasks_per_node
 
     @property
     def local_checkpoint(self) -> str | None:

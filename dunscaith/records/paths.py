@@ -70,6 +70,11 @@ class AttemptPaths:
         return self.ends / report_name(task)
 
     @property
+    def relays(self) -> Path:
+        """The directory that comes first on a script's PATH."""
+        return self.directory / "bin"
+
+    @property
     def stacks(self) -> Path:
         return self.directory / "stacks"
 
@@ -138,6 +143,16 @@ class JobPaths:
     @property
     def connection(self) -> Path:
         return self.private / "connection.json"
+
+    @property
+    def script(self) -> Path:
+        """The text, the path and the job's name of a script that was submitted."""
+        return self.private / "script.json"
+
+    @property
+    def script_file(self) -> Path:
+        """That text as a file, for the script's interpreter."""
+        return self.private / "script"
 
     @property
     def notify_urls(self) -> Path:

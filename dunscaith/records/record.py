@@ -70,7 +70,14 @@ class Record:
 
     def job_at(self, attempt: int) -> ResolvedJob:
         """Return the job as an attempt ran it. Attempt 0 gives the job as it was submitted."""
-        return (self.state.attempts[attempt - 1].job if attempt else None) or self._stored[0]
+        if not attempt:
+            return self._stored[0]
+        ran = self.state.attempts[attempt - 1]
+        job = ran.job or self._stored[0]
+        # A script may leave the number of its nodes to the scheduler.
+        if job.is_batch and ran.claim and len(ran.claim.nodes) != job.nodes:
+            return job.model_copy(update={"nodes": len(ran.claim.nodes)})
+        return job
 
     @property
     def next_job(self) -> ResolvedJob:

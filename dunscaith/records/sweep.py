@@ -148,6 +148,7 @@ class Sweep:
             paths.limits,
             paths.notify_urls,
             paths.written,
+            *([paths.script] if self.record.job.launch.script else []),
         )
         return {path.name: self.record.read_private(path) for path in files}
 

@@ -7,21 +7,12 @@ from dataclasses import dataclass
 
 import yaml
 
+from dunscaith.spec.namespace import Key as Key
+from dunscaith.spec.namespace import Value as Value
 from dunscaith.spec.reading.scalars import resolve
-
-Value = str | int | Sequence["Value"] | Mapping[str, "Value"]
 
 _ORDER = ("name", "command", "env", "workDir", "nodes", "gpusPerNode", "procsPerNode", "timeLimit")
 _MAX_INLINE_LIST_LENGTH = 80
-
-
-@dataclass(frozen=True)
-class Key:
-    """One key of the job file. `namespace` names its extension, and is empty at the top level."""
-
-    namespace: str
-    name: str
-    value: Value
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The job file's top level, and the job that it describes together with the settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Annotated, NamedTuple, Self
@@ -65,6 +65,16 @@ class MemberSpec(NamedTuple):
     job: "Job"
 
 
+class Script(NamedTuple):
+    """A batch script that was submitted in place of a job file."""
+
+    text: str
+    # Its absolute path, or "" for standard input.
+    path: str
+    # The name of its job, which the members of an array share.
+    name: str
+
+
 @dataclass(frozen=True)
 class SweepSpec:
     members: tuple[MemberSpec, ...] = field(repr=False)
@@ -89,12 +99,20 @@ class Job:
     server: Server | None = None
     # True for a manifest of kind box or dev, whose command never ends by itself.
     stays_up: bool = False
-    # The user did not write the rules, so one that is unverified is a warning, not a refusal.
-    rules_are_implied: bool = False
+    # How many of the first rules the user did not write. A flaw in those is only a warning.
+    implied_rules: int = 0
+    script: Script | None = field(default=None, repr=False)
     # The files that its secrets came from, which a snapshot leaves out.
     secret_files: tuple[str, ...] = field(default=(), compare=False)
     # If this is set, the other fields except `name` are those of the sweep's first member.
     sweep: SweepSpec | None = None
+
+    def changed(self, change: Callable[["Job"], "Job"]) -> "Job":
+        """Return the job after a change, which is made to each of a sweep's members too."""
+        if self.sweep is None:
+            return change(self)
+        members = tuple(MemberSpec(params, change(job)) for params, job in self.sweep.members)
+        return replace(change(self), sweep=replace(self.sweep, members=members))
 
     def read_from(self, path: str) -> Self:
         """Return the job with `secret_files` set, given the path of its own job file."""

@@ -21,6 +21,7 @@ from dunscaith.spec.model import (
 )
 from dunscaith.spec.size import Memory
 from dunscaith.spec.variables import Variables
+from dunscaith.spec.words import BATCH
 
 WORKSPACE = "/workspace"
 DEFAULT_DEBUG = timedelta(hours=1)
@@ -144,7 +145,7 @@ class Role(Resources):
 
 
 class Launch(Model):
-    launcher: Literal["torchrun"] | None = None
+    launcher: Literal["torchrun", "batch"] | None = None
     setup: ShellLines = ()
     prepare_job: ShellLines = ()
     prepare_node: ShellLines = ()
@@ -167,3 +168,7 @@ class Launch(Model):
     debug: Annotated[Duration | None, BeforeValidator(_debug, Duration | bool), NOTHING_IS_NONE] = (
         None
     )
+
+    @property
+    def is_batch(self) -> bool:
+        return self.launcher == BATCH

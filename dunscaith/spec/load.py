@@ -1,7 +1,9 @@
 """Turns a job file and the settings into a job, or into a refusal that names every mistake."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import PurePath
@@ -9,9 +11,10 @@ from pathlib import PurePath
 from pydantic.alias_generators import to_camel
 
 from dunscaith.node.shell import BOURNE_SHELLS
+from dunscaith.spec import script
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.job import Job, JobFile
+from dunscaith.spec.job import Job, JobFile, Script
 from dunscaith.spec.launch import Launch, Role
 from dunscaith.spec.launch_checks import complete_launch
 from dunscaith.spec.launchers.parser import CommandError
@@ -22,7 +25,7 @@ from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
 from dunscaith.spec.reading.document import Document, read_bytes
 from dunscaith.spec.reading.layers import ARGUMENTS, Override
-from dunscaith.spec.reading.mistakes import KeyPath, pointer
+from dunscaith.spec.reading.mistakes import KeyPath, MistakesError, pointer, refusal
 from dunscaith.spec.reading.remedies import A_LIST, A_MAPPING, keys_at
 from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.settings import Settings
@@ -66,12 +69,42 @@ def read_job(
     settings: Settings,
     overrides: Sequence[Override] = (),
 ) -> Job:
-    """Make a job from a job file's content. Raise BadInputError for any mistake.
+    """Make a job from the content of a job file or a batch script. Raise BadInputError.
 
     `namespaces` are the adapters' extensions. The content is JSON if `name` ends in .json.
     """
     known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
-    document = Document(SUBJECT, name, data)
+    if isinstance(data, bytes) and script.is_script(data, name):
+        return _read_script(data, name, known, settings, overrides)
+    return _read_document(Document(SUBJECT, name, data), name, known, settings, overrides)
+
+
+def _read_script(
+    data: bytes,
+    path: str,
+    known: Mapping[str, Namespace],
+    settings: Settings,
+    overrides: Sequence[Override],
+) -> Job:
+    try:
+        text = script.script_text(data)
+        document = Document("script", path, script.as_document(text, path, known.values()))
+    except MistakesError as error:
+        raise refusal(f"script {path}", error.mistakes) from None
+    job = _read_document(document, path, known, settings, overrides)
+    stored = Script(text, "" if path == "-" else os.path.abspath(path), job.name)
+    has_own_rules = any(each.path[0] == "recovery" for each in overrides)
+    implied = 0 if has_own_rules else len(job.file.recovery.rules)
+    return job.changed(partial(replace, script=stored, implied_rules=implied))
+
+
+def _read_document(
+    document: Document,
+    name: str,
+    known: Mapping[str, Namespace],
+    settings: Settings,
+    overrides: Sequence[Override],
+) -> Job:
     if is_manifest(document):
         raise document.refuse("this is a manifest; run it with `dunscaith launch`")
     if not isinstance(document.value(), dict):
@@ -109,6 +142,10 @@ def _read_single_job(
     plan = roles[0][1] if roles else _plan(document, file, launch)
     if plan is None:
         raise document.refusal
+    if launch.is_batch:
+        resilience = script.fit_batch(document, places, launch, resilience)
+    elif file.nodes * plan.tasks_per_node > 1 and not roles:
+        script.refuse_own_steps(document, file)
     document.finish()
     stem = "job" if name == "-" else PurePath(name).stem.encode(errors="replace").decode()
     file = file.model_copy(update={"env": env})

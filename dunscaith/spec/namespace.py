@@ -1,11 +1,25 @@
 """What an extension adds to the job file and to the settings."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.launch import Launch
 from dunscaith.spec.model import Model
 from dunscaith.spec.sweep import SweepLimits, SweepOptions
+
+Value = str | int | Sequence["Value"] | Mapping[str, "Value"] | None
+
+
+@dataclass(frozen=True)
+class Key:
+    """One key of the job file. `namespace` names its extension, and is empty at the top level."""
+
+    namespace: str
+    name: str
+    value: Value
+    # The line of the script that it stands for, or 0.
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,8 @@ class Namespace:
     name: str
     options: type[Model]
     settings: type[Model]
+    # Returns the job file's keys for a batch script's directives, or raises MistakesError.
+    read_script: Callable[[str], Sequence[Key]] | None = None
 
 
 LAUNCH = Namespace("launch", Launch, Launch)

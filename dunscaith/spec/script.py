@@ -2,18 +2,31 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import PurePath
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
 
-from dunscaith.spec.draft import Key
-from dunscaith.spec.namespace import Namespace
+from dunscaith.node.shell import SHELL
+from dunscaith.spec.extensions import Resilience
+from dunscaith.spec.job import JobFile, Script
+from dunscaith.spec.launch import Launch
+from dunscaith.spec.namespace import LAUNCH, RESILIENCE, Key, Namespace
+from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import node_of
-from dunscaith.spec.reading.mistakes import Mistake, MistakesError
+from dunscaith.spec.reading.mistakes import KeyPath, Mistake, MistakesError
 from dunscaith.spec.reading.tree import MOST_BYTES, Node
 
 _JOB_FILE_SUFFIXES = (".yaml", ".yml", ".json")
 _DIRECTIVE = re.compile(rb"^#SBATCH\s", re.MULTILINE)
 _COMMAND_KEY = re.compile(rb"^(command|kind) *:", re.MULTILINE)
+# An srun outside any indented block, which does not name its nodes.
+_OWN_STEP = re.compile(r"^srun (?!.*(-w|--nodelist)\b)", re.MULTILINE)
+_NOT_FOR_BATCH = {
+    (LAUNCH.name, "roles"): "start each role's steps in the script",
+    (LAUNCH.name, "image"): "enter the image in the script's steps",
+    (RESILIENCE.name, "spareNodes"): "a script uses all of its job's nodes",
+    (RESILIENCE.name, "preload"): "`dunscaith import` may give a job file that can have it",
+}
 
 
 def is_script(data: bytes, name: str) -> bool:
@@ -48,7 +61,13 @@ def interpreter(text: str) -> list[str]:
 
 def stored_name(path: str) -> str:
     """Return what stands for the script in its job's command, and is the job's default name."""
-    return "sbatch" if path == "-" else PurePath(path).name.encode(errors="replace").decode()
+    return "sbatch" if path in ("", "-") else PurePath(path).name.encode(errors="replace").decode()
+
+
+def submits_itself(script: Script) -> bool:
+    itself = rf"\$\{{?(0|BASH_SOURCE)\b|(?<![\w.-]){re.escape(stored_name(script.path))}(?![\w.-])"
+    calls = re.findall(r"(?m)^[^#\n]*?(?<![\w.-])sbatch (.*)", script.text.replace("\\\n", ""))
+    return any(re.search(itself, each) for each in calls)
 
 
 def script_keys(text: str, namespaces: Iterable[Namespace]) -> Sequence[Key]:
@@ -78,3 +97,31 @@ def _at_line(node: Node, line: int) -> Node:
     elif isinstance(value, dict):
         value = {key: _at_line(each, line) for key, each in value.items()}
     return node._replace(value=value, line=line)
+
+
+def fit_batch(
+    document: Document, places: Mapping[str, list[KeyPath]], launch: Launch, resilience: Resilience
+) -> Resilience:
+    """Reject the keys that `launcher: batch` cannot have, and drop those from the settings."""
+    for (namespace, key), reason in _NOT_FOR_BATCH.items():
+        paths = [(*place, key) for place in places.get(namespace, [])]
+        given = [path for path in paths if document.value(*path)]
+        if not given and namespace == LAUNCH.name and getattr(launch, key):
+            given = [("extensions", namespace, key)]
+        for path in given:
+            document.reject(path, f"a batch job cannot have {key}; {reason}")
+    return resilience.model_copy(update={"spare_nodes": 0, "preload": ()})
+
+
+def refuse_own_steps(document: Document, file: JobFile) -> None:
+    """Reject a command for several tasks that plainly calls srun, which each of them would."""
+    program, *arguments = file.command
+    texts = arguments[:2] if SHELL.fullmatch(program) else [program]
+    for name in texts[:]:
+        with suppress(OSError, ValueError):
+            if (path := Path(file.work_dir or ".", name)).is_file():
+                with path.open(errors="replace") as script:
+                    texts.append(script.read(MOST_BYTES))
+    if any(map(_OWN_STEP.search, texts)):
+        remedy = "to run it once, submit the script itself, or set launcher: batch under launch"
+        document.reject(("command",), f"every task would run its srun; {remedy}")

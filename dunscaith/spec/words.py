@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+# The `launcher` with which the command runs once, as sbatch would run it.
+BATCH = "batch"
+
 
 class Cause(StrEnum):
     PREEMPTED = "preempted"

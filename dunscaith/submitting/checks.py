@@ -21,8 +21,9 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.site import Finding, Topic, recall
 from dunscaith.spec.job import Job
+from dunscaith.spec.script import submits_itself
 from dunscaith.spec.size import format_size
-from dunscaith.spec.words import Action
+from dunscaith.spec.words import Action, Cause
 
 NO_ACCOUNTS = (
     "this cluster keeps no accounts: nobody can tell who cancelled a job, and an attempt that "
@@ -190,6 +191,11 @@ def _contradictions(job: Job, resolved: ResolvedJob) -> Iterator[str]:
         yield "notify's urls need Apprise; run pip install 'dunscaith[apprise]'"
     if job.launch.outputs_s3 and find_spec("boto3") is None:
         yield "uploading the outputs needs boto3; run pip install 'dunscaith[boto3]'"
+    if job.script and Cause.TIME_LIMIT in resolved.policy.covered and submits_itself(job.script):
+        yield (
+            "the script submits itself with sbatch, so a rule for time-limit would run it twice; "
+            "remove that line, or the rule"
+        )
     if resolved.roles and (growth or job.resilience.spare_nodes):
         yield "growMemory and spareNodes are for nodes that are alike; remove them, or the roles"
 

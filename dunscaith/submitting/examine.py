@@ -57,7 +57,7 @@ class Examiner:
         if custodian(owed, here.site) is Custodian.REQUEUE:
             resolved = resolved.model_copy(update={"same_job": True})
         gradings = grade(resolved.policy, here)
-        flaws = [flaw for each in gradings for flaw in each.flaws if job.rules_are_implied]
+        flaws = [flaw for each in gradings[: job.implied_rules] for flaw in each.flaws]
         doubts = [f"a failure may go unrecovered: {flaw.reason}" for flaw in flaws]
         obstacles = checks.obstacles(host, job, resolved, scheduler, first_request(resolved, paths))
         probed = () if self._is_probe else checks.probe_obstacles(host, resolved, scheduler)

@@ -2,7 +2,7 @@
 
 import os
 import resource
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -49,8 +49,8 @@ class Plan:
     obstacles: tuple[str, ...]
     warnings: tuple[str, ...]
     snapshot: Snapshot | None = None
-    # The user did not write the rules, so a flaw in one is only a warning.
-    flaws_are_accepted: bool = False
+    # As in `Job`.
+    implied_rules: int = 0
     # From the survey of the cluster.
     signals_every_process: bool = False
     # A sweep's members, and the files that describe them. `script` is then the first member's.
@@ -59,7 +59,7 @@ class Plan:
 
     def approve(self, unenforced: Collection[int] = (), unverified: Collection[int] = ()) -> None:
         """Raise unless the job can start and each rule is enforced or has been accepted."""
-        flawed = () if self.flaws_are_accepted else self.gradings
+        flawed = [each for each in self.gradings if each.position >= self.implied_rules]
         raise_objections(self.obstacles, flawed, len(self.job.rules), unenforced, unverified)
 
 
@@ -128,10 +128,11 @@ def make_plan(
     paths, request = host.root.paths.job(jobs[0].id), first_request(jobs[0], host.root.paths)
     rlimits = scheduler.propagated_rlimits(request)
     # A secret is not inherited, since that copy would still be there when the secret is removed.
-    variables = _inherited_variables(
-        environ, lambda n: adapter.owns_variable(n) or n in jobs[0].secret_names
-    )
+    passed_on = _inherited_variables(environ, adapter, jobs[0].is_batch)
+    variables = {k: v for k, v in passed_on.items() if k not in jobs[0].secret_names}
     inheritance = {paths.connection: connection, paths.limits: _inherited_limits(rlimits)}
+    if job.script:
+        inheritance[paths.script] = job.script._asdict()
 
     def private(each: Job) -> dict[Path, Mapping[str, str]]:
         as_written = written_keys(each, adapter, examiner.survey, environ)
@@ -154,7 +155,7 @@ def make_plan(
         ),
         warnings=tuple(examiner.warnings),
         snapshot=snapshot,
-        flaws_are_accepted=job.rules_are_implied,
+        implied_rules=job.implied_rules,
         signals_every_process=examiner.survey.signals_every_process,
     )
     if job.sweep is None:
@@ -181,12 +182,16 @@ def changeable_files(
 
 
 def _inherited_variables(
-    environ: Mapping[str, str], is_schedulers: Callable[[str], bool]
+    environ: Mapping[str, str], adapter: Adapter, is_batch: bool
 ) -> dict[str, str]:
+    """Return the variables that pass to a job. As under sbatch, a script gets a login shell's all."""
+    if is_batch and not adapter.is_inside_job(environ):
+        return {name: value for name, value in environ.items() if not name.startswith("DISPATCH_")}
     return {
         name: value
         for name, value in environ.items()
-        if not (name in LOCAL_NAMES or name.startswith(LOCAL_PREFIXES) or is_schedulers(name))
+        if not (name in LOCAL_NAMES or name.startswith(LOCAL_PREFIXES))
+        and not adapter.owns_variable(name)
     }
 
 

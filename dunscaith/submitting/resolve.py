@@ -24,6 +24,7 @@ from dunscaith.records.job import (
 from dunscaith.spec.job import Job
 from dunscaith.spec.launch import Resources
 from dunscaith.spec.launchers.plan import LaunchPlan
+from dunscaith.spec.script import stored_name
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.containers import containers, locate_image
 
@@ -48,7 +49,7 @@ def resolve(
         options, memory = adapter.resolve(given, environ, size, launch.priority)
         if role or not job.roles:
             counts = (plan.tasks_per_node, plan.workers_per_node, plan.worker_for_each_gpu)
-            shape = Shape(nodes, job.resilience.spare_nodes, gpus, *counts)
+            shape = Shape(nodes, job.resilience.spare_nodes, gpus, *counts, launch.is_batch)
             options, gpus = adapter.fit(options, shape)
         return Part(
             role=role,
@@ -65,8 +66,10 @@ def resolve(
         )
 
     image = None if job.roles else launch.image
+    whole = part("", job.plan, file.nodes, file.gpus_per_node, image, job.resources)
+    start = launch.model_dump(include=set(Start.model_fields), by_alias=False)
     return ResolvedJob(
-        **dict(part("", job.plan, file.nodes, file.gpus_per_node, image, job.resources)),
+        **dict(whole),
         id=str(ULID()),
         name=job.name,
         description=launch.description,
@@ -93,7 +96,8 @@ def resolve(
         debug=launch.debug,
         checkpoint=file.checkpoint,
         rules=tuple(Rule.model_validate(rule.model_dump()) for rule in file.recovery.rules),
-        launch=Start(**{key: getattr(launch, key) for key in Start.model_fields}),
+        launch=Start(**start, script=job.script and stored_name(job.script.path)),
+        script_warning=adapter.script_warning(whole.options),
         resilience=Resilience.model_validate(job.resilience.model_dump(exclude=PRIVATE_KEYS)),
         adapter=adapter.namespace.name,
         cluster=survey.cluster,

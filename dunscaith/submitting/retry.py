@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from dunscaith.errors import BadInputError
 from dunscaith.policy.table import quickest_retry
-from dunscaith.spec.job import Job, MemberSpec
+from dunscaith.spec.job import Job
 from dunscaith.spec.reading.mistakes import excerpt
 from dunscaith.spec.rules import Recovery, Rule
 from dunscaith.spec.spelling import suggest
@@ -20,20 +20,18 @@ def with_retries(job: Job, retries: Sequence[str]) -> Job:
 
     A cause leaves the rule that covered it before, and a rule that is left with none goes.
     """
-    if not retries:
-        return job
+    return job.changed(lambda each: _with_rules(each, retries)) if retries else job
+
+
+def _with_rules(job: Job, retries: Sequence[str]) -> Job:
     rules, implied = list(job.file.recovery.rules), job.implied_rules
     for new in (_rule(text, job) for text in retries):
         left = [tuple(cause for cause in rule.on if cause not in new.on) for rule in rules]
         implied = sum(map(bool, left[:implied]))
         rules = [r.model_copy(update={"on": on}) for r, on in zip(rules, left, strict=True) if on]
         rules.append(new)
-    sweep = job.sweep
-    if sweep:
-        members = (MemberSpec(params, with_retries(each, retries)) for params, each in sweep.members)
-        sweep = replace(sweep, members=tuple(members))
     file = job.file.model_copy(update={"recovery": Recovery(rules=tuple(rules))})
-    return replace(job, file=file, implied_rules=implied, sweep=sweep)
+    return replace(job, file=file, implied_rules=implied)
 
 
 def _rule(text: str, job: Job) -> Rule:

@@ -113,6 +113,8 @@ def _choose_nodes(
     A restart takes only nodes that reported on the last attempt, or that answer a roll call.
     """
     state, count, bad = context.state, context.job.nodes, find_bad_nodes(context.record)
+    if context.job.is_batch:  # whose steps use the whole allocation
+        count = len(run.nodes)
     spoiled = bad_in_allocation(state)
     usable = [node for node in run.nodes if node not in spoiled]
     nodes = choose(usable, count, bad, here)
@@ -142,7 +144,7 @@ def _claim(
     nodes = _choose_nodes(context, allocation.node, run, roll_call)
     if nodes is None:
         return NotYet("the scheduler has signalled the job", 0)
-    if len(nodes) < context.job.nodes:
+    if len(nodes) < max(context.job.nodes, len(run.nodes) if context.job.is_batch else 0):
         _give_up_allocation(context, "too few good nodes are left in the allocation")
         return NotYet("the attempt needs a new allocation", 0)
     claim = Claimed(

@@ -30,8 +30,11 @@ class BatchMachine(Machine):
         self.on_signal(signal.SIGURG, self._on_notice)
         for number in ENDING_SIGNALS:
             self.on_signal(number, self._on_ending_signal)
-        for number in (signal.SIGCHLD, signal.SIGUSR1, signal.SIGUSR2):
-            self.on_signal(number, lambda number: None)
+        # The signals that are meant for a batch job's script, and have not been passed on.
+        self.user_signals: list[int] = []
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            self.on_signal(number, self.user_signals.append)
+        self.on_signal(signal.SIGCHLD, lambda number: None)
 
     def listen(self) -> socket.socket:
         """Open a non-blocking UDP socket on a free port."""

@@ -12,6 +12,7 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.takeover import SUCCESSOR
 from dunscaith.errors import DunscaithError, RecordError
+from dunscaith.node import processes
 from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
@@ -55,6 +56,8 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
     allocation = host.adapter(job.adapter).allocation(os.environ, job.cluster)
     if verb == "supervise":
         read_code()
+        if job.is_batch:
+            processes.rename()
         commands = parse_commands(sys.stdin.buffer.read())
         return supervise(host, record, allocation, token, commands, BatchMachine())
     if verb == "sentinel":

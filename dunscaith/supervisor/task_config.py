@@ -85,6 +85,7 @@ def task_config(
         "gate": gate,
         "copies": variables.pop("copies"),
         "shares": variables.pop("shares"),
+        "stepGuard": variables.pop("step_guard"),
         "variables": variables,
         "role": part.role,
         "part": index,
@@ -178,7 +179,7 @@ def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[s
     """
     job = record.job
     # In a job of such a name, Lightning would not check its ranks against the scheduler's.
-    suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
+    suffix = ".job" if job.name in ("bash", "interactive") and job.nodes * job.tasks_per_node > 1 else ""
     values = {
         "job_name": job.name + suffix,
         "restart_count": str(claim.attempt - 1),

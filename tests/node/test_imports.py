@@ -8,11 +8,11 @@ import dunscaith.node
 PERMITTED = {
     *("__future__", "collections.abc", "contextlib", "ctypes", "enum", "errno", "fcntl", "json"),
     *("math", "os", "re", "resource", "select", "signal", "socket", "stat", "subprocess", "sys"),
-    *("itertools", "threading", "time"),
+    *("itertools", "termios", "threading", "time"),
 }
 TREES = {
-    path.name: ast.parse(path.read_text())
-    for path in Path(dunscaith.node.__file__).parent.glob("*.py")
+    path: ast.parse(path.read_text())
+    for path in Path(dunscaith.node.__file__).parent.rglob("*.py")
 }
 
 

@@ -12,6 +12,9 @@ from dunscaith.adapter import (
     Options,
     RankVariables,
     Resources,
+    ScriptJob,
+    ScriptStart,
+    ScriptWarning,
     Shape,
 )
 from dunscaith.errors import BadInputError, SchedulerError
@@ -22,6 +25,7 @@ from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.size import ALL, format_size
 from dunscaith_slurm import arguments, logs, script, variables
+from dunscaith_slurm.batch import directives, reading, start
 from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
 from dunscaith_slurm.options import SlurmOptions, SlurmSettings
@@ -34,15 +38,11 @@ KEPT_VARIABLES = (
     *("PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "PYTHONUSERBASE"),
     *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_SOCKET"),
 )
-PREFIXES = (
-    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_"),
-    *("SCONTROL_", "SINFO_", "SCRON_"),
-)
 NICE_STEP = 100
 
 
 class SlurmAdapter(Adapter):
-    namespace = Namespace("slurm", SlurmOptions, SlurmSettings)
+    namespace = Namespace("slurm", SlurmOptions, SlurmSettings, reading.read_keys)
     rank_variables = RankVariables(
         task="SLURM_PROCID",
         local_task="SLURM_LOCALID",
@@ -54,6 +54,7 @@ class SlurmAdapter(Adapter):
         job_name="SLURM_JOB_NAME",
         restart_count="SLURM_RESTART_COUNT",
         submit_host="SLURM_SUBMIT_HOST",
+        step_guard=variables.STEP_GUARD,
     )
     crontab = "scrontab"
     survives_first_node = True
@@ -109,8 +110,14 @@ class SlurmAdapter(Adapter):
         return _stored(settings), settings.memory
 
     def fit(self, options: Options, shape: Shape) -> tuple[Options, int]:
-        settings, gpus = arguments.fit(read_options(options), shape)
-        return {**options, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
+        settings, gpus = (directives if shape.is_batch else arguments).fit(
+            read_options(options), shape
+        )
+        kept = {key: value for key, value in options.items() if key != "directives"}
+        return {**kept, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
+
+    def script_warning(self, options: Options) -> ScriptWarning | None:
+        return directives.warning(read_options(options))
 
     def as_settings(self, options: Options) -> Options:
         settings_keys, others = dict(options), []
@@ -137,7 +144,10 @@ class SlurmAdapter(Adapter):
         return SlurmScheduler(Commands(kept, cluster), uid, transport)
 
     def owns_variable(self, name: str) -> bool:
-        return name.startswith(PREFIXES)
+        return name.startswith(variables.PREFIXES)
+
+    def is_inside_job(self, environ: Mapping[str, str]) -> bool:
+        return "SLURM_JOB_ID" in environ
 
     def read_batch_log(self, text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
         return logs.read_batch_log(text, job, restarts)
@@ -170,6 +180,9 @@ class SlurmAdapter(Adapter):
         place = (f"--job-name=attempt-{attempt}", f"--nodelist={','.join(nodes)}")
         argv = [program, *place, *options, "--"]
         return argv, variables.for_step(environ, options)
+
+    def script_start(self, job: ScriptJob) -> ScriptStart:
+        return start.script_start(job)
 
     def no_kill(self, srun: Sequence[str]) -> list[str]:
         return [*srun, "--no-kill"]

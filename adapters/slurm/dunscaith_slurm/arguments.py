@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dunscaith.adapter import Shape
 from dunscaith.errors import BadInputError
+from dunscaith_slurm.gres import GPU, gpus_in
 from dunscaith_slurm.options import SlurmOptions
 from dunscaith_slurm.script import ALL_MEMORY, gpu_count, minutes
 from dunscaith_slurm.stored import StoredOptions
@@ -28,7 +29,6 @@ _SHORTEST = {
     "time-min": "time-",
     "tres-per-task": "tres-p",
 }
-_GPU = re.compile(r"(?:gres[/:])?gpu(?::(?![0-9]+\Z)([^:=]+))?(?:[:=]([0-9]{1,9}))?")
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,10 @@ class _Option:
         return gpus_in(self.name, self.value)
 
 
-def gpus_in(name: str, value: str) -> list[tuple[str | None, int]]:
-    """Return the type and the count of each request for GPUs in an option."""
-    if name == "gres" and value.lower() == "none":
-        return [(None, 0)]
-    items = value.split(",") if name in ("gres", "tres-per-task") else []
-    if name.startswith("gpus"):
-        items = [f"gpu:{item}" for item in value.split(",")]
-    return [(each[1], int(each[2] or 1)) for each in map(_GPU.fullmatch, items) if each]
-
-
 def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     """Return the options to store and the GPUs that a node gets. Raise BadInputError on a clash."""
+    if settings.directives:
+        raise BadInputError("directives are for launcher: batch; use the other keys, or sbatchArgs")
     batch, step = _read("sbatchArgs", settings.sbatch_args), _read("srunArgs", settings.srun_args)
     options = [*batch.values(), *step.values()]
     counts = {
@@ -183,7 +175,7 @@ def _merge_gres(
     is_needed = gres and gpus and settings.gpu_request == "gres"
     for argument in arguments:
         if gres and is_needed and argument == gres.written and not any(k for k, _ in gres.gpus):
-            others = [item for item in gres.value.split(",") if item and not _GPU.fullmatch(item)]
+            others = [item for item in gres.value.split(",") if item and not GPU.fullmatch(item)]
             yield "--gres=" + ",".join([f"gpu:{gpu_count(settings, gpus)}", *others])
         else:
             yield argument

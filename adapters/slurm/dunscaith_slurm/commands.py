@@ -68,6 +68,7 @@ class Commands:
         cluster: str | None = None,
         cwd: str = "/",
         timeout: float = TIMEOUT,
+        variables: Connection = {},
     ) -> Answer:
         """Run a command, and kill its process group if it outlasts the timeout."""
         # What sbatch is given reaches the job, which should not inherit a time format.
@@ -78,7 +79,7 @@ class Commands:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=self.environment | extra,
+                env={**variables, **self.environment, **extra},
                 cwd=cwd,
                 start_new_session=True,
             )

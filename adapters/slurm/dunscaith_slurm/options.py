@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import partial
+from signal import NSIG, Signals
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
@@ -74,6 +75,16 @@ _SRUN_RESERVED = _ALWAYS_RESERVED | {
     "pty": None,
 }
 
+# The options that only `directives` takes, or that mean more there than in `sbatchArgs`.
+DIRECTIVES = (
+    *("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu"),
+    *("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"),
+    *("output", "error", "input", "open-mode", "signal", "export", "get-user-env"),
+    *("time", "no-kill"),
+)
+# The value of --signal: its flags, the signal's name or number, and the seconds before the limit.
+SIGNAL = re.compile(r"(?i)(?:([BR]{1,2}):)?(?:SIG)?([a-z]+[12]?|[0-9]{1,2})(?:@([0-9]{1,5}))?")
+
 # --gpus is an option of its own, not short for --gpus-per-node, and the `exclusive` key has no
 # way to say --exclusive=user.
 _ALLOWED = ("--gpus=", "--exclusive=")
@@ -93,6 +104,18 @@ def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
     if key := reserved[meant]:
         raise ValueError(f"use the {key} key instead of --{meant}")
     raise ValueError(f"remove it, since dunscaith must be the one to control --{meant}")
+
+
+def _directive(argument: str) -> str:
+    match = _LONG_OPTION.fullmatch(argument)
+    if not match or match[1] not in DIRECTIVES:
+        raise ValueError(f"write one of these as --name=value: {', '.join(DIRECTIVES)}")
+    if match[1] == "signal":
+        found = SIGNAL.fullmatch((match[2] or "")[1:])
+        name = found[2].upper() if found else ""
+        if not (0 < int(name) < NSIG if name.isdecimal() else f"SIG{name}" in Signals.__members__):
+            raise ValueError("write a signal and the seconds before the limit, such as B:USR1@120")
+    return argument
 
 
 def _hosts(text: str) -> str:
@@ -164,6 +187,7 @@ class SlurmOptions(Model):
     nice: Annotated[StrictInt, Field(ge=-_LARGEST_NICE, le=_LARGEST_NICE)] | None = None
     sbatch_args: tuple[_SbatchOption, ...] = ()
     srun_args: tuple[_SrunOption, ...] = ()
+    directives: tuple[Annotated[Line, AfterValidator(_directive)], ...] = ()
 
 
 class SlurmSettings(SlurmOptions):

@@ -8,6 +8,7 @@ from dunscaith.adapter import ExecStep, Gpus, Handle, Rebuff, Request, Run, Subm
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
 from dunscaith_slurm import exec_step, gpus, sbatch, script, site, tables, variables
+from dunscaith_slurm.batch import start
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.rules import SlurmRules
 from dunscaith_slurm.transport import Transport
@@ -61,7 +62,12 @@ class SlurmScheduler(SlurmRules):
         try:
             self.confirm()
             answer = self._commands.run(
-                "sbatch", *arguments, str(request.script), cwd=cwd, timeout=SBATCH_TIMEOUT
+                "sbatch",
+                *arguments,
+                str(request.script),
+                cwd=cwd,
+                timeout=SBATCH_TIMEOUT,
+                variables=start.for_sbatch(request.variables),
             )
         except SchedulerError as error:
             raise SubmitError(Rebuff.BUSY, str(error)) from None

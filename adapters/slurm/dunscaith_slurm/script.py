@@ -11,6 +11,7 @@ from pathlib import Path
 from dunscaith.adapter import SENTINELS_STEP, Handle, Request, Size
 from dunscaith.spec.size import format_size
 from dunscaith_slurm import sentinels
+from dunscaith_slurm.batch import directives
 from dunscaith_slurm.logs import SEPARATOR
 from dunscaith_slurm.stored import StoredOptions, read_options
 
@@ -107,8 +108,8 @@ def _component(request: Request, suffix: str) -> list[str]:
 
 def script(request: Request, cluster_flag: Iterable[str] = ()) -> str:
     body = _follow_up_body(request) if request.follow_up else _supervisor_body(request)
-    directives = _directives([*cluster_flag, *sbatch_options(request)])
-    return "\n".join(["#!/bin/bash", *directives, "", *body]) + "\n"
+    header = _directives([*cluster_flag, *sbatch_options(request)])
+    return "\n".join(["#!/bin/bash", *header, "", *body]) + "\n"
 
 
 def _supervisor_body(request: Request) -> Iterator[str]:
@@ -185,7 +186,7 @@ def _gpus(gpus: int, settings: StoredOptions) -> Iterator[str]:
         yield flag + gpu_count(settings, gpus)
 
 
-def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
+def _tasks(request: Request, settings: StoredOptions) -> Iterator[str]:
     yield f"--nodes={request.nodes + request.spare_nodes}"
     if cpus := settings.cpus_per_node:
         yield "--ntasks-per-node=1"
@@ -193,7 +194,12 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
     else:
         # A CPU for each worker. Unlike --cpus-per-task, this leaves DefCpuPerGPU in force.
         yield f"--ntasks-per-node={request.workers_per_node}"
-    yield from _gpus(request.gpus_per_node, settings)
+
+
+def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
+    yield from (directives.tasks_and_cpus if request.is_batch else _tasks)(request, settings)
+    if not directives.has_gpus(settings):
+        yield from _gpus(request.gpus_per_node, settings)
     if request.memory:
         yield f"--mem={format_size(request.memory)}"
     if request.time_limit:

@@ -22,6 +22,7 @@ class StoredOptions(Stored):
     nice: int | None = None
     sbatch_args: tuple[str, ...] = ()
     srun_args: tuple[str, ...] = ()
+    directives: tuple[str, ...] = ()
     gpu_request: str = "gres"
     follow_up_partition: str | None = None
     priority_qos: dict[str, str] = {}  # noqa: RUF012  # pydantic copies it

@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+PREFIXES = (
+    *("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_"),
+    *("SCONTROL_", "SINFO_", "SCRON_"),
+)
 # sbatch sets these to reserve CPUs for the workers, and srun would take them for its tasks.
 TASK_SHAPE = (
     *("SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_NTASKS", "SLURM_NPROCS"),
     *("SLURM_NTASKS_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"),
+    *("SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES"),
 )
 # srun would take this total for the step's, and spread it unevenly over the nodes.
 _GPUS, _GPUS_ASIDE = "SLURM_GPUS", "SLURM_DUNSCAITH_GPUS"
@@ -32,6 +37,10 @@ COPIES = {
 }
 # srun sets this only with --cpus-per-task, which would keep the step from the remaining CPUs.
 SHARES = {"SLURM_CPUS_PER_TASK": "SLURM_CPUS_ON_NODE"}
+# An srun that names no nodes fails to read this file, and prints its name.
+STEP_GUARD = {
+    "SLURM_HOSTFILE": "/dunscaith: every task runs this srun; to run it once, set launcher: batch"
+}
 # What a task must not pass to the srun that starts its image.
 NARROWING = (*SHARES, _GPUS, _MEMORY)
 

@@ -89,6 +89,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         is_counted=is_same_loss(context, ending, evidence),
         debug_seconds=_debug_seconds(context, evidence),
         stays_up=context.job.stays_up,
+        keeps_id=context.job.is_batch,
     )
 
 
@@ -116,6 +117,8 @@ def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
     if run is None or _is_allocation_gone(context, evidence):
         return "the allocation is gone"
     grace = (usual_grace(context.job) if is_asked_for(context.job.policy) else None) or timedelta()
+    if own := context.job.script_warning:
+        grace = max(grace, own.lead)
     if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
     bad = bad_in_allocation(context.state) | set(ending.bad_nodes)

@@ -34,7 +34,7 @@ def requeue(context: Context) -> None:
         context.record.commit(Widened(reason=str(error)))
         return
     context.record.commit(Requeued())
-    if context.known_limit or not context.job.submit_from_compute:
+    if context.known_limit or context.job.is_batch or not context.job.submit_from_compute:
         _amend(context)
 
 

@@ -4,6 +4,7 @@ The intent is recorded before sbatch is called, and its token goes into the job'
 answer is lost, a later pass finds the job by that token.
 """
 
+from dataclasses import replace
 from datetime import timedelta
 from math import ceil
 
@@ -62,6 +63,10 @@ def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
     """Record the intent, submit the job, and record the answer."""
     record, scheduler = context.record, context.scheduler
     request = build_request(context.job, context.state, intent, context.host.root.paths, size)
+    if context.job.is_batch and not intent.follow_up:
+        environment = record.read_revised(record.paths.environment, context.job)
+        inherited = {k: v for k, v in environment.items() if k not in context.job.env_names}
+        request = replace(request, variables=inherited)
     # The scheduler does not make the log's directory, and fails the job with no message.
     record.make_directory(request.log.parent)
     script = scheduler.script(request).encode(errors="surrogateescape")

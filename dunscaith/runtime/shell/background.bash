@@ -44,7 +44,7 @@ __await_jobs() {
       [[ $__maybe_killed != *" ${_job%% *} "* && $_code -gt 0 ]] || continue
     fi
     [[ $__excused != *" ${_job%% *} "* ]] || continue
-    [[ $_code == @(127|130|143) || $__mode == ignore ]] ||
+    [[ $_code == @(127|130|143) ]] || ! __counts "$_job" ||
       __pending=("$_code" "${_job#* }" "$BASHPID")
     [[ ! ${__pending-} ]] || __note
   done

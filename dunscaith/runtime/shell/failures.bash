@@ -12,6 +12,7 @@
 #   background.bash  a program that fails in the background
 #   children.bash    subshells, and the shells that the text starts
 #   own_traps.bash   the text's own traps
+#   script.bash      a batch job's script, whose shim decides whether a failure has been made good
 #
 # This must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH,
 # and keeps its variables in arrays, which `set -a` cannot export. A local's name has an underscore,
@@ -43,7 +44,7 @@ __status=(0) __in_trap=("") __inherited=("$__flags") __is_new_command=("")
 __launchers=('torchrun|srun|mpirun|deepspeed|accelerate')
 __runs_script=("*@(.py|.sh|python*([0-9.]) @(-m|[!-]*)|$__launchers)?( *)")
 
-for __each in pipes background children; do
+for __each in pipes background children script; do
   source "$__here/$__each.bash" || return
 done
 
@@ -115,7 +116,7 @@ __before() {
 
   __follow_pipe
   __follow_subshells
-  [[ ! $_is_work ]] || __watch_child_shell "${@:3}"
+  [[ ! $_is_work ]] || { __follow_script && __watch_child_shell "${@:3}"; }
   case $_is_own$_command in
     yesset\ *)
       [[ $_command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)
@@ -185,7 +186,7 @@ __failed() {
   local _code=$1 _file=$2 _codes=$3 _verdict= _caller=${FUNCNAME[1]-}
   [[ $_caller != __enter_err ]] || _caller=${FUNCNAME[2]-}
   __status=("$_code")
-  [[ $__undo != *excused* && $__mode != ignore && ! $__in_trap ]] || return 0
+  [[ $__undo != *excused* && ! $__in_trap ]] && __counts "$__whole" || return 0
   [[ $__undo != *maybe\ killed* || $_code -le 128 ]] || return 0
   # shellcheck disable=SC2053  # it is a pattern
   __is_own "$_file" || [[ $_code != 127 && $__whole == $__runs_script && $_file != "$__here"/* ]] ||
@@ -199,6 +200,7 @@ __failed() {
   [[ $__last != ?([ef])grep\ * || $_codes != *(0\ )1 ]] || _verdict= # it only matched nothing
   [[ $__last != wait?(\ *) || $_code != @(127|130|138|140|143) ]] || _verdict=
   [[ ! $_verdict ]] || __tell_parent failed
+  [[ ! $_verdict || $__last == wait?(\ *) ]] || __tell_shim failed
   # Functions such as `module` and `conda activate` are not written to stop at a failure.
   if [[ $__mode == stop && ! $_caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
     [[ $_code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || _verdict=stop
@@ -249,11 +251,13 @@ __read_text() { _text=${BASH_EXECUTION_STRING-$(<"/proc/$$/fd/255")}; }
 
 # Makes the pending failure this process's exit code, unless it has noted an earlier failure.
 __note() {
-  [[ ${__failure[2]-} == "$BASHPID" || ${__pending[2]} != "$BASHPID" ]] || {
+  if __is_script; then
+    __tell_shim "unhandled $__pending ${__pending[1]}"
+  elif [[ ${__failure[2]-} != "$BASHPID" && ${__pending[2]} == "$BASHPID" ]]; then
     __failure=("${__pending[@]}")
     __set_exit_trap
     [[ ! $__is_listening ]] || __tell_parent "noted $__failure $BASHPID $!"
-  }
+  fi
   __pending=()
 }
 

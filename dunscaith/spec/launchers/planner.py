@@ -3,6 +3,7 @@
 from dunscaith.spec.launchers import accelerate, deepspeed, torchrun
 from dunscaith.spec.launchers.parser import parse
 from dunscaith.spec.launchers.plan import Counts, LaunchPlan
+from dunscaith.spec.words import BATCH
 
 
 def plan_launch(
@@ -17,6 +18,8 @@ def plan_launch(
 
     Raise CommandError for a launcher's command that is incomplete or contradicts the job file.
     """
+    if launcher == BATCH:
+        return LaunchPlan(command, 1, procs_per_node or 1, None)
     counts = Counts(nodes, gpus_per_node, procs_per_node)
     if call := torchrun.read(command):
         return torchrun.plan(call, counts)

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from dunscaith.node.shell import BOURNE_SHELLS, C_SHELLS
 from dunscaith.spec.job import Job
+from dunscaith.spec.words import Action
 
 # These programs run the argument after -c as code, and interpret its dollar signs themselves.
 _INTERPRETER = re.compile("|".join([*BOURNE_SHELLS, *C_SHELLS, "fish", "python[0-9.]*"]))
@@ -36,8 +37,9 @@ def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
         if text := _find_expansion(path or "", known):
             yield f"{text} in {key} stays as it is, since no shell reads it; write the full path"
     lines = "\n".join([*job.launch.setup, *job.file.command]).split("\n")
-    is_retried = any(rule.action.has_budget for rule in job.file.recovery.rules)
-    if is_retried and any(_JOB_ID.search(line) and may_name_checkpoint(line) for line in lines):
+    actions = {rule.action for rule in job.file.recovery.rules if rule.action.has_budget}
+    changes_id = Action.RESUBMIT in actions if job.launch.is_batch else bool(actions)
+    if changes_id and any(_JOB_ID.search(line) and may_name_checkpoint(line) for line in lines):
         yield (
             "$SLURM_JOB_ID changes when the job is resubmitted, so a checkpoint that is named by "
             "it is not found again; use $DISPATCH_JOB_ID"

@@ -6,6 +6,7 @@
 - `steering` decides on that order: run, stop, dump the stacks or kill. It is also what decides that
   a node is lost, or that the tasks have stalled.
 - `time_warning` tells `steering` when the time limit is near enough to stop the tasks.
+- `script_signals` sends a batch job's script the signals that it would get under sbatch.
 - `stop_sequence` decides which programs get the stop signal first.
 
 The main loop must always answer the heartbeat, so whatever can block runs in a thread:

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import FiniteFloat, ValidationError
 
 from dunscaith.adapter import Adapter
-from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, is_sealed, seal
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, Signal, is_sealed, seal
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
@@ -107,7 +107,9 @@ class Heartbeat:
         self.reports: dict[int, TaskReport] = {}
         # Set when a beat changes more than the time or the count of output. The caller clears it.
         self.has_news = False
-        self.asks_kinds = self.signals_every_process = False
+        self.asks_kinds = self.signals_every_process = self.spares_script = False
+        # Every signal that a batch job is to have had so far.
+        self._signals: list[tuple[int, Signal]] = []
         # When a task last printed or made other progress.
         self.output_at = self._machine.monotonic()
         # The tasks that have not been heard since the supervisor was itself paused.
@@ -153,6 +155,11 @@ class Heartbeat:
             self.asks_kinds = asks
             for shim in self.shims.values():
                 self._answer(shim)
+
+    def send_signal(self, number: int, reason: Signal) -> None:
+        self._signals.append((number, reason))
+        for shim in self.shims.values():
+            self._answer(shim)
 
     def give_turn(self, shim: Shim, turn: int) -> None:
         """Tell a shim that its programs up to the `Kind` `turn` may get the stop signal."""
@@ -229,6 +236,8 @@ class Heartbeat:
             "asksKinds": self.asks_kinds,
             "signalsEveryProcess": self.signals_every_process,
             "turn": shim.turn,
+            "sparesScript": self.spares_script,
+            "signals": self._signals,
         }
         with suppress(OSError):
             self.socket.sendto(seal(self.secret, answer | self._lease_bound()), shim.address)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.evidence import LOG_TAIL
@@ -23,6 +23,7 @@ from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from dunscaith.supervisor.batch_script import PartCommand, save_batch, say
 from dunscaith.supervisor.machine import BatchMachine, Child, kill_srun
 from dunscaith.supervisor.node_steps.preparation import RETRY_DELAYS, PendingAttempt, Preparation
+from dunscaith.supervisor.script_config import SCRIPT_PART, batch_configs
 from dunscaith.supervisor.task_config import (
     ConfiguredPart,
     srun_environment,
@@ -30,6 +31,9 @@ from dunscaith.supervisor.task_config import (
     write_config,
     write_hosts,
 )
+
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config
 
 # In seconds: the total wait for a record root that cannot be written, and the time between tries.
 ROOT_TIMEOUT = 600
@@ -44,7 +48,12 @@ class Invocation(NamedTuple):
 
 
 def part_tasks(job: ResolvedJob, part: int) -> range:
-    """Return the numbers of a part's tasks, which count through the whole job."""
+    """Return the numbers of a part's tasks, which count through the whole job.
+
+    A batch job's part is its watchers, and its script counts as a second part.
+    """
+    if job.is_batch:
+        return range(1) if part == SCRIPT_PART else range(1, job.task_count)
     span = job.span(part)
     return range(span.start * job.tasks_per_node, span.stop * job.tasks_per_node)
 
@@ -174,6 +183,8 @@ class Launch:
             # An update that needed no new allocation is newer than the batch script.
             command = job.parts[part].command if job.revision else scripted
             config = task_config(self._host, record, claim, part, command, self._heartbeat)
+            if job.is_batch:
+                return self._write_batch_files(srun, config)
             shim = write_config(record, record.paths.task_config(claim.attempt, part), config)
             self.parts.append(ConfiguredPart(srun, config))
             # If the scheduler takes the first node out, only the shims can carry the job on.
@@ -183,6 +194,19 @@ class Launch:
             argv, environment = self._adapter.step(srun, claim.attempt, nodes, environ)
             invocations.append(Invocation([*argv, *shim], environment))
         return invocations
+
+    def _write_batch_files(self, srun: Sequence[str], base: "Config") -> list[Invocation]:
+        """Return the invocations of the watchers' srun and of the script's shim, which needs none."""
+        record, claim = self._record, self._claim
+        configs = batch_configs(self._host, record, claim, base)
+        watcher, script = (
+            write_config(record, record.paths.task_config(claim.attempt, part), config)
+            for part, config in enumerate(configs)
+        )
+        self.parts.append(ConfiguredPart(srun, configs[0]))
+        name, environ = f"attempt-{claim.attempt}", srun_environment(configs[0])
+        argv, environment = self._adapter.node_step(srun, name, claim.nodes, environ)
+        return [Invocation([*argv, *watcher], environment), Invocation(script, dict(os.environ))]
 
     def _is_failure_transient(self) -> bool:
         if self._adapter.is_transient(self._sruns.output()):

@@ -19,6 +19,7 @@ from dunscaith.spec.words import Cause
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat, Shim, nodes_of
 from dunscaith.supervisor.attempt.poller import Poller
 from dunscaith.supervisor.attempt.readiness import Readiness
+from dunscaith.supervisor.attempt.script_signals import ScriptSignals
 from dunscaith.supervisor.attempt.srun import part_tasks
 from dunscaith.supervisor.attempt.stop_sequence import StopSequence
 from dunscaith.supervisor.attempt.time_warning import TimeWarning
@@ -36,6 +37,7 @@ PEER_FAILURE_TIMEOUT = 3
 DUMP_TIMEOUT = 20
 # For the tasks to save when the allocation is not about to end, unless `grace` is set.
 SHORTEST_SAVE_TIMEOUT = 120
+SCRIPT_TASK = 0
 
 
 class Steering:
@@ -53,6 +55,10 @@ class Steering:
         self._record, self._claim, self._machine, self._job = record, claim, machine, record.job
         self._heartbeat, self._poller, self._readiness = heartbeat, poller, readiness
         self._parts = [part_tasks(record.job, part) for part in range(len(record.job.parts))]
+        self._script = None
+        if record.job.is_batch:
+            self._parts = [range(record.job.task_count)]
+            self._script = ScriptSignals(record.job.script_warning, machine, heartbeat, poller)
         self._grace = attempt_grace(record, claim)
         self._sequence = StopSequence(heartbeat, self._parts)
         self.warning = TimeWarning(self._grace.length, poller, machine.time())
@@ -72,6 +78,7 @@ class Steering:
         """Give whichever order is due. `launched_at` is when srun was last started."""
         heartbeat, poller, now = self._heartbeat, self._poller, self._machine.monotonic()
         heartbeat.signals_every_process = poller.signals_every_process
+        heartbeat.spares_script = self._spares_script
         poller.quiet_tasks = heartbeat.quiet_tasks(launched_at)
         self._note_failures(now)
         # First, so that a task which dies of the stop does not cost the others their save.
@@ -84,9 +91,11 @@ class Steering:
         elif heartbeat.order is Order.WAIT and len(heartbeat.ready) == self._job.task_count:
             self._start_commands()
         self._note_finisher()
+        self.kill_after_script()
         if poller.signs != self.findings.signs:
             self._note(signs=poller.signs)
         self._stop_if_due()
+        self._signal_script()
         self.advance_stop()
         self._check_progress(now)
         if self._machine.terminated_at and self._record.author.role == SUCCESSOR:
@@ -94,6 +103,7 @@ class Steering:
 
     def give(self, order: Order) -> None:
         """Give the shims an order, unless they already have that order or a later one."""
+        self._heartbeat.spares_script = self._spares_script
         if order > self._heartbeat.order:
             self.ordered_at = self._machine.monotonic()
             if order is Order.STOP:
@@ -114,7 +124,8 @@ class Steering:
     def unheard_nodes(self) -> tuple[str, ...]:
         """List the nodes that have a task whose shim has never been heard."""
         heard = Counter(shim.node for shim in self._heartbeat.shims.values())
-        return tuple(Counter(self._claim.nodes * self._job.tasks_per_node) - heard)
+        script = (self._claim.supervisor_node,) if self._script else ()
+        return tuple(Counter(self._claim.nodes * self._job.tasks_per_node + script) - heard)
 
     def _start_commands(self) -> None:
         """Tell the shims, which are all ready, where their workers meet, and to run."""
@@ -205,6 +216,28 @@ class Steering:
             self._poller.ask_scheduler()
         elif self._poller.is_running:
             self._machine.terminated_at = None
+
+    # A batch job's script
+
+    def kill_after_script(self) -> None:
+        """End the steps that a script has left in the background."""
+        if self._script and SCRIPT_TASK in self._heartbeat.reports:
+            self.give(Order.KILL)
+
+    @property
+    def _spares_script(self) -> bool:
+        """Whether a stop is only for the steps, as at the start of a preemption's grace time."""
+        poller, is_warned = self._poller, bool(self.findings.grace)
+        return not (self._machine.terminated_at or poller.end or poller.interrupted or is_warned)
+
+    def _signal_script(self) -> None:
+        if self._script is None:
+            return
+        self._script.forward()
+        if not self.findings.warned_at and self._script.warn_if_due():
+            self._note(warned_at=self.now())
+            if self._script.stops_steps:
+                self.give(Order.STOP)
 
     # Roles that finish
 

@@ -21,6 +21,7 @@ from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_steps.preload import PRELOAD_DELAY, Preload
 from dunscaith.supervisor.node_steps.preparation import NotPreparedError, Preparation
+from dunscaith.supervisor.script_config import SCRIPT_PART
 
 # All in seconds.
 POLL_INTERVAL = 0.5
@@ -82,6 +83,7 @@ class Step:
         """Keep answering tasks that are still saving, until they exit or the job is killed."""
         while self.sruns.any_alive:
             self._listen()
+            self.steering.kill_after_script()
             self.steering.advance_stop()
             self.unsaved.clear_if_saved()
             if self.heartbeat.all_reported:
@@ -213,7 +215,7 @@ class Step:
         if self.readiness:
             self.readiness.close()
         if not self.job.debug:  # under debug, `exec` reads the config after the attempt's end
-            for part in range(len(self.job.parts)):
+            for part in range(SCRIPT_PART + 1 if self.job.is_batch else len(self.job.parts)):
                 self.record.disk.discard(self.record.paths.task_config(self.claim.attempt, part))
         if self.job.resilience.preload:
             with suppress(OSError):

@@ -11,16 +11,18 @@ from signal import Signals
 
 from dunscaith.adapter import Request, ScriptWarning, Shape
 from dunscaith.errors import BadInputError
-from dunscaith_slurm.gpus import gpus_in
+from dunscaith_slurm.gres import gpus_in
 from dunscaith_slurm.options import SIGNAL
 from dunscaith_slurm.stored import StoredOptions
 
 _TASKS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
 _CPUS = ("cpus-per-task", "cpus-per-gpu")
-_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
 # These count over all nodes, so a follow-up job of one node leaves them out.
 _TOTALS = ("nodes", "ntasks", "gpus")
 _KEPT_BACK = ("output", "error", "input", "open-mode", "signal", "export")
+# The variables that dunscaith's own Python may need, whatever the script exports.
+FOR_PYTHON = ("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
 def by_name(settings: StoredOptions) -> dict[str, str]:
@@ -30,6 +32,8 @@ def by_name(settings: StoredOptions) -> dict[str, str]:
 
 def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     """Drop the directives that a key replaces. Return the rest, and the GPUs that a node gets."""
+    if settings.srun_args:
+        raise BadInputError("a batch job calls srun itself; move srunArgs to the script's srun")
     given = by_name(settings)
     replaced = {*(_TASKS if shape.workers_per_node > 1 else ())}
     replaced.update(_CPUS if settings.cpus_per_node else ())
@@ -43,7 +47,8 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     given = by_name(settings)
     tasks = _tasks_per_node(given, shape.nodes, shape.workers_per_node)
     counts = [_gpus(given, name) for name in ("gres", "gpus-per-node")]
-    counts += [_gpus(given, "gpus") // shape.nodes, _gpus(given, "gpus-per-task") * tasks]
+    counts += [_gpus(given, name) * tasks for name in ("gpus-per-task", "tres-per-task")]
+    counts.append(_gpus(given, "gpus") // shape.nodes)
     return settings, shape.gpus_per_node or max(counts)
 
 
@@ -62,9 +67,9 @@ def tasks_and_cpus(request: Request, settings: StoredOptions) -> Iterator[str]:
         tasks = _tasks_per_node(given, request.nodes, request.workers_per_node)
         yield f"--cpus-per-task={-(-cpus // tasks)}"
     yield from (each for each in settings.directives if each[2:].partition("=")[0] not in left_out)
-    if exported(settings) is not None:
+    if (names := exported(settings)) is not None:
         # Slurm then starts from the user's login environment, as it would for the script.
-        yield "--export=PYTHONPATH"
+        yield f"--export={','.join((*names, *FOR_PYTHON))}"
 
 
 def has_gpus(settings: StoredOptions) -> bool:
@@ -76,7 +81,7 @@ def exported(settings: StoredOptions) -> list[str] | None:
     """Return the names of the submitter's variables that --export passes on, or None for all."""
     names = [each for each in export_items(settings) if "=" not in each]
     is_all = "export" not in by_name(settings) or "ALL" in map(str.upper, names)
-    return None if is_all else names
+    return None if is_all else [each for each in names if each.upper() not in ("NONE", "NIL")]
 
 
 def export_items(settings: StoredOptions) -> list[str]:
@@ -88,7 +93,8 @@ def warning(settings: StoredOptions) -> ScriptWarning | None:
         return None
     flags, name, seconds = (each.upper() for each in found.groups(""))
     number = int(name) if name.isdecimal() else Signals[f"SIG{name}"]
-    return ScriptWarning(number, timedelta(seconds=int(seconds or 60)), "B" in flags)
+    lead = timedelta(seconds=max(int(seconds or 60), 1))
+    return ScriptWarning(signal=number, lead=lead, to_script="B" in flags)
 
 
 def _resources(given: dict[str, str]) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from itertools import pairwise
 
-from dunscaith.spec.draft import Key, Value
 from dunscaith.spec.duration import format_duration
+from dunscaith.spec.namespace import Key, Value
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError, excerpt
 from dunscaith.spec.size import ALL, format_size, parse_size
 from dunscaith.spec.sweep import MOST_MEMBERS

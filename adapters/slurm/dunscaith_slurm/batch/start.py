@@ -6,55 +6,87 @@ import re
 from collections.abc import Mapping
 from zlib import crc32
 
-from dunscaith.adapter import ScriptStart
+from dunscaith.adapter import ScriptJob, ScriptStart
 from dunscaith_slurm.batch import directives
+from dunscaith_slurm.batch.directives import FOR_PYTHON
 from dunscaith_slurm.batch.syntax import SRUN
-from dunscaith_slurm.stored import StoredOptions
+from dunscaith_slurm.stored import StoredOptions, read_options
+from dunscaith_slurm.variables import PREFIXES
 
+# The submitter's variables that would change what sbatch, bash or dunscaith's Python does.
+WITHHELD = (*PREFIXES, "PYTHON", "LD_", "LC_", "BASH", "SHELLOPTS", "POSIXLY_CORRECT", "DUNSCAITH_")
 # What Slurm writes for %a outside an array.
 NO_INDEX = "4294967294"
 # An array's number lies above Slurm's largest job id, so that it names no real job.
 LOWEST_ARRAY_ID, ARRAY_IDS = 100_000_000, 2_000_000_000
 # The commands to which a program may give its array's task, as Lightning does to be requeued.
-TAKE_JOB_IDS = ("scontrol", "scancel", "squeue", "sacct", "sstat")
+TAKE_IDS = ("scontrol", "scancel", "squeue", "sacct", "sstat")
 # A variable with which srun copies its command, or runs it in a container.
 ELSEWHERE = r"SLURM_BCAST|S(LURM|RUN)_CONTAINER|_?SLURM_SPANK_.*(pyxis|container).*|PYXIS_.*"
 _PATTERN = re.compile("%([0-9]{0,9})(.)")
 
 
-def script_start(settings: StoredOptions, environ: Mapping[str, str], sweep: str) -> ScriptStart:
-    """`environ` has the variables of dunscaith's own batch script, and over them the job's."""
-    given = directives.by_name(settings)
-    pairs = (each.partition("=") for each in directives.export_items(settings))
-    variables: dict[str, str | None] = {k: v.strip("'\"") for k, equals, v in pairs if equals}
-    variables["SLURM_EXPORT_ENV"] = given.get("export")
-    variables["SLURM_OPEN_MODE"] = given.get("open-mode", "")[:1].lower() or None
-    if environ.get("SLURM_RESTART_COUNT") == "0":
-        variables["SLURM_RESTART_COUNT"] = None
-    job_id, index, renamed = environ["SLURM_JOB_ID"], environ.get("SLURM_ARRAY_TASK_ID"), {}
-    array_id = job_id
-    if index and sweep:
-        array_id = str(LOWEST_ARRAY_ID + crc32(sweep.encode()) % ARRAY_IDS)
+def for_sbatch(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the submitter's variables that go through sbatch, and so through the site's prolog."""
+    return {name: value for name, value in inherited.items() if not name.startswith(WITHHELD)}
+
+
+def script_start(job: ScriptJob) -> ScriptStart:
+    settings = read_options(job.options)
+    options, variables = directives.by_name(settings), _variables(job, settings)
+    job_id, index = variables["SLURM_JOB_ID"], variables.get("SLURM_ARRAY_TASK_ID")
+    array_id, rewrites = job_id, dict[str, dict[str, dict[str, str]]]()
+    if index and job.sweep:
+        array_id = str(LOWEST_ARRAY_ID + crc32(job.sweep.encode()) % ARRAY_IDS)
         variables["SLURM_ARRAY_JOB_ID"] = array_id
-        renamed = dict.fromkeys(TAKE_JOB_IDS, (f"{array_id}_{index}", job_id))
+        rewrites = {each: {"arguments": {rf"\b{array_id}_{index}\b": job_id}} for each in TAKE_IDS}
+    if job.path:  # a script finds its own directory by `scontrol show job`
+        own = rf"(?s)(JobId={job_id} .*?\sCommand=)[^\n]*?/job\.sbatch"
+        replacement = r"\1" + job.path.replace("\\", r"\\")
+        rewrites.setdefault("scontrol", {})["output"] = {own: replacement}
     fields = {
         **{"j": job_id, "J": job_id, "A": array_id, "a": index or NO_INDEX, "n": "0", "t": "0"},
-        **{"r": environ.get("SLURM_RESTART_COUNT", "0"), "s": "batch", "%": "%"},
-        **{"N": environ["SLURMD_NODENAME"], "x": environ["SLURM_JOB_NAME"]},
-        "u": environ.get("SLURM_JOB_USER") or pwd.getpwuid(os.getuid()).pw_name,
+        **{"r": variables.get("SLURM_RESTART_COUNT", "0"), "s": "batch", "%": "%"},
+        **{"N": variables["SLURMD_NODENAME"], "x": variables["SLURM_JOB_NAME"]},
+        "u": variables.get("SLURM_JOB_USER") or pwd.getpwuid(os.getuid()).pw_name,
     }
-    files = {name: _fill(given[name], fields) for name in given.keys() & {"input", "output", "error"}}
+    streams = options.keys() & {"input", "output", "error"}
     return ScriptStart(
         variables=variables,
-        files=files,
-        appends=variables["SLURM_OPEN_MODE"] == "a",
-        step_program="srun",
-        step_options=SRUN.spellings(),
-        step_name_option="--job-name",
-        steps_run_elsewhere=ELSEWHERE,
-        step_daemon=rf"slurmstepd: \[{job_id}\.[0-9]",
-        renamed=renamed,
+        files={name: _fill(options[name], fields) for name in streams},
+        appends=variables.get("SLURM_OPEN_MODE") == "a",
+        steps={
+            "program": "srun",
+            "options": {**SRUN.spellings()},
+            "elsewhere": ELSEWHERE,
+            "job": ["SLURM_JOB_ID", job_id],
+            "daemon": rf"slurmstepd: \[{job_id}\.[0-9]",
+        },
+        rewrites=rewrites,
     )
+
+
+def _variables(job: ScriptJob, settings: StoredOptions) -> dict[str, str]:
+    """Return those of dunscaith's own batch script, with what was kept from sbatch put back."""
+    options, names = directives.by_name(settings), directives.exported(settings)
+    inherited = {k: v for k, v in job.inherited.items() if names is None or k in names}
+    # What the site has changed stays as it is.
+    own = {name for name, value in job.connection.items() if job.environ.get(name) == value}
+    variables = {k: v for k, v in job.environ.items() if k not in own or k not in FOR_PYTHON}
+    for name, value in inherited.items():
+        if name in own or (name.startswith(WITHHELD) and name not in variables):
+            variables[name] = value
+    pairs = (each.partition("=") for each in directives.export_items(settings))
+    variables |= {name: value.strip("'\"") for name, equals, value in pairs if equals}
+    variables |= job.given
+    restarts = variables.get("SLURM_RESTART_COUNT", "0")
+    optional = {
+        "SLURM_EXPORT_ENV": options.get("export"),
+        "SLURM_OPEN_MODE": options.get("open-mode", "")[:1].lower(),
+        "SLURM_RESTART_COUNT": restarts if restarts != "0" else None,
+    }
+    kept = {name: value for name, value in variables.items() if name not in optional}
+    return kept | {name: value for name, value in optional.items() if value}
 
 
 def _fill(pattern: str, fields: Mapping[str, str]) -> str:

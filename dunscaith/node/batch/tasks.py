@@ -1,0 +1,65 @@
+"""What the script's shim and the watchers do differently from the shim of any other task."""
+
+from __future__ import annotations
+
+from dunscaith.node.failure import root_cause
+from dunscaith.node.protocol import Signal
+from dunscaith.node.task import Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.batch.script import ScriptProgram
+    from dunscaith.node.batch.watcher import Watcher
+    from dunscaith.node.protocol import Json
+
+
+class BatchTask(Task):
+    """A task that passes on the signals which the supervisor lists in its answers."""
+
+    program: ScriptProgram | Watcher
+    _signals_seen = 0
+
+    def read_answer(self, answer: Json) -> None:
+        super().read_answer(answer)
+        for number, kind in answer["signals"][self._signals_seen :]:
+            self._signals_seen += 1
+            if not self.running:
+                continue
+            if kind != Signal.FORWARDED:
+                self.warned_at = self.warned_at or self._now()
+            if (kind == Signal.STEPS_WARNING) == isinstance(self, WatcherTask):
+                self.program.deliver(number)
+
+
+class ScriptTask(BatchTask):
+    program: ScriptProgram
+
+    def forward(self, number: int) -> None:
+        """Do nothing. A scheduler that signals this shim has signalled the script too."""
+
+    def _read_failure(self, rank: int, code: int, log: str) -> Json:
+        # It counts from the script's exit, since the script may have meant to outlive it.
+        if failure := self.program.step_failure():
+            return failure | {"at": self._now()}
+        is_script = root_cause(code, self.program.tail(log)) is None
+        return super()._read_failure(rank, code, log) | {"isScript": is_script}
+
+
+class WatcherTask(BatchTask):
+    program: Watcher
+
+    def stop(self) -> None:
+        self.program.shield()
+        super().stop()
+
+    def _signal_workers(self, workers: list[int], search: bool) -> None:
+        super()._signal_workers(workers, search)
+        self.program.release()
+
+    def _await_late_signal(self, code: int) -> None:
+        """Do nothing, since it is the supervisor's order that has ended the wait."""
+
+    def _outcome(self, code: int) -> str:
+        """Leave failures to the script, but never pass for clean after a kill of its own."""
+        self.exited_at = None
+        return "killed" if self.expired or self.contact_error else "exited-zero"

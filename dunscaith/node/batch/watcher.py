@@ -1,0 +1,171 @@
+"""Stands for the tasks that a script's steps have on one node, though it has started none of them.
+
+A task is known by two of its variables: CONFIG_VARIABLE, and the job's id, which `steps["job"]`
+names. Most tasks also run under a `step_task`, which connects to the watcher's socket.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from threading import Event, Thread
+
+from dunscaith.node import processes
+from dunscaith.node.program import Program
+from dunscaith.node.protocol import CONFIG_VARIABLE, MAY_EXIT, STOP_IS_HANDLED, Place
+from dunscaith.node.signal_targets import POLL_INTERVAL, SignalTargets
+from dunscaith.node.stop_sequence import Kind, StopSequence
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config
+
+
+class Watcher(Program):
+    def __init__(self, config: Config, place: Place) -> None:
+        super().__init__(config, place)
+        self._steps, self._killed = config["steps"], Event()
+        self._listener = socket.socket(socket.AF_UNIX)
+        # The connection of each `step_task`, by its process id.
+        self._wrappers: dict[int, socket.socket] = {}
+        # How often those have said that their task has printed.
+        self._prints = 0
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._listener.bind(f"\0{self._steps['socket']}-{self.place.node}")
+        self._listener.listen(socket.SOMAXCONN)
+        Thread(target=self._accept, daemon=True).start()
+
+    def start(self, masters: list[tuple[str, int]]) -> None:
+        for holder in self._port_holders:
+            holder.close()
+
+    def wait(self) -> int:
+        """Wait for the order to kill, which also comes when the script has exited."""
+        self._killed.wait()
+        return 0
+
+    def messages(self) -> Iterator[tuple[str, int, int]]:
+        return iter(())
+
+    def deliver(self, number: int) -> None:
+        """Send a signal to each task, as the scheduler does."""
+        tree = processes.process_tree()
+        commands = self._commands(tree)
+        is_for_all = self._steps["signalsEveryProcess"]
+        processes.send(processes.family(commands, tree) if is_for_all else commands, number)
+
+    def forward(self, number: int, workers: list[int], search: bool) -> None:
+        """Do nothing, since the scheduler has sent the signal to the script's steps too."""
+
+    def shield(self) -> None:
+        """Have each `step_task` keep the scheduler's SIGTERM from its task."""
+        self._tell(STOP_IS_HANDLED)
+
+    def stop(self, number: int, workers: list[int], search: bool, sequence: StopSequence) -> None:
+        super().stop(number, workers, search, sequence)
+        # At one task's failure srun may kill the others, which can be saving on another node.
+        while sequence.turn() <= Kind.MAY_SAVE and not self._killed.is_set():
+            time.sleep(POLL_INTERVAL)
+
+    def release(self) -> None:
+        """Let each `step_task` exit, once the stop is over."""
+        self._tell(MAY_EXIT)
+
+    def drain(self) -> None:
+        return
+
+    def signal_all(self, number: int) -> None:
+        if number == signal.SIGKILL:
+            self._killed.set()
+        processes.send(self._processes(), number)
+
+    def end(self) -> None:
+        # From now on no `step_task` starts its task, so none can come after the last search.
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        processes.kill_all(self._processes)
+
+    def size(self, logs: Iterable[str]) -> int:
+        """Return a number that changes when a task prints.
+
+        The output of a task with no `step_task` cannot be seen, so there any write counts.
+        """
+        tree = processes.process_tree()
+        bare = processes.family((p for p in self._tasks(tree) if p not in self._wrappers), tree)
+        counts = (re.search(r"wchar: (\d+)", processes.read(pid, "io")) for pid in bare)
+        return super().size(logs) + self._prints + sum(int(each[1]) for each in counts if each)
+
+    def _targets(self, number: int, workers: list[int], search: bool) -> SignalTargets:
+        return _StepTargets(number, self)
+
+    def _processes(self) -> list[int]:
+        tree = processes.process_tree()
+        return [*processes.descendants(), *processes.family(self._tasks(tree), tree)]
+
+    def _commands(self, tree: processes.Tree) -> list[int]:
+        """List the first process of each task, or what that process has left to its wrapper."""
+        tasks = self._tasks(tree)
+        return [p for task in tasks for p in (tree.get(task, []) if task in self._wrappers else [task])]
+
+    def _tasks(self, tree: processes.Tree) -> list[int]:
+        """List the processes of this attempt's steps whose parent is not this user's."""
+        if "job" not in self._steps:
+            return []
+        return [
+            pid
+            for parent, children in tree.items()
+            if not _is_mine(parent)
+            for pid in children
+            if _is_mine(pid) and self._is_task(pid, parent)
+        ]
+
+    def _is_task(self, pid: int, parent: int) -> bool:
+        name, job = self._steps["job"]
+        if (found := processes.variable(pid, name)) is not None:
+            return (found, processes.variable(pid, CONFIG_VARIABLE)) == (job, self._steps["config"])
+        # A program that sets its title overwrites its variables.
+        return re.match(self._steps["daemon"], processes.read(parent, "cmdline")) is not None
+
+    def _tell(self, message: bytes) -> None:
+        for connection in list(self._wrappers.values()):
+            with suppress(OSError):
+                connection.send(message)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, uid = (int.from_bytes(peer[at : at + 4], sys.byteorder) for at in (0, 4))
+        with connection, suppress(OSError):
+            if uid == os.getuid():
+                self._wrappers[pid] = connection
+                while connection.recv(64):
+                    self._prints += 1
+        self._wrappers.pop(pid, None)
+
+
+class _StepTargets(SignalTargets):
+    def __init__(self, number: int, watcher: Watcher) -> None:
+        self._watcher = watcher
+        super().__init__(number, [], os.getpid())
+
+    def find_roots(self, command: int) -> list[int]:
+        roots = self._watcher._commands(self._tree)
+        self.in_steps = [pid for pid in self._watcher._tasks(self._tree) if pid in roots]
+        return roots
+
+
+def _is_mine(pid: int) -> bool:
+    """Go by the real user, since /proc gives root as the owner of a process that is setuid."""
+    return f"\nUid:\t{os.getuid()}\t" in processes.read(pid, "status")

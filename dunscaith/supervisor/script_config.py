@@ -1,0 +1,92 @@
+"""Builds the configs of a batch job's shims: the script's own, and the watchers'.
+
+`node.batch` says what those processes do.
+"""
+
+import os
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dunscaith.adapter import ScriptJob
+from dunscaith.engine.host import Host
+from dunscaith.engine.observing.stop_race import signals_every_process
+from dunscaith.records.events import Claimed
+from dunscaith.records.record import Record
+from dunscaith.spec.script import interpreter
+from dunscaith.supervisor.node_code import RELAY, copy_code
+
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config
+
+# The position of the script's config among an attempt's, after that of the job's only part.
+SCRIPT_PART = 1
+
+
+def batch_configs(
+    host: Host, record: Record, claim: Claimed, base: "Config"
+) -> tuple["Config", "Config"]:
+    """Return the watchers' config and the script's, and write the files that the script needs."""
+    job, adapter = record.job, host.adapter(record.job.adapter)
+    stored = record.read_private(record.paths.script) if job.launch.script else {}
+    given = dict(base["given"])
+    if stored and job.member and (name := adapter.rank_variables.job_name):
+        given[name] = stored["name"]
+    start = adapter.script_start(
+        ScriptJob(
+            options=job.options,
+            environ=dict(os.environ),
+            connection=record.read_private(record.paths.connection),
+            inherited=base["inherited"],
+            given=given,
+            sweep=job.member.sweep if job.member else "",
+            path=stored.get("path", ""),
+        )
+    )
+    steps = {
+        **start.steps,
+        "config": str(record.paths.task_config(claim.attempt, SCRIPT_PART)),
+        "socket": f"dunscaith-{sha256(base['secret'].encode()).hexdigest()[:16]}",
+        "signalsEveryProcess": signals_every_process(host, record),
+    }
+    inherited = {k: v for k, v in base["inherited"].items() if not adapter.owns_variable(k)}
+    watchers: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
+    relay, directory = copy_code(record).scripts / RELAY, record.paths.attempt(claim.attempt).relays
+    programs = [*filter(None, [start.steps.get("program")]), *start.rewrites]
+    _link_relays(record, directory, relay, list(map(str, programs)))
+    variables = {"PYTHONUNBUFFERED": "1", **start.variables}
+    variables["PATH"] = f"{directory}:{variables.get('PATH', os.defpath)}"
+    script: Config = {
+        **base,
+        "command": _command(record, base["command"], stored.get("text", "")),
+        "healthCheck": [],
+        "inherited": variables,
+        "given": {name: variables[name] for name in given if name in variables},
+        "steps": steps,
+        "script": {
+            "files": dict(start.files),
+            # Unlike Slurm after a requeue, a later attempt keeps the output of the earlier ones.
+            "appends": start.appends or claim.attempt > 1,
+            "relays": str(directory),
+            "relay": str(relay),
+            "rewrites": dict(start.rewrites),
+        },
+    }
+    return watchers, script
+
+
+def _command(record: Record, command: list[str], text: str) -> list[str]:
+    """Return the command, with the stored script's interpreter and file in place of its name."""
+    if command[0] != record.job.launch.script:
+        return command
+    path = record.paths.script_file
+    record.disk.write(path, text.encode(errors="surrogateescape"), 0o700)
+    return [*interpreter(text), str(path), *command[1:]]
+
+
+def _link_relays(record: Record, directory: Path, relay: Path, programs: list[str]) -> None:
+    record.make_directory(directory)
+    for name in programs:
+        with suppress(FileExistsError):
+            (directory / name).symlink_to(relay)
