@@ -12,7 +12,7 @@ from transformers import EarlyStoppingCallback, Trainer, __version__, trainer_ut
 
 from dunscaith.callbacks import randomness
 from dunscaith.callbacks.trainer_saves import Note
-from dunscaith.callbacks.wrapping import is_older, replaced
+from dunscaith.callbacks.wrapping import is_older, replaced, wrapped
 
 
 def refuse_uneven_epochs(trainer: Any) -> None:
@@ -72,6 +72,21 @@ def finish_step(trainer: Any, checkpoint: str, note: Note, ignored: Any, stack: 
         _evaluate_and_save(trainer, ignored)
     after = randomness.capture()
     stack.enter_context(replaced(trainer, _load_rng_state=lambda _: randomness.restore(after)))
+
+
+def keep_the_epochs_order(stack: ExitStack) -> None:
+    """Keep the epoch's number when Trainer skips the batches that it has already had.
+
+    An older accelerate, such as 1.10, drops it, and so shuffles a resumed epoch as the first.
+    """
+
+    def skip(skip_first_batches: Any, loader: Any, *args: Any, **kwargs: Any) -> Any:
+        rest = skip_first_batches(loader, *args, **kwargs)
+        if hasattr(loader, "iteration"):
+            rest.iteration = loader.iteration
+        return rest
+
+    stack.enter_context(wrapped(sys.modules[Trainer.__module__], "skip_first_batches", skip))
 
 
 def load_random_numbers(load: Any, checkpoint: Any) -> None:

@@ -168,6 +168,7 @@ class _Training:
             return
         self._regular_step = -1 if note.extra else self._step
         self._epoch_step = -1 if note.end_epoch else self._step
+        trainer_resume.keep_the_epochs_order(self.changes)
         trainer_resume.restore_callbacks(trainer, trainer.state.stateful_callbacks)
         trainer.control.should_training_stop |= trainer_resume.has_stopped_early(trainer)
         trainer_resume.finish_step(trainer, checkpoint, note, self._ignored_keys, self.changes)

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from tests.callbacks.running import (
-    IS_OLD_PYTHON,
     Job,
     check_that_members_share_no_checkpoint,
     check_that_stops_change_nothing,
@@ -19,12 +18,6 @@ EVALUATING = {"eval_strategy": "steps", "eval_steps": 3}
 BEST = EVALUATING | {"load_best_model_at_end": True, "save_total_limit": 1}
 SIGTERM = "exit codes [-15]"
 MODULES = ("transformers.trainer", "accelerate", "torch._dynamo")
-RESUMES_IN_A_LATER_EPOCH = pytest.mark.xfail(
-    IS_OLD_PYTHON,
-    reason="accelerate 1.10, the last for Python 3.9, shuffles a resumed epoch as the first",
-    raises=AssertionError,
-    strict=True,
-)
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +34,7 @@ def job(server, tmp_path):
 @pytest.mark.parametrize(
     ("moment", "last", "plan"),
     [
-        pytest.param(
-            "step 4",
-            4,
-            {"ranks": 2, "options": {"gradient_accumulation_steps": 2}},
-            marks=RESUMES_IN_A_LATER_EPOCH,
-        ),
+        ("step 4", 4, {"ranks": 2, "options": {"gradient_accumulation_steps": 2}}),
         ("step 5", 5, {"ranks": 2, "options": {"save_strategy": "no"}}),
         ("step 2", 2, {"options": {"dataloader_num_workers": 1}}),
         ("step 4", 4, {"options": BEST}),
@@ -121,7 +109,7 @@ def test_the_newest_version(job, check):
     check(job)
 
 
-@pytest.mark.parametrize("version", ["4.46", pytest.param("4.57", marks=RESUMES_IN_A_LATER_EPOCH)])
+@pytest.mark.parametrize("version", ["4.46", "4.57"])
 def test_an_older_version(tmp_path, version):
     with warm(*MODULES, older=f"transformers-{version}") as server:
         for check in IN_EVERY_VERSION:
