@@ -72,12 +72,15 @@ class Installation:
         self.packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(directory)}))
         venv.create(directory, symlinks=True)
         for theirs in Path(sysconfig.get_path("purelib")).iterdir():
-            if "dunscaith" not in theirs.name:
+            if "dunscaith" not in theirs.name and theirs.name != "hydra_plugins":
                 (self.packages / theirs.name).symlink_to(theirs)
         self.install(wheel)
 
     def install(self, wheel):
         """Replaces the release in place, even by one of the same version."""
+        with ZipFile(wheel) as archive:
+            tops = {self.packages / name.partition("/")[0] for name in archive.namelist()}
+        assert not any(map(Path.is_symlink, tops)), "pip would write into the tests' own venv"
         run_here(self.python, *PIP, "install", "--force-reinstall", *OFFLINE, wheel)
         script = "import sys; print(*(__import__(n).__file__ for n in sys.argv[1:]), sep='\\n')"
         imported = self.cluster.run(self.python, "-c", script, *PACKAGES).stdout.splitlines()
