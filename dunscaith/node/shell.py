@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # The folder with shell.sh and failures.bash, among the scripts that a supervisor copies.
 FOLDER = "shell"
 # Those scripts lie beside the shim's zip file, or else in the installation.
-_ROOT = __file__.removesuffix("/dunscaith/node/shell.py")
+_ROOT = __file__.rpartition("/dunscaith/node/")[0]
 SCRIPTS = os.path.dirname(_ROOT) if _ROOT.endswith(".zip") else f"{_ROOT}/dunscaith/runtime"
 # The two families of shell, on which `spec` builds its lists of shells too.
 BOURNE_SHELLS, C_SHELLS = ("sh", "bash", "dash", "zsh", "ksh"), ("csh", "tcsh")

@@ -1,10 +1,13 @@
 """Copies the shim and its scripts into a job's record, so that no upgrade can change them."""
 
 import io
+import marshal
 import os
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
@@ -17,6 +20,8 @@ STAND_IN, WAITING, KEEPER = "stand_in.py", "waiting.py", "keeper.py"
 # The scripts above expect these, and the folder `shell`, in their own directory.
 OTHERS = ("sitecustomize.py", "warm_check.py")
 MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.argv[1:]))\n"
+# The header of a .pyc file that is used without a look at its source.
+UNCHECKED = b"\x01".ljust(12, b"\0")
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,11 @@ def read_code() -> dict[str, bytes]:
     """
     sources = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""}
     for path in sorted((INSTALLED.parent / "node").glob("*.py")):
-        sources[f"dunscaith/node/{path.name}"] = path.read_bytes()
+        name = f"dunscaith/node/{path.name}"
+        sources[name] = path.read_bytes()
+        # Compiling is most of a shim's start. A Python of another version passes over this file.
+        code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
+        sources[f"{name}c"] = MAGIC_NUMBER + UNCHECKED + marshal.dumps(code, 2)
     # Unlike zipapp, this stores no time, so the same code always has the same digest.
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():
