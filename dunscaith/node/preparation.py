@@ -17,10 +17,9 @@ from contextlib import suppress
 
 from dunscaith.node import processes, shell
 from dunscaith.node.command import Command
-from dunscaith.node.failure import NotStartedError, last_line, shell_code
+from dunscaith.node.failure import NotStartedError, last_line, shell_code, tail
 from dunscaith.node.machine import ENDING_SIGNALS
 from dunscaith.node.node_sharing import NodeShare
-from dunscaith.node.program import tail
 from dunscaith.node.protocol import ANSWER, CLEAN_UP, PREPARE_NODE, TASK_CONFIG, Place
 
 TYPE_CHECKING = False

@@ -233,7 +233,9 @@ class Program:
 
     def copy_redirected_output(self, code: int) -> None:
         """Copy the end of a failed worker's own files to the task's log."""
-        if self._redirections and (text := self._redirections.ends(code, self.tail(self.place.log))):
+        if self._redirections and (
+            text := self._redirections.ends(code, self.tail(self.place.log))
+        ):
             with suppress(OSError):
                 os.write(self._log, text.encode(errors="replace"))
 

@@ -184,7 +184,7 @@ def changeable_files(
 def _inherited_variables(
     environ: Mapping[str, str], adapter: Adapter, is_batch: bool
 ) -> dict[str, str]:
-    """Return the variables that pass to a job. As under sbatch, a script gets a login shell's all."""
+    """Return the variables that pass to a job. A script gets all of a login shell's."""
     if is_batch and not adapter.is_inside_job(environ):
         return {name: value for name, value in environ.items() if not name.startswith("DISPATCH_")}
     return {

@@ -44,7 +44,9 @@ def _rule(text: str, job: Job) -> Rule:
     words = list(dict.fromkeys(word.strip() for word in found[1].split(",")))
     for word in words:
         if word not in tuple(Cause):
-            raise BadInputError(f"--retry: {excerpt(word)} is no cause; {suggest(word, Cause)}")
+            raise BadInputError(
+                f"--retry: {excerpt(word)} is no cause; {suggest(word, tuple(Cause))}"
+            )
     causes = tuple(map(Cause, words))
     # Programs that were written for sbatch name their checkpoints by the job's id.
     action = quickest_retry(causes, job.resilience.spare_nodes, keeps_id=job.launch.is_batch)

@@ -179,7 +179,9 @@ def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[s
     """
     job = record.job
     # In a job of such a name, Lightning would not check its ranks against the scheduler's.
-    suffix = ".job" if job.name in ("bash", "interactive") and job.nodes * job.tasks_per_node > 1 else ""
+    suffix = (
+        ".job" if job.name in ("bash", "interactive") and job.nodes * job.tasks_per_node > 1 else ""
+    )
     values = {
         "job_name": job.name + suffix,
         "restart_count": str(claim.attempt - 1),

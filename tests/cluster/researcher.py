@@ -56,6 +56,10 @@ class Researcher:
         self.write(command, rules, **keys)
         return self.job(self.run("submit", "job.json", *flags, env=shell).stdout)
 
+    def submit_script(self, *lines, flags=(), shell=None):
+        (self.home / "job.sbatch").write_text("\n".join(["#!/bin/bash", *lines, ""]))
+        return self.job(self.run("submit", "job.sbatch", *flags, env=shell).stdout)
+
     def launch(self, *flags, shell=None, **manifest):
         return self.job(self.try_launch(*flags, shell=shell, check=True, **manifest).stdout)
 
@@ -153,10 +157,10 @@ class Job:
             return names
         return names[:1] if wanted == "SIGTERM" else [name for name in names if name != "SIGTERM"]
 
-    def await_training(self, attempt=1, timeout=90):
+    def await_training(self, attempt=1, timeout=90, ranks=None):
         """Returns where each rank runs."""
         job = self.record.job
-        ranks = sum(
+        ranks = ranks or sum(
             p.nodes * (p.workers_per_node if p.torchrun else p.tasks_per_node) for p in job.parts
         )
 

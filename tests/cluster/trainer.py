@@ -30,7 +30,8 @@ from pathlib import Path
 
 JOURNAL = Path(__file__).with_name("journal")
 JOB, ATTEMPT = os.environ["DISPATCH_JOB_ID"], int(os.environ["DISPATCH_ATTEMPT"])
-RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+RANK = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
+WORLD = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 GPU_ERROR = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a"
 signals = []
 

@@ -1,7 +1,5 @@
 """What the end of a log says of a failure."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from dunscaith.node.failure import LONG_TAIL, read_failure
@@ -64,7 +62,7 @@ OTHER = [
 
 
 def read(text, code=1):
-    return read_failure(SimpleNamespace(node="n1", pod=""), 0, code, "", "log", text[-LONG_TAIL:])
+    return read_failure("n1", "", 0, code, "", "log", text[-LONG_TAIL:])
 
 
 @pytest.mark.parametrize("error", OUT_OF_MEMORY, ids=lambda text: text[:60])

@@ -11,8 +11,7 @@ PERMITTED = {
     *("itertools", "termios", "threading", "time"),
 }
 TREES = {
-    path: ast.parse(path.read_text())
-    for path in Path(dunscaith.node.__file__).parent.rglob("*.py")
+    path: ast.parse(path.read_text()) for path in Path(dunscaith.node.__file__).parent.rglob("*.py")
 }
 
 

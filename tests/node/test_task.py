@@ -89,7 +89,7 @@ def test_any_log_gives_a_failure_that_the_supervisor_can_read(config, code):
     junk = [each.decode(errors="replace") for each in noise.random_bytes(50)]
     for text in (*noise.random_text(300, LOG_WORDS), *junk):
         tail = text[-8192:]
-        found = read_failure(first_place(config), 0, code, "2030-01-01T00:00:00Z", "log", tail)
+        found = read_failure("n1", "", 0, code, "2030-01-01T00:00:00Z", "log", tail)
         failure = Failure.model_validate_json(json.dumps(found))
         assert (failure.rank, failure.exit_code) == (0, code) or "Root Cause" in tail
         assert not (failure.follows_peer and failure.gpu_out_of_memory)

@@ -6,6 +6,7 @@ import selectors
 import signal
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,7 @@ class Commands:
         cluster: str | None = None,
         cwd: str = "/",
         timeout: float = TIMEOUT,
-        variables: Connection = {},
+        variables: Mapping[str, str] = {},
     ) -> Answer:
         """Run a command, and kill its process group if it outlasts the timeout."""
         # What sbatch is given reaches the job, which should not inherit a time format.

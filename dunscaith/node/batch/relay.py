@@ -38,7 +38,9 @@ def main(name: str, *given: str) -> NoReturn:
             arguments = _with_step_task(config, arguments, environment)
         elif "output" in rewrites and "show" in arguments:
             done = subprocess.run([name, *arguments], env=environment, stdout=subprocess.PIPE)
-            sys.stdout.buffer.write(os.fsencode(_rewrite(os.fsdecode(done.stdout), rewrites["output"])))
+            sys.stdout.buffer.write(
+                os.fsencode(_rewrite(os.fsdecode(done.stdout), rewrites["output"]))
+            )
             sys.exit(done.returncode)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)
@@ -79,7 +81,7 @@ def _with_step_task(config: Config, arguments: list[str], environment: dict[str,
 def command_position(arguments: list[str], options: dict[str, str]) -> int | None:
     """Return where srun's command starts, or None if that is not certain.
 
-    `options` maps each --name and -letter to "=" if it needs a value, "?" if it may have one, or "".
+    `options` maps each option to "=" if it needs a value, "?" if it may have one, and else to "".
     """
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):

@@ -126,7 +126,9 @@ class ScriptProgram(Program):
             time.sleep(POLL_INTERVAL / 5)
         super().end()
         self._drain_output()
-        for name in (name for names in failure_files(self.config["ends"]).values() for name in names):
+        for name in (
+            name for names in failure_files(self.config["ends"]).values() for name in names
+        ):
             with suppress(OSError):
                 os.unlink(os.path.join(self.config["ends"], name))
 

@@ -106,6 +106,7 @@ class StepTask:
             stderr=stderr,
             env=self._environment,
             close_fds=False,
+            cwd=".",  # rules posix_spawn out, which would leave two signals ignored
         )
         self._child, stall_after = child.pid, self._orders["stallAfter"]
         _in_thread(self._obey_watcher)

@@ -14,7 +14,7 @@ MOST_DRAINED = 32
 
 
 class Tee:
-    """Copies from the descriptor `source` to `target`, in a thread, and calls `keep` with a copy."""
+    """Copies the descriptor `source` to `target` in a thread, and calls `keep` with each block."""
 
     def __init__(self, source: int, target: int, keep: Callable[[bytes], None]) -> None:
         self._source, self._target, self._keep, self._lock = source, target, keep, Lock()

@@ -113,7 +113,9 @@ class Watcher(Program):
     def _commands(self, tree: processes.Tree) -> list[int]:
         """List the first process of each task, or what that process has left to its wrapper."""
         tasks = self._tasks(tree)
-        return [p for task in tasks for p in (tree.get(task, []) if task in self._wrappers else [task])]
+        return [
+            p for task in tasks for p in (tree.get(task, []) if task in self._wrappers else [task])
+        ]
 
     def _tasks(self, tree: processes.Tree) -> list[int]:
         """List the processes of this attempt's steps whose parent is not this user's."""

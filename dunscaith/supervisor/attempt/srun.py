@@ -196,7 +196,7 @@ class Launch:
         return invocations
 
     def _write_batch_files(self, srun: Sequence[str], base: "Config") -> list[Invocation]:
-        """Return the invocations of the watchers' srun and of the script's shim, which needs none."""
+        """Return the invocations of the watchers' srun and of the script's shim."""
         record, claim = self._record, self._claim
         configs = batch_configs(self._host, record, claim, base)
         watcher, script = (

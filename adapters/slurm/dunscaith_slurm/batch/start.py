@@ -45,9 +45,17 @@ def script_start(job: ScriptJob) -> ScriptStart:
         replacement = r"\1" + job.path.replace("\\", r"\\")
         rewrites.setdefault("scontrol", {})["output"] = {own: replacement}
     fields = {
-        **{"j": job_id, "J": job_id, "A": array_id, "a": index or NO_INDEX, "n": "0", "t": "0"},
-        **{"r": variables.get("SLURM_RESTART_COUNT", "0"), "s": "batch", "%": "%"},
-        **{"N": variables["SLURMD_NODENAME"], "x": variables["SLURM_JOB_NAME"]},
+        "j": job_id,
+        "J": job_id,
+        "A": array_id,
+        "a": index or NO_INDEX,
+        "n": "0",
+        "t": "0",
+        "r": variables.get("SLURM_RESTART_COUNT", "0"),
+        "s": "batch",
+        "%": "%",
+        "N": variables["SLURMD_NODENAME"],
+        "x": variables["SLURM_JOB_NAME"],
         "u": variables.get("SLURM_JOB_USER") or pwd.getpwuid(os.getuid()).pw_name,
     }
     streams = options.keys() & {"input", "output", "error"}
