@@ -1,88 +1,74 @@
 """dunscaith import"""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
-from pathlib import PurePath
 
 import click
 
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.cli import options
-from dunscaith.cli.text import safe, tell
+from dunscaith.cli.text import tell
 from dunscaith.errors import BadInputError
-from dunscaith.spec.draft import Draft, Key, Note, as_yaml
-from dunscaith.spec.load import read_job
-from dunscaith.spec.reading.document import decode, read_bytes
+from dunscaith.spec import script
+from dunscaith.spec.draft import Draft, as_yaml
+from dunscaith.spec.load import read_job, read_script
+from dunscaith.spec.namespace import Key
+from dunscaith.spec.reading.document import read_bytes
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError, refusal
 from dunscaith.spec.settings import Settings
-from dunscaith.spec.shell.literals import literal_warnings
-
-# All of `setup` becomes one argument, and Linux takes no longer argument than this.
-MOST_BYTES = 128 * 1024
-WARNING = "EDIT BEFORE YOU SUBMIT"
-RULES = """\
-# If the command resumes from its own checkpoint, take the # off these to keep it running:
-# recovery:
-#   rules:
-#     - {on: [preempted, node-lost, time-limit], action: resubmit, budget: 10}
-"""
 
 
 @click.command("import")
-@click.argument("script", type=options.FILE)
-def import_script(script: str) -> None:
-    """Print the job file for an sbatch script.
+@click.argument("path", metavar="SCRIPT", type=options.FILE)
+def import_script(path: str) -> None:
+    """Print a job file for an sbatch script.
 
-    Nothing in SCRIPT is run, and - is stdin. What cannot be carried over is named on stderr.
+    Only a launcher after lines that set up the environment is translated. For any other script,
+    the job file runs the script itself. Nothing in SCRIPT is run, and - is stdin.
 
     \b
     Example: dunscaith import job.sbatch > job.yaml
     """
-    draft = _read(script)
-    stem = PurePath(script).stem.encode(errors="replace").decode()
-    text = as_yaml([*draft.keys] if script == "-" else [Key("", "name", stem), *draft.keys])
-    notes = [*sorted(draft.notes, key=lambda note: note.line or 0), *_check(text)]
-    if not any(key.name == "recovery" for key in draft.keys):
-        text += RULES
-        notes.append(Note(None, "the job has no rules yet; the job file ends with one to try"))
-    edits = [f"#   {safe(_format_note(note, ''))}\n" for note in notes if note.needs_edit]
-    heading = [
-        f"# {WARNING}: these lines of the script could not be carried over safely.\n",
-        *edits,
-        "\n",
-    ]
-    click.echo("".join([*heading, text] if edits else [text]).encode(), nl=False)
-    tell(*(f"{script}: {_format_note(note, 'EDIT: ')}" for note in notes))
-    if edits:
-        tell(f"{script}: {WARNING}: the job file begins with what is left to do")
-
-
-def _read(script: str) -> Draft:
-    data = read_bytes("script", script)
-    reader = entry_points(group="dunscaith.script_readers")[DEFAULT_ADAPTER]
-    read_script: Callable[[str], Draft] = reader.load()
+    data = read_bytes("script", path)
+    name = Key("", "name", script.stored_name(path))
     try:
-        if len(data) > MOST_BYTES:
-            problem = "larger than the limit of 128 KiB; move its data to a file of its own"
-            raise MistakesError(Mistake(None, problem))
-        return read_script(decode(data))
+        text = script.script_text(data)
+        keys = script.script_keys(text, namespaces())
     except MistakesError as error:
-        raise refusal(script, error.mistakes) from None
-
-
-def _check(text: str) -> Iterator[Note]:
-    """Yield what `dunscaith check` would say of the job file, with no settings."""
+        raise refusal(f"script {path}", error.mistakes) from None
+    read_script(data, path, namespaces(), Settings())
     try:
-        job = read_job(text.encode(), "-", namespaces(), Settings())
-    except BadInputError as error:
-        for line in str(error).split("\n"):
-            mistake = line.removeprefix("job file -: ")
-            mistake = mistake.partition(": ")[2] if mistake.startswith("line ") else mistake
-            yield Note(None, f"`dunscaith check` refuses the job file: {mistake}", needs_edit=True)
-    else:
-        yield from (Note(None, each) for each in dict.fromkeys(literal_warnings(job, ())))
+        draft = _translate(text)
+    except MistakesError as error:
+        [reason] = error.mistakes
+        note = Mistake(reason.line, f"{reason.text}, so the job file runs the script as it is")
+        draft = Draft((*keys, _command(text, path, keys)), (note,))
+    click.echo(as_yaml([name, *draft.keys]).encode(errors="surrogateescape"), nl=False)
+    tell(*str(refusal(path, draft.notes)).split("\n"))
 
 
-def _format_note(note: Note, mark: str) -> str:
-    where = f"line {note.line}: " if note.line else ""
-    return where + (mark if note.needs_edit else "") + note.text
+def _translate(text: str) -> Draft:
+    """Return the adapter's translation, or raise MistakesError if there is no valid one."""
+    reader = entry_points(group="dunscaith.script_readers")[DEFAULT_ADAPTER]
+    translate: Callable[[str], Draft] = reader.load()
+    draft = translate(text)
+    try:
+        read_job(
+            as_yaml(draft.keys).encode(errors="surrogateescape"), "-", namespaces(), Settings()
+        )
+    except BadInputError:
+        raise MistakesError(Mistake(None, "the launcher's flags do not fit the job")) from None
+    return draft
+
+
+def _command(text: str, path: str, keys: Sequence[Key]) -> Key:
+    """Return the command that runs a script from its own file."""
+    if not os.path.isfile(path) or path.startswith(("/dev/", "/proc/")):
+        raise BadInputError("the job file has to run this script; save it, and import that file")
+    with open(path, "rb") as file:
+        if file.read() != text.encode(errors="surrogateescape"):
+            raise BadInputError(f"bash cannot run {path} as Windows saves it; run dos2unix on it")
+    moves = any(key.name == "workDir" for key in keys)
+    place = os.path.abspath(path) if moves or path.startswith("-") else path
+    return Key("", "command", [*script.interpreter(text), place])

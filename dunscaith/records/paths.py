@@ -146,7 +146,7 @@ class JobPaths:
 
     @property
     def script(self) -> Path:
-        """The text, the path and the job's name of a script that was submitted."""
+        """The text and the path of a script that was submitted."""
         return self.private / "script.json"
 
     @property

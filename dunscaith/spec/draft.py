@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import yaml
 
-from dunscaith.spec.namespace import Key as Key
-from dunscaith.spec.namespace import Value as Value
+from dunscaith.spec.namespace import Key, Value
+from dunscaith.spec.reading.mistakes import Mistake
 from dunscaith.spec.reading.scalars import resolve
 
 _ORDER = ("name", "command", "env", "workDir", "nodes", "gpusPerNode", "procsPerNode", "timeLimit")
@@ -16,17 +16,9 @@ _MAX_INLINE_LIST_LENGTH = 80
 
 
 @dataclass(frozen=True)
-class Note:
-    line: int | None
-    text: str
-    # The job is not safe to submit until the user has acted on the note.
-    needs_edit: bool = False
-
-
-@dataclass(frozen=True)
 class Draft:
     keys: tuple[Key, ...]
-    notes: tuple[Note, ...]
+    notes: tuple[Mistake, ...]
 
 
 def as_yaml(keys: Sequence[Key]) -> str:

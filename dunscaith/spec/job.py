@@ -71,8 +71,6 @@ class Script(NamedTuple):
     text: str
     # Its absolute path, or "" for standard input.
     path: str
-    # The name of its job, which the members of an array share.
-    name: str
 
 
 @dataclass(frozen=True)

@@ -73,26 +73,27 @@ def read_job(
 
     `namespaces` are the adapters' extensions. The content is JSON if `name` ends in .json.
     """
-    known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
     if isinstance(data, bytes) and script.is_script(data, name):
-        return _read_script(data, name, known, settings, overrides)
-    return _read_document(Document(SUBJECT, name, data), name, known, settings, overrides)
+        return read_script(data, name, namespaces, settings, overrides)
+    return _read_document(Document(SUBJECT, name, data), name, namespaces, settings, overrides)
 
 
-def _read_script(
+def read_script(
     data: bytes,
     path: str,
-    known: Mapping[str, Namespace],
+    namespaces: Iterable[Namespace],
     settings: Settings,
-    overrides: Sequence[Override],
+    overrides: Sequence[Override] = (),
 ) -> Job:
+    """Make the job that runs a batch script as it is. Raise BadInputError for any mistake."""
+    namespaces = list(namespaces)
     try:
         text = script.script_text(data)
-        document = Document("script", path, script.as_document(text, path, known.values()))
+        document = Document("script", path, script.as_document(text, path, namespaces))
     except MistakesError as error:
         raise refusal(f"script {path}", error.mistakes) from None
-    job = _read_document(document, path, known, settings, overrides)
-    stored = Script(text, "" if path == "-" else os.path.abspath(path), job.name)
+    job = _read_document(document, path, namespaces, settings, overrides)
+    stored = Script(text, "" if path == "-" else os.path.abspath(path))
     has_own_rules = any(each.path[0] == "recovery" for each in overrides)
     implied = 0 if has_own_rules else len(job.file.recovery.rules)
     return job.changed(partial(replace, script=stored, implied_rules=implied))
@@ -101,10 +102,11 @@ def _read_script(
 def _read_document(
     document: Document,
     name: str,
-    known: Mapping[str, Namespace],
+    namespaces: Iterable[Namespace],
     settings: Settings,
     overrides: Sequence[Override],
 ) -> Job:
+    known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
     if is_manifest(document):
         raise document.refuse("this is a manifest; run it with `dunscaith launch`")
     if not isinstance(document.value(), dict):

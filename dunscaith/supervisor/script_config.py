@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from dunscaith.adapter import ScriptJob
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.stop_race import signals_every_process
+from dunscaith.errors import SchedulerError
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.spec.script import interpreter
@@ -30,25 +31,25 @@ def batch_configs(
     """Return the watchers' config and the script's, and write the files that the script needs."""
     job, adapter = record.job, host.adapter(record.job.adapter)
     stored = record.read_private(record.paths.script) if job.launch.script else {}
-    given = dict(base["given"])
-    if stored and job.member and (name := adapter.rank_variables.job_name):
-        given[name] = stored["name"]
     start = adapter.script_start(
         ScriptJob(
             options=job.options,
             environ=dict(os.environ),
             connection=record.read_private(record.paths.connection),
             inherited=base["inherited"],
-            given=given,
+            given=base["given"],
             sweep=job.member.sweep if job.member else "",
             path=stored.get("path", ""),
         )
     )
+    is_for_all = False
+    with suppress(SchedulerError):
+        is_for_all = signals_every_process(host, record)
     steps = {
         **start.steps,
         "config": str(record.paths.task_config(claim.attempt, SCRIPT_PART)),
         "socket": f"dunscaith-{sha256(base['secret'].encode()).hexdigest()[:16]}",
-        "signalsEveryProcess": signals_every_process(host, record),
+        "signalsEveryProcess": is_for_all,
     }
     inherited = {k: v for k, v in base["inherited"].items() if not adapter.owns_variable(k)}
     watchers: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
@@ -62,7 +63,7 @@ def batch_configs(
         "command": _command(record, base["command"], stored.get("text", "")),
         "healthCheck": [],
         "inherited": variables,
-        "given": {name: variables[name] for name in given if name in variables},
+        "given": {name: variables[name] for name in base["given"] if name in variables},
         "steps": steps,
         "script": {
             "files": dict(start.files),

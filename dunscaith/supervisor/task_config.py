@@ -179,13 +179,15 @@ def _job_wide_variables(record: Record, claim: Claimed, names: "Json") -> dict[s
     """
     job = record.job
     # In a job of such a name, Lightning would not check its ranks against the scheduler's.
-    suffix = (
-        ".job" if job.name in ("bash", "interactive") and job.nodes * job.tasks_per_node > 1 else ""
-    )
+    suffix = ".job" if job.name in ("bash", "interactive") and job.task_count > 1 else ""
+    submitted = record
+    if job.member:  # which any node may have opened
+        (submitted := record.sibling(job.member.sweep)).refresh()
     values = {
-        "job_name": job.name + suffix,
+        # The tasks of an array share its name.
+        "job_name": submitted.job.name if job.is_batch else job.name + suffix,
         "restart_count": str(claim.attempt - 1),
-        "submit_host": record.events[0].by.host,
+        "submit_host": submitted.events[0].by.host,
     }
     return {name: value for key, value in values.items() if (name := names.pop(key, "")) and value}
 

@@ -214,8 +214,7 @@ def test_a_failed_step_fails_the_attempt_unless_it_was_tested_or_run_again(me):
     jobs = {}
     for at, lines in enumerate(VERDICTS):
         header = f"#SBATCH --mem=200M --chdir={me.directory(str(at))}"
-        jobs[lines] = me.submit_script(
-            header, *(["#SBATCH --exclusive"] * ("pkill" in lines)), lines
-        )
+        header += " --exclusive" if "pkill" in lines else ""
+        jobs[lines] = me.submit_script(header, lines)
     codes = {lines: job.await_end()["attempts"][0]["exitCode"] for lines, job in jobs.items()}
     assert codes == VERDICTS

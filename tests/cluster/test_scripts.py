@@ -31,15 +31,14 @@ class Run:
         """Return all that was written, with each of `ids` replaced, and empty the directory."""
 
         def plain(text):
-            text = re.sub(r"[^=:]*/attempts/\d+/bin:", "", text)
-            text = re.sub(r"\b(Ste?pId=\d+)\.\d+", r"\1", text)
-            return re.sub(rf"(?<=[^\d\s.])({'|'.join(ids)})(?=[\n_.;]|$)", "ID", text)
+            return re.sub(r"[^=:]*/attempts/\d+/bin:|(?<=JOB_ID=)\d+|(?<=JOBID=)\d+", "", text)
 
         found = {}
         for path in sorted(each for each in self.directory.rglob("*") if each.is_file()):
             lines = path.read_text().splitlines()
             kept = (plain(line) for line in lines if not VOLATILE.fullmatch(line))
-            found[plain(str(path.relative_to(self.directory)))] = sorted(kept)
+            name = str(path.relative_to(self.directory))
+            found[re.sub(rf"(?<=[-.])({'|'.join(ids)})(?=[._])", "ID", name)] = sorted(kept)
         shutil.rmtree(self.directory)
         return found
 
@@ -69,14 +68,6 @@ def compare(me, script, *arguments, env=None, flags=(), options=()):
     assert lines_of(run.files(*ids, r"\d{9,10}")) == lines_of(expected)
     assert status["state"] == ("failed" if code else "succeeded")
     return expected, code
-
-
-@pytest.fixture(autouse=True)
-def long_ids(cluster):
-    """Keeps a job's id from being a small number, which a variable may have by chance."""
-    while int(cluster.run("sbatch", "--parsable", "--hold", "-a1-9", "--wrap=:").stdout) < 100:
-        cluster.run("sbatch", "--hold", "--array=1-99", "--wrap=:", check=False)
-    cluster.run("scancel", "--me")
 
 
 def value(files, name, variable):
@@ -121,7 +112,7 @@ def test_a_failed_step_under_set_e_has_the_same_exit_code(me):
 
 def test_an_array_is_a_sweep_with_slurms_variables(me):
     files, _ = compare(me, "array.sbatch")
-    assert value(files, "task-5.0", "SLURM_ARRAY_TASK_STEP") == "SLURM_ARRAY_TASK_STEP=2"
+    assert value(files, "task5.0", "SLURM_ARRAY_TASK_STEP") == "SLURM_ARRAY_TASK_STEP=2"
     assert "array-ID_003.out" in files
 
 

@@ -31,7 +31,7 @@ class Aim:
         rates = {"fault_rate": 0.01 * bool(self.faults), "ambush_rate": 0.8}
         vars(history).update(plain | rates | self.history)
         plain = {"ttl": False, "replicas": False, "warns": False, "notifies": False}
-        plain |= {"uploads": False, "stalls": False, "prepares": False}
+        plain |= {"uploads": False, "stalls": False, "prepares": False, "is_script": False}
         vars(history.terms).update(plain | self.terms)
         history.slurm.flakiness, history.slurm.rule, history.disk.lying = 0, None, 0.2
         vars(history.slurm).update(self.slurm)

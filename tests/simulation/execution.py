@@ -3,7 +3,6 @@
 import json
 import math
 import signal
-from types import SimpleNamespace
 
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
@@ -12,9 +11,8 @@ from dunscaith.node.protocol import Place
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.node.task import Task
 from tests.simulation.machine import Event, Machine
-from tests.simulation.preparation import CleanUp, Preparation
 from tests.simulation.slurm import KILL_WAIT
-from tests.simulation.succession import RollCall, start_successor
+from tests.simulation.succession import start_successor
 from tests.simulation.world import current
 
 FATES = ("success", "crash", "crash", "out-of-memory", "no-program")
@@ -31,6 +29,8 @@ CAUSES = {
 class Execution:
     """It is also what the supervisor holds as srun's process."""
 
+    task_class = Task
+
     def __init__(self, history, run, options, config, heard):
         self.supervisor, self.outlasts = current(), "--no-kill" in options
         self.history, self.world, self.run, self.heard = history, history.world, run, heard
@@ -45,7 +45,7 @@ class Execution:
         self.warned = False
         # When a shim was first asked to stop. Its process has the signal only in its turn.
         self.asked_at = math.inf
-        self.programs = {node: Program(self, node) for node in self.nodes}
+        self.programs = {node: self.make_program(node) for node in self.nodes}
         self.shims, self._awaited = {}, set(self.nodes)
         run.executions.append(self)
         history.guarantees.on_launch(self)
@@ -57,6 +57,9 @@ class Execution:
                 self.meet()
             elif node not in run.dead_nodes:
                 self._start_shim(rank, node)
+
+    def make_program(self, node):
+        return Program(self, node)
 
     @property
     def alive(self):
@@ -170,7 +173,8 @@ class Execution:
             if (text := self.history.disk.get_if_there(self.config)) is None:
                 return
             config, machine = json.loads(text), Machine(self.run.network, node)
-            task = Task(config, Place(config, node, rank, rank, 0), self.programs[node], machine)
+            place = Place(config, node, rank, rank, 0)
+            task = self.task_class(config, place, self.programs[node], machine)
             self.programs[node].ends = config["ends"]
             code = run_task(Heartbeat(task, self.supervisor.node))
             current().code = code or 0
@@ -197,20 +201,6 @@ class Execution:
             self.exited = True
             self.supervisor.machine.wake_up()
         self.history.slurm.on_step_change(self.run)
-
-
-def spawner(history, run):
-    def spawn(argv, environment, heard, stdin=None):
-        options = dict(word.partition("=")[::2] for word in argv)
-        if options["--job-name"] == "roll-call":
-            return RollCall(history, run, options["--nodelist"]), None
-        if not options["--job-name"].startswith("attempt-"):
-            step = CleanUp if options["--job-name"] == "cleanUpNode" else Preparation
-            return (step(history, run, options, heard),) * 2
-        execution = Execution(history, run, options, argv[-1], heard)
-        return execution, SimpleNamespace(join=lambda seconds: None)
-
-    return spawn
 
 
 class Program:

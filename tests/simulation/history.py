@@ -2,9 +2,12 @@
 
 import itertools
 import json
+import os
 from collections import Counter
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from dunscaith.actions import job as job_actions
@@ -35,19 +38,22 @@ from dunscaith.records.sweep import Sweep
 from dunscaith.submitting.create import open_job
 from dunscaith.submitting.enqueue import follow_up_warning, queue
 from dunscaith.submitting.plan import Plan
-from dunscaith.supervisor import node_code, supervise, takeover
+from dunscaith.supervisor import node_code, script_config, supervise, takeover
 from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith_slurm import script
 from tests.simulation import excuses, unattended
 from tests.simulation.disk import SharedDisk
-from tests.simulation.execution import FATES, HANGS, spawner
+from tests.simulation.execution import FATES, HANGS, Execution
 from tests.simulation.experiment import Experiment
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Guarantees
 from tests.simulation.machine import Event, Machine
 from tests.simulation.memo import memos
+from tests.simulation.preparation import CleanUp, Preparation
+from tests.simulation.script_execution import Script, ScriptExecution
 from tests.simulation.slurm import Client, Slurm
+from tests.simulation.succession import RollCall
 from tests.simulation.terms import Terms
 from tests.simulation.world import Broken, Spells, World, current, require
 
@@ -55,6 +61,9 @@ STORM = 300
 # A fault can start a process, whose steps can bring more faults.
 MOST_FAULTS = 25
 COMMANDS = [PartCommand(["srun"], ["x"])]
+NO_READER = SimpleNamespace(join=lambda seconds: None)
+# One seed in so many has a batch job.
+SCRIPTS_EVERY = 8
 SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
 
 
@@ -76,7 +85,7 @@ class SimulatedHost(Host):
             if process.node and role in ("successor", "shim"):
                 pid = int(process.name.rpartition(".")[2])
                 self.root.author = process.author = Author(role=role, host=process.node, pid=pid)
-        self.root.known_format = process.known_format if process else 2
+        self.root.known_format = process.known_format if process else 3
         self.root.open_to_act()
 
     def _connect(self, record, connection):
@@ -151,12 +160,16 @@ class History:
             self._aim_at_supervisors()
         # Whether `submit` finds a limit on the count of jobs before it records the job.
         self.same_job = self.unattended or chance(0.5)
+        if seed % SCRIPTS_EVERY == SCRIPTS_EVERY - 1 and not self.terms.replicas:
+            self.terms.is_script, self.terms.spares = True, 0
+            self.mixed, self.cgroups = False, True
+            self.kinds = [each for each in self.kinds if each != self.faults.later_event] or [bool]
         tune(self)
         self.same_job = self.same_job and slurm.rule == "one-job"
         slurm.cgroups = self.cgroups
         is_changed = self.updates and not self.mixed
         self.is_new = bool(self.terms.prepares or self.experiment or self.same_job or is_changed)
-        self.installed_format = 1 + self.is_new
+        self.installed_format = 3 if self.terms.is_script else 1 + self.is_new
         self.submits, self._faults_left, self.excused = [], MOST_FAULTS, Counter()
         self.flickers = Spells(world)
 
@@ -197,6 +210,7 @@ class History:
         process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "successor", "follow-up", "shim")
         newer = self.is_new or (self.mixed and (self.calm or self.world.chance(0.6)))
+        on_login_node &= not self.terms.is_script
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
 
@@ -227,7 +241,19 @@ class History:
         self.act(word.__name__, give)
 
     def batch_machine(self, run, node):
-        return Machine(run.network, node, spawner(self, run))
+        return Machine(run.network, node, partial(self._start_child, run))
+
+    def _start_child(self, run, argv, environment, heard, stdin=None):
+        options, reader = dict(word.partition("=")[::2] for word in argv), NO_READER
+        if "--job-name" not in options:
+            return Script(self, run, argv[-1]), reader
+        if options["--job-name"] == "roll-call":
+            return RollCall(self, run, options["--nodelist"]), None
+        if not options["--job-name"].startswith("attempt-"):
+            step = CleanUp if options["--job-name"] == "cleanUpNode" else Preparation
+            return (step(self, run, options, heard),) * 2
+        kind = ScriptExecution if self.terms.is_script else Execution
+        return kind(self, run, options, argv[-1], heard), reader
 
     def rescue(self, run):
         with suppress(DunscaithError, OSError):
@@ -463,7 +489,7 @@ def _stand_ins(history):
     def read_summary(directory):
         content = json.loads(disk.get(f"{directory}/summary.json")[0] or "{}")
         later = disk.get(f"{directory}/events/{content.get('version', 0) + 1:06}.json")[0]
-        is_known = content.pop("format", 1) <= getattr(current(), "known_format", 2)
+        is_known = content.pop("format", 1) <= getattr(current(), "known_format", 3)
         return Summary(**content) if content and is_known and not later else None
 
     def internal_error(self, message):
@@ -472,6 +498,8 @@ def _stand_ins(history):
     # With one file, a new script in the package does not change every seed's history.
     yield patch.object(node_code, "read_code", lambda: {node_code.SHIM: b""})
     yield patch.object(node_code, "_digest", lambda: "code")
+    yield patch.object(script_config, "_link_relays", lambda *arguments: None)
+    yield patch.dict(os.environ, SLURM_JOB_ID="1", SLURMD_NODENAME="n", SLURM_JOB_USER="u")
     yield patch.object(notify, "_send", tell)
     yield patch.object(upload, "_send", send)
     yield patch.object(supervise, "say", lambda message: None)

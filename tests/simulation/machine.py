@@ -93,7 +93,7 @@ class Machine:
     def __init__(self, network, node, spawn=None):
         self.world, self.network, self.node, self.spawn = network.world, network, node, spawn
         self.process, self.terminated_at, self.has_notice = current(), None, False
-        self.process.machine = self
+        self.process.machine, self.user_signals = self, []
         self._handlers, self._signals, self._rung, self._waiter = {}, [], False, None
 
     def monotonic(self):

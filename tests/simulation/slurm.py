@@ -53,6 +53,8 @@ class Run:
     successors: list = field(default_factory=list)
     network: object = None
     executions: list = field(default_factory=list)
+    # The scripts of a batch job's attempts.
+    scripts: list = field(default_factory=list)
     preparations: list = field(default_factory=list)
     dead_nodes: set = field(default_factory=set)
     # By node: when it was lost, and when Slurm took it out of an allocation that went on.
@@ -85,6 +87,7 @@ class Run:
     def is_busy(self):
         shims = (item for each in self.executions for item in each.shims.items())
         shims = (*shims, *((each.node, each) for each in self.successors))
+        shims = (*shims, *((each.node, each.shim) for each in self.scripts))
         return any(shim.alive for node, shim in shims if node not in self.dead_nodes)
 
     @property

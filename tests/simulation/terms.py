@@ -35,7 +35,7 @@ class Terms:
         self.ttl, self.replicas = chance(0.1), chance(0.06)
         # A stop can last longer than a lease.
         self.grace = random.choice([20, 50])
-        self.prepares = chance(0.15)
+        self.prepares, self.is_script = chance(0.15), False
         if chance(0.1):
             self.rules.insert(0, {"on": ["node-lost"], "action": "restart", "budget": 3})
             self.rules[1:] = (_without(each, "node-lost") for each in self.rules[1:])
@@ -75,6 +75,7 @@ class Terms:
         job |= {"rules": self.rules, "resilience": resilience, "killWait": KILL_WAIT}
         job |= {"upload": {"url": "s3://bucket"} if self.uploads else None, "secretNames": ["S"]}
         job |= {"launch": {"prepareJob": ["x"], "prepareNode": ["x"]}} if self.prepares else {}
+        job["launch"] |= {"launcher": "batch"} if self.is_script else {}
         return ResolvedJob.model_validate(job | {"ttl": "3m" if self.ttl else None} | more)
 
     def __str__(self):

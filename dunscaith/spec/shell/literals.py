@@ -39,7 +39,9 @@ def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
     lines = "\n".join([*job.launch.setup, *job.file.command]).split("\n")
     actions = {rule.action for rule in job.file.recovery.rules if rule.action.has_budget}
     changes_id = Action.RESUBMIT in actions if job.launch.is_batch else bool(actions)
-    if changes_id and any(_JOB_ID.search(line) and may_name_checkpoint(line) for line in lines):
+    if changes_id and any(
+        _JOB_ID.search(line) and not _NOT_A_CHECKPOINT.search(line) for line in lines
+    ):
         yield (
             "$SLURM_JOB_ID changes when the job is resubmitted, so a checkpoint that is named by "
             "it is not found again; use $DISPATCH_JOB_ID"
@@ -53,11 +55,6 @@ def literal_warnings(job: Job, variables: Collection[str]) -> Iterator[str]:
                     f"the variable in the value of env {name} stays as it is, since no shell reads "
                     f"it; write its value, or export {name} in setup"
                 )
-
-
-def may_name_checkpoint(line: str) -> bool:
-    """Tell whether a value in this line of shell may be part of the checkpoint's path."""
-    return not _NOT_A_CHECKPOINT.search(line)
 
 
 def _literal_arguments(command: Sequence[str]) -> Iterator[str]:

@@ -81,6 +81,7 @@ def _variables(job: ScriptJob, settings: StoredOptions) -> dict[str, str]:
     # What the site has changed stays as it is.
     own = {name for name, value in job.connection.items() if job.environ.get(name) == value}
     variables = {k: v for k, v in job.environ.items() if k not in own or k not in FOR_PYTHON}
+    variables.pop("LC_CTYPE", None)  # Python may have set it
     for name, value in inherited.items():
         if name in own or (name.startswith(WITHHELD) and name not in variables):
             variables[name] = value

@@ -1,179 +1,114 @@
-"""Assembles a job file from a script's #SBATCH lines, its launch and the lines before that."""
+"""Assembles the job file of a plain script from its #SBATCH lines, its setup and its launcher."""
 
+import os
 import re
 from collections.abc import Sequence
-from functools import partial
 
-from dunscaith.adapter import Shape
 from dunscaith.spec.draft import Draft
-from dunscaith.spec.reading.mistakes import Mistake, MistakesError
-from dunscaith_slurm.importing.allocation import Allocation, read_allocation
-from dunscaith_slurm.importing.builder import DraftBuilder, quoted
-from dunscaith_slurm.importing.command import Work, read_work
-from dunscaith_slurm.importing.expansion import Variables, assignments, mentions
-from dunscaith_slurm.importing.keys import convert_options, pass_on
-from dunscaith_slurm.importing.launch import Launch, find_launch
-from dunscaith_slurm.importing.rendezvous import SUPPLIED
-from dunscaith_slurm.importing.setup import check_values, note_trailing_statements, read_setup
-from dunscaith_slurm.importing.shell import TOO_DEEP, Statement, statements
-from dunscaith_slurm.importing.slurm_options import Option, Options, read_directives
+from dunscaith.spec.launchers import accelerate, deepspeed, torchrun
+from dunscaith.spec.launchers.parser import Call, parse
+from dunscaith.spec.namespace import Key, Value
+from dunscaith.spec.reading.mistakes import Mistake
+from dunscaith_slurm.batch.reading import read_keys
+from dunscaith_slurm.batch.syntax import Option, Options, read_options
+from dunscaith_slurm.gres import gpus_in
+from dunscaith_slurm.importing.lines import FIRST_NODE, Lines, not_plain, read_lines
+from dunscaith_slurm.options import DIRECTIVES
 
-# With one of these, srun takes a share of the allocation. dunscaith's tasks get all of it.
-_SHARES = re.compile(
-    r"cpus-per-.*|mem|mem-per-.*|gres|gpus|gpus-per-node|cpu-bind|exact|exclusive|overlap"
-)
-_ARGUMENTS = re.compile(r"\$\{?[@*]")
-_ALWAYS_EXPORTED = re.compile(r"(SLURM|DISPATCH)\w*|HOME|USER|PWD|PATH|RANDOM|HOSTNAME")
+_BASH = re.compile(r"#! ?(/usr)?/bin/(env )?bash[ \t]*")
+# srun with only the options that change nothing for a launcher.
+_SRUN_OPTIONS = ("-u", "--unbuffered", "-K", "-K1", "--kill-on-bad-exit", "--kill-on-bad-exit=1")
+_RENDEZVOUS = ("nnodes", "rdzv_backend", "rdzv_endpoint", "rdzv_id")
+_ACCELERATE_MODES = ("multi_gpu", "use_deepspeed", "use_fsdp")
 
 
-def read_script(text: str) -> Draft:
-    """Draft a job file from an sbatch script, without running it or reading the environment.
-
-    Raise MistakesError for a script that cannot be read.
-    """
-    try:
-        return _read(text)
-    except RecursionError:
-        raise MistakesError(Mistake(None, TOO_DEEP)) from None
-
-
-def _read(text: str) -> Draft:
-    draft = DraftBuilder()
-    _check_text(text, draft)
-    options = read_directives(text, draft)
-    per_node = options.get("gpus-per-node")
-    draft.slurm_variables |= {"SLURM_GPUS_PER_NODE": per_node.value or ""} if per_node else {}
-    job = read_allocation(options, draft)
-    convert_options(options, draft)
-    known = _slurm_variables(job, draft)
-    launch = find_launch(statements(text), partial(Variables, known, SUPPLIED))
-    work = read_work(launch, job, bool(draft.section("sweep")), draft)
-    if (work.nodes, work.tasks) != (job.nodes, job.tasks):
-        draft.slurm_variables |= {name: value for name, value in known.items() if "TASK" in name}
-    _set_shape(job, work, options, launch, draft)
-    _set_setup_and_command(read_setup(launch, work, draft), launch, work, draft)
-    note_trailing_statements(launch, draft)
-    return draft.build()
+def translate(text: str) -> Draft:
+    """Return the job file of a plain script. Raise MistakesError with the reason for any other."""
+    if not _BASH.fullmatch(text.partition("\n")[0]):
+        raise not_plain(1, "only a script for plain bash is translated")
+    keys = {(key.namespace, key.name): key.value for key in read_keys(text)}
+    options, nodes = read_options(text), int(str(keys["", "nodes"]))
+    for left_out in (("slurm", "directives"), ("launch", "launcher")):
+        del keys[left_out]
+    for name in ("array", *DIRECTIVES):
+        if name in options:
+            keys |= _keys_for(options[name], nodes, keys)
+    lines = read_lines(text, _known_variables(options, nodes))
+    if "chdir" in options and any("SLURM_SUBMIT_DIR" in each for each in lines.setup):
+        raise not_plain(options["chdir"].line, "a job file is submitted from its workDir")
+    keys.pop(("", "env"), None)
+    keys["", "command"] = _command(lines, nodes, has_gpus=("", "gpusPerNode") in keys)
+    keys["launch", "setup"] = "".join(f"{each}\n" for each in lines.setup) or None
+    notes = [Mistake(None, "each rank's output goes to `dunscaith logs`, and not to Slurm's file")]
+    if lines.setup:
+        notes.append(Mistake(None, "setup stops at a line that fails; add `|| true` where one may"))
+    given = (Key(*place, value) for place, value in keys.items() if value is not None)
+    return Draft(tuple(given), tuple(notes))
 
 
-def _check_text(text: str, draft: DraftBuilder) -> None:
-    first = text.partition("\n")[0]
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise MistakesError(Mistake(line, "this is no sbatch script, since it has a NUL byte"))
-    for number, each in enumerate(text.split("\n"), 1):
-        if re.match("(#SBATCH)?[^#]*\N{NO-BREAK SPACE}", each):
-            draft.note(number, "a no-break space parts no words; type a plain space", edit=True)
-    if not (first.startswith("#!") or re.search("(?m)^#SBATCH", text)):
-        problem = "this is no sbatch script; one starts with a line such as #!/bin/bash"
-        raise MistakesError(Mistake(None, problem))
-    if first.startswith("#!") and not re.search(r"\b(ba|da|z|k)?sh\b", first):
-        remedy = "put its #SBATCH lines in a bash script that runs it, and import that"
-        raise MistakesError(Mistake(1, f"only a bash or sh script can be read; {remedy}"))
-    if re.match(r"#!.*(\b[zk]sh\b| -[a-z]*l| --login)", first):
-        change = "setup runs in a plain bash, with your shell's variables"
-        draft.note(1, f"in place of {quoted(first)}, {change}; source any profile that it needs")
+def _keys_for(
+    option: Option, nodes: int, keys: dict[tuple[str, str], Value]
+) -> dict[tuple[str, str], Value]:
+    """Return the keys for an option that only a batch job can pass on as it is."""
+    name, value = option.name, option.value or ""
+    gpus = gpus_in(name, value) if name in ("gres", "gpus-per-node", "gpus-per-task") else []
+    is_implied = {"nodes": str(nodes), "ntasks": str(nodes), "ntasks-per-node": "1"}.get(name)
+    if value == is_implied or name == "open-mode" or (name == "time" and ("", "timeLimit") in keys):
+        return {}
+    if name in ("output", "error"):
+        directory = os.path.dirname(value)
+        is_fixed = directory not in ("", "/dev") and "%" not in directory
+        return {("launch", "logDir"): directory} if is_fixed else {}
+    if name == "cpus-per-task" and re.fullmatch("[0-9]{1,6}", value):
+        return {("slurm", "cpusPerNode"): int(value)}
+    if len(gpus) == 1 and "," not in value and keys.get(("", "gpusPerNode")) in (None, gpus[0][1]):
+        return {("", "gpusPerNode"): gpus[0][1], ("slurm", "gpuType"): gpus[0][0]}
+    raise not_plain(option.line, f"no key means the same as --{name}")
 
 
-def _slurm_variables(job: Allocation, draft: DraftBuilder) -> dict[str, str]:
-    """Return the values that Slurm's variables would have had in the batch script."""
-    counts = {"NTASKS": job.nodes * job.tasks, "NPROCS": job.nodes * job.tasks}
-    counts |= {"NTASKS_PER_NODE": job.tasks, "CPUS_PER_TASK": job.cpus_per_task}
-    counts |= {"NNODES": job.nodes, "JOB_NUM_NODES": job.nodes, "GPUS_ON_NODE": job.gpus}
-    if name := draft.section("").get("name"):
-        draft.slurm_variables["SLURM_JOB_NAME"] = str(name)
-    return {
-        f"SLURM_{key}": str(count) for key, count in counts.items() if count
-    } | draft.slurm_variables
+def _known_variables(options: Options, nodes: int) -> dict[str, str]:
+    known = dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), str(nodes))
+    for name in options.keys() & {"cpus-per-task", "gpus-per-node", "job-name"}:
+        known[f"SLURM_{name.upper().replace('-', '_')}"] = options[name].value or ""
+    return known
 
 
-def _set_shape(
-    job: Allocation, work: Work, options: Options, launch: Launch, draft: DraftBuilder
-) -> None:
-    draft.set("nodes", work.nodes)
-    draft.set("gpusPerNode", job.gpus)
-    draft.set("procsPerNode", work.tasks if work.tasks > 1 else work.procs_per_node)
-    draft.set("slurm.gpuType", job.gpu_type)
-    if job.cpus_per_task or (job.tasks > work.tasks and "cpus-per-gpu" not in options):
-        draft.set("slurm.cpusPerNode", (job.cpus_per_task or 1) * job.tasks)
-    shape = Shape(work.nodes, 0, job.gpus, work.tasks, work.tasks, worker_for_each_gpu=False)
-    pass_on(options, "sbatchArgs", shape, draft)
-    step = _step_options(launch.srun or {}, draft)
-    if job.gpus_per_task and work.tasks == job.tasks > 1:
-        # This is what shows each task only its own GPUs.
-        step.setdefault(
-            "gpus-per-task", Option(launch.statement.line, "gpus-per-task", str(job.gpus_per_task))
-        )
-    pass_on(step, "srunArgs", shape, draft)
-
-
-def _step_options(options: Options, draft: DraftBuilder) -> Options:
-    """Return the options of srun that may go into `srunArgs`, with a note on each of the others."""
-    kept = {}
-    for name, option in options.items():
-        subject = f"srun's {quoted(option)} is left out"
-        if name.startswith("\0"):
-            subject = f"{quoted(name)} is taken for srun's options, and is left out"
-            draft.note(option.line, f"{subject}; write them in `srunArgs`", edit=True)
-        elif _SHARES.fullmatch(name):
-            draft.note(option.line, f"{subject}: the tasks share all that the job has on a node")
-        elif name == "wait":
-            draft.note(option.line, f"{subject}: it would end the tasks that are still saving")
-        elif re.search("container|^environment$", name):
-            draft.note(option.line, f"{subject}: use `image` and `volumes`", edit=True)
-        elif name == "export" and "=" in (option.value or ""):
-            draft.note(option.line, f"{subject}: write its variables under `env`", edit=True)
-        elif "\0" in str(option) and name not in ("jobid", "output", "error", "job-name"):
-            draft.note(option.line, f"{subject}: give it to `srunArgs` with its value", edit=True)
-        else:
-            kept[name] = option
+def _command(lines: Lines, nodes: int, has_gpus: bool) -> list[str]:
+    """Return the launcher's command, if dunscaith would start the same workers from it."""
+    argv, has_srun = lines.argv, lines.argv[0] == "srun"
+    while has_srun and len(argv) > 1 and argv[0] in ("srun", *_SRUN_OPTIONS):
+        argv = argv[1:]
+    calls = (parse(each.GRAMMAR, argv) for each in (torchrun, accelerate, deepspeed))
+    if not (call := next(filter(None, calls), None)):
+        raise not_plain(lines.line, "the last command is no torchrun, accelerate or deepspeed")
+    if not _counts_its_workers(call, has_gpus):
+        raise not_plain(lines.line, "the launcher does not say how many workers it starts")
+    if nodes > 1 and not (has_srun and _meets_at_first_node(call, nodes)):
+        raise not_plain(lines.line, "only `srun torchrun`, with c10d at the first node, is known")
+    removed = {at for flag in call.flags if flag.name in _RENDEZVOUS for at in flag.span}
+    is_replaced = nodes > 1 or _meets_at_first_node(call, nodes)
+    kept = [each for at, each in enumerate(argv) if not (is_replaced and at in removed)]
+    if _has_unknown(kept):
+        raise not_plain(lines.line, "an argument is only known when the job runs")
     return kept
 
 
-def _set_setup_and_command(
-    setup: Sequence[Statement], launch: Launch, work: Work, draft: DraftBuilder
-) -> None:
-    """Set the job's `setup` and `command`, and the variables that they need."""
-    for statement in (each for each in setup if not each.function):
-        check_values(statement.line, statement.text, work, draft)
-    check_values(launch.statement.line, _ARGUMENTS.sub("", work.shell), work, draft)
-    exports, prelude = _exports(setup, work.shell)
-    lines = [*(each.text for each in setup), *exports]
-    read = mentions("\n".join([*lines, work.shell]))
-    draft.add_variables(
-        {name: value for name, value in draft.slurm_variables.items() if name in read}
-    )
-    substitutes = {"SLURM_SUBMIT_DIR": "$PWD", "SLURM_ARRAY_JOB_ID": "$DISPATCH_SWEEP_ID"}
-    lines[:0] = [f"export {name}={value}" for name, value in substitutes.items() if name in read]
-    if "SLURM_SUBMIT_DIR" in read and "workDir" in draft.section(""):
-        draft.note(None, "setup takes `workDir` for $SLURM_SUBMIT_DIR; write the path", edit=True)
-    can_fail = [each for each in setup if not assignments(each) and not each.function]
-    if can_fail and not any(re.match(r"set -\w*e", each.text) for each in can_fail):
-        draft.note(can_fail[0].line, "setup ends at a line that fails; add `|| true` where one may")
-    draft.set("launch.setup", "".join(f"{line}\n" for line in lines))
-    own_name = ["bash"] if _ARGUMENTS.search(work.shell) else []
-    draft.set("command", work.argv or ["bash", "-c", prelude + work.shell, *own_name])
+def _counts_its_workers(call: Call, has_gpus: bool) -> bool:
+    match call.grammar.launcher:
+        case "torchrun":
+            return call.has("nproc_per_node")
+        case "accelerate":
+            return call.has("num_processes") and call.has(*_ACCELERATE_MODES)
+        case _:
+            return has_gpus and not call.has("hostfile")
 
 
-def _exports(setup: Sequence[Statement], shell: str) -> tuple[list[str], str]:
-    """Return the lines that export what the command's shell reads, and that shell's prelude."""
-    functions = [each for each in setup if each.function]
-    if not any(each.function in re.split(r"[\s;|&()]", shell) for each in functions):
-        functions = []
-    read = mentions("\n".join([shell, *(each.text for each in functions)])) - set(SUPPLIED)
-    text = "\n".join(each.text for each in setup)
-    arrays = read & set(re.findall(r"\b(\w+)(?:\+?=\(|\[[^]\n]{1,99}\]=)", text))
-    arrays |= set(re.findall(r"\$\{[#!]?(\w+)\[", shell)) - set(re.findall(r"\b(\w+)=\(", shell))
-    if not re.search(r"(?m)(^|\s)(source|\.|eval) ", text):
-        read &= set(re.findall(r"\w+", text))
-    read -= {
-        found[1] for each in setup if each.text.startswith("export") for found in assignments(each)
-    }
-    scalars = sorted(name for name in read - arrays if not _ALWAYS_EXPORTED.fullmatch(name))
-    lines = [f"export {' '.join(scalars)}"] if scalars else []
-    lines += [f"export -f {each.function}" for each in functions]
-    if not arrays:
-        return lines, ""
-    # An array cannot be exported.
-    lines.append(f'export SETUP_ARRAYS="$(declare -p {" ".join(sorted(arrays))})"')
-    return lines, 'eval "$SETUP_ARRAYS"; '
+def _meets_at_first_node(call: Call, nodes: int) -> bool:
+    host = call.value("rdzv_endpoint").partition(":")[0]
+    is_c10d = call.grammar.launcher == "torchrun" and call.value("rdzv_backend") == "c10d"
+    is_tuned = call.has("rdzv_conf", "local_addr", "max_restarts")
+    return is_c10d and host == FIRST_NODE and call.value("nnodes") == str(nodes) and not is_tuned
+
+
+def _has_unknown(argv: Sequence[str]) -> bool:
+    return any("\0" in each for each in argv)
