@@ -135,6 +135,8 @@ PRELOAD = "preload"
 WARM, COLD = "warm", "cold"
 # What a preparation's line to the supervisor starts with. [node, state, problem] follows, in JSON.
 ANSWER = "dunscaith: "
+# The number of a batch job's script among its tasks. The watchers follow.
+SCRIPT_TASK = 0
 # Has the path of the script's config, in all that a batch job starts. With this prefix, srun passes
 # it on whatever --export says.
 CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"

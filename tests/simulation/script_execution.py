@@ -57,6 +57,9 @@ class StepTask(Program):
         self.is_listening = False
         super().end()
 
+    def has_script_reported(self):
+        return self.disk.get_if_there(f"{self.ends}/task-0.json") is not None
+
     def shield(self):
         pass
 
@@ -74,6 +77,10 @@ class Script(Program):
         run.scripts.append(self)
         self.shim = history.spawn("shim", lambda: self._run_shim(config))
         self.shim.on_exit = self._shim_exited
+
+    def end_with_batch_step(self):
+        self.exit(137)
+        self.kill()
 
     def _run_shim(self, path):
         if (text := self.disk.get_if_there(path)) is None:
@@ -188,5 +195,4 @@ class ScriptExecution(Execution):
                 script.node not in self.run.dead_nodes if nodes is None else script.node in nodes
             )
             if is_hit and not script.supervisor.alive:
-                script.exit(137)
-                script.kill()
+                script.end_with_batch_step()

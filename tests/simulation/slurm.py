@@ -284,6 +284,8 @@ class Slurm:
     def _script_exited(self, run):
         if run.script.node in run.dead_nodes:
             return
+        for each in run.scripts:
+            each.end_with_batch_step()
         if run.state == "RUNNING":
             self.stop(run.job, "FAILED" if run.script.code else "COMPLETED")
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dunscaith.node.failure import root_cause
-from dunscaith.node.protocol import Signal
+from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, Signal
 from dunscaith.node.task import Task
 
 TYPE_CHECKING = False
@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from dunscaith.node.batch.script import ScriptProgram
     from dunscaith.node.batch.watcher import Watcher
     from dunscaith.node.protocol import Json
+
+# Seconds between looks for the script's report.
+SCRIPT_INTERVAL = 1
 
 
 class BatchTask(Task):
@@ -47,6 +50,25 @@ class ScriptTask(BatchTask):
 
 class WatcherTask(BatchTask):
     program: Watcher
+    _answered_at = 0.0
+
+    def run(self) -> None:
+        self.machine.background(self._follow_script)
+        super().run()
+
+    def read_answer(self, answer: Json) -> None:
+        self._answered_at = self.machine.monotonic()
+        super().read_answer(answer)
+
+    def _follow_script(self) -> None:
+        """Learn of the script's end from its report, if the supervisor is not there to tell."""
+        beat = self.config["timeout"] / BEATS_PER_TIMEOUT
+        while self.order < Order.KILL:
+            self.machine.sleep(SCRIPT_INTERVAL)
+            is_unanswered = self.machine.monotonic() - self._answered_at > 2 * beat
+            if self.running and is_unanswered and self.program.has_script_reported():
+                self.obey(Order.KILL)
+                self.machine.wake_up()
 
     def stop(self) -> None:
         self.program.shield()

@@ -18,7 +18,14 @@ from threading import Event, Thread
 
 from dunscaith.node import processes
 from dunscaith.node.program import Program
-from dunscaith.node.protocol import CONFIG_VARIABLE, MAY_EXIT, STOP_IS_HANDLED, Place
+from dunscaith.node.protocol import (
+    CONFIG_VARIABLE,
+    MAY_EXIT,
+    SCRIPT_TASK,
+    STOP_IS_HANDLED,
+    Place,
+    report_name,
+)
 from dunscaith.node.signal_targets import POLL_INTERVAL, SignalTargets
 from dunscaith.node.stop_sequence import Kind, StopSequence
 
@@ -54,6 +61,11 @@ class Watcher(Program):
 
     def messages(self) -> Iterator[tuple[str, int, int]]:
         return iter(())
+
+    def has_script_reported(self) -> bool:
+        with suppress(OSError):
+            return report_name(SCRIPT_TASK) in os.listdir(self.config["ends"])
+        return False
 
     def deliver(self, number: int) -> None:
         """Send a signal to each task, as the scheduler does."""

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from dunscaith.engine.grace import attempt_grace
 from dunscaith.engine.observing.takeover import SUCCESSOR
-from dunscaith.node.protocol import Order
+from dunscaith.node.protocol import SCRIPT_TASK, Order
 from dunscaith.policy.evidence import Findings, Outcome
 from dunscaith.policy.grace import is_asked_for
 from dunscaith.records.events import Claimed
@@ -37,7 +37,6 @@ PEER_FAILURE_TIMEOUT = 3
 DUMP_TIMEOUT = 20
 # For the tasks to save when the allocation is not about to end, unless `grace` is set.
 SHORTEST_SAVE_TIMEOUT = 120
-SCRIPT_TASK = 0
 
 
 class Steering:
