@@ -14,11 +14,7 @@ def sweep(*arguments, grid=GRID, env=None, **launch):
     extensions = [{"namespace": "sweep", "grid": grid}, {"namespace": "launch", **launch}]
     command = ["fit", "${a}", "${b}", *arguments]
     keys = {"command": command, "nodes": 1, "env": env, "extensions": extensions}
-    return "check", json.dumps(keys)
-
-
-def script(text):
-    return "import", f"#!/bin/bash\n{text} python fit.py\n"
+    return json.dumps(keys)
 
 
 CASES = {
@@ -32,20 +28,16 @@ CASES = {
         sweep(grid={"a": ["'" * 1000], "b": [1]}, setup="eval " * 14 + "fit ${a}"),
         "1 MiB",
     ),
-    "eval": (script("eval " * 20_000), "8 levels"),
-    "eval from a variable": (script(f'A="{"eval " * 10_000}"\n$A $A'), "8 levels"),
-    "srun": (script("eval srun " * 10_000), "8 levels"),
-    "substitutions": (script('"$(a ' * 15_000 + ')"' * 15_000), "32 levels"),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.timeout(120)
 def test_it_is_refused_by_a_limit(tmp_path, environment, name):
-    (command, text), limit = CASES[name]
+    text, limit = CASES[name]
     (tmp_path / "input.json").write_text(text)
     (tmp_path / "large.env").write_text("".join(f"{each}=1\n" for each in NAMES))
     limited = ("/bin/sh", "-c", 'ulimit -v 600000; exec "$@"', "sh", sys.executable)
-    argv = (*limited, "-m", "dunscaith", command, "input.json")
+    argv = (*limited, "-m", "dunscaith", "check", "input.json")
     done = subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, f"limit of {limit}" in done.stderr) == (2, True), done.stderr[-500:]

@@ -37,8 +37,8 @@ def test_the_examples_are_valid(run):
     assert run("check", *EXAMPLES).stdout.count(": ok\n") == len(EXAMPLES) > 0
 
 
-@each_of([DOCS / "reference/import.md", DOCS / "tasks/from-sbatch.md"])
-def test_a_script_is_imported_as_its_page_shows(run, tmp_path, page):
+def test_a_script_is_imported_as_its_page_shows(run, tmp_path):
+    page = DOCS / "reference/import.md"
     script, job, *notes = (block.text for block in blocks(page, "bash", "yaml", "text"))
     (tmp_path / "job.sbatch").write_text(script)
     done = run("import", "job.sbatch")

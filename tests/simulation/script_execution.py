@@ -187,6 +187,11 @@ class ScriptExecution(Execution):
                     self.world.after(0.1, other.exit, 137)
         script.leave_if_step_is_over()
 
+    def lose(self, node, cut):
+        for script in (each for each in self.run.scripts if each.node == node and not cut):
+            script.end_with_batch_step()
+        super().lose(node, cut)
+
     def sigkill(self, nodes=None):
         """Only the end of the job or of its node reaches the script, which is in no step."""
         super().sigkill(nodes)

@@ -5,11 +5,10 @@ import pytest
 from dunscaith.errors import BadInputError
 from dunscaith.spec.job import Job
 from dunscaith.spec.load import read_job
-from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.settings import Settings
-from dunscaith_slurm.options import SlurmOptions, SlurmSettings
+from dunscaith_slurm import ADAPTER
 
-SLURM = Namespace("slurm", SlurmOptions, SlurmSettings)
+SLURM = ADAPTER.namespace
 SMALLEST = "command: [python, fit.py]\nnodes: 1\n"
 
 EVERYTHING = """\

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from signal import NSIG, Signals
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
@@ -198,3 +198,15 @@ class SlurmSettings(SlurmOptions):
     priority_qos: Mapping[Annotated[str, AfterValidator(_priority)], Line] = {}
     schedules_memory: StrictBool = True
     keep_env: tuple[Annotated[Line, AfterValidator(_variable)], ...] = ()
+
+    def overlaid(self, other: Model) -> Self:
+        """Leave out the defaults that would replace what a script asks for in other words."""
+        own = other if isinstance(other, SlurmOptions) and other.directives else None
+        if own is None:
+            return super().overlaid(other)
+        cleared: dict[str, object] = {"srun_args": ()}
+        if any(each.startswith("--cpus-per-") for each in own.directives):
+            cleared["cpus_per_node"] = None
+        if any(each.startswith("--mem-per-") for each in own.sbatch_args):
+            cleared["memory"] = None
+        return Model.overlaid(self.model_copy(update=cleared), other)

@@ -53,11 +53,6 @@ def read_keys(text: str) -> list[Key]:
         if not converted or _is_still_needed(option, options):
             passed_on["directives" if option.name in DIRECTIVES else "sbatchArgs"] += [str(option)]
     keys += [Key("slurm", name, items) for name, items in passed_on.items() if items]
-    # A default from the settings must not replace what the script asks for in other words.
-    if options.keys() & {"cpus-per-task", "cpus-per-gpu"}:
-        keys.append(Key("slurm", "cpusPerNode", None))
-    if options.keys() & {"mem-per-cpu", "mem-per-gpu"} and "mem" not in options:
-        keys.append(Key("slurm", "memory", None))
     return _merged([*keys, Key("launch", "launcher", "batch")])
 
 

@@ -13,11 +13,11 @@ FIRST_NODE, ANY_ID = "\0first node\0", "\0any id\0"
 LONGEST_VALUE = 10_000
 
 _NAME = r"[A-Za-z_]\w*"
-_VARIABLE = rf"\$(?:{_NAME}|\{{{_NAME}\}})"
-_PART = rf"""[\w@%+=:,./~-]|{_VARIABLE}|'[^'\n]*'|"(?:[^"$`\\\n]|{_VARIABLE})*+\""""
-_WORD = rf"(?:{_PART})++"
+_VARIABLE = rf"\$(?:{_NAME}\b|\{{{_NAME}\}})"
+_PART = rf"""[\w@%+=:,./~-]|{_VARIABLE}|'[^'\n]*'|"(?:[^"$`\\\n]|{_VARIABLE})*\""""
+_WORD = rf"(?:{_PART})+"
 _COMMENT = r"(?:[ \t]+#.*)?[ \t]*"
-_COMMAND = re.compile(rf"({_WORD}(?:[ \t]+{_WORD})*+){_COMMENT}", re.ASCII)
+_COMMAND = re.compile(rf"({_WORD}(?:[ \t]+{_WORD})*){_COMMENT}", re.ASCII)
 _ASSIGNMENT = re.compile(rf"(export +)?({_NAME})=({_WORD})", re.ASCII)
 _NODE_LIST = r"""(?: "?\$\{?SLURM_(?:JOB_)?NODELIST\}?"?)?"""
 _FIRST_NODE = re.compile(

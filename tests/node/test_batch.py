@@ -1,0 +1,63 @@
+"""Where srun's command starts, and what a script's events make of its failures."""
+
+import json
+
+import pytest
+
+from dunscaith.node.batch.outcome import FAILURE_PREFIX, Outcome
+from dunscaith.node.batch.relay import command_position
+from dunscaith_slurm.batch.syntax import SRUN
+
+
+@pytest.mark.parametrize(
+    ("options", "is_known"),
+    [
+        *((each, True) for each in ("", "-n 2", "-ln2", "-lun 2", "-K", "-K1", "-N1 --")),
+        *((each, True) for each in ("--ntasks 2", "--cpu-bind=none", "--unbuf", "--exclusive")),
+        *((each, False) for each in ("--pty", "--container-image x", "--jobid 3", "-Z", "-")),
+        *((each, False) for each in ("--n 2", "--multi-prog", "-n1 a : -n1")),
+    ],
+)
+def test_a_step_is_wrapped_only_where_its_command_is_certain(options, is_known):
+    arguments = [*options.split(), "python", "-n", "3"]
+    expected = len(options.split()) if is_known else None
+    assert command_position(arguments, SRUN.spellings()) == expected
+
+
+def outcome_of(*events):
+    outcome = Outcome()
+    for event in events:
+        outcome.read(event)
+    return outcome
+
+
+FAILED = ("runs srun a", "step 1 A", "failed", "unhandled 3 srun a | tee log")
+
+
+@pytest.mark.parametrize(
+    ("later", "codes"),
+    [
+        ((), [3]),
+        (("runs srun a", "step 2 A"), []),
+        (("runs srun a", "step 2 B"), [3]),
+        (("runs srun b", "step 2 A"), [3]),
+        (("runs srun a", "step 2 A", "failed", "unhandled 4 srun a"), [4]),
+    ],
+)
+def test_only_the_same_work_makes_a_failure_good(later, codes):
+    assert [each.code for each in outcome_of(*FAILED, *later).unhandled] == codes
+
+
+def test_a_failure_in_the_background_is_not_made_good_by_another_line():
+    events = ("runs srun a", "step 1 A", "runs srun b", "step 2 B", "unhandled 3 srun a")
+    assert len(outcome_of(*events, "runs srun b", "step 3 B").unhandled) == 1
+
+
+def test_the_rank_to_blame_failed_first_and_not_for_a_peer(tmp_path):
+    for step, rank, time, follows in (("1", 0, 1, False), ("2", 1, 2, True), ("2", 2, 3, False)):
+        found = {"step": step, "time": time, "failure": {"rank": rank, "followsPeer": follows}}
+        (tmp_path / f"{FAILURE_PREFIX}{step}.{rank}.json").write_text(json.dumps(found))
+    events = ("runs srun a", "step 1 A", "runs srun b", "step 2 B", "failed")
+    assert outcome_of(*events).first_failure(tmp_path, False)["failure"]["rank"] == 2
+    own = outcome_of(*events, "runs python c", "failed")
+    assert own.first_failure(tmp_path, False) is None
