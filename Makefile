@@ -109,6 +109,7 @@ bench:
 	@$(SUDO) containers/setup '$(VENV)' --training --peers
 	$(RUN) '$(BIN)/python' -m benchmarks.cost
 	$(RUN) '$(BIN)/python' -m benchmarks.speed
+	$(RUN) '$(BIN)/python' -m benchmarks.scripts
 	$(RUN) '$(BIN)/python' -m benchmarks.sweeps
 	$(RUN) '$(BIN)/python' -m benchmarks.agreement
 	$(RUN) '$(BIN)/python' -m benchmarks.long_run

@@ -171,7 +171,7 @@ class ScriptStart:
     # The paths of its `input`, `output` and `error`, where it has named them.
     files: Mapping[str, str] = field(default_factory=dict)
     appends: bool = False
-    # How it starts steps, if it can. `node.batch.relay` and `node.batch.watcher` describe the keys.
+    # How it starts steps, if it can. `node.batch.relay` and `node.batch.monitor` describe the keys.
     steps: Mapping[str, JsonValue] = field(default_factory=dict)
     # By program, regular expressions and their replacements, for its "arguments" and its "output".
     rewrites: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)

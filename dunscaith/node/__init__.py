@@ -16,7 +16,7 @@ The shim of one task, which is the usual case:
     stop_sequence    when each kind of process may get it, as agreed with the other nodes
     stopping         sends it, and waits for the saves
 
-The script and the watchers of a batch job, which `batch` describes.
+The script and the monitors of a batch job, which `batch` describes.
 
 The step that runs prepareJob, prepareNode or cleanUpNode:
     preparation      runs the lines, and tells the supervisor how they ended

@@ -10,9 +10,9 @@ import sys
 from contextlib import suppress
 
 from dunscaith.node import processes
+from dunscaith.node.batch.monitor import Monitor
 from dunscaith.node.batch.script import ScriptProgram
-from dunscaith.node.batch.tasks import ScriptTask, WatcherTask
-from dunscaith.node.batch.watcher import Watcher
+from dunscaith.node.batch.tasks import MonitorTask, ScriptTask
 from dunscaith.node.command import Command
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
@@ -47,7 +47,7 @@ def main(path: str, *exec_arguments: str) -> int:
         return exec_in_task(config, *exec_arguments)
     processes.adopt_orphans()
     position = {key: os.environ.get(name, "") for key, name in config["variables"].items()}
-    if "script" in config:  # in no step, and beside the first node's watcher
+    if "script" in config:  # in no step, and beside the first node's monitor
         position = {"node": config["supervisor"]["node"], "launcher_address": "localhost"}
         position |= {"node_rank": "0", "task": "0", "local_task": "1"}
     ranks = (int(position[key]) for key in ("node_rank", "task", "local_task"))
@@ -69,7 +69,7 @@ def _make_task(config: Config, place: Place, path: str) -> Task:
     processes.rename()
     if "script" in config:
         return ScriptTask(config, place, ScriptProgram(config, place, path), Machine())
-    return WatcherTask(config, place, Watcher(config, place), Machine())
+    return MonitorTask(config, place, Monitor(config, place), Machine())
 
 
 def run_task(heartbeat: Heartbeat) -> int | None:

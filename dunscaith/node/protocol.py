@@ -135,12 +135,12 @@ PRELOAD = "preload"
 WARM, COLD = "warm", "cold"
 # What a preparation's line to the supervisor starts with. [node, state, problem] follows, in JSON.
 ANSWER = "dunscaith: "
-# The number of a batch job's script among its tasks. The watchers follow.
+# The number of a batch job's script among its tasks. The monitors follow.
 SCRIPT_TASK = 0
 # Has the path of the script's config, in all that a batch job starts. With this prefix, srun passes
 # it on whatever --export says.
 CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"
-# What a watcher tells each `step_task` at the start of a stop, and at its end.
+# What a monitor tells each `step_task` at the start of a stop, and at its end.
 STOP_IS_HANDLED, MAY_EXIT = b"s", b"x"
 
 

@@ -222,7 +222,7 @@ class ResolvedJob(Part):
 
     @property
     def task_count(self) -> int:
-        """The number of shims. A batch job has the script's, and a watcher on each node."""
+        """The number of shims. A batch job has the script's, and a monitor on each node."""
         return self.nodes + 1 if self.is_batch else self.nodes * self.tasks_per_node
 
     @property

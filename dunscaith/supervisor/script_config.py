@@ -1,4 +1,4 @@
-"""Builds the configs of a batch job's shims: the script's own, and the watchers'.
+"""Builds the configs of a batch job's shims: the script's own, and the monitors'.
 
 `node.batch` says what those processes do.
 """
@@ -28,7 +28,7 @@ SCRIPT_PART = 1
 def batch_configs(
     host: Host, record: Record, claim: Claimed, base: "Config"
 ) -> tuple["Config", "Config"]:
-    """Return the watchers' config and the script's, and write the files that the script needs."""
+    """Return the monitors' config and the script's, and write the files that the script needs."""
     job, adapter = record.job, host.adapter(record.job.adapter)
     stored = record.read_private(record.paths.script) if job.launch.script else {}
     start = adapter.script_start(
@@ -52,7 +52,7 @@ def batch_configs(
         "signalsEveryProcess": is_for_all,
     }
     inherited = {k: v for k, v in base["inherited"].items() if not adapter.owns_variable(k)}
-    watchers: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
+    monitors: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
     relay, directory = copy_code(record).scripts / RELAY, record.paths.attempt(claim.attempt).relays
     programs = [*filter(None, [start.steps.get("program")]), *start.rewrites]
     _link_relays(record, directory, relay, list(map(str, programs)))
@@ -74,7 +74,7 @@ def batch_configs(
             "rewrites": dict(start.rewrites),
         },
     }
-    return watchers, script
+    return monitors, script
 
 
 def _command(record: Record, command: list[str], text: str) -> list[str]:

@@ -58,16 +58,16 @@ def test_the_tutorial(me, cluster, home):
 
 @pytest.mark.native
 def test_the_readmes_trainer_loses_no_step_to_its_time_limit(me, cluster, home):
-    [file], [console] = blocks(README, "yaml"), blocks(README, "console")
+    [file], [console] = blocks(README, "bash"), blocks(README, "console")
     shutil.copy(CHECKOUT / "examples/trainer/train.py", home)
-    (home / "job.yaml").write_text(file.text)
+    (home / "job.sbatch").write_text(file.text)
     [(submit, _), _] = session(console)
     job = me.job(type_in(cluster, submit, "…\n", home).split()[0])
     # A busy machine takes more attempts than the page shows.
     state, *stopped, last = story(job.status())
-    assert (state, set(stopped), last) == ("succeeded", {"time-limit resubmit"}, "none")
+    assert (state, set(stopped), last) == ("succeeded", {"time-limit requeue"}, "none")
     attempts = range(1, len(stopped) + 2)
-    log = "".join(job.run("logs", "--attempt", each, "--rank", 0).stdout for each in attempts)
+    log = "".join(job.run("logs", "--attempt", each).stdout for each in attempts)
     assert steps(log) == list(range(1, STEPS + 1))
 
 

@@ -1,4 +1,4 @@
-"""One attempt of a batch job: the real shims of the script and of the watchers, and one step.
+"""One attempt of a batch job: the real shims of the script and of the monitors, and one step.
 
 The script is `srun --kill-on-bad-exit PROGRAM`. Its tasks are `Execution`'s programs.
 """
@@ -6,7 +6,7 @@ The script is `srun --kill-on-bad-exit PROGRAM`. Its tasks are `Execution`'s pro
 import json
 import signal
 
-from dunscaith.node.batch.tasks import ScriptTask, WatcherTask
+from dunscaith.node.batch.tasks import MonitorTask, ScriptTask
 from dunscaith.node.failure import NotStartedError, read_failure
 from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.node.main import run_task
@@ -17,7 +17,7 @@ from tests.simulation.world import current, require
 
 
 class StepTask(Program):
-    """Stands for `node.batch.watcher.Watcher`, and for the task that the script has on its node."""
+    """Stands for `node.batch.monitor.Monitor`, and for the task that the script has on its node."""
 
     def __init__(self, execution, node):
         super().__init__(execution, node)
@@ -158,7 +158,7 @@ class Script(Program):
 
 
 class ScriptExecution(Execution):
-    task_class, script = WatcherTask, None
+    task_class, script = MonitorTask, None
 
     def make_program(self, node):
         return StepTask(self, node)

@@ -7,7 +7,7 @@ Task 0 is a child of the supervisor, so that the script runs where sbatch would 
     outcome    decides whether the script has failed, and which rank is to blame
 
 The other tasks are one step, with a shim on each node:
-    watcher    finds the tasks of the script's steps on its node, and signals or kills them
+    monitor    finds the tasks of the script's steps on its node, and signals or kills them
 
 Two more processes stand between the script and its programs, both started by `runtime/relay.sh`:
     relay      is `srun` on the script's PATH, and puts `step_task` before the step's command

@@ -30,7 +30,7 @@ CANCEL_TIMEOUT = 1
 
 
 class ScriptProgram(Program):
-    """The script and its own processes. The tasks of its steps are the watchers' to handle."""
+    """The script and its own processes. The tasks of its steps are the monitors' to handle."""
 
     def __init__(self, config: Config, place: Place, config_path: str) -> None:
         super().__init__(config, place)

@@ -2,7 +2,7 @@
 
 It passes output, signals and the exit status through. It keeps the last lines, to record why the
 task failed. And at a stop it keeps the scheduler's SIGTERM from the task's first process, which
-may be a shell, so that the node's watcher can send the signal to the trainer instead.
+may be a shell, so that the node's monitor can send the signal to the trainer instead.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
 
-# Seconds for the watcher to get a SIGTERM that is for the whole job, and not for this step alone.
-WATCHER_TIMEOUT = 1
-# Seconds between the messages that tell the watcher of output.
+# Seconds for the monitor to get a SIGTERM that is for the whole job, and not for this step alone.
+MONITOR_TIMEOUT = 1
+# Seconds between the messages that tell the monitor of output.
 PROGRESS_INTERVAL = 0.5
 FORWARDED = (
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2),
@@ -60,7 +60,7 @@ class StepTask:
         self._orders, self._environment = orders, own_environment()
         self._node = self._environment[orders["node"]]
         self._rank = int(self._environment[orders["task"]])
-        self._watcher = socket.socket(socket.AF_UNIX)
+        self._monitor = socket.socket(socket.AF_UNIX)
         self._is_stop_handled, self._may_exit = Event(), Event()
         # The scheduler's SIGTERM would have killed the first process.
         self._would_have_died = False
@@ -70,7 +70,7 @@ class StepTask:
     def run(self, command: list[str]) -> int:
         """Run the task, and return its status as `subprocess` gives it."""
         try:
-            self._watcher.connect(f"\0{self._orders['socket']}-{self._node}")
+            self._monitor.connect(f"\0{self._orders['socket']}-{self._node}")
         except OSError:
             sys.exit("dunscaith: this step comes too late, since its attempt has ended")
         self._oom_kills.watch_own()
@@ -109,7 +109,7 @@ class StepTask:
             cwd=".",  # rules posix_spawn out, which would leave two signals ignored
         )
         self._child, stall_after = child.pid, self._orders["stallAfter"]
-        _in_thread(self._obey_watcher)
+        _in_thread(self._obey_monitor)
         _in_thread(self._redirections.follow, child.pid, lambda: child.pid, stall_after)
         if stall_after:
             _in_thread(self._report_progress)
@@ -121,15 +121,15 @@ class StepTask:
     def _forward(self, number: int) -> None:
         if self._orders["signalsEveryProcess"]:
             return
-        if number != signal.SIGTERM or not self._is_stop_handled.wait(WATCHER_TIMEOUT):
+        if number != signal.SIGTERM or not self._is_stop_handled.wait(MONITOR_TIMEOUT):
             while not self._child:
                 time.sleep(0.01)
             processes.send([self._child], number)
 
-    def _obey_watcher(self) -> None:
-        """Act on the watcher's messages. If it dies, kill the task, which would have no lease."""
+    def _obey_monitor(self) -> None:
+        """Act on the monitor's messages. If it dies, kill the task, which would have no lease."""
         with suppress(OSError):
-            while message := self._watcher.recv(1):
+            while message := self._monitor.recv(1):
                 if message == STOP_IS_HANDLED and not self._is_stop_handled.is_set():
                     child = self._child
                     is_fatal = has_exit_trap(child) or not handles(child, signal.SIGTERM)
@@ -149,7 +149,7 @@ class StepTask:
             while True:
                 if (size := self._printed + self._redirections.size()) != reported:
                     reported = size
-                    self._watcher.send(b".")
+                    self._monitor.send(b".")
                 time.sleep(PROGRESS_INTERVAL)
 
     def _record_failure(self, code: int) -> None:

@@ -1,4 +1,4 @@
-"""What the script's shim and the watchers do differently from the shim of any other task."""
+"""What the script's shim and the monitors do differently from the shim of any other task."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from dunscaith.node.task import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from dunscaith.node.batch.monitor import Monitor
     from dunscaith.node.batch.script import ScriptProgram
-    from dunscaith.node.batch.watcher import Watcher
     from dunscaith.node.protocol import Json
 
 # Seconds between looks for the script's report.
@@ -19,7 +19,7 @@ SCRIPT_INTERVAL = 1
 class BatchTask(Task):
     """A task that passes on the signals which the supervisor lists in its answers."""
 
-    program: ScriptProgram | Watcher
+    program: ScriptProgram | Monitor
     _signals_seen = 0
 
     def read_answer(self, answer: Json) -> None:
@@ -30,7 +30,7 @@ class BatchTask(Task):
                 continue
             if kind != Signal.FORWARDED:
                 self.warned_at = self.warned_at or self._now()
-            if (kind == Signal.STEPS_WARNING) == isinstance(self, WatcherTask):
+            if (kind == Signal.STEPS_WARNING) == isinstance(self, MonitorTask):
                 self.program.deliver(number)
 
 
@@ -48,8 +48,8 @@ class ScriptTask(BatchTask):
         return super()._read_failure(rank, code, log) | {"isScript": is_script}
 
 
-class WatcherTask(BatchTask):
-    program: Watcher
+class MonitorTask(BatchTask):
+    program: Monitor
     _answered_at = 0.0
 
     def run(self) -> None:

@@ -50,7 +50,7 @@ class Invocation(NamedTuple):
 def part_tasks(job: ResolvedJob, part: int) -> range:
     """Return the numbers of a part's tasks, which count through the whole job.
 
-    A batch job's part is its watchers, and its script counts as a second part.
+    A batch job's part is its monitors, and its script counts as a second part.
     """
     if job.is_batch:
         return range(1) if part == SCRIPT_PART else range(1, job.task_count)
@@ -196,17 +196,17 @@ class Launch:
         return invocations
 
     def _write_batch_files(self, srun: Sequence[str], base: "Config") -> list[Invocation]:
-        """Return the invocations of the watchers' srun and of the script's shim."""
+        """Return the invocations of the monitors' srun and of the script's shim."""
         record, claim = self._record, self._claim
         configs = batch_configs(self._host, record, claim, base)
-        watcher, script = (
+        monitor, script = (
             write_config(record, record.paths.task_config(claim.attempt, part), config)
             for part, config in enumerate(configs)
         )
         self.parts.append(ConfiguredPart(srun, configs[0]))
         name, environ = f"attempt-{claim.attempt}", srun_environment(configs[0])
         argv, environment = self._adapter.node_step(srun, name, claim.nodes, environ)
-        return [Invocation([*argv, *watcher], environment), Invocation(script, dict(os.environ))]
+        return [Invocation([*argv, *monitor], environment), Invocation(script, dict(os.environ))]
 
     def _is_failure_transient(self) -> bool:
         if self._adapter.is_transient(self._sruns.output()):

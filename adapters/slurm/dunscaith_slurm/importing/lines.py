@@ -57,7 +57,7 @@ def read_lines(text: str, known: Mapping[str, str]) -> Lines:
     command = _COMMAND.fullmatch(last)
     words = re.findall(_WORD, command[1]) if command else []
     argv = [_expand(word, values, is_split=True) for word in words]
-    if not argv or None in argv:
+    if not argv or None in argv or re.match(f"{_NAME}=", last):
         raise not_plain(number, "the last command needs a shell")
     return Lines(setup, [each for each in argv if each is not None], number)
 

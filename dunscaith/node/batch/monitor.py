@@ -1,7 +1,7 @@
 """Stands for the tasks that a script's steps have on one node, though it has started none of them.
 
 A task is known by two of its variables: CONFIG_VARIABLE, and the job's id, which `steps["job"]`
-names. Most tasks also run under a `step_task`, which connects to the watcher's socket.
+names. Most tasks also run under a `step_task`, which connects to the monitor's socket.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from dunscaith.node.protocol import Config
 
 
-class Watcher(Program):
+class Monitor(Program):
     def __init__(self, config: Config, place: Place) -> None:
         super().__init__(config, place)
         self._steps, self._killed = config["steps"], Event()
@@ -170,13 +170,13 @@ class Watcher(Program):
 
 
 class _StepTargets(SignalTargets):
-    def __init__(self, number: int, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, number: int, monitor: Monitor) -> None:
+        self._monitor = monitor
         super().__init__(number, [], os.getpid())
 
     def find_roots(self, command: int) -> list[int]:
-        roots = self._watcher._commands(self._tree)
-        self.in_steps = [pid for pid in self._watcher._tasks(self._tree) if pid in roots]
+        roots = self._monitor._commands(self._tree)
+        self.in_steps = [pid for pid in self._monitor._tasks(self._tree) if pid in roots]
         return roots
 
 
