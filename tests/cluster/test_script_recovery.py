@@ -190,6 +190,7 @@ def test_a_job_that_the_script_submits_is_left_alone(me, home):
 
 FAILS = "srun sh -c 'echo first try; exit 3'"
 FAILS_ONCE = "srun sh -c 'mkdir tried 2>/dev/null && exit 3; true'"
+OWN_FAILURE = f"{FAILS} || true; {PYTHON} -c 'exit(4)'; echo over"
 VERDICTS = {
     f"{FAILS}; echo over": 3,
     f"{FAILS} | tee log": 3,
@@ -199,7 +200,7 @@ VERDICTS = {
     f"f() {{ {FAILS}; echo inside; }}; f; srun true": 3,
     f"for seed in 1 2; do SEED=$seed {FAILS_ONCE}; done": 3,
     f"for seed in 1 2; do echo $seed >config; {FAILS_ONCE} config; done": 3,
-    f"{PYTHON} -c 'exit(4)'; echo over": 4,
+    OWN_FAILURE: 4,
     f"{FAILS} || echo passed over": 0,
     f"if {FAILS}; then echo fine; fi": 0,
     f"{FAILS} && echo fine; echo over": 0,
@@ -218,3 +219,5 @@ def test_a_failed_step_fails_the_attempt_unless_it_was_tested_or_run_again(me):
         jobs[lines] = me.submit_script(header, lines)
     codes = {lines: job.await_end()["attempts"][0]["exitCode"] for lines, job in jobs.items()}
     assert codes == VERDICTS
+    failures = {lines: jobs[lines].status()["attempts"][0]["failure"] for lines in jobs}
+    assert [each for each in jobs if codes[each] and failures[each]["isScript"]] == [OWN_FAILURE]

@@ -125,6 +125,8 @@ CRASHES = [
     f"echo | while read -r; do {CRASH}; done; echo done",
     f"tidy() {{ echo tidy; exit 0; }}; trap tidy EXIT; {PIPE}; echo done",
     f"{CRASH}; trap - EXIT",
+    f"trap 'exit 0' EXIT; {CRASH}",
+    f"tidy() {{ exit 0; }}; trap tidy EXIT; set -e; {CRASH}; echo done",
     f"sleep 60 & {{ sleep 0.3; {CRASH}; }} & job=$!; kill %1; wait $job; echo done",
     'line="bash piped.sh"; $line',
     "timeout 1h ./nameless",

@@ -23,8 +23,8 @@ __here=("${BASH_SOURCE[0]%/*}")
 # What a failure leads to: `stop` there, `note` it for the exit code, or `ignore` it after `set +e`.
 # __usual is the mode that `set -e` restores.
 __mode=(note) __usual=(note) __is_setup=("")
-# The last command, and the whole of its pipeline.
-__last=("") __whole=("")
+# The last command, the whole of its pipeline, and the last command of a function of ours.
+__last=("") __whole=("") __our_last=("")
 # Whether that pipeline has a program: `yes`, or `maybe` if only a subshell can tell.
 __is_work=("")
 # The exit code of the last failure that the text read, which a function may go on to return.
@@ -85,8 +85,10 @@ __before() {
   local _status=$1 _file=$2 _command=$BASH_COMMAND
   # Bash comes here for this file's own commands too, and again for one whose ERR trap is due.
   __is_new_command=("")
+  [[ $_file != "$__here"/*.bash ]] || __our_last=("$_command")
   [[ $_file != "$__here"/*.bash && (! $__in_trap || ${#FUNCNAME[@]} -lt $__in_trap) ]] || return 0
-  [[ $_status == 0 || $_command != "$__last" ]] || return 0
+  [[ $_status == 0 || ($_command != "$__last" && $_command != "$__our_last") ]] || return 0
+  __our_last=("")
   __status=("$_status") __in_trap=("") __is_new_command=(yes)
   eval "$__undo"
   ((BASH_SUBSHELL)) || __read_subshells
@@ -205,7 +207,10 @@ __failed() {
   if [[ $__mode == stop && ! $_caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
     [[ $_code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || _verdict=stop
   fi
-  [[ ! $_verdict ]] || __pending=("$_code" "$__whole" "$BASHPID" "$_verdict")
+  [[ $_verdict ]] || return 0
+  __pending=("$_code" "$__whole" "$BASHPID" "$_verdict")
+  # If this was the last command, an `exit 0` in the text's own EXIT trap would hide it.
+  [[ $__owns_exit != "$BASHPID" || ! $(builtin trap -p EXIT) ]] || __set_exit_trap
 }
 
 # Succeeds if the failure, whose exit code is `_code`, can have been a program's.
@@ -290,6 +295,9 @@ __finish() {
     _code=$__failure
     echo "dunscaith: exit code $_code was not handled: ${__failure[1]}" >&2
     __keep_exit_code
+  elif [[ $_code != 0 && ${__own_exit[2]} != *\$\?* ]]; then
+    [[ ! ${__pending-} ]] || __note
+    [[ ${__failure[2]-} != "$BASHPID" ]] || __keep_exit_code
   fi
   (builtin exit "$_code")
   eval "${__own_exit[2]}"
