@@ -126,6 +126,7 @@ CRASHES = [
     f"tidy() {{ echo tidy; exit 0; }}; trap tidy EXIT; {PIPE}; echo done",
     f"{CRASH}; trap - EXIT",
     f"trap 'exit 0' EXIT; {CRASH}",
+    f"trap 'exit 0' EXIT; set -e; env sh -c '{CRASH}'",
     f"tidy() {{ exit 0; }}; trap tidy EXIT; set -e; {CRASH}; echo done",
     f"sleep 60 & {{ sleep 0.3; {CRASH}; }} & job=$!; kill %1; wait $job; echo done",
     'line="bash piped.sh"; $line',

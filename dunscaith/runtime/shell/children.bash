@@ -95,8 +95,7 @@ __watch_child_shell() {
 # Runs a command through shell.sh. In the background it stays the process that $! names.
 __through_shell_sh() {
   [[ $1 == "$BASHPID" ]] || builtin exec "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
-  # Under `set -e` the shell is to exit at the text's command, where the failure is seen.
-  "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}" || return $?
+  "$BASH" -p "$__here/shell.sh" /dev/null "${@:2}"
 }
 
 __restore_bash_env() {

@@ -178,7 +178,8 @@ __shadow() {
     set +o posix
     __undo=("$__undo set -o posix;")
   fi
-  eval "function $1 { $2; }"
+  # Under `set -e` the shell is to exit at the text's command, where the failure is seen.
+  eval "function $1 { { $2; } || return \$?; }"
   export -fn "$1"
   __undo=("$__undo unset -f $1;")
 }
