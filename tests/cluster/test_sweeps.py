@@ -256,7 +256,7 @@ def test_under_a_limit_of_three_jobs_the_follow_up_keeps_its_place(me, cluster):
 
 def test_a_dependent_waits_for_a_job_that_has_escalated(me):
     me.tell("first.1.fail")
-    rules = (rule("non-zero-exit", "escalate"), rule("out-of-memory", "resubmit"))
+    rules = (rule("non-zero-exit", "escalate"), rule("preempted", "resubmit"))
     first = me.submit(command("first"), *rules)
     second = me.submit(command("second"), flags=["--after", first.id])
     me.write(["true"], slurm={"sbatchArgs": [f"--dependency=afterok:{first.slurm_id}"]})

@@ -264,7 +264,8 @@ def test_a_helper_that_sets_a_variable_for_the_imports_makes_torchruns_workers_c
     (me.home / "helper.py").write_text("import os\nos.environ.setdefault('READ_BY_HEAVY', '1')")
     script = me.home / "warmth.py"
     script.write_text(script.read_text().replace("import json", "import helper, json"))
-    job = me.submit([*torchrun, "warmth.py", "trip", "done"], AFTER_MEMORY, resilience=PRELOAD)
+    command = [*torchrun, "warmth.py", "trip", "done"]
+    job = me.submit(command, AFTER_MEMORY, flags=ACCEPTED, resilience=PRELOAD)
     await_marks(me, "waiting", 1)
     await_launchers(me)
     me.tell("trip")
