@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Seconds to wait for a thread of gloo's that is still busy.
-LONGEST_WAIT = 10
+# Seconds for which an exit waits for a thread of gloo's that is still busy.
+LONGEST_EXIT = 10
 
 # A thread of gloo's needs the GIL to free a tensor that Python has dropped, and PyTorch 2.7 holds
 # the GIL while `destroy_process_group` waits for that thread. So the latest tensors stay here.
@@ -59,7 +59,6 @@ def gather(value: T) -> list[T]:
     values = [value] * count()
     if not is_alone():
         _distributed().all_gather_object(values, value)
-        await_gloo()  # its tensors are torch's own, and cannot be kept
     return values
 
 
@@ -101,12 +100,12 @@ def disband() -> None:
 
 
 def await_gloo() -> None:
-    """Wait until gloo's threads are idle.
+    """Wait at exit until gloo's threads are idle.
 
     A thread that frees a collective's tensor needs the GIL, and aborts the process if Python is by
     then shutting down.
     """
-    limit, idle_polls = time.monotonic() + LONGEST_WAIT, 0
+    limit, idle_polls = time.monotonic() + LONGEST_EXIT, 0
     while idle_polls < 2 and time.monotonic() < limit and (states := _gloo_states()):
         idle_polls = 0 if "R" in states else idle_polls + 1
         time.sleep(0.01)

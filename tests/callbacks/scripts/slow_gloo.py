@@ -9,19 +9,18 @@ from plan import PLAN, RANK, reach
 
 from dunscaith.callbacks import ranks, should_stop
 
-ranks.LONGEST_WAIT = 200  # on a busy machine such a thread has to wait long
+ranks.LONGEST_EXIT = 200  # on a busy machine such a thread has to wait long
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 dist.init_process_group("gloo")
 if PLAN.get("keeps_group"):
     dist.kept = dist.group.WORLD  # as a model keeps it, so that its threads outlive its destruction
 should_stop()
-for thread in Path("/proc/self/task").iterdir():
-    if "gloo_runloop" in (thread / "comm").read_text():
-        os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
-        reach("slowed")
+threads = sorted(Path("/proc/self/task").iterdir(), key=lambda each: int(each.name))
+# PyTorch 2.7 gives them no name, and there they are the last two.
+named = [each for each in threads if "gloo_runloop" in (each / "comm").read_text()]
+for thread in named or threads[-2:]:
+    os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+    reach("slowed")
 time.sleep(0.2 * (RANK == 0))
-if PLAN.get("gathers"):
-    ranks.gather(RANK)
-else:
-    should_stop()
+should_stop()
 dist.destroy_process_group()
