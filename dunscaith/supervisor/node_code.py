@@ -43,7 +43,7 @@ def read_code() -> dict[str, bytes]:
         sources[name] = path.read_bytes()
         # Compiling is most of a shim's start. A Python of another version passes over this file.
         code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
-        sources[f"{name}c"] = MAGIC_NUMBER + UNCHECKED + marshal.dumps(code, 2)
+        sources[f"{name}c"] = MAGIC_NUMBER + UNCHECKED + marshal.dumps(code)
     # Unlike zipapp, this stores no time, so the same code always has the same digest.
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         for name, source in sources.items():

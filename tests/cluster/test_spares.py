@@ -137,7 +137,7 @@ def test_a_restart_takes_the_spare_that_is_alive(me, cluster):
 
 
 @pytest.mark.native  # later releases of Slurm start with this only if they have cgroups
-@pytest.mark.site(conf=["SlurmctldParameters=enable_stepmgr"])
+@pytest.mark.site(conf=["SlurmctldParameters=enable_stepmgr", "PrologFlags=Contain"])
 def test_a_restart_is_unenforced_where_the_first_node_manages_the_steps(me):
     me.write(trainer("done"), [RESTARTS], resilience=SPARE)
     answer = me.run("submit", "job.json", check=False)
