@@ -492,6 +492,10 @@ class Adapter(ABC):
         """Return the KEY=VALUE that asks for this much memory a node. None asks for all."""
         return None
 
+    def is_singleton(self, options: Options) -> bool:
+        """Tell whether a batch job is to wait for the unfinished jobs that have its name."""
+        return False
+
     def script_warning(self, options: Options) -> ScriptWarning | None:
         """Return the signal that a batch job's own options ask for before its time limit."""
         return None

@@ -66,8 +66,8 @@ def stored_name(path: str) -> str:
 
 def submits_itself(script: Script) -> bool:
     itself = rf"\$\{{?(0|BASH_SOURCE)\b|(?<![\w.-]){re.escape(stored_name(script.path))}(?![\w.-])"
-    calls = re.findall(r"(?m)^[^#\n]*?(?<![\w.-])sbatch (.*)", script.text.replace("\\\n", ""))
-    return any(re.search(itself, each) for each in calls)
+    code = re.sub(r"(^|\s)#.*|\b(echo|printf) [^;&|\n]*", "", script.text.replace("\\\n", ""))
+    return any(re.search(itself, each) for each in re.findall(r"(?<![\w.-])sbatch (.*)", code))
 
 
 def script_keys(text: str, namespaces: Iterable[Namespace]) -> Sequence[Key]:

@@ -12,6 +12,7 @@ from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError
 from dunscaith.policy.grade import Grade, Grading
 from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms
+from dunscaith.records.lookup import read_jobs
 from dunscaith.records.paths import JobPaths
 from dunscaith.records.secrets import ACCESS_KEY, SECRET_KEY, secret_files
 from dunscaith.records.sweep import Blueprint, member_files
@@ -122,6 +123,8 @@ def make_plan(
     examiner, jobs = Examiner(host, scheduler, is_probe), []
     for index, (params, each) in enumerate(members):
         resolved = resolve(each, settings, key, adapter, examiner.survey, environ)
+        if index == 0 and adapter.is_singleton(resolved.options):
+            after = [*after, *_namesakes(host, job.name, {need.job for need in after})]
         member = Membership(sweep="", index=index, params=dict(params)) if job.sweep else None
         resolved = resolved.model_copy(update={"after": tuple(after), "member": member})
         jobs.append(examiner.examine(each, resolved)[0])
@@ -167,6 +170,16 @@ def make_plan(
     sweep = _sweeps_own_job(jobs[0], job.name, job.sweep)
     files = member_files(paths, sweep, by_name(private(job)), blueprints)
     return replace(plan, job=sweep, members=jobs, files=files)
+
+
+def _namesakes(host: Host, name: str, left_out: Collection[str]) -> list[Need]:
+    """Return a need for each unfinished job or sweep that has this name."""
+    others = read_jobs(host.root, host.root.markers())[0]
+    return [
+        Need(job=each.id, any_finish=True)
+        for each in others
+        if each.job.name == name and not (each.state.finished or each.id in left_out)
+    ]
 
 
 def changeable_files(

@@ -29,7 +29,7 @@ def is_running(cluster, pattern):
 
 
 def test_a_crash_behind_tee_is_retried_and_blamed_on_its_rank(me, home):
-    line = f"srun -K {trainer_line('crash:3@1', 'done')} 2>&1 | tee -a train.log"
+    line = f"srun -K --jobid $SLURM_JOB_ID {trainer_line('crash:3@1', 'done')} 2>&1 | tee -a log"
     job = me.submit_script(TWO_NODES, line, "echo over", flags=["--retry", "non-zero-exit:3"])
     status = job.await_end()
     assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
@@ -174,6 +174,28 @@ def test_an_update_restarts_it_with_new_variables(me, home):
     job.run("update", "--env", "LR=second", "--now")
     assert story(job.await_end()) == ["succeeded", "requeued restart", "none"]
     assert (home / "rates").read_text().split() == ["first", "second"]
+
+
+def test_a_singleton_waits_for_every_attempt_of_its_namesake(me, home):
+    header = "#SBATCH --dependency=singleton --mem=100M"
+    flags = ["--retry=non-zero-exit"]
+    first = me.submit_script(
+        header, trainer_line("trip", "done"), "echo first >>order", flags=flags
+    )
+    second = me.submit_script(header, "echo second >>order")
+    first.await_training(ranks=1)
+    me.tell("trip")
+    assert story(second.await_end()) == ["succeeded", "none"]
+    assert (home / "order").read_text().split() == ["first", "first", "second"]
+
+
+def test_a_node_on_which_it_fails_twice_is_left_out_of_its_next_run(me, cluster):
+    crash = "srun -K sh -c 'test $SLURMD_NODENAME != n2'"
+    rule = ("recovery.rules.1.on.0=non-zero-exit", "recovery.rules.1.action=requeue")
+    flags = [f"--set={each}" for each in (*rule, "recovery.rules.1.budget=2")]
+    status = me.submit_script(TWO_NODES, crash, flags=flags).await_end(180)
+    assert [each["nodes"] for each in status["attempts"]] == [["n1", "n2"]] * 2 + [["n1", "n3"]]
+    assert (status["state"], len(set(slurm_ids(status)))) == ("succeeded", 1)
 
 
 def test_a_job_that_the_script_submits_is_left_alone(me, home):

@@ -13,8 +13,8 @@ from dunscaith_slurm.batch.syntax import SRUN
     ("options", "is_known"),
     [
         *((each, True) for each in ("", "-n 2", "-ln2", "-lun 2", "-K", "-K1", "-N1 --")),
-        *((each, True) for each in ("--ntasks 2", "--cpu-bind=none", "--unbuf", "--exclusive")),
-        *((each, False) for each in ("--pty", "--container-image x", "--jobid 3", "-Z", "-")),
+        *((each, True) for each in ("--jobid 3", "--cpu-bind=none", "--unbuf", "--exclusive")),
+        *((each, False) for each in ("--pty", "--container-image x", "-Z", "-")),
         *((each, False) for each in ("--n 2", "--multi-prog", "-n1 a : -n1")),
     ],
 )

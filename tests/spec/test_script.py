@@ -167,6 +167,7 @@ def test_a_command_for_several_tasks_may_not_call_srun(tmp_path):
         'trap "sbatch $0" USR1': True,
         "[[ -e done ]] || sbatch -d afterany:1 ./job.sbatch": True,
         "sbatch evaluate.sbatch": False,
+        'echo "Usage: sbatch $0 MODEL"': False,
         "# run it with: sbatch job.sbatch": False,
     }.items(),
 )

@@ -28,7 +28,7 @@ from dunscaith_slurm import arguments, logs, script, variables
 from dunscaith_slurm.batch import directives, reading, start
 from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
-from dunscaith_slurm.options import SlurmOptions, SlurmSettings
+from dunscaith_slurm.options import SINGLETON, SlurmOptions, SlurmSettings
 from dunscaith_slurm.scheduler import SlurmScheduler
 from dunscaith_slurm.stored import read_options
 from dunscaith_slurm.transport import TRANSPORTS, VARIABLE, check_pyslurm
@@ -115,6 +115,9 @@ class SlurmAdapter(Adapter):
         )
         kept = {key: value for key, value in options.items() if key != "directives"}
         return {**kept, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
+
+    def is_singleton(self, options: Options) -> bool:
+        return SINGLETON in read_options(options).directives
 
     def script_warning(self, options: Options) -> ScriptWarning | None:
         return directives.warning(read_options(options))

@@ -82,6 +82,8 @@ DIRECTIVES = (
     *("output", "error", "input", "open-mode", "signal", "export", "get-user-env"),
     *("time", "no-kill"),
 )
+# Slurm would compare the names of its own jobs, which dunscaith makes unique.
+SINGLETON = "--dependency=singleton"
 # The value of --signal: its flags, the signal's name or number, and the seconds before the limit.
 SIGNAL = re.compile(r"(?i)(?:([BR]{1,2}):)?(?:SIG)?([a-z]+[12]?|[0-9]{1,2})(?:@([0-9]{1,5}))?")
 
@@ -108,7 +110,7 @@ def _long_option(reserved: Mapping[str, str | None], argument: str) -> str:
 
 def _directive(argument: str) -> str:
     match = _LONG_OPTION.fullmatch(argument)
-    if not match or match[1] not in DIRECTIVES:
+    if not match or not (match[1] in DIRECTIVES or argument == SINGLETON):
         raise ValueError(f"write one of these as --name=value: {', '.join(DIRECTIVES)}")
     if match[1] == "signal":
         found = SIGNAL.fullmatch((match[2] or "")[1:])

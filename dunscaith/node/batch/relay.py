@@ -2,8 +2,9 @@
 
 For srun it puts `step_task` before the step's command. The config's `steps` say how to find that
 command: `options` tells for each of srun's options whether it takes a value, and `elsewhere`
-matches the variables with which the command would not run on the node itself. Such a step, and one
-with an unknown option, starts unchanged.
+matches the variables with which the command would not run on the node itself, and `otherJob` the
+options that put the step in another job. Such steps, and those with an unknown option, start
+unchanged.
 """
 
 from __future__ import annotations
@@ -68,6 +69,8 @@ def _with_step_task(config: Config, arguments: list[str], environment: dict[str,
         pipe.write(f"step {token} {_fingerprint(arguments, environment)}\n")
     at = command_position(arguments, steps["options"])
     if at is None or any(re.fullmatch(steps["elsewhere"], name) for name in environment):
+        return arguments
+    if re.search(steps["otherJob"], " ".join(arguments[:at])):
         return arguments
     orders: Json = {
         "token": token,

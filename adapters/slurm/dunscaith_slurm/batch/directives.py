@@ -20,7 +20,7 @@ _CPUS = ("cpus-per-task", "cpus-per-gpu")
 _GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
 # These count over all nodes, so a follow-up job of one node leaves them out.
 _TOTALS = ("nodes", "ntasks", "gpus")
-_KEPT_BACK = ("output", "error", "input", "open-mode", "signal", "export")
+_KEPT_BACK = ("output", "error", "input", "open-mode", "signal", "export", "dependency")
 # The variables that dunscaith's own Python may need, whatever the script exports.
 FOR_PYTHON = ("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
@@ -34,6 +34,8 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     """Drop the directives that a key replaces. Return the rest, and the GPUs that a node gets."""
     if settings.srun_args:
         raise BadInputError("a batch job calls srun itself; move srunArgs to the script's srun")
+    if any(re.match("--dep.*=.*singleton", each) for each in settings.sbatch_args):
+        raise BadInputError("singleton must be the only dependency; give the others to --after")
     given = by_name(settings)
     replaced = {*(_TASKS if shape.workers_per_node > 1 else ())}
     replaced.update(_CPUS if settings.cpus_per_node else ())

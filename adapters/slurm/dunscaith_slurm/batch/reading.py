@@ -12,7 +12,7 @@ from dunscaith.spec.reading.mistakes import Mistake, MistakesError, excerpt
 from dunscaith.spec.size import ALL, format_size, parse_size
 from dunscaith.spec.sweep import MOST_MEMBERS
 from dunscaith_slurm.batch.syntax import Option, Options, read_options
-from dunscaith_slurm.options import DIRECTIVES
+from dunscaith_slurm.options import DIRECTIVES, SINGLETON
 
 # The sweep's axis has the variable's name, so that ${...} means the same with or without a shell.
 AXIS = "SLURM_ARRAY_TASK_ID"
@@ -51,7 +51,8 @@ def read_keys(text: str) -> list[Key]:
             raise MistakesError(mistake) from None
         keys += [Key(*path.rpartition(".")[::2], value, option.line) for path, value in converted]
         if not converted or _is_still_needed(option, options):
-            passed_on["directives" if option.name in DIRECTIVES else "sbatchArgs"] += [str(option)]
+            is_directive = option.name in DIRECTIVES or str(option) == SINGLETON
+            passed_on["directives" if is_directive else "sbatchArgs"] += [str(option)]
     keys += [Key("slurm", name, items) for name, items in passed_on.items() if items]
     return _merged([*keys, Key("launch", "launcher", "batch")])
 

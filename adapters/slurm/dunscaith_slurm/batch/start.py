@@ -67,6 +67,7 @@ def script_start(job: ScriptJob) -> ScriptStart:
             "program": "srun",
             "options": {**SRUN.spellings()},
             "elsewhere": ELSEWHERE,
+            "otherJob": rf"--jobi?d?[ =](?!{job_id}( |$))",
             "job": ["SLURM_JOB_ID", job_id],
             "daemon": rf"slurmstepd: \[{job_id}\.[0-9]",
         },

@@ -28,11 +28,11 @@ _SBATCH = """
     wait-all-nodes= wrap=
 """
 # Left out are those with which srun's command is not run as it stands, on the node itself:
-# --bcast, --container, --jobid, --multi-prog, --pty and all that a site's plugins add.
+# --bcast, --container, --multi-prog, --pty and all that a site's plugins add.
 _SRUN = """
-    cpu-bind= cpu_bind= disable-status,X epilog= exact external-launcher immediate,I?
-    kill-on-bad-exit,K? label,l mpi= overlap preserve-env,E prolog= quit-on-interrupt relative,r=
-    slurmd-debug= task-epilog= task-prolog= threads,T= unbuffered,u wait,W= whole
+    accel-bind= cpu-bind= cpu_bind= disable-status,X epilog= exact external-launcher immediate,I?
+    jobid= kill-on-bad-exit,K? label,l mpi= overlap preserve-env,E prolog= quit-on-interrupt
+    relative,r= slurmd-debug= task-epilog= task-prolog= threads,T= unbuffered,u wait,W= whole
 """
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "cpu_bind": "cpu-bind"}
 

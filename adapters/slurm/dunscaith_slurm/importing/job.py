@@ -13,7 +13,7 @@ from dunscaith_slurm.batch.reading import read_keys
 from dunscaith_slurm.batch.syntax import Option, Options, read_options
 from dunscaith_slurm.gres import gpus_in
 from dunscaith_slurm.importing.lines import FIRST_NODE, Lines, not_plain, read_lines
-from dunscaith_slurm.options import DIRECTIVES
+from dunscaith_slurm.options import DIRECTIVES, SINGLETON
 
 _BASH = re.compile(r"#! ?(/usr)?/bin/(env )?bash[ \t]*")
 # srun with only the options that change nothing for a launcher.
@@ -30,9 +30,9 @@ def translate(text: str) -> Draft:
     options, nodes = read_options(text), int(str(keys["", "nodes"]))
     for left_out in (("slurm", "directives"), ("launch", "launcher")):
         del keys[left_out]
-    for name in ("array", *DIRECTIVES):
-        if name in options:
-            keys |= _keys_for(options[name], nodes, keys)
+    for name, option in options.items():
+        if name in ("array", *DIRECTIVES) or str(option) == SINGLETON:
+            keys |= _keys_for(option, nodes, keys)
     lines = read_lines(text, _known_variables(options, nodes))
     if "chdir" in options and any("SLURM_SUBMIT_DIR" in each for each in lines.setup):
         raise not_plain(options["chdir"].line, "a job file is submitted from its workDir")
