@@ -21,7 +21,7 @@ from dunscaith.spec.shell.literals import literal_warnings
 @options.json_option
 @options.root_option
 def check(files: tuple[str, ...], as_json: bool) -> int:
-    """Validate sbatch scripts, job files and manifests, with no cluster.
+    """Validate scripts, job files and manifests, with no cluster.
 
     \b
     Example: dunscaith check jobs/*.yaml

@@ -90,6 +90,7 @@ def _replica(manifest: Manifest, job: Job, serving: Serving) -> Job:
     job = replace(
         job,
         file=job.file.model_copy(update=file),
+        implied_rules=len(REPLICA_RULES),
         launch=job.launch.model_copy(update={"image": image, "volumes": volumes}),
     )
     keys = (API_KEY, "VLLM_API_KEY")
