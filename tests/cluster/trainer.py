@@ -121,3 +121,5 @@ def main(*acts):
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    # Without cgroups Slurm sends SIGTERM twice, and Python drops its handlers as it exits.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
