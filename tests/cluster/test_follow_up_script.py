@@ -21,7 +21,7 @@ def await_slurm_state(cluster, job, state):
 
 
 def test_a_follow_up_job_that_keeps_failing_goes_back_in_the_queue(cluster, home, monkeypatch):
-    monkeypatch.setattr(script, "FOLLOW_UP_RETRY_TIMEOUT", 1)
+    monkeypatch.setattr(script, "FOLLOW_UP_RETRY_TIMEOUT", 0)  # each run still tries once
     monkeypatch.setattr(script, "MOST_FOLLOW_UP_RESTARTS", 1)
     await_slurm_state(cluster, submit_follow_up(cluster, home, "exit 1"), "FAILED")
     assert (home / "tries").read_text().split() == [".", "1."]
