@@ -46,7 +46,7 @@ def save_last(trainer: Any, directory_lasts: bool) -> None:
     """
     own = _own_file(trainer)
     keeper = next(iter(keepers(trainer)), None)
-    path = trainer.strategy.broadcast(_last_name(trainer, keeper) if keeper else str(own))
+    path = ranks.gather(_last_name(trainer, keeper) if keeper else str(own))[0]
     if keeper and keeper.save_last:
         keeper.last_model_path = path
     trainer.save_checkpoint(path, weights_only=False)

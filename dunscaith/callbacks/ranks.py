@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 import sys
 import time
@@ -17,8 +18,9 @@ T = TypeVar("T")
 LONGEST_EXIT = 10
 
 # A thread of gloo's needs the GIL to free a tensor that Python has dropped, and PyTorch 2.7 holds
-# the GIL while `destroy_process_group` waits for that thread. So the latest tensors stay here.
-_reduced: deque[Any] = deque(maxlen=16)
+# the GIL while `destroy_process_group` waits for that thread. So the latest tensors stay here,
+# and the callbacks use no collective that hides its tensors, such as `all_gather_object`.
+_kept: deque[Any] = deque(maxlen=16)
 
 
 def rank() -> int:
@@ -45,7 +47,7 @@ def largest(number: int) -> int:
         return number
     distributed = _distributed()
     tensor = sys.modules["torch"].tensor([number], device=_device(distributed.get_backend()))
-    _reduced.append(tensor)
+    _kept.append(tensor)
     distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
     return int(tensor.item())
 
@@ -56,10 +58,15 @@ def wait_for_all() -> None:
 
 def gather(value: T) -> list[T]:
     """Return every rank's value, in the order of the ranks. Every rank must call it."""
-    values = [value] * count()
-    if not is_alone():
-        _distributed().all_gather_object(values, value)
-    return values
+    if is_alone():
+        return [value]
+    distributed, torch, data = _distributed(), sys.modules["torch"], pickle.dumps(value)
+    padded = list(data.ljust(largest(len(data))))  # pickle ignores what follows a value
+    own = torch.tensor(padded, dtype=torch.uint8, device=_device(distributed.get_backend()))
+    tensors = [torch.empty_like(own) for _ in range(count())]
+    _kept.append((own, tensors))
+    distributed.all_gather(tensors, own)
+    return [pickle.loads(bytes(each.tolist())) for each in tensors]
 
 
 def all_come(seconds: float) -> bool:

@@ -119,13 +119,14 @@ def test_a_kill_in_a_save(job, step, resumed):
     assert sorted(os.listdir(job.out)) == ["step-3", "step-6"]
 
 
+@pytest.mark.parametrize("last", ["vote", "gather"])
 @pytest.mark.parametrize("keeps_group", [True, False])
 def test_a_slow_thread_of_gloos_neither_aborts_nor_hangs_the_exit(
-    with_torch, tmp_path, keeps_group
+    with_torch, tmp_path, keeps_group, last
 ):
     job = Job(with_torch, "slow_gloo.py", tmp_path)
     for _ in range(5 if keeps_group else 2):
-        attempt = job.run(ranks=2, keeps_group=keeps_group)
+        attempt = job.run(ranks=2, keeps_group=keeps_group, last=last)
         assert (attempt.codes, "slowed" in attempt.journal) == ([0, 0], True), attempt.log
 
 

@@ -22,5 +22,8 @@ for thread in named or threads[-2:]:
     os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
     reach("slowed")
 time.sleep(0.2 * (RANK == 0))
-should_stop()
+if PLAN["last"] == "gather":
+    assert ranks.gather("x" * 300 * RANK) == ["", "x" * 300]
+else:
+    should_stop()
 dist.destroy_process_group()
