@@ -4,6 +4,7 @@
 """
 
 import os
+import shutil
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -55,8 +56,10 @@ def batch_configs(
     monitors: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
     relay, directory = copy_code(record).scripts / RELAY, record.paths.attempt(claim.attempt).relays
     programs = [*filter(None, [start.steps.get("program")]), *start.rewrites]
-    _link_relays(record, directory, relay, list(map(str, programs)))
     variables = {"PYTHONUNBUFFERED": "1", **start.variables}
+    if shutil.which("ssh", path=variables.get("PATH")):
+        programs.append("ssh")
+    _link_relays(record, directory, relay, list(map(str, programs)))
     variables["PATH"] = f"{directory}:{variables.get('PATH', os.defpath)}"
     script: Config = {
         **base,
@@ -69,6 +72,7 @@ def batch_configs(
             "files": dict(start.files),
             # Unlike Slurm after a requeue, a later attempt keeps the output of the earlier ones.
             "appends": start.appends or claim.attempt > 1,
+            "nodes": list(claim.nodes),
             "relays": str(directory),
             "relay": str(relay),
             "rewrites": dict(start.rewrites),

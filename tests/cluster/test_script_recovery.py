@@ -105,6 +105,56 @@ def test_every_step_ends_with_its_attempt(me, cluster):
     assert not is_running(cluster, "sleep 600[1]|traine[r].py")
 
 
+@pytest.fixture
+def ssh(me, cluster, tools):
+    """Starts hpc's own sshd on each node, and returns an ssh command that may log in to them."""
+    keys = me.home / "keys"
+    cluster.run("mkdir", keys)
+    cluster.run("ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", keys / "key")
+    settings = (f"HostKey={keys}/key", f"AuthorizedKeysFile={keys}/key.pub", "StrictModes=no")
+    sshd = (tools / "programs/bin/sshd", "-D", "-p2222", "-f/dev/null", "-oPidFile=none")
+    client = f"ssh -p 2222 -i {keys}/key -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null"
+    for node in ("n1", "n2", "n3"):
+        cluster.start(*sshd, *(f"-o{each}" for each in settings), host=node)
+        wait_for(lambda n=node: not cluster.run(*client.split(), n, "true", check=False).returncode)
+    return client
+
+
+def remote_trainer(*acts):
+    variables = "DISPATCH_JOB_ID=$DISPATCH_JOB_ID DISPATCH_ATTEMPT=$DISPATCH_ATTEMPT RANK=0"
+    return f"cd $PWD; {variables} {trainer_line(*acts)}"
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    "line", ['{ssh} n2 "{trainer} &>log &"', '{ssh} hpc@n2 -T <<<"{trainer}; {trainer}" &']
+)
+def test_what_it_starts_through_ssh_ends_with_its_attempt(me, cluster, ssh, line):
+    lines = (
+        "PATH=/usr/bin:$PATH",
+        f"{ssh} n3 'sleep 6002 &>/dev/null &'",
+        line.format(ssh=ssh, trainer=remote_trainer("deaf")),
+        "until [[ -e journal/trip && -e journal/$DISPATCH_ATTEMPT.0.started ]]; do sleep 0.1; done",
+        "exit $((DISPATCH_ATTEMPT == 1))",
+    )
+    job = me.submit_script(TWO_NODES, *lines, flags=["--retry=non-zero-exit"])
+    job.await_training(ranks=1)
+    me.tell("trip")
+    assert story(job.await_end()) == ["succeeded", "non-zero-exit restart", "none"]
+    assert not is_running(cluster, "traine[r].py")
+    # n3 is no node of the job.
+    assert cluster.run("pkill", "--count", "-f", "^sleep 6002", host="n3").stdout == "2\n"
+
+
+@pytest.mark.native
+def test_a_trainer_behind_ssh_saves_at_a_preemption(me, cluster, ssh):
+    job = me.submit_script(TWO_NODES, f'{ssh} n2 "{remote_trainer("save:1", "done")}"')
+    job.await_training(ranks=1)
+    preempt(cluster)
+    assert story(job.await_end()) == ["succeeded", "preempted requeue", "none"]
+    assert len(job.marks(1, "saved")) == 1
+
+
 def test_a_stall_is_caught_though_the_output_goes_to_files(me):
     talker = "for i in $(seq 24); do echo $i; sleep 0.5; done; touch talked"
     lines = (f"srun -o talk-%t bash -c '{talker}'", f"srun -o hang {trainer_line('hang', 'done')}")

@@ -13,5 +13,5 @@ Two more processes stand between the script and its programs, both started by `r
     relay      is `srun` on the script's PATH, and puts `step_task` before the step's command
     step_task  is the parent of one task, which keeps its last lines and shields it from SIGTERM
 
-`tasks` has the two kinds of task, and `tee` copies output.
+`tasks` has the two kinds of task, `ssh` marks what is started through ssh, and `tee` copies output.
 """

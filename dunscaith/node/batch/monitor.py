@@ -2,6 +2,7 @@
 
 A task is known by two of its variables: CONFIG_VARIABLE, and the job's id, which `steps["job"]`
 names. Most tasks also run under a `step_task`, which connects to the monitor's socket.
+What the script has started through ssh counts as a task too.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from contextlib import suppress
 from threading import Event, Thread
 
 from dunscaith.node import processes
+from dunscaith.node.batch import ssh
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import (
     CONFIG_VARIABLE,
@@ -111,7 +113,8 @@ class Monitor(Program):
         The output of a task with no `step_task` cannot be seen, so there any write counts.
         """
         tree = processes.process_tree()
-        bare = processes.family((p for p in self._tasks(tree) if p not in self._wrappers), tree)
+        unwrapped = [pid for pid in self._tasks(tree) if pid not in self._wrappers]
+        bare = processes.family([*unwrapped, *self._from_ssh(tree)], tree)
         counts = (re.search(r"wchar: (\d+)", processes.read(pid, "io")) for pid in bare)
         return super().size(logs) + self._prints + sum(int(each[1]) for each in counts if each)
 
@@ -120,7 +123,8 @@ class Monitor(Program):
 
     def _processes(self) -> list[int]:
         tree = processes.process_tree()
-        return [*processes.descendants(), *processes.family(self._tasks(tree), tree)]
+        roots = [*self._tasks(tree), *self._from_ssh(tree)]
+        return [*processes.descendants(), *processes.family(roots, tree)]
 
     def _commands(self, tree: processes.Tree) -> list[int]:
         """List the first process of each task, or what that process has left to its wrapper."""
@@ -140,6 +144,12 @@ class Monitor(Program):
             for pid in children
             if _is_mine(pid) and self._is_task(pid, parent)
         ]
+
+    def _from_ssh(self, tree: processes.Tree) -> list[int]:
+        """List the topmost processes that this attempt has started through ssh."""
+        mine = (pid for children in tree.values() for pid in children if _is_mine(pid))
+        marked = {pid for pid in mine if ssh.is_marked(pid, self._steps["socket"])}
+        return list(marked.difference(*(tree.get(pid, ()) for pid in marked)))
 
     def _is_task(self, pid: int, parent: int) -> bool:
         name, job = self._steps["job"]
@@ -177,7 +187,7 @@ class _StepTargets(SignalTargets):
     def find_roots(self, command: int) -> list[int]:
         roots = self._monitor._commands(self._tree)
         self.in_steps = [pid for pid in self._monitor._tasks(self._tree) if pid in roots]
-        return roots
+        return [*roots, *self._monitor._from_ssh(self._tree)]
 
 
 def _is_mine(pid: int) -> bool:

@@ -1,4 +1,4 @@
-"""Stands before the scheduler's commands on a script's PATH, and then becomes the real one.
+"""Stands before ssh and the scheduler's commands on a script's PATH, and becomes the real one.
 
 For srun it puts `step_task` before the step's command. The config's `steps` say how to find that
 command: `options` tells for each of srun's options whether it takes a value, and `elsewhere`
@@ -18,6 +18,7 @@ import sys
 import time
 from contextlib import suppress
 
+from dunscaith.node.batch import ssh
 from dunscaith.node.protocol import CONFIG_VARIABLE, own_environment
 
 TYPE_CHECKING = False
@@ -37,6 +38,8 @@ def main(name: str, *given: str) -> NoReturn:
         arguments = [_rewrite(each, rewrites.get("arguments", {})) for each in arguments]
         if name == config["steps"]["program"]:
             arguments = _with_step_task(config, arguments, environment)
+        elif name == "ssh":
+            arguments = ssh.with_mark(arguments, config["script"]["nodes"], config["steps"]["socket"])
         elif "output" in rewrites and "show" in arguments:
             done = subprocess.run([name, *arguments], env=environment, stdout=subprocess.PIPE)
             sys.stdout.buffer.write(

@@ -11,6 +11,7 @@ from contextlib import suppress
 from threading import Thread
 
 from dunscaith.node import processes
+from dunscaith.node.batch import ssh
 from dunscaith.node.batch.outcome import Outcome, failure_files
 from dunscaith.node.batch.tee import Tee, write_all
 from dunscaith.node.failure import SHORT_TAIL, STEP_OUT_OF_MEMORY, NotStartedError
@@ -202,8 +203,9 @@ class ScriptTargets(SignalTargets):
 
 
 def _sruns(name: str, tree: processes.Tree) -> list[int]:
+    """List the script's sruns, and each ssh that stands for a task as an srun does."""
     own = processes.family(processes.offspring(tree), tree)
-    return [pid for pid in own if processes.read(pid, "comm") == f"{name}\n"]
+    return [pid for pid in own if processes.read(pid, "comm") == f"{name}\n" or ssh.is_client(pid)]
 
 
 def _plain_shells(script: int, number: int) -> list[int]:

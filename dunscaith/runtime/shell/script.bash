@@ -13,13 +13,17 @@ __tell_shim() {
   ! __is_script || builtin printf '%s\n' "${_line:0:500}" >>"$__shim" || :
 }
 
-# Runs before each program. A profile or a module may have put Slurm's own srun before ours.
+# Runs before each program. A profile or a module may have put the real srun or ssh before ours.
 __follow_script() {
   [[ ${DISPATCH_SCRIPT_PIPE-} ]] || return 0
   [[ $_plain == wait?(\ *) ]] || __tell_shim "runs $_command"
   local _path=${DISPATCH_SCRIPT_PATH-} _real
-  [[ $_path && $_command == *[sS][rR][uU][nN]* && ! ${SLURM_STEP_ID-} ]] || return 0
-  _real=$(type -P srun)
+  [[ $_path && ! ${SLURM_STEP_ID-} ]] || return 0
+  case $_command in
+    *[sS][rR][uU][nN]*) _real=$(type -P srun) ;;
+    *ssh* | *pdsh* | *deepspeed*) _real=$(type -P ssh) ;;
+    *) return 0 ;;
+  esac
   [[ $_real == "$_path"/* ]] || PATH=$_path:$PATH
 }
 
