@@ -39,7 +39,8 @@ def main(name: str, *given: str) -> NoReturn:
         if name == config["steps"]["program"]:
             arguments = _with_step_task(config, arguments, environment)
         elif name == "ssh":
-            arguments = ssh.with_mark(arguments, config["script"]["nodes"], config["steps"]["socket"])
+            nodes = config["script"]["nodes"]
+            arguments = ssh.with_mark(arguments, nodes, config["steps"]["socket"])
         elif "output" in rewrites and "show" in arguments:
             done = subprocess.run([name, *arguments], env=environment, stdout=subprocess.PIPE)
             sys.stdout.buffer.write(

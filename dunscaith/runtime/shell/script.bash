@@ -24,7 +24,7 @@ __follow_script() {
     *ssh* | *pdsh* | *deepspeed*) _real=$(type -P ssh) ;;
     *) return 0 ;;
   esac
-  [[ $_real == "$_path"/* ]] || PATH=$_path:$PATH
+  [[ ! $_real || $_real == "$_path"/* || $PATH == "$_path":* ]] || PATH=$_path:$PATH
 }
 
 # Succeeds if the failure of the command $1 counts. After `set +e`, only that of a step does.
