@@ -56,8 +56,8 @@ class Redirections:
     def ends(self, code: int, log: str) -> str:
         """Return the end of each file of the worker that has failed. `log` is the log's own end."""
         blamed = root_cause(code, log)
-        names = self.names(blamed and blamed[0])
-        return "".join(f"dunscaith: the end of {n}:\n{tail(n, LONG_TAIL // 4)}" for n in names)
+        ends = ((name, tail(name, LONG_TAIL // 4)) for name in self.names(blamed and blamed[0]))
+        return "".join(f"dunscaith: the end of {name}:\n{end}" for name, end in ends if end)
 
     def poll(self, command: int) -> None:
         """Find the workers' files. Known files are replaced only when two polls agree.

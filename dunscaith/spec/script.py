@@ -48,6 +48,9 @@ def script_text(data: bytes) -> str:
     text = data.decode("utf-8-sig", errors="surrogateescape").replace("\r\n", "\n")
     if not re.match(r"#![ \t]*\S", text):
         raise MistakesError(Mistake(1, "start the script with a line such as #!/bin/bash"))
+    if "\r" in text.partition("\n")[0]:
+        problem = "it ends in a carriage return; save the script with Unix line ends"
+        raise MistakesError(Mistake(1, problem))
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise MistakesError(Mistake(line, "a script cannot have a NUL byte; remove it"))

@@ -63,6 +63,16 @@ def test_a_sweep_and_the_job_after_it_run_in_turn_and_their_results_are_seen(me)
     me.await_empty_queue()
 
 
+def test_a_script_learns_which_rank_failed_on_another_node(me):
+    line = f"srun -K {trainer_line('crash:3@1', 'done')} | tee log"
+    job = me.submit_script("#SBATCH --nodes=2", line, flags=["--retry=non-zero-exit"])
+    status = job.await_end(TIMEOUT)
+    assert story(status) == ["succeeded", "non-zero-exit restart", "none"]
+    failure = status["attempts"][0]["failure"]
+    assert (failure["node"], failure["lastLines"][-1]) == ("n2", "the loss is not a number")
+    me.await_empty_queue()
+
+
 def test_another_node_takes_over_from_the_first(me, cluster):
     resilience = {"spareNodes": 1, "nodeTimeout": "20s"}
     restart = rule("node-lost", "restart")

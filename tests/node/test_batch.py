@@ -6,6 +6,7 @@ import pytest
 
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, Outcome
 from dunscaith.node.batch.relay import command_position
+from dunscaith.node.batch.ssh import LOGIN_SHELL, MARK, with_mark
 from dunscaith_slurm.batch.syntax import SRUN
 
 
@@ -22,6 +23,22 @@ def test_a_step_is_wrapped_only_where_its_command_is_certain(options, is_known):
     arguments = [*options.split(), "python", "-n", "3"]
     expected = len(options.split()) if is_known else None
     assert command_position(arguments, SRUN.spellings()) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    {
+        "n1 ls -l": "n1 MARK ls -l",
+        "-p 22 me@n1.site -tt ls": "-p 22 me@n1.site -tt MARK ls",
+        "-2 -a -x -l me n1-ib0 ls": "-2 -a -x -l me n1-ib0 MARK ls",
+        "n1ib ls": "n1ib MARK ls",
+        "localhost": "localhost MARK SHELL",
+        **{each: each for each in ("n10 ls", "login ls", "-N -L 1:a:2 n1", "n1 -s sftp", "-V", "")},
+    }.items(),
+)
+def test_ssh_gets_the_mark_only_for_a_command_on_the_jobs_nodes(line, expected):
+    words = {"MARK": f"export {MARK}=a;", "SHELL": LOGIN_SHELL}
+    assert with_mark(line.split(), ["n1", "n2"], "a") == [words.get(w, w) for w in expected.split()]
 
 
 def outcome_of(*events):

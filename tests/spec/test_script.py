@@ -66,6 +66,7 @@ def test_a_directive_becomes_its_key(header, expected):
         "#!/bin/bash\n#SBATCH --container-image=a": "give it to the script's srun",
         "#!/bin/bash\n#SBATCH --array=0-999999999": "at most 10,000 members",
         "#!/bin/bash\n#PBS -l nodes=2": "line 2: this line is for another scheduler",
+        "#!/bin/bash\r#SBATCH -N2\rsrun a\r": "line 1: it ends in a carriage return",
         "#!/bin/bash\n\n\0": "line 3: a script cannot have a NUL",
         "#!/bin/bash\n" + "#" * 2**20: "limit of 1 MiB",
     }.items(),

@@ -17,7 +17,7 @@ from dunscaith.node import processes
 
 MARK = "SLURM_DUNSCAITH_SSH"
 # ssh's options, less those with which it runs no command: -G, -N, -O, -Q, -s, -V and -W.
-OPTIONS = "46AaCfgKkMnqTtvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:o:P:p:R:S:w:"
+OPTIONS = "246AaCfgKkMnqTtvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:o:P:p:R:S:w:"
 LOGIN_SHELL = 'exec "$SHELL" -l'
 
 

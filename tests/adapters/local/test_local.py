@@ -54,6 +54,16 @@ def test_a_crash_on_one_of_four_ranks(action):
     assert dunscaith.status(job).attempts[0].failure.rank == 2
 
 
+def test_a_script_runs_once_and_a_crash_behind_tee_fails_it(home):
+    crash = f"{sys.executable} -c 'exit(3)' | tee log"
+    lines = ("#!/bin/bash", "#SBATCH -N2 --no-requeue", crash, "echo over")
+    (home / "job.sbatch").write_text("\n".join(lines))
+    job = dunscaith.submit(dunscaith.load("job.sbatch"), adapter="local").id
+    assert told(job) == ["failed", "non-zero-exit"]
+    over, verdict = dunscaith.status(job).attempts[0].failure.last_lines
+    assert (over, "exit code 3 was not handled" in verdict) == ("over", True)
+
+
 def test_the_time_limit_then_a_hold(home):
     job = submit("train done", rule("time-limit", "hold"), timeLimit="8s")
     wait_for(lambda: dunscaith.status(job).state == "held")
