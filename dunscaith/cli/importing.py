@@ -12,6 +12,7 @@ from dunscaith.cli.text import tell
 from dunscaith.errors import BadInputError
 from dunscaith.spec import script
 from dunscaith.spec.draft import Draft, as_yaml
+from dunscaith.spec.job import Script
 from dunscaith.spec.load import read_job, read_script
 from dunscaith.spec.namespace import Key
 from dunscaith.spec.reading.document import read_bytes
@@ -71,4 +72,4 @@ def _command(text: str, path: str, keys: Sequence[Key]) -> Key:
             raise BadInputError(f"bash cannot run {path} as Windows saves it; run dos2unix on it")
     moves = any(key.name == "workDir" for key in keys)
     place = os.path.abspath(path) if moves or path.startswith("-") else path
-    return Key("", "command", [*script.interpreter(text), place])
+    return Key("", "command", [*Script(text, path).interpreter, place])

@@ -72,6 +72,11 @@ class Script(NamedTuple):
     # Its absolute path, or "" for standard input.
     path: str
 
+    @property
+    def interpreter(self) -> list[str]:
+        """The program of its first line, and that program's one argument if it has any."""
+        return self.text.partition("\n")[0][2:].strip().split(None, 1)
+
 
 @dataclass(frozen=True)
 class SweepSpec:

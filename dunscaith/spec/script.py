@@ -57,11 +57,6 @@ def script_text(data: bytes) -> str:
     return text
 
 
-def interpreter(text: str) -> list[str]:
-    """Return the program of a script's first line, and its one argument if it has any."""
-    return text.partition("\n")[0][2:].strip().split(None, 1)
-
-
 def stored_name(path: str) -> str:
     """Return what stands for the script in its job's command, and is the job's default name."""
     return "sbatch" if path in ("", "-") else PurePath(path).name.encode(errors="replace").decode()

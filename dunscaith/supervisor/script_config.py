@@ -16,7 +16,7 @@ from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.errors import SchedulerError
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
-from dunscaith.spec.script import interpreter
+from dunscaith.spec.job import Script
 from dunscaith.supervisor.node_code import RELAY, copy_code
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _command(record: Record, command: list[str], text: str) -> list[str]:
         return command
     path = record.paths.script_file
     record.disk.write(path, text.encode(errors="surrogateescape"), 0o700)
-    return [*interpreter(text), str(path), *command[1:]]
+    return [*Script(text, str(path)).interpreter, str(path), *command[1:]]
 
 
 def _link_relays(record: Record, directory: Path, relay: Path, programs: list[str]) -> None:

@@ -68,7 +68,8 @@ def test_the_readmes_trainer_loses_no_step_to_its_time_limit(me, cluster, home):
     assert (state, set(stopped), last) == ("succeeded", {"time-limit requeue"}, "none")
     attempts = range(1, len(stopped) + 2)
     log = "".join(job.run("logs", "--attempt", each).stdout for each in attempts)
-    assert steps(log) == list(range(1, STEPS + 1))
+    # Trainer logs each step on both nodes.
+    assert sorted(steps(log)) == sorted([*range(1, STEPS + 1)] * 2)
 
 
 @pytest.mark.native

@@ -1,12 +1,14 @@
 """Where srun's command starts, and what a script's events make of its failures."""
 
 import json
+import os
 
 import pytest
 
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, Outcome
 from dunscaith.node.batch.relay import command_position
 from dunscaith.node.batch.ssh import LOGIN_SHELL, MARK, with_mark
+from dunscaith.node.batch.tee import Tee
 from dunscaith_slurm.batch.syntax import SRUN
 
 
@@ -39,6 +41,19 @@ def test_a_step_is_wrapped_only_where_its_command_is_certain(options, is_known):
 def test_ssh_gets_the_mark_only_for_a_command_on_the_jobs_nodes(line, expected):
     words = {"MARK": f"export {MARK}=a;", "SHELL": LOGIN_SHELL}
     assert with_mark(line.split(), ["n1", "n2"], "a") == [words.get(w, w) for w in expected.split()]
+
+
+def test_an_error_is_kept_after_the_output_that_came_before_it(tmp_path):
+    kept, (out, out_end), (err, err_end) = [], os.pipe(), os.pipe()
+    with open(tmp_path / "copy", "w") as copy:
+        output = Tee(out, copy.fileno(), kept.append)
+        errors = Tee(err, copy.fileno(), kept.append, after=output)
+        for _ in range(200):
+            os.write(out_end, b"step ")
+            os.write(err_end, b"error ")
+            errors.drain()
+    os.close(out_end), os.close(err_end)
+    assert b"".join(kept) == b"step error " * 200
 
 
 def outcome_of(*events):

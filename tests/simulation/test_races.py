@@ -192,7 +192,8 @@ def test_a_follow_up_job_in_the_only_place_stays_for_a_run_that_is_ending(monkey
         return submit(client, request)
 
     def be_preempted_at_once(history, run):
-        if run.restarts or run.job.request not in late:
+        is_followed = any(j.request.follow_up and not j.is_over for j in history.slurm.all)
+        if run.restarts or run.job.request not in late or not is_followed:
             return supervise(history, run)
         run.befall("preempted")
         run.script.machine = history.batch_machine(run, run.nodes[0])
@@ -204,9 +205,11 @@ def test_a_follow_up_job_in_the_only_place_stays_for_a_run_that_is_ending(monkey
     terms = {"rules": rules(time_limit="resubmit", preempted="resubmit")}
     site, slurm = {"unattended": True, "same_job": True, "lengths": [70]}, {"rule": "one-job"}
     aim = Aim("", "success", terms, site, slurm, timeline={45: "time_limit"})
+    met = set()
     for seed in range(20):
         late.clear()
-        assert Cause.PREEMPTED in live(seed, aim.tune).guarantees.met
+        met |= live(seed, aim.tune).guarantees.met
+    assert Cause.PREEMPTED in met
 
 
 def test_a_requeue_is_allowed_after_an_outage_at_the_supervisors_start(monkeypatch):

@@ -153,17 +153,20 @@ class ScriptProgram(Program):
         output = files.get("output", os.devnull)
         error = files.get("error", output)
         try:
-            for path in {output, error}:
+            for path in dict.fromkeys((output, error)):
                 os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
                 target = os.open(path, flags | (0 if self._start["appends"] else os.O_TRUNC), 0o666)
                 source, writers[path] = os.pipe()
-                self._tees.append(Tee(source, target, lambda block: write_all(self._log, block)))
+                self._tees.append(Tee(source, target, self._keep, *self._tees))
             stdin = os.open(files["input"], os.O_RDONLY) if "input" in files else subprocess.DEVNULL
         except OSError as problem:
             message = f"{problem.filename} cannot be opened: {problem.strerror}"
             raise NotStartedError(message) from None
         return stdin, writers[output], writers[error]
+
+    def _keep(self, block: bytes) -> None:
+        write_all(self._log, block)
 
     def _drain_output(self) -> None:
         for tee in self._tees:

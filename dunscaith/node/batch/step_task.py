@@ -75,7 +75,8 @@ class StepTask:
             sys.exit("dunscaith: this step comes too late, since its attempt has ended")
         self._oom_kills.watch_own()
         (out, out_end), (err, err_end) = _stream_like(1), _stream_like(2)
-        tees = Tee(out, 1, self._keep), Tee(err, 2, self._keep)
+        output = Tee(out, 1, self._keep)
+        tees = output, Tee(err, 2, self._keep, after=output)
         try:
             status = self._run_child(command, out_end, err_end)
         except OSError as error:

@@ -14,10 +14,17 @@ MOST_DRAINED = 32
 
 
 class Tee:
-    """Copies the descriptor `source` to `target` in a thread, and calls `keep` with each block."""
+    """Copies the descriptor `source` to `target` in a thread, and calls `keep` with each block.
 
-    def __init__(self, source: int, target: int, keep: Callable[[bytes], None]) -> None:
-        self._source, self._target, self._keep, self._lock = source, target, keep, Lock()
+    The copy of standard error is given that of standard output as `after`, so that `keep` gets an
+    error after all that was printed before it.
+    """
+
+    def __init__(
+        self, source: int, target: int, keep: Callable[[bytes], None], after: Tee | None = None
+    ) -> None:
+        self._source, self._target, self._keep, self._after = source, target, keep, after
+        self._lock = Lock()
         os.set_blocking(source, False)
         Thread(target=self._run, daemon=True).start()
 
@@ -42,6 +49,8 @@ class Tee:
                 return None
             except OSError:  # how a terminal's input ends
                 return False
+            if self._after:
+                self._after.drain()
             self._keep(block)
             write_all(self._target, block)
             return bool(block)
