@@ -21,7 +21,7 @@ from contextlib import suppress
 from threading import Event, Thread
 
 from dunscaith.node import processes
-from dunscaith.node.batch.outcome import FAILURE_PREFIX
+from dunscaith.node.batch.outcome import FAILURE_PREFIX, failure_files
 from dunscaith.node.batch.tee import Tee
 from dunscaith.node.failure import LONG_TAIL, MemoryKills, read_failure, shell_code
 from dunscaith.node.protocol import MAY_EXIT, STOP_IS_HANDLED, own_environment
@@ -122,10 +122,20 @@ class StepTask:
     def _forward(self, number: int) -> None:
         if self._orders["signalsEveryProcess"]:
             return
-        if number != signal.SIGTERM or not self._is_stop_handled.wait(MONITOR_TIMEOUT):
+        if number != signal.SIGTERM or self._is_for_this_step_alone():
             while not self._child:
                 time.sleep(0.01)
             processes.send([self._child], number)
+
+    def _is_for_this_step_alone(self) -> bool:
+        """Wait to see whether the monitor has had the SIGTERM too.
+
+        After another task of the step has failed it is most likely srun's, so the wait is short.
+        """
+        if self._is_stop_handled.wait(MONITOR_TIMEOUT / 10):
+            return False
+        has_failed = self._orders["token"] in failure_files(self._orders["ends"])
+        return has_failed or not self._is_stop_handled.wait(MONITOR_TIMEOUT)
 
     def _obey_monitor(self) -> None:
         """Act on the monitor's messages. If it dies, kill the task, which would have no lease."""
