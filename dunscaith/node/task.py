@@ -217,6 +217,9 @@ class Task:
         self.program.prepare()
         self.ready = True
         self.machine.wake_up()
+        return self._await_order()
+
+    def _await_order(self) -> bool:
         self._ordered.wait()
         return self.order is Order.RUN and not self.stopping
 

@@ -229,6 +229,8 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
         return None
     if failure.follows_peer and (_is_cut_off(evidence) or _silent_nodes(evidence)):
         return None  # these are the survivors of a node that is gone
+    if failure.exit_code == 128 + signal.SIGKILL and _is_cut_off(evidence):
+        return None  # a script has failed because a shim killed its step
     detail = _describe(failure)
     if failure.follows_peer and (hung := hung_nodes(evidence.tasks)):
         detail += f", waiting for a peer; {', '.join(hung)} gave no error"

@@ -54,6 +54,9 @@ PLAIN = {
     f'module load cuda\nsource "$HOME/v/bin/activate"\n{TORCHRUN} train.py': {
         "setup": 'module load cuda\nsource "$HOME/v/bin/activate"\n'
     },
+    f"A=1\nconda activate e\nexport B=$A\n{TORCHRUN} train.py": {
+        "setup": "A=1\nconda activate e\nexport B=$A\n"
+    },
     "accelerate launch --multi_gpu --num_processes 2 a.py 'b $c'": {
         "command": ["accelerate", "launch", "--multi_gpu", "--num_processes", "2", "a.py", "b $c"]
     },
@@ -97,6 +100,8 @@ def test_a_launcher_after_a_setup_is_translated(imported, body):
         f"{TORCHRUN} train.py data/*",
         f"{TORCHRUN} ~/train.py",
         f'{TORCHRUN} train.py "$@"',
+        f"DATA=a\nsource venv/bin/activate\n{TORCHRUN} train.py $DATA",
+        f"CUDA_HOME=/a\nmodule load cuda\n{TORCHRUN} train.py $CUDA_HOME",
         f"A='--lr 1'\n{TORCHRUN} train.py $A",
         f"module load a  # \\\nrm x\n{TORCHRUN} train.py",
         "A=aaaaaaaa\n" + "A=$A$A\n" * 60 + f"{TORCHRUN} $A",

@@ -213,6 +213,12 @@ def test_only_an_ending_that_rests_on_absence_is_inferred():
     assert not classify(ran(failed(0), KILLED)).inferred
 
 
+@pytest.mark.parametrize(("code", "cause"), [(137, "node-lost"), (3, "non-zero-exit")])
+def test_a_script_whose_step_was_killed_for_a_lease_has_not_crashed(code, cause):
+    cut_off = task(1, Outcome.KILLED, expired=True, orphaned=True)
+    assert classify(ran(failed(0, code=code), cut_off, supervisor=report())).cause == cause
+
+
 def test_a_node_is_blamed_only_when_silence_singles_it_out():
     assert classify(ran(signs=[sign("node-lost")])).bad_nodes == ()
     assert classify(ran(KILLED, signs=[sign("node-lost")])).bad_nodes == ("n0",)

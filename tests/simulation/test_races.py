@@ -4,6 +4,8 @@ from dunscaith.adapter import Phase, Rebuff, SubmitError
 from dunscaith.engine import advance, repeat_passes, submit_limit
 from dunscaith.engine.queueing import requeue
 from dunscaith.errors import SchedulerError
+from dunscaith.node.batch.tasks import MonitorTask
+from dunscaith.node.heartbeat import Heartbeat
 from dunscaith.records import record
 from dunscaith.spec.words import Cause
 from dunscaith.supervisor import claim, supervise
@@ -42,6 +44,19 @@ def test_a_shim_that_cannot_submit_repeats_a_requeue_that_failed(monkeypatch):
         live(seed, aim.tune)
         repeated += callers == ["shim", "shim"]
     assert repeated
+
+
+def test_a_script_succeeds_though_no_order_reaches_its_monitors(monkeypatch):
+    apply_answer = Heartbeat._apply_answer
+
+    def lose_a_monitors(heartbeat, answer):
+        if not isinstance(heartbeat.task, MonitorTask):
+            apply_answer(heartbeat, answer)
+
+    monkeypatch.setattr(Heartbeat, "_apply_answer", lose_a_monitors)
+    terms = {"rules": rules(launch_failed="restart"), "is_script": True, "nodes": 2, "spares": 0}
+    aim = Aim("", "success", terms, {"lengths": [5], "lags": [0]})
+    assert Cause.LAUNCH_FAILED not in lived(aim, 5)
 
 
 def test_a_cancel_that_comes_while_slurm_is_slow_to_answer_stands(monkeypatch):

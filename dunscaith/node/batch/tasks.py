@@ -60,6 +60,10 @@ class MonitorTask(BatchTask):
         self._answered_at = self.machine.monotonic()
         super().read_answer(answer)
 
+    def _await_order(self) -> bool:
+        """Go ahead at once, since the script's steps may come before the order to run does."""
+        return self.order <= Order.RUN and not self.stopping
+
     def _follow_script(self) -> None:
         """Learn of the script's end from its report, if the supervisor is not there to tell."""
         beat = self.config["timeout"] / BEATS_PER_TIMEOUT

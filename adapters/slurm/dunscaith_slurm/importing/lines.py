@@ -25,9 +25,11 @@ _FIRST_NODE = re.compile(
     + _COMMENT
 )
 # The lines that do the same on every node, and that change nothing outside their shell.
-_SETS_UP = re.compile(
-    r"(module|ml) .*|(conda|mamba|micromamba) (de)?activate( .*)?|(cd|echo|ulimit|umask) .*"
-    r"|(source|\.) (\S*/)?(activate|conda\.sh)\"?( \S+)?|set -[eux]+|set -[eux]*o pipefail"
+_SETS_UP = re.compile(r"(cd|echo|ulimit|umask) .*|set -[eux]+|set -[eux]*o pipefail")
+# The same holds for these, but they may assign any variable.
+_LOADS = re.compile(
+    r"(module|ml) .*|(conda|mamba|micromamba) (de)?activate( .*)?"
+    r"|(source|\.) (\S*/)?(activate|conda\.sh)\"?( \S+)?"
 )
 _CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 # The variables that differ between a batch script and a task, or between two tasks.
@@ -92,11 +94,14 @@ def _set_up(number: int, line: str, values: dict[str, str]) -> str | None:
         values[found[1]] = FIRST_NODE
         return None
     if line == _CONDA_HOOK:
+        _forget_assigned(values)
         return line
     line = command[1] if (command := _COMMAND.fullmatch(line)) else ""
     assigned = _ASSIGNMENT.fullmatch(line)
-    if not (assigned or _SETS_UP.fullmatch(line)):
-        raise not_plain(number, "this line does more than set up the environment")
+    if _LOADS.fullmatch(line):
+        _forget_assigned(values)
+    elif not (assigned or _SETS_UP.fullmatch(line)):
+        raise not_plain(number, "this line may do more than set up the environment")
     export, name, word = assigned.groups("") if assigned else ("", "", "")
     value = _expand(word, values, is_split=False) if assigned else None
     if value is not None and name in ("MASTER_ADDR", "MASTER_PORT"):
@@ -112,6 +117,13 @@ def _set_up(number: int, line: str, values: dict[str, str]) -> str | None:
             raise not_plain(number, f"${read} means something else in a task")
     values.pop(name, None)
     return line
+
+
+def _forget_assigned(values: dict[str, str]) -> None:
+    """Keep only the values that come from Slurm, and those of the rendezvous, which is replaced."""
+    for name, value in list(values.items()):
+        if not (_UNSTABLE.fullmatch(name) or name.startswith("SLURM") or "\0" in value):
+            del values[name]
 
 
 def _expand(word: str, values: Mapping[str, str], is_split: bool) -> str | None:
