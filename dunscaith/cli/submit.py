@@ -29,7 +29,7 @@ class Submit(click.Command):
         following = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
         if len(given := list(ctx.params["args"] or ())) > following and not ctx.resilient_parsing:
-            ctx.fail(f"Got unexpected extra argument ({given[0]}); the command's go after --")
+            ctx.fail(f"Got unexpected extra argument ({given[0]}); put the job's own after --")
         return rest
 
 

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.observing.dependencies import awaited
 from dunscaith.errors import RecordError
+from dunscaith.policy.decide import CHAINED
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
 from dunscaith.records.job import ResolvedJob
@@ -293,7 +294,7 @@ def _reason(state: JobState, run: Run | None) -> str:
 
 def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
     """Say what happens to the job next, or what its owner has to do."""
-    number, hold = state.attempt.number, state.hold
+    number, hold, end = state.attempt.number, state.hold, state.attempt.end
     if state.is_kept(now):
         return (
             f"its nodes are kept until {state.kept_until:%F %TZ} for `dunscaith shell {job.id}`; "
@@ -305,6 +306,8 @@ def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
     match state.state:
         case State.SUCCEEDED:
             return ""
+        case State.FAILED | State.CANCELLED if end and end.decision.note == CHAINED:
+            return "nothing; look in the scheduler's queue for the job that the script submitted"
         case State.FAILED | State.CANCELLED:
             return f"nothing, unless you run `dunscaith {again}`"
         case State.ESCALATED:

@@ -16,6 +16,7 @@ SHORT_LIFE = timedelta(minutes=1)
 LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
 ADMINISTRATORS_HOLD = "an administrator held it, which is never undone"
+CHAINED = "the script has submitted itself, so that job carries on and this one does not"
 # The rules decide these causes even if the owner has asked for the next attempt. A cancel must
 # stand, and only a rule's lease makes sure that the tasks of a silent node are dead.
 LEFT_TO_RULES = frozenset({Cause.CANCELLED, Cause.NODE_LOST, Cause.UNKNOWN})
@@ -52,6 +53,8 @@ class Situation:
     stays_up: bool = False
     # The command may name its checkpoints by the scheduler's id, which only a requeue keeps.
     keeps_id: bool = False
+    # The script has submitted itself as a new job, beside which another attempt would run.
+    chained: bool = False
 
 
 class Decision(Stored):
@@ -73,6 +76,9 @@ class Decision(Stored):
 def decide(ending: Ending, policy: Policy, history: History, situation: Situation) -> Decision:
     if ending.cause is None:
         return Decision(state=State.SUCCEEDED)
+    if situation.chained:
+        state = State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED
+        return Decision(state=state, note=CHAINED)
     if situation.interrupted and ending.cause not in LEFT_TO_RULES:
         return _on_owners_request(history, situation)
     if situation.debug_seconds and ending.cause in CRASHES:

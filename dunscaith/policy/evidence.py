@@ -160,6 +160,8 @@ class Evidence:
     signs: tuple[Sign, ...] = ()
     done_file: bool = False
     stop_file: bool = False
+    # The script has submitted itself as a new job.
+    chained: bool = False
     # The scheduler may have signalled the workers directly, before their shims could notice.
     overtaken: bool = False
     # From the job: whether a success needs the done file, the signal that stops a worker, and the

@@ -75,6 +75,11 @@ class AttemptPaths:
         return self.directory / "bin"
 
     @property
+    def chained(self) -> Path:
+        """Marks an attempt whose script has submitted itself as a new job."""
+        return self.directory / "chained"
+
+    @property
     def stacks(self) -> Path:
         return self.directory / "stacks"
 

@@ -14,6 +14,7 @@ from dunscaith.adapter import ScriptJob
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.errors import SchedulerError
+from dunscaith.node.shell import SHELL
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.spec.job import Script
@@ -55,15 +56,16 @@ def batch_configs(
     inherited = {k: v for k, v in base["inherited"].items() if not adapter.owns_variable(k)}
     monitors: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
     relay, directory = copy_code(record).scripts / RELAY, record.paths.attempt(claim.attempt).relays
-    programs = [*filter(None, [start.steps.get("program")]), *start.rewrites]
+    programs = [*filter(None, map(start.steps.get, ("program", "submitter"))), *start.rewrites]
     variables = {"PYTHONUNBUFFERED": "1", **start.variables}
     if shutil.which("ssh", path=variables.get("PATH")):
         programs.append("ssh")
     _link_relays(record, directory, relay, list(map(str, programs)))
     variables["PATH"] = f"{directory}:{variables.get('PATH', os.defpath)}"
+    command = _command(record, base["command"], stored.get("text", ""))
     script: Config = {
         **base,
-        "command": _command(record, base["command"], stored.get("text", "")),
+        "command": command,
         "healthCheck": [],
         "inherited": variables,
         "given": {name: variables[name] for name in base["given"] if name in variables},
@@ -72,6 +74,8 @@ def batch_configs(
             "files": dict(start.files),
             # Unlike Slurm after a requeue, a later attempt keeps the output of the earlier ones.
             "appends": start.appends or claim.attempt > 1,
+            "chained": str(record.paths.attempt(claim.attempt).chained),
+            "ownFiles": _own_files(record, command, stored.get("path", "")),
             "nodes": list(claim.nodes),
             "relays": str(directory),
             "relay": str(relay),
@@ -88,6 +92,14 @@ def _command(record: Record, command: list[str], text: str) -> list[str]:
     path = record.paths.script_file
     record.disk.write(path, text.encode(errors="surrogateescape"), 0o700)
     return [*Script(text, str(path)).interpreter, str(path), *command[1:]]
+
+
+def _own_files(record: Record, command: list[str], path: str) -> list[str]:
+    """List the files by which the script could submit itself."""
+    if record.job.launch.script:
+        return [str(record.paths.script_file), path]
+    named = [each for each in command if not (SHELL.fullmatch(each) or each.startswith("-"))]
+    return [os.path.join(record.job.work_dir, each) for each in named[:1]]
 
 
 def _link_relays(record: Record, directory: Path, relay: Path, programs: list[str]) -> None:

@@ -260,6 +260,44 @@ def test_a_job_that_the_script_submits_is_left_alone(me, home):
     assert (home / "over").exists()
 
 
+@pytest.mark.parametrize("partition", ["batch", "spot"])
+def test_a_script_that_submits_itself_at_a_preemption_goes_on_once(me, cluster, home, partition):
+    lines = (
+        f"#SBATCH -p {partition}",
+        "echo ${1-first} >>runs; [[ ! $1 ]] || exit 0",
+        "SELF=$PWD/job.sbatch; trap 'sbatch $SELF next; wait; exit' TERM",
+        f"{srun('train')} & wait; sleep 60 & wait",
+    )
+    job = me.submit_script(*lines)
+    job.await_training(ranks=1)
+    preempt(cluster)
+    status = job.await_end()
+    me.await_empty_queue()
+    assert (story(status), "submitted itself" in status["reason"]) == (["failed", "preempted"], 1)
+    assert (home / "runs").read_text().split() == ["first", "next"]
+
+
+@pytest.mark.parametrize(
+    ("named", "runs"),
+    [("$0 next", "first next"), ("other.sbatch", "first first other other")],
+)
+def test_a_crash_is_retried_unless_the_script_has_queued_itself(me, home, named, runs):
+    (home / "other.sbatch").write_text("#!/bin/bash\necho other >>runs\n")
+    lines = (
+        "echo ${1-first} >>runs; [[ ! $1 ]] || exit 0",
+        f"PATH=/usr/bin:$PATH; sbatch --dependency=afterany:$SLURM_JOB_ID {named}",
+        FAILS_ONCE,
+    )
+    me.submit_script(*lines, flags=["--retry=non-zero-exit"]).await_end()
+    me.await_empty_queue()
+    assert (home / "runs").read_text().split() == runs.split()
+
+
+def test_a_pipe_that_ends_the_script_under_set_e_is_named(me):
+    job = me.submit_script("set -e", f"found=$({PYTHON} -c 'exit(4)' | tail -1)", "srun true")
+    assert "exit(4)' | tail -1" in job.await_end()["attempts"][0]["failure"]["lastLines"][-1]
+
+
 FAILS = "srun sh -c 'echo first try; exit 3'"
 FAILS_ONCE = "srun sh -c 'mkdir tried 2>/dev/null && exit 3; true'"
 OWN_FAILURE = f"{FAILS} || true; {PYTHON} -c 'exit(4)'; echo over"
@@ -278,7 +316,15 @@ VERDICTS = {
     f"{FAILS} && echo fine; echo over": 0,
     f"for try in 1 2; do {FAILS_ONCE}; done": 0,
     f"{FAILS_ONCE}\n{FAILS_ONCE}": 0,
-    f"{FAILS} & sleep 2": 0,
+    f"{FAILS} & tail --pid=$! -f /dev/null": 3,
+    f"main() {{ {FAILS}; echo trained; }}; main || exit 1": 3,
+    f"for seed in 1 2; do echo $seed >config; {FAILS_ONCE}; done": 3,
+    f"train() {{ {FAILS_ONCE} | tee log; }}; train; sleep 1; echo again >&2; train": 0,
+    f"{FAILS} & while kill -0 $!; do sleep 0.2; done; srun true": 0,
+    f"{FAILS} & wait $! || echo passed over": 0,
+    "srun sh -c 'touch up; sleep 600' & until ls up; do sleep 0.2; done": 0,
+    "srun sh -c 'echo $SLURM_STEP_ID >up; sleep 600' & until [[ -s up ]]; do sleep 0.2; done; "
+    "scancel $SLURM_JOB_ID.$(<up); wait": 0,
     "srun sleep 600 & sleep 1; pkill -u $USER python; kill $!; wait": 0,
 }
 

@@ -73,6 +73,9 @@ FAILED = ("runs srun a", "step 1 A", "failed", "unhandled 3 srun a | tee log")
         (("runs srun a", "step 2 A"), []),
         (("runs srun a", "step 2 B"), [3]),
         (("runs srun b", "step 2 A"), [3]),
+        (("calls train", "runs srun a", "step 2 A"), []),
+        (("writes", "runs srun a", "step 2 A"), [3]),
+        (("runs python configure.py", "runs srun a", "step 2 A"), [3]),
         (("runs srun a", "step 2 A", "failed", "unhandled 4 srun a"), [4]),
     ],
 )

@@ -50,12 +50,12 @@ def test_a_script_succeeds_though_no_order_reaches_its_monitors(monkeypatch):
     apply_answer = Heartbeat._apply_answer
 
     def lose_a_monitors(heartbeat, answer):
-        if not isinstance(heartbeat.task, MonitorTask):
+        if not (answer["order"] and isinstance(heartbeat.task, MonitorTask)):
             apply_answer(heartbeat, answer)
 
     monkeypatch.setattr(Heartbeat, "_apply_answer", lose_a_monitors)
     terms = {"rules": rules(launch_failed="restart"), "is_script": True, "nodes": 2, "spares": 0}
-    aim = Aim("", "success", terms, {"lengths": [5], "lags": [0]})
+    aim = Aim("", "success", terms, {"lengths": [0.5], "lags": [0]})
     assert Cause.LAUNCH_FAILED not in lived(aim, 5)
 
 

@@ -90,6 +90,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         debug_seconds=_debug_seconds(context, evidence),
         stays_up=context.job.stays_up,
         keeps_id=context.job.is_batch,
+        chained=evidence.chained,
     )
 
 

@@ -5,6 +5,8 @@ command: `options` tells for each of srun's options whether it takes a value, an
 matches the variables with which the command would not run on the node itself, and `otherJob` the
 options that put the step in another job. Such steps, and those with an unknown option, start
 unchanged.
+
+For sbatch, which is the `submitter`, it leaves a mark if the script submits itself.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from itertools import product
 
 from dunscaith.node.batch import ssh
 from dunscaith.node.protocol import CONFIG_VARIABLE, own_environment
@@ -38,7 +41,11 @@ def main(name: str, *given: str) -> NoReturn:
         arguments = [_rewrite(each, rewrites.get("arguments", {})) for each in arguments]
         if name == config["steps"]["program"]:
             arguments = _with_step_task(config, arguments, environment)
+        elif name == config["steps"]["submitter"]:
+            _mark_if_chained(config["script"], arguments)
         elif name == "ssh":
+            if config["steps"]["submitter"] in " ".join(arguments):  # as on a login node
+                _mark_if_chained(config["script"], arguments)
             nodes = config["script"]["nodes"]
             arguments = ssh.with_mark(arguments, nodes, config["steps"]["socket"])
         elif "output" in rewrites and "show" in arguments:
@@ -65,6 +72,25 @@ def _rewrite(text: str, replacements: dict[str, str]) -> str:
     for pattern, replacement in replacements.items():
         text = re.sub(pattern, replacement, text)
     return text
+
+
+def _mark_if_chained(script: Json, arguments: list[str]) -> None:
+    """Leave the mark before the new job exists, and submit nothing if that fails."""
+    if _names_any(script["ownFiles"], arguments):
+        try:
+            os.close(os.open(script["chained"], os.O_CREAT, 0o600))
+        except OSError as error:
+            sys.exit(f"dunscaith: the script is not submitted, lest it run twice: {error}")
+
+
+def _names_any(files: list[str], arguments: list[str]) -> bool:
+    """Return whether one of the files is an argument, a word in one, or standard input."""
+    words = re.split(r"""[\s='";&<]""", " ".join(arguments))
+    for file, name in product(files, {*arguments, *words, "/proc/self/fd/0"}):
+        with suppress(OSError, ValueError):
+            if os.path.samefile(file, name):
+                return True
+    return False
 
 
 def _with_step_task(config: Config, arguments: list[str], environment: dict[str, str]) -> list[str]:

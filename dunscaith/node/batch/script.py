@@ -59,6 +59,10 @@ class ScriptProgram(Program):
         os.write(self._events_write, b"\nend\n")
         self._listener.join()
         self._drain_output()
+        if not code:
+            self._outcome.count_unwatched(self.config["ends"])
+        elif " | " in (failed := self._outcome.failed):
+            write_all(self._log, f"dunscaith: a program has failed in: {failed}\n".encode())
         if code or not self._outcome.unhandled:
             return code
         first = self._outcome.unhandled[0]

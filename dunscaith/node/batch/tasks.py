@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dunscaith.node.failure import root_cause
 from dunscaith.node.protocol import BEATS_PER_TIMEOUT, Order, Signal
 from dunscaith.node.task import Task
@@ -12,8 +14,8 @@ if TYPE_CHECKING:
     from dunscaith.node.batch.script import ScriptProgram
     from dunscaith.node.protocol import Json
 
-# Seconds between looks for the script's report.
-SCRIPT_INTERVAL = 1
+# Seconds between looks for the script's report, and for the supervisor's first answer.
+SCRIPT_INTERVAL, ANSWER_INTERVAL = 1, 0.02
 
 
 class BatchTask(Task):
@@ -50,9 +52,12 @@ class ScriptTask(BatchTask):
 
 class MonitorTask(BatchTask):
     program: Monitor
-    _answered_at = 0.0
+    _answered_at = -math.inf
 
     def run(self) -> None:
+        # The script starts once all are ready, and no step may run on a node that has no lease.
+        while self._answered_at == -math.inf and not self._ordered.wait(ANSWER_INTERVAL):
+            pass
         self.machine.background(self._follow_script)
         super().run()
 

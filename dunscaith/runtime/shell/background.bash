@@ -17,6 +17,7 @@ __follow_jobs() {
     __excused=("$__excused$_job ")
   elif [[ $__is_work ]]; then
     __jobs+=("$_job $__whole")
+    __tell_shim background
     [[ $__undo != *pipefail* ]] || __has_piped_job=(yes)
   elif [[ $(type -t -- "${__last%% *}") == file && $(jobs %% 2>&1) != *\ \ $__compound\ * ]]; then
     __excused=("$__excused$_job ")

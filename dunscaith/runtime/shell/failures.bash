@@ -90,6 +90,7 @@ __before() {
   [[ $_status == 0 || ($_command != "$__last" && $_command != "$__our_last") ]] || return 0
   __our_last=("")
   __status=("$_status") __in_trap=("") __is_new_command=(yes)
+  [[ $_status == 0 || ${__pending-} ]] || ! __is_passed_over || __failed "$_status" "$_file" ""
   eval "$__undo"
   ((BASH_SUBSHELL)) || __read_subshells
   __follow_jobs
@@ -118,6 +119,7 @@ __before() {
 
   __follow_pipe
   __follow_subshells
+  [[ $_is_work ]] || __follow_writes
   [[ ! $_is_work ]] || { __follow_script && __watch_child_shell "${@:3}"; }
   case $_is_own$_command in
     yesset\ *)
@@ -140,8 +142,16 @@ __before() {
     source "$__here/own_traps.bash" && __shadow trap '{ __set_trap "$@"; } 2>/dev/null'
   fi
   [[ $_command != trap\ *\ @(EXIT|exit|0)?(\ *) ]] || __owns_exit=("$BASHPID")
-  [[ $_command != @(?(p)kill?(all)\ |xargs\ *kill)* || $_command == *\ -0\ * ]] || __follow_kill
+  [[ $_command != @(?(p)kill?(all)\ |scancel\ |xargs\ *@(kill|scancel))* ||
+    $_command == *\ -0\ * ]] || __follow_kill
   return 0
+}
+
+# Succeeds if the last program is a line of its own in the function that is still running. If that
+# function is tested, as in `main || exit`, bash runs no ERR trap, yet the test sees only its end.
+__is_passed_over() {
+  [[ $__is_work == yes && ${BASH_LINENO[2]-0} != 0 ]] && __is_own "$_file" || return
+  [[ $(declare -f -- "${FUNCNAME[2]}") == *"  $__whole;"$'\n'* ]]
 }
 
 # Takes the first word off `_plain`, with all that its quotes and substitutions hold.
@@ -203,7 +213,7 @@ __failed() {
   [[ $__last != ?([ef])grep\ * || $_codes != *(0\ )1 ]] || _verdict= # it only matched nothing
   [[ $__last != wait?(\ *) || $_code != @(127|130|138|140|143) ]] || _verdict=
   [[ ! $_verdict ]] || __tell_parent failed
-  [[ ! $_verdict || $__last == wait?(\ *) ]] || __tell_shim failed
+  [[ ! $_verdict || $__last == wait?(\ *) ]] || __tell_shim "failed $__whole"
   # Functions such as `module` and `conda activate` are not written to stop at a failure.
   if [[ $__mode == stop && ! $_caller && ! -e ${DISPATCH_STOP_FILE-} ]]; then
     [[ $_code == 1 && $__last == @(*=*\$\(*grep\ *|\(\(*++*) ]] || _verdict=stop

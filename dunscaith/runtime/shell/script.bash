@@ -13,18 +13,32 @@ __tell_shim() {
   ! __is_script || builtin printf '%s\n' "${_line:0:500}" >>"$__shim" || :
 }
 
-# Runs before each program. A profile or a module may have put the real srun or ssh before ours.
+# Runs before each program. A profile or a module may have put a real program before our relay.
 __follow_script() {
   [[ ${DISPATCH_SCRIPT_PIPE-} ]] || return 0
-  [[ $_plain == wait?(\ *) ]] || __tell_shim "runs $_command"
+  if [[ $_plain == wait?(\ *) ]]; then
+    __tell_shim waits
+  elif [[ $_is_work == maybe ]]; then
+    __tell_shim "calls $_command"
+  else
+    __tell_shim "runs $_command"
+  fi
   local _path=${DISPATCH_SCRIPT_PATH-} _real
   [[ $_path && ! ${SLURM_STEP_ID-} ]] || return 0
   case $_command in
     *[sS][rR][uU][nN]*) _real=$(type -P srun) ;;
+    *sbatch*) _real=$(type -P sbatch) ;;
     *ssh* | *pdsh* | *deepspeed*) _real=$(type -P ssh) ;;
     *) return 0 ;;
   esac
   [[ ! $_real || $_real == "$_path"/* || $PATH == "$_path":* ]] || PATH=$_path:$PATH
+}
+
+# Runs before each tool. A step that runs again after a file has been written may do other work.
+__follow_writes() {
+  [[ $__shim ]] || return 0
+  local _kept=${_command//@(>>|>&|> \/dev\/null)/}
+  [[ $_kept != *\>\ * && $_plain != @(cp|git|ln|mv|sed\ *-i*)\ * ]] || __tell_shim writes
 }
 
 # Succeeds if the failure of the command $1 counts. After `set +e`, only that of a step does.

@@ -65,6 +65,7 @@ def script_start(job: ScriptJob) -> ScriptStart:
         appends=variables.get("SLURM_OPEN_MODE") == "a",
         steps={
             "program": "srun",
+            "submitter": "sbatch",
             "options": {**SRUN.spellings()},
             "elsewhere": ELSEWHERE,
             "otherJob": rf"--jobi?d?[ =](?!{job_id}( |$))",
