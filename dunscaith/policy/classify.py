@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Note, Outcome, Sign
 from dunscaith.policy.nodes import hung_nodes
@@ -10,6 +10,8 @@ from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
 PAUSED = "a node was silent for nodeTimeout, and then answered again"
+# How far the times of two tasks' reports may be off against each other.
+CLOCK_ERROR = timedelta(seconds=0.2)
 # The causes that come with a stop signal, so that the workers can save.
 STOPS = frozenset({Cause.PREEMPTED, Cause.TIME_LIMIT, Cause.REQUEUED, Cause.CANCELLED})
 
@@ -312,6 +314,11 @@ def _lost(nodes: Iterable[str], detail: str) -> Ending:
 
 def _all_exited_zero(evidence: Evidence) -> bool:
     clean = {task.task for task in evidence.tasks if task.outcome is Outcome.EXITED_ZERO}
+    done_at = next((task.exited_at for task in evidence.tasks if task.task == 0), None)
+    if evidence.is_batch and 0 in clean and done_at:
+        # A monitor whose lease ran out after the script's end has cut nothing short.
+        expired = (task for task in evidence.tasks if task.expired)
+        clean |= {t.task for t in expired if t.exited_at and t.exited_at > done_at + CLOCK_ERROR}
     return len(clean) >= evidence.task_count
 
 

@@ -169,6 +169,8 @@ class Evidence:
     require_done: bool = False
     stop_signal: int = signal.SIGTERM
     covered: frozenset[Cause] = frozenset()
+    # Task 0 is a script, and the others are the monitors of its steps.
+    is_batch: bool = False
     # The scheduler's state for a run that has ended, as the scheduler spells it.
     final_state: str | None = None
     # The queue still shows this run, so it would show a preemption.

@@ -219,6 +219,15 @@ def test_a_script_whose_step_was_killed_for_a_lease_has_not_crashed(code, cause)
     assert classify(ran(failed(0, code=code), cut_off, supervisor=report())).cause == cause
 
 
+@pytest.mark.parametrize(
+    ("expired_at", "is_batch", "succeeds"), [(6, True, True), (5, True, False), (6, False, False)]
+)
+def test_a_lease_that_runs_out_after_the_scripts_end_spoils_nothing(expired_at, is_batch, succeeds):
+    monitor = task(1, Outcome.KILLED, expired=True, exited_at=at(expired_at))
+    ending = classify(ran(task(0, exited_at=at(5)), monitor, is_batch=is_batch))
+    assert (ending.cause is None) is succeeds
+
+
 def test_a_node_is_blamed_only_when_silence_singles_it_out():
     assert classify(ran(signs=[sign("node-lost")])).bad_nodes == ()
     assert classify(ran(KILLED, signs=[sign("node-lost")])).bad_nodes == ("n0",)

@@ -28,6 +28,7 @@ def base_evidence(job: ResolvedJob, claim: Claimed | None) -> Evidence:
         require_done=job.resilience.require_done,
         stop_signal=Signals.__members__.get(job.resilience.stop_signal or "", SIGTERM),
         covered=job.policy.covered,
+        is_batch=job.is_batch,
     )
 
 

@@ -53,6 +53,8 @@ class ScriptTask(BatchTask):
 class MonitorTask(BatchTask):
     program: Monitor
     _answered_at = -math.inf
+    # When its lease ran out, and it began to kill the node's steps.
+    _expired_at: str | None = None
 
     def run(self) -> None:
         # The script starts once all are ready, and no step may run on a node that has no lease.
@@ -64,6 +66,11 @@ class MonitorTask(BatchTask):
     def read_answer(self, answer: Json) -> None:
         self._answered_at = self.machine.monotonic()
         super().read_answer(answer)
+
+    def obey(self, order: Order) -> None:
+        if self.expired:
+            self._expired_at = self._expired_at or self._now()
+        super().obey(order)
 
     def _await_order(self) -> bool:
         """Go ahead at once, since the script's steps may come before the order to run does."""
@@ -92,5 +99,5 @@ class MonitorTask(BatchTask):
 
     def _outcome(self, code: int) -> str:
         """Leave failures to the script, but never pass for clean after a kill of its own."""
-        self.exited_at = None
+        self.exited_at = self._expired_at
         return "killed" if self.expired or self.contact_error else "exited-zero"
