@@ -81,7 +81,8 @@ def value(files, name, variable):
         "head-and-workers.sbatch",
         "one-process.sbatch",
         "tasks-in-all.sbatch",
-        "clean-environment.sbatch",
+        # In Docker, slurmd hangs on this script under sbatch itself.
+        pytest.param("clean-environment.sbatch", marks=pytest.mark.native),
         "around-the-relay.sbatch",
         "posix.sbatch",
     ],
