@@ -82,6 +82,10 @@ class StepTask:
         except OSError as error:
             os.write(err_end, os.fsencode(f"error: execve(): {command[0]}: {error.strerror}\n"))
             status = error.errno or 1
+        is_cut_short = shell_code(status) == 128 + signal.SIGTERM or processes.descendants()
+        if self._orders["signalsEveryProcess"] and is_cut_short:
+            # The scheduler's SIGTERM may have killed a shell here before it reached the monitor.
+            self._is_stop_handled.wait(MONITOR_TIMEOUT)
         if self._is_stop_handled.is_set():
             # The script must not take a stop for success where it would not have under sbatch.
             status = status or (-signal.SIGTERM if self._would_have_died else 0)

@@ -5,5 +5,5 @@
 #SBATCH -o out.%N.%j.%%
 
 ./show script
-srun -o task-%t.out bash -c './show seed "$SLURM_PROCID"; echo "seed $SLURM_PROCID"'
+srun -o task%t.out bash -c './show seed "$SLURM_PROCID"; echo "seed $SLURM_PROCID"'
 if ! srun -n1 -N1 false 2>/dev/null; then echo "the optional step failed"; fi
