@@ -235,6 +235,9 @@ class Task:
             self.exited_at = self._now()
             self._await_late_signal(code)
         listener.join()
+        if self.stopping and not self._stopper:
+            # The main thread may be halfway through `stop`, and what is saving must be waited for.
+            self._await_main_thread()
         self.running = False
         outcome = self._outcome(code)
         if self._stopper:
@@ -253,9 +256,13 @@ class Task:
         if code in (0, 128 + signal.SIGTERM) and not self.stopping:
             self.machine.sleep(LATE_SIGNAL_TIMEOUT)
             # On a node that stalled meanwhile, the signal may have come and not been handled.
-            self.woken.clear()
-            self.machine.wake_up()
-            self.woken.wait()
+            self._await_main_thread()
+
+    def _await_main_thread(self) -> None:
+        """Return when the main thread has handled the signals and the orders that it has had."""
+        self.woken.clear()
+        self.machine.wake_up()
+        self.woken.wait()
 
     def _outcome(self, code: int) -> str:
         """Return "exited-zero", "failed" or "killed", or raise if the command never started."""
