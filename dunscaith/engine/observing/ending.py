@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
-from dunscaith.engine.grace import usual_grace
+from dunscaith.engine.grace import earliest_warning
 from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.observing.checkpoint import is_unchanged
 from dunscaith.engine.observing.takeover import is_same_loss
@@ -117,9 +117,8 @@ def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
     run = context.run
     if run is None or _is_allocation_gone(context, evidence):
         return "the allocation is gone"
-    grace = (usual_grace(context.job) if is_asked_for(context.job.policy) else None) or timedelta()
-    if own := context.job.script_warning:
-        grace = max(grace, own.lead)
+    is_warned = is_asked_for(context.job.policy) or context.job.script_warning
+    grace = (earliest_warning(context.job) if is_warned else None) or timedelta()
     if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
     bad = bad_in_allocation(context.state) | set(ending.bad_nodes)
