@@ -269,6 +269,7 @@ class RankVariables:
     node_rank: str
     node: str
     launcher_address: str
+    job_id: str = ""
     # Variables that the command gets from another one: whole, or as its share of a node's count.
     copies: Mapping[str, str] = field(default_factory=dict)
     shares: Mapping[str, str] = field(default_factory=dict)

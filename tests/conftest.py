@@ -30,12 +30,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """Put the simulation first, so that a parallel run does not end with one worker on it.
 
-    The callbacks' tests go to one worker, so each framework is imported once and one core is busy.
+    The callbacks' tests go to one worker and the hooks' to another, so each imports torch once.
     """
     for item in items:
         if item.path.parent.name == "callbacks":
             item.add_marker(pytest.mark.xdist_group("callbacks"))
             item.add_marker(pytest.mark.callbacks)
+        if item.path.parent.name == "hooks":
+            item.add_marker(pytest.mark.xdist_group("hooks"))
     items.sort(key=lambda item: item.path.parent.name != "simulation")
 
 

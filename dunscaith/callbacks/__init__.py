@@ -3,9 +3,9 @@
 It needs only the standard library of Python 3.9, the DISPATCH_* variables and signals.
 """
 
-from dunscaith.callbacks import asking
-from dunscaith.callbacks.attempt import mark_done, should_stop
-from dunscaith.callbacks.checkpoints import Checkpoint, last_checkpoint, saving
+from dunscaith.hooks import asking
+from dunscaith.hooks.attempt import mark_done, should_stop
+from dunscaith.hooks.checkpoints import Checkpoint, last_checkpoint, saving
 
 __all__ = ["Checkpoint", "last_checkpoint", "mark_done", "saving", "should_stop"]
 

@@ -2,11 +2,11 @@
 
 import pytorch_lightning
 
-from dunscaith.callbacks import fit
+from dunscaith.hooks import fit
 
 
 class SaveOnStop(fit.Hooks, pytorch_lightning.Callback):
     """On a stop all ranks save the same step, and exit unless training ends there anyway."""
 
 
-fit.adapt(pytorch_lightning)
+fit.adapt_for_callback(pytorch_lightning)

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from dunscaith.cli import options
-from dunscaith.cli.text import clock, fit, paint, show, span, tell
+from dunscaith.cli.text import clock, fit, paint, show, span, step_of, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
@@ -95,6 +95,7 @@ def _show_json(rows: Iterable[Row]) -> None:
     opening = "[\n"
     for row in rows:
         fields = row._asdict() | {"attention": row.needs_attention}
+        fields["totalSteps"] = fields.pop("total_steps")
         if row.counts is None:
             del fields["counts"]
         sys.stdout.write(opening + json.dumps(fields))
@@ -121,6 +122,8 @@ def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
     cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
     line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
+    if row.step is not None:
+        return f"{line}  step {step_of(row.step, row.total_steps)}"
     return f"{line}  {format_counts(row.counts)}" if row.counts else line
 
 

@@ -9,7 +9,7 @@ from dunscaith.cli.results import brief
 from dunscaith.cli.text import percent, safe, span
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.query.listing import format_counts
-from dunscaith.query.report import JobReport, Report, Span
+from dunscaith.query.report import JobReport, Report, Span, Times
 from dunscaith.query.results import tabulate
 from dunscaith.query.sweep import SweepStatus
 
@@ -23,6 +23,17 @@ COLOURS = {
     "launch-failed": "#8c6239",
 }
 OTHER_COLOUR = "#7f8c8d"
+KEPT = "Kept is the share of the wall time in steps that were not lost."
+USES = {
+    "kept_steps": "kept steps",
+    "redone_steps": "redone steps",
+    "start_up": "start-up",
+    "saving": "saving",
+    "evaluation": "evaluation",
+    "noticing": "noticing a fault",
+    "queue": "the queue",
+    "unseen": "jobs with no steps seen",
+}
 STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif; }
 body { max-width: 68rem; margin: 1.5rem auto; padding: 0 1rem; }
@@ -54,7 +65,7 @@ def page(report: Report) -> str:
     lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
     nodes = [(_text(n.node), str(n.broken), str(n.failed_first), str(n.jobs)) for n in report.nodes]
     between = total.seconds_between_failures
-    header = ("Job", "Attempts, by how they ended", "State", "Wall", "Running", "GPU-hours")
+    header = ("Job", "Attempts, by how they ended", "State", "Wall", "Kept", "GPU-hours")
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -67,18 +78,31 @@ def page(report: Report) -> str:
 <p>{total.gpu_hours:,.1f} GPU-hours. Failures: {total.failures}\
 {"" if between is None else f", one in {span(between)} of running"}.
 As of {report.at:%F %R} UTC.</p>
-<p>Running time is an upper bound on useful time: it includes start-up and lost steps.</p>
+<p>Running time includes start-up and lost steps. {KEPT}</p>
 {"".join(map(_sweep, report.sweeps))}<h2>Jobs</h2>
 <p>{" ".join(map(_legend, causes))}
 <span class="key"><i style="background:#8883"></i>waiting</span></p>
 <div class="jobs">{_table(header, map(_job, jobs))}</div>
 <div class="pair">
-<div><h2>Time lost</h2>{_table(("To", "Time", "Share"), lost)}</div>
+<div><h2>Where the time went</h2>{_table(("To", "Time", "Share"), uses(total))}</div>
+<div><h2>Waiting</h2>{_table(("After", "Time", "Share"), lost)}</div>
 <div><h2>Nodes that fail most</h2>\
 {_table(("Node", "Lost or unhealthy", "Failed first", "Jobs"), nodes[:20])}</div>
 </div>
 </html>
 """
+
+
+def kept_share(times: Times) -> str:
+    """Return the share of kept steps, among the jobs that have steps if there are several."""
+    split = times.split_seconds
+    return percent(split.kept_steps, times.wall_seconds - split.unseen) if split.has_steps else "-"
+
+
+def uses(times: Times) -> list[tuple[str, str, str]]:
+    """Return a row for each use of the wall time."""
+    used = ((USES[key], seconds) for key, seconds in times.split_seconds if seconds)
+    return [(name, span(each), percent(each, times.wall_seconds)) for name, each in used]
 
 
 def _text(text: str) -> str:
@@ -119,7 +143,7 @@ def _job(job: JobReport) -> Sequence[str]:
         f'<div class="track">{bars}</div>',
         job.state,
         span(job.wall_seconds),
-        percent(job.running_seconds, job.wall_seconds),
+        kept_share(job),
         f"{job.gpu_hours:,.1f}",
     )
 

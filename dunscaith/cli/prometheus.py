@@ -53,6 +53,12 @@ def _times(prefix: str, subjects: list[tuple[dict[str, str], Times]]) -> Iterato
         for cause, seconds in times.lost_seconds.items()
     )
     yield from _gauge(f"{prefix}lost_seconds", "Time not running, by what began the wait.", lost)
+    split = (
+        (labels | {"use": use}, seconds)
+        for labels, times in subjects
+        for use, seconds in times.split_seconds
+    )
+    yield from _gauge(f"{prefix}split_seconds", "Wall time, by what it was used for.", split)
 
 
 def _gauge(name: str, meaning: str, samples: Iterable[Sample]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from dunscaith.cli import options
-from dunscaith.cli.page import page
+from dunscaith.cli.page import KEPT, kept_share, page, uses
 from dunscaith.cli.prometheus import metrics
 from dunscaith.cli.text import clip, percent, show, show_json, span, table, tell
 from dunscaith.engine.host import Host
@@ -95,17 +95,18 @@ def _read(
 
 def _render(found: reporting.Report) -> Iterator[str]:
     total, between = found.total, found.total.seconds_between_failures
-    header = ("Id", "Name", "Wall", "Running", "Share", "GPU-h", "Fails", "Every")
+    header = ("Id", "Name", "Wall", "Running", "Kept", "GPU-h", "Fails", "Every")
     jobs = sorted(found.jobs, key=lambda job: job.id, reverse=True)
     rows = [(job.id[:14], clip(job.name, 15), *_cells(job)) for job in jobs]
     yield from table([header, *rows, ("Total", "", *_cells(total))])
     yield ""
-    yield "Running is an upper bound on useful time: it includes start-up and lost steps."
+    yield KEPT
     if between is not None:
         yield "Every is the running time between failures."
+    yield from ("", *table([("Went to", "Time", "Share"), *uses(total)])) if jobs else ()
     if total.lost_seconds:
         lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
-        yield from ("", *table([("Lost to", "Time", "Share"), *lost]))
+        yield from ("", *table([("Waited after", "Time", "Share"), *lost]))
     if nodes := found.nodes[:NODES_SHOWN]:
         cells = [(clip(n.node, 30), str(n.broken), str(n.failed_first), str(n.jobs)) for n in nodes]
         yield from ("", *table([("Node", "Lost or unhealthy", "Failed first", "Jobs"), *cells]))
@@ -116,7 +117,7 @@ def _cells(times: reporting.Times) -> Sequence[str]:
     return (
         span(times.wall_seconds),
         span(times.running_seconds),
-        percent(times.running_seconds, times.wall_seconds),
+        kept_share(times),
         f"{times.gpu_hours:.1f}",
         str(times.failures),
         "-" if between is None else span(between),

@@ -10,8 +10,9 @@ import click
 
 from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, table
+from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, step_of, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
+from dunscaith.policy.training import Phase
 from dunscaith.query.listing import format_counts
 from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.words import State
@@ -73,6 +74,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if job.state not in (State.SUCCEEDED, State.RUNNING):
         yield from _last_ending(job)
     yield from field("Unsaved", next(filter(None, (a.warning for a in job.attempts[::-1])), ""))
+    yield from _steps(job)
     yield from _progress(job)
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
@@ -90,6 +92,20 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield from field("Next", job.next)
     if job.remedy:
         yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
+
+
+def _steps(job: JobStatus) -> Iterator[str]:
+    if job.step is not None:
+        facts = [step_of(job.step, job.total_steps)]
+        facts += [f"in {job.phase}"] if job.phase not in (None, Phase.STEP) else []
+        facts += [f"{job.seconds_per_step:.3g}s a step"] if job.seconds_per_step else []
+        facts.append(f"saved at {job.saved_step}" if job.saved_step else "no save seen")
+        yield from field("Step", ", ".join(facts))
+    if finish := job.estimated_finish:
+        left = span((finish - datetime.now(UTC)).total_seconds())
+        yield from field("Finish", f"estimated for {clock(finish)}, in {left}")
+    for note in job.hooks:
+        yield from field("Hooks", note)
 
 
 def _progress(job: JobStatus) -> Iterator[str]:
@@ -133,6 +149,9 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
             yield from field("", how, indent=3)
         note = attempt.note if attempt.action and attempt.action.has_budget else ""
         yield from field("", "; ".join(filter(None, (attempt.detail, note))), indent=3)
+        if attempt.first_step is not None:
+            lost = "" if attempt.steps_lost is None else f", {attempt.steps_lost or 'none'} lost"
+            yield f"   steps {attempt.first_step} to {attempt.last_step}{lost}"
 
 
 def _row(attempt: AttemptStatus) -> tuple[str, ...]:

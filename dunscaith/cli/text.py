@@ -95,6 +95,10 @@ def percent(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 
 
+def step_of(step: int, total: int | None) -> str:
+    return f"{step} of {total} ({step * 100 // total}%)" if total else str(step)
+
+
 def span(seconds: float) -> str:
     """Format a duration in its two largest units, such as 3h05m."""
     minutes, second = divmod(round(max(seconds, 0)), 60)

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
@@ -13,8 +13,9 @@ from dunscaith.cli import options
 from dunscaith.cli.logs import Follower, SweepFollower
 from dunscaith.cli.several import choose
 from dunscaith.cli.status import find_status, noun, render
-from dunscaith.cli.text import show_json, tell
+from dunscaith.cli.text import show_json, span, step_of, tell
 from dunscaith.errors import BadInputError, WaitTimeoutError
+from dunscaith.query.steps import latest_training
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
@@ -125,14 +126,16 @@ def wait_until_finished(
 
 
 def _display(record: Record, follow: bool) -> Callable[[], None]:
-    """Return the function that updates the output at each poll: logs, or a sweep's progress."""
+    """Return the function that updates the output at each poll: logs, or the progress."""
 
     def follower(each: Record) -> Follower:
         first = each.state.first_attempt
         return Follower(each, sys.stderr.buffer, first, is_member=each is not record)
 
     if not record.job.sweep:
-        return follower(record).copy if follow else lambda: None
+        if follow:
+            return follower(record).copy
+        return lambda: _draw(_steps(record)) if sys.stderr.isatty() else None
     root = options.host().root
     sweep = Sweep(root, root.record(record.id))
     if follow:
@@ -143,9 +146,24 @@ def _display(record: Record, follow: bool) -> Callable[[], None]:
 def _progress(sweep: Sweep) -> str:
     slots, size = sweep.refresh(), sweep.terms.size
     done = max(size - (sweep.turn_count - slots.next) - len(slots.taken), 0)
-    bar = ("#" * (BAR_WIDTH * done // size)).ljust(BAR_WIDTH, ".")
     failed = f", {slots.failed} failed" if slots.failed else ""
-    return f"[{bar}] {done} of {size} finished{failed}, {len(slots.taken)} in the queue"
+    return f"{_bar(done, size)}{done} of {size} finished{failed}, {len(slots.taken)} in the queue"
+
+
+def _steps(record: Record) -> str:
+    if not (training := latest_training(record)):
+        return ""
+    line = f"{_bar(training.last, training.total)}step {step_of(training.last, training.total)}"
+    if record.state.state is not State.RUNNING:
+        return f"{line}, {record.state.state}"
+    finish = None if training.finished else training.estimated_finish
+    return f"{line}, {span((finish - datetime.now(UTC)).total_seconds())} to go" if finish else line
+
+
+def _bar(done: int, size: int | None) -> str:
+    return (
+        f"[{('#' * (BAR_WIDTH * min(done, size) // size)).ljust(BAR_WIDTH, '.')}] " if size else ""
+    )
 
 
 def _draw(line: str) -> None:

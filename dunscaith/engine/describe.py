@@ -62,8 +62,12 @@ class AttemptStatus(Fact):
     submitted: datetime | None
     started: datetime | None
     ended: datetime | None
-    # From this attempt's end to the next start of the command.
+    # From its last step to the job's next, or without steps from its end to the next start.
     downtime_seconds: float | None
+    # The steps that it has taken in its last training, and how many of all must be taken again.
+    first_step: int | None = None
+    last_step: int | None = None
+    steps_lost: int | None = None
     directory: str
     ran_with: RanWith | None = None
     # With `preload`: warm or cold, and why it was cold.
@@ -119,6 +123,15 @@ class JobStatus(Fact):
     seconds_since_output: float | None = None
     last_line: str | None = None
     seconds_since_checkpoint: float | None = None
+    # For a job whose steps the hooks have seen. The last two are set while it trains.
+    step: int | None = None
+    total_steps: int | None = None
+    saved_step: int | None = None
+    seconds_per_step: float | None = None
+    phase: str | None = None
+    estimated_finish: datetime | None = None
+    # Where the hooks have stood aside, and why.
+    hooks: tuple[str, ...] = ()
     # For a job that has failed or escalated: a command that would mend it.
     remedy: str | None = None
     # The job's own directory under its `logDir`.

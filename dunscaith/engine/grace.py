@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from dunscaith.policy.grace import default_grace, is_asked_for, is_implied
+from dunscaith.policy.training import Counts, time_to_save
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.reports import read_reports
+from dunscaith.records.training import read_counts
 from dunscaith.spec.words import Cause
+
+# The steps and saves of so many earlier attempts are allowed for.
+MEASURED_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,14 @@ class Grace:
     was_cut_short: bool = False
     # The last attempt to reach its limit left at the warning, and had saved nothing.
     was_wasted: bool = False
+    # The time limit, if the grace is not the job's own and so may be lengthened.
+    limit: timedelta | None = None
+
+    def allowing_for(self, counts: Counts) -> timedelta | None:
+        """Return the length, or more if this attempt's steps and saves take longer."""
+        if self.length is None or self.limit is None:
+            return self.length
+        return max(self.length, default_grace(self.limit, measured=time_to_save([counts])))
 
 
 def usual_grace(job: ResolvedJob) -> timedelta | None:
@@ -53,7 +66,9 @@ def attempt_grace(record: Record, claim: Claimed) -> Grace:
             wasted |= at == 0 and unsaved and not outlasted
             if too_short := outlasted:
                 break
-    return Grace(default_grace(limit, too_short), bool(too_short), wasted)
+    earlier = range(max(claim.attempt - MEASURED_ATTEMPTS, 1), claim.attempt)
+    measured = time_to_save(read_counts(record, number) for number in earlier)
+    return Grace(default_grace(limit, too_short, measured), bool(too_short), wasted, limit)
 
 
 def _earlier_warnings(record: Record) -> Iterator[tuple[timedelta, bool]]:

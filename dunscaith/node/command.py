@@ -8,7 +8,7 @@ import os
 import socket
 from contextlib import suppress
 
-from dunscaith.node import launchers
+from dunscaith.node import hooks, launchers
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.protocol import THIS_NODE, Place
 from dunscaith.node.shell import watch_shells, with_setup
@@ -60,7 +60,7 @@ class Command:
         variables = {
             name: str(value)
             for name, value in self._distributed_variables(masters, server_port).items()
-        }
+        } | hooks.hook_variables(self.config)
         if not launchers.wraps_workers(self.config):
             master = masters[self.config["part"]]
             argv = launchers.add_flags(self.config, self.place, master, self.environment(), pipe)
@@ -78,7 +78,8 @@ class Command:
         self, variables: dict[str, str], pipe: str
     ) -> tuple[list[str], dict[str, str]]:
         """Do as `build` does for a batch job's script, which gets no ranks."""
-        return self.wrap(watch_shells(self.config, self.config["command"], pipe), variables, pipe)
+        argv = watch_shells(self.config, self.config["command"], pipe)
+        return self.wrap(argv, variables | hooks.hook_variables(self.config), pipe)
 
     def wrap(
         self, argv: list[str], variables: dict[str, str], pipe: str, **worker_variables: str
@@ -99,11 +100,13 @@ class Command:
             environment["PATH"] = self.config["inherited"].get("PATH", os.defpath)
         if self._warm:
             argv = self._warm.stand_in_argv(environment, pipe) + argv
+        # The hooks go on PYTHONPATH last, after the setup and inside the image.
+        adds_hooks = hooks.ARCHIVE in variables and not entrance
         if setup := self.config["setup"]:
-            argv = with_setup(
-                setup, pipe, self.end_pipe, argv, library_path_line() if self._warm else ""
-            )
-        return argv, environment
+            last = [hooks.PATH_LINE] if adds_hooks else []
+            last += [library_path_line()] if self._warm else []
+            argv = with_setup(setup, pipe, self.end_pipe, argv, "\n".join(last))
+        return argv, hooks.on_python_path(environment) if adds_hooks and not setup else environment
 
     def _job_variables(self) -> dict[str, str]:
         pod = {"DISPATCH_ROLE": self.config["role"], "DISPATCH_REPLICA": str(self.place.node_rank)}

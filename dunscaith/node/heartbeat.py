@@ -145,6 +145,7 @@ class Heartbeat:
             "lingering": task.lingering,
             "kinds": task.sequence.kinds,
             "failure": task.failure,
+            "counts": task.program.counts(task.clock_offset),
             "report": task.report,
         }
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Tells torchrun, `accelerate launch` and `deepspeed` this node's rank and where to meet."""
+"""Tells torchrun, and the launchers that stand on it, this node's rank and where to meet."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ fi
 if [[ $__mode ]] && __says use_cpu true; then export ACCELERATE_USE_CPU=true; fi
 exec -- "${@:1:__at}" $__mode $__count "${@:__at+1}"
 """
+# The launcher that is told by variables, and not by flags.
+LLAMA_FACTORY = "llamafactory"
 
 
 def wraps_workers(config: Config) -> bool:
@@ -49,6 +51,10 @@ def torchrun_variables(config: Config, place: Place, address: str, port: int) ->
     if wraps_workers(config) and not flags["restarts"]:
         # Where the scheduler signals torchrun itself, it must not cut a save short.
         variables["PET_SHUTDOWN_TIMEOUT"] = 86400
+    if (config["launcher"] or {}).get("name") == LLAMA_FACTORY:
+        variables |= {"FORCE_TORCHRUN": 1, "NNODES": config["nodes"]}
+        variables |= {"NPROC_PER_NODE": config["workersPerNode"], "NODE_RANK": place.node_rank}
+        variables |= {"MASTER_ADDR": address, "MASTER_PORT": port}
     if ":" in address or flags.get("c10d"):
         host = f"[{address}]" if ":" in address else address
         variables["PET_RDZV_ENDPOINT"] = f"{host}:{port}"
@@ -90,6 +96,8 @@ def add_flags(
     if not launcher:
         return argv
     at = launcher["flagsAt"]
+    if launcher["name"] == LLAMA_FACTORY:
+        return argv
     if launcher["name"] == "deepspeed":
         argv[at:at] = _deepspeed_flags(config, launcher, place, master, environment)
         return argv

@@ -86,7 +86,7 @@ def run_task(heartbeat: Heartbeat) -> int | None:
         code = task.failure["exitCode"] if task.failure else 0
         return int(code or report["outcome"] not in ("exited-zero", "killed"))
     limit = machine.monotonic() + ROOT_TIMEOUT
-    while not task.program.save(report | {"orphaned": True}) and machine.monotonic() < limit:
+    while not task.save_report(orphaned=True) and machine.monotonic() < limit:
         machine.sleep(ROOT_RETRY_INTERVAL)
     is_rescuer = task.place.local == 0 and task.place.node_rank < RESCUING_NODES
     return None if is_rescuer or task.is_heir else 0

@@ -90,6 +90,8 @@ if TYPE_CHECKING:
         ends: str
         stacks: str
 
+        # The hooks' archive and settings, and the programs that get `resumeArgs` from them.
+        hooks: NotRequired[Json]
         # The name and the lines of what `node.preparation` is to run, in place of the command.
         stage: NotRequired[Json]
         # How a shim finds its standby, and what `node.standby` is to keep waiting.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import takewhile
 
@@ -66,8 +67,12 @@ def watch_shells(config: Config, argv: list[str], pipe: str, on_host: bool = Fal
         f"{scripts}/{FOLDER}/shell.sh",
         pipe,
     ]
-    leading = takewhile(lambda argument: not PYTHON.fullmatch(argument), argv)
-    return watch + argv if any(map(_may_be_shell, leading)) else argv
+    return watch + argv if runs_shell(argv) else argv
+
+
+def runs_shell(argv: Iterable[str]) -> bool:
+    """Return whether a command may start a shell before it starts a Python."""
+    return any(map(_may_be_shell, takewhile(lambda each: not PYTHON.fullmatch(each), argv)))
 
 
 def _may_be_shell(argument: str) -> bool:

@@ -134,8 +134,13 @@ class Task:
             "outlived": self.workers.unfinished,
         }
         self.machine.wake_up()
-        while not (self.program.save(self.report) or self.dismissed.wait(ROOT_RETRY_INTERVAL)):
+        while not (self.save_report() or self.dismissed.wait(ROOT_RETRY_INTERVAL)):
             pass
+
+    def save_report(self, **more: object) -> bool:
+        """Write the report with the last counts, in case the supervisor is no longer there."""
+        counts = self.program.counts(self.clock_offset)
+        return self.program.save({**(self.report or {}), "counts": counts, **more})
 
     def read_answer(self, answer: Json) -> None:
         """Take what the supervisor's answer says besides the order."""

@@ -24,6 +24,7 @@ def classify(evidence: Evidence) -> Ending:
     readings = (
         success,
         _cancelled,
+        _started_over,
         _noted,
         _requeued_itself,
         _preempted,
@@ -67,6 +68,8 @@ def success(evidence: Evidence) -> Ending | None:
     After a stop signal, or with requireDone, a success also needs the done file.
     """
     note, finisher = evidence.note, evidence.findings.finisher
+    if evidence.started_over:
+        return None
     if note and (note.succeeded or note.clean) and evidence.done_file:
         return Ending(cause=None, detail=f"the command finished{NOTED}")
     if note and note.succeeded and not evidence.stop_file:
@@ -93,6 +96,13 @@ def _cancelled(evidence: Evidence) -> Ending | None:
     return Ending(
         cause=Cause.CANCELLED, detail=sign.detail, actor=sign.actor, inferred=sign.actor is None
     )
+
+
+def _started_over(evidence: Evidence) -> Ending | None:
+    if not evidence.started_over:
+        return None
+    detail = "it was ended before it could replace an earlier attempt's save"
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail)
 
 
 def _noted(evidence: Evidence) -> Ending | None:

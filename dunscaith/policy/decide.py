@@ -55,6 +55,8 @@ class Situation:
     keeps_id: bool = False
     # The script has submitted itself as a new job, beside which another attempt would run.
     chained: bool = False
+    # Why the attempt could not go on from an earlier one's save, which the next could not either.
+    started_over: str = ""
 
 
 class Decision(Stored):
@@ -79,6 +81,8 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
     if situation.chained:
         state = State.CANCELLED if ending.cause is Cause.CANCELLED else State.FAILED
         return Decision(state=state, note=CHAINED)
+    if situation.started_over and ending.cause is not Cause.CANCELLED:
+        return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=situation.started_over)
     if situation.interrupted and ending.cause not in LEFT_TO_RULES:
         return _on_owners_request(history, situation)
     if situation.debug_seconds and ending.cause in CRASHES:
@@ -173,7 +177,7 @@ def _veto(
     ):
         count = policy.resilience.attempts_without_progress
         attempts = "the attempt" if count == 1 else f"{count} attempts in a row"
-        return f"no progress: {attempts} saved nothing under checkpoint (attemptsWithoutProgress)"
+        return f"no progress: {attempts} saved nothing new (attemptsWithoutProgress)"
     if position is None or (rule := policy.rules[position]).action is Action.ESCALATE:
         return None
     if ending.cause is Cause.CANCELLED and ending.actor is not Actor.USER:

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AwareDatetime
 
 from dunscaith.policy.fact import Fact, Since, Stored
+from dunscaith.policy.training import Counts
 from dunscaith.spec.words import Cause
 
 
@@ -84,6 +85,8 @@ class TaskReport(Fact):
     expired: bool = False
     # The shim is an heir, so every other shim's lease ends at most SLACK after this shim's.
     binding: bool = False
+    # Only in the task's own file.
+    counts: Counts | None = None
 
     def is_own_doing(self, leased: bool) -> bool:
         """Tell whether the task ended in a way that no lost node or network can account for."""
@@ -162,6 +165,8 @@ class Evidence:
     stop_file: bool = False
     # The script has submitted itself as a new job.
     chained: bool = False
+    # Why the hooks have ended the attempt before it could replace an earlier one's save.
+    started_over: str = ""
     # The scheduler may have signalled the workers directly, before their shims could notice.
     overtaken: bool = False
     # From the job: whether a success needs the done file, the signal that stops a worker, and the

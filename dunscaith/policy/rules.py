@@ -50,6 +50,8 @@ class Resilience(Stored):
     require_done: Annotated[bool, Since(2)] = False
     attempts_without_progress: Annotated[int | None, Since(2)] = None
     preload: Annotated[tuple[str, ...], Since(2)] = ()
+    hooks: Annotated[bool, Since(3)] = True
+    resume_args: Annotated[tuple[str, ...], Since(3)] = ()
 
     @property
     def least_format(self) -> int:
@@ -79,13 +81,21 @@ class Policy:
     @property
     def leased(self) -> bool:
         """Whether another attempt can follow a lost node, whose tasks must then be dead."""
-        position = self.position(Cause.NODE_LOST)
-        return position is not None and self.rules[position].action is not Action.ESCALATE
+        return self.retries(Cause.NODE_LOST)
+
+    @property
+    def reruns(self) -> bool:
+        """Whether any rule leads to another attempt, at once or after a hold."""
+        return any(rule.action is not Action.ESCALATE for rule in self.rules)
 
     @property
     def takes_over(self) -> bool:
         """Whether the job goes on in its allocation when the supervisor's own node is lost."""
         return self.restarts(Cause.NODE_LOST) and self.resilience.spare_nodes > 0
+
+    def retries(self, cause: Cause) -> bool:
+        position = self.position(cause)
+        return position is not None and self.rules[position].action is not Action.ESCALATE
 
     def restarts(self, cause: Cause) -> bool:
         position = self.position(cause)

@@ -33,6 +33,9 @@ class Row(NamedTuple):
     warning: str = ""
     # For a sweep, the number of members in each state.
     counts: dict[str, int] | None = None
+    # For a job that has not finished, if the hooks have seen its steps.
+    step: int | None = None
+    total_steps: int | None = None
 
     @property
     def needs_attention(self) -> bool:
@@ -130,7 +133,8 @@ def _active_rows(host: Host, ids: Iterable[str]) -> Iterator[Row]:
         if summary and summary.run and summary.state == State.PENDING:
             if (cluster := tuple(summary.run[:2])) not in queues:
                 queues[cluster] = _waiting_runs(host, job_id)
-            settled = tuple(summary.run[2:]) in queues[cluster]
+            # A job that has run before may have steps to show.
+            settled = tuple(summary.run[2:]) in queues[cluster] and summary.attempts == 1
         else:
             settled = summary is not None and State(summary.state).finished
         if summary and settled:
@@ -154,6 +158,7 @@ def _waiting_runs(host: Host, job_id: str) -> set[tuple[str | int, ...]]:
 def _rows_from_events(host: Host, ids: list[str]) -> Iterator[Row]:
     """Yield rows for these jobs from their whole records and the scheduler's queue."""
     from dunscaith.query.status import present
+    from dunscaith.query.steps import latest_training
 
     root = str(host.root.paths.directory)
     records, damaged = read_jobs(host.root, ids)
@@ -162,6 +167,8 @@ def _rows_from_events(host: Host, ids: list[str]) -> Iterator[Row]:
     records = [each for each in records if not (each.job.sweep or each.job.member)]
     for record, status in zip(records, present(host, records), strict=True):
         row = _row(record.id, root, summarise(record.job, record.state))
+        if training := None if record.state.finished else latest_training(record):
+            row = row._replace(step=training.last, total_steps=training.total)
         yield row._replace(warning=status.warning)
 
 

@@ -1,7 +1,7 @@
 """Works out where jobs' time went.
 
-The JSON of these models is a public contract. Running time is an upper bound on useful time: it
-includes start-up, and work that was lost since the last checkpoint.
+The JSON of these models is a public contract. Running time includes start-up and lost steps, which
+`split_seconds` tells apart where the hooks have seen the steps.
 """
 
 from collections import Counter, defaultdict
@@ -12,6 +12,7 @@ from itertools import zip_longest
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.errors import readable
 from dunscaith.policy.fact import Fact
+from dunscaith.query.steps import Split, split_time
 from dunscaith.query.sweep import SweepStatus
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt
@@ -46,6 +47,7 @@ class Times(Fact):
     lost_seconds: dict[str, float]
     failures: int
     seconds_between_failures: float | None
+    split_seconds: Split = Split()
 
 
 class JobReport(Times):
@@ -122,7 +124,7 @@ def _job(record: Record, now: datetime) -> JobReport:
     running = sum(_seconds(span.started, span.ended) for span in spans)
     times = _times(running, gpu_hours, lost, sum(_cause(each) in FAILURES for each in attempts))
     return JobReport(
-        **dict(times),
+        **dict(times) | {"split_seconds": split_time(record, times.wall_seconds, now)},
         id=job.id,
         name=job.name,
         root=str(record.paths.directory.parents[1]),
@@ -176,4 +178,5 @@ def _total(jobs: Sequence[JobReport]) -> Times:
     for cause, seconds in (item for job in jobs for item in job.lost_seconds.items()):
         lost[cause] += seconds
     running, gpu_hours = sum(j.running_seconds for j in jobs), sum(j.gpu_hours for j in jobs)
-    return _times(running, gpu_hours, lost, sum(job.failures for job in jobs))
+    times = _times(running, gpu_hours, lost, sum(job.failures for job in jobs))
+    return times.model_copy(update={"split_seconds": Split.total(j.split_seconds for j in jobs)})

@@ -15,6 +15,7 @@ from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.errors import readable
 from dunscaith.query.progress import last_lines, progress
 from dunscaith.query.remedy import remedy_command
+from dunscaith.query.steps import with_steps
 from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.record import Record
 from dunscaith.records.result import read_result
@@ -53,7 +54,8 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
     values, error = read_result(record.disk, record.paths, since_opening)
     result = {"result": values, "result_error": error}
-    return status.model_copy(update={**update, **result, **dict(progress(context))})
+    status = status.model_copy(update={**update, **result, **dict(progress(context))})
+    return with_steps(record, status, context.now())
 
 
 def _contexts(host: Host, records: Sequence[Record]) -> Iterator[Context]:
@@ -93,7 +95,7 @@ def _unsaved_warning(record: Record, attempt: AttemptStatus) -> str:
         return ""
     return (
         f"attempt {attempt.number} did not save: no save appeared under {directory} after it was "
-        "asked to stop. Add SaveOnStop or should_stop() from dunscaith.callbacks to the trainer, "
+        "asked to stop. Add should_stop() from dunscaith.callbacks to the trainer's loop, "
         "or have it save on the stop signal"
     )
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AwareDatetime, Field, JsonValue
 
+from dunscaith.node.shell import runs_shell
 from dunscaith.policy import custody
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.policy.rules import Policy, Resilience, Rule
@@ -33,6 +34,10 @@ class LauncherWiring(Stored):
     config_file: str | None
     supplies_mode: bool
     supplies_count: bool
+
+    @property
+    def least_format(self) -> int:
+        return 1 if self.name in ("accelerate", "deepspeed") else 3
 
 
 class Part(Stored):
@@ -219,6 +224,11 @@ class ResolvedJob(Part):
     def is_batch(self) -> bool:
         """Whether the command runs once, as sbatch would run it, and starts its own steps."""
         return self.launch.launcher == BATCH
+
+    @property
+    def hides_trainer(self) -> bool:
+        """Whether the trainer is behind a shell or is one role's, and so is not the command."""
+        return bool(self.is_batch or self.roles or runs_shell(self.command))
 
     @property
     def task_count(self) -> int:

@@ -80,6 +80,20 @@ class AttemptPaths:
         return self.directory / "chained"
 
     @property
+    def started_over(self) -> Path:
+        """Says why the hooks have ended the attempt before it could replace a save."""
+        return self.directory / "started-over"
+
+    @property
+    def counts(self) -> Path:
+        """The steps and seconds so far, which the supervisor rewrites while the attempt runs."""
+        return self.directory / "steps-so-far.json"
+
+    @property
+    def final_counts(self) -> Path:
+        return self.directory / "steps.json"
+
+    @property
     def stacks(self) -> Path:
         return self.directory / "stacks"
 
@@ -211,6 +225,10 @@ class JobPaths:
     def preload(self) -> Path:
         """What a running attempt's standbys read, such as the variables that setup has set."""
         return self.private / "preload"
+
+    def ledger(self, first_attempt: int) -> Path:
+        """Return the hooks' directory for the attempts from this one until a success."""
+        return self.private / f"ledger-{first_attempt}"
 
     def batch(self, token: str) -> Path:
         return self.private / f"batch-{token.partition('-')[2]}.json"

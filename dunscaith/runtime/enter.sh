@@ -11,6 +11,7 @@ while eval "[ \"\$DISPATCH_ENTER_$dunscaith_at\" ]"; do
   dunscaith_at=$((dunscaith_at + 1))
 done
 unset DISPATCH_ENTER_PIPE DISPATCH_ENTER_SHIM
+[ ! "${DISPATCH_HOOKS_PATH-}" ] || export PYTHONPATH="$DISPATCH_HOOKS_PATH${PYTHONPATH:+:$PYTHONPATH}"
 # In a cold start with `preload`, let Python find the sitecustomize.py beside this script.
 [ ! "${DISPATCH_OBSERVE-}" ] || export PYTHONPATH="${0%/*}${PYTHONPATH:+:$PYTHONPATH}"
 if ! command -v "$1" >/dev/null; then

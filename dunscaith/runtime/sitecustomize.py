@@ -20,7 +20,8 @@ LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 def is_editable(path: str) -> bool:
     """Return whether a file may be edited in place, as against an installed or kernel file."""
-    return not (path.startswith((LIBRARY, "/proc/", "/sys/", "/dev/")) or "-packages/" in path)
+    is_installed = "-packages/" in path or "/hooks.zip" in path
+    return not (is_installed or path.startswith((LIBRARY, "/proc/", "/sys/", "/dev/")))
 
 
 def stamp(path: str) -> "float | None":

@@ -106,3 +106,5 @@ class Resilience(Model):
     require_done: StrictBool = False
     attempts_without_progress: PositiveCount | None = None
     preload: tuple[Annotated[Line, AfterValidator(_module)], ...] = ()
+    hooks: StrictBool = True
+    resume_args: tuple[Line, ...] = ()

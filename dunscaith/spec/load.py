@@ -137,7 +137,7 @@ def _read_single_job(
     resilience = Resilience().overlaid(options.pop(RESILIENCE.name))
     _check_causes(document)
     resilience = _fit_grace(document, file, resilience, places.get(RESILIENCE.name, []))
-    _check_progress(document, file, places.get(RESILIENCE.name, []))
+    _check_without_hooks(document, file, resilience, places.get(RESILIENCE.name, []))
     inside = next(iter(places.get(LAUNCH.name, [])), ("extensions", LAUNCH.name))
     env, launch = complete_launch(document, lambda key: (*inside, to_camel(key)), file.env, launch)
     roles = _plan_roles(document, (*inside, "roles"), file, launch)
@@ -252,11 +252,13 @@ def _fit_grace(
     return resilience
 
 
-def _check_progress(document: Document, file: JobFile, places: list[KeyPath]) -> None:
-    """Refuse `attemptsWithoutProgress` unless `checkpoint` is a directory."""
-    if (file.checkpoint or "").startswith("/") or not document.is_valid("checkpoint"):
-        return
-    for path in ((*place, "attemptsWithoutProgress") for place in places):
+def _check_without_hooks(
+    document: Document, file: JobFile, resilience: Resilience, places: list[KeyPath]
+) -> None:
+    """Refuse the keys that need to know of a save, unless the hooks or `checkpoint` show one."""
+    has_directory = (file.checkpoint or "").startswith("/") or not document.is_valid("checkpoint")
+    keys = () if resilience.hooks or has_directory else ("attemptsWithoutProgress", "resumeArgs")
+    for path in ((*place, key) for place in places for key in keys):
         if document.has(*path) and document.is_valid(*path):
             document.reject(path, "set checkpoint to the directory in which the command saves")
 

@@ -46,6 +46,9 @@ def obstacles(
     """Yield each reason for which the job must be refused."""
     yield from _contradictions(job, resolved)
     yield from _unknown_gpus(job, scheduler)
+    resilience = resolved.resilience
+    if resilience.resume_args and not resilience.hooks and resolved.hides_trainer:
+        yield "only the hooks can give resumeArgs to a program in a shell or a role; turn them on"
     if obstacle := older_python(host, resolved.python, needed := format_of(resolved)):
         yield f"the job needs format {needed}, and {obstacle}"
     if obstacle := scheduler.obstacle(request):

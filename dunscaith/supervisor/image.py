@@ -11,7 +11,9 @@ from dunscaith.node.protocol import THIS_NODE
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Containers, Mount
 from dunscaith.records.record import Record
+from dunscaith.records.training import ledger_of
 from dunscaith.spec.launch import WORKSPACE
+from dunscaith.supervisor.node_code import copy_code
 
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
@@ -91,6 +93,8 @@ def _mounts(
 ) -> tuple[Mount, ...]:
     job, paths = record.job, record.paths.attempt(attempt)
     same_path = [str(paths.directory.parent if all_attempts else paths.directory)]
+    if job.resilience.hooks:
+        same_path += [str(copy_code(record).hooks.parent), str(ledger_of(record))]
     if job.local_checkpoint:
         same_path.append(job.local_checkpoint)
     if job.log_home and paths.logs.is_symlink():

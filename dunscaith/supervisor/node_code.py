@@ -1,4 +1,4 @@
-"""Copies the shim and its scripts into a job's record, so that no upgrade can change them."""
+"""Copies the shim, its scripts and the hooks into a job's record, where no upgrade changes them."""
 
 import io
 import marshal
@@ -15,7 +15,7 @@ from dunscaith.node import shell
 from dunscaith.records.record import Record
 
 INSTALLED = Path(__file__).parents[1] / "runtime"
-SHIM, WORKER, ENTER, GATE = "node.zip", "worker.sh", "enter.sh", "gate.py"
+SHIM, HOOKS, WORKER, ENTER, GATE = "node.zip", "hooks.zip", "worker.sh", "enter.sh", "gate.py"
 STAND_IN, WAITING, KEEPER, RELAY = "stand_in.py", "waiting.py", "keeper.py", "relay.sh"
 # The scripts above expect these, and the folder `shell`, in their own directory.
 OTHERS = ("sitecustomize.py", "warm_check.py")
@@ -27,6 +27,7 @@ UNCHECKED = b"\x01".ljust(12, b"\0")
 @dataclass(frozen=True)
 class Code:
     shim: Path
+    hooks: Path
     # The directory that has worker.sh and the other scripts.
     scripts: Path
 
@@ -37,23 +38,37 @@ def read_code() -> dict[str, bytes]:
 
     A supervisor calls this at its start, before an upgrade can replace the installation.
     """
-    sources = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""}
-    for path in sorted((INSTALLED.parent / "node").rglob("*.py")):
-        name = f"dunscaith/{path.relative_to(INSTALLED.parent)}"
-        sources[name] = path.read_bytes()
-        # Compiling is most of a shim's start. A Python of another version passes over this file.
-        code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
-        sources[f"{name}c"] = MAGIC_NUMBER + UNCHECKED + marshal.dumps(code)
-    # Unlike zipapp, this stores no time, so the same code always has the same digest.
-    with ZipFile(packed := io.BytesIO(), "w") as archive:
-        for name, source in sources.items():
-            archive.writestr(ZipInfo(name), source)
+    shim = {"__main__.py": MAIN.encode(), "dunscaith/__init__.py": b""} | _package("node")
+    # Under lib/, so that the archive can be on PYTHONPATH and hide no installed dunscaith.
+    hooks = {f"lib/{k}": v for k, v in (_package("hooks") | _package("callbacks")).items()}
+    hooks |= _module(INSTALLED.parent / "hooks/start.py", "sitecustomize.py")
     names = [WORKER, ENTER, GATE, STAND_IN, WAITING, KEEPER, RELAY, *OTHERS]
     names += sorted(
         f"{shell.FOLDER}/{path.name}" for path in (INSTALLED / shell.FOLDER).glob("*sh")
     )
     scripts = {name: (INSTALLED / name).read_bytes() for name in names}
-    return {SHIM: packed.getvalue(), **scripts}
+    return {SHIM: _pack(shim), HOOKS: _pack(hooks), **scripts}
+
+
+def _package(name: str) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for path in sorted((INSTALLED.parent / name).rglob("*.py")):
+        files |= _module(path, f"dunscaith/{path.relative_to(INSTALLED.parent)}")
+    return files
+
+
+def _module(path: Path, name: str) -> dict[str, bytes]:
+    """Return a source and its compiled form, which a Python of another version passes over."""
+    code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
+    return {name: path.read_bytes(), f"{name}c": MAGIC_NUMBER + UNCHECKED + marshal.dumps(code)}
+
+
+def _pack(files: dict[str, bytes]) -> bytes:
+    """Unlike zipapp, this stores no time, so the same code always has the same digest."""
+    with ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(ZipInfo(name), content)
+    return packed.getvalue()
 
 
 @cache
@@ -72,4 +87,4 @@ def copy_code(record: Record) -> Code:
             if path.parent == folder and path.name not in present:
                 record.disk.write(path, content, 0o755)
     noexec = not os.access(directory / WORKER, os.X_OK)
-    return Code(directory / SHIM, INSTALLED if noexec else directory)
+    return Code(directory / SHIM, directory / HOOKS, INSTALLED if noexec else directory)

@@ -19,6 +19,7 @@ from dunscaith.records.job import Part
 from dunscaith.records.record import Record
 from dunscaith.spec.launchers import torchrun
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
+from dunscaith.supervisor.hooks_config import hooks_config, with_resume_args
 from dunscaith.supervisor.image import SCRIPTS, container_argv, shared_container
 from dunscaith.supervisor.node_code import GATE, STAND_IN, WORKER, copy_code
 
@@ -66,7 +67,7 @@ def task_config(
     if job.server and job.server.gated:
         gate = [str(code.scripts / GATE), job.server.key_names[0]]
     config: Config = {
-        "command": list(command),
+        "command": with_resume_args(record, command),
         "workDir": str(record.snapshot) if job.snapshot else job.work_dir,
         "checkpoint": job.checkpoint,
         "setup": list(job.launch.setup),
@@ -114,6 +115,8 @@ def task_config(
         "rescue": list(runtime_argv(job.python, host.root.paths, "rescue", claim.token)),
         "code": str(code.shim),
     }
+    if resilience.hooks:
+        config["hooks"] = hooks_config(record, claim, command, code.hooks, heartbeat.secret)
     if heartbeat.heirs:
         argv = runtime_argv(job.python, host.root.paths, "heir", claim.token)
         config |= {"heirs": list(heartbeat.heirs), "takeOver": [*argv, str(claim.attempt)]}

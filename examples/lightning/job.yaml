@@ -1,12 +1,10 @@
 # Two workers on two nodes. Submit it from this directory: dunscaith submit job.yaml
 name: lightning-example
-command: [torchrun, train.py]
+command: [torchrun, train.py, fit, --trainer.num_nodes=2, --trainer.max_steps=200]
 env:
   OMP_NUM_THREADS: "1"
 nodes: 2
 timeLimit: 15m
-# Without this, train.py saves in checkpoints/ here, and a second job resumes the first.
-# checkpoint: /shared/checkpoints/lightning-example
 recovery:
   rules:
     - on: [preempted, node-lost, time-limit]

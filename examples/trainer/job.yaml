@@ -5,8 +5,6 @@ env:
   OMP_NUM_THREADS: "1"
 nodes: 2
 timeLimit: 15m
-# Without this, train.py saves in checkpoints/ here, and a second job resumes the first.
-# checkpoint: /shared/checkpoints/trainer-example
 recovery:
   rules:
     - on: [preempted, node-lost, time-limit]

@@ -1,6 +1,6 @@
 """A stock Hugging Face Trainer script, with a tiny GPT-2 and made-up text. Start it with torchrun.
 
-SaveOnStop is all that it has of dunscaith.
+It has nothing of dunscaith, and does not resume by itself.
 """
 
 import argparse
@@ -9,12 +9,9 @@ import time
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments, set_seed
-from transformers.trainer_utils import get_last_checkpoint
-
-from dunscaith.callbacks.transformers import SaveOnStop
 
 parser = argparse.ArgumentParser(description="Teach a tiny GPT-2 to count.")
-parser.add_argument("--output", default=os.environ.get("DISPATCH_CHECKPOINT", "checkpoints"))
+parser.add_argument("--output", default="checkpoints")
 parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--step-seconds", type=float, default=0.5, help="time to idle in a step")
 options = parser.parse_args()
@@ -39,9 +36,7 @@ trainer = Trainer(
         use_cpu=not torch.cuda.is_available(),
     ),
     train_dataset=[{"input_ids": text, "labels": text} for text in texts],
-    callbacks=[SaveOnStop()],
 )
-os.makedirs(options.output, exist_ok=True)
-trainer.train(resume_from_checkpoint=get_last_checkpoint(options.output))
+trainer.train()
 trainer.save_model(os.path.join(options.output, "final"))
 trainer.accelerator.end_training()

@@ -29,11 +29,17 @@ def warm(*modules, older=None):
             pytest.skip(f"{package} is not installed")
     assert not older or (OLDER / older).is_dir(), f"containers/setup has not installed {older}"
     path = f"{OLDER / older}:{CHECKOUT}" if older else str(CHECKOUT)
-    variables = {"PATH": os.defpath, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+    with fork_server(PYTHON, modules, PYTHONPATH=path) as server:
+        yield server
+
+
+@contextmanager
+def fork_server(python, modules, **variables):
+    variables |= {"PATH": os.defpath, "PYTHONDONTWRITEBYTECODE": "1"}
     variables |= {"HF_HUB_DISABLE_TELEMETRY": "1"}
     variables |= {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    argv = [PYTHON, SCRIPTS / "warm.py", *modules]
+    argv = [python, SCRIPTS / "warm.py", *modules]
     with subprocess.Popen(argv, env=variables, **pipes) as server:
         yield server
 

@@ -1,6 +1,7 @@
 """should_stop, mark_done and saving, in a loop written by hand."""
 
 import ast
+import re
 import os
 import re
 import shutil
@@ -39,6 +40,9 @@ def job(server, tmp_path):
     return Job(server, "by_hand.py", tmp_path)
 
 
+SOURCES = [*CHECKOUT.glob("dunscaith/callbacks/*.py"), *CHECKOUT.glob("dunscaith/hooks/*.py")]
+
+
 def bare(code, **variables):
     """In an interpreter that has only the standard library and the checkout."""
     variables = {"PYTHONPATH": str(CHECKOUT), "DISPATCH_JOB_ID": "1", **variables}
@@ -49,7 +53,7 @@ def bare(code, **variables):
 def test_it_loads_nothing_else_of_ours():
     loaded = bare("import sys, dunscaith.callbacks; print(*sys.modules)").stdout.split()
     ours = {name.partition(".")[2].partition(".")[0] for name in loaded if "dunscaith" in name}
-    assert ours == {"", "callbacks"}
+    assert ours == {"", "callbacks", "hooks"}
 
 
 def test_it_installs_alone_with_no_command_to_hide_the_real_one(tmp_path):
@@ -57,17 +61,20 @@ def test_it_installs_alone_with_no_command_to_hide_the_real_one(tmp_path):
         wheel.extractall(site := tmp_path / "site")
     [installed] = distributions(path=[str(site)])
     assert (installed.requires, len(installed.entry_points)) == (None, 0)
-    modules = {path.relative_to(CHECKOUT) for path in CHECKOUT.glob("dunscaith/callbacks/*.py")}
+    modules = {path.relative_to(CHECKOUT) for path in SOURCES}
     assert {path.relative_to(site) for path in site.rglob("*.py*")} == modules
     code = "import sys; sys.path.remove(''); import dunscaith.callbacks as c; print(c.__file__)"
     assert bare(code, PYTHONPATH=str(site)).stdout.startswith(str(site))
 
 
 def test_its_syntax_is_that_of_python_3_9():
-    paths = [CHECKOUT / "dunscaith/__init__.py", *CHECKOUT.glob("dunscaith/callbacks/*.py")]
+    paths = [CHECKOUT / "dunscaith/__init__.py", *SOURCES]
     for source in (path.read_text() for path in paths):
         ast.parse(source, feature_version=(3, 9))
-        assert " | " not in source or "from __future__ import annotations" in source
+        assert (
+            " | " not in re.sub(r'"[^"]*"', "", source)
+            or "from __future__ import annotations" in source
+        )
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGUSR2"])

@@ -24,5 +24,7 @@ first = os.environ["DISPATCH_ATTEMPT"] == "1"
 if first and os.environ["RANK"] == "0":
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     threading.Thread(target=hold_back, daemon=True).start()
-sys.argv = [*sys.argv[1:], f"--step-seconds={0.5 if first else 0}"]
+if not first:
+    time.sleep = lambda seconds, sleep=time.sleep: sleep(0 if seconds == 0.5 else seconds)
+del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -8,7 +8,7 @@ import dunscaith.node
 PERMITTED = {
     *("__future__", "collections.abc", "contextlib", "ctypes", "enum", "errno", "fcntl", "json"),
     *("math", "os", "re", "resource", "select", "signal", "socket", "stat", "subprocess", "sys"),
-    *("getopt", "itertools", "pwd", "termios", "threading", "time"),
+    *("getopt", "itertools", "marshal", "pwd", "termios", "threading", "time"),
 }
 TREES = {
     path: ast.parse(path.read_text()) for path in Path(dunscaith.node.__file__).parent.rglob("*.py")

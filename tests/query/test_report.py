@@ -10,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from dunscaith.records import events as e
 from tests.records.making import ago, lived
 
+SPLIT = {"unseen": 7190, "noticing": 10, "queue": 360}
+
 
 def test_the_report_accounts_for_all_of_the_wall_time(run, jobs):
     [job] = json.loads(run("report", "fit-a", "--json").stdout)["jobs"]
@@ -20,7 +22,7 @@ def test_the_report_accounts_for_all_of_the_wall_time(run, jobs):
     whole = json.loads(run("report", "--json").stdout)
     assert whole["nodes"] == [{"node": "n2", "broken": 2, "failedFirst": 0, "jobs": 2}]
     assert whole["total"]["failures"] == 4
-    assert "upper bound" in run("report").stdout
+    assert job["splitSeconds"] == dict.fromkeys(job["splitSeconds"], 0) | SPLIT
 
 
 def test_prometheus_reads_the_metrics(run, jobs):

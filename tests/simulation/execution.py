@@ -296,6 +296,9 @@ class Program:
     def dump_stacks(self, number, workers, search):
         pass
 
+    def counts(self, clock_offset):
+        return None
+
     def is_out_of_memory(self):
         return False
 

@@ -43,12 +43,15 @@ def test_every_resilience_key():
         "requireDone": True,
         "attemptsWithoutProgress": None,
         "preload": [],
+        "hooks": True,
+        "resumeArgs": [],
     }
 
 
 @pytest.mark.parametrize("checkpoint", ["", "checkpoint: s3://models/fit"], ids=["none", "bucket"])
-def test_progress_is_seen_only_in_a_local_checkpoint(checkpoint):
-    text = extension("resilience", "attemptsWithoutProgress: 3")
+def test_without_the_hooks_progress_is_seen_only_in_a_local_checkpoint(checkpoint):
+    assert read(extension("resilience", "attemptsWithoutProgress: 3") + checkpoint).resilience.hooks
+    text = extension("resilience", "attemptsWithoutProgress: 3, hooks: false")
     assert "attemptsWithoutProgress is 3; set checkpoint to" in refusal(text + checkpoint)
     assert read(text + "checkpoint: /saves").resilience.attempts_without_progress == 3
 

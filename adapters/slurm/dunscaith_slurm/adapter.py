@@ -49,6 +49,7 @@ class SlurmAdapter(Adapter):
         node_rank="SLURM_NODEID",
         node="SLURMD_NODENAME",
         launcher_address="SLURM_LAUNCH_NODE_IPADDR",
+        job_id="SLURM_JOB_ID",
         copies=variables.COPIES,
         shares=variables.SHARES,
         job_name="SLURM_JOB_NAME",

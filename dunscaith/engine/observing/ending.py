@@ -14,8 +14,10 @@ from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.policy.grace import is_asked_for
 from dunscaith.policy.rules import Policy
+from dunscaith.policy.training import has_advanced
 from dunscaith.records.events import Ended
 from dunscaith.records.fold import NEW_RESOURCES
+from dunscaith.records.training import read_counts
 from dunscaith.spec.words import Action, Cause
 
 # A restart needs this long before the time limit, or before the stop signal if a rule asks for one.
@@ -60,16 +62,25 @@ def _policy(context: Context, ending: Ending) -> Policy:
 
 
 def _is_stuck(context: Context, ending: Ending) -> bool:
-    """Tell whether the last `attemptsWithoutProgress` attempts have all saved nothing."""
+    """Tell whether the last `attemptsWithoutProgress` attempts have all saved nothing new.
+
+    Steps decide where the hooks have seen a save. Otherwise a change under `checkpoint` counts too.
+    """
     job, (*earlier, last) = context.job, context.state.since_opening
     limit, directory = job.resilience.attempts_without_progress, job.local_checkpoint
-    if not (limit and directory and last.claim) or ending.cause in (None, Cause.LAUNCH_FAILED):
+    if not (limit and last.claim) or ending.cause in (None, Cause.LAUNCH_FAILED):
         return False
     ran = (
         each for each in earlier if each.end and each.end.ending.cause is not Cause.LAUNCH_FAILED
     )
-    starts = [each.claim.at for each in (*ran, last) if each.claim]
-    return len(starts) >= limit and is_unchanged(directory, starts[-limit], job.log_places)
+    claims = [each.claim for each in (*ran, last) if each.claim]
+    if len(claims) < limit:
+        return False
+    counts = [read_counts(context.record, claim.attempt) for claim in claims]
+    if has_advanced(counts[:-limit], counts[-limit:]):
+        return False
+    sees_saves = any(training.saved for each in counts for training in each.trainings)
+    return sees_saves or not directory or is_unchanged(directory, claims[-limit].at, job.log_places)
 
 
 def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situation:
@@ -91,6 +102,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         stays_up=context.job.stays_up,
         keeps_id=context.job.is_batch,
         chained=evidence.chained,
+        started_over=evidence.started_over,
     )
 
 

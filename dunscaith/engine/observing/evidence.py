@@ -1,6 +1,6 @@
 """Collect what the scheduler, the end reports and the logs say of the current attempt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from enum import IntEnum
@@ -71,6 +71,7 @@ def gather(context: Context) -> Evidence:
         done_file=has_done_file(record, attempt.number),
         stop_file=paths.stop_file.name in (names := record.listing(paths.directory)),
         chained=paths.chained.name in names,
+        started_over=_started_over(record, paths.started_over, names),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
         in_queue=run is not None and run.restarts == restarts,
         restarted=any(r.handle == attempt.handle and r.restarts > restarts for r in later_runs),
@@ -140,6 +141,10 @@ def _after_silence(context: Context, reports: Reports, since: datetime | None) -
     if context.is_heir and not (reports.supervisor or (reports.interim and reports.interim.lost)):
         lag = HEIRS_LAG
     return Supervisor.GONE if context.now() - since >= lag else Supervisor.SILENT
+
+
+def _started_over(record: Record, mark: Path, names: Collection[str]) -> str:
+    return (record.disk.tail(mark, 2000) or "it has started over") if mark.name in names else ""
 
 
 def _tail(record: Record, log: Path) -> str:

@@ -9,7 +9,7 @@ import re
 
 # Each pattern is searched for in "/" and the path below the checkpoint.
 _HALF_A_SAVE = (
-    r"/\.saving$",
+    r"/\.saving(-[-0-9a-f]+)?$",
     r"/_?incomplete\d*-(checkpoint-\d+|step-\d+|[^/]*\.ckpt)$",
     r"/(tmp|temp|incomplete|partial)[-_](checkpoint|ckpt|step)[-_]?\d+$",
     r"\.(tmp|temp|part|partial|incomplete|inprogress|unfinished)$",

@@ -21,6 +21,7 @@ import time
 from contextlib import suppress
 from itertools import product
 
+from dunscaith.node import hooks
 from dunscaith.node.batch import ssh
 from dunscaith.node.protocol import CONFIG_VARIABLE, own_environment
 
@@ -40,6 +41,7 @@ def main(name: str, *given: str) -> NoReturn:
         rewrites = config["script"]["rewrites"].get(name, {})
         arguments = [_rewrite(each, rewrites.get("arguments", {})) for each in arguments]
         if name == config["steps"]["program"]:
+            environment = hooks.on_python_path(environment)
             arguments = _with_step_task(config, arguments, environment)
         elif name == config["steps"]["submitter"]:
             _mark_if_chained(config["script"], arguments)
@@ -107,6 +109,7 @@ def _with_step_task(config: Config, arguments: list[str], environment: dict[str,
         **{key: steps[key] for key in ("socket", "signalsEveryProcess")},
         **{key: value for key, value in config.items() if key in ("ends", "stallAfter")},
         **{key: config["variables"][key] for key in ("node", "task")},
+        "hooks": {name: environment[name] for name in hooks.NEEDED if name in environment},
     }
     return [*arguments[:at], config["script"]["relay"], json.dumps(orders), *arguments[at:]]
 

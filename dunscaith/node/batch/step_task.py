@@ -20,7 +20,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from threading import Event, Thread
 
-from dunscaith.node import processes
+from dunscaith.node import hooks, processes
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, failure_files
 from dunscaith.node.batch.tee import Tee
 from dunscaith.node.failure import LONG_TAIL, MemoryKills, read_failure, shell_code
@@ -57,7 +57,8 @@ def main(orders: str, *command: str) -> int:
 
 class StepTask:
     def __init__(self, orders: Json) -> None:
-        self._orders, self._environment = orders, own_environment()
+        self._orders = orders
+        self._environment = hooks.on_python_path(orders["hooks"] | own_environment())
         self._node = self._environment[orders["node"]]
         self._rank = int(self._environment[orders["task"]])
         self._monitor = socket.socket(socket.AF_UNIX)

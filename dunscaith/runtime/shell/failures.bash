@@ -13,6 +13,7 @@
 #   children.bash    subshells, and the shells that the text starts
 #   own_traps.bash   the text's own traps
 #   script.bash      a batch job's script, whose shim decides whether a failure has been made good
+#   hooks.bash       keeps the hooks on PYTHONPATH, which the text may replace
 #
 # This must leave the text's own state alone. So it uses no =~, which would replace BASH_REMATCH,
 # and keeps its variables in arrays, which `set -a` cannot export. A local's name has an underscore,
@@ -44,7 +45,7 @@ __status=(0) __in_trap=("") __inherited=("$__flags") __is_new_command=("")
 __launchers=('torchrun|srun|mpirun|deepspeed|accelerate')
 __runs_script=("*@(.py|.sh|python*([0-9.]) @(-m|[!-]*)|$__launchers)?( *)")
 
-for __each in pipes background children script; do
+for __each in pipes background children script hooks; do
   source "$__here/$__each.bash" || return
 done
 
@@ -121,6 +122,7 @@ __before() {
   __follow_subshells
   [[ $_is_work ]] || __follow_writes
   [[ ! $_is_work ]] || { __follow_script && __watch_child_shell "${@:3}"; }
+  __keep_hooks
   case $_is_own$_command in
     yesset\ *)
       [[ $_command != set\ +@(*([a-z])e|o\ errexit)* ]] || __mode=(ignore)

@@ -1,6 +1,6 @@
 """Chooses the launcher that a command runs, and plans the command's start accordingly."""
 
-from dunscaith.spec.launchers import accelerate, deepspeed, torchrun
+from dunscaith.spec.launchers import accelerate, deepspeed, torchrun, trainers
 from dunscaith.spec.launchers.parser import parse
 from dunscaith.spec.launchers.plan import Counts, LaunchPlan
 from dunscaith.spec.words import BATCH
@@ -23,6 +23,8 @@ def plan_launch(
     counts = Counts(nodes, gpus_per_node, procs_per_node)
     if call := torchrun.read(command):
         return torchrun.plan(call, counts)
+    if own_workers := trainers.plan(command, counts):
+        return own_workers
     # With `launcher: torchrun`, a launcher that starts one child is not put inside torchrun.
     # Each worker is then a task.
     tasks = counts.workers if launcher == "torchrun" else procs_per_node or 1

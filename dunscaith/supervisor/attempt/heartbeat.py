@@ -18,6 +18,7 @@ from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, Signal, is_
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
+from dunscaith.policy.training import Counts
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.supervisor.machine import BatchMachine
@@ -45,6 +46,7 @@ class Beat(Fact):
     dumped: bool
     lingering: bool = False
     kinds: tuple[Kind, ...] | None = None
+    counts: Counts | None = None
     failure: Failure | None
     report: TaskReport | None
 
@@ -70,6 +72,7 @@ class Shim:
     # The kinds of its programs, if it has said, and the last kind that may get the stop signal.
     kinds: tuple[Kind, ...] | None = None
     turn: int | None = None
+    counts: Counts | None = None
 
 
 def nodes_of(shims: Iterable[Shim]) -> tuple[str, ...]:
@@ -105,6 +108,8 @@ class Heartbeat:
         self.lingering: set[int] = set()
         self.failures: dict[int, Failure] = {}
         self.reports: dict[int, TaskReport] = {}
+        # The steps and seconds of the lowest rank.
+        self.counts = Counts()
         # Set when a beat changes more than the time or the count of output. The caller clears it.
         self.has_news = False
         self.asks_kinds = self.signals_every_process = self.spares_script = False
@@ -118,6 +123,13 @@ class Heartbeat:
     @property
     def all_reported(self) -> bool:
         return len(self.reports) == len(self._tasks)
+
+    def final_counts(self) -> Counts:
+        """Return the counts, with the steps that others saw after the lowest rank was lost."""
+        counts = self.counts
+        for each in filter(None, (shim.counts for shim in self.shims.values())):
+            counts = counts.continued(each) if not self.all_reported or self.failures else counts
+        return counts
 
     def unreported(self) -> dict[int, Shim]:
         """Return the shims that have been heard, and have not reported their task's end."""
@@ -137,7 +149,8 @@ class Heartbeat:
     def take_report(self, report: TaskReport) -> None:
         """Keep a task's first report of its end, whether that came in a beat or from its file."""
         if report.task not in self.reports:
-            self.reports[report.task], self.has_news = report, True
+            self.reports[report.task] = report.model_copy(update={"counts": None})
+            self.counts, self.has_news = self.counts.merged(report.counts or Counts()), True
         if report.failure:
             self.failures.setdefault(report.task, report.failure)
 
@@ -208,6 +221,8 @@ class Heartbeat:
         self._unconfirmed.discard(beat.task)
         if beat.kinds != shim.kinds:
             shim.kinds, self.has_news = beat.kinds, True
+        if beat.counts:
+            shim.counts, self.counts = beat.counts, self.counts.merged(beat.counts)
         if beat.output != shim.output:
             shim.output, self.output_at = beat.output, now
         flags = (

@@ -9,9 +9,11 @@ from dunscaith.engine.observing.observe import expiry
 from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Findings, Sign, TaskReport
+from dunscaith.policy.training import Counts
 from dunscaith.records.events import Claimed, Ended
 from dunscaith.records.record import Record
 from dunscaith.records.reports import read_task_reports, write_report
+from dunscaith.records.training import write_counts
 from dunscaith.supervisor.machine import BatchMachine
 
 # Seconds before the first poll of the record, and the most between polls.
@@ -22,8 +24,8 @@ LONGEST_INTERVAL = 5
 class Poller:
     """Does an attempt's slow calls in the background, and keeps the results in its attributes.
 
-    The main thread asks for work by calling a method, or by setting `quiet_tasks` or `tests_root`.
-    It is woken by an answer of the scheduler, and by news in the record.
+    The main thread asks for work by calling a method, or by setting `quiet_tasks`, `counts` or
+    `tests_root`. It is woken by an answer of the scheduler, and by news in the record.
     """
 
     def __init__(self, host: Host, record: Record, claim: Claimed, machine: BatchMachine) -> None:
@@ -54,6 +56,7 @@ class Poller:
         self.tests_root = False
         self.root_worked_at = self.root_failed_at = 0.0
         self._findings = self._written = Findings()
+        self.counts = self._written_counts = Counts()
         machine.background(self._poll)
         machine.background(self._read_site_settings)
 
@@ -110,6 +113,9 @@ class Poller:
         if (findings := self._findings) is not self._written:
             write_report(self._record, self._claim.attempt, findings)
             self._written = findings
+        if (counts := self.counts) != self._written_counts:
+            write_counts(self._record, self._claim.attempt, counts, is_final=False)
+            self._written_counts = counts
 
     def _read_record(self) -> None:
         """Record the job as cancelled if its ttl has run out, and read `end` and `interrupted`."""

@@ -78,6 +78,7 @@ class Steering:
         heartbeat, poller, now = self._heartbeat, self._poller, self._machine.monotonic()
         heartbeat.signals_every_process = poller.signals_every_process
         heartbeat.spares_script = self._spares_script
+        poller.counts = heartbeat.counts
         poller.quiet_tasks = heartbeat.quiet_tasks(launched_at)
         self._note_failures(now)
         # First, so that a task which dies of the stop does not cost the others their save.
@@ -175,10 +176,11 @@ class Steering:
             self.give(Order.STOP)
         if heartbeat.order >= Order.STOP:
             return
+        self.warning.grace = self._grace.allowing_for(heartbeat.counts)
         if machine.has_notice:
             self.warning.poll_deadline(machine.time())
         if self._must_warn():
-            self._note(warned_at=self.now(), grace=self._grace.length)
+            self._note(warned_at=self.now(), grace=self.warning.grace)
             self.give(Order.STOP)
         elif poller.interrupted:
             self._note(interrupted_at=self.now())
@@ -202,7 +204,7 @@ class Steering:
 
     def _save_timeout(self) -> float:
         """Return the seconds that tasks get to save when the allocation is not about to end."""
-        seconds = self._grace.length.total_seconds() if self._grace.length else 0
+        seconds = self.warning.grace.total_seconds() if self.warning.grace else 0
         return seconds if self._job.resilience.grace else max(seconds, SHORTEST_SAVE_TIMEOUT)
 
     def _verify_ending_signal(self) -> None:

@@ -12,6 +12,7 @@ from dunscaith.policy.evidence import Outcome, Sign, SupervisorReport, TaskRepor
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
+from dunscaith.records.training import write_counts
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat, choose_heirs, nodes_of
 from dunscaith.supervisor.attempt.poller import Poller
 from dunscaith.supervisor.attempt.readiness import Readiness
@@ -73,6 +74,7 @@ class Step:
         else:
             self._run_tasks(preload)
             report = self._report()
+            self._write_counts()
             self._mark_if_unsaved()
         self._dismiss_shims()
         self._close()
@@ -87,6 +89,7 @@ class Step:
             self.steering.advance_stop()
             self.unsaved.clear_if_saved()
             if self.heartbeat.all_reported:
+                self._write_counts()
                 self._dismiss_shims()
 
     def _run_tasks(self, preload: Preload) -> None:
@@ -185,6 +188,14 @@ class Step:
             tasks_dead=not (heartbeat.masters and maybe_alive),
             terminated=self.machine.terminated_at is not None,
         )
+
+    def _write_counts(self) -> None:
+        """Write the totals. They are final unless tasks may still be saving."""
+        counts = self.heartbeat.final_counts()
+        is_final = self.heartbeat.all_reported or not self.machine.terminated_at
+        if counts.trainings or counts.notes:
+            with suppress(OSError):
+                write_counts(self.record, self.claim.attempt, counts, is_final)
 
     def _mark_if_unsaved(self) -> None:
         heartbeat, stopped_at = self.heartbeat, self.steering.stopped_at

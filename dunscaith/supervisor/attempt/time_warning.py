@@ -24,7 +24,7 @@ class TimeWarning:
     """
 
     def __init__(self, grace: timedelta | None, poller: Poller, began: float) -> None:
-        self._grace, self._poller, self._began = grace, poller, began
+        self.grace, self._poller, self._began = grace, poller, began
         self._granted, self._has_asked = poller.deadline, False
 
     @property
@@ -38,7 +38,7 @@ class TimeWarning:
         when only a query can show a shortened limit.
         """
         poller, due = self._poller, self.due()
-        if self._grace is None or poller.answered_at < poller.asked_at:
+        if self.grace is None or poller.answered_at < poller.asked_at:
             return
         interval = min((due - now) / 4, LONGEST_INTERVAL) if due else LONGEST_INTERVAL
         if not self._has_asked or now - poller.asked_at > max(interval, SHORTEST_INTERVAL):
@@ -48,9 +48,9 @@ class TimeWarning:
     def due(self) -> float | None:
         """Return the time of the warning, by the latest limit that is known."""
         deadline = self._poller.deadline
-        if self._grace is None or deadline is None:
+        if self.grace is None or deadline is None:
             return None
-        due = deadline - self._grace.total_seconds()
+        due = deadline - self.grace.total_seconds()
         # A partition's default limit can be shorter than the grace.
         return due if due > self._began or self._is_shortened else (self._began + deadline) / 2
 
@@ -60,10 +60,10 @@ class TimeWarning:
     def has_come(self, now: float) -> bool:
         """Tell whether to warn now. Shortly before, have the scheduler confirm the limit."""
         poller, due = self._poller, self.due()
-        if due is None or self._grace is None or now < due - ASK_AHEAD:
+        if due is None or self.grace is None or now < due - ASK_AHEAD:
             return False
         if poller.answered_at < poller.asked_at:
-            timeout = ASK_AHEAD + min(self._grace.total_seconds() / 4, LONGEST_QUERY_TIMEOUT)
+            timeout = ASK_AHEAD + min(self.grace.total_seconds() / 4, LONGEST_QUERY_TIMEOUT)
             return now >= max(due, poller.asked_at + timeout)
         if poller.answered_at < max(due - ASK_AHEAD, now - LONGEST_ANSWER_AGE):
             poller.ask_scheduler()

@@ -12,7 +12,8 @@ import torch
 import torch.distributed.checkpoint as dcp
 from plan import OUT, PLAN, reach
 
-from dunscaith.callbacks import last_checkpoint, saving, writers
+from dunscaith.callbacks import last_checkpoint, saving
+from dunscaith.hooks import writers
 
 workers, left_open = ThreadPoolExecutor(), []
 # So that every writer here is silent for longer than a service is waited for.

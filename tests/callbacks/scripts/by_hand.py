@@ -5,14 +5,8 @@ import os
 
 from plan import OUT, PLAN, RANK, note_handlers, reach
 
-from dunscaith.callbacks import (
-    attempt,
-    checkpoints,
-    last_checkpoint,
-    mark_done,
-    saving,
-    should_stop,
-)
+from dunscaith.callbacks import last_checkpoint, mark_done, saving, should_stop
+from dunscaith.hooks import attempt, checkpoints
 
 # So that the machine's speed does not decide which steps are short.
 attempt.SHORT_STEP = 10**6 if PLAN.get("short_steps") else 0

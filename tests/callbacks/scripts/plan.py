@@ -9,8 +9,10 @@ from pathlib import Path
 
 PLAN = json.loads(os.environ["PLAN"])
 RANK = int(os.environ.get("RANK", 0))
+# The script then has no callback, and does not resume unless its plan says so.
+UNEDITED = "UNEDITED" in os.environ
 # Each rank's `out` is then on a disk of its own.
-OUT = f"disk-{RANK}/out" if PLAN.get("own_disks") else "out"
+OUT = f"disk-{RANK}/out" if PLAN.get("own_disks") else PLAN.get("out", "out")
 
 
 def reach(moment):
@@ -26,6 +28,12 @@ def reach(moment):
         subprocess.run(["sh", "-c", 'kill "$@"', "sh", *map(str, pids)], check=True)
         for child in multiprocessing.active_children():
             child.join(0.5)
+    elif event == "crash":
+        raise RuntimeError("the loss is not a number")
+    elif event == "stop":
+        Path(os.environ["DISPATCH_STOP_FILE"]).touch()
+        if int(os.environ.get("WORLD_SIZE", 1)) == RANK + 1:
+            signal.raise_signal(signal.SIGTERM)
     elif event == "SIGKILL" or (event and int(os.environ.get("WORLD_SIZE", 1)) == RANK + 1):
         os.kill(os.getpid(), signal.Signals[event])
 

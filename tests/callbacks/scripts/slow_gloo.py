@@ -7,7 +7,8 @@ from pathlib import Path
 import torch.distributed as dist
 from plan import PLAN, RANK, reach
 
-from dunscaith.callbacks import ranks, should_stop
+from dunscaith.callbacks import should_stop
+from dunscaith.hooks import ranks
 
 ranks.LONGEST_EXIT = 200  # on a busy machine such a thread has to wait long
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})

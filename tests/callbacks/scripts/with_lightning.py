@@ -1,15 +1,17 @@
 import importlib
 import os
+import pickle
 import shutil
 import time
 
 import torch
-from plan import OUT, PLAN, RANK, note_handlers, note_weights, reach
+from plan import OUT, PLAN, RANK, UNEDITED, note_handlers, note_weights, reach
 from torch.utils.data import DataLoader, IterableDataset
 
 package = PLAN.get("package", "lightning.pytorch")
 pl = importlib.import_module(package)
-SaveOnStop = importlib.import_module(f"dunscaith.callbacks.{package.split('.')[0]}").SaveOnStop
+if not UNEDITED:
+    SaveOnStop = importlib.import_module(f"dunscaith.callbacks.{package.split('.')[0]}").SaveOnStop
 
 
 class Model(pl.LightningModule):
@@ -25,6 +27,8 @@ class Model(pl.LightningModule):
         reach(f"step {self.global_step + 1}")
         if self.global_step + 1 == PLAN.get("slow"):
             time.sleep(PLAN["options"]["max_time"]["seconds"])
+        if PLAN.get("pickles"):  # as a DataLoader's spawned worker may
+            pickle.dumps((self.trainer.callbacks, self.trainer.strategy.save_checkpoint))
         return self.layer(x).square().mean()
 
     def validation_step(self, x):
@@ -65,7 +69,7 @@ def save_last_file(checkpoint, path, save=torch.save):
 
 
 def build(with_callback=True):
-    callbacks = [SaveOnStop()] * with_callback
+    callbacks = [SaveOnStop()] if with_callback and not UNEDITED else []
     if keeper := PLAN.get("keeper", {"every_n_train_steps": 3, "save_last": True}):
         callbacks.append(pl.callbacks.ModelCheckpoint(OUT, **keeper))
     if "patience" in PLAN:
@@ -94,7 +98,9 @@ data = (
 held_out = DataLoader(rows, batch_size=2)
 trainer = build()
 reach("start")
-trainer.fit(model := Model(), data, held_out, ckpt_path=PLAN.get("resume", "last"))
+trainer.fit(
+    model := Model(), data, held_out, ckpt_path=PLAN.get("resume", None if UNEDITED else "last")
+)
 if PLAN.get("twice"):
     reach("again")
     if without := PLAN["twice"] == "without the callback":

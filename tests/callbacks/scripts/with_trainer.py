@@ -6,11 +6,12 @@ from pathlib import Path
 import torch
 from huggingface_hub import HfApi
 from huggingface_hub.utils import filter_repo_objects
-from plan import OUT, PLAN, note_handlers, note_weights, reach
+from plan import OUT, PLAN, UNEDITED, note_handlers, note_weights, reach
 from transformers import EarlyStoppingCallback, Trainer, TrainingArguments, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 
-from dunscaith.callbacks.transformers import SaveOnStop
+if not UNEDITED:
+    from dunscaith.callbacks.transformers import SaveOnStop
 
 
 class Model(torch.nn.Module):
@@ -65,7 +66,7 @@ def list_uploads(*_, folder_path, ignore_patterns=None, **__):
 # transformers 4 loads the optimizer of several ranks to "cpu:0", which torch does not know.
 torch.serialization.register_package(99, lambda _: None, lambda storage, _: storage)
 os.makedirs(OUT, exist_ok=True)
-resume = PLAN.get("resume", get_last_checkpoint(OUT))
+resume = PLAN.get("resume", None if UNEDITED else get_last_checkpoint(OUT))
 print("transformers", sys.modules["transformers"].__version__, flush=True)
 set_seed(0)
 data = [{"x": x, "labels": x.sum(0, keepdim=True)} for x in torch.randn(20, 4)]
@@ -80,7 +81,7 @@ trainer = globals()[PLAN.get("trainer", "Watched")](
     TrainingArguments(OUT, **options | PLAN.get("options", {})),
     train_dataset=data,
     eval_dataset=data,
-    callbacks=[SaveOnStop(), *early],
+    callbacks=early if UNEDITED else [SaveOnStop(), *early],
 )
 reach("start")
 trainer.train(resume_from_checkpoint=resume)

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from dunscaith.callbacks.wrapping import wrap
+from dunscaith.hooks.wrapping import wrap
 
 SIGTERM = {signal.SIGTERM}
 

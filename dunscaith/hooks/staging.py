@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dunscaith.callbacks import files, ranks, writers
+from dunscaith.hooks import files, ranks, writers
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def staging(target: Path, publish: Callable[[Path, Path], None]) -> Iterator[Pat
     if len(set(names)) > 1:
         raise RuntimeError(f"the ranks save different steps: {', '.join(sorted(set(names)))}")
     # The name is new, so no NFS client has cached it as absent or confuses it with an earlier save.
-    stage = directory / files.STAGE / ("" if ranks.is_alone() else tokens[0])
+    stage = directory / files.stage_name / ("" if ranks.is_alone() else tokens[0])
     is_first_on_disk, staged = _make_stage(directory, stage), stage / target.name
     with writers.awaited(staged):
         yield staged
@@ -29,6 +29,9 @@ def staging(target: Path, publish: Callable[[Path, Path], None]) -> Iterator[Pat
         raise RuntimeError(f"nothing was written to {staged}, so {target} is not saved")
     if ranks.is_first():
         publish(staged, target)
+        # A subclass of Trainer may write beside the checkpoint that it is given.
+        for other in stage.iterdir() if publish is files.publish else ():
+            publish(other, directory / other.name)
         files.clear_stage(directory)
     ranks.wait_for_all()
     if is_first_on_disk and not ranks.is_first():
@@ -49,7 +52,7 @@ def _make_stage(directory: Path, stage: Path) -> bool:
     while maker < ranks.count():
         if maker == ranks.rank():
             is_first_on_disk = True
-            files.refresh(directory / files.STAGE)
+            files.refresh(directory / files.stage_name)
             files.clear_stage(directory)
             stage.mkdir(parents=True, exist_ok=True)
         ranks.wait_for_all()

@@ -9,6 +9,19 @@ from typing import Any
 
 State = dict[str, Any]
 
+_default_seed = 0
+
+
+def note_default_seed() -> None:
+    global _default_seed
+    _default_seed = sys.modules["torch"].initial_seed()
+
+
+def own_seed() -> int | None:
+    """Return the seed that the script has given torch, if it has given one."""
+    seed = sys.modules["torch"].initial_seed()
+    return None if seed == _default_seed else int(seed)
+
 
 def capture(generators: Sequence[Any] = ()) -> State:
     """Return the state of Python's, NumPy's and torch's generators, and of these others."""

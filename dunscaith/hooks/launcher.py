@@ -21,18 +21,38 @@ MARKS = {"TORCHELASTIC_RUN_ID": "LOCAL_WORLD_SIZE", "CROSS_RANK": "LOCAL_SIZE"}
 # Seconds. Where the scheduler signals every process, the stop file comes just after the signal.
 STOP_FILE_WAIT = 0.5
 
-_watching_in = 0
+# The process in which `watch` has run, and the one in which the thread of `on_sigterm` runs.
+_watching_in = _waking_in = 0
+_actions: set[Callable[[], None]] = set()
 
 
 def watch(has_stop_file: Callable[[], bool]) -> None:
-    """Start one thread per process that SIGTERM wakes even if the main thread is blocked."""
+    """End this rank at a SIGTERM that comes when another of the launcher's ranks has exited."""
     global _watching_in
     if _watching_in == os.getpid():
         return
     _watching_in = os.getpid()
     launcher, started = _find()
-    if started < 2:
+
+    def end_after_crash() -> None:
+        if len(children(launcher)) < started:
+            time.sleep(STOP_FILE_WAIT)
+            if not has_stop_file():
+                os._exit(128 + signal.SIGTERM)
+
+    if started > 1:
+        on_sigterm(end_after_crash)
+
+
+def on_sigterm(action: Callable[[], None]) -> None:
+    """Have a thread run an action at each SIGTERM, even if the main thread is blocked."""
+    global _waking_in
+    if _waking_in == os.getpid():
+        _actions.add(action)
         return
+    _waking_in = os.getpid()
+    _actions.clear()
+    _actions.add(action)
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     if (taken := signal.set_wakeup_fd(writing, warn_on_full_buffer=False)) != -1:
@@ -42,10 +62,8 @@ def watch(has_stop_file: Callable[[], bool]) -> None:
 
     def run() -> None:
         while numbers := os.read(reading, 64):
-            if signal.SIGTERM in numbers and len(children(launcher)) < started:
-                time.sleep(STOP_FILE_WAIT)
-                if not has_stop_file():
-                    os._exit(128 + signal.SIGTERM)
+            for each in list(_actions) if signal.SIGTERM in numbers else ():
+                each()
 
     threading.Thread(target=run, name="dunscaith-launcher", daemon=True).start()
 

@@ -12,13 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.callbacks import launcher, loader_workers, ranks
+from dunscaith.hooks import launcher, loader_workers, ranks
 
 VARIABLES = ("JOB_ID", "DONE_FILE", "STOP_FILE", "STOP_SIGNAL")
 # The interval between two polls for the stop file is this multiple of a poll's own duration, but at
 # most so many seconds.
 POLL_FACTOR, LONGEST_POLL_INTERVAL = 500, 2.0
 
+# Whether the script itself has imported the callbacks.
+is_imported = False
 _asked = False
 _next_poll = 0.0
 # The last signal that was caught, and the handlers that `listen` replaced.
@@ -36,8 +38,10 @@ def listen_from_the_start() -> None:
     A child of multiprocessing does not listen, since it may be a pool's worker that SIGTERM must
     end.
     """
+    global is_imported
     if not under_dunscaith():
         return
+    is_imported = True
     os.register_at_fork(after_in_child=_let_sigterm_kill)
     atexit.register(ranks.await_gloo)
     atexit.register(_ignore_signals)
@@ -106,10 +110,13 @@ def has_stop_file() -> bool:
     return os.path.exists(path)
 
 
-def _signals() -> set[signal.Signals]:
+def stop_signal() -> signal.Signals:
     named = signal.Signals.__members__.get(os.environ.get("DISPATCH_STOP_SIGNAL", ""))
-    wanted = {signal.SIGTERM, signal.SIGUSR1, named or signal.SIGTERM}
-    return wanted - {signal.SIGKILL, signal.SIGSTOP}
+    return named if named and named not in (signal.SIGKILL, signal.SIGSTOP) else signal.SIGTERM
+
+
+def _signals() -> set[signal.Signals]:
+    return {signal.SIGTERM, signal.SIGUSR1, stop_signal()}
 
 
 def _on_stop(number: int = 0, _: object = None) -> None:

@@ -17,8 +17,8 @@ from pathlib import Path
 from queue import Queue
 from typing import Any
 
-from dunscaith.callbacks import files
-from dunscaith.callbacks.wrapping import wrapped
+from dunscaith.hooks import files
+from dunscaith.hooks.wrapping import wrapped
 
 # Seconds without a write, after which a thread or process counts as a long-lived service, and an
 # open file as left open by mistake.

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.callbacks import attempt, files, ranks, siblings
-from dunscaith.callbacks.staging import staging
-from dunscaith.callbacks.wrapping import wrap
+from dunscaith.hooks import attempt, files, ranks, siblings
+from dunscaith.hooks.staging import staging
+from dunscaith.hooks.wrapping import wrap
 
 SHARDING = ("FSDP", "DeepSpeed", "ModelParallel")
 
@@ -38,26 +38,26 @@ def keepers(trainer: Any) -> list[Any]:
     return sorted(found, key=lambda each: (each.save_weights_only, not each.save_last))
 
 
-def save_last(trainer: Any, directory_lasts: bool) -> None:
+def save_last(trainer: Any, directory_lasts: bool, resumed: Any) -> None:
     """Save the checkpoint for a stop.
 
     A directory that a logger has numbered changes with each attempt, so a link from a fixed path
-    leads to the file.
+    leads to the file. The checkpoint `resumed` may be replaced.
     """
     own = _own_file(trainer)
     keeper = next(iter(keepers(trainer)), None)
-    path = ranks.gather(_last_name(trainer, keeper) if keeper else str(own))[0]
+    path = ranks.gather(_last_name(keeper, resumed) if keeper else str(own))[0]
     if keeper and keeper.save_last:
         keeper.last_model_path = path
     trainer.save_checkpoint(path, weights_only=False)
-    if keeper and not directory_lasts and ranks.is_first() and _is_local(path):
+    if keeper and not directory_lasts and ranks.is_first() and is_local(path):
         _link(own, path)
 
 
 def home(trainer: Any) -> Path:
     """Return a directory of the run's checkpoints that is the same in every attempt."""
     named = [each.dirpath for each in keepers(trainer)[:1] if vars(each).get("dunscaith_named")]
-    return Path(named[0]) if named and _is_local(named[0]) else _own_file(trainer).parent
+    return Path(named[0]) if named and is_local(named[0]) else _own_file(trainer).parent
 
 
 def refresh(trainer: Any, wanted: Any) -> None:
@@ -68,7 +68,7 @@ def refresh(trainer: Any, wanted: Any) -> None:
     for keeper in keepers(trainer):
         vars(keeper).setdefault("dunscaith_named", bool(keeper.dirpath))
     named = [keeper.dirpath for keeper in keepers(trainer)]
-    for path in filter(_is_local, filter(None, (*named, _own_file(trainer).parent, wanted))):
+    for path in filter(is_local, filter(None, (*named, _own_file(trainer).parent, wanted))):
         files.refresh(path)
 
 
@@ -84,7 +84,7 @@ def record(trainer: Any, call: str, path: Any) -> None:
     for other in pointer.parent.glob(f".dunscaith-{attempt.job_id()}-*"):
         if other != pointer and other.read_bytes() == target:
             other.unlink()
-    if _is_local(path) and _is_local(trainer.default_root_dir) and not call.endswith(" last"):
+    if is_local(path) and is_local(trainer.default_root_dir) and not call.endswith(" last"):
         pointer.parent.mkdir(parents=True, exist_ok=True)
         (draft := pointer.with_suffix(".tmp")).write_bytes(target)
         draft.replace(pointer)
@@ -109,7 +109,7 @@ def resume_point(trainer: Any, wanted: Any, chosen: Any) -> Any:
 
     Return the newest complete checkpoint, or None if all are torn.
     """
-    if not _is_local(chosen):
+    if not is_local(chosen):
         return chosen
     if wanted == "last":
         found = [path for each in keepers(trainer) for path in each._find_last_checkpoints(trainer)]
@@ -154,11 +154,11 @@ def _beside(path: Path) -> list[Path]:
 
 
 def _save_whole(save: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-    if not _is_local(path):
+    if not is_local(path):
         save(checkpoint, path, *args, **kwargs)
         return
     target = Path(path)
-    staged = target.parent / files.STAGE / target.name
+    staged = target.parent / files.stage_name / target.name
     if target.match("last*"):
         siblings.claim(target.parent)
     files.clear_stage(target.parent)
@@ -169,7 +169,7 @@ def _save_whole(save: Any, checkpoint: Any, path: Any, *args: Any, **kwargs: Any
 
 def _save_shards(save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs: Any) -> None:
     path = ranks.gather(str(filepath))[0]
-    if not _is_local(path):
+    if not is_local(path):
         save(checkpoint, path, *args, **kwargs)
         return
     if Path(path).match("last*"):
@@ -178,18 +178,19 @@ def _save_shards(save: Any, checkpoint: Any, filepath: Any, *args: Any, **kwargs
         save(checkpoint, str(staged), *args, **kwargs)
 
 
-def _last_name(trainer: Any, keeper: Any) -> str:
+def _last_name(keeper: Any, resumed: Any) -> str:
     """Return the path for this run's last checkpoint, never that of another run's file."""
-    ours = {os.path.abspath(path) for path in (keeper.last_model_path, trainer.ckpt_path) if path}
+    paths = (keeper.save_last and keeper.last_model_path, resumed)
+    ours = {os.path.abspath(path) for path in paths if path}
     stem = os.path.join(keeper.dirpath, keeper.CHECKPOINT_NAME_LAST)
     versions = (f"-v{number}" if number else "" for number in itertools.count())
-    paths = (f"{stem}{version}{keeper.FILE_EXTENSION}" for version in versions)
-    return next(path for path in paths if os.path.abspath(path) in ours or not os.path.exists(path))
+    names = (f"{stem}{version}{keeper.FILE_EXTENSION}" for version in versions)
+    return next(path for path in names if os.path.abspath(path) in ours or not os.path.exists(path))
 
 
 def _own_file(trainer: Any) -> Path:
     return Path(trainer.default_root_dir, "checkpoints", f"stopped-{attempt.job_id()}.ckpt")
 
 
-def _is_local(path: Any) -> bool:
+def is_local(path: Any) -> bool:
     return "://" not in str(path)

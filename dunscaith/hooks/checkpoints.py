@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dunscaith.callbacks import attempt, files, ranks, siblings
-from dunscaith.callbacks.staging import staging
-from dunscaith.callbacks.wrapping import replaced, wrapped
+from dunscaith.hooks import attempt, channel, files, loop_saves, ranks, siblings
+from dunscaith.hooks.staging import staging
+from dunscaith.hooks.wrapping import replaced, wrapped
 
 SEAL = ".whole"
 # Seconds for which a rank waits for the others to look for a checkpoint too.
@@ -33,7 +33,8 @@ def saving(directory: str | os.PathLike[str], step: int) -> Iterator[Path]:
     """
     attempt.compare_found_steps()
     siblings.claim(Path(directory))
-    with staging(Path(directory, f"step-{step}"), _seal) as staged, ExitStack() as stack:
+    target = Path(directory, f"step-{step}")
+    with loop_saves.saving_whole(target), staging(target, _seal) as staged, ExitStack() as stack:
         staged.mkdir(exist_ok=True)
         if accelerator := getattr(sys.modules.get("accelerate"), "Accelerator", None):
             stack.enter_context(wrapped(accelerator, "save_state", _save_state_as_told))
@@ -80,7 +81,7 @@ def choose(
                 return here[step]
             views = views or {rank: step if each else None for rank, each in enumerate(has)}
             if ranks.is_first():
-                attempt.say(f"rank {has.index(False)} lacks {directory}/{prefix}-{step}")
+                channel.say(f"rank {has.index(False)} lacks {directory}/{prefix}-{step}")
         step = ranks.largest(max((each for each in here if each < step), default=-1))
     attempt.require_one_step(views, directory)
     return None

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from transformers import trainer_utils
 
-from dunscaith.callbacks import attempt, checkpoints, files, ranks, siblings
-from dunscaith.callbacks.staging import staging
-from dunscaith.callbacks.wrapping import replaced, wrapped
+from dunscaith.hooks import attempt, channel, checkpoints, files, ranks, siblings
+from dunscaith.hooks.staging import staging
+from dunscaith.hooks.wrapping import replaced, wrapped
 
 PREFIX, STATE, NOTE = "checkpoint", "trainer_state.json", ".dunscaith.json"
 # How the names of the files begin that `save_only_model` leaves out.
@@ -28,7 +28,8 @@ class Note(NamedTuple):
     job: str = ""
     # Which call of `train` saved it, and what that call was told to resume from. The latter is
     # emptied when the job succeeds, so that a job that is run again starts where it is told to.
-    call: int = 0
+    # An adopted training has the token of its entry in the ledger as its call.
+    call: int | str = 0
     told: str = ""
     # Only a stop made this save, so it cannot be the best checkpoint.
     extra: bool = False
@@ -43,7 +44,17 @@ def last_checkpoint(output_dir: str | os.PathLike[str]) -> str | None:
 
     The directory need not exist.
     """
-    found = checkpoints.find(Path(output_dir), PREFIX, STATE, _is_whole)
+    found = checkpoints.find(Path(output_dir), PREFIX, STATE, is_whole)
+    return str(found.path) if found else None
+
+
+def path_of(output_dir: str, step: int) -> str:
+    return os.path.join(output_dir, f"{PREFIX}-{step}")
+
+
+def choose(directory: str | Path, is_good: Callable[[Path], bool]) -> str | None:
+    """Find the last good checkpoint that every rank has. All must call this."""
+    found = checkpoints.choose(Path(directory), PREFIX, STATE, is_good)
     return str(found.path) if found else None
 
 
@@ -65,29 +76,25 @@ def resume_point(args: Any, wanted: Any, note: Note) -> Any:
     if wanted is False:
         return wanted
 
-    def choose(is_good: Callable[[Path], bool]) -> str | None:
-        found = checkpoints.choose(directory, PREFIX, STATE, is_good)
-        return str(found.path) if found else None
-
     def is_of_this_call(path: Path) -> bool:
-        return read_note(path)[:3] == note[:3] and _is_resumable(path)
+        return read_note(path)[:3] == note[:3] and is_resumable(path)
 
     if wanted is not True:
-        if own := choose(is_of_this_call):
-            _say(f"resuming from {own}, which an earlier attempt of this job has saved")
+        if own := choose(directory, is_of_this_call):
+            say_once(f"resuming from {own}, which an earlier attempt of this job has saved")
             return own
         if not wanted:
             return wanted
         if os.path.realpath(wanted) not in torn and _should_resume_named(wanted):
             return wanted
-    if last := choose(_is_resumable):
+    if last := choose(directory, is_resumable):
         return last
-    if weights := choose(_is_whole):
+    if weights := choose(directory, is_whole):
         raise RuntimeError(
             f"{weights} has only weights (save_only_model), so a resume would reset the optimizer "
             "and the schedule; load the weights yourself, or move the checkpoints away"
         )
-    _say(f"{directory} has no whole checkpoint, so training starts afresh")
+    say_once(f"{directory} has no whole checkpoint, so training starts afresh")
     return None
 
 
@@ -145,7 +152,7 @@ def _set_torn_aside(args: Any) -> list[str]:
     torn: list[Path] = []
     if args.should_save:
         paths = (each.path for each in checkpoints.numbered(Path(args.output_dir), PREFIX))
-        torn = list(takewhile(lambda path: not _is_whole(path), paths))
+        torn = list(takewhile(lambda path: not is_whole(path), paths))
     names = {name for each in ranks.gather([path.name for path in torn]) for name in each}
     for path in torn:
         with suppress(FileNotFoundError):
@@ -174,7 +181,7 @@ def _should_resume_named(wanted: Any) -> bool:
     if ranks.is_first() and all(present) and not _has_training_state(path):
         resumes = read_note(path).job != attempt.job_id()
         then = "the optimizer and the schedule start afresh" if resumes else "it is passed over"
-        attempt.say(f"{wanted} has only weights (save_only_model), so {then}")
+        channel.say(f"{wanted} has only weights (save_only_model), so {then}")
     return ranks.gather(resumes)[0]
 
 
@@ -208,15 +215,15 @@ def _rotate(trainer: Any, directory: Path, options: dict[str, Any] | None = None
             trainer_utils.rotate_checkpoints(str(directory), limit, best, use_mtime=True)
 
 
-def _is_resumable(path: Path) -> bool:
-    return _has_training_state(path) and _is_whole(path)
+def is_resumable(path: Path) -> bool:
+    return _has_training_state(path) and is_whole(path)
 
 
 def _has_training_state(path: Path) -> bool:
     return any(name.startswith(TRAINING_STATE) for name in os.listdir(path))
 
 
-def _is_whole(path: Path) -> bool:
+def is_whole(path: Path) -> bool:
     try:
         json.loads((path / STATE).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -226,6 +233,6 @@ def _is_whole(path: Path) -> bool:
     return not torn and not (path / "checkpoint-is-incomplete.txt").exists()
 
 
-def _say(message: str) -> None:
+def say_once(message: str) -> None:
     if ranks.is_first():
-        attempt.say(message)
+        channel.say(message)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import math
 import os
 import sys
@@ -13,19 +12,86 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from dunscaith.callbacks import asking, ranks
+from dunscaith.hooks import asking, ranks
+from dunscaith.hooks.channel import say
 
 # A rank's vote, of which the highest wins. RESTING means "go on, and skip the next vote".
 RESTING, GOING_ON, STOPPING = range(3)
 # Seconds. After a step shorter than this, a vote would be a noticeable share of the step's time.
 SHORT_STEP = 0.5
+# A callback votes after each of its first steps, which says little about the length of the others.
+FIRST_STEPS = 20
 
 # Whether the done file is only a callback's guess, which further training withdraws.
 _presumed = False
-_resting, _called_at = False, -math.inf
 # The step that this rank first found in each directory, where the ranks could not choose together.
 found_alone: dict[str, int | None] = {}
 _compared = False
+_memory_file: int | None = None
+
+
+class Stops:
+    """How a training learns of a stop and ends, if its script has asked for that."""
+
+    def __init__(self, steps_before_rest: int = FIRST_STEPS) -> None:
+        self._votes_left, self._resting, self._called_at = steps_before_rest, False, -math.inf
+
+    def agree(self) -> bool:
+        """Tell whether to stop. Every rank must call this, and gets the same answer."""
+        return self.vote(GOING_ON) == STOPPING
+
+    def agree_after_step(self) -> bool:
+        """Do as `agree` does, but after short steps vote only at every other call."""
+        self._votes_left -= 1
+        short = time.monotonic() - self._called_at < SHORT_STEP and not ranks.is_alone()
+        may_rest = short and self._votes_left < 0
+        result = GOING_ON if self._resting else self.vote(RESTING if may_rest else GOING_ON)
+        self._resting, self._called_at = result == RESTING, time.monotonic()
+        return result == STOPPING
+
+    def vote(self, unless_asked: int) -> int:
+        """Return the highest vote of all ranks. This rank votes STOPPING if it is asked to stop."""
+        asking.listen()
+        show_that_this_process_saves()
+        compare_found_steps()
+        result = ranks.largest(STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked)
+        if result == STOPPING:
+            doubt_done()
+            if ranks.is_first():
+                # dunscaith has not seen a signal that was sent by hand, so write the stop file.
+                # Otherwise exit 0 would count as a success.
+                with suppress(OSError):
+                    asking.ask()
+        return result
+
+    def listen(self, surely: bool = True) -> None:
+        """Catch the stop signals, or leave them fatal until a vote if none is sure to come."""
+        if surely:
+            asking.listen()
+        else:
+            asking.stop_listening()
+
+    def ask(self) -> None:
+        asking.ask()
+
+    def leave(self, step: int) -> NoReturn:
+        """Exit 0 together with all other ranks, without the done file."""
+        if ranks.is_first():
+            remove_done_file()
+            say(f"stopped after step {step}")
+        ranks.wait_for_all()
+        atexit.register(ranks.disband)
+        sys.exit(0)
+
+    def finish(self, is_complete: bool) -> None:
+        """Note that training has ended by itself."""
+        presume_done()
+
+    def close(self) -> None:
+        """Undo what was changed for this training, however it has ended."""
+
+
+_own_loop = Stops(steps_before_rest=0)
 
 
 def should_stop() -> bool:
@@ -34,44 +100,23 @@ def should_stop() -> bool:
     Every rank must call this at the same step, and gets the same answer. Outside dunscaith the
     answer is False.
     """
-    global _resting, _called_at
-    if not asking.under_dunscaith():
-        return False
-    short = time.monotonic() - _called_at < SHORT_STEP and not ranks.is_alone()
-    result = GOING_ON if _resting else _vote(RESTING if short else GOING_ON)
-    _resting, _called_at = result == RESTING, time.monotonic()
-    return result == STOPPING
+    return asking.under_dunscaith() and _own_loop.agree_after_step()
 
 
-def agree_to_stop() -> bool:
-    """Tell whether to stop, like `should_stop`, but never skip a vote.
-
-    This is for a callback that is called after short and long steps in turn.
-    """
-    return _vote(GOING_ON) == STOPPING
-
-
-def _vote(unless_asked: int) -> int:
-    """Return the highest vote of all ranks. This rank votes STOPPING if it was asked to stop."""
-    asking.listen()
-    _show_that_this_process_saves()
-    compare_found_steps()
-    result = ranks.largest(STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked)
-    if result == STOPPING:
-        doubt_done()
-        if ranks.is_first():
-            # dunscaith has not seen a signal that was sent by hand, so write the stop file.
-            # Otherwise exit 0 would count as a success.
-            with suppress(OSError):
-                asking.ask()
-    return result
-
-
-@functools.cache
-def _show_that_this_process_saves() -> None:
+def show_that_this_process_saves() -> None:
     """Hold a named file open, which tells the shim to stop this process before its helpers."""
-    with suppress(OSError, AttributeError):  # not every Python has memfd_create
-        os.memfd_create("dunscaith-saves")
+    global _memory_file
+    if _memory_file is None:
+        with suppress(OSError, AttributeError):  # not every Python has memfd_create
+            _memory_file = os.memfd_create("dunscaith-saves")
+
+
+def hide_that_this_process_saves() -> None:
+    global _memory_file
+    if _memory_file is not None and not asking.is_imported:
+        with suppress(OSError):
+            os.close(_memory_file)
+        _memory_file = None
 
 
 def compare_found_steps() -> None:
@@ -102,6 +147,9 @@ def require_one_step(steps: dict[int, int | None], where: object) -> None:
 @contextmanager
 def training_without_callback() -> Iterator[None]:
     """Let a stop signal end a training that nothing would save, and withhold the done file."""
+    if not asking.is_imported:
+        yield
+        return
     presumed = _presumed
     doubt_done()
     asking.stop_listening()
@@ -153,24 +201,10 @@ def doubt_done() -> None:
     """Remove the done file if only `presume_done` has created it."""
     global _presumed
     if _presumed:
-        _remove_done_file()
+        remove_done_file()
     _presumed = False
 
 
-def leave(step: int) -> NoReturn:
-    """Exit 0 together with all other ranks, without the done file."""
-    if ranks.is_first():
-        _remove_done_file()
-        say(f"stopped after step {step}")
-    ranks.wait_for_all()
-    atexit.register(ranks.disband)
-    sys.exit(0)
-
-
-def say(message: str) -> None:
-    print(f"dunscaith: {message}", file=sys.stderr, flush=True)
-
-
-def _remove_done_file() -> None:
+def remove_done_file() -> None:
     if path := os.environ.get("DISPATCH_DONE_FILE"):
         Path(path).unlink(missing_ok=True)

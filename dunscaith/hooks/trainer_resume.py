@@ -10,26 +10,27 @@ from typing import Any
 
 from transformers import EarlyStoppingCallback, Trainer, __version__, trainer_utils
 
-from dunscaith.callbacks import randomness
-from dunscaith.callbacks.trainer_saves import Note
-from dunscaith.callbacks.wrapping import is_older, replaced, wrapped
+from dunscaith.hooks import randomness
+from dunscaith.hooks.trainer_saves import Note
+from dunscaith.hooks.wrapping import is_older, replaced, wrapped
 
 
-def refuse_uneven_epochs(trainer: Any) -> None:
-    """Refuse a training that transformers before 4.52 would resume at the wrong batch.
+def uneven_epochs(trainer: Any) -> str:
+    """Explain why transformers before 4.52 would resume a training at the wrong batch, if it would.
 
     It rounds an epoch's steps down, so its place in the data is wrong after the first epoch.
     """
     loader = trainer.callback_handler.train_dataloader
     if not (is_older(__version__, "4.52") and trainer_utils.has_length(loader)):
-        return
+        return ""
     steps, rest = divmod(len(loader), trainer.args.gradient_accumulation_steps)
-    if steps and rest and trainer.state.max_steps > steps:
-        raise RuntimeError(
-            f"transformers {__version__} resumes at the wrong batch unless "
-            f"gradient_accumulation_steps divides an epoch's {len(loader)} batches; "
-            "change one of the two, or upgrade to transformers 4.52"
-        )
+    if not (steps and rest and trainer.state.max_steps > steps):
+        return ""
+    return (
+        f"transformers {__version__} resumes at the wrong batch unless "
+        f"gradient_accumulation_steps divides an epoch's {len(loader)} batches; "
+        "change one of the two, or upgrade to transformers 4.52"
+    )
 
 
 def callback_states(trainer: Any) -> dict[str, list[Any]]:
@@ -53,6 +54,12 @@ def has_stopped_early(trainer: Any) -> bool:
         each.early_stopping_patience_counter >= max(each.early_stopping_patience, 1)
         for each in trainer.callback_handler.callbacks
         if isinstance(each, EarlyStoppingCallback)
+    )
+
+
+def is_complete(trainer: Any) -> bool:
+    return bool(trainer.state.global_step >= trainer.state.max_steps > 0) or has_stopped_early(
+        trainer
     )
 
 

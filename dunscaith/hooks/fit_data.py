@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from dunscaith.callbacks import randomness
-from dunscaith.callbacks.wrapping import replaced
+from dunscaith.hooks import randomness
+from dunscaith.hooks.wrapping import replaced
 
 
 def note_start(iterate: Any, fetcher: Any) -> Any:

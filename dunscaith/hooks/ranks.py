@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import re
 import sys
@@ -26,6 +27,12 @@ _kept: deque[Any] = deque(maxlen=16)
 def rank() -> int:
     distributed = _distributed()
     return int(distributed.get_rank()) if distributed else 0
+
+
+def launched_rank() -> int:
+    """Return the rank, or without a process group the rank that the launcher has given."""
+    given = os.environ.get("RANK", "")
+    return int(given) if given.isdecimal() and not _distributed() else rank()
 
 
 def count() -> int:

@@ -10,16 +10,18 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from dunscaith.callbacks.attempt import say
+from dunscaith.hooks.channel import say
 
 # The directory for saves in progress. It lies beside the checkpoints, and so on their file system,
 # and no framework's resume looks into it.
 STAGE = ".saving"
+# An adopted training has a stage of its own, since its directory may be another's too.
+stage_name = STAGE
 
 
 def clear_stage(directory: Path) -> None:
     """Delete the unfinished saves in a directory of checkpoints."""
-    shutil.rmtree(directory / STAGE, ignore_errors=True)
+    shutil.rmtree(directory / stage_name, ignore_errors=True)
 
 
 def refresh(directory: Path) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from dunscaith.callbacks import ranks
+from dunscaith.hooks import asking, ranks
 
 
 def refuse_shared(directory: Path) -> None:
@@ -34,4 +34,4 @@ def claim(directory: Path) -> None:
 
 def _mark(directory: Path) -> Path | None:
     sweep, index = map(os.environ.get, ("DISPATCH_SWEEP_ID", "DISPATCH_SWEEP_INDEX"))
-    return directory / f".sweep-{sweep}.{index}" if sweep else None
+    return directory / f".sweep-{sweep}.{index}" if sweep and asking.is_imported else None

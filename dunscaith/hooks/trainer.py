@@ -1,0 +1,332 @@
+"""Saves and resumes Hugging Face's Trainer, whether or not its script has added SaveOnStop."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from transformers import Trainer, TrainerCallback, __version__
+
+from dunscaith.hooks import (
+    attempt,
+    randomness,
+    ranks,
+    tally,
+    trainer_adoption,
+    trainer_resume,
+    trainer_saves,
+    trainer_steps,
+)
+from dunscaith.hooks.adoption import Adoption
+from dunscaith.hooks.trainer_saves import Note
+from dunscaith.hooks.wrapping import check_known, replaced, wrap, wrap_all, wrapped
+
+OLDEST, NEXT_MAJOR = "4.46", "6"
+# The private methods that a training wraps or calls.
+NEEDED = ("_evaluate", "_maybe_log_save_evaluate", "_load_rng_state", "_get_output_dir")
+RESUME = "resume_from_checkpoint"
+
+# How often this process has called `train` for each output directory.
+_calls: Counter[str] = Counter()
+
+
+class SaveOnStop(TrainerCallback):
+    """On a stop all ranks save the same step, and exit unless training ends there anyway."""
+
+    # Set only within `train`, and only under dunscaith.
+    _training: _Training | None = None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.end_step()
+
+    def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.stop_if_asked()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Exit after a stop, since only now is it sure that the saved step was not the last."""
+        if self._training and self._training.stopping:
+            self._training.stop_if_asked()
+
+    on_epoch_begin = on_step_begin
+
+
+class _Training:
+    """The state of one call of `train`.
+
+    It wraps the trainer's methods, since a callback has no hook around an evaluation or a save.
+    """
+
+    def __init__(self, trainer: Any, stops: attempt.Stops) -> None:
+        self.trainer, self.stops, self._wrappers = trainer, stops, ExitStack()
+        # What a resume has changed in the trainer, until the end of that `train`.
+        self.changes = ExitStack()
+        self.stopping = self.is_stock = self._continues = self._saving_extra = False
+        self._note, self._ignored_keys, self._has_begun = Note(), None, False
+        self._resumed: str | None = None
+        # The last step that was saved in full, that Trainer saved on schedule, and that ended an
+        # epoch.
+        self._saved_step = self._regular_step = self._epoch_step = 0
+        # The random numbers and the callbacks' states from before a running evaluation.
+        self._before: tuple[randomness.State, dict[str, Any]] | None = None
+
+    def __enter__(self) -> _Training:
+        for owner, name, wrapper in (
+            (self.trainer.callback_handler, "on_train_begin", self._begin),
+            (self.trainer.callback_handler, "on_epoch_end", self._end_epoch),
+            (self.trainer, "_evaluate", self._evaluate),
+            (self.trainer, "_maybe_log_save_evaluate", self._after_step),
+            (self.trainer, "_load_rng_state", trainer_resume.load_random_numbers),
+        ):
+            self._wrappers.enter_context(wrapped(owner, name, wrapper))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._wrappers.close()
+
+    def resume_from(self, options: dict[str, Any], can_be_told: bool) -> None:
+        """Change `resume_from_checkpoint` among the arguments of `train`."""
+        wanted, args = options.get(RESUME), self.trainer.args
+        self._ignored_keys = options.get("ignore_keys_for_eval")
+        if isinstance(self.stops, Adoption):
+            if can_be_told:
+                options[RESUME] = self._resume_adopted(self.stops, wanted)
+            return
+        directory = os.path.abspath(args.output_dir)
+        _calls[directory] += 1
+        self._note = ranks.gather(Note(attempt.job_id(), _calls[directory], str(wanted)))[0]
+        self._resumed, self._continues = None, False
+        if options.get("trial") is None and (RESUME in options or self.is_stock):
+            self._resumed = options[RESUME] = trainer_saves.resume_point(args, wanted, self._note)
+
+    def _resume_adopted(self, adoption: Adoption, wanted: Any) -> Any:
+        """A subclass's `train` may pass our answer on to Trainer's, or call that several times."""
+        if self._has_begun and (another := trainer_adoption.adopt(self.trainer, wanted)):
+            adoption.finish(is_complete=False)
+            self.stops = adoption = another
+        elif wanted and wanted == self._resumed:
+            return wanted
+        self._has_begun = self._continues = False
+        self._note, self._resumed = trainer_adoption.resume_point(self.trainer, adoption, wanted)
+        return self._resumed
+
+    def end_step(self) -> None:
+        if self.stopping:  # a loop that has no other hook
+            self.stop_if_asked()
+        self.stopping = self.stopping or self.stops.agree_after_step()
+
+    def stop_if_asked(self) -> None:
+        if self._agree():
+            self._save()
+            if not self.trainer.control.should_training_stop:
+                self.stops.leave(self._saved_step)
+
+    def save(self, trial: Any, save: Callable[[], None]) -> None:
+        args, control, step = self.trainer.args, self.trainer.control, self._step
+        full = self.stopping or not args.save_only_model
+
+        def write() -> None:
+            with replaced(args, save_only_model=not full):
+                save()
+
+        if not self._saving_extra:
+            self._regular_step = step
+        note = self._note._replace(
+            extra=self._regular_step != step,
+            evaluate=self._saving_extra and bool(self._before or control.should_evaluate),
+            save=self._saving_extra and control.should_save,
+            end_epoch=self._epoch_step != step,
+        )
+        trainer_saves.save_whole(self.trainer, trial, write, note)
+        if full:
+            self._saved_step = step
+        if full and tally.current:
+            tally.current.saved()
+        if isinstance(self.stops, Adoption):
+            self.stops.note_save(trainer_saves.path_of(args.output_dir, step), step)
+
+    @property
+    def _step(self) -> int:
+        return int(self.trainer.state.global_step)
+
+    def _agree(self) -> bool:
+        self.stopping = self.stopping or self.stops.agree()
+        return self.stopping
+
+    def _save(self) -> None:
+        """Save the step for a stop, as it was before any evaluation that is cut short."""
+        trainer, control = self.trainer, self.trainer.control
+        if self._saved_step == self._step:
+            return
+        now = randomness.capture(), trainer_resume.callback_states(trainer)
+        self._go_back_to(*self._before or now)
+        with replaced(self, _saving_extra=True):
+            trainer._save_checkpoint(trainer.model_wrapped, getattr(trainer, "_trial", None))
+        self._go_back_to(*now)
+        with replaced(control, should_save=False):
+            trainer.callback_handler.on_save(trainer.args, trainer.state, control)
+
+    def _go_back_to(self, numbers: randomness.State, callbacks: dict[str, Any]) -> None:
+        randomness.restore(numbers)
+        trainer_resume.restore_callbacks(self.trainer, callbacks)
+
+    def _begin(self, begin: Any, *args: Any, **kwargs: Any) -> Any:
+        trainer = self.trainer
+        self._has_begun = True
+        if problem := trainer_resume.uneven_epochs(trainer):
+            if not isinstance(self.stops, Adoption):
+                raise RuntimeError(problem)
+            trainer_adoption.refuse_after_first_epoch(trainer, problem)
+        trainer.control = control = begin(*args, **kwargs)
+        self._saved_step = self._regular_step = self._epoch_step = self._step
+        control.should_training_stop |= self._step >= trainer.state.max_steps > 0
+        if self._resumed:
+            self._continue(self._resumed)
+        if trainer.control.should_training_stop:
+            trainer_resume.take_no_step(trainer, self.changes)
+        elif self.is_stock:
+            self.stop_if_asked()
+        return trainer.control
+
+    def _continue(self, checkpoint: str) -> None:
+        """Go on as if there had been no break, from a save of an earlier attempt or of a stop."""
+        trainer = self.trainer
+        note = ranks.gather(trainer_saves.read_note(checkpoint) if ranks.is_first() else Note())[0]
+        self._continues = note.extra or (note.job, note.call) == (self._note.job, self._note.call)
+        if not self._continues:
+            return
+        self._regular_step = -1 if note.extra else self._step
+        self._epoch_step = -1 if note.end_epoch else self._step
+        trainer_resume.keep_the_epochs_order(self.changes)
+        trainer_resume.restore_callbacks(trainer, trainer.state.stateful_callbacks)
+        trainer.control.should_training_stop |= trainer_resume.has_stopped_early(trainer)
+        trainer_resume.finish_step(trainer, checkpoint, note, self._ignored_keys, self.changes)
+
+    def _end_epoch(self, end: Any, *args: Any, **kwargs: Any) -> Any:
+        control = end(*args, **kwargs)
+        self._epoch_step = self._step
+        return control
+
+    def _evaluate(self, evaluate: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._continues and kwargs.get("skip_scheduler"):  # `eval_on_start`, which was done
+            return None
+        before = randomness.capture(), trainer_resume.callback_states(self.trainer)
+        with replaced(self, _before=before):
+            self.stop_if_asked()
+            return evaluate(*args, **kwargs)
+
+    def _after_step(self, log_evaluate_and_save: Any, *args: Any, **kwargs: Any) -> None:
+        """Save for a stop, unless the epoch's end is next, which may save the step anyway."""
+        log_evaluate_and_save(*args, **kwargs)
+        ends_epoch = trainer_resume.is_at_epoch_end(self.trainer.state)
+        if self.stopping and (self._epoch_step == self._step or not ends_epoch):
+            self._save()
+
+
+def _callback(trainer: Any) -> SaveOnStop | None:
+    callbacks = trainer.callback_handler.callbacks
+    return next((each for each in callbacks if isinstance(each, SaveOnStop)), None)
+
+
+def _train(train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stand in for Trainer's `train` and for a subclass's, which may or may not call it."""
+    call, callback = _Call(train, trainer, args, kwargs), _callback(trainer)
+    if callback and callback._training:
+        return call.run(callback._training)
+    with trainer_steps.counted(trainer, call.is_stock):
+        if callback:
+            attempt.doubt_done()
+            return _train_with(callback, attempt.Stops(), call)
+        with attempt.training_without_callback():
+            is_trial = call.options.get("trial") is not None
+            wanted = call.options.get(RESUME)
+            if is_trial or not (adoption := trainer_adoption.adopt(trainer, wanted)):
+                return train(trainer, *args, **kwargs)
+            trainer.add_callback(callback := SaveOnStop())
+            try:
+                return _train_with(callback, adoption, call)
+            finally:
+                trainer.remove_callback(SaveOnStop)
+
+
+def _train_with(callback: SaveOnStop, stops: attempt.Stops, call: _Call) -> Any:
+    with _Training(call.trainer, stops) as training, replaced(callback, _training=training):
+        try:
+            result = call.run(training)
+            training.stops.finish(trainer_resume.is_complete(call.trainer))
+        finally:
+            training.stops.close()
+    return result
+
+
+class _Call:
+    """A call of `train`, whose arguments can be changed."""
+
+    def __init__(self, train: Any, trainer: Any, args: Any, kwargs: Any) -> None:
+        self.trainer, self._train = trainer, train
+        self.is_stock = inspect.unwrap(train) is inspect.unwrap(Trainer.train)
+        signature = inspect.signature(train)
+        self._bound = signature.bind(trainer, *args, **kwargs)
+        self.options = self._bound.arguments
+        if RESUME in self.options.get("kwargs", ()):
+            self.options = self.options["kwargs"]
+        self._can_be_told = RESUME in signature.parameters or RESUME in self.options
+
+    def run(self, training: _Training) -> Any:
+        training.is_stock = self.is_stock
+        # Only its first step shows that a subclass's own loop calls the callbacks.
+        training.stops.listen(surely=self.is_stock)
+        training.resume_from(self.options, self._can_be_told)
+        try:
+            with training.changes:
+                return self._train(*self._bound.args, **self._bound.kwargs)
+        finally:
+            training.stops.listen()
+
+
+def _init(init: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
+    wrap(type(trainer), "train", _train)
+    trainer_adoption.note_seed()
+    init(trainer, *args, **kwargs)
+
+
+def _save_checkpoint(
+    save: Any, trainer: Any, model: Any, trial: Any, *args: Any, **kwargs: Any
+) -> None:
+    def write() -> None:
+        save(trainer, model, trial, *args, **kwargs)
+
+    if not (callback := _callback(trainer)):
+        write()
+    elif callback._training:
+        callback._training.save(trial, write)
+    else:
+        trainer_saves.save_whole(trainer, trial, write, Note())
+
+
+def _push_to_hub(push: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    trainer_saves.hide_from_hub(trainer.args)
+    return push(trainer, *args, **kwargs)
+
+
+def adapt(module: Any) -> None:
+    """Wrap Trainer, if the hooks know its version."""
+    check_known("transformers", __version__, OLDEST, NEXT_MAJOR)
+    for name in NEEDED:
+        getattr(Trainer, name)
+    wrap_trainer()
+
+
+def wrap_trainer() -> None:
+    """A callback is not told its trainer, and has no hook before a resume or around a save."""
+    wrap_all(
+        (Trainer, "__init__", _init),
+        (Trainer, "train", _train),
+        (Trainer, "_save_checkpoint", _save_checkpoint),
+        (Trainer, "push_to_hub", _push_to_hub),
+    )

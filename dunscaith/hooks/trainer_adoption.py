@@ -1,0 +1,101 @@
+"""Recognises a Trainer that has no SaveOnStop, and chooses what it resumes."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dunscaith.hooks import (
+    adoption,
+    attempt,
+    channel,
+    files,
+    ledger,
+    randomness,
+    ranks,
+    trainer_saves,
+)
+from dunscaith.hooks.adoption import Adoption
+from dunscaith.hooks.ledger import Traits
+from dunscaith.hooks.trainer_saves import Note, is_resumable, is_whole, read_note
+
+HYPERPARAMETERS = (
+    *("learning_rate", "num_train_epochs", "max_steps", "weight_decay", "optim", "warmup_steps"),
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "lr_scheduler_type"),
+)
+ONLY_WEIGHTS = (
+    "this attempt would start over: an earlier one saved {path}, but that has only weights, so it "
+    "cannot be resumed. Turn save_only_model off, and to start afresh move it away"
+)
+
+_seed: int | None = None
+
+
+def note_seed() -> None:
+    """Keep the script's own seed, which a Trainer replaces as soon as it is made."""
+    global _seed
+    _seed = randomness.own_seed()
+
+
+def adopt(trainer: Any, wanted: Any) -> Adoption | None:
+    args = trainer.args
+    if args.world_size != ranks.count():
+        channel.note("they stand aside for Trainer: it does not train on all of torch's ranks")
+        return None
+
+    def describe() -> Traits:
+        adoption.check_renaming(args.output_dir)
+        model, values = trainer.model, (getattr(args, each, None) for each in HYPERPARAMETERS)
+        return Traits(
+            place=os.path.abspath(args.output_dir),
+            model=ledger.digest(type(model).__name__, ledger.shapes(model.parameters())),
+            settings=ledger.digest(type(trainer).__name__, *values),
+            hints=ledger.digest(_seed, args.seed, adoption.sample(trainer.train_dataset)),
+        )
+
+    return adoption.adopt("Trainer", describe, resumes_itself=bool(wanted))
+
+
+def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, str | None]:
+    """Return the note for this training's saves, and what `resume_from_checkpoint` becomes.
+
+    The training's own last save wins, unless the script names another than it did before.
+    """
+    args, entry = trainer.args, adopted.entry
+    wanted = next(filter(None, ranks.gather(wanted)), None)
+    note = Note(attempt.job_id(), entry.token, str(wanted))
+    # The directory may have the time of the start in its name.
+    here = os.path.abspath(args.output_dir)
+    places = [here, *(each for each in entry.kept.get("places", ()) if each != here)]
+    adopted.keep(places=places)
+    if args.should_save:
+        files.clear_stage(Path(here))
+
+    def is_own(path: Path) -> bool:
+        found = read_note(path)
+        return found.call == note.call and (wanted in (None, True) or found.told == note.told)
+
+    def last_own(is_good: Any) -> str | None:
+        found = (trainer_saves.choose(each, lambda p: is_own(p) and is_good(p)) for each in places)
+        return next(filter(None, found), None)
+
+    if own := last_own(is_resumable):
+        trainer_saves.say_once(
+            f"resuming from {own}, which an earlier attempt of this job has saved"
+        )
+        return note, own
+    if wanted is True:
+        return note, trainer_saves.last_checkpoint(here)
+    if not wanted and (weights := last_own(is_whole)):
+        adoption.refuse(ONLY_WEIGHTS.format(path=weights))
+    return note, wanted
+
+
+def refuse_after_first_epoch(trainer: Any, problem: str) -> None:
+    """Refuse a resume that would go wrong. A first start, or one in the first epoch, is right."""
+    steps = (
+        len(trainer.callback_handler.train_dataloader) // trainer.args.gradient_accumulation_steps
+    )
+    if trainer.state.global_step >= steps:
+        adoption.refuse(problem)

@@ -1,0 +1,107 @@
+"""The shim's side of the hooks: it puts them on PYTHONPATH, and reads what they count.
+
+Each process that trains hands over a file with its figures, as `hooks.channel` describes. Of a
+node's shims, the first to start listens for them all.
+"""
+
+from __future__ import annotations
+
+import json
+import marshal
+import os
+import socket
+from contextlib import suppress
+from threading import Lock, Thread
+
+from dunscaith.node.warm_start import is_same_user
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dunscaith.node.protocol import Config, Json
+
+# The settings of the hooks, and the path of their archive for those who restore PYTHONPATH.
+SETTINGS, ARCHIVE = "DISPATCH_HOOKS", "DISPATCH_HOOKS_PATH"
+# Runs after the setup, which may have replaced PYTHONPATH. enter.sh does the same in an image.
+PATH_LINE = f'export PYTHONPATH="${ARCHIVE}${{PYTHONPATH:+:$PYTHONPATH}}"'
+# What a step needs even if it is given none of its script's variables.
+NEEDED = (SETTINGS, ARCHIVE, *(f"DISPATCH_{x}" for x in ("JOB_ID", "STOP_FILE", "STOP_SIGNAL")))
+# In bytes, and the number of trainings and of notes that a heartbeat carries.
+LONGEST_FILE, MOST_SENT = 1 << 16, 6
+TIMES = ("firstAt", "lastAt", "activeAt")
+
+
+def hook_variables(config: Config) -> dict[str, str]:
+    """Return the variables that turn the hooks on, apart from PYTHONPATH."""
+    if not (hooks := config.get("hooks")):
+        return {}
+    name = config["variables"]["job_id"]
+    settings = {**hooks["settings"], "job_variable": name, "job": os.environ.get(name, "")}
+    savers = {"DISPATCH_SAVERS": "\n".join(["", *hooks["savers"], ""])} if hooks["savers"] else {}
+    return {SETTINGS: json.dumps(settings), ARCHIVE: hooks["archive"], **savers}
+
+
+def on_python_path(environment: dict[str, str]) -> dict[str, str]:
+    """Return the variables with the hooks first on PYTHONPATH, if the job has them."""
+    archive, path = environment.get(ARCHIVE), environment.get("PYTHONPATH", "")
+    if not archive or path.partition(":")[0] == archive:
+        return environment
+    return environment | {"PYTHONPATH": f"{archive}:{path}" if path else archive}
+
+
+class Listener:
+    """Holds the file of each process on this node that has connected."""
+
+    def __init__(self, config: Config) -> None:
+        self._address = config["hooks"]["settings"]["socket"] if "hooks" in config else ""
+        self._files: set[int] = set()
+        self._lock = Lock()
+        self._trainings: dict[str, Json] = {}
+        self._notes: dict[str, None] = {}
+
+    def start(self) -> None:
+        if self._address:
+            listener = socket.socket(socket.AF_UNIX)
+            with suppress(OSError):  # another of the node's shims has the address
+                listener.bind(f"\0{self._address}")
+                listener.listen(socket.SOMAXCONN)
+                Thread(target=self._accept, args=[listener], daemon=True).start()
+
+    def read(self, clock_offset: float) -> Json | None:
+        """Return the notes, and the lowest rank's latest trainings, by the supervisor's clock."""
+        with self._lock:
+            for file in self._files:
+                self._read(file)
+            lowest = min((each["rank"] for each in self._trainings.values()), default=0)
+            kept = [each for each in self._trainings.values() if each["rank"] == lowest]
+            kept = sorted(kept, key=lambda each: each["activeAt"])[-MOST_SENT:]
+            self._trainings = {each["id"]: each for each in kept}
+            notes = list(self._notes)[:MOST_SENT]
+        shifted = [each | {k: each[k] + clock_offset for k in TIMES if k in each} for each in kept]
+        return {"trainings": shifted, "notes": notes} if kept or notes else None
+
+    def _accept(self, listener: socket.socket) -> None:
+        with suppress(OSError):
+            while True:
+                Thread(target=self._hold, args=listener.accept()[:1], daemon=True).start()
+
+    def _hold(self, connection: socket.socket) -> None:
+        """Keep a process's file until the process has ended, and then read it for the last time."""
+        with connection, suppress(OSError, ValueError):
+            if is_same_user(connection):
+                [file] = socket.recv_fds(connection, 1, 1)[1]
+                with self._lock:
+                    self._files.add(file)
+                with suppress(OSError):
+                    connection.recv(1)
+                with self._lock:
+                    self._read(file)
+                    self._files.remove(file)
+                os.close(file)
+
+    def _read(self, file: int) -> None:
+        """Take in a file's figures, unless they are being written."""
+        with suppress(OSError, EOFError, ValueError, TypeError, LookupError):
+            if (data := os.pread(file, LONGEST_FILE, 0)) == os.pread(file, LONGEST_FILE, 0):
+                trainings, notes = marshal.loads(data)
+                self._trainings |= {each["id"]: each for each in trainings}
+                self._notes |= dict.fromkeys(notes)

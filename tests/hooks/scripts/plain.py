@@ -1,0 +1,48 @@
+"""A PyTorch loop of 12 steps, which evaluates and saves after every fourth."""
+
+import os
+import pickle
+import shutil
+
+import torch
+from plan import PLAN, reach
+
+torch.manual_seed(0)
+model, other = torch.nn.Linear(4, 1), torch.nn.Linear(3, 2)
+optimizer = getattr(torch.optim, PLAN.get("optimizer", "AdamW"))(model.parameters(), lr=0.1)
+second, first = torch.optim.SGD(other.parameters(), lr=0.1), 0
+if PLAN.get("dummy_step"):
+    model(torch.ones(4)).backward()
+    optimizer.step()
+if PLAN.get("resume"):
+    state = torch.load(shutil.copy(PLAN["resume"], "copy.pt"))
+    model.load_state_dict(state["model"])
+    optimizer.load_state_dict(state["optimizer"])
+    first = state["step"]
+take_step = optimizer.step
+if PLAN.get("compiled"):
+    take_step = torch.compile(lambda: optimizer.step(), backend="eager")
+save = pickle.loads(pickle.dumps(torch.save))
+for step in range(first + 1, 13):
+    reach(f"step {step}")
+    other.eval()
+    model(torch.ones(4)).backward()
+    take_step()
+    for _ in range(PLAN.get("other_steps", 0)):
+        second.step()
+    save({"features": torch.ones(7)}, "features.pt")
+    if step % PLAN.get("every", 4) == 0:
+        model.eval()
+        reach(f"evaluation {step}")
+        model.train()
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": step}
+        if PLAN.get("signal_in_save") == step:
+            state["x"] = type(
+                "Signals", (), {"__reduce__": lambda _: os.kill(os.getpid(), 15) or (set, ())}
+            )()
+        if PLAN.get("renames"):
+            save(state, draft := f"draft-{os.getpid()}")
+            os.replace(draft, "last.pt")
+        else:
+            save(state, PLAN.get("name", "last.pt").format(step))
+reach("final")

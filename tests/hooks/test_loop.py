@@ -1,0 +1,82 @@
+"""A plain PyTorch loop, of 12 steps with a save after every fourth."""
+
+import pytest
+
+from tests.callbacks.running import steps
+from tests.hooks.unedited import OWN_SCRIPTS, UneditedJob, hooked
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with hooked(tmp_path_factory.mktemp("hooks"), "torch._dynamo") as server:
+        yield server
+
+
+@pytest.fixture
+def job(server, tmp_path):
+    return UneditedJob(server, OWN_SCRIPTS / "plain.py", tmp_path)
+
+
+def figures(attempt):
+    assert attempt.counts.notes == ()
+    [training] = attempt.counts.trainings
+    return training.first, training.last, training.saved
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [{}, {"optimizer": "SGD"}, {"optimizer": "SGD", "renames": True}, {"other_steps": 5}],
+    ids=str,
+)
+def test_steps_are_counted_on_from_the_save_that_is_loaded(job, plan):
+    killed = job.run({"step 11": "SIGKILL"}, **plan)
+    assert figures(killed) == (0, 10, 8)
+    resumed = job.run(resume="last.pt", **plan)
+    assert (resumed.codes, figures(resumed)) == ([0], (8, 12, 12))
+    assert resumed.counts.latest.name == killed.counts.latest.name
+
+
+def test_a_step_that_only_makes_the_optimizers_state_does_not_count(job):
+    job.run({"step 7": "SIGKILL"})
+    assert figures(job.run(resume="last.pt", dummy_step=True)) == (4, 12, 12)
+
+
+def test_only_the_trained_models_evaluation_is_one(job):
+    assert job.run({"step 3": "SIGKILL"}).counts.latest.evaluation_seconds == 0
+    assert job.run({"evaluation 4": "SIGKILL"}).counts.latest.phase == "evaluation"
+    assert job.run({"step 5": "SIGKILL"}).counts.latest.phase == "step"
+
+
+def test_a_compiled_step_is_not_harmed(job):
+    attempt = job.run(compiled=True)
+    assert (attempt.codes, attempt.steps, attempt.counts.notes) == ([0], steps(1, 12), ())
+
+
+@pytest.mark.parametrize(
+    ("plan", "last"),
+    [({}, 4), ({"renames": True}, 4), ({"name": "{}.pt"}, 4), ({"every": 8}, 5)],
+    ids=str,
+)
+def test_a_loop_that_starts_over_is_ended_before_it_replaces_the_save(job, plan, last):
+    job.run({"step 11": "SIGKILL"}, **plan)
+    saves = {path: path.read_bytes() for path in job.directory.glob("[!f]*.pt")}
+    refused = job.run(**plan)
+    assert refused.story == ("refused", steps(1, last))
+    assert "Set resilience.resumeArgs" in refused.refusal
+    assert saves == {path: path.read_bytes() for path in job.directory.glob("[!f]*.pt")}
+    for path in saves:
+        path.rename(path.with_suffix(".old"))
+    assert job.run(**plan).story == ("unmarked", steps(1, 12))
+
+
+def test_it_may_start_over_if_nothing_was_saved_or_no_rule_runs_it_again(job):
+    job.run({"step 7": "SIGKILL"}, every=8)
+    assert job.run({"step 11": "SIGKILL"}, every=8).steps == steps(1, 11)
+    job.settings["reruns"] = False
+    assert job.run(every=8).story == ("unmarked", steps(1, 12))
+
+
+def test_sigterm_waits_for_the_end_of_a_save(job):
+    stopped = job.run(signal_in_save=8)
+    assert (stopped.codes, figures(stopped)) == ([-15], (0, 8, 8))
+    assert job.run(resume="last.pt").steps == steps(9, 12)

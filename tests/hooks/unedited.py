@@ -1,0 +1,84 @@
+"""Runs a script under the hooks' real archive and listener, in a Python with nothing of ours."""
+
+import json
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from dunscaith.node.hooks import Listener
+from dunscaith.policy.training import Counts
+from dunscaith.supervisor.node_code import HOOKS, read_code
+from tests.callbacks.running import OLDER, Attempt, Job, fork_server
+
+OWN_SCRIPTS = Path(__file__).with_name("scripts")
+# containers/setup makes this training environment.
+THEIRS = Path(sys.prefix, "theirs/bin")
+NO_TELEMETRY = {"WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+NO_TELEMETRY |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
+
+
+def write_archive(directory):
+    (path := directory / HOOKS).write_bytes(read_code()[HOOKS])
+    return str(path)
+
+
+@contextmanager
+def hooked(directory, *modules, older=None):
+    if not THEIRS.is_dir():
+        pytest.skip("the training environment is not installed")
+    path = write_archive(directory) + (f":{OLDER / older}" if older else "")
+    variables = {"PYTHONPATH": path, "DISPATCH_HOOKS": "", "UNEDITED": "", **NO_TELEMETRY}
+    with fork_server(THEIRS / "python", modules, HOME=str(directory), **variables) as server:
+        yield server
+
+
+@dataclass
+class Watched(Attempt):
+    counts: Counts
+    refusal: str
+
+    @property
+    def ending(self):
+        if self.refusal:
+            return "refused" if set(self.codes) == {1} else f"refused with {self.codes}"
+        if set(self.codes) == {143}:
+            return "falsely done" if self.done else "stopped"
+        return super().ending
+
+
+class UneditedJob(Job):
+    """Each run is the next attempt. SIGTERM comes with the stop file, as from a shim."""
+
+    def __init__(self, server, script, directory, **settings):
+        super().__init__(server, script, directory)
+        self.mark = directory / "started-over"
+        self.settings = {"started_over": str(self.mark), "edition": "", "resume_args": []}
+        self.settings |= {
+            "reruns": True,
+            "outlasts_limit": False,
+            "job_variable": "JOB",
+            "job": "7",
+        }
+        self.settings |= {"programs": [self.script.stem], **settings}
+        self.become_another()
+
+    def become_another(self):
+        """Go on as a new job in the same directory."""
+        (ledger := self.directory / uuid4().hex / "private/ledger-1").mkdir(parents=True)
+        self.settings |= {"ledger": str(ledger), "attempt": 0}
+
+    def run(self, at=None, ranks=1, **plan):
+        self.mark.unlink(missing_ok=True)
+        self.settings |= {"attempt": self.settings["attempt"] + 1, "socket": uuid4().hex}
+        self.variables["DISPATCH_HOOKS"] = json.dumps(self.settings)
+        (listener := Listener({"hooks": {"settings": self.settings}})).start()
+        at = {
+            k: "stop" if v == "SIGTERM" else v.removesuffix(" alone") for k, v in (at or {}).items()
+        }
+        attempt = super().run(at, ranks, **plan)
+        refusal = self.mark.read_text() if self.mark.exists() else ""
+        return Watched(**vars(attempt), counts=Counts(**listener.read(0) or {}), refusal=refusal)
