@@ -174,7 +174,7 @@ def adapt(package: Any) -> None:
     """Wrap Lightning, if the hooks know its version."""
     check_known("Lightning", package.__version__, OLDEST, NEXT_MAJOR)
     _wrap(package)
-    wrap_all((package.loggers.TensorBoardLogger, "_get_next_version", trackers.next_version))
+    trackers.adapt_lightning(package)
 
 
 def adapt_for_callback(package: Any) -> None:

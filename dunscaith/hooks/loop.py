@@ -37,7 +37,7 @@ class Loop:
         self.saves, self._steps = loop_ledger.Saves(self.tally, model), steps_before
         self._evaluation = ExitStack()
         self._owners: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-        # A program may fit thousands of small things, so a later loop has an entry only if it saves.
+        # A program may fit thousands of small things, so a later loop gets an entry at a save.
         self._is_placed, self._needs_entry = False, is_first
         # How many checkpoints had been loaded by its last step, and its steps before the last load.
         self._loads = self._steps_before_load = 0

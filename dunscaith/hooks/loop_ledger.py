@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.hooks import ledger, randomness, ranks, settings
+from dunscaith.hooks import attempt, ledger, randomness, ranks, settings
 from dunscaith.hooks.ledger import Entry, Ledger, Traits
 from dunscaith.hooks.tally import Tally
 
@@ -25,11 +25,14 @@ STARTS_OVER = (
     "this attempt has started over, though an earlier one saved step {step} in {path}. {remedy}. "
     "To start afresh, move that save away"
 )
-ADD_ARGUMENTS = "Set resilience.resumeArgs to the arguments that make the program resume"
+ADD_ARGUMENTS = (
+    "Set resilience.resumeArgs to the arguments that make the program resume, as by `dunscaith "
+    "resubmit {job} --set extensions.resilience.resumeArgs.-=ARGUMENT`"
+)
 CHECK_ARGUMENTS = "Check that resilience.resumeArgs reaches the program and makes it resume"
 
-# The signature of each checkpoint that this process has loaded, which is "" for a stream.
-loaded: list[str] = []
+# The signature and the path of each checkpoint that this process has loaded, both "" for a stream.
+loaded: list[tuple[str, str]] = []
 
 
 class Saves:
@@ -90,7 +93,7 @@ class Saves:
 
 
 def note_load(path: str) -> None:
-    loaded.append(_signature(path) if path else "")
+    loaded.append((_signature(path), os.path.abspath(path)) if path else ("", ""))
     del loaded[:-MOST_LOADS]
 
 
@@ -98,9 +101,11 @@ def loaded_step() -> int:
     """Return the step of the last of the job's own saves that this process has loaded, or 0."""
     if not (loaded and (found := settings.read())):
         return 0
-    saves = (save for entry in Ledger(found).entries for save in entry.saves.values())
-    steps = {save.get("signature"): save["step"] for save in saves}
-    return int(next((steps[each] for each in reversed(loaded) if each in steps), 0))
+    # A save with no signature may be a directory.
+    saves = (each for entry in Ledger(found).entries for each in entry.saves.items())
+    steps = {save.get("signature", path): save["step"] for path, save in saves}
+    names = (name for mark, path in reversed(loaded) for name in (mark, os.path.dirname(path)))
+    return int(next((steps[name] for name in names if name in steps), 0))
 
 
 def guard(path: str, first: int) -> None:
@@ -141,11 +146,13 @@ def _guarded(entry: Entry, found: settings.Settings) -> dict[str, dict[str, Any]
 
 def _refuse_unless_resumed(found: settings.Settings, saves: Mapping[str, Any], first: int) -> None:
     """A load from a stream may have been of one of these saves, so it is taken to have been."""
-    if not (saves and found.reruns) or "" in loaded or loaded_step():
+    if not (saves and found.reruns) or ("", "") in loaded or loaded_step():
         return
     if first < min(each["step"] for each in saves.values()):
         path = max(saves, key=lambda each: saves[each]["step"])
-        remedy = CHECK_ARGUMENTS if found.resume_args else ADD_ARGUMENTS
+        remedy = (
+            CHECK_ARGUMENTS if found.resume_args else ADD_ARGUMENTS.format(job=attempt.job_id())
+        )
         reason = STARTS_OVER.format(step=saves[path]["step"], path=path, remedy=remedy)
         ledger.refuse_to_start_over(found, reason)
 

@@ -129,7 +129,20 @@ def _init_writer(init: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
         _keep(entry, os.path.abspath(getattr(writer, "log_dir", None) or writer.logdir))
 
 
-def next_version(find: Any, logger: Any) -> int:
+def adapt_lightning(package: Any) -> None:
+    logger = package.loggers.TensorBoardLogger
+    wrap_all((logger, "__init__", _init_logger), (logger, "_get_next_version", _next_version))
+
+
+def _init_logger(init: Any, logger: Any, *args: Any, **kwargs: Any) -> None:
+    """Lightning gives its default logger the scheduler's id as the version."""
+    init(logger, *args, **kwargs)
+    version, found = logger._version, settings.read()
+    if found and isinstance(version, int) and str(version) == found.job:
+        logger._version = _next_version(lambda _: version, logger)
+
+
+def _next_version(find: Any, logger: Any) -> int:
     """Stand in for the method by which Lightning's TensorBoardLogger numbers its directory."""
     entry = _find("TensorBoard", logger.root_dir) if ranks.launched_rank() == 0 else None
     version = entry.kept.get("run") if entry else None

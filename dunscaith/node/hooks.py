@@ -9,10 +9,14 @@ from __future__ import annotations
 import json
 import marshal
 import os
+import re
 import socket
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock, Thread
 
+from dunscaith.node import processes
 from dunscaith.node.warm_start import is_same_user
 
 TYPE_CHECKING = False
@@ -27,6 +31,10 @@ PATH_LINE = f'export PYTHONPATH="${ARCHIVE}${{PYTHONPATH:+:$PYTHONPATH}}"'
 NEEDED = (SETTINGS, ARCHIVE, *(f"DISPATCH_{x}" for x in ("JOB_ID", "STOP_FILE", "STOP_SIGNAL")))
 # In bytes, and the number of trainings and of notes that a heartbeat carries.
 LONGEST_FILE, MOST_SENT = 1 << 16, 6
+# Seconds between the searches for a trainer that the hooks have not reached.
+SEARCH_INTERVALS = (5, 10, 20, 40, 80, 160, 320)
+# A command line with one of Python's flags that keep it from reading PYTHONPATH or sitecustomize.
+ISOLATED = re.compile(r"[^\0]*python[^\0]*(\0-\w+)*?\0-[a-zA-Z]*[EIS]")
 TIMES = ("firstAt", "lastAt", "activeAt")
 
 
@@ -48,6 +56,15 @@ def on_python_path(environment: dict[str, str]) -> dict[str, str]:
     return environment | {"PYTHONPATH": f"{archive}:{path}" if path else archive}
 
 
+def _why_unreached(pid: int) -> str:
+    """Say what keeps the hooks out of a process that has their variables, if anything does."""
+    if not (archive := processes.variable(pid, ARCHIVE)):
+        return ""
+    if archive not in (processes.variable(pid, "PYTHONPATH") or "").split(":"):
+        return "its PYTHONPATH was replaced; put $PYTHONPATH first in the new value"
+    return "its Python has -E, -I or -S" if ISOLATED.match(processes.read(pid, "cmdline")) else ""
+
+
 class Listener:
     """Holds the file of each process on this node that has connected."""
 
@@ -58,8 +75,9 @@ class Listener:
         self._trainings: dict[str, Json] = {}
         self._notes: dict[str, None] = {}
 
-    def start(self) -> None:
+    def start(self, find_processes: Callable[[], list[int]] = list) -> None:
         if self._address:
+            Thread(target=self._search, args=[find_processes], daemon=True).start()
             listener = socket.socket(socket.AF_UNIX)
             with suppress(OSError):  # another of the node's shims has the address
                 listener.bind(f"\0{self._address}")
@@ -78,6 +96,16 @@ class Listener:
             notes = list(self._notes)[:MOST_SENT]
         shifted = [each | {k: each[k] + clock_offset for k in TIMES if k in each} for each in kept]
         return {"trainings": shifted, "notes": notes} if kept or notes else None
+
+    def _search(self, find_processes: Callable[[], list[int]]) -> None:
+        """Say so if a process has loaded torch without the hooks, and nothing else trains."""
+        for seconds in SEARCH_INTERVALS:
+            time.sleep(seconds)
+            for pid in () if self._trainings else find_processes():
+                if (reason := _why_unreached(pid)) and "libtorch" in processes.read(pid, "maps"):
+                    with self._lock:
+                        self._notes[f"they have not reached the trainer, since {reason}"] = None
+                    return
 
     def _accept(self, listener: socket.socket) -> None:
         with suppress(OSError):

@@ -101,7 +101,7 @@ class Program:
     def prepare(self) -> None:
         """Enter the work directory, run the health check, unpack the image and reserve ports."""
         self.command.enter_work_dir()
-        self._hooks.start()
+        self._hooks.start(self._processes)
         if (checkpoint := self.config["checkpoint"] or "").startswith("/"):
             os.makedirs(checkpoint, exist_ok=True)
         if self.config["healthCheck"] and self.place.local == 0:
@@ -192,7 +192,7 @@ class Program:
         self._targets(number, workers, search).forward()
 
     def signal_all(self, number: int) -> None:
-        processes.send(processes.descendants(), number)
+        processes.send(self._processes(), number)
 
     def end(self) -> None:
         """Kill every process of the task, wait until they are dead, and release the container."""
@@ -265,6 +265,9 @@ class Program:
         except OSError:
             return False
         return True
+
+    def _processes(self) -> list[int]:
+        return processes.descendants()
 
     def _path(self, log: str) -> str:
         return os.path.join(self.config["logs"], log)

@@ -134,16 +134,18 @@ def lost_steps(runs: Sequence[Run]) -> list[list[int]]:
     """
     kept = [[each.last for each in run.counts.trainings] for run in runs]
     open_: dict[tuple[str, int], list[tuple[int, int]]] = {}
+    last_starts: list[tuple[int, int]] = []
     for at, run in enumerate(runs):
         for index, (key, training) in enumerate(_keyed(run.counts)):
             for earlier, place in open_.setdefault(key, []):
                 kept[earlier][place] = min(kept[earlier][place], training.first)
             open_[key].append((at, index))
         if run.has_succeeded:
+            last_starts += (places[-1] for places in open_.values())
             open_.clear()
-    for at, index in (places[-1] for places in open_.values()):
+    for at, index in (*last_starts, *(places[-1] for places in open_.values())):
         training = runs[at].counts.trainings[index]
-        if runs[at].is_over and not training.finished:
+        if runs[at].is_over and not (training.finished or runs[at].has_succeeded):
             kept[at][index] = training.safe
     return [
         [

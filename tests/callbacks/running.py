@@ -106,7 +106,7 @@ class Job:
         return found
 
     def without_dunscaith(self):
-        plain = Job(self.server, self.script.name, self.directory / "plain")
+        plain = Job(self.server, self.script, self.directory / "plain")
         plain.variables = {}
         return plain
 

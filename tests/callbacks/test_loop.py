@@ -1,7 +1,6 @@
 """should_stop, mark_done and saving, in a loop written by hand."""
 
 import ast
-import re
 import os
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""The hooks reach a job's Python wherever it is started, and `status` and `report` show its steps."""
+"""The hooks reach a job's Python wherever it is started, and the commands show its steps."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ print("seen", type(sys.meta_path[0]).__module__ == "sitecustomize", ":".join(pat
 """
 RUN = f"{PYTHON} probe.py"
 LOOP = ["python", "loop.py"]
-AGAIN = rule("non-zero-exit node-lost", "restart")
+AGAIN = rule("non-zero-exit", "restart")
 native = pytest.mark.native
 
 
@@ -78,6 +78,13 @@ def test_they_count_and_guard_in_an_image(me, home):
     assert (status["state"], status["attempts"][0]["lastStep"]) == ("escalated", 26)
 
 
+@native
+def test_status_says_when_they_cannot_reach_the_trainer(me):
+    job = me.submit(["env", "PYTHONPATH=.", *LOOP], shell=SHELL)
+    wait_for(lambda: "its PYTHONPATH was replaced" in str(job.status()["hooks"]), "the note", 400)
+    assert "\nHooks:   they have not reached the trainer" in job.run("status").stdout
+
+
 def losses(status):
     return [(each["firstStep"], each["lastStep"], each["stepsLost"]) for each in status["attempts"]]
 
@@ -97,7 +104,7 @@ def test_a_loop_that_starts_over_escalates_and_its_remedy_resumes_it(me, home):
     assert story(status) == ["escalated", "non-zero-exit restart", "non-zero-exit escalate"]
     assert "Set resilience.resumeArgs" in status["reason"]
     assert (home / "last.pt").read_bytes() == saved
-    job.run("resubmit", "--set", "extensions.resilience.resumeArgs=[--resume]")
+    job.run("resubmit", "--set", "extensions.resilience.resumeArgs.-=--resume")
     status = job.await_end(300)
     assert status["state"] == "succeeded"
     assert losses(status) == [(1, 26, 6), (1, 5, 5), (21, 40, 0)]
@@ -106,7 +113,7 @@ def test_a_loop_that_starts_over_escalates_and_its_remedy_resumes_it(me, home):
 @native
 def test_resume_args_reach_the_program_inside_a_script(me, home):
     (home / "go").touch()
-    flags = ("--retry", "non-zero-exit", "--set", "extensions.resilience.resumeArgs=[--resume]")
+    flags = ("--retry", "non-zero-exit", "--set", "extensions.resilience.resumeArgs.-=--resume")
     job = me.submit_script("python probe.py", "srun python loop.py", flags=flags, shell=SHELL)
     assert losses(job.await_end(300)) == [(1, 26, 6), (21, 40, 0)]
 
@@ -114,7 +121,7 @@ def test_resume_args_reach_the_program_inside_a_script(me, home):
 @native
 def test_a_lost_first_node_is_charged_its_steps_and_its_silence(me, cluster):
     resilience = {"resumeArgs": ["--resume"], "spareNodes": 1, "nodeTimeout": "8s"}
-    job = me.submit(LOOP, AGAIN, nodes=2, resilience=resilience, shell=SHELL)
+    job = me.submit(LOOP, rule("node-lost", "restart"), nodes=2, resilience=resilience, shell=SHELL)
     wait_for(lambda: job.status()["step"] == 26, "step 26", 300)
     cluster.kill(job.state.attempt.claim.supervisor_node)
     status = job.await_end(400)

@@ -78,7 +78,7 @@ def test_trainer_ends_with_the_weights_of_an_uninterrupted_run(me, cluster):
 
 def test_lightnings_cli_is_one_run(me, cluster):
     work, _ = run_example(me, cluster, "lightning")
-    assert [path.name for path in work.glob("lightning_logs/*")] == ["version_0"]
+    assert len(list(work.glob("lightning_logs/*"))) == 1
 
 
 def test_a_loop_with_the_callbacks(me, cluster):

@@ -32,7 +32,8 @@ def hooked(directory, *modules, older=None):
         pytest.skip("the training environment is not installed")
     path = write_archive(directory) + (f":{OLDER / older}" if older else "")
     variables = {"PYTHONPATH": path, "DISPATCH_HOOKS": "", "UNEDITED": "", **NO_TELEMETRY}
-    with fork_server(THEIRS / "python", modules, HOME=str(directory), **variables) as server:
+    python = sys.executable if older else THEIRS / "python"  # whose peft needs the newest
+    with fork_server(python, modules, HOME=str(directory), **variables) as server:
         yield server
 
 

@@ -8,7 +8,7 @@ timeLimit: 10m
 # env:
 #   WANDB_MODE: offline
 
-# The command finds this in $DISPATCH_CHECKPOINT, and should resume from it.
+# A program without Trainer or Lightning finds this in $DISPATCH_CHECKPOINT, and resumes from it.
 # checkpoint: /shared/checkpoints/my-run
 
 # What to do when an attempt ends. A cause with no rule fails the job.
