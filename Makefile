@@ -111,7 +111,7 @@ bench:
 	$(RUN) '$(BIN)/python' -m benchmarks.speed
 	$(RUN) '$(BIN)/python' -m benchmarks.scripts
 	$(RUN) '$(BIN)/python' -m benchmarks.sweeps
-	$(RUN) '$(BIN)/python' -m benchmarks.agreement
+	$(RUN) '$(BIN)/python' -m benchmarks.hooks
 	$(RUN) '$(BIN)/python' -m benchmarks.long_run
 	$(RUN) '$(BIN)/python' -m benchmarks.recovery $(BENCH_ARGS)
 

@@ -1,6 +1,7 @@
 """One long run under each launcher, on a busy cluster and through the same series of faults."""
 
 import argparse
+import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,8 @@ class Result:
     kept_seconds: float
     met: list
     resubmitted: int
+    # The share of kept steps by `dunscaith report`, and by our own count over the same time.
+    shares: tuple | None = None
 
 
 def schedule(seed, seconds):
@@ -63,10 +66,23 @@ class LongRun:
         pace = median(b[2] - a[2] for a, b in pairwise(done))
         # What is not being trained on at the end goes back to its last save.
         kept = done[-1][1] if self.is_training() else done[-1][1] // 10 * 10
-        return Result(kept * pace, self.met, self.resubmitted)
+        shares = self.compare_with_report(pace) if hasattr(self.launcher, "flags") else None
+        return Result(kept * pace, self.met, self.resubmitted, shares)
+
+    def compare_with_report(self, pace):
+        """The report's time begins at the submit, and so does this count."""
+        wait_for(self.is_training, "training to go on", 600)
+        self.cluster.run("dunscaith", "cancel", self.job)
+        self.cluster.run("dunscaith", "wait", self.job, check=False, timeout=300)
+        total = json.loads(self.cluster.run("dunscaith", "report", "--json").stdout)["total"]
+        print(total["splitSeconds"], flush=True)
+        _, last, at = steps(self.home)[-1]
+        own = last * pace / (at - self.submitted_at)
+        return total["splitSeconds"]["keptSteps"] / total["wallSeconds"], own
 
     def submit(self):
-        self.launcher.submit(self.cluster, self.home, "batch", 120)
+        self.submitted_at = time.time()
+        self.job = self.launcher.submit(self.cluster, self.home, "batch", 120)
 
     def keep_busy(self):
         for _ in range(BACKLOG - len(self.queue("ops", "PENDING"))):
@@ -145,6 +161,8 @@ def main():
             kept = result.kept_seconds
             cells = (f"{kept / seconds:.0%}", f"{seconds - kept:.0f}", ", ".join(result.met))
             print(f"| {launcher} | {' | '.join(cells)} | {result.resubmitted} |", flush=True)
+            if result.shares:
+                print("  kept by the report {:.1%}, by this count {:.1%}".format(*result.shares))
 
 
 if __name__ == "__main__":

@@ -198,6 +198,9 @@ def shapes(parameters: Iterable[Any]) -> str:
 
 def refuse_to_start_over(settings: Settings, reason: str) -> NoReturn:
     """End this process, and leave the mark that makes the job escalate with this reason."""
+    for training in list(channel.trainings)[-1:]:
+        training["refused"] = not training.get("finished")
+        channel.show()
     if ranks.is_first():
         channel.say(reason)
         with suppress(OSError):

@@ -93,7 +93,7 @@ class Loop:
             self.tally.begin(last - taken)
             self.tally.step(last - 1)
         self._is_placed = True
-        if self._steps > 1:
+        if self._steps > 1 or self.tally.first:
             self.tally.show()
 
 

@@ -76,6 +76,7 @@ class _Training:
         self._before: tuple[randomness.State, dict[str, Any]] | None = None
 
     def __enter__(self) -> _Training:
+        trainer_resume.allow_numbered_cpu()
         for owner, name, wrapper in (
             (self.trainer.callback_handler, "on_train_begin", self._begin),
             (self.trainer.callback_handler, "on_epoch_end", self._end_epoch),

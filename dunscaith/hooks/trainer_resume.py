@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import time
@@ -13,6 +14,9 @@ from transformers import EarlyStoppingCallback, Trainer, __version__, trainer_ut
 from dunscaith.hooks import randomness
 from dunscaith.hooks.trainer_saves import Note
 from dunscaith.hooks.wrapping import is_older, replaced, wrapped
+
+# Among the ways in which torch restores a tensor. No two may have the same number.
+LAST_PRIORITY = 9871
 
 
 def uneven_epochs(trainer: Any) -> str:
@@ -109,6 +113,16 @@ def load_random_numbers(load: Any, checkpoint: Any) -> None:
     allowed = serialization.get_safe_globals()
     with serialization.safe_globals([each for each in needed if each not in allowed]):
         load(checkpoint)
+
+
+@functools.cache
+def allow_numbered_cpu() -> None:
+    """Let torch load to "cpu:0", as transformers up to 5.6 asks for when several ranks resume."""
+
+    def keep(storage: Any, place: str) -> Any:
+        return storage if place.startswith("cpu:") else None
+
+    sys.modules["torch"].serialization.register_package(LAST_PRIORITY, lambda _: None, keep)
 
 
 def take_no_step(trainer: Any, stack: ExitStack) -> None:

@@ -37,6 +37,8 @@ class Training(Fact):
     saved: int | None = None
     total: int | None = None
     finished: bool = False
+    # It was ended for starting over, so it has replaced nothing.
+    refused: bool = False
     # When its first step and its last step were complete, and when any phase last ended.
     first_at: AwareDatetime | None = None
     last_at: AwareDatetime | None = None
@@ -137,6 +139,9 @@ def lost_steps(runs: Sequence[Run]) -> list[list[int]]:
     last_starts: list[tuple[int, int]] = []
     for at, run in enumerate(runs):
         for index, (key, training) in enumerate(_keyed(run.counts)):
+            if training.refused:
+                kept[at][index] = training.first
+                continue
             for earlier, place in open_.setdefault(key, []):
                 kept[earlier][place] = min(kept[earlier][place], training.first)
             open_[key].append((at, index))

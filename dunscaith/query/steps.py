@@ -47,8 +47,9 @@ def with_steps(record: Record, status: JobStatus, now: datetime) -> JobStatus:
     ]
     notes = next((run.counts.notes for run in reversed(runs) if run.counts != Counts()), ())
     update: dict[str, object] = {"attempts": tuple(attempts), "hooks": notes}
-    if run := next((each for each in reversed(runs) if each.counts.trainings), None):
-        training = run.counts.latest or run.counts.trainings[-1]
+    lasts = ((each, each.counts.latest) for each in reversed(runs))
+    run, training = next(((r, t) for r, t in lasts if t and not t.refused), (None, None))
+    if run and training:
         is_live = not run.is_over and not training.finished
         per_step = training.seconds_per_step
         update |= {

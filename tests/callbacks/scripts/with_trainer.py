@@ -63,8 +63,6 @@ def list_uploads(*_, folder_path, ignore_patterns=None, **__):
     return future
 
 
-# transformers 4 loads the optimizer of several ranks to "cpu:0", which torch does not know.
-torch.serialization.register_package(99, lambda _: None, lambda storage, _: storage)
 os.makedirs(OUT, exist_ok=True)
 resume = PLAN.get("resume", None if UNEDITED else get_last_checkpoint(OUT))
 print("transformers", sys.modules["transformers"].__version__, flush=True)
