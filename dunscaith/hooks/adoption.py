@@ -122,6 +122,8 @@ class Adoption(attempt.Stops):
         if tally.current:
             tally.current.rename(entry.path.stem)
         loader_workers.protect()
+        atexit.unregister(ranks.await_gloo)
+        atexit.register(ranks.await_gloo)
 
     def keep(self, **values: Any) -> None:
         """Remember something for the next attempt."""
@@ -155,7 +157,6 @@ class Adoption(attempt.Stops):
             if asking.has_stop_file() and self.settings.programs:
                 attempt.remove_done_file()
         is_own_request = ranks.largest(int(self._is_own_request))
-        atexit.register(ranks.await_gloo)
         atexit.register(ranks.disband)
         sys.exit(0 if is_own_request else 128 + signal.SIGTERM)
 
@@ -198,7 +199,7 @@ class Adoption(attempt.Stops):
 
 def _why_not_resumed(earlier: Entry, traits: Traits) -> str:
     """Explain why the save of an unfinished training does not fit, or return "" if it has none."""
-    if not (saves := earlier.existing_saves()):
+    if not (earlier.traits.place and (saves := earlier.existing_saves())):  # a plain loop has none
         return ""
     path = max(saves, key=lambda each: saves[each]["step"])
     names = {"place": "another directory", "model": "another model"}

@@ -82,6 +82,13 @@ class Entry:
         """A name that no other entry of any job has."""
         return f"{self.path.parents[2].name}-{self.path.parent.name}-{self.path.stem}"
 
+    @property
+    def has_died(self) -> bool:
+        """Whether its process has ended without finishing it, which only a framework's shows."""
+        (host, pid), is_framework = self.holder, self.traits.place and self.traits.model
+        is_gone = host == os.uname().nodename and not os.path.exists(f"/proc/{pid}")
+        return bool(is_framework and is_gone and not self.finished)
+
     def write(self) -> None:
         """Store the entry. Training goes on if the record root is full or away."""
         stored = {k: v for k, v in asdict(self).items() if k not in ("path", "is_old", "is_last")}
@@ -153,14 +160,9 @@ class Ledger:
         return entry
 
     def _free(self) -> list[Entry]:
-        """List the entries that no start in this attempt has had, or whose process has died."""
-        attempt, host = self._settings.attempt, os.uname().nodename
-        return [
-            each
-            for each in self.entries
-            if each.attempt < attempt
-            or (not each.finished and each.holder[0] == host and not _is_alive(each.holder[1]))
-        ]
+        """List the entries that no start in this attempt has had, or whose training has died."""
+        attempt = self._settings.attempt
+        return [each for each in self.entries if each.attempt < attempt or each.has_died]
 
     def _reserve(self) -> Path:
         for number in itertools.count(self._next):
@@ -206,7 +208,3 @@ def refuse_to_start_over(settings: Settings, reason: str) -> NoReturn:
         with suppress(OSError):
             Path(settings.started_over).write_text(reason, errors="replace")
     raise SystemExit(1)
-
-
-def _is_alive(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}")

@@ -71,7 +71,7 @@ class Tally:
 
     def step(self, number: int) -> None:
         """Note that a step is complete. The first is not timed, since it warms everything up."""
-        figures = self._figures
+        figures, number = self._figures, int(number)
         if number <= figures["last"]:
             return
         now = time.time()

@@ -59,8 +59,9 @@ def _init_wandb(init: Any, *args: Any, **kwargs: Any) -> Any:
     name = [kwargs.get(each) for each in ("project", "group", "name")]
     entry = _find("W&B", name, config if isinstance(config, dict) else None)
     if entry and (earlier := entry.kept.get("run")):
-        kwargs.update(id=earlier, resume="allow")
-        wrap(sys.modules["wandb"].sdk.wandb_config.Config, "_sanitize", _allow_change)
+        with channel.standing_aside("W&B"):  # as when its owner has deleted the run
+            wrap(sys.modules["wandb"].sdk.wandb_config.Config, "_sanitize", _allow_change)
+            return init(*args, **{**kwargs, "id": earlier, "resume": "allow"})
     run = init(*args, **kwargs)
     if run is not active:
         _keep(entry, run.id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from dunscaith.hooks import (
 )
 from dunscaith.hooks.adoption import Adoption
 from dunscaith.hooks.ledger import Traits
-from dunscaith.hooks.trainer_saves import Note, is_resumable, is_whole, read_note
+from dunscaith.hooks.trainer_saves import STATE, Note, is_resumable, is_whole, read_note
 
 HYPERPARAMETERS = (
     *("learning_rate", "num_train_epochs", "max_steps", "weight_decay", "optim", "warmup_steps"),
@@ -76,18 +77,26 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
         found = read_note(path)
         return found.call == note.call and (wanted in (None, True) or found.told == note.told)
 
-    def last_own(is_good: Any) -> str | None:
-        found = (trainer_saves.choose(each, lambda p: is_own(p) and is_good(p)) for each in places)
+    def last_own(fits: Any) -> str | None:
+        found = (trainer_saves.choose(each, lambda p: is_own(p) and fits(p)) for each in places)
         return next(filter(None, found), None)
 
-    if own := last_own(is_resumable):
+    def is_good(path: Path) -> bool:
+        """Another training that shares the directory may have replaced this one's best model."""
+        best = (
+            is_resumable(path) and json.loads((path / STATE).read_bytes())["best_model_checkpoint"]
+        )
+        needs_best = best and args.load_best_model_at_end and not wanted
+        return is_resumable(path) and not (needs_best and read_note(best).call != note.call)
+
+    if own := last_own(is_good):
         trainer_saves.say_once(
             f"resuming from {own}, which an earlier attempt of this job has saved"
         )
         return note, own
     if wanted is True:
         return note, trainer_saves.last_checkpoint(here)
-    if not wanted and (weights := last_own(is_whole)):
+    if not wanted and (weights := last_own(lambda path: is_whole(path) and not is_resumable(path))):
         adoption.refuse(ONLY_WEIGHTS.format(path=weights))
     return note, wanted
 

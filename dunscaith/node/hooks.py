@@ -130,6 +130,7 @@ class Listener:
         """Take in a file's figures, unless they are being written."""
         with suppress(OSError, EOFError, ValueError, TypeError, LookupError):
             if (data := os.pread(file, LONGEST_FILE, 0)) == os.pread(file, LONGEST_FILE, 0):
-                trainings, notes = marshal.loads(data)
+                # What JSON cannot hold must not get as far as the heartbeat.
+                trainings, notes = json.loads(json.dumps(marshal.loads(data)))
                 self._trainings |= {each["id"]: each for each in trainings}
                 self._notes |= dict.fromkeys(notes)

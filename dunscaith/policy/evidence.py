@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import AwareDatetime
 
 from dunscaith.policy.fact import Fact, Since, Stored
-from dunscaith.policy.training import Counts
+from dunscaith.policy.training import OptionalCounts
 from dunscaith.spec.words import Cause
 
 
@@ -86,7 +86,7 @@ class TaskReport(Fact):
     # The shim is an heir, so every other shim's lease ends at most SLACK after this shim's.
     binding: bool = False
     # Only in the task's own file.
-    counts: Counts | None = None
+    counts: OptionalCounts = None
 
     def is_own_doing(self, leased: bool) -> bool:
         """Tell whether the task ended in a way that no lost node or network can account for."""

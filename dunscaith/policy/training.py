@@ -4,12 +4,13 @@ A *training* is one call of `train` or `fit`, or one loop. It has the same name 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Annotated
 
-from pydantic import AwareDatetime, FiniteFloat
+from pydantic import AwareDatetime, FiniteFloat, ValidationError, WrapValidator
 
 from dunscaith.policy.fact import Fact
 
@@ -87,6 +88,11 @@ class Counts(Fact):
     def last_step_at(self) -> datetime | None:
         return max(filter(None, (each.last_at for each in self.trainings)), default=None)
 
+    def has_finished(self, training: Training) -> bool:
+        """A plain loop cannot say that it has finished, but another may have begun after it."""
+        starts = (each.first_at for each in self.trainings if each.name != training.name)
+        return training.finished or any(at and at > training.active_at for at in starts)
+
     def merged(self, later: "Counts") -> "Counts":
         """Add a shim's counts. Those of another rank only show steps that ours did not report."""
         notes = tuple(dict.fromkeys(self.notes + later.notes))[:MOST_NOTES]
@@ -120,6 +126,17 @@ class Counts(Fact):
         return Counts(trainings=tuple(trainings), notes=self.notes)
 
 
+def _none_if_damaged(value: object, parse: Callable[[object], Counts | None]) -> Counts | None:
+    try:
+        return parse(value)
+    except ValidationError:
+        return None
+
+
+# For a heartbeat or a report, which must count whatever a job's process has written.
+OptionalCounts = Annotated[Counts | None, WrapValidator(_none_if_damaged)]
+
+
 @dataclass(frozen=True)
 class Run:
     """An attempt, as far as its steps go."""
@@ -149,8 +166,8 @@ def lost_steps(runs: Sequence[Run]) -> list[list[int]]:
             last_starts += (places[-1] for places in open_.values())
             open_.clear()
     for at, index in (*last_starts, *(places[-1] for places in open_.values())):
-        training = runs[at].counts.trainings[index]
-        if runs[at].is_over and not (training.finished or runs[at].has_succeeded):
+        run, training = runs[at], runs[at].counts.trainings[index]
+        if run.is_over and not (run.counts.has_finished(training) or run.has_succeeded):
             kept[at][index] = training.safe
     return [
         [
@@ -167,7 +184,8 @@ def has_advanced(earlier: Iterable[Counts], recent: Iterable[Counts]) -> bool:
     advanced = False
     for is_recent, counts in (*((False, c) for c in earlier), *((True, c) for c in recent)):
         for key, each in _keyed(counts):
-            before, now = reached.get(key, each.first), each.last if each.finished else each.safe
+            before = reached.get(key, each.first)
+            now = each.last if counts.has_finished(each) else each.safe
             advanced |= is_recent and now > before
             reached[key] = max(before, now)
     return advanced

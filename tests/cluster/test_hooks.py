@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dunscaith.records.reports import read_reports
 from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, story
 from tests.cluster.test_images import WITH_PYTHON
@@ -17,6 +18,14 @@ PROBE = """
 import os, sys
 path = [each for each in os.environ.get("PYTHONPATH", "").split(":") if "hooks.zip" not in each]
 print("seen", type(sys.meta_path[0]).__module__ == "sitecustomize", ":".join(path) or "-")
+"""
+SLOW_SAVE = """
+import signal, sys, time, torch
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters())
+slow = type("Slow", (), {"__reduce__": lambda _: time.sleep(12) or (set, ())})()
+optimizer.step(), optimizer.step(), torch.save([optimizer.state_dict(), slow], "last.pt")
+time.sleep(600)
 """
 RUN = f"{PYTHON} probe.py"
 LOOP = ["python", "loop.py"]
@@ -133,6 +142,33 @@ def test_a_lost_first_node_is_charged_its_steps_and_its_silence(me, cluster):
     assert sum(split.values()) == pytest.approx(report["wallSeconds"], abs=0.1)
     assert (split["keptSteps"] >= 2, split["redoneSteps"] >= 0.3) == (True, True)
     assert split["noticing"] > 7
+
+
+@native
+def test_a_warm_start_is_counted_and_gets_its_resume_args(me, home):
+    resilience = {"resumeArgs": ["--resume"], "preload": ["torch", "torch._dynamo"]}
+    job = me.submit(LOOP, AGAIN, resilience=resilience, shell=SHELL)
+    wait_for(lambda: job.status()["step"] == 26, "step 26", 300)
+    waits = (
+        "sh",
+        "-c",
+        "grep -ls unix_stream_data_wait $(pgrep -f waiting.py | sed 's|.*|/proc/&/wchan|'); true",
+    )
+    wait_for(lambda: me.cluster.run(*waits, host="n1").stdout, "the imports", 300)
+    (home / "go").touch()
+    status = job.await_end(300)
+    assert (losses(status), status["attempts"][1]["start"]) == ([(1, 26, 6), (21, 40, 0)], "warm")
+
+
+@native
+def test_the_warning_allows_for_the_saves_that_were_measured(me, home):
+    """The usual warning would come 30 s ahead."""
+    (home / "slow.py").write_text(SLOW_SAVE)
+    job = me.submit(
+        ["python", "slow.py"], rule("time-limit", "resubmit"), timeLimit="2m", shell=SHELL
+    )
+    wait_for(lambda: job.state.attempts[0].end, "the first attempt's end", 300)
+    assert read_reports(job.record, 1).supervisor.grace.total_seconds() >= 3 * 12
 
 
 @native

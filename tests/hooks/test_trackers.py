@@ -42,6 +42,12 @@ def test_a_script_may_skip_a_run_or_rename_its_only_one(job, tracker):
     assert runs(job, tracker, "b") == [second]
 
 
+def test_two_processes_of_one_attempt_keep_a_run_each(job):
+    first = runs(job, "mlflow", "a")
+    job.settings["attempt"] -= 1
+    assert runs(job, "mlflow", "a") != first
+
+
 @pytest.mark.parametrize(("tracker", "key"), [("wandb", "id"), ("tensorboard", "log_dir")])
 def test_a_run_that_the_script_has_chosen_is_left_alone(job, tracker, key):
     for name in ("one", "two"):

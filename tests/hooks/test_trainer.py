@@ -166,6 +166,15 @@ def test_each_of_several_trainings_resumes_only_its_own_weights(several, trainin
     assert json.loads(several.weights()[0]) == expected
 
 
+def test_a_training_does_not_load_the_best_model_of_another_in_its_directory(several):
+    options = {"eval_strategy": "steps", "eval_steps": 2, "load_best_model_at_end": True}
+    plan = {"trainings": [{"fold": fold, "options": options} for fold in (0, 1)]}
+    several.run({"step 103": "SIGTERM"}, **plan)
+    assert several.run(**plan).ending == "done"
+    (plain := several.without_dunscaith()).run(**plan)
+    assert several.weights() == plain.weights()
+
+
 def test_a_search_with_new_values_in_each_attempt_starts_each_trial_afresh(several):
     def trials(*rates):
         return [{"options": {"learning_rate": rate}} for rate in rates]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from dunscaith.policy.evidence import TaskReport
 from dunscaith.policy.grace import default_grace
 from dunscaith.policy.training import Counts, Run, Training, has_advanced, lost_steps, time_to_save
 
@@ -97,6 +98,11 @@ def test_the_lowest_rank_leads_and_a_survivor_adds_the_last_steps():
     assert other.merged(first) == first.merged(other) == first
     last = first.continued(other).latest
     assert (last.last, last.saved, last.seconds_per_step) == (26, 20, 1)
+
+
+def test_damaged_counts_do_not_void_a_report():
+    report = {"task": 0, "node": "n1", "outcome": "exited-zero", "counts": {"trainings": [7]}}
+    assert TaskReport.model_validate(report).counts is None
 
 
 def test_the_finish_allows_for_evaluations_and_saves():

@@ -18,7 +18,7 @@ from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, Signal, is_
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
-from dunscaith.policy.training import Counts
+from dunscaith.policy.training import Counts, OptionalCounts
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.supervisor.machine import BatchMachine
@@ -46,7 +46,7 @@ class Beat(Fact):
     dumped: bool
     lingering: bool = False
     kinds: tuple[Kind, ...] | None = None
-    counts: Counts | None = None
+    counts: OptionalCounts = None
     failure: Failure | None
     report: TaskReport | None
 

@@ -16,6 +16,8 @@ class Model(torch.nn.Module):
         self.layer = torch.nn.Linear(4, 1)
 
     def forward(self, x, labels):
+        if not self.training:  # each evaluation is worse than the one before
+            return {"loss": torch.tensor(float(trainer.state.global_step))}
         reach(f"step {100 * number + trainer.state.global_step + 1}")
         return {"loss": (self.layer(x) - labels).square().mean()}
 
@@ -46,7 +48,8 @@ for number, training in enumerate(PLAN.get("trainings", [{}])):
     trainer = Trainer(
         Model(),
         TrainingArguments(**options | training.get("options", {})),
-        train_dataset=[{"x": x, "labels": x.sum(0, keepdim=True)} for x in rows],
+        train_dataset=(data := [{"x": x, "labels": x.sum(0, keepdim=True)} for x in rows]),
+        eval_dataset=data,
         callbacks=[own_way],
     )
     trainer.train()
