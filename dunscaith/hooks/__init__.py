@@ -9,6 +9,7 @@ How the hooks get in, and how they answer:
     settings         what the shim has said about the job
     tally            counts a training's steps and seconds, which `channel` shows to the shim
     ledger           remembers the job's trainings and runs, and finds them in a later attempt
+    traits           what it knows them by
     adoption         takes on a training that has no SaveOnStop
 
 Each kind of program:

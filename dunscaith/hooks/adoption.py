@@ -1,7 +1,7 @@
 """Takes on a training that has no SaveOnStop, in a job that a rule runs again.
 
 The script knows nothing of this, so it must see nothing that it would not see under sbatch. It
-keeps its own signal handlers, and it ends with the exit code of SIGTERM, so that no `&&` takes a
+keeps its own signal handlers, and it dies as of SIGTERM, so that no `finally` or `&&` takes a
 stop for the end of training.
 """
 
@@ -29,13 +29,13 @@ from dunscaith.hooks import (
     ranks,
     settings,
     tally,
+    trackers,
 )
-from dunscaith.hooks.ledger import Entry, Ledger, Traits
+from dunscaith.hooks.ledger import Entry, Ledger
+from dunscaith.hooks.traits import Traits, digest
 
 # Seconds for the stop file to follow a signal. Without it the signal is not dunscaith's.
 STOP_FILE_TIMEOUT = 3
-# So many rows of a dataset are looked at, and so many characters of each.
-SAMPLE_ROWS, SAMPLE_LENGTH = 3, 500
 ANOTHER_TRAINING = (
     "this attempt would start over: an earlier one saved step {step} in {path}, but with {what}. "
     "Keep that the same in every attempt, or name the checkpoint in the script. To start afresh, "
@@ -72,12 +72,9 @@ def adopt(subject: str, describe: Callable[[], Traits], resumes_itself: bool) ->
 
 def refuse(reason: str) -> NoReturn:
     """End every rank, since the training cannot go on from its save. Every rank must call this."""
-    try:
-        if found := settings.read():
-            ledger.refuse_to_start_over(found, reason)
-        raise RuntimeError(reason)
-    finally:
-        ranks.wait_for_all()
+    if found := settings.read():
+        ledger.refuse_to_start_over(found, reason, together=True)
+    raise RuntimeError(reason)
 
 
 def check_renaming(directory: str) -> None:
@@ -94,20 +91,6 @@ def check_renaming(directory: str) -> None:
                 probe.rmdir()
 
 
-def sample(data: Any) -> object:
-    """Describe a dataset by its length and, where no code of the script's runs, its first rows."""
-    size = rows = None
-    with suppress(Exception):
-        size, kind = len(data), (type(data).__module__.partition(".")[0], type(data).__name__)
-        if kind == ("torch", "Subset"):
-            rows = data.indices[:SAMPLE_ROWS]
-        elif kind in (("builtins", "list"), ("torch", "Tensor"), ("torch", "TensorDataset")):
-            rows = data[:SAMPLE_ROWS]
-        elif kind == ("datasets", "Dataset"):
-            rows = data.with_format("arrow")[:SAMPLE_ROWS].to_pylist()
-    return size, repr(rows)[: SAMPLE_ROWS * SAMPLE_LENGTH]
-
-
 class Adoption(attempt.Stops):
     """One training that the hooks save and resume. All ranks have a copy of its entry."""
 
@@ -118,7 +101,9 @@ class Adoption(attempt.Stops):
         # Whether the ranks answer the stop signal, which is decided at the first vote.
         self._listens: bool | None = None
         self._polls = self._is_own_request = False
-        files.stage_name = f"{files.STAGE}-{ledger.digest(entry.token)[:8]}"
+        # What the framework would have finished writing on its way out.
+        self.before_leaving: list[Callable[[], object]] = []
+        files.stage_name = f"{files.STAGE}-{digest(entry.token)[:8]}"
         if tally.current:
             tally.current.rename(entry.path.stem)
         loader_workers.protect()
@@ -156,9 +141,13 @@ class Adoption(attempt.Stops):
             channel.say(f"stopped after step {step}")
             if asking.has_stop_file() and self.settings.programs:
                 attempt.remove_done_file()
-        is_own_request = ranks.largest(int(self._is_own_request))
-        atexit.register(ranks.disband)
-        sys.exit(0 if is_own_request else 128 + signal.SIGTERM)
+        code = 0 if ranks.largest(int(self._is_own_request)) else 128 + signal.SIGTERM
+        try:
+            for flush in (*self.before_leaving, trackers.flush):
+                flush()
+            ranks.wait_for_all()
+        finally:
+            attempt.die(code)
 
     def finish(self, is_complete: bool) -> None:
         """Only a complete training is done. The script's own clock or handler may have ended it."""
@@ -203,8 +192,9 @@ def _why_not_resumed(earlier: Entry, traits: Traits) -> str:
         return ""
     path = max(saves, key=lambda each: saves[each]["step"])
     names = {"place": "another directory", "model": "another model"}
+    names["settings"] = "other hyperparameters"
     differing = (text for name, text in names.items() if not earlier.traits.agree(traits, name))
-    what = next(differing, "other hyperparameters")
+    what = next(differing, "other data")
     return ANOTHER_TRAINING.format(step=saves[path]["step"], path=path, what=what)
 
 

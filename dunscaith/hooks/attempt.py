@@ -205,6 +205,14 @@ def doubt_done() -> None:
     _presumed = False
 
 
+def die(code: int) -> NoReturn:
+    """End at once, as a signal would, so that no `finally` of the script's takes it for the end."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+    os._exit(code)
+
+
 def remove_done_file() -> None:
     if path := os.environ.get("DISPATCH_DONE_FILE"):
         Path(path).unlink(missing_ok=True)

@@ -128,6 +128,8 @@ class Hooks:
     on_train_epoch_start = on_train_batch_start
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._fitting and self._adoption:
+            fit_adoption.forget_stop(trainer, self._adoption)
         if self._fitting:
             self._stops.finish(_is_complete(trainer))
         self._fitting = self._stopping = False
@@ -155,7 +157,9 @@ class Hooks:
             self._saving, resumed = True, trainer.ckpt_path
             if resumed and self._adoption and not fit_adoption.is_own(resumed, self._adoption):
                 resumed = None
-            fit_saves.save_last(trainer, bool(self._directory_lasts), resumed)
+            path = fit_saves.save_last(trainer, bool(self._directory_lasts), resumed)
+            if self._adoption and not any(each.save_last for each in fit_saves.keepers(trainer)):
+                fit_adoption.forget_stop(trainer, self._adoption, replaced_by=path)
             self._saving, self._saved_step = False, trainer.global_step
 
     def _stop_validation(self, trainer: Any) -> None:

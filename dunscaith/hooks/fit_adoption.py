@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.hooks import adoption, channel, files, fit_saves, ledger, randomness, ranks
+from dunscaith.hooks import (
+    adoption,
+    channel,
+    files,
+    fit_saves,
+    fit_steps,
+    randomness,
+    ranks,
+    traits,
+)
 from dunscaith.hooks.adoption import Adoption
-from dunscaith.hooks.ledger import Traits
+from dunscaith.hooks.traits import Traits
 
 LIMITS = ("max_epochs", "max_steps", "accumulate_grad_batches", "limit_train_batches")
-# A hyperparameter with one of these in its name may differ between two starts of one training.
-INCIDENTAL = ("dir", "path", "name", "seed", "resume", "ckpt", "checkpoint", "id", "port", "worker")
+# A number with one of these in its name may differ between two starts of one training.
+INCIDENTAL = ("seed", "resume", "id", "port", "worker", "rank", "time", "timestamp", "attempt")
+# The attributes by which the loggers are named, those of a directory first.
+LOGGER_NAMES = ("_root_dir", "_name", "_version", "_project", "_experiment_name", "_run_name")
 ONLY_WEIGHTS = (
     "this attempt would start over: an earlier one saved {path}, but that has only weights, so it "
     "cannot be resumed. Turn save_weights_only off, and to start afresh move it away"
@@ -23,15 +35,19 @@ ONLY_WEIGHTS = (
 
 def adopt(trainer: Any, wanted: Any) -> Adoption | None:
     """Take a fit on, once its ranks have met and before its callbacks are set up."""
-    is_tuning = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
-    if is_tuning or trainer.fast_dev_run or trainer.barebones:
+    if fit_steps.is_tuning(trainer) or trainer.fast_dev_run or trainer.barebones:
         return None
     if reason := _obstacle(trainer):
         channel.note(f"they stand aside for Lightning: {reason}")
         return None
     adopted = adoption.adopt("Lightning", lambda: _describe(trainer), resumes_itself=bool(wanted))
+    if adopted:
+        # The writer may have a save still under way.
+        adopted.before_leaving += [lambda: trainer.strategy.checkpoint_io.teardown()]
+        adopted.before_leaving += [each.save for each in trainer.loggers]
     if adopted and adopted.entry.is_old:
-        _use_earlier_directories(trainer, adopted)
+        with channel.standing_aside("Lightning's directories"):
+            _use_earlier_directories(trainer, adopted)
     return adopted
 
 
@@ -55,6 +71,8 @@ def resume_point(trainer: Any, adopted: Adoption, chosen: Any) -> Any:
                 own = own if fit_saves.is_local(chosen) and files.is_torn(Path(chosen)) else None
     own, weights = ranks.gather((own, weights))[0]
     adopted.keep(told=str(chosen), directories=[str(each.dirpath) for each in keepers])
+    if ranks.is_first():
+        adopted.keep(tables=[each.version for each in _tables(trainer)])
     if own:
         files.refresh(Path(own).parent)
         if ranks.is_first():
@@ -66,7 +84,7 @@ def resume_point(trainer: Any, adopted: Adoption, chosen: Any) -> Any:
 
 def is_own(path: Any, adopted: Adoption) -> bool:
     """Tell whether this training has saved a checkpoint in full, without unpickling anything."""
-    if os.path.isdir(path):  # of shards
+    if path and os.path.isdir(path):  # of shards
         save = adopted.entry.saves.get(os.path.abspath(path))
         return bool(save and not save.get("weightsOnly"))
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
@@ -84,35 +102,72 @@ def _obstacle(trainer: Any) -> str:
 
 
 def _describe(trainer: Any) -> Traits:
-    model, named = trainer.lightning_module, [each.dirpath for each in fit_saves.keepers(trainer)]
-    place = str(next(filter(None, named), trainer.default_root_dir))
-    adoption.check_renaming(place)
+    model, keepers = trainer.lightning_module, fit_saves.keepers(trainer)
+    place = str(next(filter(None, (each.dirpath for each in keepers)), ""))
+    adoption.check_renaming(place or trainer.default_root_dir)
+    # A logger's version is its directory's last part, unless Lightning has numbered that.
+    names = [[vars(each).get(key) for key in LOGGER_NAMES] for each in trainer.loggers]
+    names = [[each for each in some if isinstance(each, (str, os.PathLike))] for some in names]
+    if not place and trainer.loggers and "_root_dir" in vars(trainer.loggers[0]):
+        place = os.path.join(*names[0])
     source = trainer.fit_loop._data_source.instance
-    values = [sorted(_plain_values(getattr(each, "hparams", {}))) for each in (model, source)]
-    lasting = [[(k, v) for k, v in each if not _is_incidental(k)] for each in values]
+    data = getattr(source, "dataset", None) if hasattr(source, "batch_sampler") else None
+    hparams = [getattr(each, "hparams", {}) for each in (model, source)]
+    limits = [getattr(trainer, each) for each in LIMITS]
+    seen = [traits.glance(each, 3) for each in (*hparams, source if data is None else data)]
+    size, rows = traits.sample(data)
     return Traits(
-        place=place,
-        model=ledger.digest(type(model).__name__, ledger.shapes(model.parameters())),
-        settings=ledger.digest(lasting, *(getattr(trainer, each) for each in LIMITS)),
-        hints=ledger.digest(
-            randomness.own_seed(), values, adoption.sample(getattr(source, "dataset", None))
+        place=place or trainer.default_root_dir,
+        model=traits.digest(type(model).__name__, traits.shapes(model.parameters())),
+        settings=traits.digest([sorted(_numbers(each)) for each in hparams], limits),
+        hints=traits.digest(
+            randomness.own_seed(), seen, names, [each.filename for each in keepers]
         ),
+        size=size,
+        rows=rows,
     )
 
 
-def _plain_values(hparams: Any, prefix: str = "") -> list[tuple[str, str]]:
-    """List the numbers and the text among the hyperparameters, with their dotted names."""
+def _numbers(hparams: Any, prefix: str = "") -> list[tuple[str, float]]:
+    """List the numbers among the hyperparameters that belong to the training, by dotted name."""
     found = []
     for key, value in hparams.items():
-        if isinstance(value, (int, float, str)):
-            found.append((f"{prefix}{key}", repr(value)))
+        words = f"{key}".lower().split("_")
+        if isinstance(value, (int, float)) and not any(w.rstrip("s") in INCIDENTAL for w in words):
+            found.append((f"{prefix}{key}", value))
         elif isinstance(value, dict):
-            found += _plain_values(value, f"{prefix}{key}.")
+            found += _numbers(value, f"{prefix}{key}.")
     return found
 
 
-def _is_incidental(name: str) -> bool:
-    return any(word.rstrip("s") in INCIDENTAL for word in name.lower().replace(".", "_").split("_"))
+def forget_stop(trainer: Any, adopted: Adoption, replaced_by: str = "") -> None:
+    """Delete an earlier stop's checkpoint, which the script might take for the newest."""
+    path, step = adopted.entry.kept.get("stop", ("", 0))
+    is_old = path != replaced_by and step < trainer.global_step
+    if ranks.is_first() and is_old and is_own(path, adopted):
+        trainer.strategy.checkpoint_io.remove_checkpoint(path)
+    if replaced_by:
+        adopted.keep(stop=(replaced_by, trainer.global_step))
+
+
+def _continue_table(logger: Any, version: Any) -> None:
+    """Have a CSVLogger add to the earlier attempts' file, which it would delete or leave behind."""
+    if logger._experiment is not None or version is None:
+        return
+    if not isinstance(logger._version, str):
+        logger._version = version
+    if (path := Path(logger.log_dir, "metrics.csv")).exists():
+        aside = path.rename(path.with_name(".metrics.csv"))
+        try:
+            writer = logger.experiment
+        finally:
+            aside.rename(path)
+        with path.open(newline="") as file:
+            writer.metrics_keys = next(csv.reader(file), [])
+
+
+def _tables(trainer: Any) -> list[Any]:
+    return [each for each in trainer.loggers if type(each).__name__ == "CSVLogger"]
 
 
 def _use_earlier_directories(trainer: Any, adopted: Adoption) -> None:
@@ -125,3 +180,6 @@ def _use_earlier_directories(trainer: Any, adopted: Adoption) -> None:
         # LightningCLI refuses to start where its config file is already there.
         if any(kind.__name__ == "SaveConfigCallback" for kind in type(each).__mro__):
             each.overwrite = True
+    for table in zip(_tables(trainer), adopted.entry.kept.get("tables", ())):
+        if ranks.is_first():
+            _continue_table(*table)

@@ -38,8 +38,8 @@ def keepers(trainer: Any) -> list[Any]:
     return sorted(found, key=lambda each: (each.save_weights_only, not each.save_last))
 
 
-def save_last(trainer: Any, directory_lasts: bool, resumed: Any) -> None:
-    """Save the checkpoint for a stop.
+def save_last(trainer: Any, directory_lasts: bool, resumed: Any) -> str:
+    """Save the checkpoint for a stop, and return its path.
 
     A directory that a logger has numbered changes with each attempt, so a link from a fixed path
     leads to the file. The checkpoint `resumed` may be replaced.
@@ -52,6 +52,7 @@ def save_last(trainer: Any, directory_lasts: bool, resumed: Any) -> None:
     trainer.save_checkpoint(path, weights_only=False)
     if keeper and not directory_lasts and ranks.is_first() and is_local(path):
         _link(own, path)
+    return path
 
 
 def home(trainer: Any) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from dunscaith.hooks import channel, ledger, settings, tally
+from dunscaith.hooks import channel, settings, tally, traits
 from dunscaith.hooks.wrapping import wrapped
 
 
@@ -16,13 +16,15 @@ def counted(trainer: Any, model: Any) -> Iterator[None]:
     if not settings.read():
         yield
         return
-    name, loop = ledger.digest(type(model).__name__), trainer.fit_loop
+    is_shown = not is_tuning(trainer)
+    name, loop = traits.digest(type(model).__name__), trainer.fit_loop
     with tally.counting(name, trainer, True) as count, ExitStack() as wrappers:
 
         def begin(run: Any) -> None:
             with channel.standing_aside("Lightning's steps"):
                 count.begin(trainer.global_step, _total(trainer))
-                count.show()
+                if is_shown:
+                    count.show()
             run()
 
         def advance(run: Any, *args: Any, **kwargs: Any) -> None:
@@ -49,6 +51,11 @@ def counted(trainer: Any, model: Any) -> Iterator[None]:
         ):
             wrappers.enter_context(wrapped(owner, method, wrapper))
         yield
+
+
+def is_tuning(trainer: Any) -> bool:
+    """Tell whether this fit is only the Tuner's search."""
+    return any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
 
 
 def _total(trainer: Any) -> float | None:

@@ -7,57 +7,22 @@ is a file in the job's record, which one process writes. A job that has succeede
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import json
 import os
 import re
-import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dunscaith.hooks import channel, files, ranks
+from dunscaith.hooks import attempt, channel, files, ranks
 from dunscaith.hooks.settings import Settings
+from dunscaith.hooks.traits import Traits
 
 TRAINING = "training"
-# What differs between two starts of one program: dates, times, and the addresses of objects.
-VOLATILE = re.compile(
-    r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d(_[\w.-]+)?|(?<!\d)1\d{9}(\.\d+)?(?!\d)|0x[0-9a-f]{8,}"
-    r"|(?<!\d)(20)?\d\d[-_.]?(0\d|1[0-2])[-_.]?[0-3]\d[-_T/ .]\d\d[-_:.h]?\d\d([-_:.m]?\d\d)?"
-    r"|(?<!\d)20\d\d[-_./]?(0\d|1[0-2])[-_./]?[0-3]\d(\d{4}|\d{6})?(?!\d)|\d\d[-:]\d\d[-:]\d\d"
-)
-LONGEST_TRAIT = 4000
 # Each training reads all the entries, so there is a limit to them.
 MOST_ENTRIES = 500
-
-
-@dataclass
-class Traits:
-    """What tells one training, or one run, from another."""
-
-    # Its directory or its name, and digests of its model and of its hyperparameters.
-    place: str = ""
-    model: str = ""
-    settings: str = ""
-    # These may differ between two starts of one training: a digest of its seed and of a little of
-    # its data, and the program's arguments.
-    hints: str = ""
-    program: str = field(default_factory=lambda: " ".join(sys.argv)[:LONGEST_TRAIT])
-    # The scheduler's id of the job, which a name may hold.
-    job: str = ""
-
-    def agree(self, other: Traits, *names: str) -> bool:
-        return all(self._is_same(other, name) for name in names)
-
-    def _is_same(self, other: Traits, name: str) -> bool:
-        if name not in ("place", "program"):
-            return bool(getattr(self, name) == getattr(other, name))
-        texts = (VOLATILE.sub("#", getattr(each, name)) for each in (self, other))
-        pairs = itertools.zip_longest(*(re.split(r"(\d+)", text) for text in texts))
-        return all(a == b or (a, b) == (self.job, other.job) for a, b in pairs)
 
 
 @dataclass
@@ -129,8 +94,8 @@ class Ledger:
 
     def exact(self, traits: Traits) -> Entry | None:
         """Find the first free entry with all these traits, and if possible with the same dates."""
-        traits.job, everything = self._settings.job, ("place", "model", "settings", "hints")
-        found = [each for each in self._free() if each.traits.agree(traits, *everything, "program")]
+        names = ("place", "model", "settings", "hints", "program", "size", "rows")
+        found = [each for each in self._free() if each.traits.agree(traits, *names)]
         literal = (e for e in found if e.traits.place == traits.place)
         literal = (e for e in literal if e.traits.program == traits.program)
         return next(literal, next(iter(found), None))
@@ -146,13 +111,15 @@ class Ledger:
             return exact
         if not (due := self.next_unfinished()) or due.attempt == self._settings.attempt:
             return None
+        is_same = due.traits.agree(traits, "settings") and due.traits.may_have_data_of(traits)
         is_changed = due.edition != self._settings.edition
-        needed = ("place", "model") if is_changed else ("place", "model", "settings")
-        return due if due.traits.agree(traits, *needed) else None
+        return (
+            due if due.traits.agree(traits, "place", "model") and (is_same or is_changed) else None
+        )
 
     def take(self, entry: Entry | None, traits: Traits) -> Entry:
         """Give an entry to this process, or make a new one."""
-        settings, traits.job = self._settings, self._settings.job
+        settings = self._settings
         entry = entry or Entry(self._reserve(), traits)
         entry.traits, entry.attempt, entry.edition = traits, settings.attempt, settings.edition
         entry.holder, entry.finished = (os.uname().nodename, os.getpid()), False
@@ -187,18 +154,7 @@ class Ledger:
         return Entry(self._path(number), traits, **stored, is_old=True)
 
 
-def digest(*values: object) -> str:
-    text = VOLATILE.sub("#", repr(values))
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def shapes(parameters: Iterable[Any]) -> str:
-    """Return a digest of a model's shape. A lazy parameter has none yet."""
-    is_lazy = sys.modules["torch"].nn.parameter.is_lazy
-    return digest([() if is_lazy(each) else tuple(each.shape) for each in parameters])
-
-
-def refuse_to_start_over(settings: Settings, reason: str) -> NoReturn:
+def refuse_to_start_over(settings: Settings, reason: str, together: bool = False) -> NoReturn:
     """End this process, and leave the mark that makes the job escalate with this reason."""
     for training in list(channel.trainings)[-1:]:
         training["refused"] = not training.get("finished")
@@ -207,4 +163,6 @@ def refuse_to_start_over(settings: Settings, reason: str) -> NoReturn:
         channel.say(reason)
         with suppress(OSError):
             Path(settings.started_over).write_text(reason, errors="replace")
-    raise SystemExit(1)
+    if together:
+        ranks.wait_for_all()
+    attempt.die(1)

@@ -13,13 +13,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from dunscaith.hooks import channel, ledger, loop_ledger, randomness, settings, tally
+from dunscaith.hooks import channel, loop_ledger, randomness, settings, tally, traits
 from dunscaith.hooks.wrapping import wrap, wrapped
 
 # An optimizer becomes the leader after so many steps in which the leader has taken none.
 STEPS_TO_LEAD = 20
 # Sharded training takes a step to make its optimizer's state, and loads the real one afterwards.
-# So a loop's place is read again after each of so many steps, and is judged only after the last.
+# So a loop's place is read again after each of so many steps, and only then does it get an entry.
 UNSURE_STEPS = 5
 
 current: Loop | None = None
@@ -32,7 +32,7 @@ class Loop:
     def __init__(self, optimizer: Any, steps_before: int, is_first: bool) -> None:
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self.leader, self._parameter = weakref.ref(optimizer), weakref.ref(parameters[0])
-        self.shape, model = tuple(parameters[0].shape), ledger.shapes(parameters)
+        self.shape, model = tuple(parameters[0].shape), traits.shapes(parameters)
         self.tally, self.thread = tally.Tally(model), threading.get_ident()
         self.saves, self._steps = loop_ledger.Saves(self.tally, model), steps_before
         self._evaluation = ExitStack()
@@ -42,12 +42,16 @@ class Loop:
         # How many checkpoints had been loaded by its last step, and its steps before the last load.
         self._loads = self._steps_before_load = 0
 
+    @property
+    def _has_loaded(self) -> bool:
+        return len(loop_ledger.loaded) > self._loads
+
     def step(self, optimizer: Any) -> None:
         self._steps += 1
         if self.tally.is_in(tally.EVALUATION):  # it trains in evaluation mode
             self.tally.abandon_phase()
             self._evaluation.close()
-        if self._steps <= UNSURE_STEPS or not self._is_placed:
+        if self._steps <= UNSURE_STEPS or not self._is_placed or self._has_loaded:
             self._find_place(optimizer)
         self.tally.step(self.tally.last + 1)
         self._loads = len(loop_ledger.loaded)
@@ -60,7 +64,6 @@ class Loop:
         """Note that another loop has begun, to which the loads since the last step belong."""
         self._evaluation.close()
         if self.tally.is_shown:
-            self.tally.finish()
             self.saves.finish()
             del loop_ledger.loaded[: self._loads]
 
@@ -73,7 +76,7 @@ class Loop:
 
         def train(set_mode: Any, subject: Any, *args: Any, **kwargs: Any) -> Any:
             result = set_mode(subject, *args, **kwargs)
-            if subject is module and subject.training:
+            if not _is_compiling() and subject is module and subject.training:
                 self.tally.enter(tally.STEP)
                 self._evaluation.close()
             return result
@@ -85,9 +88,10 @@ class Loop:
     def _find_place(self, optimizer: Any) -> None:
         """Work out the step that was resumed, from the optimizer's own count or else the load."""
         count = int(optimizer.state.get(self._parameter(), {}).get("step", 0))
-        if self._is_placed and len(loop_ledger.loaded) > self._loads:
+        if self._is_placed and self._has_loaded:
             self._steps_before_load = self._steps - 1
-        last = max(count, loop_ledger.loaded_step() + self._steps - self._steps_before_load)
+        resumed = loop_ledger.loaded[-1] if loop_ledger.loaded else 0
+        last = max(count, resumed + self._steps - self._steps_before_load)
         if not self._is_placed or last > self.tally.last + 1:
             taken = 1 if self._is_placed else self._steps
             self.tally.begin(last - taken)

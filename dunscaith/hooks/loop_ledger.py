@@ -1,4 +1,4 @@
-"""Keeps a plain loop's saves in the ledger, and ends a loop that starts over after one.
+"""Keeps a plain loop's saves in the ledger, and ends a loop that is about to replace one unread.
 
 Only the first rank does this. A file is recognised by its last bytes, where `torch.save` puts the
 checksums, so it may be renamed or copied between the save and the load.
@@ -7,20 +7,24 @@ checksums, so it may be renamed or copied between the save and the load.
 from __future__ import annotations
 
 import atexit
+import functools
 import hashlib
+import io
 import os
+import re
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dunscaith.hooks import attempt, ledger, randomness, ranks, settings
-from dunscaith.hooks.ledger import Entry, Ledger, Traits
+from dunscaith.hooks import asking, attempt, ledger, randomness, ranks, settings, traits
+from dunscaith.hooks.ledger import Entry, Ledger
 from dunscaith.hooks.tally import Tally
+from dunscaith.hooks.traits import Traits
+from dunscaith.hooks.wrapping import wrap
 
-# So many of a file's last bytes make its signature, and so many loads are remembered.
-TAIL, MOST_LOADS = 2048, 100
+# So many of a file's last bytes make its signature, and so many signatures are remembered.
+TAIL, MOST_SIGNATURES = 2048, 200
 STARTS_OVER = (
     "this attempt has started over, though an earlier one saved step {step} in {path}. {remedy}. "
     "To start afresh, move that save away"
@@ -31,8 +35,10 @@ ADD_ARGUMENTS = (
 )
 CHECK_ARGUMENTS = "Check that resilience.resumeArgs reaches the program and makes it resume"
 
-# The signature and the path of each checkpoint that this process has loaded, both "" for a stream.
-loaded: list[tuple[str, str]] = []
+# The step of each of the job's own saves that this process has loaded.
+loaded: list[int] = []
+# It has loaded from a stream that may have been such a save, and it has called sys.exit to fail.
+_may_have_loaded = _is_failing = False
 
 
 class Saves:
@@ -44,34 +50,38 @@ class Saves:
         # The last save, until it has been seen whether the program renames it.
         self._unsettled = ""
 
-    def open(self) -> Entry | None:
-        """Take the loop's entry, but end the program if it has begun the same training anew."""
+    def open(self) -> None:
+        """Take the loop's entry, unless it has one."""
         if self._entry or not (found := _settings()):
-            return self._entry
-        entries, arguments = Ledger(found), _without(sys.argv, found.resume_args)
-        traits = Traits(model=self._model, hints=ledger.digest(randomness.own_seed()))
-        traits.program = " ".join(arguments)[: ledger.LONGEST_TRAIT]
-        if (exact := entries.exact(traits)) and exact.is_last and not exact.finished:
-            _refuse_unless_resumed(found, _guarded(exact, found), self._tally.first)
-        self._entry = entries.take(entries.find(traits), traits)
-        self._entry.kept["arguments"] = _without(_first_arguments(), found.resume_args)
+            return
+        own = Traits(model=self._model, hints=traits.digest(randomness.own_seed()))
+        if (earlier := (entries := Ledger(found)).find(own)) and earlier.finished:
+            for save in earlier.saves.values():  # which may now be replaced
+                save.pop("pattern", None)
+        self._entry = entries.take(earlier, own)
+        self._entry.kept["started"] = _first_arguments()[:1]
         self._entry.write()
         self._tally.rename(self._entry.path.stem)
-        atexit.register(self.settle)
-        return self._entry
+        wrap(sys, "exit", _exit)
+        atexit.register(self._finish_at_exit, os.getpid())
 
     def note(self, path: str, is_guarded: bool) -> None:
         self._tally.saved()
         self.settle()
         if not (entry := self._entry):
             return
+        step, path, more = self._tally.last, os.path.abspath(path), {}
         if is_guarded:
-            self._unsettled, inode = os.path.abspath(path), os.stat(path).st_ino
-            entry.note_save(path, self._tally.last, signature=_signature(path), inode=inode)
-        else:
-            entry.note_save(path, self._tally.last)
+            self._unsettled, earlier = path, entry.kept.get("signatures", [])
+            entry.kept["signatures"] = [*earlier, (_signature(path), step)][-MOST_SIGNATURES:]
+            more = {"inode": os.stat(path).st_ino, "pattern": _pattern(path, step)}
+        # Until this save has been renamed too, the last one is where that went.
+        if renamed := entry.saves.get(path, {}).get("renamed"):
+            entry.saves[renamed] = entry.saves[path]
+        entry.note_save(path, step, **more)
 
     def finish(self) -> None:
+        self._tally.finish()
         if self._entry:
             self.settle()
             self._entry.finished = True
@@ -89,87 +99,121 @@ class Saves:
             near = path.parent.glob("*") if path.parent.exists() else path.parents[1].glob("*/*")
             if now := next((each for each in near if each.lstat().st_ino == save["inode"]), None):
                 save["renamed"] = str(now)
+                self._entry.saves.pop(str(now), None)
                 self._entry.write()
 
-
-def note_load(path: str) -> None:
-    loaded.append((_signature(path), os.path.abspath(path)) if path else ("", ""))
-    del loaded[:-MOST_LOADS]
-
-
-def loaded_step() -> int:
-    """Return the step of the last of the job's own saves that this process has loaded, or 0."""
-    if not (loaded and (found := settings.read())):
-        return 0
-    # A save with no signature may be a directory.
-    saves = (each for entry in Ledger(found).entries for each in entry.saves.items())
-    steps = {save.get("signature", path): save["step"] for path, save in saves}
-    names = (name for mark, path in reversed(loaded) for name in (mark, os.path.dirname(path)))
-    return int(next((steps[name] for name in names if name in steps), 0))
+    def _finish_at_exit(self, owner: int) -> None:
+        if owner == os.getpid():
+            self.settle()
+            if not (_is_failing or hasattr(sys, "last_value") or asking.has_stop_file()):
+                self.finish()
 
 
-def guard(path: str, first: int) -> None:
-    """End a program that has not resumed, if it is about to replace an earlier attempt's save."""
-    found, path = _settings(), os.path.abspath(path)
-    if not (found and found.attempt > 1):
+def note_load(source: Any) -> None:
+    """Note the step of what torch is about to load, if the job has saved it."""
+    global _may_have_loaded
+    if not (steps := _known_steps()):
         return
-    for entry in (each for each in Ledger(found).entries[-1:] if not each.finished):
-        at_risk = {
+    if isinstance(source, io.BytesIO):
+        names = [_digest(source.getbuffer().nbytes, bytes(source.getbuffer()[-TAIL:]))]
+    else:
+        _may_have_loaded |= not isinstance(source, (str, os.PathLike, io.BufferedReader))
+        path = os.path.abspath(path_of(source))
+        names = [_signature(path), path, os.path.dirname(path)]
+    loaded.extend([steps[name] for name in names if name in steps][:1])
+
+
+def guard(path: str, running: Tally | None) -> None:
+    """End a program that has not resumed, if it is about to replace an earlier attempt's save.
+
+    A save of another step or at another time counts as replacing it, since old ones get deleted.
+    """
+    found, path = _settings(), os.path.abspath(path)
+    if not (found and found.reruns and found.attempt > 1) or loaded or _may_have_loaded:
+        return
+    first, last = (running.first, running.last) if running else (0, 0)
+    for entry in (each for each in Ledger(found).entries if not each.finished):
+        saves = {
             now: save
-            for now, save in _guarded(entry, found).items()
-            # A file that is to be renamed may have another name each time.
-            if now == path
-            or save is entry.saves.get(path)
-            or ("renamed" in save and os.path.dirname(now) == os.path.dirname(path))
+            for now, save in entry.existing_saves().items()
+            if save["attempt"] < found.attempt and "pattern" in save
         }
-        _refuse_unless_resumed(found, at_risk, first)
+        at_risk = [
+            save["step"]
+            for now, save in saves.items()
+            if path == now
+            or save["pattern"] == _pattern(path, last)
+            # A file that is to be renamed may have another name each time.
+            or ("renamed" in save and _is_draft_of(path, now, entry, running))
+        ]
+        if at_risk and first < min(at_risk):
+            newest = max(saves, key=lambda each: saves[each]["step"])
+            remedy = (
+                CHECK_ARGUMENTS if found.resume_args else ADD_ARGUMENTS.format(job=attempt.job_id())
+            )
+            reason = STARTS_OVER.format(step=saves[newest]["step"], path=newest, remedy=remedy)
+            ledger.refuse_to_start_over(found, reason)
 
 
 def add_resume_args(arguments: list[str]) -> None:
     """Add `resumeArgs` to a program that a shell has started, if it is the one that has saved."""
-    if not (found := settings.read()) or _without(arguments, found.resume_args) != arguments:
+    if not (found := settings.read()) or arguments[-len(found.resume_args) :] == found.resume_args:
         return
-    own, entries = Traits(program=" ".join(arguments), job=found.job), Ledger(found).entries
-    for entry in (each for each in entries if each.existing_saves()):
-        theirs = Traits(program=" ".join(entry.kept.get("arguments", ())), job=entry.traits.job)
-        is_changed = len(entries) == 1 and entry.edition != found.edition
-        if is_changed or theirs.agree(own, "program"):
+    own, entries = Traits(), Ledger(found).entries
+    for entry in entries:
+        is_only = len(entries) == 1 and not entry.finished
+        is_it = is_only or entry.traits.agree(own, "program")
+        if is_it and entry.kept.get("started") == arguments[:1] and entry.existing_saves():
             sys.argv += found.resume_args
             return
 
 
-def _guarded(entry: Entry, found: settings.Settings) -> dict[str, dict[str, Any]]:
-    """Return the saves of earlier attempts whose load would have been seen."""
-    saves = entry.existing_saves().items()
-    return {k: v for k, v in saves if v["attempt"] < found.attempt and "signature" in v}
+def path_of(target: Any) -> str:
+    name = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
+    return os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else ""
 
 
-def _refuse_unless_resumed(found: settings.Settings, saves: Mapping[str, Any], first: int) -> None:
-    """A load from a stream may have been of one of these saves, so it is taken to have been."""
-    if not (saves and found.reruns) or ("", "") in loaded or loaded_step():
-        return
-    if first < min(each["step"] for each in saves.values()):
-        path = max(saves, key=lambda each: saves[each]["step"])
-        remedy = (
-            CHECK_ARGUMENTS if found.resume_args else ADD_ARGUMENTS.format(job=attempt.job_id())
-        )
-        reason = STARTS_OVER.format(step=saves[path]["step"], path=path, remedy=remedy)
-        ledger.refuse_to_start_over(found, reason)
+@functools.cache
+def _known_steps() -> dict[str, int]:
+    """Return the step of each of the job's saves, by its signature and by its path."""
+    steps: dict[str, int] = {}
+    for entry in Ledger(found).entries if (found := settings.read()) else ():
+        steps |= dict(entry.kept.get("signatures", ()))
+        steps |= {save.get("renamed", path): save["step"] for path, save in entry.saves.items()}
+    return steps
+
+
+def _is_draft_of(path: str, save: str, entry: Entry, running: Tally | None) -> bool:
+    is_same_loop = running is not None and running.name == entry.path.stem
+    return is_same_loop and os.path.dirname(path) == os.path.dirname(save)
+
+
+def _pattern(path: str, step: int) -> str:
+    """Return a path without its time, and without the step, which may be counted from 0."""
+    numbers = "|".join(str(each) for each in (step - 1, step) if each > 1) or "#"
+    directory, name = os.path.split(traits.without_time(path))
+    return os.path.join(directory, re.sub(rf"(?<!\d)0*({numbers})(?!\d)", "#", name))
 
 
 def _signature(path: str) -> str:
     with suppress(OSError), open(path, "rb") as file:
         file.seek(max((size := file.seek(0, os.SEEK_END)) - TAIL, 0))
-        return f"{size}-{hashlib.sha256(file.read()).hexdigest()[:16]}"
+        return _digest(size, file.read())
     return ""
+
+
+def _digest(size: int, tail: bytes) -> str:
+    return f"{size}-{hashlib.sha256(tail).hexdigest()[:16]}"
+
+
+def _exit(leave: Any, code: Any = None) -> None:
+    global _is_failing
+    _is_failing = bool(code)
+    leave(code)
 
 
 def _settings() -> settings.Settings | None:
     return settings.read() if ranks.launched_rank() == 0 else None
-
-
-def _without(arguments: list[str], added: list[str]) -> list[str]:
-    return arguments[: -len(added)] if added and arguments[-len(added) :] == added else arguments
 
 
 def _first_arguments() -> list[str]:

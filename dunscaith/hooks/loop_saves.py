@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 import signal
@@ -16,6 +17,8 @@ from dunscaith.hooks.wrapping import wrap
 
 # So many of the values in a save are looked at.
 MOST_VALUES = 5000
+# Seconds after a save for the program to rename it, before a SIGTERM that was put off comes again.
+RENAME_TIME = 1
 
 # Whether a save is under way, whose parts are not saves of their own.
 _is_saving = False
@@ -24,9 +27,12 @@ _is_saving = False
 def adapt(torch: Any) -> None:
     loop.adapt(torch)
     # Both names get one wrapper, or the function could not be pickled.
-    for name, wrapper in (("save", _save), ("load", _load)):
-        wrap(torch.serialization, name, wrapper)
-        setattr(torch, name, getattr(torch.serialization, name))
+    signature = inspect.signature(torch.save)
+    wrap(torch.serialization, "save", _save)
+    torch.save = torch.serialization.save
+    torch.save.__signature__ = signature
+    # `load` itself is left alone, since programs look into its code to see what it can do.
+    wrap(torch.serialization, "_open_file_like", _open)
 
 
 def adapt_safetensors(module: Any) -> None:
@@ -71,20 +77,18 @@ def _save_shards(save: Any, *args: Any, **kwargs: Any) -> Any:
         return save(*args, **kwargs)
 
 
-def _load(load: Any, *args: Any, **kwargs: Any) -> Any:
-    result = load(*args, **kwargs)
+def _open(open_file: Any, source: Any, mode: str) -> Any:
     # A DataLoader's worker may load a file for each example.
-    if loop.is_watching() and not sys.modules["torch"].utils.data.get_worker_info():
+    if "r" in mode and loop.is_watching() and not sys.modules["torch"].utils.data.get_worker_info():
         with channel.standing_aside("loads"):
-            if _has_weights(result, None):
-                loop_ledger.note_load(_path(args[0] if args else kwargs.get("f")))
-    return result
+            loop_ledger.note_load(source)
+    return open_file(source, mode)
 
 
 @contextmanager
 def _saving(content: Any, target: Any, is_guarded: bool) -> Iterator[None]:
     """Guard, time and note the block, if it saves a checkpoint to a file."""
-    running, path, is_checkpoint = loop.current, _path(target), False
+    running, path, is_checkpoint = loop.current, loop_ledger.path_of(target), False
     with ExitStack() as stack:
         with channel.standing_aside("saves"):
             is_seen = path and not _is_saving and loop.is_watching() and settings.read()
@@ -93,7 +97,7 @@ def _saving(content: Any, target: Any, is_guarded: bool) -> Iterator[None]:
             if is_checkpoint and running:
                 running.saves.open()
             if is_checkpoint and is_guarded:
-                loop_ledger.guard(path, running.tally.first if running else 0)
+                loop_ledger.guard(path, running.tally if running else None)
             if is_checkpoint:
                 stack.enter_context(_putting_off_sigterm())
             if is_checkpoint and running and running.thread == threading.get_ident():
@@ -119,7 +123,7 @@ def _putting_off_sigterm() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if caught:
-            signal.raise_signal(signal.SIGTERM)
+            threading.Timer(RENAME_TIME, os.kill, [os.getpid(), signal.SIGTERM]).start()
 
 
 def _has_weights(content: Any, shape: tuple[int, ...] | None) -> bool:
@@ -137,8 +141,3 @@ def _has_weights(content: Any, shape: tuple[int, ...] | None) -> bool:
                 return True
             waiting += (each for _, each in items)
     return False
-
-
-def _path(target: Any) -> str:
-    name = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
-    return os.fsdecode(name) if isinstance(name, (str, os.PathLike)) else ""

@@ -14,7 +14,9 @@ class Settings(NamedTuple):
     # The directory of the job's ledger, and the file that marks an attempt that has started over.
     ledger: str
     started_over: str
+    # The attempt's number, and the Unix time of its start.
     attempt: int
+    began: float
     # Changes when the owner changes or resubmits the job.
     edition: str
     # Whether a rule runs the job again, and whether one does after its time limit.

@@ -36,6 +36,10 @@ class Tally:
         self._counted_at, self._in_step = time.time(), 0.0
 
     @property
+    def name(self) -> str:
+        return str(self._figures["name"])
+
+    @property
     def first(self) -> int:
         return int(self._figures["first"])
 

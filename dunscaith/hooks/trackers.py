@@ -10,8 +10,9 @@ import re
 import sys
 from typing import Any
 
-from dunscaith.hooks import channel, ledger, ranks, settings
-from dunscaith.hooks.ledger import Entry, Ledger, Traits
+from dunscaith.hooks import channel, ranks, settings, traits
+from dunscaith.hooks.ledger import Entry, Ledger
+from dunscaith.hooks.traits import Traits
 from dunscaith.hooks.wrapping import wrap, wrap_all
 
 WANDB_CHOICES = ("id", "resume_from", "fork_from")
@@ -26,16 +27,27 @@ _logged: dict[str, set[str]] = {}
 def _find(tracker: str, name: object, config: object = None) -> Entry | None:
     """Take the entry for a run that is being opened, whose `kept` has the run's id if it is old.
 
-    A run is known by its name and its config. If those change, the last run is still the next one.
+    A run is known by its name, its program and its config. Only the last run's config may change.
     """
     with channel.standing_aside(tracker):
         if found := settings.read():
             entries = Ledger(found, f"{tracker.lower().replace('&', '')}{ranks.launched_rank()}")
-            traits = Traits(place=str(name), settings=ledger.digest(config))
+            own = Traits(place=str(name), settings=traits.digest(traits.glance(config, 3)))
             due = entries.next_unfinished()
-            is_due = due and due.is_last and due.attempt < found.attempt
-            return entries.take(entries.exact(traits) or (due if is_due else None), traits)
+            is_changed = due and due.edition != found.edition
+            is_due = (
+                due and due.is_last and (is_changed or due.traits.agree(own, "place", "program"))
+            )
+            return entries.take(entries.exact(own) or (due if is_due else None), own)
     return None
+
+
+def flush() -> None:
+    """Have the trackers write what they hold, as they would at the exit."""
+    if getattr(sys.modules.get("wandb"), "run", None):
+        sys.modules["wandb"].finish(exit_code=1)
+    if mlflow := sys.modules.get("mlflow"):
+        getattr(mlflow, "flush_async_logging", list)()
 
 
 def _keep(entry: Entry | None, run: object) -> None:
@@ -57,7 +69,7 @@ def _init_wandb(init: Any, *args: Any, **kwargs: Any) -> Any:
         return init(*args, **kwargs)
     active, config = sys.modules["wandb"].run, kwargs.get("config")
     name = [kwargs.get(each) for each in ("project", "group", "name")]
-    entry = _find("W&B", name, config if isinstance(config, dict) else None)
+    entry = _find("W&B", name, config)
     if entry and (earlier := entry.kept.get("run")):
         with channel.standing_aside("W&B"):  # as when its owner has deleted the run
             wrap(sys.modules["wandb"].sdk.wandb_config.Config, "_sanitize", _allow_change)
@@ -122,7 +134,9 @@ def _init_writer(init: Any, writer: Any, *args: Any, **kwargs: Any) -> None:
     if given and not MADE_UP.fullmatch(str(given)):
         init(writer, *args, **kwargs)
         return
-    entry = _find("TensorBoard", given or kwargs.get("comment"))
+    entry = _find(
+        "TensorBoard", MADE_UP.sub(r"\1\2", str(given)) if given else kwargs.get("comment")
+    )
     if entry and (earlier := entry.kept.get("run")):
         args, kwargs = ((earlier, *args[1:]), kwargs) if args else ((), {**kwargs, key: earlier})
     init(writer, *args, **kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,15 @@ from dunscaith.hooks import (
     attempt,
     channel,
     files,
-    ledger,
     randomness,
     ranks,
+    trainer_keeping,
     trainer_saves,
+    traits,
 )
 from dunscaith.hooks.adoption import Adoption
-from dunscaith.hooks.ledger import Traits
-from dunscaith.hooks.trainer_saves import STATE, Note, is_resumable, is_whole, read_note
+from dunscaith.hooks.trainer_saves import Note, is_resumable, is_whole, read_note
+from dunscaith.hooks.traits import Traits
 
 HYPERPARAMETERS = (
     *("learning_rate", "num_train_epochs", "max_steps", "weight_decay", "optim", "warmup_steps"),
@@ -48,11 +48,14 @@ def adopt(trainer: Any, wanted: Any) -> Adoption | None:
     def describe() -> Traits:
         adoption.check_renaming(args.output_dir)
         model, values = trainer.model, (getattr(args, each, None) for each in HYPERPARAMETERS)
+        size, rows = traits.sample(trainer.train_dataset)
         return Traits(
             place=os.path.abspath(args.output_dir),
-            model=ledger.digest(type(model).__name__, ledger.shapes(model.parameters())),
-            settings=ledger.digest(type(trainer).__name__, *values),
-            hints=ledger.digest(_seed, args.seed, adoption.sample(trainer.train_dataset)),
+            model=traits.digest(type(model).__name__, traits.shapes(model.parameters())),
+            settings=traits.digest(type(trainer).__name__, *values),
+            hints=traits.digest(_seed, args.seed, traits.glance(trainer.train_dataset, 3)),
+            size=size,
+            rows=rows,
         )
 
     return adoption.adopt("Trainer", describe, resumes_itself=bool(wanted))
@@ -72,6 +75,10 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
     adopted.keep(places=places)
     if args.should_save:
         files.clear_stage(Path(here))
+    if ranks.is_first():
+        with channel.standing_aside("other trainings' checkpoints"):
+            trainer_keeping.make_room(Path(here), entry, adopted.settings)
+    ranks.wait_for_all()
 
     def is_own(path: Path) -> bool:
         found = read_note(path)
@@ -83,11 +90,9 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
 
     def is_good(path: Path) -> bool:
         """Another training that shares the directory may have replaced this one's best model."""
-        best = (
-            is_resumable(path) and json.loads((path / STATE).read_bytes())["best_model_checkpoint"]
-        )
+        best = is_resumable(path) and trainer_keeping.best_of(path)
         needs_best = best and args.load_best_model_at_end and not wanted
-        return is_resumable(path) and not (needs_best and read_note(best).call != note.call)
+        return is_resumable(path) and not (needs_best and read_note(str(best)).call != note.call)
 
     if own := last_own(is_good):
         trainer_saves.say_once(
@@ -98,6 +103,8 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
         return note, trainer_saves.last_checkpoint(here)
     if not wanted and (weights := last_own(lambda path: is_whole(path) and not is_resumable(path))):
         adoption.refuse(ONLY_WEIGHTS.format(path=weights))
+    if entry.saves and not wanted:
+        channel.note("an earlier attempt's checkpoint is gone or torn, so its training began again")
     return note, wanted
 
 

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,7 +126,7 @@ def save_whole(trainer: Any, trial: Any, save: Callable[[], None], note: Note) -
         hide_from_hub(trainer.args)
         trainer._push_from_checkpoint(str(target))
     if trainer.args.should_save:
-        _rotate(trainer, directory, *rotations[:1])
+        _rotate(trainer, target, *rotations[:1])
 
 
 def hide_from_hub(args: Any) -> None:
@@ -193,25 +193,27 @@ def _best_checkpoint(state: Any, staged: Path, target: Path) -> str | None:
     return str(best) if best.exists() and not read_note(best).extra else state.best_model_checkpoint
 
 
-def _rotate(trainer: Any, directory: Path, options: dict[str, Any] | None = None) -> None:
-    """Apply `save_total_limit`, but keep the last full checkpoint while newer ones are not."""
-    paths = [each.path for each in checkpoints.numbered(directory, PREFIX)]
-    kept = next((str(path) for path in paths if _has_training_state(path)), None)
+def _rotate(trainer: Any, newest: Path, options: dict[str, Any] | None = None) -> None:
+    """Apply `save_total_limit`, but keep the last full checkpoint while newer ones are not.
 
-    def others(sort: Any, *args: Any, **kwargs: Any) -> list[str]:
-        return [path for path in sort(*args, **kwargs) if path != kept]
+    Trainer may take another training's higher step for newer than the save that was just made.
+    """
+    directory, best = newest.parent, trainer.state.best_model_checkpoint
+    paths = [each.path for each in checkpoints.numbered(directory, PREFIX)]
+    full = (str(path) for path in (newest, *paths) if _has_training_state(path))
+    kept = next(full, None) if trainer.args.save_only_model else None
+
+    def in_order(sort: Any, *args: Any, **kwargs: Any) -> list[str]:
+        found = [path for path in sort(*args, **kwargs) if path != kept]
+        return sorted(found, key=lambda path: (path == str(newest), path == best))
 
     old = hasattr(trainer, "_sorted_checkpoints")  # transformers 4
-    with ExitStack() as stack:
-        if trainer.args.save_only_model:
-            sorter = (
-                (trainer, "_sorted_checkpoints") if old else (trainer_utils, "sort_checkpoints")
-            )
-            stack.enter_context(wrapped(*sorter, others))
+    sorter = (trainer, "_sorted_checkpoints") if old else (trainer_utils, "sort_checkpoints")
+    with wrapped(*sorter, in_order):
         if old:
             trainer._rotate_checkpoints(**{**(options or {}), "output_dir": str(directory)})
         else:
-            limit, best = trainer.args.save_total_limit, trainer.state.best_model_checkpoint
+            limit = trainer.args.save_total_limit
             trainer_utils.rotate_checkpoints(str(directory), limit, best, use_mtime=True)
 
 

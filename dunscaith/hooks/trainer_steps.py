@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from dunscaith.hooks import ledger, settings, tally
+from dunscaith.hooks import settings, tally, traits
 from dunscaith.hooks.wrapping import wrapped
 
 
@@ -19,7 +19,7 @@ def counted(trainer: Any, is_stock: bool) -> Iterator[None]:
     if not settings.read() or (tally.current and tally.current.owner is trainer):
         yield
         return
-    name = ledger.digest(type(trainer.model).__name__, trainer.args.output_dir)
+    name = traits.digest(type(trainer.model).__name__, trainer.args.output_dir)
     with tally.counting(name, trainer, is_stock) as count, ExitStack() as wrappers:
 
         def begin(on_train_begin: Any, args: Any, state: Any, *rest: Any, **more: Any) -> Any:

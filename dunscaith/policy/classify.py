@@ -101,7 +101,7 @@ def _cancelled(evidence: Evidence) -> Ending | None:
 def _started_over(evidence: Evidence) -> Ending | None:
     if not evidence.started_over:
         return None
-    detail = "it was ended before it could replace an earlier attempt's save"
+    detail = "it was ended, since it did not go on from an earlier attempt's save"
     return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail)
 
 

@@ -88,11 +88,6 @@ class Counts(Fact):
     def last_step_at(self) -> datetime | None:
         return max(filter(None, (each.last_at for each in self.trainings)), default=None)
 
-    def has_finished(self, training: Training) -> bool:
-        """A plain loop cannot say that it has finished, but another may have begun after it."""
-        starts = (each.first_at for each in self.trainings if each.name != training.name)
-        return training.finished or any(at and at > training.active_at for at in starts)
-
     def merged(self, later: "Counts") -> "Counts":
         """Add a shim's counts. Those of another rank only show steps that ours did not report."""
         notes = tuple(dict.fromkeys(self.notes + later.notes))[:MOST_NOTES]
@@ -167,7 +162,7 @@ def lost_steps(runs: Sequence[Run]) -> list[list[int]]:
             open_.clear()
     for at, index in (*last_starts, *(places[-1] for places in open_.values())):
         run, training = runs[at], runs[at].counts.trainings[index]
-        if run.is_over and not (run.counts.has_finished(training) or run.has_succeeded):
+        if run.is_over and not (training.finished or run.has_succeeded):
             kept[at][index] = training.safe
     return [
         [
@@ -185,7 +180,7 @@ def has_advanced(earlier: Iterable[Counts], recent: Iterable[Counts]) -> bool:
     for is_recent, counts in (*((False, c) for c in earlier), *((True, c) for c in recent)):
         for key, each in _keyed(counts):
             before = reached.get(key, each.first)
-            now = each.last if counts.has_finished(each) else each.safe
+            now = each.last if each.finished else each.safe
             advanced |= is_recent and now > before
             reached[key] = max(before, now)
     return advanced

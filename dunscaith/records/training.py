@@ -7,6 +7,7 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dunscaith.policy.training import Counts, Run
 from dunscaith.records.record import Record
@@ -15,6 +16,7 @@ from dunscaith.spec.words import State
 
 # In bytes.
 LONGEST_FILE = 1 << 20
+DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 
 def write_counts(record: Record, attempt: int, counts: Counts, is_final: bool) -> None:
@@ -63,20 +65,32 @@ def ledger_of(record: Record) -> Path:
 
 
 def savers(record: Record) -> list[str] | None:
-    """List the programs whose loop has a save that is still there, or return None if none saved.
-
-    `hooks.ledger` writes the entries.
-    """
+    """List the programs whose loop has a save that is still there, or return None if none saved."""
     found: list[str] | None = None
-    directory = ledger_of(record)
-    for name in record.disk.names(directory):
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            entry = json.loads(record.disk.last_bytes(directory / name, LONGEST_FILE))
+    for entry in _entries(record):
+        with suppress(*DAMAGED):
             paths = (save.get("renamed", path) for path, save in entry["saves"].items())
             # An image's paths mean nothing here.
             if any(record.job.containers or os.path.exists(path) for path in paths):
-                found = [*(found or ()), *map(str, entry["kept"].get("arguments", [])[:1])]
+                found = [*(found or ()), *map(str, entry["kept"].get("started", []))]
     return found
+
+
+def remove_kept(record: Record) -> None:
+    """Delete the links to checkpoints that `hooks.trainer_keeping` has made for a later attempt."""
+    for entry in _entries(record):
+        with suppress(*DAMAGED):
+            for place in entry["kept"].get("places", ()):
+                record.disk.remove_tree(Path(place, f"_kept-{record.id}"))
+
+
+def _entries(record: Record) -> list[Any]:
+    """Read the entries for trainings, which `hooks.ledger` writes."""
+    entries, directory = [], ledger_of(record)
+    for name in (each for each in record.disk.names(directory) if each.startswith("training")):
+        with suppress(*DAMAGED):
+            entries.append(json.loads(record.disk.last_bytes(directory / name, LONGEST_FILE)))
+    return entries
 
 
 def _read(record: Record, path: Path) -> Counts:

@@ -115,13 +115,15 @@ def import_and_trace(name: str, files: set[str]) -> Json:
 
     The files that it read are added to `files`.
     """
-    plain, variables, sought, is_over = type(os.environ), set[str](), set[str](), False
+    plain, sought, is_over, given = type(os.environ), set[str](), False, set(os.environ)
+    # The variables that each instruction has read.
+    reads: dict[object, set[str]] = {}
 
     class Environment(plain):  # type: ignore[valid-type,misc]
         def __getitem__(self, name: str) -> str:
-            # A copy of the whole environment is meant for a child process, so it does not count.
-            if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
-                variables.add(name)
+            if (caller := sys._getframe(1)).f_code.co_name != "__iter__":
+                place = None if caller.f_code.co_name == "get" else (caller.f_code, caller.f_lasti)
+                reads.setdefault(place, set()).add(name)
             return plain.__getitem__(self, name)
 
     class Finder:
@@ -140,6 +142,10 @@ def import_and_trace(name: str, files: set[str]) -> Json:
     os.environ.__class__, is_over = plain, True
     sys.meta_path.remove(finder)
     modules = {each: source_of(sys.modules.get(each)) for each in sought}
+    # A copy of all the variables, as fsspec makes and as is made for a child, does not count.
+    variables = {
+        x for place, names in reads.items() if not (place and given <= names) for x in names
+    }
     return {"variables": [*variables], "modules": modules}
 
 

@@ -33,6 +33,7 @@ def hooks_config(
         "ledger": str(ledger),
         "started_over": str(record.paths.attempt(claim.attempt).started_over),
         "attempt": claim.attempt,
+        "began": claim.at.timestamp(),
         "edition": f"{record.state.first_attempt} {job.revision}",
         "reruns": policy.reruns,
         "outlasts_limit": policy.retries(Cause.TIME_LIMIT),

@@ -61,7 +61,9 @@ def test_they_outlast_whatever_a_script_does_to_the_path(me):
         f"PYTHONPATH=d; srun {RUN}": "d",
         f"PYTHONPATH=e srun {RUN}": "e",
         f"unset PYTHONPATH; {RUN} | cat": "-",
-        f"srun bash -c 'cd . && {RUN}'": "-",
+        f"unset PYTHONPATH; PYTHONPATH=f; {RUN}": "-",
+        f"export PYTHONPATH; {RUN}": "f",
+        f"srun bash -c 'cd . && {RUN}'": "f",
     }
     assert seen(me.submit_script(*lines)) == [f"True {each}" for each in lines.values()]
 
@@ -116,14 +118,16 @@ def test_a_loop_that_starts_over_escalates_and_its_remedy_resumes_it(me, home):
     job.run("resubmit", "--set", "extensions.resilience.resumeArgs.-=--resume")
     status = job.await_end(300)
     assert status["state"] == "succeeded"
-    assert losses(status) == [(1, 26, 6), (1, 5, 5), (21, 40, 0)]
+    assert losses(status) == [(1, 26, 6), (1, 10, 10), (21, 40, 0)]
 
 
 @native
 def test_resume_args_reach_the_program_inside_a_script(me, home):
     (home / "go").touch()
     flags = ("--retry", "non-zero-exit", "--set", "extensions.resilience.resumeArgs.-=--resume")
-    job = me.submit_script("python probe.py", "srun python loop.py", flags=flags, shell=SHELL)
+    job = me.submit_script(
+        "python probe.py", "srun python loop.py --id=$RANDOM", flags=flags, shell=SHELL
+    )
     assert losses(job.await_end(300)) == [(1, 26, 6), (21, 40, 0)]
 
 

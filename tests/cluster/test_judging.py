@@ -168,4 +168,4 @@ def test_attempts_that_save_nothing_escalate_within_a_generous_budget(me, home):
     status, crash = job.await_end(), "non-zero-exit restart"
     last = ["launch-failed restart", "non-zero-exit escalate"]
     assert story(status) == ["escalated", crash, crash, crash, *last]
-    assert "2 attempts in a row saved nothing under checkpoint" in status["reason"]
+    assert "2 attempts in a row saved nothing new" in status["reason"]

@@ -24,7 +24,7 @@ def mark_when_waiting():
 
 mark("importing")
 print("heavy is imported", file=sys.stderr)
-os.environ.get("READ_BY_HEAVY")
+os.environ.get("READ_BY_HEAVY"), dict(os.environ)
 while os.path.exists("journal/slow"):
     time.sleep(0.05)
 threading.Thread(target=mark_when_waiting, daemon=True).start()

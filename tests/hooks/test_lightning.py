@@ -1,5 +1,6 @@
 """The real Lightning with no callback and no resume. It takes two epochs of 4 steps."""
 
+import csv
 import shutil
 
 import pytest
@@ -84,6 +85,23 @@ def test_weights_alone_are_not_written_over(job):
     plan = {"keeper": {"every_n_train_steps": 3, "save_weights_only": True}}
     job.run({"step 5": "SIGKILL"}, **plan)
     assert job.run(**plan).story == ("refused", [])
+
+
+def test_a_stops_checkpoint_goes_when_it_is_out_of_date(job):
+    plan = {"keeper": {"save_top_k": 1}}
+    for moment in ("step 2", "step 5"):
+        job.run({moment: "SIGTERM"}, **plan)
+    assert job.run(**plan).story == ("done", steps(6, 8))
+    assert job.saved() == ["epoch=1-step=8.ckpt"]
+
+
+def test_the_loggers_directory_tells_two_fits_apart_and_its_table_goes_on(job):
+    assert job.run(keeper=None, table="fold-0").ending == "done"
+    assert job.run({"step 2": "SIGTERM"}, keeper=None, table="fold-1").steps == [1, 2]
+    assert job.run(keeper=None, table="fold-1").steps == steps(3, 8)
+    [table] = job.directory.glob("logs/fold-1/*/metrics.csv")
+    logged = [row["step"] for row in csv.DictReader(table.read_text().splitlines()) if row["loss"]]
+    assert logged == list(map(str, range(8)))
 
 
 def test_a_second_fit_does_not_get_the_firsts_weights(job):

@@ -36,9 +36,32 @@ def test_steps_are_counted_on_from_the_save_that_is_loaded(job, plan):
     assert resumed.counts.latest.name == killed.counts.latest.name
 
 
-def test_a_step_that_only_makes_the_optimizers_state_does_not_count(job):
-    job.run({"step 7": "SIGKILL"})
-    assert figures(job.run(resume="last.pt", dummy_step=True)) == (4, 12, 12)
+@pytest.mark.parametrize("count", [1, 10])
+def test_steps_before_the_load_do_not_count(job, count):
+    job.run({"step 12": "SIGKILL"}, every=11)
+    assert figures(job.run(resume="last.pt", dummy_steps=count)) == (11, 12, 12)
+
+
+def test_an_older_copy_may_be_resumed(job):
+    job.run({"step 11": "SIGKILL"}, optimizer="SGD", best=4)
+    assert figures(job.run(optimizer="SGD", resume="best.pt")) == (4, 12, 12)
+
+
+def test_a_save_that_was_never_renamed_is_not_missed(job):
+    plan = {"optimizer": "SGD", "renames": True, "draft": "last.pt.tmp"}
+    job.run({"rename 8": "SIGKILL"}, **plan)
+    assert figures(job.run(resume="last.pt", **plan)) == (4, 12, 12)
+
+
+def test_a_loop_may_be_done_again_once_it_has_finished_but_not_once_it_has_failed(job):
+    assert job.run().counts.latest.finished
+    assert job.run(exits=8).codes == [3]
+    assert job.run().ending == "refused"
+
+
+def test_another_loop_with_a_file_of_its_own_is_not_ended(job):
+    job.run({"step 11": "SIGKILL"}, name="fold-0.pt")
+    assert job.run(name="fold-1.pt").story == ("unmarked", steps(1, 12))
 
 
 def test_only_the_trained_models_evaluation_is_one(job):
@@ -54,7 +77,7 @@ def test_a_compiled_step_is_not_harmed(job):
 
 @pytest.mark.parametrize(
     ("plan", "last"),
-    [({}, 4), ({"renames": True}, 4), ({"name": "{}.pt"}, 4), ({"every": 8}, 5)],
+    [({}, 4), ({"renames": True}, 4), ({"name": "{}.pt"}, 4), ({"every": 8}, 8)],
     ids=str,
 )
 def test_a_loop_that_starts_over_is_ended_before_it_replaces_the_save(job, plan, last):

@@ -35,10 +35,9 @@ def test_each_run_is_the_same_in_every_attempt(job, tracker):
 
 
 @pytest.mark.parametrize("tracker", ["wandb", "mlflow", "tensorboard"])
-def test_a_script_may_skip_a_run_or_rename_its_only_one(job, tracker):
-    assert runs(job, tracker, "a") == runs(job, tracker, "renamed")
-    job.become_another()
-    _, second = runs(job, tracker, "a", "b")
+def test_a_script_may_skip_a_run(job, tracker):
+    [first], [second] = runs(job, tracker, "a"), runs(job, tracker, "b")
+    assert first != second
     assert runs(job, tracker, "b") == [second]
 
 

@@ -1,6 +1,7 @@
 """The real Trainer with no callback and no resume. It takes 8 steps, and saves every third."""
 
 import json
+import time
 
 import pytest
 
@@ -97,12 +98,17 @@ def test_a_torn_checkpoint_is_passed_over(job):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [("2027-01-02/07-00-59", "2027-01-03/00-10-00"), ("run7-job7", "run7-job12")],
+    [
+        ("%F/07-00-59", "%F/23-10-00"),
+        ("run_%m%d_070059", "run_%m%d_231000"),
+        ("%s.25", "%s.75"),
+        ("run7-job7", "run7-job12"),
+    ],
 )
 def test_a_directory_may_be_named_by_the_time_or_by_slurms_id(job, before, after):
-    job.run({"step 2": "SIGTERM"}, out=before)
+    job.run({"step 2": "SIGTERM"}, out=time.strftime(before))
     job.settings["job"] = "12"
-    assert job.run(out=after).story == ("done", steps(3, 8))
+    assert job.run(out=time.strftime(after)).story == ("done", steps(3, 8))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +139,7 @@ def test_weights_alone_are_not_written_over(job):
 def test_a_signal_that_is_not_the_jobs_stop_is_still_fatal(job):
     assert job.run({"step 2": "SIGTERM alone"}).ending == "stopped"
     assert not job.stop_file.exists()
-    assert job.run({"final": "SIGTERM alone"}).codes == [-15]
+    assert job.run({"final": "SIGTERM alone"}).codes in ([-15], [143])
 
 
 def test_only_the_commands_own_program_marks_the_job_done(job):
@@ -148,10 +154,12 @@ def test_only_the_commands_own_program_marks_the_job_done(job):
         [{}, {}, {}],
         [{"seed": 1}, {"seed": 2}, {"seed": 3}],
         [{"fold": 0}, {"fold": 1}, {"fold": 2}],
-        [{"options": {"output_dir": name}} for name in "abc"],
+        [{"fold": fold, "own": True} for fold in range(3)],
+        [{"options": {"output_dir": f"2023-0{month}-01"}} for month in (1, 2, 3)],
+        [{"seed": seed, "options": {"save_total_limit": 1}} for seed in (1, 2, 3)],
         [{"options": {"learning_rate": rate}} for rate in (0.1, 0.2, 0.3)],
     ],
-    ids=["same", "seeds", "folds", "directories", "rates"],
+    ids=["same", "seeds", "folds", "own-dataset", "dated", "rotating", "rates"],
 )
 def test_each_of_several_trainings_resumes_only_its_own_weights(several, trainings):
     plain = several.without_dunscaith()
@@ -166,11 +174,22 @@ def test_each_of_several_trainings_resumes_only_its_own_weights(several, trainin
     assert json.loads(several.weights()[0]) == expected
 
 
+def test_a_stop_runs_no_finally(several):
+    assert several.run({"step 2": "SIGTERM"}).journal == ["step 1", "step 2"]
+
+
+def test_the_data_may_be_shuffled_anew_but_may_not_be_other_data(several):
+    several.run({"step 1": "SIGTERM"}, shuffles=True)
+    assert several.run({"step 2": "SIGTERM"}, shuffles=True).steps == [2]
+    refused = several.run(trainings=[{"fold": 1}])
+    assert (refused.journal, "with other data" in refused.refusal) == ([], True)
+
+
 def test_a_training_does_not_load_the_best_model_of_another_in_its_directory(several):
     options = {"eval_strategy": "steps", "eval_steps": 2, "load_best_model_at_end": True}
     plan = {"trainings": [{"fold": fold, "options": options} for fold in (0, 1)]}
     several.run({"step 103": "SIGTERM"}, **plan)
-    assert several.run(**plan).ending == "done"
+    assert several.run(**plan).story == ("done", [104])
     (plain := several.without_dunscaith()).run(**plan)
     assert several.weights() == plain.weights()
 

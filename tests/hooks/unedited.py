@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,6 +76,7 @@ class UneditedJob(Job):
     def run(self, at=None, ranks=1, **plan):
         self.mark.unlink(missing_ok=True)
         self.settings |= {"attempt": self.settings["attempt"] + 1, "socket": uuid4().hex}
+        self.settings["began"] = time.time()
         self.variables["DISPATCH_HOOKS"] = json.dumps(self.settings)
         (listener := Listener({"hooks": {"settings": self.settings}})).start()
         at = {

@@ -28,7 +28,7 @@ _BOOKKEEPING = (
     _MLFLOW_RUN + r"/(metrics|params|tags|inputs|outputs|meta\.yaml)$",
     r"/mlruns/\d+/(meta\.yaml|tags|datasets)$|/mlflow\.db(-\w+)?$",
     r"/\.(aim|neptune|cometml-runs)$|/dvclive/(plots|metrics\.json|params\.yaml|report\.\w+)$",
-    r"/\.sweep-\w+\.\d+$|/\.nfs[0-9a-f]{8,}$|/__pycache__$|\.(lock|pid)$",
+    r"/_kept-\w+$|/\.sweep-\w+\.\d+$|/\.nfs[0-9a-f]{8,}$|/__pycache__$|\.(lock|pid)$",
 )
 _LOGS = (
     r"\.(log|err|stdout|stderr)(\.[-\d_]+)?$|/(slurm|nohup|train|job|run|log|std)[^/]*\.out$",

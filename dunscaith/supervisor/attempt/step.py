@@ -12,7 +12,7 @@ from dunscaith.policy.evidence import Outcome, Sign, SupervisorReport, TaskRepor
 from dunscaith.policy.lease import lease
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
-from dunscaith.records.training import write_counts
+from dunscaith.records.training import remove_kept, write_counts
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat, choose_heirs, nodes_of
 from dunscaith.supervisor.attempt.poller import Poller
 from dunscaith.supervisor.attempt.readiness import Readiness
@@ -75,6 +75,7 @@ class Step:
             self._run_tasks(preload)
             report = self._report()
             self._write_counts()
+            self._remove_kept_if_done()
             self._mark_if_unsaved()
         self._dismiss_shims()
         self._close()
@@ -196,6 +197,19 @@ class Step:
         if counts.trainings or counts.notes:
             with suppress(OSError):
                 write_counts(self.record, self.claim.attempt, counts, is_final)
+
+    def _remove_kept_if_done(self) -> None:
+        heartbeat, paths = self.heartbeat, self.record.paths.attempt(self.claim.attempt)
+        outcomes = {each.outcome for each in heartbeat.reports.values()}
+        if (
+            heartbeat.counts.trainings
+            and heartbeat.all_reported
+            and outcomes == {Outcome.EXITED_ZERO}
+        ):
+            with suppress(OSError):
+                names = self.record.listing(paths.directory)
+                if paths.stop_file.name not in names or paths.done_file("").name in names:
+                    remove_kept(self.record)
 
     def _mark_if_unsaved(self) -> None:
         heartbeat, stopped_at = self.heartbeat, self.steering.stopped_at

@@ -27,6 +27,8 @@ class Model(pl.LightningModule):
         reach(f"step {self.global_step + 1}")
         if self.global_step + 1 == PLAN.get("slow"):
             time.sleep(PLAN["options"]["max_time"]["seconds"])
+        if "table" in PLAN:
+            self.log("loss", 1.0)
         if PLAN.get("pickles"):  # as a DataLoader's spawned worker may
             pickle.dumps((self.trainer.callbacks, self.trainer.strategy.save_checkpoint))
         return self.layer(x).square().mean()
@@ -77,6 +79,8 @@ def build(with_callback=True):
     options = {"max_epochs": 2, "logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
     options |= {"num_sanity_val_steps": 0, "use_distributed_sampler": False}
     options |= {"enable_model_summary": False, "num_nodes": int(os.environ.get("WORLD_SIZE", 1))}
+    if "table" in PLAN:
+        options |= {"logger": pl.loggers.CSVLogger("logs", PLAN["table"]), "log_every_n_steps": 1}
     if PLAN.get("sharded"):
         torch.save = save_last_file
         options["strategy"] = pl.strategies.ModelParallelStrategy()

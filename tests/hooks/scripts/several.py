@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 from pathlib import Path
 
@@ -20,6 +21,17 @@ class Model(torch.nn.Module):
             return {"loss": torch.tensor(float(trainer.state.global_step))}
         reach(f"step {100 * number + trainer.state.global_step + 1}")
         return {"loss": (self.layer(x) - labels).square().mean()}
+
+
+class Own(torch.utils.data.Dataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index]
 
 
 class OwnWay(TrainerCallback):
@@ -41,18 +53,25 @@ if PLAN.get("handler"):
 for number, training in enumerate(PLAN.get("trainings", [{}])):
     if number in PLAN.get("skip", ()):
         continue
+    number = training.get("number", number)
     set_seed(training.get("seed", 0))
     rows = torch.arange(40.0).reshape(10, 4) / 40 + training.get("fold", 0)
     options = {"max_steps": 4, "save_steps": 2, "per_device_train_batch_size": 2, "use_cpu": True}
     options |= {"disable_tqdm": True, "report_to": [], "output_dir": "out"}
+    data = [{"x": x, "labels": x.sum(0, keepdim=True)} for x in rows]
+    if PLAN.get("shuffles"):
+        random.Random().shuffle(data)
     trainer = Trainer(
         Model(),
         TrainingArguments(**options | training.get("options", {})),
-        train_dataset=(data := [{"x": x, "labels": x.sum(0, keepdim=True)} for x in rows]),
+        train_dataset=Own(data) if training.get("own") else data,
         eval_dataset=data,
         callbacks=[own_way],
     )
-    trainer.train()
+    try:
+        trainer.train()
+    finally:
+        reach("finally")
     ends[number] = [each.tolist() for each in trainer.model.parameters()]
 reach("final")
 Path("weights-0").write_text(json.dumps(ends))
