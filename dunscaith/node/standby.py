@@ -60,7 +60,10 @@ def stand_by(config: Config, node: str) -> int:
 
 class Standby:
     def __init__(self, config: Config, place: Place) -> None:
-        self.config, self.place, self.settings = config, place, config["standby"]
+        self.config, self.place, self.settings = config.copy(), place, config["standby"]
+        # The next attempt says how many `resumeArgs` it has.
+        end = len(config["command"]) - config["preload"]["resumeArgs"]
+        self.config["command"] = config["command"][:end]
         self.address = f"dunscaith-{os.urandom(16).hex()}-"
         self._process: subprocess.Popen[bytes] | None = None
         self._problem, self._terminated = "", False

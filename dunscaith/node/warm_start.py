@@ -35,6 +35,7 @@ class WarmStart:
         settings = {"pipe": pipe, "node": self.place.node, **self._ask_standby()}
         settings |= {"coldNote": os.path.join(notes, COLD), "warmNote": os.path.join(notes, WARM)}
         settings |= {"observed": preload["observed"], "entersImage": bool(self.config["entrance"])}
+        settings["resumeArgs"] = preload["resumeArgs"]
         if self.config["setup"]:
             settings["setUp"] = (
                 _through_pipe(environment),

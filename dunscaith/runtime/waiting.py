@@ -234,7 +234,8 @@ def await_hand_over(instructions: Json, connection: socket.socket, output: IO[by
         terms = {**request["terms"], "worker": True, "setUp": None}
         os.environ["DISPATCH_WORKER_TERMS"] = json.dumps(terms)
     importlib.invalidate_caches()
-    target.set_arguments(request["argv"][len(request["argv"]) - len(instructions["arguments"]) :])
+    count = len(instructions["arguments"]) + request["terms"].get("resumeArgs", 0)
+    target.set_arguments(request["argv"][len(request["argv"]) - count :])
     if not instructions["workers"]:
         WarmCheck(ready["uses"], request, [sys.executable, *instructions["flags"], *target.argv])
     return target

@@ -125,6 +125,7 @@ def task_config(
         config["preload"] = {
             "name": f"dunscaith-{claim.token}-{claim.restarts}-{index}",
             "revision": job.revision,
+            "resumeArgs": len(config["command"]) - len(command),
             "standIn": str(code.scripts / STAND_IN),
             "setUp": f"{record.paths.preload}/{claim.attempt}-setup-",
             # What a cold start is to note, and where. Each rank adds its number to the name.

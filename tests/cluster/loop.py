@@ -14,6 +14,7 @@ if "MASTER_ADDR" in os.environ:
     dist.init_process_group("gloo")
 model = torch.nn.Linear(4, 1)
 optimizer, first = torch.optim.AdamW(model.parameters()), 0
+assert sys.argv.count("--own") == ("--own" in sys.argv[:2])
 if "--resume" in sys.argv:
     state = torch.load("last.pt")
     optimizer.load_state_dict(state["optimizer"])

@@ -149,16 +149,13 @@ def test_a_lost_first_node_is_charged_its_steps_and_its_silence(me, cluster):
 
 
 @native
-def test_a_warm_start_is_counted_and_gets_its_resume_args(me, home):
-    resilience = {"resumeArgs": ["--resume"], "preload": ["torch", "torch._dynamo"]}
-    job = me.submit(LOOP, AGAIN, resilience=resilience, shell=SHELL)
+@pytest.mark.parametrize("launcher", ["python", "torchrun"])
+def test_a_warm_start_is_counted_and_gets_its_resume_args(me, home, launcher):
+    (home / "last.py").write_text("open('imported', 'w').close()")
+    resilience = {"resumeArgs": ["--resume"], "preload": ["torch", "torch._dynamo", "last"]}
+    job = me.submit([launcher, "loop.py", "--own"], AGAIN, resilience=resilience, shell=SHELL)
     wait_for(lambda: job.status()["step"] == 26, "step 26", 300)
-    waits = (
-        "sh",
-        "-c",
-        "grep -ls unix_stream_data_wait $(pgrep -f waiting.py | sed 's|.*|/proc/&/wchan|'); true",
-    )
-    wait_for(lambda: me.cluster.run(*waits, host="n1").stdout, "the imports", 300)
+    wait_for((home / "imported").exists, "the imports", 300)
     (home / "go").touch()
     status = job.await_end(300)
     assert (losses(status), status["attempts"][1]["start"]) == ([(1, 26, 6), (21, 40, 0)], "warm")

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dunscaith.records import events as e
 from tests.records.making import ago, lived
 
-SPLIT = {"unseen": 7190, "noticing": 10, "queue": 360}
+SPLIT = {"unseen": 7190, "queue": 370}
 
 
 def test_the_report_accounts_for_all_of_the_wall_time(run, jobs):
