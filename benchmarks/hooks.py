@@ -6,7 +6,8 @@ from statistics import mean, median
 from benchmarks.trial import fresh_cluster
 from tests.cluster.researcher import Researcher, rule
 
-STEP = 0.1
+# A loop looks for its place in its first steps, so those are shown apart.
+STEP, FIRST = 0.1, 5
 
 
 def main():
@@ -22,8 +23,8 @@ def main():
             me.submit(command, rule("preempted", "resubmit"), nodes=2, **keys).await_end(300)
             for rank in (0, 1):
                 for what, calls in json.loads((home / f"calls-{rank}.json").read_text()).items():
-                    share = mean(calls) / STEP
-                    print(f"{kind}, rank {rank}, {what}: {share:.3%} of {len(calls)} steps")
+                    first, share = sum(calls[:FIRST]) * 1000, mean(calls[FIRST:]) / STEP
+                    print(f"{kind}, rank {rank}, {what}: {first:.0f} ms at first, then {share:.3%}")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.callbacks)
         if item.path.parent.name == "hooks":
             item.add_marker(pytest.mark.xdist_group("hooks"))
+        if item.path.parent.name == "hooks" and item.path.stem in ("test_loop", "test_trainer"):
+            item.add_marker(pytest.mark.callbacks)
     items.sort(key=lambda item: item.path.parent.name != "simulation")
 
 

@@ -1,8 +1,8 @@
 """Takes on a training that has no SaveOnStop, in a job that a rule runs again.
 
 The script knows nothing of this, so it must see nothing that it would not see under sbatch. It
-keeps its own signal handlers, and it dies as of SIGTERM, so that no `finally` or `&&` takes a
-stop for the end of training.
+keeps its own signal handlers, and it dies as of SIGTERM, so that no `finally` or `&&` takes a stop
+for the end of training.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from dunscaith.hooks import (
 from dunscaith.hooks.ledger import Entry, Ledger
 from dunscaith.hooks.traits import Traits, digest
 
-# Seconds for the stop file to follow a signal. Without it the signal is not dunscaith's.
+# Seconds for the shim's word or the stop file to follow a signal that is for the whole job.
 STOP_FILE_TIMEOUT = 3
 ANOTHER_TRAINING = (
     "this attempt would start over: an earlier one saved step {step} in {path}, but with {what}. "
@@ -167,7 +167,7 @@ class Adoption(attempt.Stops):
             _take_signals()  # from Lightning, which has put the earlier handlers back
             atexit.unregister(_mark_done)
             atexit.register(_mark_done)
-        elif not (_caught and asking.has_stop_file()):
+        elif not (_caught and _is_job_stopping()):
             _give_signals_back()
             if _caught and self.entry.finished:
                 signal.raise_signal(_caught)
@@ -238,9 +238,11 @@ def _die_unless_stopped() -> None:
 
 def _is_job_stopping() -> bool:
     limit = time.monotonic() + STOP_FILE_TIMEOUT
-    while not (is_there := asking.has_stop_file()) and time.monotonic() < limit:
+    while not (channel.has_announced_stop() or asking.has_stop_file()):
+        if time.monotonic() > limit:
+            return False
         time.sleep(0.1)
-    return is_there
+    return True
 
 
 def _mark_done() -> None:

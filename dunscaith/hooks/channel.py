@@ -62,7 +62,15 @@ def connect() -> None:
         _connection.connect(f"\0{found.socket}")
         descriptor = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [file.fileno()]))
         _connection.sendmsg([b" "], [descriptor])
+        _connection.setblocking(False)
         _file = file
+
+
+def has_announced_stop() -> bool:
+    """Tell whether the shim has said that the job is being stopped."""
+    with suppress(OSError):
+        return bool(_file and _connection and _connection.recv(1, socket.MSG_PEEK))
+    return False
 
 
 def note(text: str) -> None:

@@ -13,6 +13,7 @@ from transformers import Trainer, TrainerCallback, __version__
 
 from dunscaith.hooks import (
     attempt,
+    channel,
     randomness,
     ranks,
     tally,
@@ -236,7 +237,11 @@ def _callback(trainer: Any) -> SaveOnStop | None:
 
 def _train(train: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
     """Stand in for Trainer's `train` and for a subclass's, which may or may not call it."""
-    call, callback = _Call(train, trainer, args, kwargs), _callback(trainer)
+    call = callback = None
+    with channel.standing_aside("Trainer"):
+        callback, call = _callback(trainer), _Call(train, trainer, args, kwargs)
+    if call is None:
+        return train(trainer, *args, **kwargs)
     if callback and callback._training:
         return call.run(callback._training)
     with trainer_steps.counted(trainer, call.is_stock):

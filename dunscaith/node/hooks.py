@@ -70,7 +70,7 @@ class Listener:
 
     def __init__(self, config: Config) -> None:
         self._address = config["hooks"]["settings"]["socket"] if "hooks" in config else ""
-        self._files: set[int] = set()
+        self._files: dict[int, socket.socket] = {}
         self._lock = Lock()
         self._trainings: dict[str, Json] = {}
         self._notes: dict[str, None] = {}
@@ -97,6 +97,13 @@ class Listener:
         shifted = [each | {k: each[k] + clock_offset for k in TIMES if k in each} for each in kept]
         return {"trainings": shifted, "notes": notes} if kept or notes else None
 
+    def announce_stop(self) -> None:
+        """Tell each process that the next signal is a stop, in case no stop file can be made."""
+        with self._lock:
+            for connection in self._files.values():
+                with suppress(OSError):
+                    connection.send(b"s", socket.MSG_DONTWAIT)
+
     def _search(self, find_processes: Callable[[], list[int]]) -> None:
         """Say so if a process has loaded torch without the hooks, and nothing else trains."""
         for seconds in SEARCH_INTERVALS:
@@ -118,12 +125,12 @@ class Listener:
             if is_same_user(connection):
                 [file] = socket.recv_fds(connection, 1, 1)[1]
                 with self._lock:
-                    self._files.add(file)
+                    self._files[file] = connection
                 with suppress(OSError):
                     connection.recv(1)
                 with self._lock:
                     self._read(file)
-                    self._files.remove(file)
+                    del self._files[file]
                 os.close(file)
 
     def _read(self, file: int) -> None:

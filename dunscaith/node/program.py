@@ -166,6 +166,7 @@ class Program:
 
         Every node creates it, so that none has to wait for NFS's cache to show it.
         """
+        self._hooks.announce_stop()
         try:
             if path := self.config["given"].get("DISPATCH_STOP_FILE"):
                 os.close(without_blocking(path, os.O_WRONLY | os.O_CREAT))

@@ -1,12 +1,14 @@
 """The real Trainer with no callback and no resume. It takes 8 steps, and saves every third."""
 
 import json
+import threading
 import time
 
 import pytest
 
 from tests.callbacks import test_transformers as edited
 from tests.callbacks.running import check_that_stops_change_nothing, cut_short, steps
+from tests.cluster.handle import wait_for
 from tests.hooks.unedited import OWN_SCRIPTS, UneditedJob, hooked
 
 
@@ -140,6 +142,17 @@ def test_a_signal_that_is_not_the_jobs_stop_is_still_fatal(job):
     assert job.run({"step 2": "SIGTERM alone"}).ending == "stopped"
     assert not job.stop_file.exists()
     assert job.run({"final": "SIGTERM alone"}).codes in ([-15], [143])
+
+
+def test_a_long_step_is_saved_after_the_shims_word_though_there_is_no_stop_file(several):
+    def announce():
+        wait_for((several.directory / "waiting").exists, "the step")
+        several.listener.announce_stop()
+        (several.directory / "waiting").unlink()
+
+    threading.Thread(target=announce, daemon=True).start()
+    stopped = several.run(slow=2)
+    assert (stopped.ending, stopped.counts.latest.saved) == ("stopped", 2)
 
 
 def test_only_the_commands_own_program_marks_the_job_done(job):

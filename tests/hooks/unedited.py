@@ -13,7 +13,7 @@ import pytest
 from dunscaith.node.hooks import Listener
 from dunscaith.policy.training import Counts
 from dunscaith.supervisor.node_code import HOOKS, read_code
-from tests.callbacks.running import OLDER, Attempt, Job, fork_server
+from tests.callbacks.running import IS_OLD_PYTHON, OLDER, PYTHON, Attempt, Job, fork_server
 
 OWN_SCRIPTS = Path(__file__).with_name("scripts")
 # containers/setup makes this training environment.
@@ -29,11 +29,12 @@ def write_archive(directory):
 
 @contextmanager
 def hooked(directory, *modules, older=None):
-    if not THEIRS.is_dir():
+    if not (THEIRS.is_dir() or IS_OLD_PYTHON):
         pytest.skip("the training environment is not installed")
     path = write_archive(directory) + (f":{OLDER / older}" if older else "")
     variables = {"PYTHONPATH": path, "DISPATCH_HOOKS": "", "UNEDITED": "", **NO_TELEMETRY}
-    python = sys.executable if older else THEIRS / "python"  # whose peft needs the newest
+    # The environment's peft needs the newest transformers.
+    python = PYTHON if older or IS_OLD_PYTHON else THEIRS / "python"
     with fork_server(python, modules, HOME=str(directory), **variables) as server:
         yield server
 
@@ -78,7 +79,8 @@ class UneditedJob(Job):
         self.settings |= {"attempt": self.settings["attempt"] + 1, "socket": uuid4().hex}
         self.settings["began"] = time.time()
         self.variables["DISPATCH_HOOKS"] = json.dumps(self.settings)
-        (listener := Listener({"hooks": {"settings": self.settings}})).start()
+        self.listener = listener = Listener({"hooks": {"settings": self.settings}})
+        listener.start()
         at = {
             k: "stop" if v == "SIGTERM" else v.removesuffix(" alone") for k, v in (at or {}).items()
         }

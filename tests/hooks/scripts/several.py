@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -19,6 +20,12 @@ class Model(torch.nn.Module):
     def forward(self, x, labels):
         if not self.training:  # each evaluation is worse than the one before
             return {"loss": torch.tensor(float(trainer.state.global_step))}
+        if trainer.state.global_step + 1 == PLAN.get("slow"):
+            Path("waiting").touch()
+            while Path("waiting").exists():
+                time.sleep(0.05)
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(4)
         reach(f"step {100 * number + trainer.state.global_step + 1}")
         return {"loss": (self.layer(x) - labels).square().mean()}
 
