@@ -2,11 +2,11 @@
 
 from lightning import pytorch
 
-from dunscaith.hooks import fit
+from dunscaith.hooks import fit, fit_wrappers
 
 
 class SaveOnStop(fit.Hooks, pytorch.Callback):
     """On a stop all ranks save the same step, and exit unless training ends there anyway."""
 
 
-fit.adapt_for_callback(pytorch)
+fit_wrappers.adapt_for_callback(pytorch)

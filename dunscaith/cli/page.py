@@ -65,6 +65,9 @@ def page(report: Report) -> str:
     lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
     nodes = [(_text(n.node), str(n.broken), str(n.failed_first), str(n.jobs)) for n in report.nodes]
     between = total.seconds_between_failures
+    share = f"running for {percent(total.running_seconds, total.wall_seconds)}"
+    if total.split_seconds.has_steps:
+        share = f"in kept steps for {kept_share(total)}"
     header = ("Job", "Attempts, by how they ended", "State", "Wall", "Kept", "GPU-hours")
     return f"""<!doctype html>
 <html lang="en">
@@ -73,8 +76,7 @@ def page(report: Report) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>dunscaith report</title>
 <style>{STYLE}</style>
-<h1>{len(jobs)} job{"" if len(jobs) == 1 else "s"}, running for \
-{percent(total.running_seconds, total.wall_seconds)} of {span(total.wall_seconds)}</h1>
+<h1>{len(jobs)} job{"" if len(jobs) == 1 else "s"}, {share} of {span(total.wall_seconds)}</h1>
 <p>{total.gpu_hours:,.1f} GPU-hours. Failures: {total.failures}\
 {"" if between is None else f", one in {span(between)} of running"}.
 As of {report.at:%F %R} UTC.</p>
