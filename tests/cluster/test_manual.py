@@ -8,6 +8,7 @@ import pytest
 from tests.cluster.handle import wait_for
 from tests.cluster.researcher import story
 from tests.cluster.test_trainers import STEPS, steps
+from tests.hooks.unedited import THEIRS
 from tests.manual.pages import CHECKOUT, DOCS, README, TASKS, blocks, name, session
 
 # Who runs `status` sees the state that the page shows only after a while.
@@ -62,7 +63,8 @@ def test_the_readmes_trainer_loses_no_step_to_its_time_limit(me, cluster, home):
     shutil.copy(CHECKOUT / "examples/trainer/train.py", home)
     (home / "job.sbatch").write_text(file.text)
     [(submit, _), _] = session(console)
-    job = me.job(type_in(cluster, submit, "…\n", home).split()[0])
+    in_theirs = f"PATH={THEIRS}:$PATH {submit}"
+    job = me.job(type_in(cluster, in_theirs, "…\n", home).split()[0])
     # A busy machine takes more attempts than the page shows.
     state, *stopped, last = story(job.status())
     assert (state, set(stopped), last) == ("succeeded", {"time-limit requeue"}, "none")

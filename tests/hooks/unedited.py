@@ -79,11 +79,13 @@ class UneditedJob(Job):
         self.settings |= {"attempt": self.settings["attempt"] + 1, "socket": uuid4().hex}
         self.settings["began"] = time.time()
         self.variables["DISPATCH_HOOKS"] = json.dumps(self.settings)
-        self.listener = listener = Listener({"hooks": {"settings": self.settings}})
-        listener.start()
+        self.listener = Listener({"hooks": {"settings": self.settings}})
+        self.listener.start()
         at = {
             k: "stop" if v == "SIGTERM" else v.removesuffix(" alone") for k, v in (at or {}).items()
         }
         attempt = super().run(at, ranks, **plan)
         refusal = self.mark.read_text() if self.mark.exists() else ""
-        return Watched(**vars(attempt), counts=Counts(**listener.read(0) or {}), refusal=refusal)
+        return Watched(
+            **vars(attempt), counts=Counts(**self.listener.read(0) or {}), refusal=refusal
+        )
