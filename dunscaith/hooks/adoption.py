@@ -162,8 +162,7 @@ class Adoption(attempt.Stops):
         if not self.entry.finished:
             self.entry.holder = (self.entry.holder[0], -1)  # the script may try again
             self.keep()
-        ends_job = Path(sys.argv[0]).stem in self.settings.programs
-        if self._listens is not False and _has_finished and ends_job:
+        if self._listens is not False and _has_finished and self.settings.is_the_command():
             _take_signals()  # from Lightning, which has put the earlier handlers back
             atexit.unregister(_mark_done)
             atexit.register(_mark_done)

@@ -103,9 +103,11 @@ class Saves:
                 self._entry.write()
 
     def _finish_at_exit(self, owner: int) -> None:
-        if owner == os.getpid():
+        """Not every failure can be seen. But the command itself runs again only after one."""
+        if owner == os.getpid() and (found := settings.read()):
             self.settle()
-            if not (_is_failing or hasattr(sys, "last_value") or asking.has_stop_file()):
+            has_failed = _is_failing or hasattr(sys, "last_value") or asking.has_stop_file()
+            if not (has_failed or found.is_the_command()):
                 self.finish()
 
 

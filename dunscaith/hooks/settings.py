@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import sys
 from typing import NamedTuple
 
 
@@ -28,6 +29,9 @@ class Settings(NamedTuple):
     # The scheduler's variable for the job's id, and that id.
     job_variable: str
     job: str
+
+    def is_the_command(self) -> bool:
+        return os.path.splitext(os.path.basename(sys.argv[0]))[0] in self.programs
 
 
 def read() -> Settings | None:

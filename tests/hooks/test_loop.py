@@ -54,8 +54,14 @@ def test_a_save_that_was_never_renamed_is_not_missed(job):
 
 
 def test_a_loop_may_be_done_again_once_it_has_finished_but_not_once_it_has_failed(job):
+    job.settings["programs"] = []  # as in a script
     assert job.run().counts.latest.finished
     assert job.run(exits=8).codes == [3]
+    assert job.run().ending == "refused"
+
+
+def test_the_command_itself_has_not_finished_if_it_runs_again(job):
+    assert job.run().codes == [0]
     assert job.run().ending == "refused"
 
 
