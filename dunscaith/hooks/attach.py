@@ -10,6 +10,7 @@ from dunscaith.hooks import channel
 # For each of `start.WATCHED`: its name in a message, and the file and the function that wrap it.
 ADAPTERS = {
     "torch": ("PyTorch", "loop_saves", "adapt"),
+    "safetensors": ("safetensors", "loop_saves", "adapt_safe_open"),
     "safetensors.torch": ("safetensors", "loop_saves", "adapt_safetensors"),
     "torch.distributed.checkpoint.state_dict_saver": ("PyTorch", "loop_saves", "adapt_sharded"),
     "transformers.trainer": ("Trainer", "trainer", "adapt"),

@@ -112,7 +112,7 @@ class Saves:
 
 
 def note_load(source: Any) -> None:
-    """Note the step of what torch is about to load, if the job has saved it."""
+    """Note the step of what is about to be loaded, if the job has saved it."""
     global _may_have_loaded
     if not (steps := _known_steps()):
         return
@@ -122,7 +122,7 @@ def note_load(source: Any) -> None:
         _may_have_loaded |= not isinstance(source, (str, os.PathLike, io.BufferedReader))
         path = os.path.abspath(path_of(source))
         names = [_signature(path), path, os.path.dirname(path)]
-    loaded.extend([steps[name] for name in names if name in steps][:1])
+    loaded.extend([steps[name] for name in names if name and name in steps][:1])
 
 
 def guard(path: str, running: Tally | None) -> None:

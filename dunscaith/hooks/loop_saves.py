@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import io
 import itertools
 import os
 import signal
@@ -13,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dunscaith.hooks import channel, loop, loop_ledger, settings, tally
-from dunscaith.hooks.wrapping import wrap
+from dunscaith.hooks.wrapping import wrap, wrap_all
 
 # So many of the values in a save are looked at.
 MOST_VALUES = 5000
@@ -37,20 +38,37 @@ def adapt(torch: Any) -> None:
 
 def adapt_safetensors(module: Any) -> None:
     wrap(module, "save_file", _save_weights)
+    wrap(module, "load", _load_bytes)
+
+
+def adapt_safe_open(module: Any) -> None:
+    """Put a class in the place of the compiled one, which cannot be wrapped or derived from."""
+    compiled = module.safe_open
+
+    class Opener(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            _note_load(args[0] if args else kwargs.get("filename"))
+            return compiled(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, compiled)
+
+    module.safe_open = Opener("safe_open", (), {"__module__": module.__name__})
 
 
 def adapt_sharded(module: Any) -> None:
-    wrap(module, "save", _save_shards)
+    reader = sys.modules["torch.distributed.checkpoint.filesystem"].FileSystemReader
+    wrap_all((module, "save", _save_shards), (reader, "read_metadata", _load_shards))
 
 
 @contextmanager
-def saving_whole(path: Any) -> Iterator[None]:
+def saving_whole(path: Any, is_guarded: bool = False) -> Iterator[None]:
     """Count the block as one save of a checkpoint, whatever it writes with."""
     global _is_saving
     if "torch" not in sys.modules or _is_saving:
         yield
         return
-    with _saving({"param_groups": ()}, path, is_guarded=False):
+    with _saving({"param_groups": ()}, path, is_guarded):
         _is_saving = True
         try:
             yield
@@ -65,24 +83,39 @@ def _save(save: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _save_weights(save: Any, *args: Any, **kwargs: Any) -> Any:
-    """Such a file is loaded by compiled code, unseen. So nobody can be said to start over."""
     given = dict(zip(("tensors", "filename"), args), **kwargs)
-    with _saving(given.get("tensors"), given.get("filename"), is_guarded=False):
+    with _saving(given.get("tensors"), given.get("filename"), is_guarded=True):
         return save(*args, **kwargs)
 
 
 def _save_shards(save: Any, *args: Any, **kwargs: Any) -> Any:
     place = kwargs.get("checkpoint_id") or getattr(kwargs.get("storage_writer"), "path", None)
-    with saving_whole(place):
+    with saving_whole(place, is_guarded="://" not in str(place)):
         return save(*args, **kwargs)
 
 
 def _open(open_file: Any, source: Any, mode: str) -> Any:
+    if "r" in mode:
+        _note_load(source)
+    return open_file(source, mode)
+
+
+def _load_bytes(load: Any, data: bytes, *args: Any, **kwargs: Any) -> Any:
+    _note_load(io.BytesIO(data))
+    return load(data, *args, **kwargs)
+
+
+def _load_shards(read: Any, reader: Any, *args: Any, **kwargs: Any) -> Any:
+    _note_load(reader.path)
+    return read(reader, *args, **kwargs)
+
+
+def _note_load(source: Any) -> None:
     # A DataLoader's worker may load a file for each example.
-    if "r" in mode and loop.is_watching() and not sys.modules["torch"].utils.data.get_worker_info():
+    data = sys.modules.get("torch.utils.data")
+    if loop.is_watching() and not (data and data.get_worker_info()):
         with channel.standing_aside("loads"):
             loop_ledger.note_load(source)
-    return open_file(source, mode)
 
 
 @contextmanager

@@ -19,7 +19,12 @@ BROUGHT = ("dunscaith.hooks", "dunscaith.callbacks")
 # The modules for which `attach` has something to do.
 WATCHED = frozenset(
     (
-        *("torch", "safetensors.torch", "torch.distributed.checkpoint.state_dict_saver"),
+        *(
+            "torch",
+            "safetensors",
+            "safetensors.torch",
+            "torch.distributed.checkpoint.state_dict_saver",
+        ),
         *("transformers.trainer", "lightning.pytorch", "pytorch_lightning"),
         *("wandb", "mlflow.tracking.client", "torch.utils.tensorboard.writer"),
         "tensorboardX.writer",

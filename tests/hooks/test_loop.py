@@ -98,6 +98,18 @@ def test_a_loop_that_starts_over_is_ended_before_it_replaces_the_save(job, plan,
     assert job.run(**plan).story == ("unmarked", steps(1, 12))
 
 
+@pytest.mark.parametrize(
+    ("saver", "loader"),
+    [("safetensors", "load_file"), ("safetensors", "safe_open"), ("shards", "shards")],
+)
+def test_so_is_one_that_saves_in_another_format_unless_it_resumes(server, tmp_path, saver, loader):
+    job = UneditedJob(server, OWN_SCRIPTS / "formats.py", tmp_path)
+    assert figures(job.run({"step 11": "SIGKILL"}, saver=saver)) == (0, 10, 8)
+    assert job.run(saver=saver).story == ("refused", steps(1, 4))
+    resumed = job.run(saver=saver, loader=loader)
+    assert (resumed.codes, figures(resumed)) == ([0], (8, 12, 12))
+
+
 def test_it_may_start_over_if_nothing_was_saved_or_no_rule_runs_it_again(job):
     job.run({"step 7": "SIGKILL"}, every=8)
     assert job.run({"step 11": "SIGKILL"}, every=8).steps == steps(1, 11)
