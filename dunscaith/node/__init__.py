@@ -9,6 +9,7 @@ The shim of one task, which is the usual case:
     task             a second thread: prepares, runs, stops and reports, as the supervisor orders
     program          starts the command and logs its output; `machine` has the clock and sockets
     failure          reads why a command failed; `redirections` finds the files that it wrote to
+    errors           sorts an error's text: the node's fault, a victim's, or the program's own
     hooks            puts the hooks on PYTHONPATH, and reads the steps that they count
     warm_start       hands the command to an interpreter that has done its imports already
   and, to deliver the stop signal:

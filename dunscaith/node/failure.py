@@ -8,32 +8,17 @@ import signal
 from contextlib import suppress
 
 from dunscaith.node import processes
+from dunscaith.node.errors import SHORT_TAIL as SHORT_TAIL
+from dunscaith.node.errors import Errors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
 
-PEER_ERROR = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited"
-    r"|Dist(Network|Store)Error|RendezvousConnectionError|Watchdog caught collective"
-    r"|Timed out waiting \d+ms for"
-)
-# The last line of a Python traceback, or what the C++ runtime says of an uncaught exception.
-EXCEPTION = re.compile(
-    r"^(?:\[\w+\]: ?)*+ *+((?:[\w.]*(?:Error|Exception)(?=:|\s*$)|what\(\):).*)", re.MULTILINE
-)
-# What a launcher raises when its child has failed.
-CHILD_FAILED = re.compile(r"[\w.]*(ChildFailedError|CalledProcessError|ProcessExitedException)")
-GPU_OUT_OF_MEMORY = re.compile(
-    r"^(torch|cupy)[\w.]*\.OutOfMemoryError|(\b|_)(CUDA|HIP|XPU|NPU|MPS|GPU).{0,200}out.of.memory"
-    r"|(\b|_)(cu|hip|roc|miopen)\w{0,40}(alloc(ation)?_?failed|memory_?(alloc|error)|OutOfMemory)"
-    r"|RESOURCE_EXHAUSTED.{0,200}(out of memory|\bOOM\b|to allocate)",
-    re.IGNORECASE,
-)
-# NCCL and TensorFlow give the reason some lines below the error.
-GPU_REASON = re.compile(r"(Cuda|HIP) failure.{0,20}out of memory|OOM when allocating")
-# Bytes of a log to search. A C++ stack can follow an error, while a peer's error is near the end.
-LONG_TAIL, SHORT_TAIL = 65536, 8192
+# Bytes of a log to search. A C++ stack can follow an error.
+LONG_TAIL = 65536
+# The exit codes of a process that someone else has ended.
+KILLED = (128 + signal.SIGINT, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 ROOT_CAUSE = re.compile(r"(?>Root Cause.*?rank *: (\d{1,9})).*?exitcode *: (-?\d{1,9})", re.DOTALL)
 # What the srun of another step prints, by which time that step's cgroup is gone.
 STEP_OUT_OF_MEMORY = re.compile(r"^\w+: error: \S+: tasks? [\d,-]+: Out Of Memory$", re.MULTILINE)
@@ -49,13 +34,12 @@ class NotStartedError(Exception):
 
 def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, text: str) -> Json:
     """Describe a failure as the JSON of a `policy.evidence.Failure`. `text` is the log's end."""
-    errors = [each for each in EXCEPTION.finditer(text) if not CHILD_FAILED.match(each[1])]
-    if blamed := root_cause(code, text):
-        rank, code = blamed
-        # The log is shared by that worker's peers, which fail after it.
-        errors = [each for each in errors if not PEER_ERROR.search(each[1])]
+    blamed = root_cause(code, text)
+    errors, (rank, code) = Errors(text, bool(blamed)), blamed or (rank, code)
     raised = code in (1, 128 + signal.SIGABRT)
-    out_of_memory = bool(raised and errors and _is_gpu_out_of_memory(errors[-1]))
+    out_of_memory = raised and errors.are_gpu_out_of_memory()
+    symptom = None if out_of_memory or code in KILLED else errors.symptom()
+    is_own = out_of_memory or (symptom is not None and symptom["kind"] != "link")
     return {
         "node": node,
         "rank": rank,
@@ -63,8 +47,9 @@ def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, t
         "at": at,
         "log": log,
         "pod": pod,
-        "followsPeer": bool(raised and not out_of_memory and PEER_ERROR.search(text[-SHORT_TAIL:])),
+        "followsPeer": raised and not is_own and errors.follow_a_peer(),
         "gpuOutOfMemory": out_of_memory,
+        **({"symptom": symptom} if symptom else {}),
     }
 
 
@@ -72,11 +57,6 @@ def root_cause(code: int, text: str) -> tuple[int, int] | None:
     """Return the rank and the exit code of the worker that torchrun blames in its summary."""
     blamed = ROOT_CAUSE.search(text) if code == 1 else None
     return (int(blamed[1]), shell_code(int(blamed[2]))) if blamed else None
-
-
-def _is_gpu_out_of_memory(error: re.Match[str]) -> bool:
-    below = GPU_REASON.search(error.string, error.start())
-    return bool(below or GPU_OUT_OF_MEMORY.search(error[1][:1000]))
 
 
 def shell_code(status: int) -> int:

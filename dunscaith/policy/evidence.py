@@ -37,6 +37,21 @@ class Sign(Fact):
     explains_cancel: bool = False
 
 
+class Blame(StrEnum):
+    """What an error's text points at."""
+
+    HARDWARE = "hardware"
+    NODE = "node"  # unless the error follows the job to other nodes
+    LINK = "link"  # at either end
+
+
+class Symptom(Stored):
+    """An error that points at the machine, by the name that `node.errors` has for it."""
+
+    kind: Blame
+    error: str
+
+
 class Failure(Stored):
     """A task, or one of torchrun's workers, that exited non-zero by itself."""
 
@@ -52,6 +67,8 @@ class Failure(Stored):
     gpu_out_of_memory: bool = False
     # A batch job's script failed, and no rank in its steps is to blame.
     is_script: Annotated[bool, Since(3)] = False
+    # Only reports keep this. An event has it in words, so that no fault raises a job's format.
+    symptom: Annotated[Symptom | None, Since(3)] = None
 
 
 class Outcome(StrEnum):
