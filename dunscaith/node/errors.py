@@ -29,7 +29,7 @@ NODE = {
     "CUDA unknown error": r"CUDA unknown error|cuInit.{0,40}CUDA_ERROR_UNKNOWN",
 }
 # Either end may be at fault, or the switch between them.
-LINK = re.compile(r"NET/IB\w? ?: Got completion (from peer|with error)")
+LINK = re.compile(r"NET/IB\w? ?: ?Got completion (from peer|with error)")
 PEER = re.compile(
     r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited"
     r"|Dist(Network|Store)Error|RendezvousConnectionError|Watchdog caught collective"

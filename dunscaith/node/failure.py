@@ -37,9 +37,10 @@ def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, t
     blamed = root_cause(code, text)
     errors, (rank, code) = Errors(text, bool(blamed)), blamed or (rank, code)
     raised = code in (1, 128 + signal.SIGABRT)
-    out_of_memory = raised and errors.are_gpu_out_of_memory()
-    symptom = None if out_of_memory or code in KILLED else errors.symptom()
-    is_own = out_of_memory or (symptom is not None and symptom["kind"] != "link")
+    symptom = None if code in KILLED else errors.symptom()
+    is_nodes = symptom is not None and symptom["kind"] != "link"
+    # NCCL says that it could not allocate, whatever CUDA's reason was.
+    out_of_memory = raised and not is_nodes and errors.are_gpu_out_of_memory()
     return {
         "node": node,
         "rank": rank,
@@ -47,7 +48,7 @@ def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, t
         "at": at,
         "log": log,
         "pod": pod,
-        "followsPeer": raised and not is_own and errors.follow_a_peer(),
+        "followsPeer": raised and not (is_nodes or out_of_memory) and errors.follow_a_peer(),
         "gpuOutOfMemory": out_of_memory,
         **({"symptom": symptom} if symptom else {}),
     }
