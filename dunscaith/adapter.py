@@ -319,7 +319,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def usable_nodes(self, request: Request) -> list[str]:
-        """Return the nodes that are up and could run the request."""
+        """Return the nodes that are up and could run the request, less any that it names."""
 
     def longest_time(self, request: Request) -> timedelta | None:
         """Return the longest time limit that the request may have, if there is one."""
@@ -416,7 +416,7 @@ class Scheduler(ABC):
         raise SchedulerError(f"job {handle.id} cannot be requeued")
 
     def amend(self, handle: Handle, request: Request) -> None:
-        """Give a requeued job the request's memory and excluded nodes, where that can be done."""
+        """Give a pending job the request's memory and excluded nodes, where that can be done."""
         return
 
     @abstractmethod

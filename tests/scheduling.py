@@ -117,6 +117,10 @@ class MemoryScheduler(Scheduler):
         self._unfinished("allow-requeue", handle)
         self._edit_request(handle, requeueable=True)
 
+    def amend(self, handle, request):
+        self._unfinished("amend", handle)
+        self._edit_request(handle, exclude=request.exclude)
+
     def await_any(self, handle, others):
         if self._unfinished("await", handle).phase is not Phase.PENDING:
             raise SchedulerError(f"job {handle.id} has started")

@@ -74,6 +74,8 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if job.state not in (State.SUCCEEDED, State.RUNNING):
         yield from _last_ending(job)
     yield from field("Unsaved", next(filter(None, (a.warning for a in job.attempts[::-1])), ""))
+    for note in job.left_out:
+        yield from field("Without", note)
     yield from _steps(job)
     yield from _progress(job)
     for each in job.budgets:

@@ -4,9 +4,11 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.delivery.upload import owes_upload
+from dunscaith.engine.observing.faults import list_fault
 from dunscaith.engine.observing.observe import observe
 from dunscaith.engine.queue_view import ask_scheduler
 from dunscaith.engine.queueing.cleanup import cancel_leftovers
+from dunscaith.engine.queueing.exclusion import follow_the_list, is_pending, warn_pending_jobs
 from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_own_job
 from dunscaith.engine.queueing.requeue import requeue
 from dunscaith.engine.queueing.submission import submit_attempt
@@ -40,14 +42,25 @@ def advance(context: Context) -> None:
     cancel_leftovers(context, (Phase.PENDING,), keep_follow_up=True)
     while submit_attempt(context):
         pass
+    if context.view_is_current and is_pending(context):
+        follow_the_list(context)
     _hold_or_release(context)
     tidy(context)
 
 
 def commit(context: Context, event: e.Event) -> None:
-    """Record an event. If it decides on a requeue, make that, as only its writer may."""
-    context.record.commit(event)
-    if isinstance(event, e.Ended) and context.state.attempt.awaits_requeue:
+    """Record an event. If it decides on a requeue, make that, as only its writer may.
+
+    A node's fault is listed first, so that no submission can come between the two.
+    """
+    if not isinstance(event, e.Ended):
+        context.record.commit(event)
+        return
+    has_fault = list_fault(context, event.ending)
+    context.record.commit(event.model_copy(update={"ending": event.ending.without_symptom()}))
+    if has_fault:
+        warn_pending_jobs(context)
+    if context.state.attempt.awaits_requeue:
         requeue(context)
 
 

@@ -132,6 +132,8 @@ class JobStatus(Fact):
     estimated_finish: datetime | None = None
     # Where the hooks have stood aside, and why.
     hooks: tuple[str, ...] = ()
+    # Each faulty node that the job does without, and why.
+    left_out: tuple[str, ...] = ()
     # For a job that has failed or escalated: a command that would mend it.
     remedy: str | None = None
     # The job's own directory under its `logDir`.

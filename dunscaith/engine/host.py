@@ -39,6 +39,8 @@ class Host:
         self.submit_limits: dict[str, SubmitLimit | None] = {}
         # The job for which this process has cancelled the Slurm job that it runs in.
         self.made_room_for: str | None = None
+        # By a pending job's shape, the nodes that it is to exclude, and when they were chosen.
+        self.exclusions: dict[str, tuple[float, tuple[str, ...]]] = {}
 
     def adapter(self, name: str) -> Adapter:
         return find_adapter(name)

@@ -29,11 +29,13 @@ NODE = {
     "CUDA unknown error": r"CUDA unknown error|cuInit.{0,40}CUDA_ERROR_UNKNOWN",
 }
 # Either end may be at fault, or the switch between them.
-LINK = re.compile(r"NET/IB\w? ?: ?Got completion (from peer|with error)")
+LINK = re.compile(r"NET/(IB\w? ?: ?Got completion|OFI Request \w+ completed with error)")
+# Python's own broken pipe comes from a tracker or a loader's worker, and not from a rank.
 PEER = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited"
+    r"Connection (closed|reset) by (remote )?peer|(?<!Errno 32\] )Broken pipe|remote process exited"
     r"|Dist(Network|Store)Error|RendezvousConnectionError|Watchdog caught collective"
-    r"|Timed out waiting \d+ms for|socketStartConnect|connectFullMesh failed|" + LINK.pattern
+    r"|Timed out waiting \d+ms for|socketStartConnect.{0,200}failed|connectFullMesh failed"
+    r"|[Ff]ailed to recv, got 0 bytes|store->get\(\S+\) got error|" + LINK.pattern
 )
 # After one of these, other calls to CUDA fail in ways that look like the node's fault.
 BUG = re.compile(
@@ -51,7 +53,6 @@ CHILD_FAILED = re.compile(
 # torch marks only an uncaught exception with its rank.
 UNCAUGHT = re.compile(r"\[rank\d+\]|what\(\):")
 NEXT_ERROR = re.compile(r"Traceback \(most|terminate called|\[[EW]\d* |Error: ")
-CHAINED = re.compile(r"During handling of the above|The above exception was the direct cause")
 # A collective's error gives its reason some lines below, and that may be a peer.
 COLLECTIVE = re.compile(r"(?!.*(cuda ?error|invalid ?usage)).*(nccl|gloo|Rendezvous)", re.I)
 ABOUT_GPU = re.compile(r"cuda|gpu|nccl|cudnn|cublas|nvml", re.IGNORECASE)
@@ -107,7 +108,7 @@ class Errors:
                 if any(self._has_ended_it(each, kind == "hardware") for each in found[-3:]):
                     return {"kind": kind, "error": name}
         if self.follow_a_peer() and LINK.search(self._text[-SHORT_TAIL:]):
-            return {"kind": "link", "error": "an InfiniBand transfer failed"}
+            return {"kind": "link", "error": "a network transfer failed"}
         return None
 
     def _find_culprit(self) -> re.Match[str] | None:
@@ -124,15 +125,18 @@ class Errors:
 
     def _has_ended_it(self, found: re.Match[str], is_hardware: bool) -> bool:
         """Tell whether a match is the reason for the failure, and no warning or side effect."""
-        text = self._text
-        if SOURCE_LINE.match(text, text.rfind("\n", 0, found.start()) + 1):
+        text, start = self._text, self._text.rfind("\n", 0, found.start()) + 1
+        if SOURCE_LINE.match(text, start):
             return False
         is_late = self._peer is not None and self._peer.start() < found.start()
         if not is_hardware and (is_late or BUG.search(text)):
             return False
         last = next((each for each in self._own[-1:] if each.start() > found.end()), None)
-        if last and not (ABOUT_GPU.search(last[1]) or CHAINED.search(text, found.end())):
-            return False
+        if last and not ABOUT_GPU.search(last[1]):
+            # An unrelated error counts instead, unless it came straight after this one was raised.
+            between = text[found.end() : last.start()].partition("\n")[2]
+            if not EXCEPTION.match(text, start) or _ordinary_lines(between):
+                return False
         return _ordinary_lines(text[found.end() :]) <= LAST_WORDS
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Note, Outcome, Sign
-from dunscaith.policy.nodes import hung_nodes
+from dunscaith.policy.nodes import at_fault, hung_nodes
 from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
@@ -243,10 +243,11 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
         return None  # these are the survivors of a node that is gone
     if failure.exit_code == 128 + signal.SIGKILL and _is_cut_off(evidence):
         return None  # a script has failed because a shim killed its step
-    detail = _describe(failure)
+    detail = _describe(failure) + (f": {failure.symptom.error}" if failure.symptom else "")
     if failure.follows_peer and (hung := hung_nodes(evidence.tasks)):
         detail += f", waiting for a peer; {', '.join(hung)} gave no error"
-    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, failure=failure)
+    faulty = at_fault(failure, evidence.tasks)
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, failure=failure, bad_nodes=faulty)
 
 
 def _requeued(evidence: Evidence) -> Ending | None:

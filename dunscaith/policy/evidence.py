@@ -214,11 +214,20 @@ class Ending(Stored):
     cause: Cause | None
     detail: str
     failure: Failure | None = None
-    # Nodes that were lost or failed their health check.
+    # Nodes that were lost, failed their health check, or gave an error that is a node's fault.
     bad_nodes: tuple[str, ...] = ()
     actor: Actor | None = None
     # The cause was inferred from missing evidence, so late reports or accounting may correct it.
     inferred: bool = False
+
+    def without_symptom(self) -> "Ending":
+        failure = self.failure and self.failure.model_copy(update={"symptom": None})
+        return self.model_copy(update={"failure": failure})
+
+    @property
+    def faulty_nodes(self) -> tuple[str, ...]:
+        """The bad nodes that can still run tasks, and will if no others can be had."""
+        return self.bad_nodes if self.cause is Cause.NON_ZERO_EXIT and self.failure else ()
 
     @property
     def host_out_of_memory(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from dunscaith.policy.evidence import Ending, Outcome, TaskReport
+from dunscaith.policy.evidence import Blame, Ending, Failure, Outcome, TaskReport
 from dunscaith.spec.words import Cause
 
 CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
@@ -14,10 +14,12 @@ CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAIL
 class BadNodes:
     """The nodes to avoid, each list with the most recent first."""
 
-    # Lost, or failed the health check.
+    # Lost, failed the health check, or gave this job an error that is a node's fault.
     broken: tuple[str, ...] = ()
-    # Blamed in two attempts in a row, which a bug in the command can also cause.
+    # Blamed in two attempts in a row, which a bug can also cause, or at one end of a bad link.
     suspect: tuple[str, ...] = ()
+    # Gave this job, or lately another job of the root, an error that is a node's fault.
+    faulty: tuple[str, ...] = ()
 
 
 def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNodes:
@@ -28,7 +30,19 @@ def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNode
     broken = [node for ending, _ in endings for node in ending.bad_nodes]
     blamed = [_blamed(ending, tasks) for ending, tasks in endings]
     suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
+    suspect += [node for ending, tasks in endings for node in _ends_of_link(ending, tasks)]
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
+
+
+def at_fault(first: Failure, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
+    """Return the first failure's node, if its error is that node's fault.
+
+    An error that a program can cause is not, if another node has given it too.
+    """
+    if first.symptom is None or first.symptom.kind is Blame.LINK:
+        return ()
+    alike = {task.node for task in tasks if task.failure and task.failure.symptom == first.symptom}
+    return (first.node,) if first.symptom.kind is Blame.HARDWARE or len(alike) < 2 else ()
 
 
 def hung_nodes(tasks: Sequence[TaskReport]) -> tuple[str, ...]:
@@ -38,6 +52,13 @@ def hung_nodes(tasks: Sequence[TaskReport]) -> tuple[str, ...]:
     """
     hung = {task.node: None for task in tasks if task.outlived or task.outcome is Outcome.KILLED}
     return tuple(hung) if 2 * len(hung) <= len({task.node for task in tasks}) else ()
+
+
+def _ends_of_link(ending: Ending, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
+    """Return the nodes that may be at either end of a bad link, if no rank failed by itself."""
+    failures = (task.failure for task in tasks if task.failure and ending.cause in CRASHES)
+    ends = [each.node for each in failures if each.symptom and each.symptom.kind is Blame.LINK]
+    return (*hung_nodes(tasks), *ends) if ends else ()
 
 
 def _blamed(ending: Ending, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
@@ -61,7 +82,8 @@ def choose(allocated: Sequence[str], count: int, bad: BadNodes, supervisor: str)
     """
 
     def flaws(node: str) -> tuple[bool, ...]:
-        return node in bad.broken, node in bad.suspect, (node == supervisor) == (count == 1)
+        is_misplaced = (node == supervisor) == (count == 1)
+        return node in bad.broken, node in bad.faulty, node in bad.suspect, is_misplaced
 
     chosen = set(sorted(allocated, key=flaws)[:count])
     return tuple(node for node in allocated if node in chosen)
@@ -71,10 +93,11 @@ def shape(usable: Collection[str], count: int, spares: int, bad: BadNodes) -> tu
     """Return the nodes to exclude from a new allocation, and how many spares to ask for.
 
     Neither may keep the job from starting on the nodes that are up. Excluding a broken node can
-    cost a spare, and excluding a suspect node cannot.
+    cost a spare, and excluding any other cannot.
     """
     room = max(len(usable) - count, 0)
     broken = [node for node in bad.broken if node in usable][:room]
     spares = min(spares, room - len(broken))
-    suspect = [node for node in bad.suspect if node in usable and node not in bad.broken]
-    return broken + suspect[: room - len(broken) - spares], spares
+    doubtful = dict.fromkeys((*bad.faulty, *bad.suspect))
+    others = [node for node in doubtful if node in usable and node not in bad.broken]
+    return broken + others[: room - len(broken) - spares], spares

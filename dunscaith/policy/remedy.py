@@ -34,5 +34,4 @@ def remedy(ending: Ending, time: Time | None) -> Remedy | None:
     if time and not time.resumes:
         longer = min(2 * time.had, time.longest or timedelta.max)
         return Remedy(time_limit=longer) if longer > time.had else None
-    is_nodes_fault = ending.cause is Cause.LAUNCH_FAILED and ending.bad_nodes
-    return Remedy() if time or is_nodes_fault or ending.cause in TRANSIENT else None
+    return Remedy() if time or ending.bad_nodes or ending.cause in TRANSIENT else None

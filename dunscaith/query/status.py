@@ -12,11 +12,14 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.observing.observe import observe
 from dunscaith.engine.observing.warm_start import how_started
 from dunscaith.engine.queue_view import QueueView, ask_scheduler
+from dunscaith.engine.queueing.exclusion import excluded_nodes
 from dunscaith.errors import readable
+from dunscaith.policy.faults import believed
 from dunscaith.query.progress import last_lines, progress
 from dunscaith.query.remedy import remedy_command
 from dunscaith.query.steps import with_steps
 from dunscaith.records.events import Cancelled, Ended
+from dunscaith.records.faults import read_faults
 from dunscaith.records.record import Record
 from dunscaith.records.result import read_result
 from dunscaith.spec.duration import format_duration
@@ -51,6 +54,7 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
         found = {"failure": failure, "warning": _unsaved_warning(record, attempt)}
         attempts.append(attempt.model_copy(update={**found, "start": start, "cold_reason": reason}))
     update = {"attempts": tuple(attempts), "remedy": remedy_command(context)}
+    status = status.model_copy(update={"left_out": _left_out(context)})
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
     values, error = read_result(record.disk, record.paths, since_opening)
     result = {"result": values, "result_error": error}
@@ -87,6 +91,18 @@ def _present(context: Context) -> JobStatus:
             f"nothing while {pause} exists" if pause else "`dunscaith reconcile` submits it"
         )
     return status.model_copy(update=update)
+
+
+def _left_out(context: Context) -> tuple[str, ...]:
+    """Say why the job has excluded each faulty node, or keeps it only as a spare."""
+    nodes, run, claim = {*excluded_nodes(context.record)}, context.run, context.state.attempt.claim
+    nodes |= {*run.nodes} - {*claim.nodes} if run and claim else set()
+    faults = believed(read_faults(context.host.root, context.job.cluster))
+    latest = {each.node: each for each in reversed(faults) if each.node in nodes}
+    return tuple(
+        f"{node}, where job {each.job} met {each.symptom.error} at {each.at:%F %R} UTC"
+        for node, each in sorted(latest.items())
+    )
 
 
 def _unsaved_warning(record: Record, attempt: AttemptStatus) -> str:

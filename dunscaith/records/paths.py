@@ -233,6 +233,10 @@ class JobPaths:
     def batch(self, token: str) -> Path:
         return self.private / f"batch-{token.partition('-')[2]}.json"
 
+    def excluded(self, token: str) -> Path:
+        """Return the file that names a submission's excluded nodes, once they have been changed."""
+        return self.private / f"excluded-{token.partition('-')[2]}"
+
     def sentinel_pass(self, token: str) -> Path:
         """Return the file whose mtime is that of the last pass by this submission's sentinels."""
         return self.private / f"sentinel-{token.partition('-')[2]}"
@@ -306,6 +310,13 @@ class RootPaths:
 
     def site(self, cluster: str) -> Path:
         return self.directory / f"sites/{quote(cluster, safe='')}.jsonl"
+
+    @property
+    def bad_nodes(self) -> Path:
+        return self.directory / "bad-nodes"
+
+    def faults(self, cluster: str) -> Path:
+        return self.bad_nodes / quote(cluster, safe="")
 
     @property
     def clear(self) -> Path:

@@ -112,7 +112,7 @@ def _choose_nodes(
 
     A restart takes only nodes that reported on the last attempt, or that answer a roll call.
     """
-    state, count, bad = context.state, context.job.nodes, find_bad_nodes(context.record)
+    state, count, bad = context.state, context.job.nodes, find_bad_nodes(context)
     if context.job.is_batch:  # whose steps use the whole allocation
         count = len(run.nodes)
     spoiled = bad_in_allocation(state)

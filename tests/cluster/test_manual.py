@@ -82,7 +82,10 @@ def test_a_task_pages_job_file_runs(me, cluster, home, page):
         for script in ("train.py", "evaluate.py"):
             (directory / script).write_text("print('it ran')")
     (me.directory("venv/bin") / "activate").touch()
-    shell = me.wrap("module", "true") | me.wrap("nvidia-smi", "true")
+    shell = me.wrap("module", "true")
+    # The stand-in GPUs cannot run CUDA, so the health check's torch is one too.
+    if "healthCheck" in page.read_text():
+        shell |= me.wrap("python", "true")
     for block in blocks(page, "yaml"):
         text = block.text.replace("/scratch", str(me.directory("scratch")))
         if block.is_settings:

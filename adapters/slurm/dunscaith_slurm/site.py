@@ -17,6 +17,7 @@ DRAINS_FORMAT = "%N|%H|%E"
 UNUSABLE = re.compile(r"^down|drain|fail|future|inval|maint|unknown|\*")
 # Seconds between the cancel and the drain that one failed prolog causes.
 PROLOG_LAG = 10
+_NAMED_NODES = re.compile(r"--node([lf])\w*=(.*)")
 _ASK_FOR_FEWER = "lower nodes or choose another partition"
 
 Partition = Mapping[str, str]
@@ -218,6 +219,11 @@ def prolog_signs(run: Run, text: str) -> tuple[Sign, ...]:
 def usable_nodes(request: Request, partitions: list[Partition], text: str) -> list[str]:
     settings, names = read_options(request.options), [each["PartitionName"] for each in partitions]
     excluded = {name for hosts in settings.exclude for name in expand(hosts)}
+    # A node that the job names cannot be traded for another, and a file may name any.
+    for named in filter(None, map(_NAMED_NODES.fullmatch, settings.sbatch_args)):
+        if named[1] == "f" or not expand(named[2]):
+            return []
+        excluded.update(expand(named[2]))
     rows = _node_rows(text)
     inside = (row for row in rows if row[1].rstrip("*") in names and row[0] not in excluded)
     up = (row for row in inside if not UNUSABLE.search(row[2]))

@@ -13,7 +13,10 @@ from tempfile import TemporaryDirectory
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, NewerFormatError
+from dunscaith.policy.evidence import Blame
+from dunscaith.policy.faults import believed
 from dunscaith.policy.grade import WATCHER_REMEDY
+from dunscaith.records.faults import clusters, read_faults
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.root import Root
 from dunscaith.spec.settings import Settings
@@ -93,6 +96,24 @@ def check_root(root: Root) -> Iterator[Check]:
         yield _check_hard_links(root)
     yield from _check_records(root)
     yield _check_file_count(root)
+    yield from _check_nodes(root)
+
+
+def _check_nodes(root: Root) -> Iterator[Check]:
+    """Report each fault for which a node is left out, in words that a help desk can act on."""
+    faults = [(c, fault) for c in clusters(root) for fault in believed(read_faults(root, c))]
+    for cluster, fault in faults:
+        detail = (
+            f"{fault.node} of cluster {cluster} is left out until {fault.until:%F %R} UTC: "
+            f"{fault.symptom.error} at {fault.at:%F %T} UTC in job {fault.scheduler_id}, "
+            f"logged in {fault.log}"
+        )
+        remedy = f"tell your help desk, and then run `dunscaith doctor --clear {fault.node}`"
+        if fault.symptom.kind is not Blame.HARDWARE:
+            remedy = f"rule out your program, which can cause this too; {remedy}"
+        yield Check("nodes", Verdict.WARNING, detail, remedy)
+    if not faults:
+        yield Check("nodes", Verdict.OK, "none is left out for a fault")
 
 
 def _check_file_count(root: Root) -> Check:

@@ -5,10 +5,16 @@ from datetime import datetime, timedelta
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.grace import earliest_warning
-from dunscaith.engine.observing.bad_nodes import bad_in_allocation
+from dunscaith.engine.observing.bad_nodes import (
+    bad_in_allocation,
+    find_bad_nodes,
+    unusable_nodes,
+)
 from dunscaith.engine.observing.checkpoint import is_unchanged
+from dunscaith.engine.observing.faults import with_blame_checked
 from dunscaith.engine.observing.takeover import is_same_loss
 from dunscaith.engine.observing.tasks_alive import alive_for
+from dunscaith.engine.queueing.exclusion import node_to_leave
 from dunscaith.engine.submit_limit import reason_to_requeue
 from dunscaith.policy.decide import History, Situation, decide, in_same_job
 from dunscaith.policy.evidence import Actor, Ending, Evidence
@@ -26,7 +32,7 @@ SHORTEST_RESTART = timedelta(seconds=10)
 
 def conclude(context: Context, ending: Ending, evidence: Evidence) -> Ended:
     """Return the event that records the attempt's ending, with the decision on what follows."""
-    state, run = context.state, context.run
+    state, run, ending = context.state, context.run, with_blame_checked(context, ending)
     history = History(
         spent=state.spent,
         lifetimes=[attempt.lifetime(context.now()) for attempt in state.since_opening],
@@ -91,9 +97,12 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
     # A job that the scheduler holds after a failed launch will not run again by itself.
     stuck = run is not None and run.holder is Actor.SCHEDULER
     changed = NEW_RESOURCES if any(each.reallocates for each in context.state.updates) else None
+    faulty = _faulty_node(context, ending)
+    # A script is requeued all the same, to keep its id, and then given the node to exclude.
+    moves = None if context.job.is_batch or not ending.faulty_nodes else faulty
     return Situation(
-        restart_obstacle=changed or _restart_obstacle(context, ending, evidence),
-        requeue_obstacle=changed or _requeue_obstacle(context, ending, evidence),
+        restart_obstacle=changed or _restart_obstacle(context, ending, evidence) or faulty,
+        requeue_obstacle=changed or _requeue_obstacle(context, ending, evidence) or moves,
         interrupted=context.state.attempt.interrupted,
         already_requeued=evidence.restarted and not stuck,
         holder=None if holder is Actor.SCHEDULER else holder,
@@ -104,6 +113,19 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         chained=evidence.chained,
         started_over=evidence.started_over,
     )
+
+
+def _faulty_node(context: Context, ending: Ending) -> str | None:
+    """Return why to leave the allocation, if it has no spare for a faulty node and others exist."""
+    run, job = context.run, context.job
+    if run is None or ending.cause is None or job.policy.position(ending.cause) is None:
+        return None
+    bad = find_bad_nodes(context, ending)
+    good = {*run.nodes} - {*bad.faulty} - bad_in_allocation(context.state) - {*ending.bad_nodes}
+    if len(good) >= (len(run.nodes) if job.is_batch else job.nodes):
+        return None
+    node = node_to_leave(context, bad, len(good))
+    return node and f"{node} is left out for its fault"
 
 
 def _debug_seconds(context: Context, evidence: Evidence) -> int:
@@ -133,7 +155,7 @@ def _restart_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
     grace = (earliest_warning(context.job) if is_warned else None) or timedelta()
     if run.end and run.end - grace - context.now() < SHORTEST_RESTART:
         return "the allocation's time is almost up"
-    bad = bad_in_allocation(context.state) | set(ending.bad_nodes)
+    bad = bad_in_allocation(context.state) | unusable_nodes(ending)
     if sum(node not in bad for node in run.nodes) < context.job.nodes:
         return "too few good nodes are left in the allocation"
     return None
@@ -147,7 +169,7 @@ def _requeue_obstacle(context: Context, ending: Ending, evidence: Evidence) -> s
         return "the scheduler holds the job"
     if context.host.root.pause_file():
         return "submissions are paused"
-    if ending.bad_nodes and ending.cause is not Cause.NODE_LOST:
+    if unusable_nodes(ending) and ending.cause is not Cause.NODE_LOST:
         return "only a new job can leave the bad node out"
     return None
 

@@ -7,12 +7,11 @@ from dunscaith.engine.backoff import tries
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import find_bad_nodes
 from dunscaith.engine.queue_view import ask_scheduler
-from dunscaith.engine.request import build_request, first_request
+from dunscaith.engine.queueing.exclusion import amend, choose_exclusion, follow_the_list
 from dunscaith.engine.submit_limit import current_limit
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import FORBIDDEN, Custodian, Site, can_rely_on_follow_up, custodian
-from dunscaith.policy.nodes import shape
-from dunscaith.records.events import Intended, Requeued, Widened
+from dunscaith.records.events import Requeued, Widened
 from dunscaith.records.site import Finding, Topic, remember
 
 # Short, because a site's refusal to allow a requeue looks like a transient error.
@@ -36,6 +35,7 @@ def requeue(context: Context) -> None:
     context.record.commit(Requeued())
     if context.known_limit or context.job.is_batch or not context.job.submit_from_compute:
         _amend(context)
+    follow_the_list(context)
 
 
 def prepare_requeue(context: Context) -> bool:
@@ -124,12 +124,6 @@ def _call_requeue(context: Context) -> None:
 
 def _amend(context: Context) -> None:
     """Update a requeued job with the memory and excluded nodes that a new job would have had."""
-    job, attempt, scheduler = context.job, context.state.attempt, context.scheduler
-    bad, paths = find_bad_nodes(context.record), context.host.root.paths
-    differs = bad.broken or bad.suspect or attempt.memory not in (None, job.memory)
-    if not (differs and attempt.handle and attempt.token):
-        return
-    usable = scheduler.usable_nodes(first_request(job, paths))
-    exclude, _ = shape(usable, job.nodes + job.resilience.spare_nodes, 0, bad)
-    intent = Intended(token=attempt.token, exclude=tuple(exclude))
-    scheduler.amend(attempt.handle, build_request(job, context.state, intent, paths))
+    job, bad = context.job, find_bad_nodes(context)
+    if bad.broken or bad.suspect or context.state.attempt.memory not in (None, job.memory):
+        amend(context, choose_exclusion(context, bad, job.nodes + job.resilience.spare_nodes)[0])

@@ -13,12 +13,13 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import find_bad_nodes
 from dunscaith.engine.observing.dependencies import run_still_saving, time_members_may_save
 from dunscaith.engine.observing.observe import no_capacity
+from dunscaith.engine.queueing.exclusion import choose_exclusion
 from dunscaith.engine.request import build_request
 from dunscaith.engine.submit_limit import current_limit, make_room
+from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import FORBIDDEN
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
-from dunscaith.policy.nodes import shape
 from dunscaith.records import events as e
 from dunscaith.records.state import Submission
 from dunscaith.spec.words import Cause, State
@@ -142,13 +143,14 @@ def _give_up(context: Context, submission: Submission) -> e.Event | None:
 
 
 def _can_ask_for_less(context: Context, submission: Submission) -> bool:
-    """Tell whether a refused later attempt can be tried without its spares and excluded nodes."""
-    extras = submission.intent.exclude or submission.intent.spare_nodes
-    return submission.is_refused and bool(extras) and context.state.last_handle is not None
+    """Tell whether a refused attempt can do without excluded nodes, or a later one spares."""
+    has_spares = submission.intent.spare_nodes and context.state.last_handle
+    return submission.is_refused and bool(submission.intent.exclude or has_spares)
 
 
 def _intent(context: Context, token: str, plain: bool) -> e.Intended:
-    """Build the intent for the attempt. With `plain`, ask for no spares and exclude no nodes."""
+    """Build the intent for the attempt. With `plain`, ask for as little as it can do with."""
+    spares = 0 if plain and context.state.last_handle else context.job.resilience.spare_nodes
     intent = e.Intended(
         token=token,
         after=_predecessor(context) or run_still_saving(context),
@@ -156,15 +158,18 @@ def _intent(context: Context, token: str, plain: bool) -> e.Intended:
             _delay_left(context), ceil(time_members_may_save(context).total_seconds())
         ),
         held=context.state.hold is not None,
-        spare_nodes=0 if plain else context.job.resilience.spare_nodes,
+        spare_nodes=spares,
     )
-    bad = find_bad_nodes(context.record)
-    if plain or not (bad.broken or bad.suspect):
+    bad = find_bad_nodes(context)
+    if plain or not (bad.broken or bad.suspect or bad.faulty):
         return intent
-    request = build_request(context.job, context.state, intent, context.host.root.paths)
-    usable = context.scheduler.usable_nodes(request)
-    exclude, spares = shape(usable, context.job.nodes, intent.spare_nodes, bad)
-    return intent.model_copy(update={"exclude": tuple(exclude), "spare_nodes": spares})
+    try:
+        exclude, spares = choose_exclusion(context, bad, context.job.nodes, spares)
+    except SchedulerError:
+        if bad.broken or bad.suspect:
+            raise
+        return intent  # another job's fault must not hold this one up
+    return intent.model_copy(update={"exclude": exclude, "spare_nodes": spares})
 
 
 def _delay_left(context: Context) -> int:
