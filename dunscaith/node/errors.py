@@ -58,9 +58,10 @@ COLLECTIVE = re.compile(r"(?!.*(cuda ?error|invalid ?usage)).*(nccl|gloo|Rendezv
 ABOUT_GPU = re.compile(r"cuda|gpu|nccl|cudnn|cublas|nvml", re.IGNORECASE)
 # The lines that come with an error: stacks, advice, and the logs of torch, NCCL and srun.
 WITH_ERROR = re.compile(
-    r"\s|$|\[\w+\]:|\[?[EWI]\d{3,4} |\[[EW] |[-=]{5}|frame #|srun: |Traceback|terminate called"
+    r"\s|$|\[\w+\]:|\[?[EWI]\d{3,4} |\[[EW] |[-=]{5}|srun: |Traceback|terminate called"
     r"|Exception raised|CUDA kernel errors|For debugging|Compile with|Search for|Last error"
-    r"|During handling|The above exception|.{0,200}(NCCL|torch[./]distributed|core dumped)"
+    r"|During handling|The above exception"
+    r'|.{0,200}(NCCL|ERROR|frame #|File "|torch[./]distributed|core dumped)'
 )
 SOURCE_LINE = re.compile(r"(?:\[\w+\]: ?)*+(?: {4}|│)")
 GPU_OUT_OF_MEMORY = re.compile(
@@ -120,8 +121,10 @@ class Errors:
         if error is None or not NEXT_ERROR.search(self._text, error.end(), peer.end() + 2):
             return None
         between = self._text[error.end() : peer.start()].rpartition("\n")[0]
-        is_fatal = self._has_root_cause or UNCAUGHT.search(error[0]) or not _ordinary_lines(between)
-        return error if is_fatal else None
+        if "The above exception was the direct cause" in between:
+            return None  # both are one rank's account of losing its peer
+        most = LAST_WORDS if self._has_root_cause or UNCAUGHT.search(error[0]) else 0
+        return error if _ordinary_lines(between) <= most else None
 
     def _has_ended_it(self, found: re.Match[str], is_hardware: bool) -> bool:
         """Tell whether a match is the reason for the failure, and no warning or side effect."""

@@ -123,3 +123,33 @@ def test_the_manuals_health_check_fails_where_cuda_cannot_start(me):
     status = me.job(me.run("submit", "job.yaml").stdout).await_end()
     assert status["attempts"][0]["cause"] == "launch-failed"
     assert "CUDA" in status["attempts"][0]["detail"] or "NVIDIA" in status["attempts"][0]["detail"]
+
+
+RANKS = """
+import os, socket, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.barrier()
+if socket.gethostname() == "n1" and os.environ["LOCAL_RANK"] == "1":
+    import gpu
+dist.barrier()
+"""
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("is_script", [False, True], ids=["job file", "script"])
+def test_a_rank_is_told_from_its_siblings_under_torchrun(me, home, is_script):
+    (home / "ranks.py").write_text(RANKS)
+    if is_script:
+        line = "srun torchrun --standalone --nproc-per-node=2 ranks.py"
+        job = me.submit_script(line, flags=["--retry", "non-zero-exit:1"])
+    else:
+        job = me.submit(["torchrun", "ranks.py"], RESTART, procsPerNode=2)
+    status = job.await_end(240)
+    assert (status["state"], times_met(me)) == ("succeeded", 1)
+    assert status["attempts"][0]["detail"].startswith("rank 1 on n1 exited with code 1: uncorr")
+
+
+@pytest.mark.site(profile="no-sbatch")
+def test_where_no_node_may_submit_the_requeued_job_leaves_it_out(me):
+    status = me.submit(COMMAND, RESTART).await_end()
+    assert (story(status), times_met(me)) == (["succeeded", "non-zero-exit requeue", "none"], 1)

@@ -29,7 +29,7 @@ def crash(bench, job, spares=(), **errors):
     record, nodes, now = bench.record(job), tuple(errors), bench.host.root.now()
     attempt = record.state.attempt
     place = {"token": attempt.token, "handle": attempt.handle, "restarts": attempt.restarts}
-    record.commit(e.Claimed(attempt=attempt.number, supervisor_node="n1", nodes=nodes, **place))
+    record.commit(e.Claimed(attempt=attempt.number, supervisor_node=nodes[0], nodes=nodes, **place))
     bench.scheduler.show(record, Phase.RUNNING, nodes=(*nodes, *spares), restarts=attempt.restarts)
     tasks = [
         {"task": n, "node": node, "outcome": "failed" if text else "killed"}
@@ -147,7 +147,8 @@ def test_an_error_that_follows_the_job_clears_the_node(bench):
     job = bench.submit(**RESTART)
     assert (crash(bench, job, n1=BUSY).decision.action, listed(bench)) == ("resubmit", ["n1"])
     end = crash(bench, job, n2=BUSY)
-    assert (end.decision.action, end.ending.bad_nodes, listed(bench)) == ("restart", (), [])
+    assert (end.decision.note, end.decision.action, end.ending.bad_nodes) == ("", "restart", ())
+    assert listed(bench) == []
 
 
 def test_an_error_of_two_nodes_at_once_blames_neither(bench):

@@ -73,6 +73,12 @@ CASES = {
     "the same, under torchrun": (BUG + "step 8\n" + TRACEBACK + PEER + SUMMARY, "program"),
     "a peer, then a failed clean-up": (PEER + TRACEBACK + BUG, "victim"),
     "an error survived, then a peer": (BUG + STEPS + TRACEBACK + PEER, "victim"),
+    "the same, in torchrun's log": (BUG + STEPS + TRACEBACK + PEER + SUMMARY, "victim"),
+    "a peer, and how that showed": (
+        f"RuntimeError: Socket Timeout\n\nThe above exception was the direct cause\n{TRACEBACK}"
+        "RendezvousConnectionError: The connection to the C10d store has failed\n",
+        "victim",
+    ),
     "ECC survived": (ECC + STEPS, "program"),
     "ECC survived, then a bug": (ECC + "trying again\n" + TRACEBACK + BUG, "program"),
     "a monitor's warning, then a bug": ("warning: GPU is lost\n" + TRACEBACK + BUG, "program"),

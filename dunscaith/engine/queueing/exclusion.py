@@ -79,9 +79,11 @@ def amend(context: Context, exclude: tuple[str, ...]) -> None:
 def follow_the_list(context: Context) -> None:
     """Have a pending job exclude the faulty nodes that it can do without now, and no others."""
     host, job, submission = context.host, context.job, context.state.submission
+    if submission is None or (submission.clear_failures and not submission.intent.exclude):
+        return  # sbatch may have refused it with them
     with suppress(DunscaithError, OSError):
         bad, now = find_bad_nodes(context), {*excluded_nodes(context.record)}
-        if submission is None or not (bad.faulty or now - {*bad.broken, *bad.suspect}):
+        if not (bad.faulty or now - {*bad.broken, *bad.suspect}):
             return
         count = job.nodes + submission.intent.spare_nodes
         needs = [(p.options, p.gpus_per_node, p.workers_per_node, p.memory) for p in job.parts]
