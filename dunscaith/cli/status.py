@@ -104,6 +104,9 @@ def _steps(job: JobStatus) -> Iterator[str]:
     if finish := job.estimated_finish:
         left = span((finish - datetime.now(UTC)).total_seconds())
         yield from field("Finish", f"estimated for {clock(finish)}, in {left}")
+    if slow := job.slow_rank:
+        detail = f"rank {slow.rank} on {slow.node} takes {slow.factor} times as long as the others"
+        yield from field("Slow", f"{detail} for its forward pass")
     for note in job.hooks:
         yield from field("Hooks", note)
 

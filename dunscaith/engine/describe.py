@@ -11,6 +11,7 @@ from dunscaith.errors import RecordError
 from dunscaith.policy.decide import CHAINED
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
+from dunscaith.policy.training import Slow
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt, JobState
@@ -132,6 +133,8 @@ class JobStatus(Fact):
     estimated_finish: datetime | None = None
     # Where the hooks have stood aside, and why.
     hooks: tuple[str, ...] = ()
+    # A rank that has steadily been slower than the others.
+    slow_rank: Slow | None = None
     # For a job that has failed or escalated: a command that would mend it.
     remedy: str | None = None
     # The job's own directory under its `logDir`.

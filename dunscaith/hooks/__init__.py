@@ -8,6 +8,7 @@ How the hooks get in, and how they answer:
     attach           wraps that framework, or stands aside
     settings         what the shim has said about the job
     tally            counts a training's steps and seconds, which `channel` shows to the shim
+    watch            the thread that answers the shim, and shows it where the training stands
     ledger           remembers the job's trainings and runs, and finds them in a later attempt
     traits           what it knows them by
     adoption         takes on a training that has no SaveOnStop
@@ -25,6 +26,8 @@ Stopping:
     loader_workers   keeps the scheduler's SIGTERM from a DataLoader's workers
 
 Saving:
+    rescue           has a survivor save, which `election` picks and `whole` checks the state for
+    clock            says when a save by the clock is due
     staging          writes a checkpoint aside and renames it, with `writers` and `files`
     checkpoints      finds the last whole checkpoint that all ranks see
     siblings         keeps a sweep's members out of each other's directories

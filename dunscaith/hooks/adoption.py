@@ -30,6 +30,7 @@ from dunscaith.hooks import (
     settings,
     tally,
     trackers,
+    watch,
 )
 from dunscaith.hooks.ledger import Entry, Ledger
 from dunscaith.hooks.traits import Traits, digest
@@ -128,12 +129,19 @@ class Adoption(attempt.Stops):
         asking.ask()
 
     def vote(self, unless_asked: int) -> int:
+        own = self.own_vote(unless_asked)
+        return ranks.largest(own) if self._listens else own
+
+    def own_vote(self, unless_asked: int) -> int:
         if self._listens is None:
             self._listens = self._begin_listening()
         if not self._listens:
             return attempt.GOING_ON
         is_asked = _caught or asking.is_asked(look=self._polls and ranks.is_first())
-        return ranks.largest(attempt.STOPPING if is_asked else unless_asked)
+        return attempt.STOPPING if is_asked else unless_asked
+
+    def carry(self, result: int) -> None:
+        self._carried = result
 
     def leave(self, step: int) -> NoReturn:
         """Exit together with all other ranks. Exit 0 is how a command asks for more time itself."""
@@ -232,12 +240,13 @@ def _on_stop(number: int, _: object) -> None:
 def _die_unless_stopped() -> None:
     """End a rank that is blocked, and so cannot act on a SIGTERM that is not for the whole job."""
     if not _is_job_stopping() and signal.getsignal(signal.SIGTERM) is _on_stop:
+        watch.save_what_can_be()
         os._exit(128 + signal.SIGTERM)
 
 
 def _is_job_stopping() -> bool:
     limit = time.monotonic() + STOP_FILE_TIMEOUT
-    while not (channel.has_announced_stop() or asking.has_stop_file()):
+    while not (watch.has_announced_stop or asking.has_stop_file()):
         if time.monotonic() > limit:
             return False
         time.sleep(0.1)

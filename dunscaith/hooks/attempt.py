@@ -35,6 +35,7 @@ class Stops:
 
     def __init__(self, steps_before_rest: int = FIRST_STEPS) -> None:
         self._votes_left, self._resting, self._called_at = steps_before_rest, False, -math.inf
+        self._carried: int | None = None
 
     def agree(self) -> bool:
         """Tell whether to stop. Every rank must call this, and gets the same answer."""
@@ -42,6 +43,9 @@ class Stops:
 
     def agree_after_step(self) -> bool:
         """Do as `agree` does, but after short steps vote only at every other call."""
+        if (carried := self._carried) is not None:
+            self._carried = None
+            return carried == STOPPING
         self._votes_left -= 1
         short = time.monotonic() - self._called_at < SHORT_STEP and not ranks.is_alone()
         may_rest = short and self._votes_left < 0
@@ -50,11 +54,21 @@ class Stops:
         return result == STOPPING
 
     def vote(self, unless_asked: int) -> int:
-        """Return the highest vote of all ranks. This rank votes STOPPING if it is asked to stop."""
+        """Return the highest vote of all ranks."""
+        return self._act_on(ranks.largest(self.own_vote(unless_asked)))
+
+    def own_vote(self, unless_asked: int) -> int:
+        """Return STOPPING if this rank is asked to stop. Every rank must call this."""
         asking.listen()
         show_that_this_process_saves()
         compare_found_steps()
-        result = ranks.largest(STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked)
+        return STOPPING if asking.is_asked(look=ranks.is_first()) else unless_asked
+
+    def carry(self, result: int) -> None:
+        """Take the result of a vote that went with another collective, for the step's end."""
+        self._carried = self._act_on(result)
+
+    def _act_on(self, result: int) -> int:
         if result == STOPPING:
             doubt_done()
             if ranks.is_first():
@@ -161,13 +175,18 @@ def training_without_callback() -> Iterator[None]:
         presume_done()
 
 
-def at_success(action: Callable[[], None]) -> None:
-    """Have rank 0 run an action at its exit, if the job is then done and nothing was raised."""
+def at_success(action: Callable[[], object]) -> None:
+    """Do as `at_clean_exit` does, if the job is then done."""
+    at_clean_exit(lambda: os.path.exists(os.environ.get("DISPATCH_DONE_FILE", "")) and action())
+
+
+def at_clean_exit(action: Callable[[], object]) -> None:
+    """Have rank 0 run an action at its exit, if nothing was raised."""
+    process = os.getpid()
 
     def act() -> None:
         with suppress(OSError):
-            done = os.path.exists(os.environ.get("DISPATCH_DONE_FILE", ""))
-            if done and not hasattr(sys, "last_value"):
+            if os.getpid() == process and not hasattr(sys, "last_value"):
                 action()
 
     if ranks.is_first():

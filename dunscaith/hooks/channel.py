@@ -1,7 +1,7 @@
 """Shows the node's shim how this process trains, and says when the hooks stand aside.
 
 The process keeps its figures in a file in memory, which it hands to the shim once. So a step costs
-one write and wakes nobody, and the last step is known even after a kill. `node.hooks` reads it.
+one write and wakes nobody, and the last step is known even after a kill. `node.rank` reads it.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import array
 import marshal
 import os
+import select
 import socket
 import sys
 import tempfile
@@ -24,6 +25,11 @@ MOST_SHOWN, LONGEST_NOTE = 6, 300
 CONNECT_TIMEOUT = 2
 # The version of `marshal` that every Python reads.
 VERSION = 2
+# Where the file has the pulse that `watch` writes.
+PULSE_OFFSET = 1 << 15
+# What the shim sends, and the answers to a request for a rescue: one at once, and one at its end.
+STOP, RESCUE = b"s", b"r"
+BUSY, SAVED, UNSAVED = b"b", b"y", b"n"
 
 trainings: deque[dict[str, Any]] = deque(maxlen=MOST_SHOWN)
 _notes: deque[str] = deque(maxlen=MOST_SHOWN)
@@ -39,11 +45,23 @@ class UnsupportedError(Exception):
 
 def show() -> None:
     """Write the figures. A fork that has only inherited them shows nothing."""
-    if _file and _owner == os.getpid():
+    _write((tuple(trainings), tuple(_notes)), 0)
+
+
+def show_pulse(pulse: dict[str, Any]) -> None:
+    _write(pulse, PULSE_OFFSET)
+
+
+def _write(value: Any, offset: int) -> None:
+    if is_connected():
         try:  # noqa: SIM105, since this runs at every step
-            os.pwrite(_file.fileno(), marshal.dumps((tuple(trainings), tuple(_notes)), VERSION), 0)
+            os.pwrite(_file.fileno(), marshal.dumps(value, VERSION), offset)
         except OSError:
             pass
+
+
+def is_connected() -> bool:
+    return bool(_file) and _owner == os.getpid()
 
 
 def connect() -> None:
@@ -66,11 +84,20 @@ def connect() -> None:
         _file = file
 
 
-def has_announced_stop() -> bool:
-    """Tell whether the shim has said that the job is being stopped."""
+def receive(seconds: float) -> bytes | None:
+    """Return what the shim sends within some seconds, or None if it is gone."""
+    with suppress(OSError, ValueError):
+        if _connection:
+            poll = select.poll()
+            poll.register(_connection, select.POLLIN)
+            return (_connection.recv(64) or None) if poll.poll(seconds * 1000) else b""
+    return None
+
+
+def send(message: bytes) -> None:
     with suppress(OSError):
-        return bool(_file and _connection and _connection.recv(1, socket.MSG_PEEK))
-    return False
+        if _connection:
+            _connection.send(message, socket.MSG_NOSIGNAL)
 
 
 def note(text: str) -> None:

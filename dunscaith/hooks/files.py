@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import json
 import os
@@ -24,6 +25,25 @@ def clear_stage(directory: Path) -> None:
     shutil.rmtree(directory / stage_name, ignore_errors=True)
 
 
+def rescue_stage(directory: Path) -> Path:
+    return directory / f"{stage_name}-rescue"
+
+
+def discard(path: Path) -> None:
+    """Delete a file or a directory, which first loses its name so that nobody finds half of it."""
+    with suppress(OSError):
+        gone = path.rename(path.with_name(f".deleted-{os.urandom(4).hex()}"))
+        shutil.rmtree(gone) if gone.is_dir() else gone.unlink()
+
+
+def is_out_of_space(error: BaseException | None) -> bool:
+    """Recognise a full disk or quota, which torch and safetensors report in their own words."""
+    words = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT)), "file write failed", "unexpected pos")
+    return error is not None and (
+        any(each in str(error) for each in words) or is_out_of_space(error.__context__)
+    )
+
+
 def refresh(directory: Path) -> None:
     """Make this host see what others have done in a directory, and on the way to it.
 
@@ -42,7 +62,7 @@ def under(path: Path) -> list[Path]:
 
 def publish(staged: Path, target: Path) -> None:
     """Sync a save and rename it into place, file by file if the target directory exists."""
-    _sync(staged)
+    sync(staged)
     _move(staged, target)
 
 
@@ -51,7 +71,7 @@ def replace(staged: Path, target: Path) -> None:
 
     No rename replaces a directory, so the old one has a second name until the new one is there.
     """
-    _sync(staged)
+    sync(staged)
     old = target.with_name(f"{target.stem}-replaced{target.suffix}")
     if os.path.lexists(target) and (staged.is_dir() or target.is_dir()):
         _discard(old, staged.with_name("older"))
@@ -95,7 +115,7 @@ def _lacks_tensors(path: Path) -> bool:
     return any(start + tensor["data_offsets"][1] > size for tensor in header.values())
 
 
-def _sync(staged: Path) -> None:
+def sync(staged: Path) -> None:
     for path in under(staged):
         with path.open("rb") as file:
             os.fsync(file.fileno())

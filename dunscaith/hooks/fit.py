@@ -6,6 +6,7 @@ Lightning has two package names, so this file imports neither.
 from __future__ import annotations
 
 import math
+from pathlib import Path
 from typing import Any
 
 from dunscaith.hooks import (
@@ -14,9 +15,11 @@ from dunscaith.hooks import (
     fit_adoption,
     fit_data,
     fit_saves,
+    fit_steps,
     ranks,
 )
 from dunscaith.hooks.adoption import Adoption
+from dunscaith.hooks.fit_spare import Spare
 
 # The key under which a checkpoint holds each rank's place in the data.
 KEY = "dunscaith"
@@ -38,6 +41,12 @@ class Hooks:
         # break.
         self.continues = False
         self.position = fit_data.Position()
+        # Where rescues and saves by the clock go, and what makes them once training has started.
+        self.spare_path: Path | None = None
+        self.spare: Spare | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"spare": None}
 
     @property
     def adoption(self) -> Adoption | None:
@@ -76,6 +85,22 @@ class Hooks:
             fit_saves.set_torn_aside(trainer)
         if self._agree():
             self.stops.leave(self._saved_step)
+        if self.fitting and self.spare_path and not fit_steps.is_tuning(trainer):
+            self.spare = Spare(trainer, self.stops, self.spare_path, self._note)
+
+    def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
+        if self.spare and (rescuer := self.spare.rescuer):
+            rescuer.share_epoch(self.position.epoch)
+            rescuer.begin_update()
+
+    def end_batch(self) -> None:
+        if self.spare and self.spare.rescuer:
+            self.spare.rescuer.end_update()
+
+    def end_run(self, error: BaseException | None) -> None:
+        spare, self.spare = self.spare, None
+        if spare and spare.rescuer:
+            spare.rescuer.after_error(error)
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         """Save, unless a resume would skip the validation or the epoch's end that comes next."""
@@ -98,11 +123,15 @@ class Hooks:
         if not self.fitting:
             return
         if repeats := self._saving and trainer.validating:
-            _repeat_validation(checkpoint)
+            fit_data.repeat_validation(checkpoint)
         positions = ranks.gather(self.position.dump(trainer, before_validation=repeats))
-        checkpoint[KEY] = {"job": attempt.job_id(), "stopped": self._saving, "positions": positions}
-        if self.adoption and "lr_schedulers" in checkpoint:
-            checkpoint[KEY]["training"] = self.adoption.entry.token
+        checkpoint |= self._note(positions, self._saving, "lr_schedulers" in checkpoint)
+
+    def _note(self, positions: list[str], stopped: bool = True, is_full: bool = True) -> Any:
+        note = {"job": attempt.job_id(), "stopped": stopped, "positions": positions}
+        if self.adoption and is_full:
+            note["training"] = self.adoption.entry.token
+        return {KEY: note}
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         """Exit after a stop, since only now is it sure that the saved step was not the last."""
@@ -116,6 +145,8 @@ class Hooks:
             fit_adoption.forget_stop(trainer, self.adoption)
         if self.fitting:
             self.stops.finish(_is_complete(trainer))
+        if self.spare and _is_complete(trainer):
+            self.spare.finish()
         self.fitting = self._stopping = False
 
     def _go_last(self, trainer: Any) -> None:
@@ -134,7 +165,7 @@ class Hooks:
         return self._stopping
 
     def save_if_asked(self, trainer: Any, is_step_end: bool = False) -> None:
-        """Save for a stop, but not during gradient accumulation, which no checkpoint can hold."""
+        """Save for a stop or by the clock, but not in the middle of gradient accumulation."""
         if trainer.fit_loop._should_accumulate() and not trainer.is_last_batch:
             return
         if self._agree(is_step_end) and self._saved_step != trainer.global_step:
@@ -145,6 +176,10 @@ class Hooks:
             if self.adoption and not any(each.save_last for each in fit_saves.keepers(trainer)):
                 fit_adoption.forget_stop(trainer, self.adoption, replaced_by=path)
             self._saving, self._saved_step = False, trainer.global_step
+        elif (
+            self.spare and not (self._stopping or trainer.validating) and self.spare.clock.is_due()
+        ):
+            self.spare.save()
 
     def _stop_validation(self, trainer: Any) -> None:
         self.save_if_asked(trainer)
@@ -183,15 +218,3 @@ def _safe_batches(trainer: Any) -> int:
     swaps = any(hasattr(each, "_swap_models") for each in trainer.callbacks)
     count = sum(trainer.num_val_batches)
     return 0 if swaps or math.isinf(count) else int(count)
-
-
-def _repeat_validation(checkpoint: Any) -> None:
-    """Edit a checkpoint so that a resume repeats the validation from its first batch.
-
-    Lightning resumes a validation only from inside a batch.
-    """
-    if loops := checkpoint.get("loops"):
-        progress = loops["fit_loop"]["epoch_loop.val_loop.batch_progress"]
-        done = progress["total"]["completed"]
-        progress["total"].update(ready=done + 1, started=done + 1, processed=done)
-        progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)

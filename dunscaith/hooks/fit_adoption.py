@@ -14,6 +14,7 @@ from dunscaith.hooks import (
     channel,
     files,
     fit_saves,
+    fit_spare,
     fit_steps,
     randomness,
     ranks,
@@ -51,7 +52,16 @@ def adopt(trainer: Any, wanted: Any) -> Adoption | None:
     return adopted
 
 
-def resume_point(trainer: Any, adopted: Adoption, chosen: Any) -> Any:
+def spare_path(trainer: Any, adopted: Adoption) -> Path | None:
+    """Choose the spare's path, which is the same in every attempt. Every rank must call this."""
+    named = (each.dirpath for each in fit_saves.keepers(trainer) if each.dirpath)
+    here = str(next(named, trainer.default_root_dir))
+    here = os.path.abspath(here) if fit_saves.is_local(here) else here
+    adopted.keep(spares=ranks.gather(adopted.entry.kept.get("spares", here))[0])
+    return fit_spare.path_for(adopted.entry.kept["spares"], adopted.entry.token)
+
+
+def resume_point(trainer: Any, adopted: Adoption, chosen: Any, spare: Path | None) -> Any:
     """Return the checkpoint to resume in place of the script's choice. Every rank must call this.
 
     The training's own last save wins, unless the script has found a save by itself.
@@ -63,12 +73,17 @@ def resume_point(trainer: Any, adopted: Adoption, chosen: Any) -> Any:
             saves = entry.existing_saves()
             whole = [path for path in saves if not files.is_torn(Path(path))]
             full = [path for path in whole if is_own(path, adopted)]
-            own = max(full, key=os.path.getmtime, default=None)
+            full = [path for path in full if path != str(spare)]
+            own = newest = max(full, key=os.path.getmtime, default=None)
             own = own or next((path for path in reversed(entry.saves) if "://" in path), None)
             weights = next((path for path in whole if saves[path].get("weightsOnly")), None)
             is_new_choice = chosen and str(chosen) != entry.kept.get("told", str(chosen))
             if chosen and (is_new_choice or os.path.abspath(chosen) in full):
                 own = own if fit_saves.is_local(chosen) and files.is_torn(Path(chosen)) else None
+            goes_on = not chosen or os.path.abspath(chosen) == newest or own or not is_new_choice
+            if goes_on and spare:
+                files.refresh(spare.parent)
+                own = str(spare) if fit_spare.is_newer(spare, newest) else own
     own, weights = ranks.gather((own, weights))[0]
     adopted.keep(told=str(chosen), directories=[str(each.dirpath) for each in keepers])
     if ranks.is_first():

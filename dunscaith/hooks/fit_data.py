@@ -29,14 +29,14 @@ class Position:
 
     def __init__(self) -> None:
         self._loaded: dict[str, Any] = {}
-        self._epoch: dict[str, Any] = {}
+        self.epoch: dict[str, Any] = {}
         self._validation: randomness.State = {}
 
     def dump(self, trainer: Any, before_validation: bool) -> str:
         """Return the position as JSON text, which `torch.load` accepts even with `weights_only`."""
         fetcher = trainer.fit_loop._data_fetcher
         now = self._validation if before_validation else _capture(fetcher)
-        return json.dumps({**self._epoch, "now": now})
+        return json.dumps({**self.epoch, "now": now})
 
     def load(self, text: str) -> None:
         self._loaded = json.loads(text)
@@ -54,14 +54,26 @@ class Position:
         progress = trainer.fit_loop.epoch_loop.batch_progress
         done = progress.current.ready
         if done and "start" in loaded:
-            self._epoch = {key: loaded[key] for key in ("start", "first")}
+            self.epoch = {key: loaded[key] for key in ("start", "first")}
             if not progress.is_last_batch and _can_replay(trainer, fetcher):
                 _replay(fetcher, loaded, done)
             return
         # The pass that Lightning began before the resume had the wrong numbers and epoch.
         if loaded and fetcher.dunscaith.get("stale") and _can_replay(trainer, fetcher):
             iter(fetcher)
-        self._epoch = {"start": fetcher.dunscaith, "first": _capture(fetcher)}
+        self.epoch = {"start": fetcher.dunscaith, "first": _capture(fetcher)}
+
+
+def repeat_validation(checkpoint: Any) -> None:
+    """Edit a checkpoint so that a resume repeats the validation from its first batch.
+
+    Lightning resumes a validation only from inside a batch.
+    """
+    if loops := checkpoint.get("loops"):
+        progress = loops["fit_loop"]["epoch_loop.val_loop.batch_progress"]
+        done = progress["total"]["completed"]
+        progress["total"].update(ready=done + 1, started=done + 1, processed=done)
+        progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
 
 
 def _can_replay(trainer: Any, fetcher: Any) -> bool:
@@ -122,14 +134,14 @@ class _Skipping:
 
 
 def _capture(fetcher: Any) -> randomness.State:
-    return randomness.capture(_generators(fetcher))
+    return randomness.capture(generators(fetcher))
 
 
 def _restore(fetcher: Any, state: randomness.State) -> None:
-    randomness.restore(state, _generators(fetcher))
+    randomness.restore(state, generators(fetcher))
 
 
-def _generators(fetcher: Any) -> list[Any]:
+def generators(fetcher: Any) -> list[Any]:
     """Find the generators that the loaders and their samplers were given."""
     found = []
     for loader in fetcher.combined_loader.flattened if fetcher else ():

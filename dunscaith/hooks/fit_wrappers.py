@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from dunscaith.hooks import (
@@ -17,6 +17,7 @@ from dunscaith.hooks import (
     fit_adoption,
     fit_data,
     fit_saves,
+    fit_spare,
     fit_steps,
     ranks,
     trackers,
@@ -62,6 +63,7 @@ def _wrap(package: Any) -> None:
         (loops._FitLoop, "on_run_start", _start_fit),
         (loops._FitLoop, "on_advance_end", _end_epoch),
         (loops._TrainingEpochLoop, "on_run_start", _start_epoch),
+        (loops._TrainingEpochLoop, "advance", _advance),
         (loops._EvaluationLoop, "reset", _start_validation),
         (loops.fetchers._DataFetcher, "__iter__", fit_data.note_start),
     )
@@ -76,7 +78,15 @@ def _run(run: Any, trainer: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
             stack.enter_context(attempt.training_without_callback())
             adopt = functools.partial(_adopt, trainer, kwargs.get("ckpt_path"), stack)
             stack.enter_context(wrapped(trainer._data_connector, "prepare_data", adopt))
-        return run(trainer, model, *args, **kwargs)
+        error = None
+        try:
+            return run(trainer, model, *args, **kwargs)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if hooks := _hooks(trainer):
+                hooks.end_run(error)
 
 
 def _adopt(trainer: Any, wanted: Any, stack: ExitStack, prepare_data: Any) -> None:
@@ -92,7 +102,8 @@ def _adopt(trainer: Any, wanted: Any, stack: ExitStack, prepare_data: Any) -> No
     stack.callback(lambda: hooks in trainer.callbacks and trainer.callbacks.remove(hooks))
 
     def restore(load: Any, chosen: Any = None, *args: Any, **kwargs: Any) -> None:
-        load(fit_adoption.resume_point(trainer, adopted, chosen), *args, **kwargs)
+        hooks.spare_path = spare = fit_adoption.spare_path(trainer, adopted)
+        load(fit_adoption.resume_point(trainer, adopted, chosen, spare), *args, **kwargs)
 
     connector = trainer._checkpoint_connector
     stack.enter_context(wrapped(connector, "_restore_modules_and_callbacks", restore))
@@ -139,13 +150,19 @@ def _choose_checkpoint(choose: Any, connector: Any, fn: Any, ckpt_path: Any, **k
     if not (hooks := _hooks(trainer := connector.trainer)):
         return choose(connector, fn, ckpt_path, **kwargs)
     fit_saves.refresh(trainer, ckpt_path)
+    spare = None
     if fn == "fit":
         directory = str(fit_saves.home(trainer))
         _calls[directory] += 1
         hooks.call = f"{_calls[directory]} {ckpt_path}"
+        # A script may name no checkpoint at first, and the last one when there is one.
+        start = "" if not ckpt_path or fit_saves.is_resumed(trainer, ckpt_path) else str(ckpt_path)
+        training = (attempt.job_id(), _calls[directory], "" if start == "last" else start)
+        hooks.spare_path = spare = fit_spare.path_for(directory, training)
         if ckpt_path != "last" and (own := fit_saves.saved_by(trainer, hooks.call)):
             ckpt_path = own
-    return fit_saves.resume_point(trainer, ckpt_path, choose(connector, fn, ckpt_path, **kwargs))
+    found = fit_saves.resume_point(trainer, ckpt_path, choose(connector, fn, ckpt_path, **kwargs))
+    return str(spare) if fit_spare.is_newer(spare, found) else found
 
 
 def _end_resume(end: Any, connector: Any) -> None:
@@ -165,16 +182,19 @@ def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *args: Any, **kwarg
     """Save in full what the next attempt resumes, and record which call of `fit` saved it."""
     hooks = _hooks(trainer)
     is_last = hooks and hooks.fitting and fit_saves.is_resumed(trainer, filepath)
+    is_partial = not is_last and bool(args[0] if args else kwargs.get("weights_only"))
     if hooks and hooks.adoption:  # first, so that a kill cannot leave a save unknown
-        is_partial = not is_last and bool(args[0] if args else kwargs.get("weights_only"))
         hooks.adoption.note_save(str(filepath), trainer.global_step, weightsOnly=is_partial)
-    if not (hooks and is_last):
+    if is_last:
+        kwargs.pop("weights_only", None)
+        args = (False, *args[1:])
+    spare = hooks and hooks.spare
+    with wrapped(trainer.strategy, "save_checkpoint", spare.make_room) if spare else nullcontext():
         save(trainer, filepath, *args, **kwargs)
-        return
-    kwargs.pop("weights_only", None)
-    save(trainer, filepath, False, *args[1:], **kwargs)
-    if ranks.is_first() and not hooks.adoption:
+    if hooks and is_last and ranks.is_first() and not hooks.adoption:
         fit_saves.record(trainer, hooks.call, filepath)
+    if hooks and spare and (is_last or (hooks.adoption and not is_partial)):
+        spare.note_save(filepath)
 
 
 def _reset_fit(reset: Any, loop: Any) -> None:
@@ -206,6 +226,12 @@ def _start_epoch(start: Any, loop: Any, fetcher: Any) -> None:
     start(loop, fetcher)
     if hooks := _hooks(loop.trainer):
         hooks.position.start_epoch(loop.trainer, fetcher)
+
+
+def _advance(advance: Any, loop: Any, *args: Any, **kwargs: Any) -> None:
+    advance(loop, *args, **kwargs)
+    if hooks := _hooks(loop.trainer):
+        hooks.end_batch()
 
 
 def _start_validation(reset: Any, loop: Any) -> None:

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from dunscaith.hooks.watch import save_what_can_be
+
 # For torchrun and deepspeed: a variable that marks their ranks, and the variable that holds the
 # number of ranks on the node.
 MARKS = {"TORCHELASTIC_RUN_ID": "LOCAL_WORLD_SIZE", "CROSS_RANK": "LOCAL_SIZE"}
@@ -38,6 +40,7 @@ def watch(has_stop_file: Callable[[], bool]) -> None:
         if len(children(launcher)) < started:
             time.sleep(STOP_FILE_WAIT)
             if not has_stop_file():
+                save_what_can_be()
                 os._exit(128 + signal.SIGTERM)
 
     if started > 1:

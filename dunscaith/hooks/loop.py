@@ -112,6 +112,7 @@ def adapt(torch: Any) -> None:
         )
     module.register_optimizer_step_post_hook(_after_step)
     wrap(torch.nn.Module, "eval", _eval)
+    wrap(torch.autograd, "backward", _backward)
     os.register_at_fork(after_in_child=_forget)
 
 
@@ -156,6 +157,12 @@ def _eval(set_mode: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         with channel.standing_aside("evaluations"):
             current.begin_evaluation(module)
     return result
+
+
+def _backward(backward: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _is_compiling() and tally.latest:
+        tally.latest.end_forward()
+    return backward(*args, **kwargs)
 
 
 def _forget() -> None:

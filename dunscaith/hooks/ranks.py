@@ -6,12 +6,16 @@ import os
 import pickle
 import re
 import sys
+import threading
 import time
 import traceback
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+from dunscaith.hooks.wrapping import wrapped
 
 T = TypeVar("T")
 
@@ -74,6 +78,56 @@ def gather(value: T) -> list[T]:
     _kept.append((own, tensors))
     distributed.all_gather(tensors, own)
     return [pickle.loads(bytes(each.tolist())) for each in tensors]
+
+
+def share(data: bytes, size: int) -> tuple[Sequence[Any], int]:
+    """Give every rank's bytes to all in one collective, and return the largest first byte too.
+
+    The others' bytes stay on the device, until `as_bytes` reads them. They are cut to `size`.
+    """
+    if is_alone():
+        return [data], data[0]
+    distributed, torch = _distributed(), sys.modules["torch"]
+    own = torch.frombuffer(bytearray(data[:size].ljust(size)), dtype=torch.uint8)
+    own = own.to(_device(distributed.get_backend()))
+    rows = (table := own.new_empty((count(), size))).unbind()
+    _kept.append((own, rows))
+    distributed.all_gather(list(rows), own)
+    return rows, int(table[:, 0].max())
+
+
+def as_bytes(shared: Any) -> bytes:
+    return shared if isinstance(shared, bytes) else bytes(shared.tolist())
+
+
+def use_cpu() -> bool:
+    """Tell whether the ranks meet on the CPU alone, where a collective fails if a peer has died."""
+    return is_alone() or _distributed().get_backend() in ("gloo", "mpi")
+
+
+def collectives() -> int:
+    """Return how many collectives this rank has begun. Another thread may call this."""
+    with suppress(Exception):
+        return int(_distributed().group.WORLD._get_sequence_number_for_group())
+    return 0
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Make the calling thread, and no other, take itself for the only rank."""
+    thread, distributed = threading.get_ident(), _distributed()
+    answers = {"is_initialized": False, "get_rank": 0, "get_world_size": 1, "barrier": None}
+
+    def answering(answer: object) -> Any:
+        def call(ask: Any, *args: Any, **kwargs: Any) -> Any:
+            return answer if threading.get_ident() == thread else ask(*args, **kwargs)
+
+        return call
+
+    with ExitStack() as stack:
+        for name, answer in answers.items() if distributed else ():
+            stack.enter_context(wrapped(distributed, name, answering(answer)))
+        yield
 
 
 def all_come(seconds: float) -> bool:

@@ -26,6 +26,12 @@ class Settings(NamedTuple):
     # The programs that the command names, if their end may be taken for the job's.
     programs: list[str]
     resume_args: list[str]
+    # `resilience.rescue`, and the seconds between saves by the clock. None leaves either to the
+    # hooks, and 0 turns those saves off.
+    rescue: bool | None
+    save_every: float | None
+    # The file in which the supervisor puts what `clock` needs to know of earlier attempts and jobs.
+    history: str
     # The scheduler's variable for the job's id, and that id.
     job_variable: str
     job: str

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dunscaith.hooks import channel, ranks
+from dunscaith.hooks import channel, ranks, watch
 
 START_UP, STEP, EVALUATION, SAVE = "start-up", "step", "evaluation", "save"
 
 # The training of a framework that is under way, during which `loop` counts nothing.
 current: Tally | None = None
+# The training that was shown last, of a framework or not.
+latest: Tally | None = None
 
 
 class Tally:
@@ -29,9 +31,15 @@ class Tally:
             "phase": START_UP,
             **dict.fromkeys(("first", "last", "timedSteps", "rank"), 0),
             **dict.fromkeys(("stepSeconds", "evaluationSeconds", "saveSeconds"), 0.0),
-            **dict.fromkeys(("longestSave", "activeAt"), 0.0),
+            "activeAt": 0.0,
+            "longest": {},
+            # Only for this node: whether its end will be seen, and when the phase began.
+            "isSure": is_sure,
+            "since": time.time(),
         }
-        self.is_shown = False
+        self.is_shown = self._is_past_forward = False
+        # By the monotonic clock.
+        self.saved_at = 0.0
         # When the time was last added to a phase, and the seconds of the step that is under way.
         self._counted_at, self._in_step = time.time(), 0.0
 
@@ -54,12 +62,16 @@ class Tally:
     def is_in(self, phase: str) -> bool:
         return bool(self._figures["phase"] == phase)
 
+    def longest(self, phase: str) -> float:
+        return float(self._figures["longest"].get(phase, 0))
+
     def rename(self, name: str) -> None:
         self._figures["name"] = name
 
     def begin(self, first: int, total: float | None = None) -> None:
         """Start the count at the step that has been resumed."""
         self._figures.update(first=int(first), last=int(first), activeAt=time.time())
+        self._figures["since"] = time.time()
         self._figures.update(timedSteps=0, stepSeconds=0.0)
         self._figures.pop("firstAt", None)
         if total and 0 < total < math.inf:
@@ -67,10 +79,14 @@ class Tally:
 
     def show(self) -> None:
         """Let the shim see this training from now on."""
+        global latest
         if not self.is_shown:
             self.is_shown, self._figures["rank"] = True, ranks.launched_rank()
             channel.connect()
             channel.trainings.append(self._figures)
+            latest = self
+            watch.forward_times.clear()
+            watch.start()
         channel.show()
 
     def step(self, number: int) -> None:
@@ -79,14 +95,23 @@ class Tally:
         if number <= figures["last"]:
             return
         now = time.time()
+        seconds = self._in_step + now - self._counted_at
+        self._note_length(STEP if "firstAt" in figures else START_UP, seconds)
         if "firstAt" in figures:
-            figures["stepSeconds"] += self._in_step + now - self._counted_at
+            figures["stepSeconds"] += seconds
             figures["timedSteps"] += number - figures["last"]
         else:
             figures["firstAt"] = now
         figures["last"], figures["phase"], self._in_step = number, STEP, 0.0
-        figures["lastAt"] = figures["activeAt"] = self._counted_at = now
+        figures["lastAt"] = figures["activeAt"] = figures["since"] = self._counted_at = now
+        self._is_past_forward = False
         channel.show()
+
+    def end_forward(self) -> None:
+        """Time the step so far. After the backward pass, the ranks have waited for each other."""
+        if not self._is_past_forward:
+            self._is_past_forward = True
+            watch.forward_times.append(self._in_step + time.time() - self._counted_at)
 
     def enter(self, phase: str) -> str:
         """Add the time so far to the current phase, change to another, and return the old one."""
@@ -95,11 +120,11 @@ class Tally:
         if before in (EVALUATION, SAVE):
             figures[f"{before}Seconds"] += seconds
             figures["activeAt"] = now
+            self._note_length(before, seconds)
         else:
             self._in_step += seconds
-        if before == SAVE:
-            figures["longestSave"] = max(figures["longestSave"], seconds)
-        figures["phase"], self._counted_at = phase, now
+        figures["phase"] = phase
+        figures["since"] = self._counted_at = now
         channel.show()
         return before
 
@@ -117,21 +142,37 @@ class Tally:
 
     def saved(self) -> None:
         """Note that the last step can be resumed."""
-        self._figures["saved"] = self.last
+        self._figures.update(saved=self.last, savedAt=time.time())
+        self.saved_at = time.monotonic()
+        channel.show()
+
+    def rescued(self, step: int) -> None:
+        self.step(step)
+        self._figures.update(saved=step, rescued=step)
         channel.show()
 
     def finish(self) -> None:
         self._figures["finished"] = True
         channel.show()
 
+    def leave(self) -> None:
+        """Note that the program has left the training, finished or not."""
+        self._figures["hasLeft"] = True
+        channel.show()
+
+    def _note_length(self, phase: str, seconds: float) -> None:
+        self._figures["longest"][phase] = max(self.longest(phase), seconds)
+
 
 @contextmanager
 def counting(name: str, owner: object, is_sure: bool) -> Iterator[Tally]:
     """Make a tally the current one for a framework's training."""
     global current
-    outer, current = current, Tally(name, owner, is_sure)
+    outer, own = current, Tally(name, owner, is_sure)
+    current = own
     try:
-        yield current
-        current.finish()
+        yield own
+        own.finish()
     finally:
+        own.leave()
         current = outer

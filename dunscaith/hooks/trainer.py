@@ -18,12 +18,14 @@ from dunscaith.hooks import (
     ranks,
     tally,
     trainer_adoption,
+    trainer_rescue,
     trainer_resume,
     trainer_saves,
     trainer_steps,
 )
 from dunscaith.hooks.adoption import Adoption
 from dunscaith.hooks.trainer_saves import Note
+from dunscaith.hooks.trainer_spare import Spares
 from dunscaith.hooks.wrapping import check_known, replaced, wrap, wrap_all, wrapped
 
 OLDEST, NEXT_MAJOR = "4.46", "6"
@@ -68,6 +70,9 @@ class _Training:
         # What a resume has changed in the trainer, until the end of that `train`.
         self.changes = ExitStack()
         self.stopping = self.is_stock = self._continues = self._saving_extra = False
+        self._spares: Spares | None = None
+        self._rescuer: trainer_rescue.TrainerRescuer | None = None
+        self._saving_spare = False
         self._note, self._ignored_keys, self._has_begun = Note(), None, False
         self._resumed: str | None = None
         # The last step that was saved in full, that Trainer saved on schedule, and that ended an
@@ -80,6 +85,8 @@ class _Training:
         trainer_resume.allow_numbered_cpu()
         for owner, name, wrapper in (
             (self.trainer.callback_handler, "on_train_begin", self._begin),
+            (self.trainer.callback_handler, "on_pre_optimizer_step", self._begin_update),
+            (self.trainer.callback_handler, "on_step_end", self._end_update),
             (self.trainer.callback_handler, "on_epoch_end", self._end_epoch),
             (self.trainer, "_evaluate", self._evaluate),
             (self.trainer, "_maybe_log_save_evaluate", self._after_step),
@@ -90,6 +97,12 @@ class _Training:
 
     def __exit__(self, *_: object) -> None:
         self._wrappers.close()
+
+    def end(self, error: BaseException | None) -> None:
+        if self._rescuer:
+            self._rescuer.after_error(error)
+        if self._spares and not error and trainer_resume.is_complete(self.trainer):
+            self._spares.finish()
 
     def resume_from(self, options: dict[str, Any], can_be_told: bool) -> None:
         """Change `resume_from_checkpoint` among the arguments of `train`."""
@@ -130,16 +143,17 @@ class _Training:
 
     def save(self, trial: Any, save: Callable[[], None]) -> None:
         args, control, step = self.trainer.args, self.trainer.control, self._step
-        full = self.stopping or not args.save_only_model
+        full = self.stopping or self._saving_spare or not args.save_only_model
 
         def write() -> None:
             with replaced(args, save_only_model=not full):
-                save()
+                self._spares.write(save, self._saving_spare) if self._spares else save()
 
         if not self._saving_extra:
             self._regular_step = step
         note = self._note._replace(
             extra=self._regular_step != step,
+            spare=self._saving_spare,
             evaluate=self._saving_extra and bool(self._before or control.should_evaluate),
             save=self._saving_extra and control.should_save,
             end_epoch=self._epoch_step != step,
@@ -147,6 +161,8 @@ class _Training:
         trainer_saves.save_whole(self.trainer, trial, write, note)
         if full:
             self._saved_step = step
+        if full and self._rescuer:
+            self._rescuer.saved = step
         if full and tally.current:
             tally.current.saved()
         if isinstance(self.stops, Adoption):
@@ -167,11 +183,15 @@ class _Training:
             return
         now = randomness.capture(), trainer_resume.callback_states(trainer)
         self._go_back_to(*self._before or now)
-        with replaced(self, _saving_extra=True):
-            trainer._save_checkpoint(trainer.model_wrapped, getattr(trainer, "_trial", None))
+        self._save_extra()
         self._go_back_to(*now)
         with replaced(control, should_save=False):
             trainer.callback_handler.on_save(trainer.args, trainer.state, control)
+
+    def _save_extra(self, is_spare: bool = False) -> None:
+        trainer = self.trainer
+        with replaced(self, _saving_extra=True, _saving_spare=is_spare):
+            trainer._save_checkpoint(trainer.model_wrapped, getattr(trainer, "_trial", None))
 
     def _go_back_to(self, numbers: randomness.State, callbacks: dict[str, Any]) -> None:
         randomness.restore(numbers)
@@ -187,8 +207,12 @@ class _Training:
         trainer.control = control = begin(*args, **kwargs)
         self._saved_step = self._regular_step = self._epoch_step = self._step
         control.should_training_stop |= self._step >= trainer.state.max_steps > 0
+        self._spares = self._rescuer = None
         if self._resumed:
             self._continue(self._resumed)
+        if getattr(trainer, "_trial", None) is None:
+            self._spares = Spares(trainer, self._note)
+            self._rescuer = trainer_rescue.rescuer_for(trainer, self.stops, self._note)
         if trainer.control.should_training_stop:
             trainer_resume.take_no_step(trainer, self.changes)
         elif self.is_stock:
@@ -209,6 +233,18 @@ class _Training:
         trainer.control.should_training_stop |= trainer_resume.has_stopped_early(trainer)
         trainer_resume.finish_step(trainer, checkpoint, note, self._ignored_keys, self.changes)
 
+    def _begin_update(self, begin: Any, *args: Any, **kwargs: Any) -> Any:
+        control = begin(*args, **kwargs)
+        if self._rescuer:
+            self._rescuer.begin_update()
+        return control
+
+    def _end_update(self, end: Any, *args: Any, **kwargs: Any) -> Any:
+        control = end(*args, **kwargs)
+        if self._rescuer:
+            self._rescuer.end_update()
+        return control
+
     def _end_epoch(self, end: Any, *args: Any, **kwargs: Any) -> Any:
         control = end(*args, **kwargs)
         self._epoch_step = self._step
@@ -228,6 +264,8 @@ class _Training:
         ends_epoch = trainer_resume.is_at_epoch_end(self.trainer.state)
         if self.stopping and (self._epoch_step == self._step or not ends_epoch):
             self._save()
+        elif self._spares and not (self.stopping or self.trainer.control.should_training_stop):
+            self._spares.save_if_due(self._step, lambda: self._save_extra(is_spare=True))
 
 
 def _callback(trainer: Any) -> SaveOnStop | None:
@@ -264,6 +302,11 @@ def _train_with(callback: SaveOnStop, stops: attempt.Stops, call: _Call) -> Any:
     with _Training(call.trainer, stops) as training, replaced(callback, _training=training):
         try:
             result = call.run(training)
+        except BaseException as error:
+            training.end(error)
+            raise
+        else:
+            training.end(None)
             training.stops.finish(trainer_resume.is_complete(call.trainer))
         finally:
             training.stops.close()

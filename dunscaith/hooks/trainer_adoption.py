@@ -10,7 +10,6 @@ from dunscaith.hooks import (
     adoption,
     attempt,
     channel,
-    files,
     randomness,
     ranks,
     trainer_keeping,
@@ -73,8 +72,8 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
     here = os.path.abspath(args.output_dir)
     places = [here, *(each for each in entry.kept.get("places", ()) if each != here)]
     adopted.keep(places=places)
-    if args.should_save:
-        files.clear_stage(Path(here))
+    for place in places if args.should_save else ():
+        trainer_saves.clear_stages(Path(place))
     if ranks.is_first():
         with channel.standing_aside("other trainings' checkpoints"):
             trainer_keeping.make_room(Path(here), entry, adopted.settings)

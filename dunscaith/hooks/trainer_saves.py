@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,6 +34,8 @@ class Note(NamedTuple):
     told: str = ""
     # Only a stop made this save, so it cannot be the best checkpoint.
     extra: bool = False
+    # A rescue or the clock made it. Any later save replaces it, and it is in no rotation.
+    spare: bool = False
     # What was still to be done for this step.
     evaluate: bool = False
     save: bool = False
@@ -122,11 +125,32 @@ def save_whole(trainer: Any, trial: Any, save: Callable[[], None], note: Note) -
         if trainer.args.should_save:
             state.save_to_json(str(staged / STATE))
             (staged / NOTE).write_text(json.dumps(note._asdict()))
-    if trainer.args.push_to_hub:
+    if trainer.args.push_to_hub and not note.spare:
         hide_from_hub(trainer.args)
         trainer._push_from_checkpoint(str(target))
-    if trainer.args.should_save:
+    if trainer.args.should_save and _has_training_state(target):
+        drop_spares(directory, note, state.global_step)
+    if trainer.args.should_save and not note.spare:
         _rotate(trainer, target, *rotations[:1])
+
+
+def clear_stages(directory: Path) -> None:
+    """Delete what earlier attempts were saving, so that none of it can still be published."""
+    files.clear_stage(directory)
+    files.discard(files.rescue_stage(directory))
+
+
+def is_anothers(path: Path, note: Note) -> bool:
+    return path.exists() and read_note(path)[:2] != note[:2]
+
+
+def drop_spares(directory: Path, note: Note, before: float = math.inf) -> bool:
+    """Delete a training's spare checkpoints before a step, and return whether it had any."""
+    paths = (each.path for each in checkpoints.numbered(directory, PREFIX) if each.step < before)
+    spares = [path for path in paths if read_note(path).spare and not is_anothers(path, note)]
+    for path in spares:
+        files.discard(path)
+    return bool(spares)
 
 
 def hide_from_hub(args: Any) -> None:
@@ -158,7 +182,7 @@ def _set_torn_aside(args: Any) -> list[str]:
         with suppress(FileNotFoundError):
             files.set_aside(path)
     if args.should_save:
-        files.clear_stage(Path(args.output_dir))
+        clear_stages(Path(args.output_dir))
     if args.push_to_hub:
         hide_from_hub(args)
     ranks.wait_for_all()
@@ -205,6 +229,7 @@ def _rotate(trainer: Any, newest: Path, options: dict[str, Any] | None = None) -
 
     def in_order(sort: Any, *args: Any, **kwargs: Any) -> list[str]:
         found = [path for path in sort(*args, **kwargs) if path != kept]
+        found = [path for path in found if not read_note(path).spare]
         return sorted(found, key=lambda path: (path == str(newest), path == best))
 
     old = hasattr(trainer, "_sorted_checkpoints")  # transformers 4

@@ -10,6 +10,7 @@ The shim of one task, which is the usual case:
     program          starts the command and logs its output; `machine` has the clock and sockets
     failure          reads why a command failed; `redirections` finds the files that it wrote to
     hooks            puts the hooks on PYTHONPATH, and reads the steps that they count
+    rank             one process that trains: whether it moves, and whether it has saved
     warm_start       hands the command to an interpreter that has done its imports already
   and, to deliver the stop signal:
     signal_handlers  what one process would do with the signal: save, serve or die

@@ -30,6 +30,8 @@ CONTACT_TIMEOUT = 60
 URGENT_INTERVAL = 0.25
 # Seconds for the supervisor to hear the report, once the scheduler has told this process to end.
 REPORT_TIMEOUT = 2
+# Seconds for which all ranks must have stood still, for the supervisor to get a beat each second.
+STILL = 8
 # The year 3000, so that an answer's time can be written as a date.
 LATEST_TIME = 32_503_680_000
 
@@ -56,6 +58,8 @@ class Heartbeat:
         self.orphaned = False
         # When the task's processes were sent SIGSTOP, if they are still stopped.
         self.frozen_at: float | None = None
+        # Whether the ranks have been asked for a rescue, since the lease was last renewed in time.
+        self._is_doubting = False
         for number in (*ENDING_SIGNALS, signal.SIGUSR1, signal.SIGUSR2, task.stop_signal):
             self.machine.on_signal(number, self._on_signal)
 
@@ -66,6 +70,7 @@ class Heartbeat:
         while True:
             now = machine.monotonic()
             self._check_lease(now, saved=bool(task.report) and not runner.is_alive())
+            self._rescue_before_lease_ends(now)
             if task.order >= Order.KILL and not task.report:
                 task.program.signal_all(signal.SIGKILL)
             if now >= next_beat:
@@ -126,9 +131,27 @@ class Heartbeat:
         else:
             self.orphaned = saved
 
+    def _rescue_before_lease_ends(self, now: float) -> None:
+        """Have the ranks save once two answers are missing, and then take no step that may be lost.
+
+        A silent heir shortens the lease too, but the supervisor is then there to ask.
+        """
+        task, hooks = self.task, self.task.program.hooks
+        is_unanswered = now - self.answered_at > 2.5 * self.timeout / BEATS_PER_TIMEOUT
+        if not (is_unanswered and self.leased and task.order is Order.RUN):
+            self._is_doubting = False
+        elif not self._is_doubting:
+            self._is_doubting = True
+            hooks.ask_for_rescue()
+        elif hooks.has_saved and not self.frozen_at:
+            self.frozen_at = now
+            task.program.signal_all(signal.SIGSTOP)
+
     def _send_beat(self, now: float) -> float:
         """Send the task's state to the supervisor, and return the seconds until the next beat."""
-        task = self.task
+        task, hooks = self.task, self.task.program.hooks
+        rescued, counts = task.rescued, hooks.read(task.clock_offset)
+        pulses = hooks.pulses(0 if self.frozen_at else max(self.timeout / 4, STILL))
         beat = {
             "task": task.place.number,
             "node": task.place.node,
@@ -145,13 +168,18 @@ class Heartbeat:
             "lingering": task.lingering,
             "kinds": task.sequence.kinds,
             "failure": task.failure,
-            "counts": task.program.counts(task.clock_offset),
+            "counts": counts,
+            "pulses": pulses,
+            "rescued": rescued,
+            "failedTasks": task.failed_tasks,
             "report": task.report,
         }
         with suppress(OSError):
             self.socket.sendto(seal(self.config["secret"], beat), self.address)
-        urgent = task.order is not Order.RUN or task.report or self.frozen_at
+        urgent = task.order is not Order.RUN or task.report or self.frozen_at or hooks.is_rescuing
         usual = min(self.timeout / BEATS_PER_TIMEOUT, SLACK / 2 if task.is_heir else math.inf)
+        if pulses and all(each["still"] > STILL for each in pulses):
+            usual = min(usual, 1)
         return (
             min(usual, URGENT_INTERVAL) if urgent or self.bound - now < self.timeout / 2 else usual
         )

@@ -7,7 +7,6 @@ node's shims, the first to start listens for them all.
 from __future__ import annotations
 
 import json
-import marshal
 import os
 import re
 import socket
@@ -17,6 +16,7 @@ from contextlib import suppress
 from threading import Lock, Thread
 
 from dunscaith.node import processes
+from dunscaith.node.rank import STOP, Rank
 from dunscaith.node.warm_start import is_same_user
 
 TYPE_CHECKING = False
@@ -29,8 +29,8 @@ SETTINGS, ARCHIVE = "DISPATCH_HOOKS", "DISPATCH_HOOKS_PATH"
 PATH_LINE = f'export PYTHONPATH="${ARCHIVE}${{PYTHONPATH:+:$PYTHONPATH}}"'
 # What a step needs even if it is given none of its script's variables.
 NEEDED = (SETTINGS, ARCHIVE, *(f"DISPATCH_{x}" for x in ("JOB_ID", "STOP_FILE", "STOP_SIGNAL")))
-# In bytes, and the number of trainings and of notes that a heartbeat carries.
-LONGEST_FILE, MOST_SENT = 1 << 16, 6
+# The most trainings and notes that a heartbeat carries, and the most ranks' pulses.
+MOST_SENT, MOST_PULSES = 6, 128
 # Seconds between the searches for a trainer that the hooks have not reached.
 SEARCH_INTERVALS = (5, 10, 20, 40, 80, 160, 320)
 # A command line with one of Python's flags that keep it from reading PYTHONPATH or sitecustomize.
@@ -70,10 +70,14 @@ class Listener:
 
     def __init__(self, config: Config) -> None:
         self._address = config["hooks"]["settings"]["socket"] if "hooks" in config else ""
-        self._files: dict[int, socket.socket] = {}
+        self._ranks: list[Rank] = []
         self._lock = Lock()
         self._trainings: dict[str, Json] = {}
         self._notes: dict[str, None] = {}
+        # The last step that was rescued, by the training's name and first step.
+        self._saved: dict[tuple[str, int], int] = {}
+        # Called when a rank has answered a request for a rescue, or has ended.
+        self.on_answer: Callable[[], None] = lambda: None
 
     def start(self, find_processes: Callable[[], list[int]] = list) -> None:
         if self._address:
@@ -87,22 +91,49 @@ class Listener:
     def read(self, clock_offset: float) -> Json | None:
         """Return the notes, and the lowest rank's latest trainings, by the supervisor's clock."""
         with self._lock:
-            for file in self._files:
-                self._read(file)
+            for rank in self._ranks:
+                self._read(rank)
             lowest = min((each["rank"] for each in self._trainings.values()), default=0)
             kept = [each for each in self._trainings.values() if each["rank"] == lowest]
             kept = sorted(kept, key=lambda each: each["activeAt"])[-MOST_SENT:]
             self._trainings = {each["id"]: each for each in kept}
             notes = list(self._notes)[:MOST_SENT]
+            # Another rank may have rescued the step after the lowest one died.
+            for each in kept[-1:]:
+                if (saved := self._saved.get((each["name"], each["first"]), 0)) > each.get(
+                    "saved", 0
+                ):
+                    each.update(saved=saved, last=max(each["last"], saved))
         shifted = [each | {k: each[k] + clock_offset for k in TIMES if k in each} for each in kept]
         return {"trainings": shifted, "notes": notes} if kept or notes else None
+
+    def pulses(self, longest_gap: float) -> list[Json]:
+        """Describe each living rank, as `read` last found it."""
+        with self._lock, suppress(LookupError, TypeError, AttributeError):
+            return [each.pulse(longest_gap) for each in self._ranks if each.is_alive][:MOST_PULSES]
+        return []
 
     def announce_stop(self) -> None:
         """Tell each process that the next signal is a stop, in case no stop file can be made."""
         with self._lock:
-            for connection in self._files.values():
-                with suppress(OSError):
-                    connection.send(b"s", socket.MSG_DONTWAIT)
+            for rank in self._ranks:
+                rank.send(STOP)
+
+    def ask_for_rescue(self) -> None:
+        with self._lock:
+            for rank in self._ranks:
+                self._read(rank)
+                rank.ask_for_rescue()
+
+    @property
+    def is_rescuing(self) -> bool:
+        return any(each.is_rescuing for each in self._ranks)
+
+    @property
+    def has_saved(self) -> bool:
+        """Whether ranks still train here, and the last rescue has left none with a step to lose."""
+        answers = [each.has_saved for each in self._ranks if each.is_training]
+        return bool(answers) and all(answers)
 
     def _search(self, find_processes: Callable[[], list[int]]) -> None:
         """Say so if a process has loaded torch without the hooks, and nothing else trains."""
@@ -124,20 +155,25 @@ class Listener:
         with connection, suppress(OSError, ValueError):
             if is_same_user(connection):
                 [file] = socket.recv_fds(connection, 1, 1)[1]
+                rank = Rank(connection, file)
                 with self._lock:
-                    self._files[file] = connection
+                    self._ranks = [*self._ranks, rank]
                 with suppress(OSError):
-                    connection.recv(1)
+                    while message := connection.recv(64):
+                        rank.take_answers(message)
+                        self.on_answer()
                 with self._lock:
-                    self._read(file)
-                    del self._files[file]
+                    self._read(rank)
+                    self._ranks = [each for each in self._ranks if each is not rank]
                 os.close(file)
+                self.on_answer()
 
-    def _read(self, file: int) -> None:
-        """Take in a file's figures, unless they are being written."""
+    def _read(self, rank: Rank) -> None:
+        """Take in a process's figures, unless they are being written."""
         with suppress(OSError, EOFError, ValueError, TypeError, LookupError):
-            if (data := os.pread(file, LONGEST_FILE, 0)) == os.pread(file, LONGEST_FILE, 0):
-                # What JSON cannot hold must not get as far as the heartbeat.
-                trainings, notes = json.loads(json.dumps(marshal.loads(data)))
-                self._trainings |= {each["id"]: each for each in trainings}
-                self._notes |= dict.fromkeys(notes)
+            trainings, notes = rank.read(0)
+            self._trainings |= {each["id"]: each for each in trainings}
+            self._notes |= dict.fromkeys(notes)
+            rank.training = latest = dict(trainings[-1])
+            if "rescued" in latest:
+                self._saved[latest["name"], latest["first"]] = latest["rescued"]

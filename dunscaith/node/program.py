@@ -81,7 +81,7 @@ class Program:
         self._pipe = ""
         self._redirections: Redirections | None = None
         self._end_writing = -1
-        self._hooks = Listener(config)
+        self.hooks = Listener(config)
 
     def open(self) -> bool:
         """Open the task's files in the record root. Return False during an outage of the root."""
@@ -101,7 +101,7 @@ class Program:
     def prepare(self) -> None:
         """Enter the work directory, run the health check, unpack the image and reserve ports."""
         self.command.enter_work_dir()
-        self._hooks.start(self._processes)
+        self.hooks.start(self._processes)
         if (checkpoint := self.config["checkpoint"] or "").startswith("/"):
             os.makedirs(checkpoint, exist_ok=True)
         if self.config["healthCheck"] and self.place.local == 0:
@@ -166,7 +166,7 @@ class Program:
 
         Every node creates it, so that none has to wait for NFS's cache to show it.
         """
-        self._hooks.announce_stop()
+        self.hooks.announce_stop()
         try:
             if path := self.config["given"].get("DISPATCH_STOP_FILE"):
                 os.close(without_blocking(path, os.O_WRONLY | os.O_CREAT))
@@ -227,10 +227,6 @@ class Program:
             os.makedirs(directory := self.config["stacks"], exist_ok=True)
             with open(os.path.join(directory, self.place.log[:-3] + "txt"), "wb") as file:
                 file.write(b"\n".join(stacks))
-
-    def counts(self, clock_offset: float) -> Json | None:
-        """Return what the hooks on this node have counted. This never blocks."""
-        return self._hooks.read(clock_offset)
 
     def is_out_of_memory(self) -> bool:
         """Return whether there was an OOM kill that the scheduler will not report."""

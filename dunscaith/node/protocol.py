@@ -144,6 +144,8 @@ SCRIPT_TASK = 0
 CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"
 # What a monitor tells each `step_task` at the start of a stop, and at its end.
 STOP_IS_HANDLED, MAY_EXIT = b"s", b"x"
+# What a `step_task` says when its task has failed, and hears when the other ranks have saved.
+HAS_FAILED, IS_RESCUED = b"f", b"r"
 
 
 class Place:

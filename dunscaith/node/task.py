@@ -25,6 +25,8 @@ LATE_SIGNAL_TIMEOUT = 0.3
 ROOT_RETRY_INTERVAL = 2
 # For the stop file, which comes before the signal unless the root is stalling.
 STOP_FILE_TIMEOUT = 1
+# For the processes that a failed command has left to finish a rescue, and between looks at that.
+RESCUE_TIMEOUT, RESCUE_INTERVAL = 600, 0.05
 # Between polls of whether anything could save, while the supervisor asks.
 KINDS_INTERVAL = 1
 
@@ -101,6 +103,17 @@ class Task:
         self.exited_at: str | None = None
         self.failure: Json | None = None
         self.report: Json | None = None
+        # The supervisor's latest request for a rescue, and the latest that has been answered.
+        self._rescue = self._rescued = 0
+        # How many tasks of a script's steps have failed on this node.
+        self.failed_tasks = 0
+        program.hooks.on_answer = machine.wake_up
+
+    @property
+    def rescued(self) -> int:
+        if not self.program.hooks.is_rescuing:
+            self._rescued = self._rescue
+        return self._rescued
 
     def run(self) -> None:
         """Run the command, kill what is left of it, and write the task's report."""
@@ -115,6 +128,8 @@ class Task:
             outcome, message = "not-started", self.contact_error
         elif outcome != "exited-zero" and self.order >= Order.KILL and not self.ready:
             outcome, message = "killed", ""
+        if outcome == "failed":
+            self._await_rescue()
         self.program.end()
         self.program.run_exit_trap(self.failure["exitCode"] if self.failure else self.code)
         self.report = {
@@ -139,12 +154,16 @@ class Task:
 
     def save_report(self, **more: object) -> bool:
         """Write the report with the last counts, in case the supervisor is no longer there."""
-        counts = self.program.counts(self.clock_offset)
+        counts = self.program.hooks.read(self.clock_offset)
         return self.program.save({**(self.report or {}), "counts": counts, **more})
 
     def read_answer(self, answer: Json) -> None:
         """Take what the supervisor's answer says besides the order."""
         self.sequence.read_answer(answer)
+        if isinstance(number := answer.get("rescue"), int) and number > self._rescue:
+            self.program.hooks.ask_for_rescue()
+            self._rescue = number
+            self.machine.wake_up()
 
     def obey(self, order: Order) -> None:
         """Act on the supervisor's order, unless that order or a later one has come already."""
@@ -251,6 +270,14 @@ class Task:
             self._stopper.join()
             self.program.drain()
         return outcome
+
+    def _await_rescue(self) -> None:
+        """Let the ranks that a failed command has left behind save, before they are killed."""
+        hooks, limit = self.program.hooks, self.machine.monotonic() + RESCUE_TIMEOUT
+        hooks.ask_for_rescue()
+        self.machine.wake_up()
+        while hooks.is_rescuing and self.order < Order.KILL and self.machine.monotonic() < limit:
+            self.machine.sleep(RESCUE_INTERVAL)
 
     def _await_late_signal(self, code: int) -> None:
         """Wait a moment after an exit, in case a stop signal is on its way to the shim.

@@ -4,7 +4,16 @@ import signal
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from dunscaith.policy.evidence import Actor, Ending, Evidence, Failure, Note, Outcome, Sign
+from dunscaith.policy.evidence import (
+    Actor,
+    Ending,
+    Evidence,
+    Failure,
+    Findings,
+    Note,
+    Outcome,
+    Sign,
+)
 from dunscaith.policy.nodes import hung_nodes
 from dunscaith.spec.words import Cause
 
@@ -228,8 +237,8 @@ def _launch_failed(evidence: Evidence) -> Ending | None:
 
 
 def _non_zero_exit(evidence: Evidence) -> Ending | None:
-    if evidence.findings.stalled:
-        return Ending(cause=Cause.NON_ZERO_EXIT, detail="stalled: no task printed for stallAfter")
+    if evidence.findings.stalled or evidence.findings.hang:
+        return _stalled(evidence.findings)
     if evidence.findings.hung:
         return Ending(
             cause=Cause.NON_ZERO_EXIT, detail="hung: the server was not ready for hungAfter"
@@ -247,6 +256,16 @@ def _non_zero_exit(evidence: Evidence) -> Ending | None:
     if failure.follows_peer and (hung := hung_nodes(evidence.tasks)):
         detail += f", waiting for a peer; {', '.join(hung)} gave no error"
     return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, failure=failure)
+
+
+def _stalled(found: Findings) -> Ending:
+    detail, hang = "stalled: no task printed for stallAfter", found.hang
+    if hang and not found.stalled:
+        detail = f"hung: nothing moved for {hang.seconds}s after step {hang.step}"
+    if hang and hang.ranks:
+        ranks = ("ranks " if hang.ranks[1:] else "rank ") + ", ".join(map(str, hang.ranks))
+        detail += f"; the others waited for {ranks} on {', '.join(hang.nodes)}"
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, hang=hang)
 
 
 def _requeued(evidence: Evidence) -> Ending | None:

@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AwareDatetime
 
 from dunscaith.policy.fact import Fact, Since, Stored
+from dunscaith.policy.hangs import Hang
 from dunscaith.policy.training import OptionalCounts
 from dunscaith.spec.words import Cause
 
@@ -104,6 +105,8 @@ class Findings(Fact):
 
     lost: tuple[str, ...] = ()
     stalled: bool = False
+    # Training has hung, or has stalled with some rank to blame.
+    hang: Hang | None = None
     # A server that had been ready has stopped answering.
     hung: bool = False
     # The role that finished and created the done file, upon which the others were stopped.
@@ -202,6 +205,7 @@ class Ending(Stored):
     actor: Actor | None = None
     # The cause was inferred from missing evidence, so late reports or accounting may correct it.
     inferred: bool = False
+    hang: Annotated[Hang | None, Since(3)] = None
 
     @property
     def host_out_of_memory(self) -> bool:

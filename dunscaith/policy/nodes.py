@@ -16,7 +16,7 @@ class BadNodes:
 
     # Lost, or failed the health check.
     broken: tuple[str, ...] = ()
-    # Blamed in two attempts in a row, which a bug in the command can also cause.
+    # Waited for in a hang, or blamed in two attempts in a row. A bug can also cause either.
     suspect: tuple[str, ...] = ()
 
 
@@ -28,6 +28,7 @@ def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNode
     broken = [node for ending, _ in endings for node in ending.bad_nodes]
     blamed = [_blamed(ending, tasks) for ending, tasks in endings]
     suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
+    suspect += (node for ending, _ in endings if ending.hang for node in ending.hang.nodes)
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
 
 

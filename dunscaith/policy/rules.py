@@ -52,6 +52,8 @@ class Resilience(Stored):
     preload: Annotated[tuple[str, ...], Since(2)] = ()
     hooks: Annotated[bool, Since(3)] = True
     resume_args: Annotated[tuple[str, ...], Since(3)] = ()
+    rescue: Annotated[bool | None, Since(3)] = None
+    save_every: Annotated[Duration | None, Since(3)] = None
 
     @property
     def least_format(self) -> int:

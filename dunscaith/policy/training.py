@@ -10,12 +10,19 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AwareDatetime, FiniteFloat, ValidationError, WrapValidator
+from pydantic import AwareDatetime, Field, FiniteFloat, ValidationError, WrapValidator
 
 from dunscaith.policy.fact import Fact
+from dunscaith.spec.words import Cause
 
 # So many of an attempt's trainings and notes are kept.
 MOST_TRAININGS, MOST_NOTES = 200, 10
+# The causes that can cost the steps since the last save.
+FAULTS = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.NODE_LOST, Cause.PREEMPTED})
+# Seconds. A root is taken to have had one fault in this time, before those that it has recorded.
+PRIOR = 12 * 3600
+# A crash within so many seconds of the start is a mistake, and says nothing of the next fault.
+TOO_EARLY = 60
 
 
 class Phase(StrEnum):
@@ -49,7 +56,12 @@ class Training(Fact):
     step_seconds: FiniteFloat = 0
     evaluation_seconds: FiniteFloat = 0
     save_seconds: FiniteFloat = 0
-    longest_save: FiniteFloat = 0
+    # The longest time of each phase that it has completed.
+    longest: dict[Phase, FiniteFloat] = Field(default_factory=dict)
+
+    @property
+    def longest_save(self) -> float:
+        return self.longest.get(Phase.SAVE, 0)
 
     @property
     def seconds_per_step(self) -> float | None:
@@ -70,11 +82,20 @@ class Training(Fact):
         return self.last_at + pace * left
 
 
+class Slow(Fact):
+    """A rank that steadily takes `factor` times as long as the others."""
+
+    rank: int
+    node: str
+    factor: FiniteFloat
+
+
 class Counts(Fact):
     """The trainings of an attempt's lowest rank, and what the hooks have to say of themselves."""
 
     trainings: tuple[Training, ...] = ()
     notes: tuple[str, ...] = ()
+    slow: Slow | None = None
 
     @property
     def latest(self) -> Training | None:
@@ -103,22 +124,23 @@ class Counts(Fact):
                 if each.last >= known.get(each.id, each).last
             }
             trainings = tuple(known.values())[-MOST_TRAININGS:]
-        return Counts(trainings=trainings, notes=notes)
+        return Counts(trainings=trainings, notes=notes, slow=self.slow)
 
     def continued(self, survivor: "Counts") -> "Counts":
-        """Add the steps that another rank saw after the lowest rank's last report."""
+        """Add the steps and the rescue that another rank saw after the lowest rank's last."""
         ours, theirs = self.latest, survivor.latest
         if not (ours and theirs) or theirs.rank <= ours.rank:
             return self.merged(survivor)
-        if ours.finished or theirs.first != ours.first or theirs.last <= ours.last:
+        if ours.finished or theirs.first != ours.first or theirs.last < ours.last:
             return self
         more = theirs.last - ours.last
-        changes = {key: getattr(theirs, key) for key in ("last", "last_at", "active_at")}
+        changes = {key: getattr(theirs, key) for key in ("last", "last_at", "active_at") if more}
         changes["saved"] = max(ours.saved or 0, theirs.saved or 0) or None
         changes["timed_steps"] = ours.timed_steps + more
         changes["step_seconds"] = ours.step_seconds + more * (theirs.seconds_per_step or 0)
         trainings = (e.model_copy(update=changes) if e is ours else e for e in self.trainings)
-        return Counts(trainings=tuple(trainings), notes=self.notes)
+        notes = tuple(dict.fromkeys(self.notes + survivor.notes))[:MOST_NOTES]
+        return Counts(trainings=tuple(trainings), notes=notes, slow=self.slow)
 
 
 def _none_if_damaged(value: object, parse: Callable[[object], Counts | None]) -> Counts | None:
@@ -192,6 +214,13 @@ def time_to_save(counts: Iterable[Counts]) -> timedelta:
     step = max((each.seconds_per_step or 0 for each in trainings), default=0)
     save = max((each.longest_save for each in trainings), default=0)
     return timedelta(seconds=2 * step + 2 * save)
+
+
+def seconds_between_faults(attempts: Iterable[tuple[float, Cause | None]]) -> float:
+    """Estimate the mean time between faults, from how long attempts ran and why they ended."""
+    counted = [(seconds, cause) for seconds, cause in attempts if seconds > TOO_EARLY]
+    faults = sum(cause in FAULTS for _, cause in counted)
+    return (PRIOR + sum(seconds for seconds, _ in counted)) / (1 + faults)
 
 
 def _keyed(counts: Counts) -> Iterator[tuple[tuple[str, int], Training]]:

@@ -57,6 +57,7 @@ def with_steps(record: Record, status: JobStatus, now: datetime) -> JobStatus:
             "total_steps": training.total,
             "saved_step": training.safe or None,
             "seconds_per_step": per_step and round(per_step, 4),
+            "slow_rank": run.counts.slow,
             "phase": training.phase if is_live else None,
             "estimated_finish": training.estimated_finish if is_live else None,
         }

@@ -87,6 +87,18 @@ _Grace = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds
 _NodeTimeout = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(seconds=2)))]
 
 
+def _off_is_zero(value: object) -> object:
+    return "0s" if value is False or value in ("off", "never", "none", 0) else value
+
+
+_SaveEvery = Annotated[
+    Duration,
+    BeforeValidator(_off_is_zero),
+    AfterValidator(partial(_at_least, timedelta())),
+    WithJsonSchema({"anyOf": [{"type": "string"}, {"enum": [False, 0]}]}),
+]
+
+
 def _module(name: str) -> str:
     if not all(map(str.isidentifier, name.split("."))):
         raise ValueError("write a module's name as import takes it, such as torch._dynamo")
@@ -108,3 +120,5 @@ class Resilience(Model):
     preload: tuple[Annotated[Line, AfterValidator(_module)], ...] = ()
     hooks: StrictBool = True
     resume_args: tuple[Line, ...] = ()
+    rescue: StrictBool | None = None
+    save_every: _SaveEvery | None = None

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dunscaith.engine.observing.checkpoint import last_change
+from dunscaith.policy.training import FAULTS
+from dunscaith.records import history
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.records.training import last_success, ledger_of, savers
@@ -25,6 +27,9 @@ def hooks_config(
     """Return what `node.hooks` needs. Its settings are those of `hooks.settings`."""
     job, policy = record.job, record.job.policy
     record.disk.make_directory(ledger := ledger_of(record), 0o700)
+    # This also tells an earlier attempt's ranks that it is too late for a rescue.
+    record.disk.make_directory(ledger / f"rescues-{claim.attempt}", 0o700)
+    every, has_faults = job.resilience.save_every, any(map(policy.retries, FAULTS))
     # The hooks must not answer for a script's later lines, for other roles, or for requireDone.
     ends_job = not (job.hides_trainer or job.resilience.require_done)
     programs = (match[1] for match in map(PROGRAM.fullmatch, command) if match and ends_job)
@@ -39,6 +44,9 @@ def hooks_config(
         "outlasts_limit": policy.retries(Cause.TIME_LIMIT),
         "programs": list(programs)[:MOST_PROGRAMS],
         "resume_args": list(job.resilience.resume_args),
+        "rescue": job.resilience.rescue,
+        "save_every": (None if has_faults else 0) if every is None else every.total_seconds(),
+        "history": str(ledger / history.NAME),
     }
     is_for_hooks = job.resilience.resume_args and job.hides_trainer
     programs_to_resume = savers(record) if is_for_hooks else None

@@ -3,7 +3,8 @@
 import json
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
@@ -14,6 +15,7 @@ from dunscaith.node.hooks import Listener
 from dunscaith.policy.training import Counts
 from dunscaith.supervisor.node_code import HOOKS, read_code
 from tests.callbacks.running import IS_OLD_PYTHON, OLDER, PYTHON, Attempt, Job, fork_server
+from tests.cluster.handle import wait_for
 
 OWN_SCRIPTS = Path(__file__).with_name("scripts")
 # containers/setup makes this training environment.
@@ -66,6 +68,7 @@ class UneditedJob(Job):
             "job_variable": "JOB",
             "job": "7",
         }
+        self.settings |= {"rescue": None, "save_every": None, "history": ""}
         self.settings |= {"programs": [self.script.stem], **settings}
         self.become_another()
 
@@ -77,6 +80,8 @@ class UneditedJob(Job):
     def run(self, at=None, ranks=1, **plan):
         self.mark.unlink(missing_ok=True)
         self.settings |= {"attempt": self.settings["attempt"] + 1, "socket": uuid4().hex}
+        with suppress(OSError):
+            Path(self.settings["ledger"], f"rescues-{self.settings['attempt']}").mkdir()
         self.settings["began"] = time.time()
         self.variables["DISPATCH_HOOKS"] = json.dumps(self.settings)
         self.listener = Listener({"hooks": {"settings": self.settings}})
@@ -89,3 +94,33 @@ class UneditedJob(Job):
         return Watched(
             **vars(attempt), counts=Counts(**self.listener.read(0) or {}), refusal=refusal
         )
+
+    @staticmethod
+    def wait_for(condition):
+        return wait_for(condition, timeout=120)
+
+    @contextmanager
+    def hanging(self, at, **plan):
+        """Run an attempt, and yield each rank's pulse once all stand still. The hang then ends."""
+
+        def pulses():
+            self.listener.read(0)
+            found = {each["rank"]: each for each in self.listener.pulses(99)}
+            is_still = all(each["still"] > 2 and each["collectives"] for each in found.values())
+            return is_still and found
+
+        hung = self.directory / "hung"
+        with ThreadPoolExecutor() as pool:
+            run = pool.submit(self.run, at, **plan)
+            try:
+                self.wait_for(hung.exists)
+                yield self.wait_for(pulses)
+            finally:
+                hung.unlink(missing_ok=True)
+        run.result()
+
+    def rescue(self):
+        """Ask for a rescue as a shim does, and return whether it saved."""
+        self.listener.ask_for_rescue()
+        self.wait_for(lambda: not self.listener.is_rescuing)
+        return self.listener.has_saved

@@ -112,7 +112,9 @@ def test_the_finish_allows_for_evaluations_and_saves():
 
 
 def test_the_warning_allows_for_slow_steps_and_saves_but_leaves_time_to_train():
-    slow = time_to_save([counts(training(0, 3, timed_steps=2, step_seconds=240, longest_save=480))])
+    slow = time_to_save(
+        [counts(training(0, 3, timed_steps=2, step_seconds=240, longest={"save": 480}))]
+    )
     assert default_grace(timedelta(hours=24), measured=slow) == timedelta(minutes=30)
     assert default_grace(timedelta(minutes=20), measured=slow) == timedelta(minutes=15)
     assert default_grace(timedelta(hours=24), measured=slow / 9) == timedelta(minutes=10)

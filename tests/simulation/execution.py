@@ -6,6 +6,7 @@ import signal
 
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
+from dunscaith.node.hooks import Listener
 from dunscaith.node.main import run_task
 from dunscaith.node.protocol import Place
 from dunscaith.node.stop_sequence import Kind
@@ -209,6 +210,7 @@ class Program:
     port = server_port = 1
 
     def __init__(self, execution, node):
+        self.hooks = Listener({})
         self.execution, self.node, self.world = execution, node, execution.world
         self.disk, self.ends = execution.history.disk, None
         self.alive = self.saving = False
@@ -295,9 +297,6 @@ class Program:
 
     def dump_stacks(self, number, workers, search):
         pass
-
-    def counts(self, clock_offset):
-        return None
 
     def is_out_of_memory(self):
         return False

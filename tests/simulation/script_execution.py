@@ -66,6 +66,9 @@ class StepTask(Program):
     def release(self):
         pass
 
+    def release_failed(self, count):
+        pass
+
 
 class Script(Program):
     """Stands for `node.batch.script.ScriptProgram`. It is also what the supervisor holds."""

@@ -13,7 +13,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from threading import Event, Thread
 
@@ -22,6 +22,8 @@ from dunscaith.node.batch import ssh
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import (
     CONFIG_VARIABLE,
+    HAS_FAILED,
+    IS_RESCUED,
     MAY_EXIT,
     SCRIPT_TASK,
     STOP_IS_HANDLED,
@@ -45,6 +47,10 @@ class Monitor(Program):
         self._wrappers: dict[int, socket.socket] = {}
         # How often those have said that their task has printed.
         self._prints = 0
+        # Those whose task has failed, in order, and how many of them have been let go.
+        self.failed: list[socket.socket] = []
+        self._released = 0
+        self.on_failure: Callable[[], None] = lambda: None
 
     def prepare(self) -> None:
         super().prepare()
@@ -92,6 +98,13 @@ class Monitor(Program):
     def release(self) -> None:
         """Let each `step_task` exit, once the stop is over."""
         self._tell(MAY_EXIT)
+
+    def release_failed(self, count: int) -> None:
+        """Let the first `count` of the failed tasks exit."""
+        for connection in self.failed[self._released : count]:
+            with suppress(OSError):
+                connection.send(IS_RESCUED)
+        self._released = max(self._released, count)
 
     def drain(self) -> None:
         return
@@ -174,8 +187,11 @@ class Monitor(Program):
         with connection, suppress(OSError):
             if uid == os.getuid():
                 self._wrappers[pid] = connection
-                while connection.recv(64):
+                while message := connection.recv(64):
                     self._prints += 1
+                    if HAS_FAILED in message:
+                        self.failed.append(connection)
+                        self.on_failure()
         self._wrappers.pop(pid, None)
 
 

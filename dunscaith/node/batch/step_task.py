@@ -24,7 +24,13 @@ from dunscaith.node import hooks, processes
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, failure_files
 from dunscaith.node.batch.tee import Tee
 from dunscaith.node.failure import LONG_TAIL, MemoryKills, read_failure, shell_code
-from dunscaith.node.protocol import MAY_EXIT, STOP_IS_HANDLED, own_environment
+from dunscaith.node.protocol import (
+    HAS_FAILED,
+    IS_RESCUED,
+    MAY_EXIT,
+    STOP_IS_HANDLED,
+    own_environment,
+)
 from dunscaith.node.redirections import Redirections
 from dunscaith.node.signal_handlers import handles, has_exit_trap
 
@@ -34,6 +40,8 @@ if TYPE_CHECKING:
 
 # Seconds for the monitor to get a SIGTERM that is for the whole job, and not for this step alone.
 MONITOR_TIMEOUT = 1
+# Seconds for the other ranks to save, after this one has failed.
+RESCUE_TIMEOUT = 600
 # Seconds between the messages that tell the monitor of output.
 PROGRESS_INTERVAL = 0.5
 FORWARDED = (
@@ -62,7 +70,7 @@ class StepTask:
         self._node = self._environment[orders["node"]]
         self._rank = int(self._environment[orders["task"]])
         self._monitor = socket.socket(socket.AF_UNIX)
-        self._is_stop_handled, self._may_exit = Event(), Event()
+        self._is_stop_handled, self._may_exit, self._is_rescued = Event(), Event(), Event()
         # The scheduler's SIGTERM would have killed the first process.
         self._would_have_died = False
         self._oom_kills, self._redirections = MemoryKills(), Redirections(os.fstat(1))
@@ -96,7 +104,15 @@ class StepTask:
             tee.drain()
         if status:
             self._record_failure(shell_code(status))
+        if status and self._orders["hooks"] and not self._is_stop_handled.is_set():
+            self._await_rescue()
         return status
+
+    def _await_rescue(self) -> None:
+        """Keep the failure from srun, which may kill the other ranks, until those have saved."""
+        with suppress(OSError):
+            self._monitor.send(HAS_FAILED)
+            self._is_rescued.wait(RESCUE_TIMEOUT)
 
     def _run_child(self, command: list[str], stdout: int, stderr: int) -> int:
         for number in (*FORWARDED, signal.SIGTERM):
@@ -153,7 +169,10 @@ class StepTask:
                     self._is_stop_handled.set()
                 elif message == MAY_EXIT:
                     self._may_exit.set()
+                elif message == IS_RESCUED:
+                    self._is_rescued.set()
         processes.kill_all()
+        self._is_rescued.set()
         self._may_exit.set()
 
     def _keep(self, block: bytes) -> None:

@@ -57,6 +57,7 @@ class MonitorTask(BatchTask):
     _expired_at: str | None = None
 
     def run(self) -> None:
+        self.program.on_failure = self._count_failure
         # The script starts once all are ready, and no step may run on a node that has no lease.
         while self._answered_at == -math.inf and not self._ordered.wait(ANSWER_INTERVAL):
             pass
@@ -66,6 +67,11 @@ class MonitorTask(BatchTask):
     def read_answer(self, answer: Json) -> None:
         self._answered_at = self.machine.monotonic()
         super().read_answer(answer)
+        self.program.release_failed(answer["released"])
+
+    def _count_failure(self) -> None:
+        self.failed_tasks = len(self.program.failed)
+        self.machine.wake_up()
 
     def obey(self, order: Order) -> None:
         if self.expired:
@@ -82,6 +88,8 @@ class MonitorTask(BatchTask):
         while self.order < Order.KILL:
             self.machine.sleep(SCRIPT_INTERVAL)
             is_unanswered = self.machine.monotonic() - self._answered_at > 2 * beat
+            if is_unanswered and not self.program.hooks.is_rescuing:
+                self.program.release_failed(self.failed_tasks)
             if self.running and is_unanswered and self.program.has_script_reported():
                 self.obey(Order.KILL)
                 self.machine.wake_up()

@@ -5,6 +5,7 @@
 - `heartbeat` exchanges datagrams with the shims: their state comes in, and an order goes out.
 - `steering` decides on that order: run, stop, dump the stacks or kill. It is also what decides that
   a node is lost, or that the tasks have stalled.
+- `pace` tells `steering` when training hangs, and `rescues` has the survivors save before a kill.
 - `time_warning` tells `steering` when the time limit is near enough to stop the tasks.
 - `script_signals` sends a batch job's script the signals that it would get under sbatch.
 - `stop_sequence` decides which programs get the stop signal first.

@@ -18,6 +18,7 @@ from dunscaith.node.protocol import BEATS_PER_TIMEOUT, SLACK, Order, Signal, is_
 from dunscaith.node.stop_sequence import Kind
 from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
+from dunscaith.policy.hangs import Pulse, Pulses
 from dunscaith.policy.training import Counts, OptionalCounts
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
@@ -47,6 +48,11 @@ class Beat(Fact):
     lingering: bool = False
     kinds: tuple[Kind, ...] | None = None
     counts: OptionalCounts = None
+    pulses: Pulses = ()
+    # The last request for a rescue that its ranks have answered.
+    rescued: int = 0
+    # How many tasks of a script's steps have failed on its node.
+    failed_tasks: int = 0
     failure: Failure | None
     report: TaskReport | None
 
@@ -73,6 +79,11 @@ class Shim:
     kinds: tuple[Kind, ...] | None = None
     turn: int | None = None
     counts: Counts | None = None
+    pulses: tuple[Pulse, ...] = ()
+    # As in `Beat`, and how many of those failed tasks may exit.
+    rescued: int = 0
+    failed_tasks: int = 0
+    released: int = 0
 
 
 def nodes_of(shims: Iterable[Shim]) -> tuple[str, ...]:
@@ -110,6 +121,8 @@ class Heartbeat:
         self.reports: dict[int, TaskReport] = {}
         # The steps and seconds of the lowest rank.
         self.counts = Counts()
+        # The number of the latest request for a rescue.
+        self.rescue = 0
         # Set when a beat changes more than the time or the count of output. The caller clears it.
         self.has_news = False
         self.asks_kinds = self.signals_every_process = self.spares_script = False
@@ -127,8 +140,9 @@ class Heartbeat:
     def final_counts(self) -> Counts:
         """Return the counts, with the steps that others saw after the lowest rank was lost."""
         counts = self.counts
-        for each in filter(None, (shim.counts for shim in self.shims.values())):
-            counts = counts.continued(each) if not self.all_reported or self.failures else counts
+        if self.rescue or self.failures or not self.all_reported:
+            for each in filter(None, (shim.counts for shim in self.shims.values())):
+                counts = counts.continued(each)
         return counts
 
     def unreported(self) -> dict[int, Shim]:
@@ -180,6 +194,17 @@ class Heartbeat:
             shim.turn = turn
             self._answer(shim)
 
+    def ask_for_rescue(self) -> None:
+        self.rescue += 1
+        for shim in self.shims.values():
+            self._answer(shim)
+
+    def release(self, shim: Shim, count: int) -> None:
+        """Let the first `count` failed tasks on a monitor's node exit."""
+        if count > shim.released:
+            shim.released = count
+            self._answer(shim)
+
     def reset_idle_timer(self) -> None:
         self.output_at = self._machine.monotonic()
 
@@ -221,6 +246,9 @@ class Heartbeat:
         self._unconfirmed.discard(beat.task)
         if beat.kinds != shim.kinds:
             shim.kinds, self.has_news = beat.kinds, True
+        if (beat.rescued, beat.failed_tasks) != (shim.rescued, shim.failed_tasks):
+            shim.rescued, shim.failed_tasks, self.has_news = beat.rescued, beat.failed_tasks, True
+        shim.pulses = beat.pulses
         if beat.counts:
             shim.counts, self.counts = beat.counts, self.counts.merged(beat.counts)
         if beat.output != shim.output:
@@ -253,6 +281,8 @@ class Heartbeat:
             "turn": shim.turn,
             "sparesScript": self.spares_script,
             "signals": self._signals,
+            "rescue": self.rescue,
+            "released": shim.released,
         }
         with suppress(OSError):
             self.socket.sendto(seal(self.secret, answer | self._lease_bound()), shim.address)

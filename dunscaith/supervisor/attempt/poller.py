@@ -11,14 +11,17 @@ from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Findings, Sign, TaskReport
 from dunscaith.policy.training import Counts
 from dunscaith.records.events import Claimed, Ended
+from dunscaith.records.history import write_history
 from dunscaith.records.record import Record
 from dunscaith.records.reports import read_task_reports, write_report
-from dunscaith.records.training import write_counts
+from dunscaith.records.training import read_counts, write_counts
 from dunscaith.supervisor.machine import BatchMachine
 
 # Seconds before the first poll of the record, and the most between polls.
 FIRST_INTERVAL = 0.5
 LONGEST_INTERVAL = 5
+# So many of the attempts before this one show how long the job's phases take.
+MOST_EARLIER = 20
 
 
 class Poller:
@@ -57,6 +60,8 @@ class Poller:
         self.root_worked_at = self.root_failed_at = 0.0
         self._findings = self._written = Findings()
         self.counts = self._written_counts = Counts()
+        # The earlier attempts' counts, which are read once this attempt trains.
+        self.earlier: list[Counts] | None = None
         machine.background(self._poll)
         machine.background(self._read_site_settings)
 
@@ -97,7 +102,8 @@ class Poller:
             self.signals_every_process = signals_every_process(self._host, self._callers_record)
 
     def _poll(self) -> None:
-        polls = (self._write_findings, self._read_record, self._read_files, self._test_root)
+        polls = [self._write_findings, self._read_record, self._read_files, self._test_root]
+        polls.append(self._read_history)
         interval = FIRST_INTERVAL
         while True:
             self._woken.wait(interval)
@@ -140,6 +146,14 @@ class Poller:
         for role in [role for role, done in dict(self.has_done_file).items() if done is None]:
             self.has_done_file[role] = paths.done_file(role).name in record.listing(paths.directory)
             self._machine.wake_up()
+
+    def _read_history(self) -> None:
+        record = self._record
+        if self.earlier is None and self.counts.trainings:
+            numbers = range(1, self._claim.attempt)[-MOST_EARLIER:]
+            self.earlier = [read_counts(record, each) for each in numbers]
+            if record.job.policy.reruns and record.job.resilience.save_every is None:
+                write_history(self._host.root, record, self.earlier)
 
     def _test_root(self) -> None:
         if self.tests_root and self._record.is_writable():

@@ -13,12 +13,16 @@ from dunscaith.engine.observing.takeover import SUCCESSOR
 from dunscaith.node.protocol import SCRIPT_TASK, Order
 from dunscaith.policy.evidence import Findings, Outcome
 from dunscaith.policy.grace import is_asked_for
+from dunscaith.policy.hangs import Hang
+from dunscaith.policy.training import time_to_save
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.spec.words import Cause
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat, Shim, nodes_of
+from dunscaith.supervisor.attempt.pace import Pace
 from dunscaith.supervisor.attempt.poller import Poller
 from dunscaith.supervisor.attempt.readiness import Readiness
+from dunscaith.supervisor.attempt.rescues import Rescues
 from dunscaith.supervisor.attempt.script_signals import ScriptSignals
 from dunscaith.supervisor.attempt.srun import part_tasks
 from dunscaith.supervisor.attempt.stop_sequence import StopSequence
@@ -37,6 +41,8 @@ PEER_FAILURE_TIMEOUT = 3
 DUMP_TIMEOUT = 20
 # For the tasks to save when the allocation is not about to end, unless `grace` is set.
 SHORTEST_SAVE_TIMEOUT = 120
+# Before a hang is believed, the record root must have worked within this time, and not failed.
+ROOT_AGE = 12
 
 
 class Steering:
@@ -60,6 +66,7 @@ class Steering:
             self._script = ScriptSignals(record.job.script_warning, machine, heartbeat, poller)
         self._grace = attempt_grace(record, claim)
         self._sequence = StopSequence(heartbeat, self._parts)
+        self._pace, self._rescues = Pace(record, claim, heartbeat), Rescues(heartbeat)
         self.warning = TimeWarning(self._grace.length, poller, machine.time())
         self.findings = Findings()
         # The shims that have been given up for their silence, by task.
@@ -78,16 +85,21 @@ class Steering:
         heartbeat, poller, now = self._heartbeat, self._poller, self._machine.monotonic()
         heartbeat.signals_every_process = poller.signals_every_process
         heartbeat.spares_script = self._spares_script
+        self._pace.note_slow_rank()
         poller.counts = heartbeat.counts
-        poller.quiet_tasks = heartbeat.quiet_tasks(launched_at)
+        poller.quiet_tasks = quiet = heartbeat.quiet_tasks(launched_at)
         self._note_failures(now)
+        self._rescues.attend(now, quiet, self._rescue_timeout())
         # First, so that a task which dies of the stop does not cost the others their save.
         if heartbeat.signalled and heartbeat.order < Order.STOP:
             if not poller.signs:
                 poller.ask_scheduler()
             self.give(Order.STOP)
-        if (has_srun_exited and heartbeat.order < Order.STOP) or self._must_kill(now):
+        if has_srun_exited and heartbeat.order < Order.STOP:
             self.give(Order.KILL)
+        elif heartbeat.order < Order.KILL and self._must_kill(now):
+            if poller.end or self._rescues.allow_kill(now, self._rescue_timeout()):
+                self.give(Order.KILL)
         elif heartbeat.order is Order.WAIT and len(heartbeat.ready) == self._job.task_count:
             self._start_commands()
         self._note_finisher()
@@ -307,6 +319,9 @@ class Steering:
         awaits_original = bool(secondary) and all(secondary)
         return not awaits_original or now - self._failing_since > PEER_FAILURE_TIMEOUT
 
+    def _rescue_timeout(self) -> float:
+        return max(SHORTEST_SAVE_TIMEOUT, time_to_save([self._heartbeat.counts]).total_seconds())
+
     def _has_stop_timed_out(self, now: float) -> bool:
         poller, waited, kill_wait = self._poller, now - self.ordered_at, self._job.kill_wait
         if poller.end or self.findings.finisher:
@@ -320,17 +335,17 @@ class Steering:
         return waited > self._save_timeout() and (has_trouble or poller.interrupted)
 
     def _check_progress(self, now: float) -> None:
-        """End an attempt whose output has stalled, whose server hangs or whose launch times out."""
+        """End an attempt that stalls or hangs, or whose launch times out."""
         heartbeat, stall_after = self._heartbeat, self._job.resilience.stall_after
         timeout = stall_after.total_seconds() if stall_after else None
-        if heartbeat.order is Order.RUN and timeout and self._is_idle(now, timeout):
-            self.ended_at = self.now()
-            self._note(stalled=True)
-            self.give(Order.DUMP)
-        elif heartbeat.order is Order.RUN and self._readiness and self._readiness.is_hung:
-            self.ended_at = self.now()
-            self._note(hung=True)
-            self.give(Order.DUMP)
+        # The survivors of a fault are silent while they save.
+        is_running = heartbeat.order is Order.RUN and not (self.lost or self._failing_since)
+        if is_running and timeout and self._is_idle(now, timeout):
+            self._dump(stalled=True, hang=self._pace.culprit())
+        elif is_running and self._readiness and self._readiness.is_hung:
+            self._dump(hung=True)
+        elif is_running and not timeout and (hang := self._find_hang(now)):
+            self._dump(hang=hang)
         elif heartbeat.order is Order.WAIT:
             shortened = max(timeout or LAUNCH_TIMEOUT, SHORTEST_LAUNCH_TIMEOUT)
             overdue = now - heartbeat.output_at > LAUNCH_TIMEOUT
@@ -339,6 +354,19 @@ class Steering:
                 unheard, unready = self.unheard_nodes(), nodes_of(late)
                 self._note(stalled=not overdue, unheard=unheard, unready=unready)
                 self.give(Order.KILL)
+
+    def _dump(self, **findings: object) -> None:
+        self.ended_at = self.now()
+        self._note(**findings)
+        self.give(Order.DUMP)
+
+    def _find_hang(self, now: float) -> Hang | None:
+        """Look for a hang, unless a quiet node or an outage of the root may be what holds it up."""
+        poller = self._poller
+        poller.tests_root = self._pace.is_quiet()
+        has_root = now - poller.root_worked_at < ROOT_AGE < now - poller.root_failed_at
+        is_known = poller.tests_root and has_root and not poller.quiet_tasks
+        return self._pace.hang(poller.earlier or []) if is_known else None
 
     def _is_idle(self, now: float, seconds: float) -> bool:
         """Tell whether no task has printed for some seconds, although the root could be written.

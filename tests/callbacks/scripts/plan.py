@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 PLAN = json.loads(os.environ["PLAN"])
@@ -20,7 +21,11 @@ def reach(moment):
     if RANK == 0:
         with open("journal", "a") as journal:
             print(moment, file=journal)
-    event = PLAN["at"].get(moment)
+    event, _, rank = PLAN["at"].get(moment, "").partition(" on rank ")
+    if rank:
+        if int(rank) == RANK:
+            befall(event)
+        return
     if event == "file":
         Path(os.environ["DISPATCH_STOP_FILE"]).touch()
     elif event == "SIGTERM to all":
@@ -36,6 +41,17 @@ def reach(moment):
             signal.raise_signal(signal.SIGTERM)
     elif event == "SIGKILL" or (event and int(os.environ.get("WORLD_SIZE", 1)) == RANK + 1):
         os.kill(os.getpid(), signal.Signals[event])
+
+
+def befall(event):
+    if event == "crash":
+        raise RuntimeError("the loss is not a number")
+    if event in ("hang", "pause"):  # until the test ends it
+        Path("hung").touch()
+        while os.path.exists("hung"):
+            time.sleep(0.05)
+    if event != "pause":
+        os.kill(os.getpid(), signal.SIGKILL)
 
 
 def note_weights(model):
