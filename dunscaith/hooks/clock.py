@@ -58,7 +58,7 @@ class Clock:
             return False
         now = time.monotonic()
         if self._was_due:
-            self._after_due, self._due_at = now - self._due_at, now
+            self._after_due = now - self._due_at
         calls = self._calls_until_due(now) if ranks.is_first() else 0
         self._left = ranks.largest(calls)
         self._was_due, self._skipped, self._agreed_at = not self._left, self._left or 1, now

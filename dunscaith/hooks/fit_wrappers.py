@@ -226,6 +226,9 @@ def _start_epoch(start: Any, loop: Any, fetcher: Any) -> None:
     start(loop, fetcher)
     if hooks := _hooks(loop.trainer):
         hooks.position.start_epoch(loop.trainer, fetcher)
+        is_over = loop.batch_progress.is_last_batch and not loop._should_check_val_fx(fetcher)
+        if hooks.continues and is_over:
+            loop._restarting = False  # or Lightning adds a batch to the epoch that was rescued
 
 
 def _advance(advance: Any, loop: Any, *args: Any, **kwargs: Any) -> None:

@@ -102,7 +102,7 @@ class TrainerRescuer(rescue.Rescuer):
         for name in [name for name, value in vars(double).items() if hasattr(value, "dunscaith")]:
             delattr(double, name)
         args, state = copy.copy(trainer.args), copy.copy(details.state)
-        vars(args).update(distributed_state=None, push_to_hub=False)
+        vars(args).update(distributed_state=None, local_rank=-1, push_to_hub=False)
         vars(args).update(save_only_model=False, save_total_limit=None)
         # The step's loss is logged after the mark, and so is an evaluation that will be redone.
         history, logged = list(state.log_history), details.logged

@@ -144,13 +144,11 @@ def is_anothers(path: Path, note: Note) -> bool:
     return path.exists() and read_note(path)[:2] != note[:2]
 
 
-def drop_spares(directory: Path, note: Note, before: float = math.inf) -> bool:
-    """Delete a training's spare checkpoints before a step, and return whether it had any."""
-    paths = (each.path for each in checkpoints.numbered(directory, PREFIX) if each.step < before)
-    spares = [path for path in paths if read_note(path).spare and not is_anothers(path, note)]
-    for path in spares:
-        files.discard(path)
-    return bool(spares)
+def drop_spares(directory: Path, note: Note, before: float = math.inf) -> None:
+    """Delete a training's spare checkpoints before a step."""
+    for path, step in checkpoints.numbered(directory, PREFIX):
+        if step < before and read_note(path).spare and not is_anothers(path, note):
+            files.discard(path)
 
 
 def hide_from_hub(args: Any) -> None:

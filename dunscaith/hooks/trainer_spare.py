@@ -49,9 +49,9 @@ class Spares:
             except Exception as error:
                 if is_spare:
                     return failures.append(str(error))
-                is_full = files.is_out_of_space(error)
-                if not (is_full and trainer_saves.drop_spares(self._directory, self._note)):
+                if not files.is_out_of_space(error):
                     raise
+                trainer_saves.drop_spares(self._directory, self._note)
                 self._clock.turn_off(error)
                 return write(*args, **kwargs)
 

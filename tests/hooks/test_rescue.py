@@ -69,7 +69,7 @@ def test_a_fault_loses_no_whole_step(job, moment, event, saved, plan):
 def test_an_older_trainer_is_rescued(tmp_path, older):
     with hooked(tmp_path, *MODULES, older=older) as server:
         job = UneditedJob(server, OWN_SCRIPTS / "gpt.py", tmp_path)
-        job.run({"step 8": "kill on rank 0"}, ranks=2)
+        assert not job.run({"step 8": "kill on rank 0"}, ranks=2).counts.notes
         check_that_it_ends_as_if_unbroken(job, 8, ranks=2)
 
 
