@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AwareDatetime
 
 from dunscaith.policy.fact import Fact, Since, Stored
+from dunscaith.policy.hangs import Hang
 from dunscaith.policy.training import OptionalCounts
 from dunscaith.spec.words import Cause
 
@@ -121,6 +122,8 @@ class Findings(Fact):
 
     lost: tuple[str, ...] = ()
     stalled: bool = False
+    # Training has hung, or has stalled with some rank to blame.
+    hang: Hang | None = None
     # A server that had been ready has stopped answering.
     hung: bool = False
     # The role that finished and created the done file, upon which the others were stopped.
@@ -219,6 +222,7 @@ class Ending(Stored):
     actor: Actor | None = None
     # The cause was inferred from missing evidence, so late reports or accounting may correct it.
     inferred: bool = False
+    hang: Annotated[Hang | None, Since(3)] = None
 
     def without_symptom(self) -> "Ending":
         failure = self.failure and self.failure.model_copy(update={"symptom": None})

@@ -16,7 +16,7 @@ class BadNodes:
 
     # Lost, failed the health check, or gave this job an error that is a node's fault.
     broken: tuple[str, ...] = ()
-    # Blamed in two attempts in a row, which a bug can also cause, or at one end of a bad link.
+    # Waited for in a hang, blamed in two attempts in a row, or at one end of a bad link.
     suspect: tuple[str, ...] = ()
     # Gave this job, or lately another job of the root, an error that is a node's fault.
     faulty: tuple[str, ...] = ()
@@ -30,6 +30,7 @@ def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNode
     broken = [node for ending, _ in endings for node in ending.bad_nodes]
     blamed = [_blamed(ending, tasks) for ending, tasks in endings]
     suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
+    suspect += (node for ending, _ in endings if ending.hang for node in ending.hang.nodes)
     suspect += [node for ending, tasks in endings for node in _ends_of_link(ending, tasks)]
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
 
