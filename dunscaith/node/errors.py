@@ -21,8 +21,9 @@ HARDWARE = {
     "a fatal Xid": r"Xid \(PCI:[\w:.]+\): (48|64|74|79|94|95|119|120|140),",
 }
 # These are the node's fault unless they follow the job to other nodes.
+BUSY = "CUDA device busy or unavailable"
 NODE = {
-    "CUDA device busy or unavailable": r"busy or unavailable|CUDA_ERROR_DEVICE_UNAVAILABLE",
+    BUSY: r"busy or unavailable|CUDA_ERROR_DEVICE_UNAVAILABLE",
     "invalid access of peer GPU memory over NVLink": r"Invalid access of peer GPU memory",
     "CUDA system not yet initialized": r"system not yet initialized|SYSTEM_NOT_READY",
     "CUDA driver initialization failed": r"CUDA driver initialization failed",

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import re
 import signal
+import subprocess
 from contextlib import suppress
 
 from dunscaith.node import processes
+from dunscaith.node.errors import BUSY, Errors
 from dunscaith.node.errors import SHORT_TAIL as SHORT_TAIL
-from dunscaith.node.errors import Errors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, t
     errors, (rank, code) = Errors(text, bool(blamed)), blamed or (rank, code)
     raised = code in (1, 128 + signal.SIGABRT)
     symptom = None if code in KILLED else errors.symptom()
+    if symptom and symptom["error"] == BUSY and _has_exclusive_gpus():
+        symptom = None
     is_nodes = symptom is not None and symptom["kind"] != "link"
     # NCCL says that it could not allocate, whatever CUDA's reason was.
     out_of_memory = raised and not is_nodes and errors.are_gpu_out_of_memory()
@@ -52,6 +55,14 @@ def read_failure(node: str, pod: str, rank: int, code: int, at: str, log: str, t
         "gpuOutOfMemory": out_of_memory,
         **({"symptom": symptom} if symptom else {}),
     }
+
+
+def _has_exclusive_gpus() -> bool:
+    """Tell whether a GPU takes only one process, so that a second finds a healthy one busy."""
+    argv = ("nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader")
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return b"Exclusive" in subprocess.run(argv, capture_output=True, timeout=5).stdout
+    return False
 
 
 def root_cause(code: int, text: str) -> tuple[int, int] | None:

@@ -266,7 +266,7 @@ def _stalled(found: Findings) -> Ending:
     if hang and hang.ranks:
         ranks = ("ranks " if hang.ranks[1:] else "rank ") + ", ".join(map(str, hang.ranks))
         detail += f"; the others waited for {ranks} on {', '.join(hang.nodes)}"
-    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail, hang=hang)
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail)
 
 
 def _requeued(evidence: Evidence) -> Ending | None:

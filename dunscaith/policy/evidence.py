@@ -222,7 +222,6 @@ class Ending(Stored):
     actor: Actor | None = None
     # The cause was inferred from missing evidence, so late reports or accounting may correct it.
     inferred: bool = False
-    hang: Annotated[Hang | None, Since(3)] = None
 
     def without_symptom(self) -> "Ending":
         failure = self.failure and self.failure.model_copy(update={"symptom": None})

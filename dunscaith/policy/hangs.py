@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import FiniteFloat, ValidationError, WrapValidator
 
-from dunscaith.policy.fact import Fact, Stored
+from dunscaith.policy.fact import Fact
 from dunscaith.policy.training import Phase, Slow
 
 # A phase may take so many times as long as it has ever taken.
@@ -66,7 +66,7 @@ def _empty_if_damaged(value: object, parse: Callable[[object], object]) -> objec
 Pulses = Annotated[tuple[Pulse, ...], WrapValidator(_empty_if_damaged)]
 
 
-class Hang(Stored):
+class Hang(Fact):
     # The last step that was complete, and the seconds since.
     step: int
     seconds: int

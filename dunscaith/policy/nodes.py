@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from dunscaith.policy.evidence import Blame, Ending, Failure, Outcome, TaskReport
+from dunscaith.policy.hangs import Hang
 from dunscaith.spec.words import Cause
 
 CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
@@ -22,7 +23,9 @@ class BadNodes:
     faulty: tuple[str, ...] = ()
 
 
-def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNodes:
+def bad_nodes(
+    endings: Sequence[tuple[Ending, Sequence[TaskReport]]], hangs: Sequence[Hang] = ()
+) -> BadNodes:
     """Find the bad nodes in a job's endings, which are given oldest first.
 
     An ending's task reports are used only if its failure followed the loss of a peer.
@@ -30,7 +33,7 @@ def bad_nodes(endings: Sequence[tuple[Ending, Sequence[TaskReport]]]) -> BadNode
     broken = [node for ending, _ in endings for node in ending.bad_nodes]
     blamed = [_blamed(ending, tasks) for ending, tasks in endings]
     suspect = [node for nodes, again in pairwise(blamed) for node in nodes if node in again]
-    suspect += (node for ending, _ in endings if ending.hang for node in ending.hang.nodes)
+    suspect += [node for hang in hangs for node in hang.nodes]
     suspect += [node for ending, tasks in endings for node in _ends_of_link(ending, tasks)]
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
 

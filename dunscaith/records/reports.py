@@ -10,9 +10,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
-from dunscaith.policy.evidence import Findings, SupervisorReport, TaskReport
+from dunscaith.policy.evidence import Ending, Findings, SupervisorReport, TaskReport
 from dunscaith.policy.fact import Fact
+from dunscaith.policy.hangs import Hang
 from dunscaith.records.record import Record
+from dunscaith.spec.words import Cause
 
 # In bytes. The supervisor's report contains the report of every task.
 LONGEST_REPORT = 64 << 20
@@ -62,6 +64,14 @@ def read_reports(record: Record, attempt: int) -> Reports:
     listed = (int(match[1]) for match in map(TASK_REPORT.fullmatch, names) if match)
     tasks |= _tasks(record, attempt, [n for n in listed if n in every and n not in tasks])
     return Reports(summary, interim, tuple(tasks[number] for number in sorted(tasks)))
+
+
+def read_hangs(record: Record, endings: Iterable[tuple[int, Ending]]) -> list[Hang]:
+    """Read the hangs among these attempts' endings. An event has a hang only in words."""
+    crashes = (each for each in endings if each[1].cause is Cause.NON_ZERO_EXIT)
+    reports = (read_reports(record, attempt) for attempt, ending in crashes if not ending.failure)
+    findings = filter(None, (each.supervisor or each.interim for each in reports))
+    return [each.hang for each in findings if each.hang]
 
 
 def read_task_reports(

@@ -19,14 +19,16 @@ from dunscaith.callbacks import should_save
 torch.distributed.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
 optimizer = torch.optim.SGD(model.parameters())
-slow = type("Slow", (), {"__reduce__": lambda _: open("saving", "w") and time.sleep(8) or (set, ())})
+class Slow:
+    def __reduce__(self):
+        return open("saving", "w").close() or time.sleep(8) or (set, ())
 while not os.path.exists("last.pt"):
     model(torch.ones(1)).backward(), optimizer.step(), time.sleep(0.1)
     if should_save():
         while os.environ["RANK"] == "1":
             assert not os.path.exists("saving")
             time.sleep(0.1)
-        torch.save([model.state_dict(), slow()], "draft.pt"), os.rename("draft.pt", "last.pt")
+        torch.save([model.state_dict(), Slow()], "draft.pt"), os.rename("draft.pt", "last.pt")
         time.sleep(600)
 """
 
@@ -108,7 +110,9 @@ def test_long_pauses_of_a_healthy_run_are_no_hang(me, home):
         ["evaluation", 16, [0, 1], "sleep", 30],
     ]
     (home / "pauses.json").write_text(json.dumps([pauses]))
-    job = me.submit(["torchrun", "troubled.py", "Trainer", "1"], AGAIN, **KEYS)
+    job = me.submit(
+        ["torchrun", "troubled.py", "Trainer", "1"], rule("non-zero-exit", "restart"), **KEYS
+    )
     assert story(job.await_end(900)) == ["succeeded", "none"]
 
 

@@ -48,10 +48,10 @@ EVENTS = {
 
 
 def reach(place):
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, ValueError):  # it may be half written
         event, *seconds = (path := Path(f"{place}-{RANK}")).read_text().split()
-        path.rename("befell")
-        Path("befell").touch()
+        path.unlink()
+        Path("befell").write_text(str(time.time()))
         EVENTS[event](*map(float, seconds))
     for pause in [each for each in pauses if each[:2] == [place, step] and RANK in each[2]]:
         pauses.remove(pause)

@@ -121,6 +121,17 @@ def test_the_public_reports_by_their_text_alone():
     assert (len(REPORTS), len({each["source"] for each in REPORTS}), len(wrong)) == (70, 70, 5)
 
 
+def test_no_bug_is_blamed_where_the_gpus_compute_mode_is_known(tmp_path, monkeypatch):
+    (stand_in := tmp_path / "nvidia-smi").write_text('#!/bin/sh\necho "$MODE"\n')
+    stand_in.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    wrong = []
+    for each in REPORTS:
+        monkeypatch.setenv("MODE", each.get("computeMode", "Default"))
+        wrong += [each["label"]] if sort(each["text"]) != each["label"] else []
+    assert wrong == ["node", "node"]
+
+
 def test_no_reported_bug_is_left_on_a_node_once_a_second_node_has_given_it():
     def is_blamed(text):
         symptom = read(text).get("symptom")

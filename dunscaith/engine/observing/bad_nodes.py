@@ -8,7 +8,7 @@ from dunscaith.policy.faults import believed
 from dunscaith.policy.nodes import BadNodes, bad_nodes
 from dunscaith.records.faults import read_faults
 from dunscaith.records.record import Record
-from dunscaith.records.reports import read_reports
+from dunscaith.records.reports import read_hangs, read_reports
 from dunscaith.records.state import Attempt, JobState
 
 
@@ -16,7 +16,8 @@ def find_bad_nodes(context: Context, latest: Ending | None = None) -> BadNodes:
     """Find the job's own bad nodes and the root's. `latest` is an ending not yet recorded."""
     record, attempts = context.record, context.state.since_opening
     endings = [(each.number, ending) for each in attempts if (ending := _ending(each, latest))]
-    own = bad_nodes([(ending, _reports(record, number, ending)) for number, ending in endings])
+    reported = [(ending, _reports(record, number, ending)) for number, ending in endings]
+    own = bad_nodes(reported, read_hangs(record, endings))
     met = [node for _, ending in reversed(endings) for node in ending.faulty_nodes]
     listed = [each.node for each in believed(read_faults(context.host.root, context.job.cluster))]
     return replace(own, faulty=tuple(dict.fromkeys(met + listed)))

@@ -14,12 +14,10 @@ class Pace:
         self._heartbeat, self._claim, job = heartbeat, claim, record.job
         retries = job.policy.retries(Cause.NON_ZERO_EXIT)
         self._judges = retries and not (job.resilience.stall_after or job.debug)
-        ends = (each.end.ending for each in record.state.attempts if each.end)
-        self._hung_steps = [ending.hang.step for ending in ends if ending.hang]
         self._most_ranks = 2
 
-    def hang(self, earlier: list[Counts]) -> Hang | None:
-        """Return the hang that ends the attempt, if any. `earlier` are the attempts before."""
+    def hang(self, earlier: list[Counts], hung: list[Hang]) -> Hang | None:
+        """Return the hang that ends the attempt, if any, given those before it."""
         counts, pulses = self._heartbeat.counts, self._pulses()
         if not (self._judges and pulses and (now := counts.latest)):
             return None
@@ -31,7 +29,7 @@ class Pace:
             longest={p: max(s) for p in Phase if (s := [each[p] for each in same if p in each])},
             start_up=((counts.first_step_at or now.active_at) - self._claim.at).total_seconds(),
             unsaved=(now.last - now.safe) * (now.seconds_per_step or 0),
-            hangs_here=self._hung_steps.count(now.last),
+            hangs_here=sum(each.step == now.last for each in hung),
         )
         return hangs.find_hang(pulses, history)
 

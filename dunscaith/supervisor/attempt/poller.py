@@ -9,11 +9,12 @@ from dunscaith.engine.observing.observe import expiry
 from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.evidence import Findings, Sign, TaskReport
+from dunscaith.policy.hangs import Hang
 from dunscaith.policy.training import Counts
 from dunscaith.records.events import Claimed, Ended
 from dunscaith.records.history import write_history
 from dunscaith.records.record import Record
-from dunscaith.records.reports import read_task_reports, write_report
+from dunscaith.records.reports import read_hangs, read_task_reports, write_report
 from dunscaith.records.training import read_counts, write_counts
 from dunscaith.supervisor.machine import BatchMachine
 
@@ -60,8 +61,9 @@ class Poller:
         self.root_worked_at = self.root_failed_at = 0.0
         self._findings = self._written = Findings()
         self.counts = self._written_counts = Counts()
-        # The earlier attempts' counts, which are read once this attempt trains.
+        # The earlier attempts' counts and hangs, which are read once this attempt trains.
         self.earlier: list[Counts] | None = None
+        self.hangs: list[Hang] = []
         machine.background(self._poll)
         machine.background(self._read_site_settings)
 
@@ -150,8 +152,9 @@ class Poller:
     def _read_history(self) -> None:
         record = self._record
         if self.earlier is None and self.counts.trainings:
-            numbers = range(1, self._claim.attempt)[-MOST_EARLIER:]
-            self.earlier = [read_counts(record, each) for each in numbers]
+            ends = [each.end for each in record.state.attempts[-MOST_EARLIER:] if each.end]
+            self.hangs = read_hangs(record, ((each.attempt, each.ending) for each in ends))
+            self.earlier = [read_counts(record, each.attempt) for each in ends]
             if record.job.policy.reruns and record.job.resilience.save_every is None:
                 write_history(self._host.root, record, self.earlier)
 

@@ -366,7 +366,7 @@ class Steering:
         poller.tests_root = self._pace.is_quiet()
         has_root = now - poller.root_worked_at < ROOT_AGE < now - poller.root_failed_at
         is_known = poller.tests_root and has_root and not poller.quiet_tasks
-        return self._pace.hang(poller.earlier or []) if is_known else None
+        return self._pace.hang(poller.earlier or [], poller.hangs) if is_known else None
 
     def _is_idle(self, now: float, seconds: float) -> bool:
         """Tell whether no task has printed for some seconds, although the root could be written.
