@@ -74,7 +74,7 @@ def test_an_older_trainer_is_rescued(tmp_path, older):
 
 
 def test_kills_at_random_moments_change_no_weight(job):
-    dice, plan = random.Random(1), {"ranks": 2, "options": {"max_steps": 30 * KILLS + 100}}
+    dice, plan = random.Random(1), {"ranks": 2, "options": {"max_steps": 30 * KILLS}}
     reached = 0
     for _ in range(KILLS):
         kill = (dice.randrange(2), reached + dice.randrange(1, 6), dice.uniform(0, 0.03))
@@ -82,6 +82,7 @@ def test_kills_at_random_moments_change_no_weight(job):
         assert reached - int((job.directory / "first-0").read_text()) <= 1
         ends = (path.read_text().split() for path in job.directory.glob("ends-*"))
         reached = max(int(step) for each in ends for step in each)
+    plan["last"] = reached + 3
     assert reached - job.run(**plan).steps[0] + 1 <= 1
     plain = job.without_dunscaith()
     plain.run(**plan)

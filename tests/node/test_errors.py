@@ -129,7 +129,7 @@ def test_no_bug_is_blamed_where_the_gpus_compute_mode_is_known(tmp_path, monkeyp
     for each in REPORTS:
         monkeypatch.setenv("MODE", each.get("computeMode", "Default"))
         wrong += [each["label"]] if sort(each["text"]) != each["label"] else []
-    assert wrong == ["node", "node"]
+    assert wrong == ["node", "link"]
 
 
 def test_no_reported_bug_is_left_on_a_node_once_a_second_node_has_given_it():

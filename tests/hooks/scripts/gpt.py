@@ -37,6 +37,7 @@ class Journal(TrainerCallback):
             print(state.global_step, file=ends)
         if state.global_step == PLAN.get("poisoned"):
             model.lm_head.weight.data[-1, -1] = float("nan")
+        control.should_training_stop |= state.global_step == PLAN.get("last")
         reach(f"end {state.global_step}")
 
     def on_prediction_step(self, args, state, control, **_):
