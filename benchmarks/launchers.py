@@ -17,8 +17,10 @@ class Dunscaith:
 
     def says(self, cluster, job):
         status = json.loads(cluster.run("dunscaith", "status", "--json", job).stdout)
-        first = status["attempts"][0]
-        return first["cause"] + (" (stalled)" if first["detail"].startswith("stalled") else "")
+        first, *later = status["attempts"]
+        stalled = " (stalled)" if first["detail"].startswith("stalled") else ""
+        starts = "".join(f", then {each['start']}" for each in later if each["start"])
+        return f"{first['cause']}{stalled}{starts}"
 
 
 class Submitit:
@@ -34,7 +36,7 @@ class TorchX:
     def submit(self, cluster, home, partition, minutes):
         scheduler = ("-s", "slurm", "-cfg", f"partition={partition},time={minutes}")
         shape = ("-j", "2x1", "--cpu", 1, "--memMB", 2048, "--max_retries", 20)
-        argv = ("torchx", "run", *scheduler, "dist.ddp", *shape, "--script", "trainer.py")
+        argv = ("torchx", "run", *scheduler, "dist.ddp", *shape, "--script", "peer_trainer.py")
         return cluster.run(*argv).stdout.strip()
 
     def says(self, cluster, job):
@@ -56,7 +58,7 @@ class Script:
 
 
 LAUNCHERS = {
-    "warm": Dunscaith("torch", "torch._dynamo"),
+    "warm": Dunscaith("torch", "torch._dynamo", "transformers.trainer"),
     "cold": Dunscaith(),
     "ft_launcher": Script("ft_launcher.sbatch"),
     "submitit": Submitit(),

@@ -3,14 +3,17 @@
 import argparse
 import json
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import median
 
+from benchmarks.jobs.saves import last_whole_step
 from benchmarks.launchers import LAUNCHERS
-from benchmarks.trial import fresh_cluster, steps
+from benchmarks.trial import Step, breaks, fresh_cluster, steps, steps_lost
 from tests.cluster.handle import wait_for
 
 DECK = ("crash", "crash", "crash", "memory", "hang", "preemption", "first node")
@@ -23,12 +26,23 @@ LEAST_STEPS = 40
 VISITS, SILENCE = 300, 120
 # So many jobs of other people are always waiting.
 BACKLOG = 3
+# A fault has stopped the training within so many seconds, and any save for it is done within these.
+ONSET, LAST_SAVE = 10, 60
+
+
+@dataclass
+class Loss:
+    fault: str
+    struck_at: float
+    seconds_stopped: float = 0
+    steps: int = 0
 
 
 @dataclass
 class Result:
-    kept_seconds: float
-    met: list
+    kept_steps: int
+    seconds_a_step: float
+    losses: list
     resubmitted: int
     # The share of kept steps by `dunscaith report`, and by our own count over the same time.
     shares: tuple | None = None
@@ -42,16 +56,24 @@ def schedule(seed, seconds):
     return [((at + 0.3 + dice.random() / 2) * share, fault) for at, fault in enumerate(order)]
 
 
+def charge(losses, done, pace):
+    """Add each break in the training to the loss of the last fault before it."""
+    for last, resumed in breaks(done):
+        if earlier := [each for each in losses if each.struck_at < resumed.at]:
+            earlier[-1].seconds_stopped += resumed.at - last.at - pace
+            earlier[-1].steps += steps_lost(last, resumed)
+
+
 class LongRun:
     def __init__(self, launcher, cluster, home, seed):
         self.launcher, self.cluster, self.home = LAUNCHERS[launcher], cluster, home
-        self.load, self.met, self.resubmitted = random.Random(seed), [], 0
+        self.load, self.losses, self.resubmitted = random.Random(seed), [], 0
         self.lost, self.struck = None, 0
 
-    def live(self, faults, seconds):
-        (self.home / "endless").touch()
+    def live(self, faults, seconds, save_steps):
+        (self.home / "long-run").write_text(str(save_steps))
         self.submit()
-        began = wait_for(lambda: steps(self.home), "the trainer to start", 300)[0][2]
+        began = wait_for(lambda: steps(self.home), "the trainer to start", 300)[0].at
         faults, visits = [*faults], [*range(VISITS, seconds, VISITS)]
         while (age := time.time() - began) < seconds:
             if faults and faults[0][0] <= age and self.is_exposed():
@@ -62,12 +84,27 @@ class LongRun:
             self.repair()
             self.keep_busy()
             time.sleep(3)
-        done = [each for each in steps(self.home) if each[2] <= began + seconds]
-        pace = median(b[2] - a[2] for a, b in pairwise(done))
-        # What is not being trained on at the end goes back to its last save.
-        kept = done[-1][1] if self.is_training() else done[-1][1] // 10 * 10
+        return self.count(began + seconds)
+
+    def count(self, end):
+        done = [each for each in steps(self.home) if each.at <= end]
+        pace, kept = median(b.at - a.at for a, b in pairwise(done)), done[-1].number
+        if not self.is_training() or end - self.struck < ONSET:
+            kept = min(kept, self.next_resume(done[-1].at))
+            done.append(Step(kept, kept + 1, end + pace))
+        charge(self.losses, done, pace)
         shares = self.compare_with_report(pace) if hasattr(self.launcher, "flags") else None
-        return Result(kept * pace, self.met, self.resubmitted, shares)
+        return Result(kept, pace, self.losses, self.resubmitted, shares)
+
+    def next_resume(self, after):
+        """Return the step that the job goes on from, or would once it ran again."""
+
+        def resumed():
+            return next((b for _, b in breaks(steps(self.home)) if b.at > after), None)
+
+        with suppress(TimeoutError):
+            return wait_for(resumed, timeout=LAST_SAVE).resumed_from
+        return last_whole_step(self.home / "saves")
 
     def compare_with_report(self, pace):
         """The report's time begins at the submit, and so does this count."""
@@ -75,7 +112,7 @@ class LongRun:
         self.cluster.run("dunscaith", "cancel", self.job)
         self.cluster.run("dunscaith", "wait", self.job, check=False, timeout=300)
         total = json.loads(self.cluster.run("dunscaith", "report", "--json").stdout)["total"]
-        print(total["splitSeconds"], flush=True)
+        print(total["splitSeconds"], self.launcher.says(self.cluster, self.job), flush=True)
         _, last, at = steps(self.home)[-1]
         own = last * pace / (at - self.submitted_at)
         return total["splitSeconds"]["keptSteps"] / total["wallSeconds"], own
@@ -91,8 +128,8 @@ class LongRun:
             self.cluster.run("sbatch", *options, f"--wrap=sleep {seconds}", user="ops")
 
     def strike(self, fault):
-        self.met.append(fault)
         self.struck = time.time()
+        self.losses.append(Loss(fault, self.struck))
         if fault == "preemption":
             urgent = ("--partition=urgent", "--nodes=2-3", "--exclusive", "--output=/dev/null")
             self.cluster.run("sbatch", *urgent, f"--wrap=sleep {URGENT_JOB}", user="ops")
@@ -114,7 +151,7 @@ class LongRun:
         states = self.queue("hpc", "all", "%T,%M")
         ages = [each.partition(",")[2] for each in states if each.startswith("RUNNING")]
         is_old = any(int(age.split(":")[-2]) * 60 >= SILENCE for age in ages)
-        is_silent = is_old and time.time() - steps(self.home)[-1][2] > SILENCE
+        is_silent = is_old and time.time() - steps(self.home)[-1].at > SILENCE
         is_gone = not any(each.startswith(("RUNNING", "PENDING", "COMPLETING")) for each in states)
         if is_silent or is_gone:
             self.cluster.run("scancel", "--me")
@@ -123,12 +160,12 @@ class LongRun:
 
     def is_exposed(self):
         done = steps(self.home)
-        (first, last, _), since = done[-1], sum(each[2] > self.struck for each in done)
+        (first, last, _), since = done[-1], sum(each.at > self.struck for each in done)
         is_settled = self.is_training() and min(last - first, since) >= LEAST_STEPS
         return is_settled and self.queue("hpc", "RUNNING")
 
     def is_training(self):
-        return time.time() - steps(self.home)[-1][2] < 3
+        return time.time() - steps(self.home)[-1].at < 3
 
     def queue(self, user, states, fields="%i"):
         options = ("--noheader", f"--user={user}", f"--states={states}", f"--format={fields}")
@@ -140,29 +177,44 @@ def main():
     parser.add_argument("--minutes", type=int, default=25)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", default=[*LAUNCHERS], help="launchers")
+    parser.add_argument("--save-steps", type=int, nargs="+", default=[10], help="a run for each")
+    parser.add_argument("--clusters", type=int, default=6, help="at once")
     options = parser.parse_args()
     seconds = options.minutes * 60
     faults = schedule(options.seed, seconds)
     print(", ".join(f"{fault} at {at:.0f} s" for at, fault in faults), flush=True)
 
-    def run(turn, launcher):
-        time.sleep(turn * STAGGER)
+    def run(turn, save_steps, launcher):
+        time.sleep(turn % options.clusters * STAGGER)
         with fresh_cluster() as (cluster, home):
-            return LongRun(launcher, cluster, home, options.seed).live(faults, seconds)
+            return LongRun(launcher, cluster, home, options.seed).live(faults, seconds, save_steps)
 
-    with ThreadPoolExecutor(len(options.only)) as pool:
-        runs = [pool.submit(run, *each) for each in enumerate(options.only)]
-        print(
-            "\n| | Share kept | Seconds lost | Faults met | Submitted again |",
-            "|---" * 5 + "|",
-            sep="\n",
-        )
-        for launcher, result in zip(options.only, (each.result() for each in runs), strict=True):
-            kept = result.kept_seconds
-            cells = (f"{kept / seconds:.0%}", f"{seconds - kept:.0f}", ", ".join(result.met))
-            print(f"| {launcher} | {' | '.join(cells)} | {result.resubmitted} |", flush=True)
-            if result.shares:
-                print("  kept by the report {:.1%}, by this count {:.1%}".format(*result.shares))
+    cells = [*product(options.save_steps, options.only)]
+    with ThreadPoolExecutor(options.clusters) as pool:
+        runs = [pool.submit(run, turn, *cell) for turn, cell in enumerate(cells)]
+    titles = "Saves every | Share kept | Seconds lost | Faults met | Submitted again"
+    print(f"\n| | {titles} |\n{'|---' * 6}|")
+    for cell, outcome in zip(cells, runs, strict=True):
+        if error := outcome.exception():
+            print(f"{cell} failed: {error!r}")
+        else:
+            report(*cell, outcome.result(), seconds)
+    sys.exit(any(each.exception() for each in runs))
+
+
+def report(save_steps, launcher, result, seconds):
+    pace = result.seconds_a_step
+    rest = lost = seconds - result.kept_steps * pace
+    figures = f"{1 - lost / seconds:.1%} | {lost:.0f} | {len(result.losses)} | {result.resubmitted}"
+    print(f"| {launcher} | {save_steps} | {figures} |")
+    for loss in result.losses:
+        own = loss.seconds_stopped + loss.steps * pace
+        rest -= own
+        parts = f"stopped for {loss.seconds_stopped:.1f} s, {loss.steps} steps lost"
+        print(f"  {loss.fault}: {own:.1f} s ({parts})")
+    print(f"  saves and steps slower than the median of {pace:.3f} s: {rest:.1f} s")
+    if result.shares:
+        print("  kept by the report {:.1%}, by this count {:.1%}".format(*result.shares))
 
 
 if __name__ == "__main__":

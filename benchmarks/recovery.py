@@ -1,4 +1,4 @@
-"""Eight faults under each launcher, three also with a stock Trainer, on Slurm's default timers."""
+"""Eight faults of Hugging Face's Trainer under each launcher, on Slurm's default timers."""
 
 import argparse
 import json
@@ -9,31 +9,30 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.launchers import LAUNCHERS
-from benchmarks.trial import FAULTS, STOCK_FAULTS, Outcome, run_bare, run_trial
+from benchmarks.trial import FAULTS, Outcome, run_bare, run_trial
 
 
 def arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--clusters", type=int, default=10, help="at once, for the slow trials")
+    parser.add_argument("--clusters", type=int, default=8, help="at once, for the slow trials")
     parser.add_argument("--only", nargs="+", default=[*LAUNCHERS, "bare"], help="launchers")
-    parser.add_argument("--faults", default="", help="only those with this in their name: stock")
+    parser.add_argument("--faults", default="", help="only those with this in their name")
     parser.add_argument("--results", type=Path, help="keep the trials here, and skip those in it")
     return parser.parse_args()
 
 
 def is_quick(launcher, fault):
     """These run alone. The others are nearly all waiting, so several run at once."""
-    quick = {"bare": [fault], "script": FAULTS[:2], "ft_launcher": FAULTS[:2]}
-    quick |= {"warm": FAULTS[:2] + FAULTS[4:6], "cold": FAULTS[:6] + STOCK_FAULTS[:2]}
+    in_place = (*FAULTS[:2], "hang")
+    quick = {"bare": [fault], "script": FAULTS[:2], "ft_launcher": in_place}
+    quick |= {"warm": FAULTS, "cold": (*FAULTS[:6], "hang")}
     return fault in quick.get(launcher, ())
 
 
 def applies(launcher, fault):
-    """Only a restart can be warm, and the stock Trainer sends ft_launcher no heartbeat."""
-    if launcher == "warm":
-        return fault in (*FAULTS[:2], *FAULTS[4:6], "hang")
-    return launcher != "ft_launcher" or fault in FAULTS
+    """Only a restart can be warm."""
+    return launcher != "warm" or fault in (*FAULTS[:2], *FAULTS[4:6], "hang")
 
 
 def main():
@@ -50,11 +49,12 @@ def main():
             with options.results.open("a") as results:
                 results.write(json.dumps([launcher, fault, asdict(outcome)]) + "\n")
 
-    faults = [fault for fault in FAULTS + STOCK_FAULTS if options.faults in fault]
+    faults = [fault for fault in FAULTS if options.faults in fault]
     wanted = [(launcher, fault) for fault in faults for launcher in LAUNCHERS]
     wanted = [cell for cell in wanted if applies(*cell)]
     wanted += [] if options.faults else [("bare", "srun"), ("bare", "sbatch")]
     due = [cell for n in range(options.runs) for cell in wanted if len(cells[cell]) <= n]
+    due.sort(key=lambda cell: "node" not in cell[1])  # the longest first
     for quick, clusters in ((True, 1), (False, options.clusters)):
         mine = [cell for cell in due if cell[0] in options.only and is_quick(*cell) == quick]
         with ThreadPoolExecutor(clusters) as pool:
@@ -72,7 +72,7 @@ def report(cells, faults):
     print(
         f"\nBare srun {seconds(cells['bare', 'srun'])}, sbatch {seconds(cells['bare', 'sbatch'])}"
     )
-    for fault in FAULTS[2:4] + STOCK_FAULTS[:2]:
+    for fault in FAULTS[2:4]:
         if free := [each.seconds_once_free for each in cells["cold", fault] if each.finished]:
             print(f"dunscaith once nodes are free, {fault}: {median(free):.1f}")
 

@@ -4,8 +4,10 @@ import shutil
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 from benchmarks.launchers import LAUNCHERS
 from tests.cluster.handle import Cluster, Site, wait_for
@@ -14,15 +16,20 @@ FAULTS = (
     *("crash", "host out-of-memory", "preemption, requeue mode", "preemption, cancel mode"),
     *("first node lost", "second node lost", "time limit", "hang"),
 )
-# The same faults, befalling Hugging Face's Trainer.
-STOCK_FAULTS = tuple(f"{fault}, stock Trainer" for fault in (*FAULTS[2:4], "time limit"))
 # The later one leaves time for the imports of a warm start. Both come five steps after a save.
-FAULT_STEP, WARM_FAULT_STEP = 15, 45
-# Seconds after which a job that has not resumed counts as not finished.
-TIMEOUT = 720
+FAULT_STEP, WARM_FAULT_STEP = 15, 65
+# Seconds after which a job that has not resumed counts as not finished. A launcher that has not
+# seen a hang by the second has no way to, and waits out the 30 minutes of gloo's time-out.
+TIMEOUT, HANG_TIMEOUT = 720, 180
 # Starting is what loads the machine, so trials take turns at it.
 STARTING = Lock()
 SHAPE = ("--nodes=2", "--ntasks-per-node=1", "--mem=2G")
+
+
+class Step(NamedTuple):
+    resumed_from: int
+    number: int
+    at: float
 
 
 @dataclass
@@ -45,9 +52,20 @@ def fresh_cluster(**site):
 
 
 def steps(home):
-    """Each step so far: the step that its run resumed from, its number and its time."""
+    """Return each step that any rank has finished, with the time of the first to do so."""
     lines = (home / "steps").read_text().splitlines() if (home / "steps").exists() else []
-    return [(int(first), int(step), float(at)) for first, step, at in map(str.split, lines)]
+    done = (Step(int(first), int(step), float(at)) for first, step, at in map(str.split, lines))
+    return [next(ranks) for _, ranks in groupby(done, lambda step: step[:2])]
+
+
+def breaks(done):
+    """Return the last step before each restart, and the first after it."""
+    return [(a, b) for a, b in pairwise(done) if b.number == b.resumed_from + 1]
+
+
+def steps_lost(last, resumed):
+    """Count the steps that are taken again. A rank may save a step and die before it records it."""
+    return max(last.number - resumed.resumed_from, 0)
 
 
 def run_trial(launcher, fault):
@@ -55,14 +73,12 @@ def run_trial(launcher, fault):
     with ExitStack() as stack:
         with STARTING:
             cluster, home = stack.enter_context(fresh_cluster())
-            if fault in STOCK_FAULTS:
-                shutil.copy(home / "stock_trainer.py", home / "trainer.py")
             job = LAUNCHERS[launcher].submit(cluster, home, partition, minutes)
             wait_for(lambda: steps(home), "the trainer to start", 300)
         due = WARM_FAULT_STEP if launcher == "warm" else FAULT_STEP
         wait_for(lambda: len(steps(home)) >= due, "the trainer to go on", 120)
         began = inflict(cluster, home, fault)
-        deadline = time.time() + TIMEOUT
+        deadline = time.time() + (HANG_TIMEOUT if fault == "hang" else TIMEOUT)
         while time.time() < deadline and not is_over(cluster, home):
             time.sleep(2)
         if finished := (home / "finished").exists():
@@ -85,7 +101,7 @@ def inflict(cluster, home, fault):
         began = time.time()
         cluster.kill(node)
         return began
-    if not fault.startswith("time limit"):
+    if fault != "time limit":
         (home / fault.split("-")[-1]).touch()
     return None
 
@@ -101,24 +117,23 @@ def is_over(cluster, home):
 
 
 def measure(outcome, home, began):
-    *_, (_, last_step, last_at) = (each for each in steps(home) if not each[0])
-    resumed_from, _, resumed_at = next(each for each in steps(home) if each[0])
+    last, resumed = breaks(steps(home))[0]
     if (home / "fault-time").exists():
         began = float((home / "fault-time").read_text())
-    outcome.steps_lost, outcome.seconds = last_step - resumed_from, resumed_at - (began or last_at)
+    outcome.steps_lost, outcome.seconds = steps_lost(last, resumed), resumed.at - (began or last.at)
     if (home / "free").exists():
-        outcome.seconds_once_free = resumed_at - float((home / "free").read_text())
+        outcome.seconds_once_free = resumed.at - float((home / "free").read_text())
     return outcome
 
 
 def run_bare(command):
-    """Seconds from a bare srun or sbatch to the trainer's first step, with torch in the cache."""
+    """Seconds from a bare srun or sbatch to the trainer's first step, with its imports cached."""
     with fresh_cluster() as (cluster, home):
-        cluster.run("python", "-c", "import torch.distributed.run, torch._dynamo")
+        cluster.run("python", "-c", "import torch.distributed.run, transformers.trainer")
         (home / "start.sh").write_text("#!/bin/bash\ndate +%s.%N >began\nexec bash torchrun.sh\n")
         began = time.time()
         cluster.run("sbatch", *SHAPE, "start.sh")
-        first_at = wait_for(lambda: steps(home), "the trainer to start", 300)[0][2]
+        first_at = wait_for(lambda: steps(home), "the trainer to start", 300)[0].at
         if command == "srun":
             began = float((home / "began").read_text())
         return Outcome(True, seconds=first_at - began)

@@ -15,5 +15,5 @@ first=$(scontrol show hostnames | head -n 1)
 # Its sockets are named by process id, and the test cluster's hosts share /tmp.
 srun bash -c 'TMPDIR=$(mktemp -d) exec ft_launcher "$@"' - --nnodes=2 --nproc-per-node=1 --max-restarts=20 \
   --rdzv-backend=c10d --rdzv-endpoint="$first:29500" \
-  --ft-rank-heartbeat-timeout=30 trainer.py &
+  --ft-rank-heartbeat-timeout=30 peer_trainer.py &
 wait $!

@@ -17,4 +17,3 @@ extensions:
   - namespace: resilience
     grace: 30s
     spareNodes: 1
-    stallAfter: 30s

@@ -7,14 +7,13 @@ import submitit
 
 class Training(submitit.helpers.Checkpointable):
     def __call__(self):
-        import trainer
+        import peer_trainer
 
         submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
-        self.trainer = trainer.Trainer()
-        self.trainer()
+        peer_trainer.train()
 
     def checkpoint(self):
-        self.trainer.save()
+        """Requeue without a save, since only rank 0 gets here, and in the middle of a step."""
         return submitit.helpers.DelayedSubmission(Training())
 
 
