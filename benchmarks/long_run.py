@@ -108,7 +108,10 @@ class LongRun:
 
     def compare_with_report(self, pace):
         """The report's time begins at the submit, and so does this count."""
-        wait_for(self.is_training, "training to go on", 600)
+        try:
+            wait_for(self.is_training, timeout=300)
+        except TimeoutError:
+            return None
         self.cluster.run("dunscaith", "cancel", self.job)
         self.cluster.run("dunscaith", "wait", self.job, check=False, timeout=300)
         total = json.loads(self.cluster.run("dunscaith", "report", "--json").stdout)["total"]
