@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from dunscaith.hooks import attempt, loop, tally
+from dunscaith.hooks import attempt, loop, rescue, tally
 
 STEPS = 300
 calls = defaultdict(lambda: [0.0] * STEPS)
@@ -79,6 +79,8 @@ hooks.update({key: timed(each, "count") for key, each in hooks.items() if each i
 if kind != "loop":
     tally.Tally.step = timed(tally.Tally.step, "count")
 attempt.Stops.agree_after_step = timed(attempt.Stops.agree_after_step, "vote")
+for name in ("begin_update", "end_update"):
+    setattr(rescue.Rescuer, name, timed(getattr(rescue.Rescuer, name), "vote"))
 globals()[f"with_{kind}"]()
 Path(f"calls-{os.environ['RANK']}.json").write_text(json.dumps(calls))
 dist.destroy_process_group()

@@ -158,4 +158,4 @@ def _claim(
         format=context.record.known_format,
     )
     context.record.commit(claim)
-    return claim
+    return context.state.attempt.claim or claim  # the recorded one has its time

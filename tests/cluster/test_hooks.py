@@ -45,6 +45,13 @@ def seen(job):
     return [line.partition("seen ")[2] for line in lines if "seen " in line]
 
 
+def test_they_are_told_when_the_attempt_began(me):
+    job = me.submit(["printenv", "DISPATCH_HOOKS"])
+    job.await_end()
+    told = json.loads("{" + job.run("logs").stdout.partition("{")[2])
+    assert told["began"] == pytest.approx(job.state.attempt.claim.at.timestamp(), abs=0.01)
+
+
 def test_they_come_after_the_setup_and_can_be_turned_off(me):
     launch = {"setup": ["export PYTHONPATH=$PYTHONPATH:src"]}
     assert seen(me.submit([PYTHON, "probe.py"], launch=launch)) == ["True :src"]
