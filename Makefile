@@ -112,6 +112,7 @@ bench:
 	$(RUN) '$(BIN)/python' -m benchmarks.scripts
 	$(RUN) '$(BIN)/python' -m benchmarks.sweeps
 	$(RUN) '$(BIN)/python' -m benchmarks.hooks
+	$(RUN) '$(BIN)/python' -m benchmarks.hangs
 	$(RUN) '$(BIN)/python' -m benchmarks.long_run --save-steps 10 500
 	$(RUN) '$(BIN)/python' -m benchmarks.recovery $(BENCH_ARGS)
 

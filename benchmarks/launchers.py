@@ -5,22 +5,23 @@ import re
 
 
 class Dunscaith:
-    def __init__(self, *preload):
+    def __init__(self, *preload, script="trainer.py"):
+        self.script = script
         self.flags = [
             f"--set=extensions.resilience.preload.{at}={name}" for at, name in enumerate(preload)
         ]
 
     def submit(self, cluster, home, partition, minutes):
-        text = (home / "job.yaml").read_text()
+        text = (home / "job.yaml").read_text().replace("trainer.py", self.script)
         text = text.replace("30m", f"{minutes}m").replace("batch", partition)
         return cluster.run("dunscaith", "submit", "-", *self.flags, input=text).stdout.strip()
 
     def says(self, cluster, job):
         status = json.loads(cluster.run("dunscaith", "status", "--json", job).stdout)
         first, *later = status["attempts"]
-        stalled = " (stalled)" if first["detail"].startswith("stalled") else ""
+        hung = " (hung, rank 1)" if "waited for rank 1" in first["detail"] else ""
         starts = "".join(f", then {each['start']}" for each in later if each["start"])
-        return f"{first['cause']}{stalled}{starts}"
+        return f"{first['cause']}{hung}{starts}"
 
 
 class Submitit:
@@ -60,6 +61,7 @@ class Script:
 LAUNCHERS = {
     "warm": Dunscaith("torch", "torch._dynamo", "transformers.trainer"),
     "cold": Dunscaith(),
+    "Lightning": Dunscaith(script="lightning_trainer.py"),
     "ft_launcher": Script("ft_launcher.sbatch"),
     "submitit": Submitit(),
     "TorchX": TorchX(),

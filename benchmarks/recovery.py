@@ -27,6 +27,7 @@ def is_quick(launcher, fault):
     in_place = (*FAULTS[:2], "hang")
     quick = {"bare": [fault], "script": FAULTS[:2], "ft_launcher": in_place}
     quick |= {"warm": FAULTS, "cold": (*FAULTS[:6], "hang")}
+    quick["Lightning"] = quick["cold"]
     return fault in quick.get(launcher, ())
 
 

@@ -15,17 +15,20 @@ SAVE_STEPS = int(Path("long-run").read_text()) if IS_LONG else 10
 
 
 class Journal(TrainerCallback):
-    """Every rank writes, since one may finish a step that a lost node does not."""
-
     def on_train_begin(self, args, state, control, **_):
         self.first = state.global_step
 
     def on_step_end(self, args, state, control, **_):
-        with open("steps", "a") as steps:
-            steps.write(f"{self.first} {state.global_step} {time.time()}\n")
-        if self.first and not IS_LONG and state.global_step >= self.first + 5:
-            control.should_training_stop = True
-            Path("finished").touch()
+        control.should_training_stop |= end_step(self.first, state.global_step)
+
+
+def end_step(first, step):
+    """Return whether this step is the last. Every rank writes, since a lost node may not."""
+    with open("steps", "a") as steps:
+        steps.write(f"{first} {step} {time.time()}\n")
+    if is_last := bool(first) and not IS_LONG and step >= first + 5:
+        Path("finished").touch()
+    return is_last
 
 
 def meet_faults():

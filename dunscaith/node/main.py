@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from dunscaith.node.protocol import Config
 
 # How many nodes make a pass when the supervisor is lost: a few, in case some are lost with it.
-RESCUING_NODES = 3
+STEPPING_IN = 3
 # Seconds for which a shim that has lost its supervisor waits for the record root.
 ROOT_TIMEOUT = 600
 
@@ -60,7 +60,7 @@ def main(path: str, *exec_arguments: str) -> int:
     code = run_task(Heartbeat(task, position["launcher_address"]))
     if task.contact_error:
         print(task.contact_error, file=sys.stderr)
-    return _rescue(config, place, task.is_heir) if code is None else code
+    return _step_in(config, place, task.is_heir) if code is None else code
 
 
 def _make_task(config: Config, place: Place, path: str) -> Task:
@@ -88,11 +88,11 @@ def run_task(heartbeat: Heartbeat) -> int | None:
     limit = machine.monotonic() + ROOT_TIMEOUT
     while not task.save_report(orphaned=True) and machine.monotonic() < limit:
         machine.sleep(ROOT_RETRY_INTERVAL)
-    is_rescuer = task.place.local == 0 and task.place.node_rank < RESCUING_NODES
-    return None if is_rescuer or task.is_heir else 0
+    steps_in = task.place.local == 0 and task.place.node_rank < STEPPING_IN
+    return None if steps_in or task.is_heir else 0
 
 
-def _rescue(config: Config, place: Place, is_heir: bool) -> NoReturn:
+def _step_in(config: Config, place: Place, is_heir: bool) -> NoReturn:
     """Replace a shim that has lost its supervisor with a process that makes passes over the job.
 
     For an heir, that process first starts a successor.

@@ -35,4 +35,4 @@ recovery:
 #     logDir: logs      # keep every attempt's logs here
 #   - namespace: resilience
 #     grace: 5m         # time to save; by default a quarter of the limit, up to 10m
-#     stallAfter: 30m   # end an attempt that has printed nothing for this long
+#     spareNodes: 1     # an extra node, with which `restart` can follow node-lost
