@@ -31,10 +31,12 @@ def best_interval(save: float, between_faults: float) -> float:
 
 def checkpoint_size(model: Any) -> int:
     """Estimate a checkpoint's bytes, with two floats of the optimizer's for each trained weight."""
-    return sum(
-        getattr(each, "ds_numel", each.numel()) * (each.element_size() + 8 * each.requires_grad)
-        for each in model.parameters()
-    )
+    with suppress(ValueError):  # a lazy module has no size yet
+        return sum(
+            getattr(each, "ds_numel", each.numel()) * (each.element_size() + 8 * each.requires_grad)
+            for each in model.parameters()
+        )
+    return 0
 
 
 class Clock:

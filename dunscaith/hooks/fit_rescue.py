@@ -27,6 +27,7 @@ class FitRescuer(rescue.Rescuer):
         self,
         found: settings.Settings,
         trainer: Any,
+        model: whole.Model,
         stops: attempt.Stops,
         path: Path,
         note: Callable[[list[str]], dict[str, Any]],
@@ -34,7 +35,6 @@ class FitRescuer(rescue.Rescuer):
         self._trainer, self._path, self._note = trainer, path, note
         self._epochs: list[dict[str, Any]] = []
         self._own_epoch: object = None
-        model = whole.Model(trainer.lightning_module, trainer.optimizers)
         super().__init__(found, stops, model, path.parent, self.step())
 
     def share_epoch(self, epoch: dict[str, Any]) -> None:

@@ -44,9 +44,9 @@ class Spare:
         self._trainer, self.path, found = trainer, path, settings.read()
         self._is_sharded = whole.is_sharded(trainer.strategy.model)
         self.clock = clock.Clock(clock.checkpoint_size(trainer.lightning_module), path.parent)
-        self.rescuer = None
-        if found and rescue.is_possible(found, trainer.strategy.model, trainer.optimizers):
-            self.rescuer = FitRescuer(found, trainer, stops, path, note)
+        parts = trainer.strategy.model, trainer.lightning_module, lambda: trainer.optimizers
+        model = rescue.model_to_rescue(*parts)
+        self.rescuer = found and model and FitRescuer(found, trainer, model, stops, path, note)
 
     def save(self) -> None:
         """Save by the clock. Training goes on if that cannot be written."""

@@ -80,20 +80,20 @@ def gather(value: T) -> list[T]:
     return [pickle.loads(bytes(each.tolist())) for each in tensors]
 
 
-def share(data: bytes, size: int) -> tuple[Sequence[Any], int]:
-    """Give every rank's bytes to all in one collective, and return the largest first byte too.
+def share(data: bytes, size: int, votes: int) -> tuple[Sequence[Any], list[int]]:
+    """Give every rank's bytes to all, and return the largest of each of the first `votes` too.
 
     The others' bytes stay on the device, until `as_bytes` reads them. They are cut to `size`.
     """
     if is_alone():
-        return [data], data[0]
+        return [data], list(data[:votes])
     distributed, torch = _distributed(), sys.modules["torch"]
     own = torch.frombuffer(bytearray(data[:size].ljust(size)), dtype=torch.uint8)
     own = own.to(_device(distributed.get_backend()))
     rows = (table := own.new_empty((count(), size))).unbind()
     _kept.append((own, rows))
     distributed.all_gather(list(rows), own)
-    return rows, int(table[:, 0].max())
+    return rows, table[:, :votes].amax(0).tolist()
 
 
 def as_bytes(shared: Any) -> bytes:

@@ -11,12 +11,22 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dunscaith.hooks import attempt, channel, files, randomness, ranks, tally, watch, whole
+from dunscaith.hooks import (
+    attempt,
+    channel,
+    files,
+    randomness,
+    ranks,
+    settings,
+    tally,
+    watch,
+    whole,
+)
 from dunscaith.hooks.election import Election
 from dunscaith.hooks.settings import Settings
 
@@ -25,6 +35,9 @@ TIMEOUT = 600
 # For an update that is under way to end, and then for the training to mark the step by itself.
 UPDATE_TIMEOUT, MARK_TIMEOUT = 10, 1
 POLL_INTERVAL = 0.02
+# Rescues are given up if so many marks in a row each take this many seconds of the CPU, and this
+# share of their step. A callback's or a data module's `state_dict` can be that slow.
+SLOW_MARKS, SLOW_SECONDS, SLOW_SHARE = 20, 0.01, 0.05
 
 
 class Mark(NamedTuple):
@@ -36,17 +49,20 @@ class Mark(NamedTuple):
     shared: Sequence[Any]
 
     def random_states(self) -> list[randomness.State]:
-        return [randomness.unpack(ranks.as_bytes(each)[1:]) for each in self.shared]
+        return [randomness.unpack(ranks.as_bytes(each)[2:]) for each in self.shared]
 
 
-def is_possible(found: Settings | None, model: Any, optimizers: Sequence[Any]) -> bool:
-    """Tell whether a training is to have a rescuer. Every rank must call this."""
+def model_to_rescue(
+    wrapped: Any, module: Any, optimizers: Callable[[], Sequence[Any]]
+) -> whole.Model | None:
+    """Return the model, if its training is to have a rescuer. Every rank must call this."""
+    found, model = settings.read(), None
     if not (found and found.reruns) or found.rescue is False:
-        return False
-    is_able = False
+        return None
     with channel.standing_aside("rescues"):
-        is_able = whole.is_replicated(model, optimizers) and bool(found.rescue or ranks.use_cpu())
-    return not ranks.largest(int(not is_able))
+        if whole.is_replicated(wrapped, optimizers()) and (found.rescue or ranks.use_cpu()):
+            model = whole.Model(module, optimizers)
+    return None if ranks.largest(int(model is None)) else model
 
 
 class Rescuer:
@@ -62,7 +78,8 @@ class Rescuer:
         self._election = Election(found, ranks.gather(os.urandom(6).hex())[0])
         self._stage, self._tally = files.rescue_stage(directory), tally.current
         # Random states hardly differ in length, unless a library is imported later.
-        self._size = ranks.largest(len(randomness.pack(self.generators()))) + 256
+        self._size = ranks.largest(len(self._random_state())) + 256
+        self._slow_marks, self._marked_at, self._is_on = 0, time.monotonic(), True
         # The last step that a later attempt would resume, and the last that was marked.
         self.saved = self._marked = step
         self._mark: Mark | None = None
@@ -101,21 +118,30 @@ class Rescuer:
 
     def begin_update(self) -> None:
         """Exchange the random states. The vote on stopping travels with them."""
+        if not self._is_on:
+            return
         vote = attempt.GOING_ON if ranks.is_alone() else self._stops.own_vote(attempt.GOING_ON)
-        own = bytes([vote]) + randomness.pack(self.generators())
-        shared, result = ranks.share(own, self._size)
+        own = bytes([vote, self._slow_marks >= SLOW_MARKS]) + self._random_state()
+        shared, (result, is_slow) = ranks.share(own, self._size, votes=2)
         if not ranks.is_alone():
             self._stops.carry(result)
         with self._lock:
-            self._mark, self._shared = None, shared
+            self._mark, self._shared, self._is_on = None, () if is_slow else shared, not is_slow
+        if is_slow:
+            channel.note("they stand aside for rescues: noting each step's state takes too long")
+            watch.set_rescue(None)
 
     def end_update(self) -> None:
         if not (len(self._shared) and self.is_updated()):
             return
+        began = time.thread_time()
         with channel.standing_aside("rescues"):
             shared, self._shared = self._shared, ()
             self._mark = Mark(self.step(), whole.Snapshot(self._model), self.details(), shared)
             self._marked = self._mark.step
+        step, self._marked_at = time.monotonic() - self._marked_at, time.monotonic()
+        is_slow = time.thread_time() - began > max(SLOW_SECONDS, SLOW_SHARE * step)
+        self._slow_marks = self._slow_marks + 1 if is_slow else 0
 
     def after_error(self, error: BaseException | None) -> None:
         """Save if an error has ended the training, and then stand down."""
@@ -147,6 +173,11 @@ class Rescuer:
             if self._tally:
                 self._tally.rescued(step)
         return self.saved >= step
+
+    def _random_state(self) -> bytes:
+        with channel.standing_aside("rescues"):
+            return randomness.pack(self.generators())
+        return b""
 
     def _work(self) -> None:
         self._await_mark()

@@ -37,16 +37,21 @@ def rescuer_for(trainer: Any, stops: attempt.Stops, note: Note) -> TrainerRescue
     """Return a rescuer for a training that has just begun. Every rank must call this."""
     if not (found := settings.read()) or trainer.args.save_on_each_node:
         return None
-    is_possible = rescue.is_possible(found, trainer.model_wrapped, [trainer.optimizer])
-    return TrainerRescuer(found, trainer, stops, note) if is_possible else None
+    wrapped = trainer.model_wrapped
+    model = rescue.model_to_rescue(wrapped, trainer.model, lambda: [trainer.optimizer])
+    return TrainerRescuer(found, trainer, model, stops, note) if model else None
 
 
 class TrainerRescuer(rescue.Rescuer):
     def __init__(
-        self, found: settings.Settings, trainer: Any, stops: attempt.Stops, note: Note
+        self,
+        found: settings.Settings,
+        trainer: Any,
+        model: whole.Model,
+        stops: attempt.Stops,
+        note: Note,
     ) -> None:
         self._trainer, self._note = trainer, note
-        model = whole.Model(trainer.model, [trainer.optimizer])
         super().__init__(found, stops, model, Path(trainer.args.output_dir), self.step())
 
     def step(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -46,8 +46,8 @@ def copied(value: Any) -> Any:
 class Model:
     """The parts of a model and its optimizers that each step's `Snapshot` looks at."""
 
-    def __init__(self, module: Any, optimizers: Iterable[Any]) -> None:
-        self.module, self.optimizers = module, list(optimizers)
+    def __init__(self, module: Any, optimizers: Callable[[], Iterable[Any]]) -> None:
+        self.module, self.optimizers = module, optimizers
         every = list(module.parameters())
         trained = [each for each in every if each.requires_grad] or every
         # The first and the last are both there, so that a change which is half done shows.
@@ -77,7 +77,7 @@ class Snapshot:
         # A scheduler may change these after an evaluation.
         self._groups = [
             [{k: v for k, v in group.items() if k != "params"} for group in each.param_groups]
-            for each in model.optimizers
+            for each in model.optimizers()
         ]
         cuda = sys.modules["torch"].cuda
         self._taken = model.gpu and cuda.current_stream(model.gpu).record_event()
@@ -89,7 +89,7 @@ class Snapshot:
     def is_finite(self) -> bool:
         """Check the weights and the optimizers. A buffer may hold an infinity, as a mask does."""
         torch, model = sys.modules["torch"], self._model
-        states = (state for each in model.optimizers for state in each.state.values())
+        states = (state for each in model.optimizers() for state in each.state.values())
         values = [value for state in states if isinstance(state, dict) for value in state.values()]
         values += (each for each in model.module.parameters() if each.requires_grad)
         tensors = (each for each in values if torch.is_tensor(each) and each.is_floating_point())

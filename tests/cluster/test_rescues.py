@@ -100,6 +100,8 @@ def test_a_scripts_srun_waits_for_the_rescue_and_status_names_the_slow_rank(me, 
     (home / "save-0").write_text("sleep 8")
     (home / "forward-1").write_text("kill")
     assert story(finish(job, 2))[0] == "succeeded"
+    history = json.loads((job.record.paths.ledger(1) / "history.json").read_text())
+    assert history["betweenFaults"] > 6 * 3600
 
 
 def test_long_pauses_of_a_healthy_run_are_no_hang(me, home):

@@ -75,3 +75,15 @@ def test_sharded_state_is_not_rescued_but_saved_by_the_clock(job):
     assert job.run({"step 6": "SIGKILL"}, **plan).steps == steps(1, 6)
     assert sum(name.startswith("spare") for name in job.saved()) == 1
     check_that_it_ends_as_if_unbroken(job, 6, **plan)
+
+
+def test_a_lazy_model_trains(job):
+    assert job.run(lazy=True).story == ("done", steps(1, 8))
+
+
+def test_all_ranks_give_rescues_up_where_they_would_slow_training(job):
+    options = {"max_epochs": 10, "enable_checkpointing": False}
+    attempt = job.run(ranks=2, slow_state=True, keeper=None, options=options)
+    assert attempt.story == ("done", steps(1, 40))
+    assert "takes too long" in attempt.counts.notes[0]
+    assert attempt.journal.count("state") < 40

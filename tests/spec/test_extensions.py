@@ -45,6 +45,8 @@ def test_every_resilience_key():
         "preload": [],
         "hooks": True,
         "resumeArgs": [],
+        "rescue": None,
+        "saveEvery": None,
     }
 
 

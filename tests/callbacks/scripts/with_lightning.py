@@ -18,6 +18,8 @@ class Model(pl.LightningModule):
     def __init__(self):
         super().__init__()
         self.layer = torch.nn.Sequential(torch.nn.Dropout(0.2), torch.nn.Linear(4, 1))
+        if PLAN.get("lazy"):
+            self.layer = torch.nn.Sequential(torch.nn.LazyLinear(2), torch.nn.LazyBatchNorm1d())
 
     def configure_model(self):
         if PLAN.get("sharded"):
@@ -49,6 +51,15 @@ class Model(pl.LightningModule):
         return [optimizer], [schedulers.ExponentialLR(optimizer, 0.5)]
 
 
+class SlowState(pl.Callback):
+    def state_dict(self):
+        reach("state")
+        limit = time.thread_time() + 0.05
+        while RANK == 0 and time.thread_time() < limit:
+            pass
+        return {}
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(rows)
@@ -74,6 +85,8 @@ def build(with_callback=True):
     callbacks = [SaveOnStop()] if with_callback and not UNEDITED else []
     if keeper := PLAN.get("keeper", {"every_n_train_steps": 3, "save_last": True}):
         callbacks.append(pl.callbacks.ModelCheckpoint(OUT, **keeper))
+    if PLAN.get("slow_state"):
+        callbacks.append(SlowState())
     if "patience" in PLAN:
         callbacks.append(pl.callbacks.EarlyStopping("score", patience=PLAN["patience"]))
     options = {"max_epochs": 2, "logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
