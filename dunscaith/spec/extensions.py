@@ -88,13 +88,12 @@ _NodeTimeout = Annotated[Duration, AfterValidator(partial(_at_least, timedelta(s
 
 
 def _off_is_zero(value: object) -> object:
-    return "0s" if value is False or value in ("off", "never", "none", 0) else value
+    return "0s" if value in ("off", "never", "none", 0) else value
 
 
 _SaveEvery = Annotated[
     Duration,
     BeforeValidator(_off_is_zero),
-    AfterValidator(partial(_at_least, timedelta())),
     WithJsonSchema({"anyOf": [{"type": "string"}, {"enum": [False, 0]}]}),
 ]
 

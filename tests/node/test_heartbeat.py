@@ -8,6 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from dunscaith.node.heartbeat import Heartbeat
+from dunscaith.node.hooks import Listener
 from dunscaith.node.protocol import Order, seal
 from dunscaith.node.task import Task
 from tests import noise
@@ -53,7 +54,7 @@ class Feeder(StillMachine):
 def after(tmp_path):
     """The heartbeat of a new shim that has been sent these datagrams, and has replied to none."""
     config = shim_config(tmp_path, secret=SECRET, leased=True)
-    program = Mock(port=0, server_port=0, counts=lambda _: None)
+    program = Mock(port=0, server_port=0, hooks=Listener({}))
 
     def after(datagrams):
         with loopback_socket() as supervisor:

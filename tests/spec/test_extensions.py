@@ -205,3 +205,11 @@ def test_secrets_are_not_in_a_repr():
     shown = repr(read(EVERYTHING))
     assert "offline" not in shown
     assert "mailto" not in shown
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"), [("off", 0), ("false", 0), ("0", 0), ("20m", 1200)]
+)
+def test_saves_by_the_clock_are_set_or_turned_off(written, seconds):
+    job = read(extension("resilience", f"saveEvery: {written}"))
+    assert job.resilience.save_every == timedelta(seconds=seconds)
