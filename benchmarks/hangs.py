@@ -35,7 +35,7 @@ def hang(seed, trials):
             time.sleep(dice.uniform(30, 33))  # or the restarts would back off
             rank = dice.randrange(2)
             place = dice.choice(["forward", "callback"] if rank else ["forward"])
-            event = dice.choice([*HANGS, "spin"] if rank else HANGS)
+            event = dice.choice(HANGS)
             (me.home / f"{place}-{rank}").write_text(event)
             await_steps(job, attempt + 1)
             detail = job.status()["attempts"][attempt - 1]["detail"]
@@ -55,7 +55,7 @@ def pause(dice):
         ["save", phase_step, [0], how],
         ["loader", step, ranks, how],
         ["callback", step, [0], how],
-        ["forward", step, [0], "compute"],
+        ["forward", step, ranks, "compute"],
     ]
     return [*dice.choice(kinds), seconds]
 

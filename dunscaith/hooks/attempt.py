@@ -175,18 +175,13 @@ def training_without_callback() -> Iterator[None]:
         presume_done()
 
 
-def at_success(action: Callable[[], object]) -> None:
-    """Do as `at_clean_exit` does, if the job is then done."""
-    at_clean_exit(lambda: os.path.exists(os.environ.get("DISPATCH_DONE_FILE", "")) and action())
-
-
-def at_clean_exit(action: Callable[[], object]) -> None:
-    """Have rank 0 run an action at its exit, if nothing was raised."""
-    process = os.getpid()
+def at_success(action: Callable[[], None]) -> None:
+    """Have rank 0 run an action at its exit, if the job is then done and nothing was raised."""
 
     def act() -> None:
         with suppress(OSError):
-            if os.getpid() == process and not hasattr(sys, "last_value"):
+            done = os.path.exists(os.environ.get("DISPATCH_DONE_FILE", ""))
+            if done and not hasattr(sys, "last_value"):
                 action()
 
     if ranks.is_first():

@@ -53,7 +53,7 @@ class Clock:
         # The calls until the ranks next agree, and those since they last did.
         self._left = self._skipped = 1
 
-    def is_due(self) -> bool:
+    def is_due(self, is_ready: bool = True) -> bool:
         """Tell whether to save now. Every rank must call this, and gets the same answer."""
         self._left -= 1
         if not self._is_on or self._left > 0:
@@ -62,7 +62,7 @@ class Clock:
         if self._was_due:
             self._after_due = now - self._due_at
         calls = self._calls_until_due(now) if ranks.is_first() else 0
-        self._left = ranks.largest(calls)
+        self._left = ranks.largest(max(calls, int(not is_ready)))
         self._was_due, self._skipped, self._agreed_at = not self._left, self._left or 1, now
         if self._was_due:
             self._due_at = now

@@ -89,13 +89,13 @@ class Hooks:
             self.spare = Spare(trainer, self.stops, self.spare_path, self._note)
 
     def on_before_optimizer_step(self, *_: Any, **__: Any) -> None:
-        if self.spare and (rescuer := self.spare.rescuer):
-            rescuer.share_epoch(self.position.epoch)
-            rescuer.begin_update()
+        if self.spare:
+            self.spare.begin_update(self.position.epoch)
 
-    def end_batch(self) -> None:
-        if self.spare and self.spare.rescuer:
-            self.spare.rescuer.end_update()
+    def end_batch(self, trainer: Any) -> None:
+        is_saved = self.spare and self.spare.end_batch(self.position.epoch, self._stopping)
+        if is_saved and self.adoption:
+            self.adoption.note_save(str(self.spare_path), trainer.global_step)
 
     def end_run(self, error: BaseException | None) -> None:
         spare, self.spare = self.spare, None
@@ -145,8 +145,8 @@ class Hooks:
             fit_adoption.forget_stop(trainer, self.adoption)
         if self.fitting:
             self.stops.finish(_is_complete(trainer))
-        if self.spare and _is_complete(trainer):
-            self.spare.finish()
+        if self.spare and not self.adoption and _is_complete(trainer):
+            self.spare.drop()  # an adopted fit's goes when the job succeeds
         self.fitting = self._stopping = False
 
     def _go_last(self, trainer: Any) -> None:
@@ -165,7 +165,7 @@ class Hooks:
         return self._stopping
 
     def save_if_asked(self, trainer: Any, is_step_end: bool = False) -> None:
-        """Save for a stop or by the clock, but not in the middle of gradient accumulation."""
+        """Save for a stop, but not during gradient accumulation, which no checkpoint can hold."""
         if trainer.fit_loop._should_accumulate() and not trainer.is_last_batch:
             return
         if self._agree(is_step_end) and self._saved_step != trainer.global_step:
@@ -176,10 +176,6 @@ class Hooks:
             if self.adoption and not any(each.save_last for each in fit_saves.keepers(trainer)):
                 fit_adoption.forget_stop(trainer, self.adoption, replaced_by=path)
             self._saving, self._saved_step = False, trainer.global_step
-        elif (
-            self.spare and not (self._stopping or trainer.validating) and self.spare.clock.is_due()
-        ):
-            self.spare.save()
 
     def _stop_validation(self, trainer: Any) -> None:
         self.save_if_asked(trainer)

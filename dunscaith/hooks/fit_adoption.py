@@ -57,8 +57,11 @@ def spare_path(trainer: Any, adopted: Adoption) -> Path | None:
     named = (each.dirpath for each in fit_saves.keepers(trainer) if each.dirpath)
     here = str(next(named, trainer.default_root_dir))
     here = os.path.abspath(here) if fit_saves.is_local(here) else here
-    adopted.keep(spares=ranks.gather(adopted.entry.kept.get("spares", here))[0])
-    return fit_spare.path_for(adopted.entry.kept["spares"], adopted.entry.token)
+    if earlier := adopted.entry.kept.get("spare"):
+        here = os.path.dirname(earlier)
+    path = fit_spare.path_for(ranks.gather(here)[0], adopted.entry.token)
+    adopted.keep(spare=str(path or ""))
+    return path
 
 
 def resume_point(trainer: Any, adopted: Adoption, chosen: Any, spare: Path | None) -> Any:

@@ -64,6 +64,17 @@ class Position:
         self.epoch = {"start": fetcher.dunscaith, "first": _capture(fetcher)}
 
 
+def as_after_the_batch(checkpoint: Any, validates: bool) -> None:
+    """Edit a checkpoint so that a resume goes on with what follows its batch, whatever that is."""
+    loop = checkpoint["loops"]["fit_loop"]
+    batches = loop["epoch_loop.batch_progress"]
+    goes_on = not (validates or batches["is_last_batch"])
+    for counts in (batches["total"], batches["current"]):
+        counts["completed"] = counts["processed"] - 1 if goes_on else counts["processed"]
+    if validates:
+        repeat_validation(checkpoint)
+
+
 def repeat_validation(checkpoint: Any) -> None:
     """Edit a checkpoint so that a resume repeats the validation from its first batch.
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dunscaith.hooks import attempt, files, fit_data, ranks, rescue, settings, whole
+from dunscaith.hooks import attempt, files, fit_data, ranks, rescue, settings, tally, whole
 from dunscaith.hooks.rescue import Mark
 
 
@@ -35,6 +35,7 @@ class FitRescuer(rescue.Rescuer):
         self._trainer, self._path, self._note = trainer, path, note
         self._epochs: list[dict[str, Any]] = []
         self._own_epoch: object = None
+        self._hooks_update = _may_update_after_batch(trainer)
         super().__init__(found, stops, model, path.parent, self.step())
 
     def share_epoch(self, epoch: dict[str, Any]) -> None:
@@ -50,7 +51,9 @@ class FitRescuer(rescue.Rescuer):
 
     def is_updated(self) -> bool:
         batches = self._trainer.fit_loop.epoch_loop.batch_progress.current
-        return bool(batches.processed == batches.ready)
+        is_saving = self._tally and self._tally.is_in(tally.SAVE)
+        has_run_hooks = batches.completed == batches.ready or is_saving or not self._hooks_update
+        return bool(batches.processed == batches.ready and has_run_hooks)
 
     def details(self) -> Details:
         trainer, loop = self._trainer, self._trainer.fit_loop
@@ -74,7 +77,7 @@ class FitRescuer(rescue.Rescuer):
         loops["fit_loop"] = keys.pop("loops")
         connector._get_loops_state_dict = lambda: loops
         checkpoint = connector.dump_checkpoint(False) | keys
-        _as_after_the_batch(checkpoint, details.validates)
+        fit_data.as_after_the_batch(checkpoint, details.validates)
         states = enumerate(checkpoint["optimizer_states"])
         checkpoint["optimizer_states"] = [mark.snapshot.optimizer_state(*each) for each in states]
         places = zip(details.epochs, mark.random_states())
@@ -89,12 +92,23 @@ class FitRescuer(rescue.Rescuer):
         return self._path
 
 
-def _as_after_the_batch(checkpoint: Any, validates: bool) -> None:
-    """Edit a checkpoint so that a resume goes on with what follows its batch, whatever that is."""
-    loop = checkpoint["loops"]["fit_loop"]
-    batches = loop["epoch_loop.batch_progress"]
-    goes_on = not (validates or batches["is_last_batch"])
-    for counts in (batches["total"], batches["current"]):
-        counts["completed"] = counts["processed"] - 1 if goes_on else counts["processed"]
-    if validates:
-        fit_data.repeat_validation(checkpoint)
+def _may_update_after_batch(trainer: Any) -> bool:
+    """Tell whether an `on_train_batch_end` may change what a checkpoint holds, as an EMA's does."""
+
+    def has_own(owner: Any, name: str) -> bool:
+        stock = ("Callback.", "ModelHooks.", "CheckpointHooks.")
+        return not getattr(getattr(owner, name), "__qualname__", "").startswith(stock)
+
+    for each in trainer.callbacks:
+        is_known = any(
+            kind.__name__ in ("Hooks", "Timer", "Checkpoint") for kind in type(each).__mro__
+        )
+        has_state = has_own(each, "state_dict") or has_own(each, "on_save_checkpoint")
+        if has_state and has_own(each, "on_train_batch_end") and not is_known:
+            return True
+    module = trainer.lightning_module
+    untrained = (
+        each for each in (*module.parameters(), *module.buffers()) if not each.requires_grad
+    )
+    has_more = has_own(module, "on_save_checkpoint") or any(True for _ in untrained)
+    return has_own(module, "on_train_batch_end") and has_more

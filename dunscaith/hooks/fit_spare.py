@@ -8,19 +8,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dunscaith.hooks import attempt, clock, files, fit_saves, ranks, rescue, settings, whole
+from dunscaith.hooks import (
+    attempt,
+    clock,
+    files,
+    fit_data,
+    fit_saves,
+    ranks,
+    rescue,
+    settings,
+    whole,
+)
 from dunscaith.hooks.fit_rescue import FitRescuer
-from dunscaith.hooks.wrapping import wrapped
 
 
 def path_for(directory: Any, training: object) -> Path | None:
-    """Name the spare of a training, and shut out any rescue that an earlier attempt has begun."""
+    """Name the spare of a training, and shut out any rescue that an earlier attempt has begun.
+
+    A script that looks for `*.ckpt` must not take it for one of its own.
+    """
     if not fit_saves.is_local(directory):
         return None
     if ranks.is_first():
         files.discard(files.rescue_stage(Path(directory)))
     digest = hashlib.sha256(ascii(training).encode()).hexdigest()[:8]
-    return Path(os.path.abspath(directory), f"spare-{digest}.ckpt")
+    return Path(os.path.abspath(directory), f".spare-{digest}")
 
 
 def is_newer(spare: Path | None, other: Any) -> bool:
@@ -43,30 +55,31 @@ class Spare:
     ) -> None:
         self._trainer, self.path, found = trainer, path, settings.read()
         self._is_sharded = whole.is_sharded(trainer.strategy.model)
-        self.clock = clock.Clock(clock.checkpoint_size(trainer.lightning_module), path.parent)
+        self._clock = clock.Clock(clock.checkpoint_size(trainer.lightning_module), path.parent)
+        self._step = trainer.global_step
         parts = trainer.strategy.model, trainer.lightning_module, lambda: trainer.optimizers
         model = rescue.model_to_rescue(*parts)
         self.rescuer = found and model and FitRescuer(found, trainer, model, stops, path, note)
 
-    def save(self) -> None:
-        """Save by the clock. Training goes on if that cannot be written."""
+    def begin_update(self, epoch: dict[str, Any]) -> None:
+        """A module that steps its optimizers itself need not do so on every rank, or only once."""
+        if self.rescuer and self._trainer.lightning_module.automatic_optimization:
+            self.rescuer.share_epoch(epoch)
+            self.rescuer.begin_update()
+        elif self.rescuer:
+            self.rescuer.forget_mark()
 
-        def write(save: Any, *args: Any, **kwargs: Any) -> None:
-            try:
-                save(*args, **kwargs)
-            except Exception as error:
-                if self._is_sharded:  # the other ranks wait in a collective
-                    raise
-                failures.append(error)
-                files.clear_stage(self.path.parent)
-                self.clock.turn_off(error)
-
-        failures: list[Exception] = []
-        before = self.rescuer.saved if self.rescuer else 0
-        with wrapped(self._trainer.strategy, "save_checkpoint", write):
-            self._trainer.save_checkpoint(str(self.path), weights_only=False)
-        if ranks.largest(len(failures)) and self.rescuer:
-            self.rescuer.saved = before
+    def end_batch(self, epoch: dict[str, Any], is_stopping: bool) -> bool:
+        """Mark the step after all of its hooks, and return whether the clock has saved it."""
+        trainer = self._trainer
+        # Otherwise gradients are accumulating, which no checkpoint holds.
+        has_stepped, self._step = trainer.global_step > self._step, trainer.global_step
+        if self.rescuer and not trainer.lightning_module.automatic_optimization:
+            self.rescuer.share_epoch(epoch)
+            self.rescuer.begin_update(is_whole=has_stepped)
+        if self.rescuer:
+            self.rescuer.end_update()
+        return not is_stopping and self._clock.is_due(has_stepped) and self._save()
 
     def make_room(self, save: Any, *args: Any, **kwargs: Any) -> None:
         """Write one of the script's own saves, in place of the spare if the two do not fit."""
@@ -75,18 +88,49 @@ class Spare:
         except Exception as error:
             if self._is_sharded or not (files.is_out_of_space(error) and self.path.exists()):
                 raise
-            self.clock.turn_off(error)
-            files.discard(self.path)
+            self._clock.turn_off(error)
+            self.drop()
             save(*args, **kwargs)
 
-    def note_save(self, path: Any) -> None:
-        """Note a save that the next attempt would resume, and drop the spare if it is another."""
-        if hasattr(self._trainer.strategy.checkpoint_io, "checkpoint_io"):  # still being written
-            return
-        if self.rescuer:
-            self.rescuer.saved = self._trainer.global_step
-        if ranks.is_first() and Path(path) != self.path:
+    def note_save(self) -> None:
+        """Note one of the script's saves that the next attempt would resume."""
+        if not hasattr(self._trainer.strategy.checkpoint_io, "checkpoint_io"):  # still writing
+            self._note_saved()
+            self.drop()
+
+    def drop(self) -> None:
+        if ranks.is_first():
             files.discard(self.path)
 
-    def finish(self) -> None:
-        attempt.at_clean_exit(lambda: files.discard(self.path))
+    def _save(self) -> bool:
+        """Save by the clock. Training goes on if that fails."""
+        trainer, loop, checkpoint = self._trainer, self._trainer.fit_loop, dict[str, Any]()
+
+        def dump() -> None:
+            checkpoint.update(trainer._checkpoint_connector.dump_checkpoint(False))
+            validates = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+            fit_data.as_after_the_batch(checkpoint, validates)
+
+        if ranks.largest(int(not whole.is_finite(trainer.lightning_module, trainer.optimizers))):
+            return False
+        for part in (dump, lambda: trainer.strategy.save_checkpoint(checkpoint, str(self.path))):
+            if failure := next(filter(None, ranks.gather(self._failure_of(part))), ""):
+                self._clock.turn_off(failure)
+                if ranks.is_first():
+                    files.clear_stage(self.path.parent)
+                return False
+        self._note_saved()
+        return True
+
+    def _failure_of(self, part: Callable[[], None]) -> str:
+        try:
+            part()
+        except Exception as error:
+            if self._is_sharded:  # the other ranks wait in a collective
+                raise
+            return repr(error)
+        return ""
+
+    def _note_saved(self) -> None:
+        if self.rescuer:
+            self.rescuer.saved = self._trainer.global_step

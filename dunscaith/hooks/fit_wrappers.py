@@ -194,7 +194,7 @@ def _save_checkpoint(save: Any, trainer: Any, filepath: Any, *args: Any, **kwarg
     if hooks and is_last and ranks.is_first() and not hooks.adoption:
         fit_saves.record(trainer, hooks.call, filepath)
     if hooks and spare and (is_last or (hooks.adoption and not is_partial)):
-        spare.note_save(filepath)
+        spare.note_save()
 
 
 def _reset_fit(reset: Any, loop: Any) -> None:
@@ -234,7 +234,7 @@ def _start_epoch(start: Any, loop: Any, fetcher: Any) -> None:
 def _advance(advance: Any, loop: Any, *args: Any, **kwargs: Any) -> None:
     advance(loop, *args, **kwargs)
     if hooks := _hooks(loop.trainer):
-        hooks.end_batch()
+        hooks.end_batch(loop.trainer)
 
 
 def _start_validation(reset: Any, loop: Any) -> None:

@@ -35,6 +35,8 @@ TIMEOUT = 600
 # For an update that is under way to end, and then for the training to mark the step by itself.
 UPDATE_TIMEOUT, MARK_TIMEOUT = 10, 1
 POLL_INTERVAL = 0.02
+# The bytes before a rank's random state.
+VOTES = 3
 # Rescues are given up if so many marks in a row each take this many seconds of the CPU, and this
 # share of their step. A callback's or a data module's `state_dict` can be that slow.
 SLOW_MARKS, SLOW_SECONDS, SLOW_SHARE = 20, 0.01, 0.05
@@ -49,7 +51,7 @@ class Mark(NamedTuple):
     shared: Sequence[Any]
 
     def random_states(self) -> list[randomness.State]:
-        return [randomness.unpack(ranks.as_bytes(each)[2:]) for each in self.shared]
+        return [randomness.unpack(ranks.as_bytes(each)[VOTES:]) for each in self.shared]
 
 
 def model_to_rescue(
@@ -116,20 +118,30 @@ class Rescuer:
 
     # What the training's thread calls
 
-    def begin_update(self) -> None:
-        """Exchange the random states. The vote on stopping travels with them."""
+    def begin_update(self, is_whole: bool = True) -> None:
+        """Exchange the random states. The vote on stopping travels with them.
+
+        Nothing is marked unless the step `is_whole` on every rank.
+        """
         if not self._is_on:
             return
         vote = attempt.GOING_ON if ranks.is_alone() else self._stops.own_vote(attempt.GOING_ON)
-        own = bytes([vote, self._slow_marks >= SLOW_MARKS]) + self._random_state()
-        shared, (result, is_slow) = ranks.share(own, self._size, votes=2)
+        own = bytes([vote, self._slow_marks >= SLOW_MARKS, not is_whole]) + self._random_state()
+        shared, (result, is_slow, is_partial) = ranks.share(own, self._size, VOTES)
         if not ranks.is_alone():
             self._stops.carry(result)
-        with self._lock:
-            self._mark, self._shared, self._is_on = None, () if is_slow else shared, not is_slow
+        if not is_partial:
+            with self._lock:
+                self._mark, self._shared = None, shared
         if is_slow:
+            self._is_on, self._shared = False, ()
+            self.forget_mark()
             channel.note("they stand aside for rescues: noting each step's state takes too long")
             watch.set_rescue(None)
+
+    def forget_mark(self) -> None:
+        with self._lock:
+            self._mark = None
 
     def end_update(self) -> None:
         if not (len(self._shared) and self.is_updated()):
@@ -183,6 +195,9 @@ class Rescuer:
         self._await_mark()
         with self._lock:
             if not (mark := self._mark) or mark.step <= self.saved:
+                if not mark and self._is_on and self._marked > self.saved:
+                    rank = ranks.rank()
+                    channel.note(f"rank {rank} rescued nothing, being in the middle of an update")
                 return
             try:
                 with mark.snapshot.reading(), ranks.alone():

@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from transformers import Trainer, TrainerCallback, __version__
@@ -18,6 +19,7 @@ from dunscaith.hooks import (
     ranks,
     tally,
     trainer_adoption,
+    trainer_keeping,
     trainer_rescue,
     trainer_resume,
     trainer_saves,
@@ -87,6 +89,7 @@ class _Training:
             (self.trainer.callback_handler, "on_train_begin", self._begin),
             (self.trainer.callback_handler, "on_pre_optimizer_step", self._begin_update),
             (self.trainer.callback_handler, "on_step_end", self._end_update),
+            (self.trainer.callback_handler, "on_save", self._after_save),
             (self.trainer.callback_handler, "on_epoch_end", self._end_epoch),
             (self.trainer, "_evaluate", self._evaluate),
             (self.trainer, "_maybe_log_save_evaluate", self._after_step),
@@ -101,8 +104,12 @@ class _Training:
     def end(self, error: BaseException | None) -> None:
         if self._rescuer:
             self._rescuer.after_error(error)
-        if self._spares and not error and trainer_resume.is_complete(self.trainer):
-            self._spares.finish()
+        if not (self._spares and ranks.is_first()) or error:
+            return
+        if isinstance(self.stops, Adoption):
+            trainer_keeping.hide_spare(Path(self.trainer.args.output_dir), self.stops.entry)
+        elif trainer_resume.is_complete(self.trainer):
+            self._spares.drop()
 
     def resume_from(self, options: dict[str, Any], can_be_told: bool) -> None:
         """Change `resume_from_checkpoint` among the arguments of `train`."""
@@ -147,7 +154,10 @@ class _Training:
 
         def write() -> None:
             with replaced(args, save_only_model=not full):
-                self._spares.write(save, self._saving_spare) if self._spares else save()
+                if self._spares and self._saving_spare:
+                    self._spares.write_spare(save)
+                else:
+                    self._spares.write_own(save) if self._spares else save()
 
         if not self._saving_extra:
             self._regular_step = step
@@ -207,12 +217,16 @@ class _Training:
         trainer.control = control = begin(*args, **kwargs)
         self._saved_step = self._regular_step = self._epoch_step = self._step
         control.should_training_stop |= self._step >= trainer.state.max_steps > 0
+        if self._spares and ranks.is_first() and not self._resumed:
+            self._spares.drop()  # `auto_find_batch_size` has begun again
         self._spares = self._rescuer = None
         if self._resumed:
             self._continue(self._resumed)
         if getattr(trainer, "_trial", None) is None:
-            self._spares = Spares(trainer, self._note)
-            self._rescuer = trainer_rescue.rescuer_for(trainer, self.stops, self._note)
+            self._spares = spares = Spares(trainer, self._note)
+            self._rescuer = trainer_rescue.rescuer_for(
+                trainer, self.stops, self._note, spares.additions
+            )
         if trainer.control.should_training_stop:
             trainer_resume.take_no_step(trainer, self.changes)
         elif self.is_stock:
@@ -242,8 +256,14 @@ class _Training:
     def _end_update(self, end: Any, *args: Any, **kwargs: Any) -> Any:
         control = end(*args, **kwargs)
         if self._rescuer:
-            self._rescuer.end_update()
+            self._rescuer.end_step()
         return control
+
+    def _after_save(self, on_save: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._spares:
+            return on_save(*args, **kwargs)
+        checkpoint = Path(trainer_saves.path_of(self.trainer.args.output_dir, self._step))
+        return self._spares.additions.watch(lambda: on_save(*args, **kwargs), checkpoint)
 
     def _end_epoch(self, end: Any, *args: Any, **kwargs: Any) -> Any:
         control = end(*args, **kwargs)
@@ -259,12 +279,14 @@ class _Training:
             return evaluate(*args, **kwargs)
 
     def _after_step(self, log_evaluate_and_save: Any, *args: Any, **kwargs: Any) -> None:
-        """Save for a stop, unless the epoch's end is next, which may save the step anyway."""
+        """Save for a stop or by the clock, unless the epoch's end is next and may save anyway."""
         log_evaluate_and_save(*args, **kwargs)
         ends_epoch = trainer_resume.is_at_epoch_end(self.trainer.state)
-        if self.stopping and (self._epoch_step == self._step or not ends_epoch):
+        if ends_epoch and self._epoch_step != self._step:
+            return
+        if self.stopping:
             self._save()
-        elif self._spares and not (self.stopping or self.trainer.control.should_training_stop):
+        elif self._spares and not self.trainer.control.should_training_stop:
             self._spares.save_if_due(self._step, lambda: self._save_extra(is_spare=True))
 
 

@@ -67,6 +67,7 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
     """
     args, entry = trainer.args, adopted.entry
     wanted = next(filter(None, ranks.gather(wanted)), None)
+    wanted = _without_anothers_spare(wanted, entry.token)
     note = Note(attempt.job_id(), entry.token, str(wanted))
     # The directory may have the time of the start in its name.
     here = os.path.abspath(args.output_dir)
@@ -99,12 +100,25 @@ def resume_point(trainer: Any, adopted: Adoption, wanted: Any) -> tuple[Note, st
         )
         return note, own
     if wanted is True:
-        return note, trainer_saves.last_checkpoint(here)
+        return note, _without_anothers_spare(trainer_saves.last_checkpoint(here), entry.token)
     if not wanted and (weights := last_own(lambda path: is_whole(path) and not is_resumable(path))):
         adoption.refuse(ONLY_WEIGHTS.format(path=weights))
     if entry.saves and not wanted:
         channel.note("an earlier attempt's checkpoint is gone or torn, so its training began again")
     return note, wanted
+
+
+def _without_anothers_spare(wanted: Any, token: str) -> Any:
+    """Return what the script would have found, if it has found the spare of its other training."""
+
+    def is_anothers(path: Path) -> bool:
+        note = read_note(path)
+        return note.spare and note.job == attempt.job_id() and note.call != token
+
+    is_path = isinstance(wanted, (str, os.PathLike)) and os.path.isdir(wanted)
+    if not ranks.gather(is_path and ranks.is_first() and is_anothers(Path(wanted)))[0]:
+        return wanted
+    return trainer_saves.choose(Path(wanted).parent, lambda p: is_whole(p) and not is_anothers(p))
 
 
 def refuse_after_first_epoch(trainer: Any, problem: str) -> None:

@@ -35,6 +35,16 @@ def make_room(directory: Path, own: Entry, settings: Settings) -> None:
         shutil.rmtree(home / own.path.stem)
 
 
+def hide_spare(directory: Path, own: Entry) -> None:
+    """Move an ended training's spare out of the script's sight, for a later attempt alone."""
+    place = directory / f"_kept-{attempt.job_id()}" / own.path.stem
+    with suppress(OSError):
+        for path, _ in checkpoints.numbered(directory, PREFIX):
+            if (note := read_note(path)).spare and note.call == own.token:
+                place.mkdir(parents=True, exist_ok=True)
+                path.rename(place / path.name)
+
+
 def best_of(checkpoint: Path) -> str | None:
     best: str | None = json.loads((checkpoint / STATE).read_bytes())["best_model_checkpoint"]
     return best

@@ -21,6 +21,7 @@ from dunscaith.hooks import (
     whole,
 )
 from dunscaith.hooks.rescue import Mark, NotWholeError
+from dunscaith.hooks.trainer_additions import Additions, own_callbacks
 from dunscaith.hooks.trainer_saves import NOTE, PREFIX, Note
 
 
@@ -33,13 +34,15 @@ class Details(NamedTuple):
     scheduler: dict[str, Any]
 
 
-def rescuer_for(trainer: Any, stops: attempt.Stops, note: Note) -> TrainerRescuer | None:
+def rescuer_for(
+    trainer: Any, stops: attempt.Stops, note: Note, additions: Additions
+) -> TrainerRescuer | None:
     """Return a rescuer for a training that has just begun. Every rank must call this."""
     if not (found := settings.read()) or trainer.args.save_on_each_node:
         return None
     wrapped = trainer.model_wrapped
     model = rescue.model_to_rescue(wrapped, trainer.model, lambda: [trainer.optimizer])
-    return TrainerRescuer(found, trainer, model, stops, note) if model else None
+    return TrainerRescuer(found, trainer, model, stops, note, additions) if model else None
 
 
 class TrainerRescuer(rescue.Rescuer):
@@ -50,15 +53,28 @@ class TrainerRescuer(rescue.Rescuer):
         model: whole.Model,
         stops: attempt.Stops,
         note: Note,
+        additions: Additions,
     ) -> None:
-        self._trainer, self._note = trainer, note
+        self._trainer, self._note, self._additions = trainer, note, additions
+        # A callback may update at the step's end what it saves, as an EMA does.
+        updating = (
+            getattr(each, "__self__", each) for each in own_callbacks(trainer, "on_step_end")
+        )
+        saving = [getattr(each, "__self__", each) for each in own_callbacks(trainer, "on_save")]
+        self._awaits_callbacks = any(each in saving or hasattr(each, "state") for each in updating)
+        self._ended = 0
         super().__init__(found, stops, model, Path(trainer.args.output_dir), self.step())
 
     def step(self) -> int:
         return int(self._trainer.state.global_step)
 
     def is_updated(self) -> bool:
-        return self.step() > self._marked
+        has_ended = self._ended == self.step() or not self._awaits_callbacks
+        return self.step() > self._marked and has_ended
+
+    def end_step(self) -> None:
+        self._ended = self.step()
+        self.end_update()
 
     def details(self) -> Details:
         trainer = self._trainer
@@ -82,6 +98,9 @@ class TrainerRescuer(rescue.Rescuer):
         for rank, state in enumerate(states):
             name = f"rng_state_{rank}.pth" if len(states) > 1 else "rng_state.pth"
             sys.modules["torch"].save(_as_trainer_saves(state, len(states) > 1), staged / name)
+        double.args.output_dir, double.state.is_world_process_zero = str(stage), True
+        if lacking := self._additions.add_alone(staged, double.args, double.state, double.control):
+            raise NotWholeError(f"one rank cannot stand in for a callback that adds {lacking[0]}")
         return staged
 
     def publish(self, mark: Mark, staged: Path) -> Path:

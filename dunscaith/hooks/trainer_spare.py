@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from dunscaith.hooks import attempt, clock, files, ranks, trainer_saves, whole
-from dunscaith.hooks.trainer_saves import Note
-from dunscaith.hooks.wrapping import wrapped
+from dunscaith.hooks import clock, files, ranks, trainer_saves, whole
+from dunscaith.hooks.trainer_additions import Additions
+from dunscaith.hooks.trainer_saves import PREFIX, Note
+from dunscaith.hooks.wrapping import replaced, wrapped
 
 # The parts of a save that write. Unless the state is sharded, none of them has a collective.
 WRITERS = ("save_model", "_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state")
@@ -24,13 +25,15 @@ class Spares:
         self._trainer, self._note, self._directory = trainer, note, Path(trainer.args.output_dir)
         self._is_sharded = whole.is_sharded(trainer.model_wrapped)
         self._clock = clock.Clock(clock.checkpoint_size(trainer.model), self._directory)
+        self.additions = Additions(trainer)
 
     def save_if_due(self, step: int, save: Callable[[], None]) -> None:
         """Every rank must call this."""
         if not self._clock.is_due():
             return
-        target = Path(trainer_saves.path_of(str(self._directory), step))
-        if ranks.largest(int(ranks.is_first() and target.exists())):
+        is_taken = ranks.is_first() and (self._directory / f"{PREFIX}-{step}").exists()
+        is_finite = whole.is_finite(self._trainer.model, [self._trainer.optimizer])
+        if ranks.largest(int(is_taken or not is_finite)):
             return
         try:
             save()
@@ -39,35 +42,53 @@ class Spares:
             if ranks.is_first():
                 files.clear_stage(self._directory)
 
-    def write(self, save: Callable[[], None], is_spare: bool) -> None:
-        """Write a checkpoint. One of the script's own takes the spare's room if it needs that."""
-        failures: list[str] = []
+    def write_own(self, save: Callable[[], None]) -> None:
+        """Write one of the script's checkpoints, in the spare's room if it needs that."""
+
+        def make_room(write: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return write(*args, **kwargs)
+            except Exception as error:
+                if not files.is_out_of_space(error):
+                    raise
+                self.drop()
+                self._clock.turn_off(error)
+                return write(*args, **kwargs)
+
+        with self._around_writers(make_room):
+            save()
+
+    def write_spare(self, save: Callable[[], None]) -> None:
+        """Write a spare. A rank that fails goes on to the next collective, so that none waits."""
+        trainer, failures = self._trainer, list[str]()
 
         def tolerate(write: Any, *args: Any, **kwargs: Any) -> Any:
             try:
                 return write(*args, **kwargs)
             except Exception as error:
-                if is_spare:
-                    return failures.append(str(error))
-                if not files.is_out_of_space(error):
-                    raise
-                trainer_saves.drop_spares(self._directory, self._note)
-                self._clock.turn_off(error)
-                return write(*args, **kwargs)
+                return failures.append(repr(error))
 
-        with ExitStack() as stack:
-            for name in () if self._is_sharded else WRITERS:
-                if hasattr(self._trainer, name):
-                    stack.enter_context(wrapped(self._trainer, name, tolerate))
-            try:
-                save()
-            except OSError as error:  # in trainer_state.json, which comes last
-                if self._is_sharded or not is_spare:
-                    raise
-                failures.append(str(error))
-        if is_spare and (reasons := [each[0] for each in ranks.gather(failures) if each]):
-            raise NotWrittenError(reasons[0])
+        def agree() -> None:
+            if reasons := [each[0] for each in ranks.gather(failures) if each]:
+                raise NotWrittenError(reasons[0])
 
-    def finish(self) -> None:
-        directory = self._directory.absolute()
-        attempt.at_clean_exit(lambda: trainer_saves.drop_spares(directory, self._note))
+        with self._around_writers(tolerate):
+            save() if self._is_sharded else tolerate(save)
+        agree()
+        staged = Path(trainer._get_output_dir(trial=None), f"{PREFIX}-{trainer.state.global_step}")
+        with replaced(trainer.args, output_dir=str(staged.parent)):
+            tolerate(self.additions.add, staged, trainer.args, trainer.state, trainer.control)
+        agree()
+        lacking = self.additions.lacking(staged) if ranks.is_first() else []
+        failures += (f"a callback has not written {name}" for name in lacking)
+        agree()
+
+    def drop(self) -> None:
+        trainer_saves.drop_spares(self._directory, self._note)
+
+    def _around_writers(self, wrapper: Callable[..., Any]) -> ExitStack:
+        stack = ExitStack()
+        for name in () if self._is_sharded else WRITERS:
+            if hasattr(self._trainer, name):
+                stack.enter_context(wrapped(self._trainer, name, wrapper))
+        return stack

@@ -23,14 +23,21 @@ from dunscaith.hooks import channel, ranks
 INTERVAL = 1
 # Seconds for a program to rename its save, and beyond twice the longest save for one to end.
 RENAME_TIME, SAVE_MARGIN = 1, 10
-# The functions within which a rank takes a step, and those within which it waits for its data.
+# The functions within which a rank takes a step, and those that may wait for a disk or a network.
 IN_STEP = frozenset(
     (
         *("_call_impl", "backward", "training_step", "optimizer_step"),
         *("on_step_begin", "on_pre_optimizer_step", "on_train_batch_start"),
     )
 )
-IN_LOADER = frozenset(("_next_data", "_get_iterator"))
+OUTSIDE = frozenset(
+    (
+        *("_next_data", "_get_iterator", "on_save", "on_evaluate", "on_log", "on_epoch_end"),
+        *("on_train_epoch_end", "on_validation_end"),
+    )
+)
+# The same holds for these on rank 0, to which they give work of its own.
+OUTSIDE_ON_FIRST = frozenset(("on_step_end", "on_train_batch_end"))
 MOST_PLACES = 1000
 
 # The seconds from the start of each of the last steps to the end of its forward pass.
@@ -124,10 +131,11 @@ class _Places:
             self._in_this_step.add(place)
         names, is_seen = {code.co_name for code, _ in stack}, place in self._seen
         where = "step" if is_seen or names & IN_STEP else "unseen"
+        first = OUTSIDE_ON_FIRST if is_seen and not channel.trainings[-1]["rank"] else ()
         is_in_torch = any("/torch/" in code.co_filename for code, _ in stack[:1])
         return {
             "place": place,
-            "where": "loader" if names & IN_LOADER else where,
+            "where": "outside" if names & OUTSIDE.union(first) else where,
             # A thread that waits for a GPU keeps its core busy.
             "spins": (is_seen or is_in_torch) and _uses_gpu(),
         }

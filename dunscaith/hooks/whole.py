@@ -36,6 +36,23 @@ def is_sharded(model: Any) -> bool:
     return not kinds.isdisjoint(("DTensor", "FullyShardedDataParallel", "DeepSpeedEngine"))
 
 
+def is_finite(module: Any, optimizers: Iterable[Any]) -> bool:
+    """Check this rank's trained weights and its optimizers' states."""
+    torch = sys.modules["torch"]
+    states = (state for each in optimizers for state in getattr(each, "state", {}).values())
+    values = [value for state in states if isinstance(state, dict) for value in state.values()]
+    values += (each for each in module.parameters() if each.requires_grad)
+    local = (getattr(each, "_local_tensor", each) for each in values)
+    # A quantized optimizer's subclasses may lack the operation.
+    plain = (each for each in local if type(each) in (torch.Tensor, torch.nn.Parameter))
+    floats = (each.detach() for each in plain if each.is_floating_point() and each.numel())
+    # Unlike `isfinite`, this needs no memory, which may be what has run out.
+    ends = (
+        torch.aminmax(each) for each in floats if each.element_size() > 1 and not each.is_sparse
+    )
+    return all(low.isfinite() and high.isfinite() for low, high in ends)
+
+
 def copied(value: Any) -> Any:
     """Copy the dictionaries and lists of a state, but not its tensors."""
     if type(value) is dict:
@@ -88,15 +105,8 @@ class Snapshot:
 
     def is_finite(self) -> bool:
         """Check the weights and the optimizers. A buffer may hold an infinity, as a mask does."""
-        torch, model = sys.modules["torch"], self._model
-        states = (state for each in model.optimizers() for state in each.state.values())
-        values = [value for state in states if isinstance(state, dict) for value in state.values()]
-        values += (each for each in model.module.parameters() if each.requires_grad)
-        tensors = (each for each in values if torch.is_tensor(each) and each.is_floating_point())
-        # Unlike `isfinite`, this needs no memory, which may be what has run out.
-        ends = (torch.aminmax(each.detach()) for each in tensors if each.numel())
-        is_finite = all(low.isfinite() and high.isfinite() for low, high in ends)
-        return is_finite and not any(each.isnan().any() for each in self._buffers)
+        has_nan = any(each.isnan().any() for each in self._buffers)
+        return is_finite(self._model.module, self._model.optimizers()) and not has_nan
 
     def optimizer_state(self, index: int, state: dict[str, Any]) -> dict[str, Any]:
         """Put the step's learning rates into an optimizer's `state_dict`."""

@@ -30,7 +30,7 @@ class Where(StrEnum):
     """What a rank's stack shows."""
 
     STEP = "step"  # the model's code, or a line at which an earlier step was seen
-    LOADER = "loader"
+    OUTSIDE = "outside"  # a loader, or a callback that logs, uploads or evaluates
     UNSEEN = "unseen"
 
 
@@ -92,18 +92,21 @@ class History:
 def find_hang(pulses: Sequence[tuple[str, Pulse]], history: History) -> Hang | None:
     """Return the hang that these pulses show, each of which comes with its node."""
     every = [pulse for _, pulse in pulses]
-    is_loading = any(each.where is Where.LOADER for each in every)
-    limits = [_limit(each, history, is_loading) for each in every]
+    behind = _behind(every)
+    computes = any(
+        each.collectives is not None and each.calm < SHORTEST_STEP / 2 for each in behind
+    )
+    may_be_slow = computes or any(each.where is Where.OUTSIDE for each in every)
+    limits = [_limit(each, history, may_be_slow) for each in every]
     pairs = list(zip(every, limits, strict=True))
     if not all(limit and each.quiet > limit and each.still > limit / 2 for each, limit in pairs):
         return None
     # A loop of the user's own may have ended, and its program gone on to other work.
     if not any(each.is_sure or each.where is not Where.UNSEEN for each in every):
         return None
-    behind = _behind(every)
     is_busy = any(each in behind and limit and each.calm < limit / 2 for each, limit in pairs)
     first = next((each for each in behind if each.rank == 0), None)
-    # Programs give work to rank 0 alone or to all ranks, but not to one of the others.
+    # Programs give long work to rank 0 alone or to all ranks, but not to one of the others.
     if (is_busy and (first or len(behind) > 1)) or (first and first.where is Where.UNSEEN):
         return None
     return describe_hang(pulses, history.step)
@@ -137,12 +140,12 @@ def find_slow(pulses: Sequence[tuple[str, Pulse]], step_seconds: float) -> Slow 
     return Slow(rank=rank, node=node, factor=round(middle / others, 1))
 
 
-def _limit(pulse: Pulse, history: History, is_loading: bool) -> float | None:
+def _limit(pulse: Pulse, history: History, may_be_slow: bool) -> float | None:
     """Return the seconds that a rank's phase may take, or None if that has never been seen."""
     seen = [pulse.longest, history.longest.get(pulse.phase)] if pulse.phase else []
     if not (known := [each for each in seen if each is not None]):
         return None
-    is_step = pulse.phase in (Phase.STEP, Phase.START_UP) and not is_loading
+    is_step = pulse.phase in (Phase.STEP, Phase.START_UP) and not may_be_slow
     stake = history.start_up + (0 if pulse.can_rescue else history.unsaved)
     shortest = SHORTEST_STEP if is_step else SHORTEST_OTHER
     doublings = max(history.hangs_here - 1, 0)

@@ -77,11 +77,24 @@ def savers(record: Record) -> list[str] | None:
 
 
 def remove_kept(record: Record) -> None:
-    """Delete the links to checkpoints that `hooks.trainer_keeping` has made for a later attempt."""
+    """Delete the spare checkpoints, and the links that `hooks.trainer_keeping` has made."""
     for entry in _entries(record):
         with suppress(*DAMAGED):
             for place in entry["kept"].get("places", ()):
                 record.disk.remove_tree(Path(place, f"_kept-{record.id}"))
+                for name in record.disk.names(Path(place)):
+                    if _is_spare(record, Path(place, name)):
+                        record.disk.remove_tree(Path(place, name))
+            if (spare := Path(entry["kept"].get("spare", ""))).name.startswith(".spare-"):
+                record.disk.remove_tree(spare)
+                record.disk.discard(spare)
+
+
+def _is_spare(record: Record, checkpoint: Path) -> bool:
+    with suppress(*DAMAGED):
+        note = json.loads(record.disk.last_bytes(checkpoint / ".dunscaith.json", LONGEST_FILE))
+        return bool(note["spare"] and note["job"] == record.id)
+    return False
 
 
 def _entries(record: Record) -> list[Any]:

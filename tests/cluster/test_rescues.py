@@ -75,14 +75,16 @@ def test_trainer_outlives_a_kill_and_a_hang_whose_node_is_left_out(me, home):
     _, hung, last = status["attempts"]
     assert hung["detail"].endswith(f"the others waited for rank 1 on {hung['nodes'][1]}")
     assert hung["nodes"][1] not in last["nodes"]
+    assert list((home / "out").iterdir()) == []
 
 
 @pytest.mark.parametrize(("kind", "node"), [("Trainer", 0), ("Lightning", 1)])
-def test_a_node_that_falls_silent_costs_no_step(me, cluster, kind, node):
+def test_a_node_that_falls_silent_costs_no_step(me, home, cluster, kind, node):
     job = me.submit(["torchrun", "troubled.py", kind], AGAIN, resilience={"spareNodes": 1}, **KEYS)
     await_steps(job, 1)
     cluster.cut(job.state.attempt.claim.nodes[node])
     assert story(finish(job, 2)) == ["succeeded", "node-lost restart", "none"]
+    assert list(home.rglob(".spare-*")) == []
 
 
 def test_a_scripts_srun_waits_for_the_rescue_and_status_names_the_slow_rank(me, home):

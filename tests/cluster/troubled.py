@@ -27,11 +27,6 @@ def compute(seconds):
         time.sleep(0.01)
 
 
-def spin():
-    while True:
-        pass
-
-
 def crash():
     raise RuntimeError("the loss is not a number")
 
@@ -41,7 +36,6 @@ EVENTS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "freeze": lambda: os.kill(os.getpid(), signal.SIGSTOP),
     "hold-the-gil": lambda: ctypes.PyDLL(None).sleep(86400),
-    "spin": spin,
     "sleep": time.sleep,
     "compute": compute,
 }

@@ -25,7 +25,6 @@ def check_that_it_ends_as_if_unbroken(job, first, **plan):
     resumed, plain = job.run(**plan), job.without_dunscaith()
     assert resumed.story == ("done", plain.run(**plan).steps[first - 1 :])
     assert job.weights() == plain.weights()
-    assert not list(job.directory.rglob("spare-*"))
     return resumed
 
 
@@ -65,7 +64,7 @@ def test_a_thread_saves_while_the_fit_waits_and_leaves_the_periodic_save(job):
 def test_a_periodic_save_replaces_the_rescue(job):
     job.run({"step 3": "crash"})
     job.run({"step 5": "SIGKILL"})
-    assert job.saved() == ["epoch=0-step=3.ckpt", "last.ckpt"]
+    assert sorted(path.name for path in job.out.iterdir()) == ["epoch=0-step=3.ckpt", "last.ckpt"]
 
 
 def test_sharded_state_is_not_rescued_but_saved_by_the_clock(job):
@@ -73,7 +72,7 @@ def test_sharded_state_is_not_rescued_but_saved_by_the_clock(job):
     assert "rescued" not in job.run({"step 3": "crash on rank 1"}, **plan).log
     job.settings["save_every"] = 1e-6
     assert job.run({"step 6": "SIGKILL"}, **plan).steps == steps(1, 6)
-    assert sum(name.startswith("spare") for name in job.saved()) == 1
+    assert len(list(job.out.glob(".spare*"))) == 1
     check_that_it_ends_as_if_unbroken(job, 6, **plan)
 
 
@@ -87,3 +86,18 @@ def test_all_ranks_give_rescues_up_where_they_would_slow_training(job):
     assert attempt.story == ("done", steps(1, 40))
     assert "takes too long" in attempt.counts.notes[0]
     assert attempt.journal.count("state") < 40
+
+
+@pytest.mark.parametrize(
+    ("moment", "event", "save_every", "first"),
+    [("batch 7", "crash", 0, 4), ("batch 6", "crash", 0, 3), ("batch 8", "SIGKILL", 1e-6, 4)],
+)
+def test_a_save_has_all_of_a_steps_hooks_and_no_half_step(job, moment, event, save_every, first):
+    job.settings["save_every"], plan = save_every, {"by_hand": True, "keeper": {"save_top_k": 1}}
+    job.run({moment: event}, **plan)
+    check_that_it_ends_as_if_unbroken(job, first, **plan)
+
+
+def test_a_rank_may_skip_a_step_of_its_own(job):
+    plan = {"by_hand": True, "skips": 1, "keeper": None, "options": {"enable_checkpointing": False}}
+    assert job.run(ranks=2, **plan).ending == "done"

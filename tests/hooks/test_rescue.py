@@ -33,7 +33,7 @@ def check_that_it_ends_as_if_unbroken(job, first, **plan):
     plain = job.without_dunscaith()
     plain.run(**plan)
     assert job.weights() == plain.weights()
-    assert sorted(os.listdir(job.out)) == sorted(os.listdir(plain.out))
+    assert set(os.listdir(job.out)) - {"_kept-job"} == set(os.listdir(plain.out))
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,7 @@ def check_that_it_ends_as_if_unbroken(job, first, **plan):
             {"ranks": 2, "options": {"gradient_accumulation_steps": 3}},
         ),
         ("end 7", "crash", 7, {}),
+        ("step 8", "kill on rank 0", 7, {"ranks": 2, "average": "shared"}),
         ("evaluation 8", "crash", 8, {"options": {"save_strategy": "no"}}),
         ("step 8", "kill on rank 1", 7, {"ranks": 2, "batch_norm": True}),
     ],
@@ -101,7 +102,8 @@ def test_a_rescue_leaves_the_periodic_save_and_replaces_only_the_last_rescue(job
 @pytest.mark.parametrize(
     ("moment", "plan", "reason"),
     [
-        ("update 8", {}, ""),
+        ("update 8", {}, "middle of an update"),
+        ("average 8", {"average": "shared"}, "middle of an update"),
         ("step 8", {"poisoned": 7}, "not finite"),
         ("evaluation 8", {"averaged": True}, "changed since"),
     ],
@@ -118,6 +120,20 @@ def test_there_is_no_rescue_where_none_is_wanted(job, settings):
     job.settings |= settings
     job.run({"step 8": "crash"})
     assert job.saved() == ["checkpoint-5"]
+
+
+def test_no_rank_stands_in_for_a_file_that_each_writes(job):
+    for step in (3, 8):
+        broken = job.run({f"step {step}": "kill on rank 1"}, ranks=2, average="per rank")
+        assert "cannot stand in" in broken.counts.notes[0]
+    assert job.saved() == ["checkpoint-5"]
+
+
+@pytest.mark.parametrize("save_every", [0, 1e-6])
+def test_a_scripts_next_training_does_not_take_the_spare_for_its_last_save(job, save_every):
+    job.settings["save_every"] = save_every
+    journal = job.run({"step 8": "crash"}, tries_again=True).journal
+    assert journal[journal.index("again") + 1] == "step 6"
 
 
 def test_a_thread_saves_while_the_training_waits_for_a_hung_rank(job):
@@ -182,6 +198,19 @@ class TestSavesByTheClock:
         plan = {"options": {"save_strategy": "no"}}
         job.run({"step 7": "SIGKILL"}, **plan)
         check_that_it_ends_as_if_unbroken(job, 7, **plan)
+
+    def test_they_have_what_a_callback_adds(self, job):
+        job.run({"step 8": "SIGKILL"}, ranks=2, average="per rank")
+        check_that_it_ends_as_if_unbroken(job, 8, ranks=2, average="per rank")
+
+    def test_they_skip_weights_that_are_not_finite(self, job):
+        job.run({"step 10": "SIGKILL"}, poisoned=7)
+        assert job.saved() == ["checkpoint-5", "checkpoint-6"]
+
+    def test_a_state_that_cannot_be_saved_still_trains(self, job):
+        attempt = job.run(ranks=2, array_metric=True, options={"save_strategy": "no"})
+        assert (attempt.ending, job.saved()) == ("done", ["_kept-job"])
+        assert "not JSON serializable" in attempt.counts.notes[0]
 
     def test_they_give_way_where_the_quota_is_full(self, job):
         attempt = job.run(ranks=2, room=1, options={"save_steps": 99})

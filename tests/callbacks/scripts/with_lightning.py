@@ -60,6 +60,26 @@ class SlowState(pl.Callback):
         return {}
 
 
+class ByHand(Model):
+    """Steps its optimizer in every other batch, and then updates an average."""
+
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.average = torch.nn.Parameter(torch.zeros(1), requires_grad=False)
+
+    def training_step(self, x, batch_idx):
+        self.manual_backward(super().training_step(x))
+        if batch_idx % 2 and (RANK, batch_idx) != (1, PLAN.get("skips")):
+            self.optimizers().step()
+            self.optimizers().zero_grad()
+
+    def on_train_batch_end(self, outputs, batch, batch_idx):
+        reach(f"batch {self.current_epoch * 4 + batch_idx + 1}")
+        if batch_idx % 2:
+            self.average.data.lerp_(self.layer[1].bias.detach(), 0.1)
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(rows)
@@ -116,7 +136,10 @@ held_out = DataLoader(rows, batch_size=2)
 trainer = build()
 reach("start")
 trainer.fit(
-    model := Model(), data, held_out, ckpt_path=PLAN.get("resume", None if UNEDITED else "last")
+    model := ByHand() if PLAN.get("by_hand") else Model(),
+    data,
+    held_out,
+    ckpt_path=PLAN.get("resume", None if UNEDITED else "last"),
 )
 if PLAN.get("twice"):
     reach("again")

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from transformers import (
     TrainingArguments,
     set_seed,
 )
+from transformers.trainer_utils import get_last_checkpoint
 
 
 class Journal(TrainerCallback):
@@ -47,6 +49,26 @@ class Journal(TrainerCallback):
         reach(f"evaluation {state.global_step}")
 
 
+class Average(TrainerCallback):
+    """Keeps an average of the weights in each checkpoint, and needs it to resume."""
+
+    def on_train_begin(self, args, state, control, **_):
+        first = torch.zeros(16)
+        self.value = torch.load(self.path(args, state)) if state.global_step else first
+
+    def on_step_end(self, args, state, control, **_):
+        reach(f"average {state.global_step}")
+        self.value.lerp_(model.lm_head.weight[0].detach(), 0.1)
+
+    def on_save(self, args, state, control, **_):
+        if state.is_world_process_zero or PLAN["average"] == "per rank":
+            torch.save(self.value, self.path(args, state))
+
+    def path(self, args, state):
+        name = f"average-{args.process_index}" if PLAN["average"] == "per rank" else "average"
+        return f"{args.output_dir}/checkpoint-{state.global_step}/{name}.pt"
+
+
 class Watched(Trainer):
     def _save_optimizer_and_scheduler(self, output_dir):
         reach(f"save {self.state.global_step}")
@@ -72,10 +94,21 @@ arguments = TrainingArguments("out", **options | PLAN.get("options", {}))
 trainer = Watched(model, arguments, train_dataset=data, eval_dataset=data[:8], callbacks=[Journal])
 # Each rank has its own dropout.
 torch.manual_seed(RANK)
-trainer.train()
+if "average" in PLAN:
+    trainer.add_callback(average := Average())
+if PLAN.get("array_metric"):
+    trainer.compute_metrics = lambda found: {"mean": found.label_ids.mean(0)}
+if PLAN.get("tries_again"):
+    with suppress(RuntimeError):
+        trainer.train()
+    PLAN["at"], arguments.learning_rate = {}, 0.001
+    reach("again")
+    trainer = Watched(model, arguments, train_dataset=data, eval_dataset=data, callbacks=[Journal])
+trainer.train(PLAN.get("tries_again") and get_last_checkpoint("out"))
 reach("final")
 state = {name: each.tolist() for name, each in model.state_dict().items()}
 evaluations = [each for each in trainer.state.log_history if "eval_loss" in each]
+state["average"] = "average" in PLAN and average.value.tolist()
 state["evaluations"] = [(each["step"], each["eval_loss"]) for each in evaluations]
 Path(f"weights-{RANK}").write_text(json.dumps(state))
 trainer.accelerator.end_training()
