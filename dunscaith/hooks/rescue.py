@@ -34,7 +34,7 @@ from dunscaith.hooks.settings import Settings
 TIMEOUT = 600
 # For an update that is under way to end, and then for the training to mark the step by itself.
 UPDATE_TIMEOUT, MARK_TIMEOUT = 10, 1
-POLL_INTERVAL = 0.02
+POLL_INTERVAL, WORKER_INTERVAL = 0.02, 0.5
 # The bytes before a rank's random state.
 VOTES = 3
 # Rescues are given up if so many marks in a row each take this many seconds of the CPU, and this
@@ -177,8 +177,10 @@ class Rescuer:
             worker.start()
             self._worker = worker
         while worker.is_alive() and time.monotonic() < limit:
-            worker.join(POLL_INTERVAL * 25)
-            if self._election.is_saved(self._marked):
+            is_saved = self._election.is_saved(self._marked)
+            # Even then it gets a moment, since a thread inside torch can abort an exit.
+            worker.join(WORKER_INTERVAL)
+            if is_saved:
                 break
         if self._election.is_saved(step := self._marked) and step > self.saved:
             self.saved = step

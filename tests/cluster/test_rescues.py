@@ -8,6 +8,7 @@ import pytest
 
 from tests.cluster.handle import wait_for
 from tests.cluster.researcher import rule, story
+from tests.cluster.test_causes import preempt
 from tests.cluster.test_trainers import SHELL
 
 AGAIN = rule("non-zero-exit node-lost", "restart", 9)
@@ -32,7 +33,7 @@ while not os.path.exists("last.pt"):
         time.sleep(600)
 """
 
-pytestmark = [pytest.mark.native, pytest.mark.site(conf=["SlurmdTimeout=300"])]
+pytestmark = [pytest.mark.native, pytest.mark.site(conf=["SlurmdTimeout=300", "KillWait=30"])]
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +86,16 @@ def test_a_node_that_falls_silent_costs_no_step(me, home, cluster, kind, node):
     cluster.cut(job.state.attempt.claim.nodes[node])
     assert story(finish(job, 2)) == ["succeeded", "node-lost restart", "none"]
     assert list(home.rglob(".spare-*")) == []
+
+
+def test_a_preemption_in_a_step_that_outlasts_the_grace_costs_only_that_step(me, home, cluster):
+    keys = KEYS | {"slurm": {"partition": "spot"}}
+    job = me.submit(["torchrun", "troubled.py", "Trainer"], rule("preempted", "resubmit"), **keys)
+    await_steps(job, 1)
+    (home / "forward-1").write_text("sleep 86400")
+    wait_for((home / "befell").exists, "the long step")
+    preempt(cluster)
+    assert story(finish(job, 2)) == ["succeeded", "preempted resubmit", "none"]
 
 
 def test_a_scripts_srun_waits_for_the_rescue_and_status_names_the_slow_rank(me, home):

@@ -3,15 +3,20 @@
 The supervisor numbers its requests, and each shim says which one its ranks have answered.
 """
 
+from dunscaith.policy.training import Phase
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
+
+# Seconds that the ranks get to answer a stop by themselves.
+SHORTEST_WAIT = 2
 
 
 class Rescues:
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
         self._asked_at = 0.0
-        # Whether the request before the kill has been made, and the tasks that were last quiet.
-        self._is_final = False
+        # Whether the requests before the kill and during a stop have been made.
+        self._is_final = self._is_for_stop = False
+        # The tasks that were last quiet.
         self._quiet: set[int] = set()
         # For each monitor, how many of its failed tasks had come by the last request.
         self._covered: dict[int, int] = {}
@@ -30,6 +35,15 @@ class Rescues:
         if failed and self._is_over(now, timeout):
             for task, count in failed.items():
                 self._heartbeat.release(shims[task], count)
+
+    def attend_stop(self, now: float, waited: float, left: float) -> None:
+        """Ask once a third of a stop's time has gone, if no save has begun, as in a long step."""
+        if self._is_for_stop or waited < max(left / 2, SHORTEST_WAIT):
+            return
+        pulses = [pulse for shim in self._heartbeat.shims.values() for pulse in shim.pulses]
+        if pulses and all(each.can_rescue and each.phase is not Phase.SAVE for each in pulses):
+            self._is_for_stop = True
+            self._ask(now)
 
     def allow_kill(self, now: float, timeout: float) -> bool:
         """Ask for a last rescue, and tell whether that is over."""

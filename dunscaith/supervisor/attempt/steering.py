@@ -179,6 +179,7 @@ class Steering:
         else:
             left = self._save_timeout() - waited
         self._sequence.advance(now, waited, left)
+        self._rescues.attend_stop(now, waited, left)
 
     def _stop_if_due(self) -> None:
         heartbeat, poller, machine = self._heartbeat, self._poller, self._machine
