@@ -113,7 +113,7 @@ class LongRun:
         except TimeoutError:
             return None
         self.cluster.run("dunscaith", "cancel", self.job)
-        self.cluster.run("dunscaith", "wait", self.job, check=False, timeout=300)
+        wait_for(lambda: not self.queue("hpc", "RUNNING,COMPLETING"), "its last save", 300)
         total = json.loads(self.cluster.run("dunscaith", "report", "--json").stdout)["total"]
         print(total["splitSeconds"], self.launcher.says(self.cluster, self.job), flush=True)
         _, last, at = steps(self.home)[-1]
