@@ -111,7 +111,7 @@ class Spare:
             validates = loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
             fit_data.as_after_the_batch(checkpoint, validates)
 
-        if ranks.largest(int(not whole.is_finite(trainer.lightning_module, trainer.optimizers))):
+        if whole.is_diverged(trainer.lightning_module, trainer.optimizers):
             return False
         for part in (dump, lambda: trainer.strategy.save_checkpoint(checkpoint, str(self.path))):
             if failure := next(filter(None, ranks.gather(self._failure_of(part))), ""):

@@ -32,8 +32,8 @@ class Spares:
         if not self._clock.is_due():
             return
         is_taken = ranks.is_first() and (self._directory / f"{PREFIX}-{step}").exists()
-        is_finite = whole.is_finite(self._trainer.model, [self._trainer.optimizer])
-        if ranks.largest(int(is_taken or not is_finite)):
+        is_diverged = whole.is_diverged(self._trainer.model, [self._trainer.optimizer])
+        if is_diverged or ranks.largest(int(is_taken)):
             return
         try:
             save()

@@ -6,6 +6,7 @@ that holds the GIL silences this thread too.
 
 from __future__ import annotations
 
+import atexit
 import itertools
 import os
 import sys
@@ -54,7 +55,9 @@ def start() -> None:
     _trainer = threading.get_ident()
     if _process != os.getpid() and channel.is_connected():
         _process = os.getpid()
-        threading.Thread(target=_run, name="dunscaith-watch", daemon=True).start()
+        looking = threading.Lock()
+        threading.Thread(target=_run, args=[looking], name="dunscaith-watch", daemon=True).start()
+        atexit.register(_stand_down, looking, _process)
 
 
 def set_rescue(rescue: Callable[[], bool] | None) -> None:
@@ -78,11 +81,20 @@ def save_what_can_be() -> bool:
     return False
 
 
-def _run() -> None:
+def _stand_down(looking: threading.Lock, process: int) -> None:
+    """End the watch at exit. A slow exit is no hang, and a thread inside torch could abort it."""
+    if process == os.getpid():
+        for training in channel.trainings:
+            training["hasLeft"] = True
+        channel.show()
+        looking.acquire(timeout=INTERVAL)
+
+
+def _run(looking: threading.Lock) -> None:
     global has_announced_stop
     places = _Places()
     for beat in itertools.count():
-        with channel.standing_aside("hangs"):
+        with looking, channel.standing_aside("hangs"):
             channel.show_pulse({"beat": beat, **places.look(), **_figures()})
         if (message := channel.receive(INTERVAL)) is None:
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from dunscaith.hooks import ranks
@@ -34,6 +34,14 @@ def is_replicated(model: Any, optimizers: Iterable[Any]) -> bool:
 def is_sharded(model: Any) -> bool:
     kinds = {type(each).__name__ for each in (*model.modules(), *model.parameters())}
     return not kinds.isdisjoint(("DTensor", "FullyShardedDataParallel", "DeepSpeedEngine"))
+
+
+def is_diverged(module: Any, optimizers: Iterable[Any]) -> bool:
+    """Tell whether any rank is seen to have a value that is not finite. All must call this."""
+    is_seen = False
+    with suppress(Exception):  # a sharding library's optimizer may keep its state elsewhere
+        is_seen = not is_finite(module, optimizers)
+    return bool(ranks.largest(int(is_seen)))
 
 
 def is_finite(module: Any, optimizers: Iterable[Any]) -> bool:

@@ -121,3 +121,8 @@ def test_sigterm_waits_for_the_end_of_a_save(job):
     stopped = job.run(signal_in_save=8)
     assert (stopped.codes, figures(stopped)) == ([-15], (0, 8, 8))
     assert job.run(resume="last.pt").steps == steps(9, 12)
+
+
+def test_a_slow_exit_is_in_no_phase_that_could_hang(job):
+    with job.hanging({"exit": "pause on rank 0"}) as pulses:
+        assert pulses[0]["phase"] is None

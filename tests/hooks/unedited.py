@@ -106,7 +106,10 @@ class UneditedJob(Job):
         def pulses():
             self.listener.read(0)
             found = {each["rank"]: each for each in self.listener.pulses(99)}
-            is_still = all(each["still"] > 2 and each["collectives"] for each in found.values())
+            is_still = all(
+                each["still"] > 2 and (each["collectives"] or not each["phase"])
+                for each in found.values()
+            )
             return is_still and found
 
         hung = self.directory / "hung"

@@ -1,5 +1,6 @@
 """A PyTorch loop of 12 steps, which evaluates and saves after every fourth."""
 
+import atexit
 import os
 import pickle
 import shutil
@@ -9,6 +10,7 @@ import time
 import torch
 from plan import PLAN, reach
 
+atexit.register(reach, "exit") if "exit" in PLAN["at"] else None
 torch.manual_seed(0)
 model, other = torch.nn.Linear(4, 1), torch.nn.Linear(3, 2)
 optimizer = getattr(torch.optim, PLAN.get("optimizer", "AdamW"))(model.parameters(), lr=0.1)
