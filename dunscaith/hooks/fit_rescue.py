@@ -8,7 +8,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dunscaith.hooks import attempt, files, fit_data, ranks, rescue, settings, tally, whole
+from dunscaith.hooks import (
+    attempt,
+    files,
+    fit_data,
+    fit_saves,
+    ranks,
+    rescue,
+    settings,
+    tally,
+    whole,
+)
 from dunscaith.hooks.rescue import Mark
 
 
@@ -82,9 +92,8 @@ class FitRescuer(rescue.Rescuer):
         checkpoint["optimizer_states"] = [mark.snapshot.optimizer_state(*each) for each in states]
         places = zip(details.epochs, mark.random_states())
         checkpoint |= self._note([json.dumps({**epoch, "now": now}) for epoch, now in places])
-        writer = trainer.strategy.checkpoint_io
-        writer = getattr(writer, "checkpoint_io", writer)  # within AsyncCheckpointIO
-        writer.save_checkpoint(checkpoint, str(staged := stage / self._path.name))
+        staged = stage / self._path.name
+        fit_saves.writer_of(trainer).save_checkpoint(checkpoint, str(staged))
         return staged
 
     def publish(self, mark: Mark, staged: Path) -> Path:

@@ -21,8 +21,7 @@ def make_atomic(trainer: Any) -> None:
 
     Lightning writes under TMPDIR and then moves the file, which between two file systems is a copy.
     """
-    writer = trainer.strategy.checkpoint_io
-    writer = getattr(writer, "checkpoint_io", writer)  # within AsyncCheckpointIO
+    writer = writer_of(trainer)
     kinds = {kind.__name__ for kind in type(writer).__mro__}
     if "TorchCheckpointIO" in kinds and "XLACheckpointIO" not in kinds:
         wrap(writer, "save_checkpoint", _save_whole)
@@ -30,6 +29,12 @@ def make_atomic(trainer: Any) -> None:
     savers = [kind for kind in type(trainer.strategy).__mro__ if "save_checkpoint" in vars(kind)]
     if any(kind.__name__.startswith(SHARDING) for kind in savers):
         wrap(trainer.strategy, "save_checkpoint", _save_shards)
+
+
+def writer_of(trainer: Any) -> Any:
+    """Return what writes the checkpoints, which an AsyncCheckpointIO only calls in a thread."""
+    writer = trainer.strategy.checkpoint_io
+    return getattr(writer, "checkpoint_io", writer)
 
 
 def keepers(trainer: Any) -> list[Any]:

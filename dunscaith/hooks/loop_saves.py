@@ -14,12 +14,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from dunscaith.hooks import channel, loop, loop_ledger, settings, tally
+from dunscaith.hooks.watch import RENAME_TIME
 from dunscaith.hooks.wrapping import wrap, wrap_all
 
 # So many of the values in a save are looked at.
 MOST_VALUES = 5000
-# Seconds after a save for the program to rename it, before a SIGTERM that was put off comes again.
-RENAME_TIME = 1
 
 # Whether a save is under way, whose parts are not saves of their own.
 _is_saving = False

@@ -10,11 +10,11 @@ import marshal
 import os
 import re
 import socket
-import sys
 import time
 from contextlib import suppress
 
 from dunscaith.node import processes
+from dunscaith.node.warm_start import peer_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,8 +36,7 @@ BUSY_SHARE, BUSY_BYTES = 0.05, 50_000
 class Rank:
     def __init__(self, connection: socket.socket, file: int) -> None:
         self._connection, self.file = connection, file
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        self._pid = int.from_bytes(peer[:4], sys.byteorder)
+        self._pid, _ = peer_of(connection)
         # Its latest training and pulse, and when its pulse last changed.
         self.training: Json = {}
         self._pulse: Json = {}

@@ -83,8 +83,14 @@ def connect(address: str) -> socket.socket:
 
 def is_same_user(connection: socket.socket) -> bool:
     """Return whether the peer is this user, since anyone can bind or reach an abstract socket."""
+    return peer_of(connection)[1] == os.getuid()
+
+
+def peer_of(connection: socket.socket) -> tuple[int, int]:
+    """Return the process id and the user id at the other end of a Unix socket."""
     peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return memoryview(peer).cast("I")[1] == os.getuid()
+    pid, uid, _ = memoryview(peer).cast("I")
+    return pid, uid
 
 
 def _through_pipe(environment: dict[str, str]) -> str:

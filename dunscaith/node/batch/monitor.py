@@ -11,7 +11,6 @@ import os
 import re
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -32,6 +31,7 @@ from dunscaith.node.protocol import (
 )
 from dunscaith.node.signal_targets import POLL_INTERVAL, SignalTargets
 from dunscaith.node.stop_sequence import Kind, StopSequence
+from dunscaith.node.warm_start import peer_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -182,8 +182,7 @@ class Monitor(Program):
                 Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid, uid = (int.from_bytes(peer[at : at + 4], sys.byteorder) for at in (0, 4))
+        pid, uid = peer_of(connection)
         with connection, suppress(OSError):
             if uid == os.getuid():
                 self._wrappers[pid] = connection
