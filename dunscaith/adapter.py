@@ -17,6 +17,8 @@ from pydantic import JsonValue
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import SubmitLimit as SubmitLimit
 from dunscaith.policy.evidence import Actor, Sign
+from dunscaith.policy.packing import Pack as Pack
+from dunscaith.policy.packing import Room as Room
 from dunscaith.records.events import Handle as Handle
 from dunscaith.records.events import Rebuff as Rebuff
 from dunscaith.records.job import Mount as Mount
@@ -80,6 +82,8 @@ class Run:
     end: datetime | None = None
     # What was last given to `leave_note`.
     note: str = ""
+    # By its name, which a job of the user's may have too.
+    is_pack: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,8 @@ class Request:
     # The command runs once, as a batch script. It is to have the submitter's `variables`.
     is_batch: bool = False
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The job is this pack, and the shape above is that of one of its members.
+    pack: Pack | None = None
 
     @property
     def parts(self) -> tuple["Request", ...]:
@@ -394,6 +400,16 @@ class Scheduler(ABC):
         """Return the nodes of a job's running steps, by name. Empty if the scheduler cannot say."""
         return {}
 
+    # Packs
+
+    def pack_room(self, member: Request) -> Room | None:
+        """Return how many members like this the site can run, or None if it has no packs."""
+        return None
+
+    def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
+        """Return the argv of srun for a member, with its share of this node of a running pack."""
+        raise SchedulerError("this scheduler has no packs")
+
     # Changes to jobs
 
     @abstractmethod
@@ -493,6 +509,13 @@ class Adapter(ABC):
         """Return the KEY=VALUE that asks for this much memory a node. None asks for all."""
         return None
 
+    def pack_obstacle(self, member: Request) -> str | None:
+        """Return the option that keeps a job from running as a step of a pack, if it has one."""
+        return None
+
+    def wants_whole_nodes(self, options: Options) -> bool:
+        return False
+
     def is_singleton(self, options: Options) -> bool:
         """Tell whether a batch job is to wait for the unfinished jobs that have its name."""
         return False
@@ -541,6 +564,16 @@ class Adapter(ABC):
 
     def script_start(self, job: ScriptJob) -> ScriptStart:
         return ScriptStart({**job.environ, **job.inherited, **job.given})
+
+    def named(self, srun: Sequence[str], name: str) -> list[str]:
+        """Add a name for the step to the argv of srun, in place of the one that `step` gives."""
+        return [*srun]
+
+    def member_variables(
+        self, pack: Handle, index: int, deadline: datetime | None
+    ) -> dict[str, str]:
+        """Return the scheduler's variables that must describe a packed member, and not its pack."""
+        return {}
 
     def no_kill(self, srun: Sequence[str]) -> list[str]:
         """Add to the argv of srun what lets tasks survive another node's failure: `--no-kill`."""

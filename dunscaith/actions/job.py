@@ -150,6 +150,11 @@ def _cancel_unrecorded(host: Host, record: Record, cause: OSError) -> None:
     Raise if no later pass would see the note.
     """
     state, scheduler = record.state, host.scheduler(record)
+    if record.job.member and record.job.is_packed:
+        raise DunscaithError(
+            f"{readable(cause)}\njob {record.id} is not cancelled, since only the record can tell "
+            f"its pack; `dunscaith cancel {record.job.member.sweep}` stops the whole sweep"
+        )
     view = ask_scheduler(host, [record])[record.id]
     if view.error:
         raise type(view.error)(f"{readable(cause)}\n{view.error}\nthe job is not cancelled")

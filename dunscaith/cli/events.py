@@ -88,6 +88,10 @@ def sentence(event: e.Event) -> str:
             return f"{len(event.turns)} of its members are to run again"
         case e.SweepEnded():
             return f"{event.state}: {event.reason}"
+        case e.PackStarted():
+            return f"the pack in job {event.handle.id} starts on {event.node}"
+        case e.PackClosed():
+            return f"the pack in job {event.handle.id} takes no more members: {event.reason}"
         case e.FormatRaised():
             return f"it now needs a dunscaith that knows format {event.format}"
         case e.Uploading():
@@ -99,6 +103,7 @@ def sentence(event: e.Event) -> str:
 def _intended(event: e.Intended) -> str:
     clauses = [
         "submitting a follow-up job" if event.follow_up else "submitting",
+        f"a pack for {event.pack.size} members at a time" if event.pack else "",
         f"after job {event.after.id}" if event.after else "",
         f"after job {' or '.join(each.id for each in event.awaits)}" if event.awaits else "",
         f"to start in {event.delay_seconds}s" if event.delay_seconds else "",

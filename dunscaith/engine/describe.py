@@ -168,7 +168,7 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         description=job.description,
         state=state.state,
         cause=state.cause or NO_CAUSE,
-        reason=_waiting(job, waits_for) if is_waiting else _reason(state, run),
+        reason=_waiting(job, waits_for) if is_waiting else _reason(job, state, run),
         next="it is submitted when its wait is over"
         if is_waiting and not state.hold
         else _next(job, state, now),
@@ -283,7 +283,7 @@ def _attempt(record: Record, attempt: Attempt, next_start: datetime | None) -> A
     return status.model_copy(update=update)
 
 
-def _reason(state: JobState, run: Run | None) -> str:
+def _reason(job: ResolvedJob, state: JobState, run: Run | None) -> str:
     """Say why the job is not running, or why it has finished."""
     attempt, submission = state.attempt, state.submission
     if state.finished:
@@ -305,6 +305,8 @@ def _reason(state: JobState, run: Run | None) -> str:
         return "it has its nodes and is starting"
     if attempt.handle:
         return (run.reason if run else "") or attempt.no_capacity or ""
+    if job.is_packed:
+        return attempt.no_capacity or "it waits for room in a pack of its sweep"
     if submission and submission.rebuff:
         return f"it is not queued yet: {submission.rebuff.message}"
     return "it is not queued yet" + (f": {attempt.no_capacity}" if attempt.no_capacity else "")

@@ -58,7 +58,7 @@ def attempt_grace(record: Record, claim: Claimed) -> Grace:
     # A restart has the limit of the allocation that it shares with the attempts before it.
     claims = (each.claim for each in record.state.attempts if each.claim)
     here = (each for each in claims if (each.token, each.restarts) == (claim.token, claim.restarts))
-    began = min((each.at for each in here), default=claim.at)
+    began = claim.at if job.is_packed else min((each.at for each in here), default=claim.at)
     limit = claim.deadline - began if claim.deadline and claim.deadline > began else job.time_limit
     too_short, wasted = timedelta(), False
     with suppress(OSError):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import methodcaller
 
@@ -71,9 +71,16 @@ def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]
     return dict(views)
 
 
+def packs_of(state: JobState, runs: Iterable[Run]) -> list[Run]:
+    """Pick out the packs in which a member has run, without the notes, which are the sweep's."""
+    tokens = {attempt.token for attempt in state.attempts}
+    return [replace(run, note="") for run in runs if run.token in tokens]
+
+
 def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView]) -> None:
     connections = Connections(host, records)
-    for run in connections.ask(lambda scheduler: _queue(scheduler, records)):
+    everywhere = connections.ask(lambda scheduler: _queue(scheduler, records))
+    for run in everywhere:
         views[run.token.partition("-")[0]].runs.append(run)
     elsewhere = defaultdict(list)
     for record in records:
@@ -87,6 +94,9 @@ def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView])
             continue
         for job_id in job_ids:
             views[job_id].runs += [run for run in runs if run.token.startswith(job_id)]
+        everywhere += runs
+    for record in (each for each in records if each.job.is_packed):
+        views[record.id].runs += packs_of(record.state, everywhere)
     unfinished = [r for r in records if not r.state.finished and not views[r.id].error]
     _ask_accounts(host, connections, unfinished, views)
 
@@ -127,9 +137,8 @@ def _ask_accounts(
             past, accounts = None, Accounts.FAILED
         for record in group:
             views[record.id].accounts = accounts
-        for run in past or ():
-            if run.token in names:
-                views[run.token.partition("-")[0]].past.append(run)
+            own = [run for run in past or () if run.token == record.state.attempt.token]
+            views[record.id].past += packs_of(record.state, own) if record.job.is_packed else own
 
 
 def _needs_accounts(state: JobState, view: QueueView) -> bool:

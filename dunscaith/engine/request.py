@@ -9,6 +9,9 @@ from dunscaith.records.job import Part, ResolvedJob
 from dunscaith.records.paths import RootPaths
 from dunscaith.records.state import JobState
 
+# So that the scheduler cuts no part of a pack's name.
+LONGEST_PACK_NAME = 70
+
 
 def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[str, ...]:
     # -P keeps the working directory off the path, and -X utf8 the node's locale out of paths.
@@ -68,6 +71,23 @@ def build_request(
         return _role(request, max(job.roles, key=lambda role: role.gpus_per_node))
     roles = () if follow_up else tuple(_role(request, role) for role in job.roles)
     return replace(request, roles=roles)
+
+
+def pack_request(
+    member: ResolvedJob, sweep: ResolvedJob, intent: Intended, root: RootPaths
+) -> Request:
+    """Build the request for a sweep's pack. `member` has the memory that it has grown to."""
+    paths = root.job(sweep.id).pack(intent.token)
+    return replace(
+        build_request(member, JobState(), intent, root),
+        name=f"{sweep.name[:LONGEST_PACK_NAME]}.pack",
+        runtime=runtime_argv(sweep.python, root, "pack", intent.token),
+        script=paths.script,
+        log=paths.batch_log,
+        command=(),
+        notice=None,
+        pack=intent.pack,
+    )
 
 
 def _role(request: Request, role: Part) -> Request:

@@ -71,7 +71,7 @@ def reason_to_requeue(context: Context) -> str | None:
 
     With a watcher there is no such reason, since its next pass submits from a login node.
     """
-    run = context.run
+    run = None if context.job.is_packed else context.run
     if not context.caller.on_compute or run is None or run.holder or context.state.hold:
         return None
     if context.is_watched or context.host.root.pause_file():

@@ -43,7 +43,8 @@ def hook_variables(config: Config) -> dict[str, str]:
     if not (hooks := config.get("hooks")):
         return {}
     name = config["variables"]["job_id"]
-    settings = {**hooks["settings"], "job_variable": name, "job": os.environ.get(name, "")}
+    job = config["given"].get(name) or os.environ.get(name, "")
+    settings = {**hooks["settings"], "job_variable": name, "job": job}
     savers = {"DISPATCH_SAVERS": "\n".join(["", *hooks["savers"], ""])} if hooks["savers"] else {}
     return {SETTINGS: json.dumps(settings), ARCHIVE: hooks["archive"], **savers}
 

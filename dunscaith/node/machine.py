@@ -25,10 +25,11 @@ class Machine:
     A signal writes to that pipe, and so does another thread that has news.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, hears_signals: bool = True) -> None:
         self._wake_read, self._wake_write = os.pipe()
         os.set_blocking(self._wake_write, False)
-        signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
+        if hears_signals:
+            signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
 
     def monotonic(self) -> float:
         return time.monotonic()

@@ -180,6 +180,8 @@ def _time_limit(evidence: Evidence) -> Ending | None:
         return None
     if sign := _sign(evidence, Cause.TIME_LIMIT):
         return Ending(cause=Cause.TIME_LIMIT, detail=sign.detail)
+    if evidence.findings.timed_out:
+        return Ending(cause=Cause.TIME_LIMIT, detail="the member reached its time limit")
     if evidence.findings.warned_at:
         detail = "the command stopped after the warning of the time limit"
         return Ending(cause=Cause.TIME_LIMIT, detail=detail)

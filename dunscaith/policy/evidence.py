@@ -129,6 +129,8 @@ class Findings(Fact):
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
     warned_at: AwareDatetime | None = None
+    # A packed member has reached its own time limit.
+    timed_out: bool = False
     # How long before the limit that warning was due.
     grace: timedelta = timedelta()
     # When the tasks were told to stop because their owner wants the next attempt.

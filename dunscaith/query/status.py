@@ -84,7 +84,9 @@ def _present(context: Context) -> JobStatus:
         warning = f"this is the record as of {age} ago: {context.view.error}"
     status = describe(context.record, context.state, context.now(), context.run)
     update: dict[str, object] = {"warning": warning, "updated": updated}
-    is_due = not (context.state.attempt.handle or context.record.is_waiting)
+    is_due = not (
+        context.state.attempt.handle or context.record.is_waiting or context.job.is_packed
+    )
     if status.state is State.PENDING and is_due:
         pause = context.host.root.pause_file()
         update["next"] = (

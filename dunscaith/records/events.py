@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, Field, TypeAdapter
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.policy.fact import Since, Stored
+from dunscaith.policy.packing import Pack
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.words import Cause, State
 
@@ -69,6 +70,8 @@ class Intended(Stamped):
     # Set for the follow-up job of a job that waits outside the queue. The follow-up job starts when
     # any of these has ended.
     awaits: Annotated[tuple[Handle, ...] | None, Since(2)] = None
+    # Set in a sweep's record, for an allocation in which its members run.
+    pack: Annotated[Pack | None, Since(3)] = None
 
 
 class Submitted(Stamped):
@@ -98,6 +101,8 @@ class Claimed(Stamped):
     deadline: AwareDatetime | None = None
     # The highest format that the supervisor knows. An older release can safely ignore this key.
     format: Annotated[int, Since(1)] = 1
+    # In a pack, where `deadline` is the member's own, the time limit of the pack.
+    pack_deadline: Annotated[AwareDatetime | None, Since(3)] = None
 
 
 class TurnedAway(Stamped):
@@ -277,6 +282,29 @@ class SweepEnded(Stamped):
     reason: str
 
 
+class PackStarted(Stamped):
+    """A run of one of a sweep's packs has begun, with its batch script on this node."""
+
+    FORMAT = 3
+
+    kind: Literal["pack-started"] = "pack-started"
+    token: str
+    handle: Handle
+    restarts: int
+    node: str
+
+
+class PackClosed(Stamped):
+    """No more members start in a pack, even if it is requeued. Those that run there go on."""
+
+    FORMAT = 3
+
+    kind: Literal["pack-closed"] = "pack-closed"
+    token: str
+    handle: Handle
+    reason: str
+
+
 class FormatRaised(Stamped):
     """From here on the job needs a release that knows this format."""
 
@@ -314,6 +342,8 @@ Event = (
     | Changed
     | MembersResubmitted
     | SweepEnded
+    | PackStarted
+    | PackClosed
     | FormatRaised
 )
 _BY_START: dict[bytes, type[Event]] = {

@@ -32,16 +32,13 @@ def _apply(job: JobState, event: e.Event) -> JobState:
         case e.NotSubmitted():
             return _not_submitted(job, event)
         case e.Claimed():
-            job = _submitted(job, e.Submitted(at=event.at, token=event.token, handle=event.handle))
-            return _with_attempt(
-                replace(job, held_in_queue=False),
-                claim=event,
-                handle=event.handle,
-                restarts=event.restarts,
-                missing_since=None,
-                no_capacity=None,
-                awaits_requeue=False,
-            )
+            return _claimed(job, event)
+        case e.PackStarted():
+            started = {**job.started_packs, (event.token, event.handle): event}
+            return replace(job, started_packs=started)
+        case e.PackClosed():
+            closed = {(event.token, event.handle): event, **job.closed_packs}
+            return replace(job, closed_packs=closed)
         case e.Prepared():
             return replace(job, prepared=True)
         case e.Missing():
@@ -112,7 +109,7 @@ def _intended(job: JobState, event: e.Intended) -> JobState:
         )
     else:
         job = _with_submission(job, Submission(event, job.attempt.number))
-    if event.follow_up:
+    if event.follow_up or event.pack:
         return job
     return _with_attempt(replace(job, held_in_queue=event.held), token=event.token)
 
@@ -128,6 +125,24 @@ def _submitted(job: JobState, event: e.Submitted) -> JobState:
         # the hold is seen or set.
         job = replace(job, held_in_queue=job.hold is None)
     return _with_attempt(job, handle=event.handle, submitted_at=event.at, no_capacity=None)
+
+
+def _claimed(job: JobState, event: e.Claimed) -> JobState:
+    if event.token in job.submissions:
+        job = _submitted(job, e.Submitted(at=event.at, token=event.token, handle=event.handle))
+    else:
+        job = _with_attempt(
+            job, in_pack=True, token=event.token, submitted_at=job.attempt.opened_at
+        )
+    return _with_attempt(
+        replace(job, held_in_queue=False),
+        claim=event,
+        handle=event.handle,
+        restarts=event.restarts,
+        missing_since=None,
+        no_capacity=None,
+        awaits_requeue=False,
+    )
 
 
 def _not_submitted(job: JobState, event: e.NotSubmitted) -> JobState:
@@ -147,7 +162,8 @@ def _ended(job: JobState, event: e.Ended) -> JobState:
         delay=timedelta(seconds=decision.delay_seconds),
         memory=decision.memory,
     )
-    if decision.action in (Action.RESTART, Action.REQUEUE):
+    # Whatever the action, a packed member's next attempt goes to whichever pack has room.
+    if decision.action in (Action.RESTART, Action.REQUEUE) and not ended.in_pack:
         attempt = replace(
             attempt,
             via=decision.action,

@@ -1,9 +1,11 @@
 """The model of job.json: the job as it was resolved at submit, without any variable's value."""
 
+import json
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
+from hashlib import sha256
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field, JsonValue
@@ -128,12 +130,15 @@ class Membership(Stored):
     params: dict[str, str]
     # The sweep's revision when this member was opened.
     revision: str = ""
+    packed: Annotated[bool, Since(3)] = False
 
 
 class SweepTerms(Stored):
     size: int
     max_running: int
     max_failed: int | None
+    # The members run as steps of shared allocations, and have no jobs of their own.
+    packed: Annotated[bool, Since(3)] = False
 
 
 class ResolvedJob(Part):
@@ -200,6 +205,17 @@ class ResolvedJob(Part):
     def is_deferred(self) -> bool:
         """Whether the job may first be submitted later, when its owner cannot see a refusal."""
         return bool(self.after or self.member or self.sweep)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the job is a sweep's member that runs in the sweep's packs."""
+        return self.member is not None and self.member.packed
+
+    @property
+    def pack_kind(self) -> str:
+        """A digest that is the same for the members that can share a pack."""
+        text = json.dumps(self.allocation, sort_keys=True, default=str)
+        return sha256(text.encode()).hexdigest()[:16]
 
     @property
     def allocation(self) -> tuple[object, ...]:

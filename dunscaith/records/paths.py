@@ -257,6 +257,10 @@ class JobPaths:
     def event(self, number: int) -> Path:
         return self.directory / f"events/{number:06}.json"
 
+    def pack(self, token: str) -> AttemptPaths:
+        """Return the directory for the batch script and the log of one of a sweep's packs."""
+        return AttemptPaths(self.directory / f"packs/{token.partition('-')[2]}")
+
     def attempt(self, number: int) -> AttemptPaths:
         return AttemptPaths(self.directory / f"attempts/{number}")
 

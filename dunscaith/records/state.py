@@ -12,6 +12,8 @@ from dunscaith.records.events import (
     Handle,
     Intended,
     NotSubmitted,
+    PackClosed,
+    PackStarted,
     Rebuff,
     Turn,
     Uploaded,
@@ -80,6 +82,8 @@ class Attempt:
     updates: tuple[Changed, ...] = ()
     # Its owner has asked for the next attempt at once.
     interrupted: bool = False
+    # It was claimed in a pack, so its token and its handle are those of its sweep's job.
+    in_pack: bool = False
 
     @property
     def ended_at(self) -> datetime | None:
@@ -152,6 +156,9 @@ class JobState:
     cleared_at: datetime | None = None
     # For a sweep, the turns that resubmits have added after each member's first turn.
     turns: tuple[Turn, ...] = ()
+    # For a sweep, by token and handle: each pack's latest start, and the packs that are closed.
+    started_packs: dict[tuple[str, Handle], PackStarted] = field(default_factory=dict)
+    closed_packs: dict[tuple[str, Handle], PackClosed] = field(default_factory=dict)
 
     @property
     def attempt(self) -> Attempt:
@@ -260,6 +267,11 @@ class JobState:
     def waiting_follow_ups(self) -> list[Submission]:
         """The follow-up jobs that wait for other jobs than this one, oldest first."""
         return [each for each in self.submissions.values() if each.intent.awaits is not None]
+
+    @property
+    def packs(self) -> list[Submission]:
+        """The submissions of a sweep's packs, oldest first."""
+        return [each for each in self.submissions.values() if each.intent.pack]
 
     @property
     def is_followed(self) -> bool:

@@ -83,6 +83,7 @@ class SweepSpec:
     members: tuple[MemberSpec, ...] = field(repr=False)
     max_running: int
     max_failed: int | None
+    pack: bool | None = None
 
 
 @dataclass(frozen=True)

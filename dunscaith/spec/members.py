@@ -86,7 +86,7 @@ def gather(name: str, members: Sequence[MemberSpec], limits: SweepLimits) -> Job
             MemberSpec(params, replace(job, name=f"{job.name}-{index}"))
             for index, (params, job) in enumerate(members)
         ]
-    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed)
+    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed, limits.pack)
     return replace(first, name=name, sweep=sweep)
 
 

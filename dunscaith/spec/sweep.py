@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from typing import Annotated
 
-from pydantic import AfterValidator, WithJsonSchema
+from pydantic import AfterValidator, StrictBool, WithJsonSchema
 
 from dunscaith.spec.model import NOT_EMPTY, Count, Model, PositiveCount, Text
 
@@ -30,6 +30,8 @@ _Value = Annotated[Text, WithJsonSchema({"type": ["string", "number", "boolean",
 class SweepLimits(Model):
     max_running: PositiveCount = 16
     max_failed: Count | None = None
+    # None leaves it to the site.
+    pack: StrictBool | None = None
 
 
 class SweepOptions(SweepLimits):

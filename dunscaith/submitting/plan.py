@@ -22,6 +22,7 @@ from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.checkpoints import checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
+from dunscaith.submitting.packing import is_packed
 from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
@@ -167,7 +168,9 @@ def make_plan(
         Blueprint(params, resolved, by_name(private(each) | _role_files(each, paths)))
         for (params, each), resolved in zip(members, jobs, strict=True)
     )
-    sweep = _sweeps_own_job(jobs[0], job.name, job.sweep)
+    sweep = _sweeps_own_job(
+        jobs[0], job.name, job.sweep, is_packed(host, scheduler, job.sweep, jobs)
+    )
     files = member_files(paths, sweep, by_name(private(job)), blueprints)
     return replace(plan, job=sweep, members=jobs, files=files)
 
@@ -244,10 +247,12 @@ def _connect_all(
     return connection, scheduler
 
 
-def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
+def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec, packed: bool) -> ResolvedJob:
     """Make a sweep's own job from its first member, without what the engine would act on."""
     size = len(sweep.members)
-    terms = SweepTerms(size=size, max_running=sweep.max_running, max_failed=sweep.max_failed)
+    terms = SweepTerms(
+        size=size, max_running=sweep.max_running, max_failed=sweep.max_failed, packed=packed
+    )
     quiet = first.resilience.model_copy(update={"notify": None})
     own = {"name": name, "sweep": terms, "member": None, "resilience": quiet}
     return first.model_copy(update=own | {"ttl": None, "queue": True, "checkpoint": None})

@@ -24,6 +24,7 @@ from dunscaith.spec.reading.layers import SECRETS, Override, flag, node_of
 from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
 from dunscaith.submitting.examine import Examiner
+from dunscaith.submitting.packing import pack_obstacle
 from dunscaith.submitting.plan import by_name, changeable_files, raise_objections
 from dunscaith.submitting.resolve import resolve, written_keys
 
@@ -97,6 +98,11 @@ class Reviser:
         revised, here = self._examiner.examine(
             new, job.patched({**differences, "revision": new_nonce()})
         )
+        terms = self._record.job.sweep
+        if (job.is_packed or (terms and terms.packed)) and (
+            why := pack_obstacle(self._host, revised)
+        ):
+            raise BadInputError(f"{why}; submit a new sweep for that")
         self._add_new_flaws(job, revised, here)
         return Revision(
             revised, {**private, **files}, _summary(old, new, self._adapter.namespace.name)

@@ -7,6 +7,8 @@ The supervisor, from its start to its exit:
 - `attempts` is the loop: `claim` an attempt in the record, run it, and record how it ended.
 - `attempt/` runs the tasks of one attempt, and `node_steps/` the job steps beside them.
 
+A sweep's pack has a supervisor for each member that runs in it: see `pack/`.
+
 What the supervisor writes for the shims:
 
 - `task_config` says what to run and with which variables, and `image` how to enter the container.

@@ -63,7 +63,7 @@ def try_claim(
         if run is None or run.phase is not Phase.RUNNING or run.restarts != restarts:
             return NotYet("the scheduler does not show this run as running")
         if not state.hold:
-            return _reason_to_wait(context) or _claim(context, allocation, run, roll_call)
+            return reason_to_wait(context) or _claim(context, allocation, run, roll_call)
         reason = "the attempt is to be held"
         context.record.commit(Widened(reason=reason))
     refusal = TurnedAway(token=token, handle=handle, restarts=restarts, reason=reason)
@@ -87,7 +87,7 @@ def _reason_to_refuse(context: Context, me: Run, seen: Run | None) -> str | None
     return None
 
 
-def _reason_to_wait(context: Context) -> NotYet | None:
+def reason_to_wait(context: Context) -> NotYet | None:
     """Return the wait for an earlier attempt's tasks to die or for a back-off to end, if any."""
     attempt = context.state.attempt
     for earlier in context.state.attempts[:-1]:

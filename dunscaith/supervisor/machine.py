@@ -21,20 +21,27 @@ Spawn = Callable[[Sequence[str], Mapping[str, str], Callable[[bytes], None], int
 
 
 class BatchMachine(Machine):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, hears_signals: bool = True) -> None:
+        super().__init__(hears_signals)
         # When the first ending signal came, by the monotonic clock.
         self.terminated_at: float | None = None
         # SIGURG, the scheduler's notice that the time limit is near, has come or never will.
         self.has_notice = False
-        self.on_signal(signal.SIGURG, self._on_notice)
-        for number in ENDING_SIGNALS:
-            self.on_signal(number, self._on_ending_signal)
         # The signals that are meant for a batch job's script, and have not been passed on.
         self.user_signals: list[int] = []
-        for number in (signal.SIGUSR1, signal.SIGUSR2):
-            self.on_signal(number, self.user_signals.append)
-        self.on_signal(signal.SIGCHLD, lambda number: None)
+        self._threads: list[BatchMachine] = []
+        if hears_signals:
+            self.on_signal(signal.SIGURG, self._on_notice)
+            for number in ENDING_SIGNALS:
+                self.on_signal(number, self._on_ending_signal)
+            for number in (signal.SIGUSR1, signal.SIGUSR2):
+                self.on_signal(number, self.user_signals.append)
+
+    def for_thread(self) -> "BatchMachine":
+        """Return a machine for a supervisor in another thread, which is told of ending signals."""
+        self._threads.append(machine := BatchMachine(hears_signals=False))
+        machine.terminated_at = self.terminated_at
+        return machine
 
     def listen(self) -> socket.socket:
         """Open a non-blocking UDP socket on a free port."""
@@ -47,35 +54,55 @@ class BatchMachine(Machine):
         opened.setblocking(False)
         return opened
 
-    @staticmethod
     def spawn(
+        self,
         argv: Sequence[str],
         environment: Mapping[str, str],
         on_output: Callable[[bytes], None],
         stdin: int = subprocess.DEVNULL,
     ) -> Child:
-        """Start a process, and a thread that passes its stdout and stderr to `on_output`."""
-        process = subprocess.Popen(
-            argv,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environment,
-            bufsize=0,
-        )
+        """Start a process as `spawn` does, and have its exit end a `wait`."""
+        process, reader = spawn(argv, environment, on_output, stdin)
 
-        def read_output() -> None:
-            while process.stdout and (block := process.stdout.read(65536)):
-                on_output(block)
+        def await_exit() -> None:
+            process.wait()
+            self.wake_up()
 
-        (thread := Thread(target=read_output, daemon=True)).start()
-        return process, thread
+        self.background(await_exit)
+        return process, reader
 
     def _on_notice(self, number: int) -> None:
         self.has_notice = True
 
     def _on_ending_signal(self, number: int) -> None:
         self.terminated_at = self.terminated_at or self.monotonic()
+        for machine in self._threads:
+            machine.terminated_at = machine.terminated_at or self.monotonic()
+            machine.wake_up()
+
+
+def spawn(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    on_output: Callable[[bytes], None],
+    stdin: int = subprocess.DEVNULL,
+) -> Child:
+    """Start a process, and a thread that passes its stdout and stderr to `on_output`."""
+    process = subprocess.Popen(
+        argv,
+        stdin=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        bufsize=0,
+    )
+
+    def read_output() -> None:
+        while process.stdout and (block := process.stdout.read(65536)):
+            on_output(block)
+
+    (thread := Thread(target=read_output, daemon=True)).start()
+    return process, thread
 
 
 def kill_srun(process: subprocess.Popen[bytes], keep_step: bool) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
-from dunscaith.engine.observing.takeover import SUCCESSOR
+from dunscaith.engine.observing.takeover import PACK_NODE, SUCCESSOR
 from dunscaith.errors import DunscaithError, RecordError
 from dunscaith.node import processes
 from dunscaith.node.machine import ENDING_SIGNALS
@@ -20,6 +20,7 @@ from dunscaith.supervisor.batch_script import load_batch, parse_commands, say
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_code import read_code
+from dunscaith.supervisor.pack.lead import lead, work
 from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith.supervisor.supervise import supervise
 from dunscaith.supervisor.takeover import STARTED, after_successor_exit, start_successor, take_over
@@ -28,6 +29,8 @@ from dunscaith.supervisor.takeover import STARTED, after_successor_exit, start_s
 ROLES = {
     "supervise": "supervisor",
     "follow-up": "follow-up",
+    "pack": "supervisor",
+    "pack-node": PACK_NODE,
     "sentinel": "sentinel",
     "rescue": "shim",
     "heir": "shim",
@@ -49,7 +52,7 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
     try:
         job = record.job
     except RecordError as error:
-        if verb == "supervise" or record.disk.modified(record.paths.job) is None:
+        if verb in ("supervise", "pack") or record.disk.modified(record.paths.job) is None:
             raise
         say(str(error))  # no later try could read it either
         return True
@@ -60,6 +63,15 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
             processes.rename()
         commands = parse_commands(sys.stdin.buffer.read())
         return supervise(host, record, allocation, token, commands, BatchMachine())
+    if verb == "pack":
+        read_code()
+        commands = parse_commands(sys.stdin.buffer.read())
+        return lead(host, record, allocation, token, commands, BatchMachine())
+    if verb == "pack-node":
+        read_code()
+        _restore_environment(record, token)
+        work(host, record, allocation, token, BatchMachine())
+        return True
     if verb == "sentinel":
         start = partial(start_successor, host, record, allocation.node, token)
         Sentinel(host, record, allocation, token, start).run(BatchMachine(), _hears_first_node)
@@ -75,6 +87,13 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
     return True
 
 
+def _restore_environment(record: Record, token: str) -> None:
+    """Take the batch script's variables in place of this step's, to start other steps with."""
+    environ = load_batch(record, token).environ
+    os.environ.clear()
+    os.environ.update(environ)
+
+
 def _hears_first_node() -> bool:
     """Tell whether the batch script has written to this sentinel's stdin since the last call.
 
@@ -87,8 +106,7 @@ def _run_successor(directory: str, token: str, attempt: int) -> bool:
     """Fork a successor, which may become the supervisor, and free the nodes after its exit."""
     host, record = _open_record("shim", directory, token)
     own = host.adapter(record.job.adapter).allocation(os.environ, record.job.cluster)
-    os.environ.clear()
-    os.environ.update(load_batch(record, token).environ)
+    _restore_environment(record, token)
     with record.paths.attempt(attempt).successor_log(own.node).open("ab") as log:
         os.write(1, STARTED)
         for number in (1, 2):

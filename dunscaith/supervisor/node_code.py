@@ -77,7 +77,12 @@ def _digest() -> str:
 
 
 def copy_code(record: Record) -> Code:
-    """Copy any missing file into the record. On a noexec root, use the installed scripts."""
+    """Copy any missing file into the record. On a noexec root, use the installed scripts.
+
+    A sweep's members share the sweep's copy.
+    """
+    if record.job.member:
+        record = record.sibling(record.job.member.sweep)
     directory = record.paths.code(_digest())
     files = {directory / name: content for name, content in read_code().items()}
     for folder in sorted({path.parent for path in files}):

@@ -88,15 +88,15 @@ def supervise(
         clean_up()
         return False
     if is_kept := record.state.kept_until is not None:  # by `debug`, so it must not be cancelled
-        _hand_over(host, record, None)
+        hand_over_from(host, record, None)
     elif machine.terminated_at:  # this process may be killed during a save or a clean-up
-        _hand_over(host, record, allocation.handle)
+        hand_over_from(host, record, allocation.handle)
     if step:
         step.linger()
         _keep_for_debug(host, record, machine)
     clean_up()
     if not is_kept:
-        _hand_over(host, record, allocation.handle)
+        hand_over_from(host, record, allocation.handle)
     return succeeded
 
 
@@ -113,13 +113,13 @@ def _watch_successor(host: Host, record: Record, machine: BatchMachine) -> None:
             follow_up(host, record, Caller(on_compute=True, notify_timeout=0))
 
 
-def _hand_over(host: Host, record: Record, own: Handle | None) -> None:
+def hand_over_from(host: Host, record: Record, own: Handle | None) -> None:
     """Start the jobs that wait for this job.
 
     `own` is this process's Slurm job, if it may be cancelled to get under a submit limit.
     """
     state = record.state
-    if not (state.is_closed or state.attempt.handle != own):
+    if not state.is_closed and state.attempt.handle == own:
         own = None  # this Slurm job has been requeued to run the next attempt
     try:
         results = hand_over(host, record, Caller(own=own, on_compute=True, leaving=True))

@@ -19,7 +19,7 @@ from dunscaith.errors import DunscaithError
 from dunscaith.records.record import Record
 from dunscaith.supervisor.batch_script import load_batch, say
 from dunscaith.supervisor.follow_up import follow_up
-from dunscaith.supervisor.machine import BatchMachine, kill_srun
+from dunscaith.supervisor.machine import BatchMachine, kill_srun, spawn
 from dunscaith.supervisor.node_steps.starter import NodeStep
 from dunscaith.supervisor.supervise import sleep_unless_ended, supervise
 
@@ -47,7 +47,7 @@ def start_successor(host: Host, record: Record, node: str, token: str, attempt: 
         else:
             say(block.decode(errors="replace").strip())
 
-    process, _ = step.start(host.adapter(job.adapter), BatchMachine.spawn, on_output)
+    process, _ = step.start(host.adapter(job.adapter), spawn, on_output)
     if started.wait(START_TIMEOUT):
         kill_srun(process, keep_step=True)
 

@@ -63,6 +63,11 @@ def task_config(
     secrets = record.paths.secrets(record.state.first_attempt)
     variables = asdict(host.adapter(job.adapter).rank_variables)
     given = _job_wide_variables(record, claim, variables) | given
+    if job.member and job.is_packed:
+        own = host.adapter(job.adapter).member_variables(
+            claim.handle, job.member.index, claim.deadline
+        )
+        given = own | given
     gate = None
     if job.server and job.server.gated:
         gate = [str(code.scripts / GATE), job.server.key_names[0]]
@@ -211,6 +216,7 @@ def _dispatch_variables(record: Record, claim: Claimed, own_role: str) -> dict[s
         "DISPATCH_RESULT_FILE": str(record.paths.attempt(claim.attempt).result),
         "DISPATCH_SWEEP_ID": job.member and job.member.sweep,
         "DISPATCH_SWEEP_INDEX": job.member and str(job.member.index),
+        "DISPATCH_PACK_ID": claim.handle.id if job.is_packed else None,
         "DISPATCH_STOP_SIGNAL": job.resilience.stop_signal or "SIGTERM",
     }
     for index, role in enumerate(job.roles):

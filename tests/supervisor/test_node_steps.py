@@ -11,7 +11,7 @@ from dunscaith.engine.host import Host
 from dunscaith.node.protocol import ANSWER
 from dunscaith.records.root import Root
 from dunscaith.supervisor.batch_script import PartCommand, save_batch
-from dunscaith.supervisor.machine import BatchMachine
+from dunscaith.supervisor.machine import spawn
 from dunscaith.supervisor.node_steps.starter import NodeStep, RunningShims
 from dunscaith.supervisor.takeover import STARTED, start_successor
 from dunscaith_slurm import ADAPTER
@@ -19,7 +19,7 @@ from tests.cluster.handle import wait_for
 from tests.records.making import opened
 
 # A whole BatchMachine would take this process's signals.
-MACHINE = SimpleNamespace(spawn=BatchMachine.spawn)
+MACHINE = SimpleNamespace(spawn=spawn)
 
 
 @pytest.fixture

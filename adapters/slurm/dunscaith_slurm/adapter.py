@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from dunscaith.adapter import (
@@ -11,6 +12,7 @@ from dunscaith.adapter import (
     Handle,
     Options,
     RankVariables,
+    Request,
     Resources,
     ScriptJob,
     ScriptStart,
@@ -24,7 +26,7 @@ from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.size import ALL, format_size
-from dunscaith_slurm import arguments, logs, script, variables
+from dunscaith_slurm import arguments, logs, packs, script, variables
 from dunscaith_slurm.batch import directives, reading, start
 from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
@@ -117,6 +119,20 @@ class SlurmAdapter(Adapter):
         kept = {key: value for key, value in options.items() if key != "directives"}
         return {**kept, **settings.model_dump(mode="json", exclude_defaults=True)}, gpus
 
+    def pack_obstacle(self, member: Request) -> str | None:
+        return packs.obstacle(member)
+
+    def wants_whole_nodes(self, options: Options) -> bool:
+        return read_options(options).exclusive
+
+    def member_variables(
+        self, pack: Handle, index: int, deadline: datetime | None
+    ) -> dict[str, str]:
+        return packs.member_variables(pack, index, deadline)
+
+    def named(self, srun: Sequence[str], name: str) -> list[str]:
+        return [*srun, f"--job-name={name}"]
+
     def is_singleton(self, options: Options) -> bool:
         return SINGLETON in read_options(options).directives
 
@@ -196,7 +212,7 @@ class SlurmAdapter(Adapter):
     ) -> tuple[list[str], dict[str, str]]:
         # Of an option that is given twice, srun takes the last.
         shape = (f"--nodes={len(nodes)}", f"--ntasks={len(nodes)}")
-        own = (f"--job-name={name}", *script.NODE_STEP)
+        own = (f"--job-name={name}", *script.NODE_STEP, *script.SHARED_STEP)
         return self.step([*srun, *shape, *own], 0, nodes, environ)
 
 

@@ -76,10 +76,10 @@ def shortfall(job: Mapping[str, str], names: list[str], text: str) -> Shortfall 
 
 
 def _below_minimum(job: Mapping[str, str], records: QosRecords) -> Iterator[Shortfall]:
-    asked = _amounts(job.get("ReqTRES") or job.get("TRES", ""))
-    minimums = {name: _amounts(record.get("MinTRESPJ", "")) for name, record in records.items()}
-    for kind in dict.fromkeys(kind for amounts in minimums.values() for kind in amounts):
-        binding = [name for name, amounts in minimums.items() if kind in amounts]
+    asked = amounts(job.get("ReqTRES") or job.get("TRES", ""))
+    minimums = {name: amounts(record.get("MinTRESPJ", "")) for name, record in records.items()}
+    for kind in dict.fromkeys(kind for each in minimums.values() for kind in each):
+        binding = [name for name, each in minimums.items() if kind in each]
         missed = [name for name in binding if asked.get(kind, 0) < minimums[name][kind]]
         if missed:
             # Which of two outranks the other depends on a flag that is not shown.
@@ -104,6 +104,6 @@ def _may_be_rounded_up(kind: str, asked: Mapping[str, float]) -> bool:
     return kind in ("cpu", "mem", "billing") or bool(is_typed and untyped in asked)
 
 
-def _amounts(tres: str) -> dict[str, float]:
+def amounts(tres: str) -> dict[str, float]:
     found = re.findall(r"([^,=]+)=([0-9]+(?:\.[0-9]+)?)([KMGTP]?)", tres)
     return {kind: float(number) * _MEBIBYTES[unit] for kind, number, unit in found}

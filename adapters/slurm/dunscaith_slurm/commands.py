@@ -76,7 +76,7 @@ class Commands:
         extra = {} if tool == "sbatch" else {"SLURM_TIME_FORMAT": "%s"}
         try:
             process = subprocess.Popen(
-                [tool, *self.cluster_flag(cluster), *arguments],
+                [tool, *([] if tool == "sacctmgr" else self.cluster_flag(cluster)), *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

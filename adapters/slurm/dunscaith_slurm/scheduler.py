@@ -1,13 +1,26 @@
 """Submits, queries and changes jobs on one Slurm cluster."""
 
 import os
+import pwd
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from dunscaith.adapter import ExecStep, Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey
+from dunscaith.adapter import (
+    Allocation,
+    ExecStep,
+    Gpus,
+    Handle,
+    Pack,
+    Rebuff,
+    Request,
+    Room,
+    Run,
+    SubmitError,
+    Survey,
+)
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith_slurm import exec_step, gpus, sbatch, script, site, tables, variables
+from dunscaith_slurm import exec_step, gpus, limits, packs, sbatch, script, site, tables, variables
 from dunscaith_slurm.batch import start
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.rules import SlurmRules
@@ -50,6 +63,32 @@ class SlurmScheduler(SlurmRules):
         partitions, text = self._candidate_partitions(request), self._node_table()
         first, *others = (site.usable_nodes(part, partitions, text) for part in request.parts)
         return [node for node in first if all(node in each for each in others)]
+
+    def pack_room(self, member: Request) -> Room:
+        partitions = self._candidate_partitions(member)
+        nodes = self._commands.ask("sinfo", "--all", "-hN", f"--format={packs.NODES_FORMAT}")
+        room = packs.room(member, self._config, partitions, nodes)
+        if not site.enforces_limits(self._config):
+            return room
+        user = ("user", pwd.getpwuid(self._uid).pw_name, "withassoc")
+        associations = self._accounts_table(*user, f"format={limits.ASSOCIATIONS_FORMAT}")
+        qos = self._accounts_table("qos", f"format={limits.QOS_FORMAT}")
+        cluster = self._config["ClusterName"]
+        return limits.within_limits(room, member, cluster, partitions, associations, qos)
+
+    def _accounts_table(self, *arguments: str) -> str:
+        """Return what sacctmgr shows, or nothing where a site keeps it from its users."""
+        try:
+            return self._commands.ask("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
+        except SchedulerError:
+            return ""
+
+    def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
+        handle = allocation.handle
+        job = self._commands.ask(
+            "scontrol", "--details", "show", "job", handle.id, cluster=handle.cluster
+        )
+        return packs.member_srun(member, pack, allocation.node, job)
 
     def script(self, request: Request) -> str:
         return script.script(request, self._commands.cluster_flag(None))

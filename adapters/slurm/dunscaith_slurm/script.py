@@ -8,7 +8,7 @@ from datetime import timedelta
 from math import ceil
 from pathlib import Path
 
-from dunscaith.adapter import SENTINELS_STEP, Handle, Request, Size
+from dunscaith.adapter import SENTINELS_STEP, Handle, Pack, Request, Size
 from dunscaith.spec.size import format_size
 from dunscaith_slurm import sentinels
 from dunscaith_slurm.batch import directives
@@ -30,6 +30,8 @@ MIN_TIME = re.compile(r"--time-min=([0-9]{1,9})")
 SIGNAL_PERIOD, LONGEST_LEAD = 30, 65535
 # For a step with one process of ours on each of its nodes, which outlives any of the others.
 NODE_STEP = ("--ntasks-per-node=1", "--mpi=none", "--kill-on-bad-exit=0", "--no-kill")
+# For a step that has all of the job's share of its nodes, even while another step is stuck there.
+SHARED_STEP = ("--overlap", "--mem=0")
 # A follow-up takes these from sbatchArgs, since a site may demand them of every job.
 _LABELS = ("--comment=", "--wckey=")
 # --dependency and --begin, by their shortest abbreviations.
@@ -121,7 +123,7 @@ def _supervisor_body(request: Request) -> Iterator[str]:
     for position, part in enumerate(request.parts):
         group = position if len(request.roles) > 1 else None
         name = "launch" if group is None else f"role{group}"
-        yield f"{name}=({_join(_srun(part, group))} -- {_join(part.command)})"
+        yield f"{name}=({_join(srun(part, group))} -- {_join(part.command)})"
         arrays.append(f'"${{#{name}[@]}}" "${{{name}[@]}}"')
     message = f"launch-failed: dunscaith's Python cannot be run here: {request.runtime[0]}"
     yield from ("", "shopt -s execfail")
@@ -166,6 +168,8 @@ def scrontab_directives(settings: StoredOptions) -> list[str]:
 
 def _shape(request: Request, settings: StoredOptions) -> Iterable[str]:
     """Return the resource options of a job, or of a follow-up job of the requested size."""
+    if request.pack:
+        return _pack(request, request.pack, settings)
     if not request.follow_up:
         return _allocation(request, settings)
     match request.size:
@@ -173,7 +177,7 @@ def _shape(request: Request, settings: StoredOptions) -> Iterable[str]:
             return _small_follow_up(settings)
         case Size.ONE_GPU:
             small = _small_follow_up(settings.model_copy(update={"follow_up_partition": None}))
-            gpu = _gpus(min(request.gpus_per_node, 1), settings)
+            gpu = gpus(min(request.gpus_per_node, 1), settings)
             return [*small, *gpu, *_as_options(constraint=settings.constraint)]
         case Size.ONE_NODE:
             return _allocation(replace(request, nodes=1, spare_nodes=0), settings)
@@ -181,10 +185,10 @@ def _shape(request: Request, settings: StoredOptions) -> Iterable[str]:
             return _allocation(replace(request, spare_nodes=0), settings)
 
 
-def _gpus(gpus: int, settings: StoredOptions) -> Iterator[str]:
-    if gpus and settings.gpu_request != "none":
+def gpus(count: int, settings: StoredOptions) -> Iterator[str]:
+    if count and settings.gpu_request != "none":
         flag = "--gres=gpu:" if settings.gpu_request == "gres" else "--gpus-per-node="
-        yield flag + gpu_count(settings, gpus)
+        yield flag + gpu_count(settings, count)
 
 
 def _tasks(request: Request, settings: StoredOptions) -> Iterator[str]:
@@ -200,7 +204,7 @@ def _tasks(request: Request, settings: StoredOptions) -> Iterator[str]:
 def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
     yield from (directives.tasks_and_cpus if request.is_batch else _tasks)(request, settings)
     if not directives.has_gpus(settings):
-        yield from _gpus(request.gpus_per_node, settings)
+        yield from gpus(request.gpus_per_node, settings)
     if request.memory:
         yield f"--mem={format_size(request.memory)}"
     if request.time_limit:
@@ -220,6 +224,24 @@ def _allocation(request: Request, settings: StoredOptions) -> Iterator[str]:
         yield "--no-kill"
 
 
+def _pack(member: Request, pack: Pack, settings: StoredOptions) -> Iterator[str]:
+    """Yield the options of an allocation with room for a pack's members on each node."""
+    whole = replace(
+        member,
+        nodes=pack.nodes,
+        gpus_per_node=member.gpus_per_node * pack.per_node,
+        workers_per_node=pack.cpus * pack.per_node,
+        memory=pack.memory,
+        time_limit=pack.time_limit,
+    )
+    cpus = settings.cpus_per_node and whole.workers_per_node
+    yield from _allocation(whole, settings.model_copy(update={"cpus_per_node": cpus}))
+    if pack.least_time < pack.time_limit:
+        yield f"--time-min={minutes(pack.least_time)}"
+    if pack.nodes > 1:
+        yield "--no-kill"
+
+
 def _small_follow_up(settings: StoredOptions) -> Iterator[str]:
     yield from ("--nodes=1", "--ntasks=1", f"--time={FOLLOW_UP_MINUTES}")
     if settings.schedules_memory:
@@ -234,7 +256,7 @@ def _small_follow_up(settings: StoredOptions) -> Iterator[str]:
     )
 
 
-def _srun(request: Request, group: int | None) -> list[str]:
+def srun(request: Request, group: int | None = None) -> list[str]:
     return [
         "srun",
         *([] if group is None else [f"--het-group={group}"]),
@@ -242,8 +264,7 @@ def _srun(request: Request, group: int | None) -> list[str]:
         f"--ntasks={request.nodes * request.tasks_per_node}",
         f"--ntasks-per-node={request.tasks_per_node}",
         "--distribution=block",
-        # All of each node's share, even while a step that lost a node is still stuck.
-        *("--cpu-bind=none", "--overlap", "--mem=0"),
+        *("--cpu-bind=none", *SHARED_STEP),
         *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
         *read_options(request.options).srun_args,
     ]
@@ -252,7 +273,7 @@ def _srun(request: Request, group: int | None) -> list[str]:
 def _sentinel_srun(request: Request) -> list[str]:
     """Return the argv of the sentinels' srun, without the counts of nodes and tasks."""
     counts = ("--nodes=", "--ntasks=", "--ntasks-per-node=", "--kill-on-bad-exit=")
-    kept = [each for each in _srun(request, None) if not each.startswith(counts)]
+    kept = [each for each in srun(request, None) if not each.startswith(counts)]
     return [*kept, f"--job-name={SENTINELS_STEP}", *NODE_STEP]
 
 

@@ -165,7 +165,9 @@ def _broken_limits(
     """Yield each limit of a partition that a request breaks."""
     where = f"partition {partition['PartitionName']}"
     # Roles start only where each can have nodes of its own. MaxNodes and MinNodes are for each.
-    counts = [part.nodes + part.spare_nodes for part in request.parts]
+    counts = (
+        [request.pack.nodes] if request.pack else [p.nodes + p.spare_nodes for p in request.parts]
+    )
 
     def asked(count: int) -> str:
         spares = ", spares included," if request.spare_nodes else ""
@@ -246,16 +248,22 @@ def _node_rows(text: str) -> list[list[str]]:
     return [line.split("|") for line in text.splitlines() if line.count("|") == 6]
 
 
-def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
-    """Tell whether a node, given as a row of `NODES_FORMAT`, has what a request needs."""
-    *_, cpus, memory, gres, features = row
+def node_size(settings: StoredOptions, row: list[str]) -> tuple[int, int, int]:
+    """Return the CPUs, mebibytes and suitable GPUs of a node, given as a row of `NODES_FORMAT`."""
+    *_, cpus, memory, gres, _ = row
     kind = re.escape(settings.gpu_type) + ":" if settings.gpu_type else r"(?:[^:,(]+:)?"
     gpus = sum(map(int, re.findall(rf"gpu:{kind}(\d+)(?:[,(]|$)", gres)))
+    return _number(cpus), _number(memory), gpus
+
+
+def _suits(request: Request, settings: StoredOptions, row: list[str]) -> bool:
+    """Tell whether a node, given as a row of `NODES_FORMAT`, has what a request needs."""
+    (cpus, memory, gpus), features = node_size(settings, row), row[-1]
     wanted = re.findall(r"[\w.-]+", settings.constraint or "")
     enough = any if "|" in (settings.constraint or "") else all
     return (
-        _number(cpus) >= (settings.cpus_per_node or request.workers_per_node)
-        and _number(memory) >= (request.memory or 0)
+        cpus >= (settings.cpus_per_node or request.workers_per_node)
+        and memory >= (request.memory or 0)
         and (gpus >= request.gpus_per_node or settings.gpu_request == "none")
         and enough(feature in features.split(",") for feature in wanted)
     )

@@ -114,6 +114,7 @@ def _queue_run(fields: list[str], token: str, cluster: str | None) -> Run:
         earlier_signs=signs if phase in (Phase.PENDING, Phase.ENDING) else (),
         end=None if phase is Phase.PENDING else read_time(end),
         note=_note(name, token),
+        is_pack=f".pack.{token}" in name,
     )
 
 

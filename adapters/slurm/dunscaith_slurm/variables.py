@@ -54,8 +54,11 @@ def for_step(environ: Mapping[str, str], options: Sequence[str]) -> dict[str, st
     }
     given = dict(each.partition("=")[::2] for each in options)
     own = f"_HET_GROUP_{given['--het-group']}" if "--het-group" in given else ""
+    # A packed member's step has its own memory. Every other asks for 0, which is all of the job's.
+    memory = given.get("--mem", "0").removesuffix("M")
+    memory = kept.get(_MEMORY + own, "") if memory == "0" else memory
     added = {
-        **dict.fromkeys((_MEMORY, _MEMORY_ASIDE), kept.get(_MEMORY + own)),
+        **dict.fromkeys((_MEMORY, _MEMORY_ASIDE), memory),
         _GPUS_ASIDE: kept.get(_GPUS + own, kept.get(_GPUS)),
         "SLURM_NTASKS_PER_NODE": given.get("--ntasks-per-node"),
     }

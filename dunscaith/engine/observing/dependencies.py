@@ -5,14 +5,12 @@ dependencies cannot do this, because a job that is resubmitted gets a new id.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.queue_view import ask_scheduler
-from dunscaith.errors import SchedulerError
 from dunscaith.policy.after import Verdict, judge
 from dunscaith.records.checkpoints import named_checkpoints, real_places
 from dunscaith.records.events import Cancelled, Cleared, Handle, Turn
@@ -68,8 +66,7 @@ def awaited(record: Record) -> list[tuple[Need, Record]]:
 def run_still_saving(context: Context) -> Handle | None:
     """Return the Slurm job of a finished earlier job that is still saving or cleaning up.
 
-    On a first attempt, that can also be any ending job with the same checkpoint. The caller submits
-    its own job with a dependency on it.
+    The caller submits its own job with a dependency on it.
     """
     record = context.record
     if context.job.member and (sweep := sweep_of(context.host.root, record)):
@@ -82,7 +79,7 @@ def run_still_saving(context: Context) -> Handle | None:
             is_recent = context.now() - last.end.at < LONGEST_ENDING
             if is_recent and context.job.shares_cluster(other.job):
                 return last.handle
-    return _last_writer(context) if len(context.state.since_opening) == 1 else None
+    return None
 
 
 def time_members_may_save(context: Context) -> timedelta:
@@ -99,18 +96,6 @@ def time_members_may_save(context: Context) -> timedelta:
 def _sweep(root: Root, sweep_id: str) -> Sweep:
     """Keep a sweep's record between its members, of which one pass can meet thousands."""
     return Sweep(root, root.record(sweep_id))
-
-
-def _last_writer(context: Context) -> Handle | None:
-    """Find a run that is being ended, as after a cancel, of another job with this checkpoint."""
-    places = {*real_places([context.job.checkpoint])}
-    with suppress(SchedulerError):  # and then the submission itself is likely to fail
-        runs = context.scheduler.queue(None) if places else []
-        ending = {run.token.partition("-")[0]: run for run in runs if run.phase is Phase.ENDING}
-        for other in read_jobs(context.host.root, ending.keys() - {context.job.id})[0]:
-            if places.intersection(real_places([other.job.checkpoint])):
-                return ending[other.id].handle
-    return None
 
 
 def _cleaning_up(context: Context, record: Record) -> list[Run]:

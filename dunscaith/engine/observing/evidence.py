@@ -45,6 +45,8 @@ def gather(context: Context) -> Evidence:
 
     adapter, submission = context.host.adapter(job.adapter), context.state.submission
     batch_log = record.paths.attempt(submission.attempt).batch_log if submission else None
+    if job.member and claim and attempt.in_pack:
+        batch_log = record.sibling(job.member.sweep).paths.pack(claim.token).batch_log
     batch_text = _tail(record, batch_log) if batch_log else ""
     job_id = attempt.handle.id if attempt.handle else ""
     batch_signs, batch_output = adapter.read_batch_log(batch_text, job_id, restarts)

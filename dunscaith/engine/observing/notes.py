@@ -27,9 +27,14 @@ def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> l
     scheduler, noted = host.scheduler(record), list[Run]()
     text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
     for run in filter(is_pending_or_running, runs):
+        if record.job.is_packed:
+            continue  # a note on its pack would speak for every member
         submission = record.state.submissions.get(run.token)
-        if submission and submission.intent.follow_up:
-            name, roles = f"{record.job.name}.follow-up", 0
+        if submission and (submission.intent.follow_up or submission.intent.pack):
+            name, roles = (
+                f"{record.job.name}.{'pack' if submission.intent.pack else 'follow-up'}",
+                0,
+            )
         else:
             name, roles = record.job.name, len(record.job.roles)
         with suppress(SchedulerError):

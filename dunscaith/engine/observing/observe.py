@@ -54,7 +54,7 @@ def observe(context: Context) -> e.Event | None:
     if context.record.is_waiting:
         return end_of_wait(context)
     if attempt.handle is None:
-        return _adoption(context)
+        return _hold_expired(context) if context.job.is_packed else _adoption(context)
     if run and run.phase is Phase.UNRECOGNISED:
         raise DunscaithError(f'the scheduler shows job {run.handle.id} as "{run.state}", which '
                              "this dunscaith does not know; nothing was done")  # fmt: skip

@@ -17,6 +17,8 @@ from dunscaith.records.state import JobState
 from dunscaith.spec.words import Action, Cause
 
 SUCCESSOR = "successor"
+# The role of a pack's process on a node other than its first, which is a step too.
+PACK_NODE = "pack-node"
 # A successor starts and records its decision within this time of the end of its heir's lease.
 LONGEST_TAKEOVER = timedelta(seconds=30)
 # A supervisor that is alive has claimed its restart, or given up, well within this time.

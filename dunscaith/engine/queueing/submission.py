@@ -4,15 +4,17 @@ The intent is recorded before sbatch is called, and its token goes into the job'
 answer is lost, a later pass finds the job by that token.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from math import ceil
 
-from dunscaith.adapter import Handle, Phase, Rebuff, Run, Size, SubmitError
+from dunscaith.adapter import Handle, Phase, Rebuff, Request, Run, Size, SubmitError
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.bad_nodes import find_bad_nodes
 from dunscaith.engine.observing.dependencies import run_still_saving, time_members_may_save
 from dunscaith.engine.observing.observe import no_capacity
+from dunscaith.engine.observing.other_writers import ending_writer, time_packed_writer_saves
 from dunscaith.engine.queueing.exclusion import choose_exclusion
 from dunscaith.engine.request import build_request
 from dunscaith.engine.submit_limit import current_limit, make_room
@@ -34,7 +36,7 @@ LONGEST_RETRY_WAIT = timedelta(minutes=5)
 def submit_attempt(context: Context) -> bool:
     """Take one step towards queueing the attempt. Return False if there is none to take now."""
     state = context.state
-    if state.finished or state.attempt.handle or context.record.is_waiting:
+    if state.finished or state.attempt.handle or context.record.is_waiting or context.job.is_packed:
         return False
     submission = state.submission
     if submission and (event := _give_up(context, submission)):
@@ -50,7 +52,8 @@ def submit_attempt(context: Context) -> bool:
             context.record.commit(e.Noticed(cause=Cause.NO_CAPACITY, detail=detail))
         return False
     token = submission.token if submission else new_token(context)
-    send(context, _intent(context, token, plain=submission is not None and submission.is_refused))
+    is_refused = submission is not None and submission.is_refused
+    send(context, attempt_intent(context, token, plain=is_refused))
     context.view_is_current = False
     return True
 
@@ -61,13 +64,19 @@ def new_token(context: Context) -> str:
 
 
 def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
-    """Record the intent, submit the job, and record the answer."""
-    record, scheduler = context.record, context.scheduler
+    """Submit the job's attempt or its follow-up job."""
+    record = context.record
     request = build_request(context.job, context.state, intent, context.host.root.paths, size)
     if context.job.is_batch and not intent.follow_up:
         environment = record.read_revised(record.paths.environment, context.job)
         inherited = {k: v for k, v in environment.items() if k not in context.job.env_names}
         request = replace(request, variables=inherited)
+    send_request(context, intent, request)
+
+
+def send_request(context: Context, intent: e.Intended, request: Request) -> None:
+    """Record the intent, submit the job, and record the answer."""
+    record, scheduler = context.record, context.scheduler
     # The scheduler does not make the log's directory, and fails the job with no message.
     record.make_directory(request.log.parent)
     script = scheduler.script(request).encode(errors="surrogateescape")
@@ -148,15 +157,15 @@ def _can_ask_for_less(context: Context, submission: Submission) -> bool:
     return submission.is_refused and bool(submission.intent.exclude or has_spares)
 
 
-def _intent(context: Context, token: str, plain: bool) -> e.Intended:
+def attempt_intent(context: Context, token: str, plain: bool) -> e.Intended:
     """Build the intent for the attempt. With `plain`, ask for as little as it can do with."""
     spares = 0 if plain and context.state.last_handle else context.job.resilience.spare_nodes
+    runs = _queue_for_writers(context)
+    saving = max(time_members_may_save(context), time_packed_writer_saves(context, runs))
     intent = e.Intended(
         token=token,
-        after=_predecessor(context) or run_still_saving(context),
-        delay_seconds=max(
-            _delay_left(context), ceil(time_members_may_save(context).total_seconds())
-        ),
+        after=_predecessor(context) or run_still_saving(context) or ending_writer(context, runs),
+        delay_seconds=max(_delay_left(context), ceil(saving.total_seconds())),
         held=context.state.hold is not None,
         spare_nodes=spares,
     )
@@ -170,6 +179,14 @@ def _intent(context: Context, token: str, plain: bool) -> e.Intended:
             raise
         return intent  # another job's fault must not hold this one up
     return intent.model_copy(update={"exclude": exclude, "spare_nodes": spares})
+
+
+def _queue_for_writers(context: Context) -> list[Run]:
+    """Read the queue before a first attempt, in case another job is still saving in its place."""
+    with suppress(SchedulerError):  # and then the submission itself is likely to fail
+        if context.job.checkpoint and len(context.state.since_opening) == 1:
+            return context.scheduler.queue(None)
+    return []
 
 
 def _delay_left(context: Context) -> int:
@@ -186,6 +203,8 @@ def _predecessor(context: Context) -> Handle | None:
     """
     last = next((each for each in reversed(context.state.attempts) if each.claim), None)
     if last is None or last.end is None or not last.end.run_alive:
+        return None
+    if last.in_pack and last.end.tasks_dead:
         return None
     if last.end.ending.cause is Cause.NODE_LOST and not context.job.launch.clean_up_node:
         return None

@@ -39,7 +39,7 @@ def cancel(host: Host, sweep: Sweep) -> str | None:
         return job_actions.cancel(host, sweep.record)
     finally:
         if not host.root.record(sweep.id).refresh().finished:
-            for member in queued_members(host.root, sweep.record):
+            for member in () if sweep.terms.packed else queued_members(host.root, sweep.record):
                 job_actions.cancel(host, member)
         elif sweep.record.state.outcome is State.FAILED:  # no cancel was recorded for a pass
             reconcile_unblocked(host, reconcile(host, abandon_members(sweep)))

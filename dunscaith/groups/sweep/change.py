@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dunscaith.actions.change import record_change, revise_job
 from dunscaith.engine.host import Host
+from dunscaith.errors import BadInputError
 from dunscaith.groups.sweep.members import fence_slots
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.paths import revised
@@ -84,11 +85,13 @@ def _record_revision(
 
 def _changed_terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
     """Apply overrides of maxRunning and maxFailed, checked as a job file's would be."""
-    given = sweep.terms.model_dump(exclude={"size"})
+    given = sweep.terms.model_dump(include={"max_running", "max_failed"})
     document = Document(
         "sweep", sweep.id, node_of({"extensions": [{"namespace": "sweep", **given}]})
     )
     document.lay(limits)
     checked = document.check(SweepLimits, ("extensions", 0), besides=["namespace"])
     document.finish()
-    return sweep.terms.model_copy(update=dict(checked))
+    if checked.pack not in (None, sweep.terms.packed):
+        raise BadInputError("pack cannot be changed once a sweep is submitted; submit a new one")
+    return sweep.terms.model_copy(update=checked.model_dump(by_alias=False, exclude={"pack"}))

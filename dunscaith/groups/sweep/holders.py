@@ -4,7 +4,7 @@ from dunscaith.adapter import Handle, Rebuff
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.errors import RecordError
 from dunscaith.groups.sweep.members import SWEEP_CANCELLED, complete_resubmit, is_current, open_turn
-from dunscaith.groups.sweep.slots import SlotState
+from dunscaith.groups.sweep.slots import SlotState, next_slots
 from dunscaith.query.sweep import is_by_administrator
 from dunscaith.records.events import Cancelled, Turn
 from dunscaith.records.record import Record
@@ -32,6 +32,23 @@ class SlotHolders:
                 self._records[turn] = record
             except RecordError as error:
                 self.record_error = error
+
+    def advance_slots(self, may_start: bool = True) -> bool:
+        """Take back the slots of finished members and give them on. Return False if none moved."""
+        sweep, state = self._sweep, self._sweep.record.state
+        is_stopped = state.hold or sweep.record.is_waiting or sweep.root.pause_file()
+        wanted = next_slots(
+            sweep.terms,
+            self.slots,
+            {turn: self.slot_state(turn) for turn in self.slots.taken},
+            sweep.turn_count,
+            sweep.turns,
+            may_start=may_start and not (is_stopped or self.has_unsubmitted_member),
+            has_ended=state.finished or self.has_administrator_cancel,
+        )
+        if wanted != self.slots:
+            sweep.replace(wanted)
+        return wanted != self.slots
 
     def slot_state(self, turn: Turn) -> SlotState:
         member = self._records.get(turn)
@@ -71,7 +88,9 @@ class SlotHolders:
         A member that the scheduler has refused outright does not count, since it says nothing of
         the others.
         """
-        for state in (each.state for each in self.live if not each.state.last_handle):
+        for state in (
+            each.state for each in self.live if not (each.state.last_handle or each.job.is_packed)
+        ):
             rebuff = state.submission and state.submission.rebuff
             if state.submission is None or (rebuff and rebuff.rebuff is not Rebuff.REFUSED):
                 return True

@@ -100,7 +100,13 @@ def _open(sweep: Sweep, index: int) -> Record:
         "id": str(ULID()),
         "created": datetime.now(UTC),
         "key": member_key(sweep.id, index),
-        "member": Membership(sweep=sweep.id, index=index, params=dict(params), revision=revision),
+        "member": Membership(
+            sweep=sweep.id,
+            index=index,
+            params=dict(params),
+            revision=revision,
+            packed=sweep.terms.packed,
+        ),
     }
     job = job.model_copy(update=own)
     paths = sweep.root.paths.job(job.id)

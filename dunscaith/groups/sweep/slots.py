@@ -51,7 +51,8 @@ def next_slots(
     start = stop = turn_count if has_ended or is_given_up else slots.next
     if may_start:
         live = counts[SlotState.LIVE]
-        room = min(terms.max_running - live, max(live // LIVE_PER_NEW_SLOT, 1))
+        room = terms.max_running - live
+        room = room if terms.packed else min(room, max(live // LIVE_PER_NEW_SLOT, 1))
         stop = min(start + max(room, 0), turn_count)
     taken = list(dict.fromkeys([*taken, *turns(start, stop)]))
     return slots.model_copy(update={"next": stop, "taken": tuple(taken)})

@@ -4,6 +4,7 @@ The cost grows with the slots, and not with the members.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
@@ -11,7 +12,8 @@ from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_jobs
 from dunscaith.engine.reconcile import MOST_ROUNDS, Result, catching_errors, first_pass, reconcile
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.members import abandon_members
-from dunscaith.groups.sweep.slots import next_slots
+from dunscaith.groups.sweep.packs import Packs
+from dunscaith.groups.sweep.ready import is_ready
 from dunscaith.query.sweep import conclude, recorded_members
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import OutrunError, Record
@@ -22,10 +24,10 @@ from dunscaith.spec.words import State
 
 
 def queued_members(root: Root, record: Record) -> list[Record]:
-    """Return the sweep's members that hold a slot and have been submitted to the scheduler."""
+    """Return the sweep's members that hold a slot and have been submitted, or wait for a pack."""
     sweep = Sweep(root, root.record(record.id))
     members = (sweep.member(turn.member) for turn in sweep.refresh().taken)
-    return [each for each in members if each and each.state.last_handle]
+    return [each for each in members if each and (each.state.last_handle or each.job.is_packed)]
 
 
 def sync_sweep(result: Result, earlier: Sequence[Result]) -> tuple[list[Result], bool]:
@@ -71,6 +73,13 @@ class _Sync:
         self._awaited: set[Handle] | None = None
         # A submit limit kept the follow-up job out then. A member may since have made room.
         self._was_at_submit_limit = False
+        self._packs = (
+            Packs(context, self._sweep, self._holders)
+            if context.job.sweep and context.job.sweep.packed
+            else None
+        )
+        # Why the packs need another pass.
+        self._pack_reasons: list[str] = []
         self.is_over = False
 
     def run(self) -> None:
@@ -80,11 +89,15 @@ class _Sync:
                 follow_dependencies(context)
             return
         self._fill_slots()
+        if self._packs:
+            self._keep_packs(self._packs)
         is_done = holders.slots.next == sweep.turn_count and not (
             holders.live or holders.record_error
         )
         if is_done and not sweep.record.state.finished:
             self._record_end()
+            if self._packs:
+                self._packs.review(())
         if context.state.finished and not holders.slots.taken:
             self._clean_up()
         else:
@@ -103,23 +116,26 @@ class _Sync:
             if state.outcome is State.CANCELLED:
                 self._add_results(reconcile(context.host, holders.cancel(), context.caller))
             # Under a limit on the count of jobs, the follow-up job is the second to be queued.
-            if self._awaited is None and holders.handles and not self._has_follow_up():
+            if (
+                self._awaited is None
+                and holders.handles
+                and not (self._packs or self._has_follow_up())
+            ):
                 self._update_follow_up()
             for member in filter(self._needs_pass, holders.keeping_slots):
                 self._reconcile_member(member)
-            is_stopped = state.hold or sweep.record.is_waiting or sweep.root.pause_file()
-            wanted = next_slots(
-                sweep.terms,
-                holders.slots,
-                {turn: holders.slot_state(turn) for turn in holders.slots.taken},
-                sweep.turn_count,
-                sweep.turns,
-                may_start=not (is_stopped or context.view.error or holders.has_unsubmitted_member),
-                has_ended=state.finished or holders.has_administrator_cancel,
-            )
-            if wanted == holders.slots:
+            if not holders.advance_slots(may_start=not context.view.error):
                 return
-            sweep.replace(wanted)
+
+    def _keep_packs(self, packs: Packs) -> None:
+        """Close the packs that have ended, and submit those that are lacking."""
+        context = self._context
+        passed = [each.record for each in self._latest.values() if each.context]
+        for step in (partial(packs.review, passed), packs.fill, packs.fill):
+            if charged := step():
+                self._add_results(reconcile(context.host, charged, context.caller))
+                self._fill_slots()
+        self._pack_reasons = [*context.retry_reasons]
 
     def _needs_pass(self, member: Record) -> bool:
         """Tell whether a member has had no pass since it was given its slot.
@@ -150,20 +166,29 @@ class _Sync:
 
     def _update_follow_up(self) -> bool:
         """Have the follow-up job wait for the queued members. Return False if nothing changed."""
-        context, sweep, handles = self._context, self._sweep, self._holders.handles
+        context, sweep = self._context, self._sweep
+        sweep.record.refresh()
+        handles = (self._packs or self._holders).handles
         has_new_room = context.known_limit is None and self._was_at_submit_limit
         if context.view.error or (self._awaited == set(handles) and not has_new_room):
             return False
         members = self._holders.keeping_slots
         is_due = self._holders.slots.next < sweep.turn_count and not sweep.record.state.hold
-        context.retry_reasons.clear()
+        context.retry_reasons[:] = self._pack_reasons
+        if self._packs:  # a held member is in no queue, and needs no pass
+            members = [
+                each for each in members if not (each.state.hold and not each.state.attempt.claim)
+            ]
+            is_due = is_due and len(members) == len(self._holders.keeping_slots)
         if handles and any(map(self._is_unsettled, members)):
             context.retry("a member needs another pass")
         if not handles and (members or is_due):
             context.retry("no member is in the queue")
         has_moved = any(each.events for each in self._latest.values())
         self._awaited = set(handles)
-        if any(map(self._is_forgotten, members)) or _waits_only_for_held(members):
+        if any(map(self._is_forgotten, members)) or (
+            not self._packs and _waits_only_for_held(members)
+        ):
             context.retry("waiting for the members in the queue would not start the next")
             follow_jobs(context, (), is_stale=True)
         else:
@@ -177,6 +202,8 @@ class _Sync:
         A follow-up job would then wait only for the other members.
         """
         result, handle = self._latest.get(member.id), member.state.last_handle
+        if is_ready(member) and self._packs:
+            return False
         if not (handle and result and (seen := result.context)) or seen.view.error:
             return False
         is_known = any(run.handle == handle for run in seen.view.runs)
@@ -185,7 +212,7 @@ class _Sync:
     def _is_unsettled(self, member: Record) -> bool:
         """Tell whether a member's job may have ended already, so that waiting for it is useless."""
         state, result = member.state, self._latest.get(member.id)
-        is_between = not state.finished and state.attempt.handle is None
+        is_between = not (state.finished or state.attempt.handle or self._packs)
         return bool(state.last_handle and (is_between or (result and result.needs_retry)))
 
     def _record_end(self) -> None:

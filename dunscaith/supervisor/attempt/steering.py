@@ -6,10 +6,10 @@ order goes into `Findings`, from which a pass later names the cause.
 
 from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from dunscaith.engine.grace import attempt_grace
-from dunscaith.engine.observing.takeover import SUCCESSOR
+from dunscaith.engine.observing.takeover import PACK_NODE, SUCCESSOR
 from dunscaith.node.protocol import SCRIPT_TASK, Order
 from dunscaith.policy.evidence import Findings, Outcome
 from dunscaith.policy.grace import is_asked_for
@@ -68,6 +68,11 @@ class Steering:
         self._sequence = StopSequence(heartbeat, self._parts)
         self._pace, self._rescues = Pace(record, claim, heartbeat), Rescues(heartbeat)
         self.warning = TimeWarning(self._grace.length, poller, machine.time())
+        # In a pack, it is the supervisor that ends an attempt at its time limit.
+        self._limit = TimeWarning(
+            timedelta() if record.job.is_packed else None, poller, machine.time()
+        )
+        self._timed_out_at: float | None = None
         self.findings = Findings()
         # The shims that have been given up for their silence, by task.
         self.lost: dict[int, Shim] = {}
@@ -110,7 +115,7 @@ class Steering:
         self._signal_script()
         self.advance_stop()
         self._check_progress(now)
-        if self._machine.terminated_at and self._record.author.role == SUCCESSOR:
+        if self._machine.terminated_at and self._record.author.role in (SUCCESSOR, PACK_NODE):
             self._verify_ending_signal()
 
     def give(self, order: Order) -> None:
@@ -174,7 +179,7 @@ class Steering:
             left = machine.terminated_at + self._job.kill_wait - now
         elif poller.end or self.findings.finisher:
             left = self._job.kill_wait - waited
-        elif deadline and (self.findings.warned_at or poller.signs):
+        elif deadline and (self.findings.warned_at or self._timed_out_at or poller.signs):
             left = deadline + self._job.kill_wait - machine.time()
         else:
             left = self._save_timeout() - waited
@@ -186,6 +191,11 @@ class Steering:
         # Some sites begin a preemption's grace time with no signal to the tasks.
         is_preempted = any(sign.cause is Cause.PREEMPTED for sign in poller.signs)
         if machine.terminated_at or poller.end or self.findings.finisher or is_preempted:
+            self.give(Order.STOP)
+        if self._timed_out_at is None and self._limit.has_come(machine.time()):
+            self._timed_out_at = machine.monotonic()
+            if heartbeat.order < Order.STOP:
+                self._note(timed_out=True)
             self.give(Order.STOP)
         if heartbeat.order >= Order.STOP:
             return
@@ -221,9 +231,9 @@ class Steering:
         return seconds if self._job.resilience.grace else max(seconds, SHORTEST_SAVE_TIMEOUT)
 
     def _verify_ending_signal(self) -> None:
-        """Forget a successor's ending signal if the scheduler shows that the job still runs.
+        """Forget an ending signal if the scheduler shows that the job still runs.
 
-        Unlike a batch script, a successor is also signalled when a preemption's grace time begins.
+        Unlike a batch script, a step is also signalled when a preemption's grace time begins.
         """
         if self._queried_signal != self._machine.terminated_at:
             self._queried_signal = self._machine.terminated_at
@@ -325,6 +335,8 @@ class Steering:
 
     def _has_stop_timed_out(self, now: float) -> bool:
         poller, waited, kill_wait = self._poller, now - self.ordered_at, self._job.kill_wait
+        if self._timed_out_at is not None and now - self._timed_out_at > kill_wait:
+            return True
         if poller.end or self.findings.finisher:
             return waited > kill_wait
         if (ignored_since := self._sequence.ignored_since) and now - ignored_since > kill_wait:

@@ -1,0 +1,239 @@
+"""The main loops of a pack's processes: the batch script's, and that of each other node."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from dunscaith.adapter import Allocation
+from dunscaith.engine.backoff import backoff, tries
+from dunscaith.engine.context import Caller
+from dunscaith.engine.host import Host
+from dunscaith.engine.reconcile import reconcile
+from dunscaith.engine.request import runtime_argv
+from dunscaith.errors import DunscaithError, SchedulerError, readable
+from dunscaith.groups.related import reconcile_all_related
+from dunscaith.groups.sweep.ready import runs_in
+from dunscaith.records.events import PackClosed, PackStarted
+from dunscaith.records.record import Record
+from dunscaith.records.sweep import Sweep
+from dunscaith.supervisor.attempt.step import DECISION_TIME
+from dunscaith.supervisor.attempts import IDLE_TIMEOUT
+from dunscaith.supervisor.batch_script import PartCommand, load_batch, save_batch, say
+from dunscaith.supervisor.machine import BatchMachine, Child, kill_srun
+from dunscaith.supervisor.node_steps.starter import NodeStep
+from dunscaith.supervisor.pack.worker import Worker
+from dunscaith.supervisor.supervise import hand_over_from, sleep_unless_ended
+
+# All in seconds.
+# Between looks at the record, while a node has room and no member for it.
+FIRST_POLL_INTERVAL, LONGEST_POLL_INTERVAL = 0.2, 2
+# For which a pack with no member stays, while the sweep has members that have no slot yet.
+EMPTY_TIMEOUT = 3
+# Between passes over the sweep: for a pack of several nodes, and where other jobs wait for members.
+WATCH_INTERVAL, DEPENDENTS_INTERVAL = 60, 10
+# What another node prints when it takes no more members and has none.
+DRAINED = "this node's members have ended"
+
+
+def lead(
+    host: Host,
+    record: Record,
+    allocation: Allocation,
+    token: str,
+    commands: Sequence[PartCommand],
+    machine: BatchMachine,
+) -> bool:
+    """Run the members of the sweep in `record` until the pack is closed and they have ended."""
+    started = PackStarted(
+        token=token, handle=allocation.handle, restarts=allocation.restarts, node=allocation.node
+    )
+    for _ in tries(host, IDLE_TIMEOUT):
+        with suppress(OSError):
+            record.refresh()
+            if allocation.nodes[1:]:
+                save_batch(record, token, commands)
+            record.insist(started)
+            break
+    else:
+        raise DunscaithError("the record root cannot be written")
+    loop = _Lead(host, record, allocation, token, machine)
+    loop.start_others(commands[0].srun)
+    loop.run()
+    hand_over_from(host, record, allocation.handle)
+    loop.linger()
+    loop.end_others()
+    return True
+
+
+def work(
+    host: Host, record: Record, allocation: Allocation, token: str, machine: BatchMachine
+) -> None:
+    """Run members on another node of the pack, and then watch over it in case the first is lost."""
+    record.refresh()
+    loop = _Loop(host, record, allocation, token, machine)
+    loop.run()
+    loop.make_pass()
+    loop.linger()
+    say(DRAINED)
+    while not machine.terminated_at:
+        sleep_unless_ended(host, machine, WATCH_INTERVAL)
+        loop.make_pass()
+
+
+class _Loop:
+    """Starts members on this node until it stops taking them and its own have ended."""
+
+    def __init__(
+        self, host: Host, record: Record, allocation: Allocation, token: str, machine: BatchMachine
+    ) -> None:
+        self._host, self._record, self._allocation, self._machine = (
+            host,
+            record,
+            allocation,
+            machine,
+        )
+        (own := host.root.record(record.id)).refresh()
+        self._worker = Worker(host, Sweep(host.root, own), allocation, token, machine)
+        self._passed_at = self._worked_at = host.monotonic()
+        # What the worker had refused and how many attempts it had ended, at the last pass.
+        self._refused, self._ended = set[tuple[str, int]](), 0
+        self._last_error = ""
+
+    def run(self) -> None:
+        worker, intervals, ended = self._worker, backoff(FIRST_POLL_INTERVAL), -1
+        while True:
+            worker.woken.clear()
+            worker.collect()
+            if worker.is_terminated:
+                worker.stop("the scheduler is ending it")
+            if worker.ended != ended:
+                ended, intervals = worker.ended, backoff(FIRST_POLL_INTERVAL, LONGEST_POLL_INTERVAL)
+            if not (worker.is_full or worker.is_terminated):
+                self._try_to_work()
+            if self._is_over():
+                return
+            if self._is_pass_due():
+                self.make_pass()
+            worker.woken.wait(FIRST_POLL_INTERVAL if worker.is_terminated else next(intervals))
+
+    def linger(self) -> None:
+        """Wait for the members that are still saving."""
+        while not all(each.is_over for each in self._worker.attempts):
+            self._host.sleep(FIRST_POLL_INTERVAL)
+
+    def make_pass(self) -> None:
+        """Make a pass over the sweep, which submits the packs that it lacks."""
+        self._passed_at = self._host.monotonic()
+        self._refused, self._ended = self._worker.refused, self._worker.ended
+        with suppress(DunscaithError, OSError):
+            reconcile_all_related(self._host, self._record, Caller(on_compute=True))
+
+    def _try_to_work(self) -> None:
+        now = self._host.monotonic()
+        try:
+            self._work()
+        except (DunscaithError, OSError) as error:
+            if (message := str(readable(error))) != self._last_error:
+                say(f"waiting: {message}")
+            self._last_error = message
+            if isinstance(error, SchedulerError):  # which could not free the nodes meanwhile either
+                self._worked_at = now
+            elif now - self._worked_at > IDLE_TIMEOUT.total_seconds():
+                self._worker.stop(message)
+        else:
+            self._worked_at, self._last_error = now, ""
+
+    def _work(self) -> None:
+        self._worker.start_members()
+
+    def _is_over(self) -> bool:
+        worker = self._worker
+        if worker.is_terminated:
+            return all(each.is_concluded for each in worker.attempts)
+        return bool(worker.stopped) and not worker.attempts
+
+    def _is_pass_due(self) -> bool:
+        worker, age = self._worker, self._host.monotonic() - self._passed_at
+        if worker.is_terminated:
+            return False
+        if worker.refused - self._refused or (self._allocation.nodes[1:] and age > WATCH_INTERVAL):
+            return True
+        if worker.ended == self._ended or age < DEPENDENTS_INTERVAL:
+            return False
+        with suppress(OSError):
+            if self._host.root.dependents(self._record.id):
+                return True
+        return age > WATCH_INTERVAL
+
+
+class _Lead(_Loop):
+    """Also closes the pack, and waits for its other nodes."""
+
+    def __init__(
+        self, host: Host, record: Record, allocation: Allocation, token: str, machine: BatchMachine
+    ) -> None:
+        super().__init__(host, record, allocation, token, machine)
+        self._token, self._empty_since = token, math.inf
+        self._others: dict[str, Child] = {}
+        self._output = dict[str, bytes]()
+
+    def start_others(self, srun: Sequence[str]) -> None:
+        """Start a step on each other node, so that the end of its srun names the node."""
+        job, own = self._record.job, self._allocation.node
+        argv = runtime_argv(job.python, self._host.root.paths, "pack-node", self._token)
+        for node in (each for each in self._allocation.nodes if each != own):
+            step = NodeStep(
+                "pack", [node], srun, load_batch(self._record, self._token).environ, argv
+            )
+            self._others[node] = step.start(
+                self._host.adapter(job.adapter), self._machine.spawn, partial(self._on_output, node)
+            )
+
+    def end_others(self) -> None:
+        for process, _ in self._others.values():
+            kill_srun(process, keep_step=False)
+
+    def _on_output(self, node: str, block: bytes) -> None:
+        self._output[node] = (self._output.get(node, b"") + block)[-4096:]
+        if DRAINED.encode() not in block:
+            say(f"on {node}: {block.decode(errors='replace').strip()}")
+        self._worker.woken.set()
+
+    def _work(self) -> None:
+        worker, now = self._worker, self._host.monotonic()
+        worker.start_members()
+        self._end_orphans()
+        self._empty_since = math.inf if worker.has_work else min(self._empty_since, now)
+        has_more = worker.holders.slots.next < worker.sweep.turn_count
+        if now - self._empty_since >= (EMPTY_TIMEOUT if has_more else 0):
+            worker.stop("no member is left for it")
+        if worker.stopped and worker.key not in worker.sweep.record.state.closed_packs:
+            token, handle = worker.key
+            worker.sweep.record.insist(
+                PackClosed(token=token, handle=handle, reason=worker.stopped)
+            )
+            self._refused = set()  # the next pass may submit a pack for them
+
+    def _end_orphans(self) -> None:
+        """Make a pass over each member whose node's process has gone, as a witness of its end."""
+        gone = {node for node, (process, _) in self._others.items() if process.poll() is not None}
+        for member in self._worker.holders.live if gone else ():
+            claim = member.state.attempt.claim
+            if claim and claim.supervisor_node in gone and runs_in(member, self._worker.run):
+                caller = Caller(on_compute=True, witnessed=claim.attempt)
+                reconcile(self._host, [member], caller)
+
+    def _is_over(self) -> bool:
+        if not super()._is_over():
+            return False
+        machine, kill_wait = self._machine, self._record.job.kill_wait
+        if (
+            machine.terminated_at
+            and machine.monotonic() - machine.terminated_at > kill_wait - DECISION_TIME
+        ):
+            return True
+        return all(
+            process.poll() is not None or DRAINED.encode() in self._output.get(node, b"")
+            for node, (process, _) in self._others.items()
+        )
