@@ -165,6 +165,9 @@ class ScriptJob:
     given: Mapping[str, str]
     # The id of the sweep that it is a member of.
     sweep: str = ""
+    # Whether it runs in a pack, and on which node.
+    is_packed: bool = False
+    node: str = ""
     # Where its script was when it was submitted.
     path: str = ""
 
@@ -177,6 +180,8 @@ class ScriptStart:
     # The paths of its `input`, `output` and `error`, where it has named them.
     files: Mapping[str, str] = field(default_factory=dict)
     appends: bool = False
+    # In a pack, the variables that it is to take from its step, as far as that has them.
+    from_step: tuple[str, ...] = ()
     # How it starts steps, if it can. `node.batch.relay` and `node.batch.monitor` describe the keys.
     steps: Mapping[str, JsonValue] = field(default_factory=dict)
     # By program, regular expressions and their replacements, for its "arguments" and its "output".
@@ -513,7 +518,8 @@ class Adapter(ABC):
         """Return the option that keeps a job from running as a step of a pack, if it has one."""
         return None
 
-    def wants_whole_nodes(self, options: Options) -> bool:
+    def wants_own_job(self, options: Options, text: str) -> bool:
+        """Tell whether a job with this script or command is packed only if its owner says so."""
         return False
 
     def is_singleton(self, options: Options) -> bool:
@@ -569,9 +575,7 @@ class Adapter(ABC):
         """Add a name for the step to the argv of srun, in place of the one that `step` gives."""
         return [*srun]
 
-    def member_variables(
-        self, pack: Handle, index: int, deadline: datetime | None
-    ) -> dict[str, str]:
+    def member_variables(self, sweep: str, index: int, deadline: datetime | None) -> dict[str, str]:
         """Return the scheduler's variables that must describe a packed member, and not its pack."""
         return {}
 

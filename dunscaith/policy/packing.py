@@ -4,7 +4,7 @@ A *pack* is one allocation in which members run as job steps. It is only sized h
 chooses each step's CPUs and GPUs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from math import ceil
 
@@ -33,9 +33,8 @@ class Pack(Stored):
     cpus: int
     # Mebibytes for each node, or None for the site's default.
     memory: int | None
-    # Both are zero if the members have no time limit.
+    # Zero if the members have no time limit.
     time_limit: timedelta
-    least_time: timedelta
 
     @property
     def size(self) -> int:
@@ -92,16 +91,20 @@ def next_pack(
         count = min(count, max(room.per_job // per_node, 1))
     per_node = min(per_node, ceil(most / count))
     rounds = ceil(members / min(wanted, needed * per_node))
-    time_limit, least_time = _times(in_minutes(limit), rounds, room.longest or timedelta.max)
     return Pack(
         kind=kind,
         nodes=count,
         per_node=per_node,
         cpus=room.cpus,
         memory=_memory(room, per_node),
-        time_limit=time_limit,
-        least_time=least_time,
+        time_limit=_time(in_minutes(limit), rounds, room.longest or timedelta.max),
     )
+
+
+def narrowed(room: Room, refused: Pack) -> Room:
+    """Return the room to assume once the scheduler has refused a pack, for a reason unknown."""
+    longest = max(refused.time_limit // 4 // MINUTE, 1) * MINUTE
+    return replace(room, per_job=max(refused.size // 2, 1), longest=longest)
 
 
 def has_time(
@@ -117,13 +120,14 @@ def has_time(
     return left >= needed
 
 
-def _times(limit: timedelta, rounds: int, longest: timedelta) -> tuple[timedelta, timedelta]:
-    """Return a pack's time limit, and the least to which the scheduler may cut it."""
-    if not limit:
-        return limit, limit
-    least = max(min(limit + PACK_MARGIN, longest), limit)
+def _time(limit: timedelta, rounds: int, longest: timedelta) -> timedelta:
+    """Return the time limit of a pack in which each place runs so many members in turn.
+
+    The pack has no `minTime`, since backfill then grants no more than that, even on an idle node.
+    """
     wanted = in_minutes(rounds * (limit + MEMBER_MARGIN) + PACK_MARGIN)
-    return max(min(wanted, LONGEST_PACK, longest), least), least
+    wanted = min(wanted, max(LONGEST_PACK, limit + PACK_MARGIN), longest)
+    return limit and max(wanted, limit)
 
 
 def _memory(room: Room, per_node: int) -> int | None:

@@ -23,7 +23,9 @@ def is_packed(
     if obstacle and sweep.pack:
         raise BadInputError(f"{obstacle}; remove pack")
     first, adapter = members[0], host.adapter(members[0].adapter)
-    if obstacle or (not sweep.pack and adapter.wants_whole_nodes(first.options)):
+    script = sweep.members[0].job.script
+    text = script.text if script else " ".join(first.command)
+    if obstacle or (not sweep.pack and adapter.wants_own_job(first.options, text)):
         return False
     request, at_once = first_request(first, host.root.paths), min(sweep.max_running, len(members))
     if (room := scheduler.pack_room(request)) is None or sweep.pack:
@@ -38,7 +40,6 @@ def pack_obstacle(host: Host, job: ResolvedJob) -> str | None:
     """Return why a member cannot be one step of an allocation that it shares."""
     reasons = {
         "it has several nodes": job.nodes > 1 or job.resilience.spare_nodes,
-        "it is a script that may start steps of its own": job.is_batch,
         "preload would run outside its step": job.resilience.preload,
         "Pyxis would start its image outside its step": job.containers
         and job.containers.runtime == "pyxis",

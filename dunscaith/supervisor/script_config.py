@@ -41,6 +41,8 @@ def batch_configs(
             inherited=base["inherited"],
             given=base["given"],
             sweep=job.member.sweep if job.member else "",
+            is_packed=job.is_packed,
+            node=claim.supervisor_node,
             path=stored.get("path", ""),
         )
     )
@@ -71,6 +73,7 @@ def batch_configs(
         "given": {name: variables[name] for name in base["given"] if name in variables},
         "steps": steps,
         "script": {
+            "fromStep": [*start.from_step],
             "files": dict(start.files),
             # Unlike Slurm after a requeue, a later attempt keeps the output of the earlier ones.
             "appends": start.appends or claim.attempt > 1,

@@ -65,7 +65,7 @@ def task_config(
     given = _job_wide_variables(record, claim, variables) | given
     if job.member and job.is_packed:
         own = host.adapter(job.adapter).member_variables(
-            claim.handle, job.member.index, claim.deadline
+            job.member.sweep, job.member.index, claim.deadline
         )
         given = own | given
     gate = None

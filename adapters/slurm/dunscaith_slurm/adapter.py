@@ -122,13 +122,11 @@ class SlurmAdapter(Adapter):
     def pack_obstacle(self, member: Request) -> str | None:
         return packs.obstacle(member)
 
-    def wants_whole_nodes(self, options: Options) -> bool:
-        return read_options(options).exclusive
+    def wants_own_job(self, options: Options, text: str) -> bool:
+        return packs.wants_own_job(options, text)
 
-    def member_variables(
-        self, pack: Handle, index: int, deadline: datetime | None
-    ) -> dict[str, str]:
-        return packs.member_variables(pack, index, deadline)
+    def member_variables(self, sweep: str, index: int, deadline: datetime | None) -> dict[str, str]:
+        return packs.member_variables(sweep, index, deadline)
 
     def named(self, srun: Sequence[str], name: str) -> list[str]:
         return [*srun, f"--job-name={name}"]

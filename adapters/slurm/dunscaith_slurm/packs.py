@@ -5,31 +5,33 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from dunscaith.adapter import Handle, Pack, Request, Room
+from dunscaith.adapter import Options, Pack, Request, Room
 from dunscaith.errors import SchedulerError
 from dunscaith_slurm import script, site
+from dunscaith_slurm.batch.start import array_id
 from dunscaith_slurm.hostlist import expand
+from dunscaith_slurm.step_shape import NotAStepError, as_step
 from dunscaith_slurm.stored import read_options
 
 NODES_FORMAT = f"{site.NODES_FORMAT}|%Z"
 # The supervisor ends a member at its limit. Slurm ends its step this much later, should that hang.
 STEP_TIME_MARGIN = timedelta(minutes=10)
-# The options, by their shortest abbreviations, that would size or place a pack as one member.
-_FOR_ONE_JOB = re.compile(
-    "--(gp|gre|cpu|mem|min|nt|tres|so|cor|thr|hi|ex[acpt]|node|ov|time-|tm|li|bb|ste|cont[a])"
+# A script's line that counts on a job of its own. A plain srun is run in place.
+_USES_ITS_JOB = re.compile(
+    r"^[^#\n]*\b(srun\s+[-$\\\"']|(sbatch|scontrol|scancel|squeue|sacct|mpirun|mpiexec)\b)", re.M
 )
 
 
 def obstacle(member: Request) -> str | None:
-    settings = read_options(member.options)
-    if script.ALL_MEMORY in settings.sbatch_args:
-        return "it asks for all of a node's memory"
-    for option in (*settings.sbatch_args, *settings.srun_args):
-        if _FOR_ONE_JOB.match(option):
-            return f"it has {option.partition('=')[0]}, which a step cannot share"
-    if member.gpus_per_node and settings.gpu_request == "none":
-        return "Slurm does not count the GPUs here, so it cannot give a step its own"
+    try:
+        as_step(member)
+    except NotAStepError as error:
+        return str(error)
     return None
+
+
+def wants_own_job(options: Options, text: str) -> bool:
+    return read_options(options).exclusive or _USES_ITS_JOB.search(text) is not None
 
 
 def room(
@@ -89,10 +91,14 @@ def member_srun(member: Request, pack: Pack, node: str, job: str) -> list[str]:
     ]
 
 
-def member_variables(pack: Handle, index: int, deadline: datetime | None) -> dict[str, str]:
-    """Give a member an id of its own, since programs name their files by it and requeue it."""
+def member_variables(sweep: str, index: int, deadline: datetime | None) -> dict[str, str]:
+    """Give a member an id of its own, since programs name their files by it and requeue it.
+
+    The id is the same in every pack, and follows that of its array as a real task's would.
+    """
     ends = {"SLURM_JOB_END_TIME": f"{deadline.timestamp():.0f}"} if deadline else {}
-    return {**dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), f"{pack.id}{index:05}"), **ends}
+    number = str(array_id(sweep) + 1 + index)
+    return {"SLURM_JOB_ID": number, "SLURM_JOBID": number, **ends}
 
 
 def _allocated(node: str, job: str) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import os
 import pwd
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property, partial
 
 from dunscaith.adapter import (
     Allocation,
@@ -24,6 +25,7 @@ from dunscaith_slurm import exec_step, gpus, limits, packs, sbatch, script, site
 from dunscaith_slurm.batch import start
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.rules import SlurmRules
+from dunscaith_slurm.step_shape import as_step
 from dunscaith_slurm.transport import Transport
 
 SBATCH_TIMEOUT = 60
@@ -65,30 +67,31 @@ class SlurmScheduler(SlurmRules):
         return [node for node in first if all(node in each for each in others)]
 
     def pack_room(self, member: Request) -> Room:
-        partitions = self._candidate_partitions(member)
+        partitions, member = self._candidate_partitions(member), as_step(member)
         nodes = self._commands.ask("sinfo", "--all", "-hN", f"--format={packs.NODES_FORMAT}")
         room = packs.room(member, self._config, partitions, nodes)
         if not site.enforces_limits(self._config):
             return room
-        user = ("user", pwd.getpwuid(self._uid).pw_name, "withassoc")
-        associations = self._accounts_table(*user, f"format={limits.ASSOCIATIONS_FORMAT}")
-        qos = self._accounts_table("qos", f"format={limits.QOS_FORMAT}")
         cluster = self._config["ClusterName"]
-        return limits.within_limits(room, member, cluster, partitions, associations, qos)
+        return limits.within_limits(room, member, cluster, partitions, *self._limits)
 
-    def _accounts_table(self, *arguments: str) -> str:
-        """Return what sacctmgr shows, or nothing where a site keeps it from its users."""
+    @cached_property
+    def _limits(self) -> tuple[str, str]:
+        """The user's associations and every QOS, or nothing where a site does not show them."""
+        show = partial(self._commands.ask, "sacctmgr", "--noheader", "--parsable2", "show")
         try:
-            return self._commands.ask("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
-        except SchedulerError:
-            return ""
+            user = ("user", pwd.getpwuid(self._uid).pw_name, "withassoc")
+            associations = show(*user, f"format={limits.ASSOCIATIONS_FORMAT}")
+            return associations, show("qos", f"format={limits.QOS_FORMAT}")
+        except (SchedulerError, KeyError):
+            return "", ""
 
     def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
         handle = allocation.handle
         job = self._commands.ask(
             "scontrol", "--details", "show", "job", handle.id, cluster=handle.cluster
         )
-        return packs.member_srun(member, pack, allocation.node, job)
+        return packs.member_srun(as_step(member), pack, allocation.node, job)
 
     def script(self, request: Request) -> str:
         return script.script(request, self._commands.cluster_flag(None))

@@ -13,6 +13,7 @@ from dunscaith.spec.size import format_size
 from dunscaith_slurm import sentinels
 from dunscaith_slurm.batch import directives
 from dunscaith_slurm.logs import SEPARATOR
+from dunscaith_slurm.step_shape import as_step
 from dunscaith_slurm.stored import StoredOptions, read_options
 
 FOLLOW_UP_MINUTES = 10
@@ -83,6 +84,7 @@ def sbatch_options(request: Request) -> list[str]:
 
 
 def _component(request: Request, suffix: str) -> list[str]:
+    request = as_step(request) if request.pack else request
     settings = read_options(request.options)
     name = f"{request.name}.follow-up" if request.follow_up else request.name
     options = [f"--job-name={job_name(name, request.token)}{suffix}", *_shape(request, settings)]
@@ -233,11 +235,11 @@ def _pack(member: Request, pack: Pack, settings: StoredOptions) -> Iterator[str]
         workers_per_node=pack.cpus * pack.per_node,
         memory=pack.memory,
         time_limit=pack.time_limit,
+        is_batch=False,
     )
     cpus = settings.cpus_per_node and whole.workers_per_node
     yield from _allocation(whole, settings.model_copy(update={"cpus_per_node": cpus}))
-    if pack.least_time < pack.time_limit:
-        yield f"--time-min={minutes(pack.least_time)}"
+    yield from directives.environment(settings)
     if pack.nodes > 1:
         yield "--no-kill"
 

@@ -109,7 +109,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         is_counted=is_same_loss(context, ending, evidence),
         debug_seconds=_debug_seconds(context, evidence),
         stays_up=context.job.stays_up,
-        keeps_id=context.job.is_batch,
+        keeps_id=context.job.is_batch and not context.job.is_packed,
         chained=evidence.chained,
         started_over=evidence.started_over,
     )

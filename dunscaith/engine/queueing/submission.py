@@ -23,6 +23,7 @@ from dunscaith.policy.custody import FORBIDDEN
 from dunscaith.policy.decide import Decision
 from dunscaith.policy.evidence import Ending
 from dunscaith.records import events as e
+from dunscaith.records.record import Record
 from dunscaith.records.state import Submission
 from dunscaith.spec.words import Cause, State
 
@@ -65,13 +66,15 @@ def new_token(context: Context) -> str:
 
 def send(context: Context, intent: e.Intended, size: Size = Size.SMALL) -> None:
     """Submit the job's attempt or its follow-up job."""
-    record = context.record
     request = build_request(context.job, context.state, intent, context.host.root.paths, size)
     if context.job.is_batch and not intent.follow_up:
-        environment = record.read_revised(record.paths.environment, context.job)
-        inherited = {k: v for k, v in environment.items() if k not in context.job.env_names}
-        request = replace(request, variables=inherited)
+        request = replace(request, variables=submitter_variables(context.record))
     send_request(context, intent, request)
+
+
+def submitter_variables(record: Record) -> dict[str, str]:
+    environment = record.read_revised(record.paths.environment, record.job)
+    return {k: v for k, v in environment.items() if k not in record.job.env_names}
 
 
 def send_request(context: Context, intent: e.Intended, request: Request) -> None:

@@ -6,6 +6,8 @@ matches the variables with which the command would not run on the node itself, a
 options that put the step in another job. Such steps, and those with an unknown option, start
 unchanged.
 
+In a pack, the command runs in place with the variables `oneTask`, if the options match `inPlace`.
+
 For sbatch, which is the `submitter`, it leaves a mark if the script submits itself.
 """
 
@@ -42,7 +44,11 @@ def main(name: str, *given: str) -> NoReturn:
         arguments = [_rewrite(each, rewrites.get("arguments", {})) for each in arguments]
         if name == config["steps"]["program"]:
             environment = hooks.on_python_path(environment)
-            arguments = _with_step_task(config, arguments, environment)
+            if "inPlace" in config["steps"]:
+                name, *arguments = _in_place(config["steps"], arguments)
+                environment |= config["steps"]["oneTask"]
+            else:
+                arguments = _with_step_task(config, arguments, environment)
         elif name == config["steps"]["submitter"]:
             _mark_if_chained(config["script"], arguments)
         elif name == "ssh":
@@ -93,6 +99,15 @@ def _names_any(files: list[str], arguments: list[str]) -> bool:
             if os.path.samefile(file, name):
                 return True
     return False
+
+
+def _in_place(steps: Json, arguments: list[str]) -> list[str]:
+    """Return the command of a packed script's srun, which has no job to start a step in."""
+    at = command_position(arguments, steps["options"])
+    if at is None or not re.fullmatch(steps["inPlace"], " ".join(arguments[:at])):
+        line = " ".join((steps["program"], *arguments[:at]))
+        sys.exit(f"dunscaith: `{line}` cannot run in a pack; submit the sweep with pack: false")
+    return arguments[at:]
 
 
 def _with_step_task(config: Config, arguments: list[str], environment: dict[str, str]) -> list[str]:

@@ -206,7 +206,11 @@ class Launch:
         self.parts.append(ConfiguredPart(srun, configs[0]))
         name, environ = f"attempt-{claim.attempt}", srun_environment(configs[0])
         argv, environment = self._adapter.node_step(srun, name, claim.nodes, environ)
-        return [Invocation([*argv, *monitor], environment), Invocation(script, dict(os.environ))]
+        monitors = Invocation([*argv, *monitor], environment)
+        if not self._job.is_packed:
+            return [monitors, Invocation(script, dict(os.environ))]
+        argv, environment = self._adapter.step(srun, claim.attempt, claim.nodes, environ)
+        return [monitors, Invocation([*argv, *script], environment)]
 
     def _is_failure_transient(self) -> bool:
         if self._adapter.is_transient(self._sruns.output()):

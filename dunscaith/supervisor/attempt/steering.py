@@ -251,7 +251,7 @@ class Steering:
     @property
     def _spares_script(self) -> bool:
         """Whether a stop is only for the steps, as at the start of a preemption's grace time."""
-        poller, is_warned = self._poller, bool(self.findings.grace)
+        poller, is_warned = self._poller, bool(self.findings.grace or self._timed_out_at)
         return not (self._machine.terminated_at or poller.end or poller.interrupted or is_warned)
 
     def _signal_script(self) -> None:

@@ -20,7 +20,16 @@ _CPUS = ("cpus-per-task", "cpus-per-gpu")
 _GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task")
 # These count over all nodes, so a follow-up job of one node leaves them out.
 _TOTALS = ("nodes", "ntasks", "gpus")
-_KEPT_BACK = ("output", "error", "input", "open-mode", "signal", "export", "dependency")
+_KEPT_BACK = (
+    "output",
+    "error",
+    "input",
+    "open-mode",
+    "signal",
+    "export",
+    "get-user-env",
+    "dependency",
+)
 # The variables that dunscaith's own Python may need, whatever the script exports.
 FOR_PYTHON = ("PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
@@ -69,6 +78,12 @@ def tasks_and_cpus(request: Request, settings: StoredOptions) -> Iterator[str]:
         tasks = _tasks_per_node(given, request.nodes, request.workers_per_node)
         yield f"--cpus-per-task={-(-cpus // tasks)}"
     yield from (each for each in settings.directives if each[2:].partition("=")[0] not in left_out)
+    yield from environment(settings)
+
+
+def environment(settings: StoredOptions) -> Iterator[str]:
+    """Yield the options that choose the variables with which the script starts."""
+    yield from (each for each in settings.directives if each.startswith("--get-user-env"))
     if (names := exported(settings)) is not None:
         # Slurm then starts from the user's login environment, as it would for the script.
         yield f"--export={','.join((*names, *FOR_PYTHON))}"

@@ -23,6 +23,28 @@ LOWEST_ARRAY_ID, ARRAY_IDS = 100_000_000, 2_000_000_000
 TAKE_IDS = ("scontrol", "scancel", "squeue", "sacct", "sstat")
 # A variable with which srun copies its command, or runs it in a container.
 ELSEWHERE = r"SLURM_BCAST|S(LURM|RUN)_CONTAINER|_?SLURM_SPANK_.*(pyxis|container).*|PYXIS_.*"
+# In a pack these describe the pack, so a script takes them from its step. It has the second kind
+# only if it has asked for them.
+OF_STEP = (
+    *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"),
+    *("SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_MEM_PER_NODE", "SLURM_TASKS_PER_NODE"),
+)
+ASKED_FOR = {
+    "SLURM_CPUS_PER_TASK": ("cpus-per-task",),
+    **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), ("ntasks", "ntasks-per-node")),
+    "SLURM_NTASKS_PER_NODE": ("ntasks-per-node",),
+}
+# The options of an srun that a packed script may run in place, since its step already has all that
+# they could ask for.
+IN_PLACE = (
+    r"(( |^)(-[nN] ?1|--(nodes|ntasks|ntasks-per-node)[= ]1|-[uKQv]+|--export=ALL|--"
+    r"|--(unbuffered|exact|exclusive|overlap|quiet|verbose|kill-on-bad-exit(=.)?)"
+    r"|(-[cGJW] ?|--(cpus-per-task|cpu[-_]bind|gres|gpus[\w-]*|mem[\w-]*|job-name|wait)[= ])\S+))*"
+)
+ONE_TASK = {
+    **dict.fromkeys(("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID"), "0"),
+    **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"), "1"),
+}
 _PATTERN = re.compile("%([0-9]{0,9})(.)")
 
 
@@ -31,15 +53,18 @@ def for_sbatch(inherited: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in inherited.items() if not name.startswith(WITHHELD)}
 
 
+def array_id(sweep: str) -> int:
+    return LOWEST_ARRAY_ID + crc32(sweep.encode()) % ARRAY_IDS
+
+
 def script_start(job: ScriptJob) -> ScriptStart:
     settings = read_options(job.options)
     options, variables = directives.by_name(settings), _variables(job, settings)
     job_id, index = variables["SLURM_JOB_ID"], variables.get("SLURM_ARRAY_TASK_ID")
-    array_id, rewrites = job_id, dict[str, dict[str, dict[str, str]]]()
+    array, rewrites = job_id, dict[str, dict[str, dict[str, str]]]()
     if index and job.sweep:
-        array_id = str(LOWEST_ARRAY_ID + crc32(job.sweep.encode()) % ARRAY_IDS)
-        variables["SLURM_ARRAY_JOB_ID"] = array_id
-        rewrites = {each: {"arguments": {rf"\b{array_id}_{index}\b": job_id}} for each in TAKE_IDS}
+        variables["SLURM_ARRAY_JOB_ID"] = array = str(array_id(job.sweep))
+        rewrites = {each: {"arguments": {rf"\b{array}_{index}\b": job_id}} for each in TAKE_IDS}
     if job.path:  # a script finds its own directory by `scontrol show job`
         own = rf"(?s)(JobId={job_id} .*?\sCommand=)[^\n]*?/job\.sbatch"
         replacement = r"\1" + job.path.replace("\\", r"\\")
@@ -47,7 +72,7 @@ def script_start(job: ScriptJob) -> ScriptStart:
     fields = {
         "j": job_id,
         "J": job_id,
-        "A": array_id,
+        "A": array,
         "a": index or NO_INDEX,
         "n": "0",
         "t": "0",
@@ -58,12 +83,16 @@ def script_start(job: ScriptJob) -> ScriptStart:
         "x": variables["SLURM_JOB_NAME"],
         "u": variables.get("SLURM_JOB_USER") or pwd.getpwuid(os.getuid()).pw_name,
     }
+    asked = [name for name, keys in ASKED_FOR.items() if options.keys() & {*keys}]
+    asked += ["SLURM_CPUS_PER_TASK"] if settings.cpus_per_node else []
     streams = options.keys() & {"input", "output", "error"}
     return ScriptStart(
         variables=variables,
         files={name: _fill(options[name], fields) for name in streams},
         appends=variables.get("SLURM_OPEN_MODE") == "a",
+        from_step=(*OF_STEP, *asked) if job.is_packed else (),
         steps={
+            **({"inPlace": IN_PLACE, "oneTask": {**ONE_TASK}} if job.is_packed else {}),
             "program": "srun",
             "submitter": "sbatch",
             "options": {**SRUN.spellings()},
@@ -89,6 +118,12 @@ def _variables(job: ScriptJob, settings: StoredOptions) -> dict[str, str]:
             variables[name] = value
     pairs = (each.partition("=") for each in directives.export_items(settings))
     variables |= {name: value.strip("'\"") for name, equals, value in pairs if equals}
+    if job.is_packed:
+        variables = {k: v for k, v in variables.items() if k not in (*OF_STEP, *ASKED_FOR)}
+        variables |= dict.fromkeys(
+            ("SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURMD_NODENAME"), job.node
+        )
+        variables |= dict.fromkeys(("SLURM_JOB_NUM_NODES", "SLURM_NNODES"), "1")
     variables |= job.given
     restarts = variables.get("SLURM_RESTART_COUNT", "0")
     optional = {

@@ -1,0 +1,216 @@
+"""Sweeps whose members run as steps of shared allocations, with no cron and nobody reconciling."""
+
+import json
+
+import pytest
+
+from tests.cluster.handle import PYTHON, wait_for
+from tests.cluster.researcher import rule, story
+
+# Its argument is its name. It notes its start, and then does what journal/NAME.ATTEMPT.* says.
+MEMBER = r"""
+import json, os, pathlib, signal, socket, sys, time
+me = f"journal/{sys.argv[1]}.{os.environ['DISPATCH_ATTEMPT']}"
+def told(word):
+    return os.path.exists(f"{me}.{word}") or os.path.exists(f"journal/{word}")
+def save(*_):
+    if not told("deaf"):
+        open(f"{me}.saved", "x").close()
+        sys.exit()
+signal.signal(signal.SIGTERM, save)
+with open(f"{me}.draft", "x") as file:
+    json.dump({"node": socket.gethostname(), **os.environ}, file)
+os.link(f"{me}.draft", f"{me}.started")
+print("hello from", sys.argv[1])
+while not told("go"):
+    if told("crash"):
+        sys.exit(3)
+    if told("eat"):
+        food = b"x" * (400 << 20)
+    time.sleep(0.1)
+"""
+
+
+def submit(me, names, *rules, pack=True, running=16, flags=(), **keys):
+    (me.home / "member.py").write_text(MEMBER)
+    sets = [f"--set=extensions.sweep.maxRunning={running}"]
+    sets += [] if pack is None else [f"--set=extensions.sweep.pack={json.dumps(pack)}"]
+    flags = [f"--sweep=x={','.join(names)}", *sets, *flags]
+    keys = {"name": "fit", "timeLimit": "10m", **keys}
+    return me.submit([PYTHON, "-S", "member.py", "${x}"], *rules, flags=flags, **keys)
+
+
+def start_of(me, name, attempt=1):
+    path = me.journal / f"{name}.{attempt}.started"
+    return json.loads(wait_for(lambda: path.exists() and path.read_text(), f"{name} to start", 150))
+
+
+def has_started(me, name, attempt=1):
+    return (me.journal / f"{name}.{attempt}.started").exists()
+
+
+def stories(me, sweep):
+    members = sweep.await_end(180)["jobs"]
+    return {each["params"]["x"]: story(me.job(each["id"]).status()) for each in members}
+
+
+def member(me, name):
+    return me.job(start_of(me, name)["DISPATCH_JOB_ID"])
+
+
+def packs(sweep):
+    return [each.intent.pack for each in sweep.state.packs if each.handle]
+
+
+@pytest.mark.native
+def test_each_member_has_its_own_gpu_memory_logs_and_cause(me):
+    rules = rule("non-zero-exit", "restart", 1)
+    sweep = submit(me, "abcdef", rules, running=2, gpusPerNode=1, slurm={"memory": "200M"})
+    a, b = start_of(me, "a"), start_of(me, "b")
+    assert a["DISPATCH_PACK_ID"] == b["DISPATCH_PACK_ID"]
+    assert {a["CUDA_VISIBLE_DEVICES"], b["CUDA_VISIBLE_DEVICES"]} == {"0", "1"}
+    assert a["SLURM_JOB_ID"] != b["SLURM_JOB_ID"]
+    assert (a["SLURM_MEM_PER_NODE"], a["SLURM_CPUS_PER_TASK"]) == ("200", "1")
+    assert not has_started(me, "c")
+    for word in ("b.1.eat", "c.1.crash", "c.2.go", "d.1.crash", "d.2.crash", "f.1.go"):
+        me.tell(word)
+    step = start_of(me, "e")
+    assert step["CUDA_VISIBLE_DEVICES"] == b["CUDA_VISIBLE_DEVICES"]
+    me.run("update", step["DISPATCH_JOB_ID"], "--now", "--env=LATER=yes")
+    assert start_of(me, "e", 2)["LATER"] == "yes"
+    me.run("cancel", step["DISPATCH_JOB_ID"])
+    start_of(me, "f")
+    me.tell("a.1.go")
+    assert stories(me, sweep) == {
+        "a": ["succeeded", "none"],
+        "b": ["failed", "out-of-memory"],
+        "c": ["succeeded", "non-zero-exit restart", "none"],
+        "d": ["escalated", "non-zero-exit restart", "non-zero-exit escalate"],
+        "e": ["cancelled", "requeued restart", "cancelled"],
+        "f": ["succeeded", "none"],
+    }
+    assert {path.name for path in me.journal.glob("*.saved")} == {"e.1.saved", "e.2.saved"}
+    assert member(me, "f").run("logs").stdout == "hello from f\n"
+    assert len(packs(sweep)) == 1
+    me.await_empty_queue()
+    me.tell("go")
+    sweep.run("resubmit", "--failed", "--set=extensions.slurm.memory=600M")
+    assert sweep.await_end()["state"] == "succeeded"
+    assert start_of(me, "b", 2)["SLURM_MEM_PER_NODE"] == "600"
+    assert not has_started(me, "a", 2)
+
+
+def test_a_preemption_and_a_lost_node_are_charged_to_the_members_that_they_struck(me, cluster):
+    rules = rule("preempted node-lost", "resubmit", 1)
+    keys = {"gpusPerNode": 1, "slurm": {"partition": "spot"}, "resilience": {"nodeTimeout": "5s"}}
+    sweep = submit(me, "abcdefg", rules, running=6, **keys)
+    nodes = {name: start_of(me, name)["node"] for name in "abcdef"}
+    preempted, lost, spared = ([n for n in nodes if nodes[n] == at] for at in ("n1", "n2", "n3"))
+    cluster.run("sbatch", "-purgent", "-wn1", "--exclusive", "--wrap=true")
+    wait_for(lambda: all((me.journal / f"{name}.1.saved").exists() for name in preempted))
+    cluster.kill("n2")
+    for name in preempted:
+        start_of(me, name, 2)
+    me.tell("go")
+    assert stories(me, sweep) == {
+        **{name: ["succeeded", "preempted resubmit", "none"] for name in preempted},
+        **{name: ["succeeded", "node-lost resubmit", "none"] for name in lost},
+        **{name: ["succeeded", "none"] for name in (*spared, "g")},
+    }
+    me.await_empty_queue()
+
+
+def test_a_member_has_its_own_time_limit_and_waits_for_a_pack_that_has_the_time(me, cluster):
+    sweep = submit(me, "abcd", running=2, timeLimit="1m")
+    pack = start_of(me, "a")["DISPATCH_PACK_ID"]
+    start_of(me, "b")
+    me.tell("b.1.deaf")
+    # The pack then outlasts these two, and could not see two more to their limits.
+    cluster.admin("scontrol", "update", f"JobId={pack}", "EndTime=now+100")
+    for name in "cd":
+        assert start_of(me, name)["DISPATCH_PACK_ID"] != pack
+    me.tell("go")
+    timed_out, done = ["failed", "time-limit"], ["succeeded", "none"]
+    assert stories(me, sweep) == {"a": timed_out, "b": timed_out, "c": done, "d": done}
+    assert [path.name for path in me.journal.glob("*.saved")] == ["a.1.saved"]
+    me.await_empty_queue()
+
+
+def test_a_hold_frees_the_nodes_and_an_administrators_cancel_is_not_undone(me, cluster):
+    sweep = submit(me, "abcd", running=1)
+    start_of(me, "a")
+    sweep.run("hold")
+    me.tell("a.1.go")
+    me.await_empty_queue()
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+    sweep.run("release")
+    [pack] = [each for each in me.queue("%i,%j") if ".pack." in each]
+    assert "room in a pack" in me.job(sweep.status()["jobs"][1]["id"]).status()["reason"]
+    cluster.admin("scancel", pack.partition(",")[0])
+    cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")
+    assert sweep.await_end()["state"] == "escalated"
+    assert not has_started(me, "b")
+    sweep.run("resubmit", "--failed")
+    start_of(me, "b", 2)
+    sweep.run("cancel")
+    wait_for((me.journal / "b.2.saved").exists)
+    me.await_empty_queue()
+    assert not has_started(me, "c")
+
+
+@pytest.mark.site(profile="one-job")
+@pytest.mark.parametrize("victim", ["n1", "n2"])
+def test_on_a_one_job_site_one_pack_has_several_nodes_and_outlives_any(me, cluster, victim):
+    keys = {"gpusPerNode": 1, "resilience": {"nodeTimeout": "5s"}}
+    sweep = submit(me, "abcde", rule("node-lost", "resubmit", 1), pack=None, running=4, **keys)
+    nodes = {name: start_of(me, name)["node"] for name in "abcd"}
+    assert sorted(nodes.values()) == ["n1", "n1", "n2", "n2"]
+    assert len(me.queue()) == 1
+    cluster.kill(victim)
+    wait_for(lambda: me.queue("%D") == ["1"], "Slurm to take the node out")
+    me.tell("go")
+    struck, spared = ["succeeded", "node-lost resubmit", "none"], ["succeeded", "none"]
+    expected = {name: struck if nodes.get(name) == victim else spared for name in "abcde"}
+    assert stories(me, sweep) == expected
+    me.await_empty_queue()
+
+
+@pytest.mark.site(profile="whole-nodes")
+def test_on_whole_nodes_an_unedited_array_script_is_packed(me):
+    (me.home / "member.py").write_text(MEMBER)
+    lines = ["#SBATCH --array=0-3%2", "#SBATCH --gres=gpu:1", "#SBATCH --mem-per-cpu=300"]
+    lines += ["#SBATCH -c 2", "#SBATCH -t 5", "#SBATCH -o out-%j"]
+    sweep = me.submit_script(*lines, f"srun {PYTHON} -S member.py $SLURM_ARRAY_TASK_ID")
+    starts = [start_of(me, name) for name in "01"]
+    assert len({each["DISPATCH_PACK_ID"] for each in starts}) == 1
+    assert {each["CUDA_VISIBLE_DEVICES"] for each in starts} == {"0", "1"}
+    for each in starts:
+        names = ("SLURM_CPUS_PER_TASK", "SLURM_MEM_PER_NODE", "SLURM_NTASKS", "SLURM_PROCID")
+        assert [each[name] for name in names] == ["2", "600", "1", "0"]
+    me.tell("1.1.crash")
+    start_of(me, "2")
+    me.tell("go")
+    states = [each["state"] for each in sweep.await_end()["jobs"]]
+    assert states == ["succeeded", "failed", "succeeded", "succeeded"]
+    outputs = sorted(path.read_text() for path in me.home.glob("out-*"))
+    assert outputs == [f"hello from {name}\n" for name in "0123"]
+    me.await_empty_queue()
+    unpacked = submit(me, "ab", pack=False)
+    assert unpacked.await_end()["state"] == "succeeded"
+    assert not packs(unpacked)
+
+
+def test_a_pack_that_cannot_launch_fails_its_members_and_what_cannot_be_packed_is_refused(me):
+    python = me.home / "python"
+    python.write_text(
+        f'#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] || [ "$5" != pack ] || exit 1\nexec {PYTHON} "$@"\n'
+    )
+    python.chmod(0o755)
+    me.configure(python=str(python))
+    assert stories(me, submit(me, "ab")) == dict.fromkeys("ab", ["failed", "launch-failed"])
+    me.write(["true", "${x}"], nodes=2)
+    refused = me.run(
+        "submit", "job.json", "--sweep=x=a,b", "--set=extensions.sweep.pack=true", check=False
+    )
+    assert refused.returncode == 2
+    assert "cannot run in a pack: it has several nodes" in refused.stderr
