@@ -10,6 +10,7 @@ from dunscaith.adapter import Handle, Phase, Run, Scheduler
 from dunscaith.engine.connections import Connections
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, readable
+from dunscaith.policy.pack_notes import of_member
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 
@@ -71,10 +72,15 @@ def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]
     return dict(views)
 
 
-def packs_of(state: JobState, runs: Iterable[Run]) -> list[Run]:
-    """Pick out the packs in which a member has run, without the notes, which are the sweep's."""
-    tokens = {attempt.token for attempt in state.attempts}
-    return [replace(run, note="") for run in runs if run.token in tokens]
+def packs_of(member: Record, runs: Iterable[Run]) -> list[Run]:
+    """Pick out the packs in which a member has run, each with no note but the member's own."""
+    attempts = {attempt.token: attempt.number for attempt in member.state.attempts}
+    index = member.job.member.index if member.job.member else 0
+    return [
+        replace(run, note=of_member(run.note, index, attempts[run.token]))
+        for run in runs
+        if run.token in attempts
+    ]
 
 
 def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView]) -> None:
@@ -96,7 +102,7 @@ def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView])
             views[job_id].runs += [run for run in runs if run.token.startswith(job_id)]
         everywhere += runs
     for record in (each for each in records if each.job.is_packed):
-        views[record.id].runs += packs_of(record.state, everywhere)
+        views[record.id].runs += packs_of(record, everywhere)
     unfinished = [r for r in records if not r.state.finished and not views[r.id].error]
     _ask_accounts(host, connections, unfinished, views)
 
@@ -138,7 +144,7 @@ def _ask_accounts(
         for record in group:
             views[record.id].accounts = accounts
             own = [run for run in past or () if run.token == record.state.attempt.token]
-            views[record.id].past += packs_of(record.state, own) if record.job.is_packed else own
+            views[record.id].past += packs_of(record, own) if record.job.is_packed else own
 
 
 def _needs_accounts(state: JobState, view: QueueView) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
+from urllib.parse import urlencode
 
 from pydantic import AwareDatetime
 
@@ -168,6 +169,10 @@ class Note(Fact):
     code: int | None = None
     gpu: bool = False
     at: AwareDatetime | None = None
+
+    @property
+    def text(self) -> str:
+        return urlencode(self.model_dump(mode="json", exclude_defaults=True), safe=":")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from dunscaith.adapter import Scheduler
 from dunscaith.engine.host import Host
@@ -33,6 +34,8 @@ def is_packed(
     whole_nodes = False
     with suppress(SchedulerError):
         whole_nodes = scheduler.dry_run(request).whole_nodes
+        if room.jobs is None and scheduler.second_job_limit(request):  # whose limits are hidden
+            room = replace(room, jobs=1)
     return is_worth_packing(room, at_once, whole_nodes=whole_nodes)
 
 

@@ -207,7 +207,7 @@ def test_a_pack_that_cannot_launch_fails_its_members_and_what_cannot_be_packed_i
     )
     python.chmod(0o755)
     me.configure(python=str(python))
-    assert stories(me, submit(me, "ab")) == dict.fromkeys("ab", ["failed", "launch-failed"])
+    assert stories(me, submit(me, "ab")) == {x: ["failed", "launch-failed"] for x in "ab"}
     me.write(["true", "${x}"], nodes=2)
     refused = me.run(
         "submit", "job.json", "--sweep=x=a,b", "--set=extensions.sweep.pack=true", check=False

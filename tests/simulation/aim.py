@@ -21,6 +21,7 @@ class Aim:
     slurm: dict = field(default_factory=dict)
     # Of an experiment.
     shape: str = ""
+    packed: bool = False
     # By second: the faults that come in place of those by chance.
     timeline: dict = field(default_factory=dict)
 
@@ -38,6 +39,10 @@ class Aim:
         if self.shape:
             history.experiment = Experiment(history)
             history.experiment.shape = self.shape
+        if self.packed:
+            history.pack()
+            history.experiment.shape = self.shape or "sweep"
+            history.slurm.rule = self.slurm.get("rule")
         for second, name in self.timeline.items():
             history.world.after(second, getattr(history.faults, name))
         history.fates = self.fates.split() or ["success", "crash"]

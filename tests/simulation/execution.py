@@ -27,6 +27,11 @@ CAUSES = {
 }
 
 
+def job_of(config):
+    """Return the id of the job in whose record a shim's config lies."""
+    return config.partition("/jobs/")[2].partition("/")[0]
+
+
 class Execution:
     """It is also what the supervisor holds as srun's process."""
 
@@ -36,8 +41,8 @@ class Execution:
         self.supervisor, self.outlasts = current(), "--no-kill" in options
         self.history, self.world, self.run, self.heard = history, history.world, run, heard
         self.nodes, self.config = options["--nodelist"].split(","), config
-        self.attempt = int(options["--job-name"].removeprefix("attempt-"))
-        self.job_id = run.job.request.token.partition("-")[0]
+        self.name, self.job_id = options["--job-name"], job_of(config)
+        self.attempt = int(self.name.rpartition("-")[2])
         self.fate, self.seconds = history.draw_fate()
         self.culprit = self.world.random.choice(self.nodes)
         self.launched_at, self.exited = self.world.time, False
@@ -48,7 +53,8 @@ class Execution:
         self.asked_at = math.inf
         self.programs = {node: self.make_program(node) for node in self.nodes}
         self.shims, self._awaited = {}, set(self.nodes)
-        run.executions.append(self)
+        for each in {id(each): each for each in (run, getattr(run, "pack", run))}.values():
+            each.executions.append(self)
         history.guarantees.on_launch(self)
         if run.state != "RUNNING":
             self.exited = True
@@ -201,7 +207,7 @@ class Execution:
         if not self._awaited and not self.exited:
             self.exited = True
             self.supervisor.machine.wake_up()
-        self.history.slurm.on_step_change(self.run)
+        self.history.slurm.on_step_change(getattr(self.run, "pack", self.run))
 
 
 class Program:

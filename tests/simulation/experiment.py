@@ -25,7 +25,7 @@ class Experiment:
         self.history, self.world, pick = history, history.world, history.world.random.choice
         self.shape, self.any_finish = pick(SHAPES), pick([False, False, True])
         self.size, self.max_running = pick([2, 3, 4]), pick([1, 2])
-        self.max_failed = pick([None, None, 0])
+        self.max_failed, self.packed = pick([None, None, 0]), False
         # By job: what job.json says, and each state in which it has finished, by when that began.
         self.jobs, self.outcomes = {}, defaultdict(list)
         # By sweep and index: its job, how often it has been opened, and how often it may be.
@@ -85,6 +85,8 @@ class Experiment:
                 self._cleared(job_id, job)
             case "intended" if not event["followUp"]:
                 self._intended(job_id, job)
+            case "claimed" if self.packed and "member" in job:
+                self._intended(job_id, job)
             case "intended":
                 require("member" not in job, "a member has a follow-up of its own")
             case "ended" if event["decision"]["state"] not in ("pending", "held"):
@@ -126,7 +128,10 @@ class Experiment:
             was_cleared = sweep in self.cleared or self.outcomes[sweep]
             require(was_cleared or not self.jobs[sweep].get("after"), "a dependent starts early")
             ledgers = (self.ledgers[each] for (s, _), each in self.members.items() if s == sweep)
-            queued = sum(each.open and each.token is not None for each in ledgers)
+            queued = sum(
+                bool(each.open and (each.claimed_run if self.packed else each.token))
+                for each in ledgers
+            )
             require(queued <= self.max_running, "more members than maxRunning are in the queue")
 
     def _sweep_ended(self, sweep, state):
@@ -146,7 +151,12 @@ class Experiment:
         return open_job(host.root, job, private, files=files(private) if files else {})
 
     def _open_sweep(self, host, job):
-        terms = SweepTerms(size=self.size, max_running=self.max_running, max_failed=self.max_failed)
+        terms = SweepTerms(
+            size=self.size,
+            max_running=self.max_running,
+            max_failed=self.max_failed,
+            packed=self.packed,
+        )
         quiet = job.resilience.model_copy(update={"notify": None})
         sweep = job.model_copy(update={"sweep": terms, "resilience": quiet, "ttl": None})
 

@@ -167,11 +167,11 @@ class Faults:
 
     def kill_supervisor(self):
         if run := self._run(None, "RUNNING"):
-            self.world.crash(run.supervisor)
+            self.world.crash(self._supervisor(run))
 
     def hang_supervisor(self):
         if run := self._run("node-lost", "RUNNING"):
-            hung = run.supervisor
+            hung = self._supervisor(run)
             self._begin("the supervisor hangs", hung.frozen, hung.troubles, hung.stalls)
             self.world.after(26, self.history.compare_list_with_status)
 
@@ -215,6 +215,10 @@ class Faults:
             run.befall(truth)
             self.world.note(f"fault: {truth} befalls job {run.job.id}")
         return run
+
+    def _supervisor(self, run):
+        is_pack = run.job.request.pack
+        return self.random.choice([run.script, *run.successors]) if is_pack else run.supervisor
 
     def _power_off(self, run, node):
         for process in run.processes_on(node):

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.simulation import excuses
+from tests.simulation.packing import Share
 from tests.simulation.terms import NODE_TIMEOUT, RETRIES, STALL_AFTER
 from tests.simulation.truth import EXCUSES, Truth
 from tests.simulation.world import current, require
@@ -75,6 +76,8 @@ class Guarantees:
         self.terms, self.ledgers = history.terms, defaultdict(Ledger)
         self.executions, self.intents, self.submits = [], Counter(), Counter()
         self.met = set()
+        # By member and attempt, what it has of its pack.
+        self.shares = {}
 
     def on_link(self, path, data):
         if path.parent.name != "events":
@@ -94,7 +97,7 @@ class Guarantees:
             case "submitted":
                 ledger.handles.setdefault(event["token"], event["handle"]["id"])
             case "claimed":
-                self._claimed(ledger, event)
+                self._claimed(job_id, ledger, event)
             case "noticed" if event["cause"] in ("held", "released"):
                 ledger.holder = event.get("actor")
             case "turned-away" if "to be held" in event["reason"]:
@@ -214,7 +217,9 @@ class Guarantees:
             ledger.requeues -= 1
             require(ledger.requeues >= 0, "one requeue is made twice")
         if verb == "cancel" and ledger.open and not current().name.startswith(("cancel", "down")):
-            require(job.run is not ledger.claimed_run, "a running attempt is cancelled")
+            owners = self.ledgers.values() if job.request.pack else [ledger]
+            claimed = [each.claimed_run for each in owners if each.open]
+            require(job.run not in claimed, "a running attempt is cancelled")
 
     def on_told(self, job_id, change):
         self.ledgers[job_id].untold[change] = None
@@ -238,7 +243,8 @@ class Guarantees:
     def wants_follow_up(self, job):
         """Return whether a rule or a waiting job depends on someone seeing this Slurm job end."""
         experiment, job_id = self.history.experiment, job.request.token.partition("-")[0]
-        return self.terms.needs_no_cron or bool(experiment and experiment.is_awaited(job_id))
+        is_awaited = job.request.pack or (experiment and experiment.is_awaited(job_id))
+        return self.terms.needs_no_cron or bool(is_awaited)
 
     def at_rest(self, markers):
         for job_id, ledger in self.ledgers.items():
@@ -266,10 +272,19 @@ class Guarantees:
         holders = [each for each in self.ledgers.values() if each.open and each.key == ledger.key]
         require(len(holders) == 1, "two unfinished jobs have one key")
 
-    def _claimed(self, ledger, event):
+    def _claimed(self, job_id, ledger, event):
         require(not ledger.barred, f"an attempt is claimed after {ledger.barred}")
         ledger.token, ledger.handles[event["token"]] = event["token"], event["handle"]["id"]
         ledger.claimed_run = next(r for r in self._runs(ledger) if r.restarts == event["restarts"])
+        if pack := ledger.claimed_run.job.request.pack:
+            ledger.claimed_run = self.shares[job_id, event["attempt"]] = Share(
+                ledger.claimed_run, event
+            )
+            here = [each.claimed_run for each in self.ledgers.values() if each.open]
+            here = [
+                each for each in here if each == ledger.claimed_run and each.leader is current()
+            ]
+            require(len(here) <= pack.per_node, "a node of a pack has more members than room")
         ledger.unstarted_claims[event["attempt"]] = current()
         require(current() is ledger.claimed_run.leader, "two supervisors act")
         run = ledger.claimed_run
@@ -289,7 +304,9 @@ class Guarantees:
         cause, decision = event["ending"]["cause"] or "success", event["decision"]
         self.met |= {cause, decision["action"]}
         runs = [ledger.claimed_run] if ledger.claimed_run else self._unclaimed_runs(ledger)
-        launched = (each for run in runs for each in run.executions)
+        if waited := not ledger.claimed_run and self._is_packed(job_id):
+            runs = [run for job in self.slurm.all if job.request.pack for run in job.runs]
+        launched = (each for run in runs for each in run.executions if each.job_id == job_id)
         execution = next((x for x in reversed([*launched]) if x.attempt == event["attempt"]), None)
         asked, ledger.interrupted = ledger.interrupted, False
 
@@ -323,7 +340,7 @@ class Guarantees:
         if decision["state"] in FINISHED:
             self._finished(ledger, decision["state"], number if ledger.handles else None)
             return
-        self._require_cancels_to_stand(runs, cause)
+        self._require_cancels_to_stand([] if waited else runs, cause)
         ledger.requeues += decision["action"] == "requeue" and not decision["done"]
         if asked and decision["rule"] is None:
             ledger.excused.append(event["attempt"])
@@ -394,6 +411,9 @@ class Guarantees:
             and not ledger.is_sweep
         ):
             ledger.untold[number] = 0
+
+    def _is_packed(self, job_id):
+        return self.history.is_packed and "member" in self.history.experiment.jobs[job_id]
 
     def _runs(self, ledger):
         handle = ledger.handles.get(ledger.token)

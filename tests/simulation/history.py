@@ -41,15 +41,17 @@ from dunscaith.submitting.plan import Plan
 from dunscaith.supervisor import node_code, script_config, supervise, takeover
 from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.follow_up import follow_up
+from dunscaith.supervisor.pack import lead, member, worker
 from dunscaith_slurm import script
 from tests.simulation import excuses, unattended
 from tests.simulation.disk import SharedDisk
-from tests.simulation.execution import FATES, HANGS, Execution
+from tests.simulation.execution import FATES, HANGS, Execution, job_of
 from tests.simulation.experiment import Experiment
 from tests.simulation.faults import Faults
 from tests.simulation.guarantees import Guarantees
 from tests.simulation.machine import Event, Machine
 from tests.simulation.memo import memos
+from tests.simulation.packing import OtherNode, lead_pack, say
 from tests.simulation.preparation import CleanUp, Preparation
 from tests.simulation.script_execution import Script, ScriptExecution
 from tests.simulation.slurm import Client, Slurm
@@ -64,6 +66,8 @@ COMMANDS = [PartCommand(["srun"], ["x"])]
 NO_READER = SimpleNamespace(join=lambda seconds: None)
 # One seed in so many has a batch job.
 SCRIPTS_EVERY = 8
+# And one in so many has a packed sweep, if its site has room for a sweep.
+PACKS_EVERY = 12
 SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
 
 
@@ -164,14 +168,30 @@ class History:
             self.terms.is_script, self.terms.spares = True, 0
             self.mixed, self.cgroups = False, True
             self.kinds = [each for each in self.kinds if each != self.faults.later_event] or [bool]
+        if seed % PACKS_EVERY == 0 and is_plain:
+            self.pack()
         tune(self)
+        self.is_packed = bool(self.experiment and self.experiment.packed)
         self.same_job = self.same_job and slurm.rule == "one-job"
         slurm.cgroups = self.cgroups
         is_changed = self.updates and not self.mixed
         self.is_new = bool(self.terms.prepares or self.experiment or self.same_job or is_changed)
-        self.installed_format = 3 if self.terms.is_script else 1 + self.is_new
+        self.installed_format = 3 if self.terms.is_script or self.is_packed else 1 + self.is_new
         self.submits, self._faults_left, self.excused = [], MOST_FAULTS, Counter()
         self.flickers = Spells(world)
+
+    def pack(self):
+        """Make this the history of a packed sweep."""
+        pick = self.world.random.choice
+        self.terms.nodes, self.terms.spares, self.slurm.per_node = 1, 0, pick([1, 2, 2])
+        self.slurm.rule = pick([None, None, "one-job"])
+        self.experiment = experiment = Experiment(self)
+        experiment.shape = pick(["sweep", "sweep", "sweep job", "job sweep"])
+        experiment.packed, experiment.size, experiment.max_running = (
+            True,
+            pick([3, 6]),
+            pick([2, 4]),
+        )
 
     def live(self):
         world = self.world
@@ -210,7 +230,7 @@ class History:
         process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "successor", "follow-up", "shim")
         newer = self.is_new or (self.mixed and (self.calm or self.world.chance(0.6)))
-        on_login_node &= not self.terms.is_script
+        on_login_node &= not (self.terms.is_script or self.is_packed)
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
 
@@ -249,9 +269,13 @@ class History:
             return Script(self, run, argv[-1]), reader
         if options["--job-name"] == "roll-call":
             return RollCall(self, run, options["--nodelist"]), None
-        if not options["--job-name"].startswith("attempt-"):
+        if options["--job-name"] == "pack":
+            return OtherNode(self, run, options["--nodelist"], heard), None
+        if run.job.request.pack:
+            run = self.guarantees.shares[job_of(argv[-1]), attempt_of(argv[-1])]
+        if "attempt-" not in options["--job-name"]:
             step = CleanUp if options["--job-name"] == "cleanUpNode" else Preparation
-            return (step(self, run, options, heard),) * 2
+            return (step(self, run, options, argv[-1], heard),) * 2
         kind = ScriptExecution if self.terms.is_script else Execution
         return kind(self, run, options, argv[-1], heard), reader
 
@@ -398,6 +422,8 @@ class History:
         run.grace = self.terms.grace
         if run.job.request.follow_up:
             return self.spawn("follow-up", lambda: self._follow_up_script(run))
+        if run.job.request.pack:
+            return self.spawn("supervisor", lambda: lead_pack(self, run, COMMANDS))
         return self.spawn("supervisor", lambda: self._supervise(run))
 
     def open(self, run, role):
@@ -458,6 +484,10 @@ class History:
         current().code = not supervise.supervise(host, record, allocation, token, COMMANDS, machine)
 
 
+def attempt_of(config):
+    return int(config.split("-")[-2])
+
+
 def release(host, record):
     if record.state.hold:
         dispatch.release(host, record)
@@ -504,6 +534,10 @@ def _stand_ins(history):
     yield patch.object(upload, "_send", send)
     yield patch.object(supervise, "say", lambda message: None)
     yield patch.object(takeover, "say", lambda message: None)
+    yield from (patch.object(each, "say", say) for each in (lead, member))
+    yield patch.object(
+        worker, "say", lambda message: require(False, f"a member's thread: {message}")
+    )
     yield patch.object(listing, "read_summary", read_summary)
     yield patch.object(service_record, "ULID", lambda: f"{next(ids):026}")
     yield patch.object(members, "ULID", lambda: f"{next(ids):026}")

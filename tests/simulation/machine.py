@@ -90,11 +90,17 @@ class Background:
 class Machine:
     """Stands for both `node.machine.Machine` and `supervisor.machine.BatchMachine`."""
 
-    def __init__(self, network, node, spawn=None):
+    def __init__(self, network, node, spawn=None, is_main=True):
         self.world, self.network, self.node, self.spawn = network.world, network, node, spawn
         self.process, self.terminated_at, self.has_notice = current(), None, False
-        self.process.machine, self.user_signals = self, []
+        self.process.machine = self if is_main else self.process.machine
+        self.user_signals, self._threads = [], []
         self._handlers, self._signals, self._rung, self._waiter = {}, [], False, None
+
+    def for_thread(self):
+        self._threads.append(machine := Machine(self.network, self.node, self.spawn, False))
+        machine.terminated_at = self.terminated_at
+        return machine
 
     def monotonic(self):
         return UPTIME + self.world.time
@@ -123,6 +129,8 @@ class Machine:
     def wake_up(self):
         self._rung = True
         self.wake()
+        for each in self._threads:
+            each.wake_up()
 
     def wait(self, listener, seconds):
         if not (self._rung or listener.inbox):
@@ -141,5 +149,7 @@ class Machine:
     def terminate(self, number):
         """Send it a signal that ends a job."""
         self.terminated_at = self.terminated_at or self.monotonic()
+        for each in self._threads:
+            each.terminate(number)
         self._signals += [number] * (number in self._handlers)
         self.wake_up()

@@ -4,13 +4,14 @@ import json
 from types import SimpleNamespace
 
 from dunscaith.node.protocol import ANSWER
+from tests.simulation.execution import job_of
 
 
 class Preparation:
-    def __init__(self, history, run, options, heard):
+    def __init__(self, history, run, options, config, heard):
         self.history, self.world, self.run, self.heard = history, history.world, run, heard
         self.name, self.nodes = options["--job-name"], options["--nodelist"].split(",")
-        self.job_id = run.job.request.token.partition("-")[0]
+        self.job_id = job_of(config)
         self.stdin = SimpleNamespace(close=self.kill)
         # The nodes that have not answered, and those on which it has succeeded.
         self._awaited, self.done = set(self.nodes), set()

@@ -10,6 +10,7 @@ from dunscaith.adapter import (
     Handle,
     Rebuff,
     Request,
+    Room,
     Scheduler,
     SubmitError,
     SubmitLimit,
@@ -93,7 +94,8 @@ class Run:
     @property
     def supervisor(self):
         """The latest that has launched anything."""
-        return self.executions[-1].supervisor if self.executions else self.script
+        is_own = self.executions and not self.job.request.pack
+        return self.executions[-1].supervisor if is_own else self.script
 
     @property
     def leader(self):
@@ -127,7 +129,11 @@ class Job:
     @property
     def name(self):
         token = self.request.token
-        return script.noted_name("x", token, self.note) if self.note else f"x.{token}"
+        return (
+            script.noted_name("x", token, self.note)
+            if self.note
+            else f"x{'.pack' * bool(self.request.pack)}.{token}"
+        )
 
     @property
     def is_over(self):
@@ -144,6 +150,8 @@ class Slurm:
         self.node_timeout, self.largest_id, self.cgroups = 300, 10**6, True
         # The site's rule, if it has one: "one-job" or "no-sbatch".
         self.rule = None
+        # How many of a pack's members fit on a node.
+        self.per_node = 2
         self.down, self.accounts_down = Spells(world), Spells(world)
         # Also the single calls that failed.
         self.troubles = Spells(world)
@@ -192,7 +200,7 @@ class Slurm:
         job = run.job
         if run.state != "RUNNING" or node not in run.nodes:
             return
-        if job.request.spare_nodes and not is_fatal and len(run.nodes) > 1:
+        if (job.request.spare_nodes or job.request.pack) and not is_fatal and len(run.nodes) > 1:
             run.nodes = tuple(each for each in run.nodes if each != node)
             run.taken_out_at[node] = self.world.time
             for step in (*run.preparations, *run.executions):
@@ -254,10 +262,12 @@ class Slurm:
     def _allocate(self, run):
         request = run.job.request
         count = 1 if request.follow_up else request.nodes + request.spare_nodes
+        count = request.pack.nodes if request.pack else count
         usable = [node for node in NODES if node not in request.exclude]
         run.nodes, run.state = tuple(sorted(self.world.random.sample(usable, count))), "RUNNING"
         run.network, run.started_at = Network(self.world, run.dead_nodes), self.world.time
         limit = script.FOLLOW_UP_MINUTES * 60 if request.follow_up else request.time_limit.seconds
+        limit = request.pack.time_limit.total_seconds() if request.pack else limit
         if limit:
             run.deadline = self.world.time + limit
             self.world.after(limit, self._time_out, run)
@@ -411,6 +421,9 @@ class Client(Scheduler):
             for each in (run.script, *run.successors):
                 if each.node in run.nodes and (each.alive or each.node in run.dead_nodes):
                     steps.append((each.node, each.step))
+            for each in (each for each in run.executions if job.request.pack):
+                if each.alive or any(shim.alive for shim in each.shims.values()):
+                    steps.append((each.nodes[0], each.name))
         rows = (f"StepId={handle.id}.0 NodeList={node} Name={name}" for node, name in steps)
         return self._answer(tables.read_steps("\n".join(rows)))
 
@@ -476,11 +489,23 @@ class Client(Scheduler):
         job = self._living(handle, "amend")
         job.request = replace(job.request, exclude=request.exclude)
 
+    def pack_room(self, member):
+        self._reach()
+        jobs = 1 if self.slurm.rule == "one-job" else None
+        return Room(per_node=self.slurm.per_node, nodes=len(NODES) - 1, jobs=jobs)
+
+    def member_srun(self, member, pack, allocation):
+        self._reach()
+        return ["srun"]
+
+    def obstacle(self, request):
+        return None
+
     def shortfall(self, handle):
         self._reach()
 
-    # Only a plan and `exec` ask these.
-    obstacle = exec_step = NotImplemented
+    # Only `exec` asks this.
+    exec_step = NotImplemented
 
     def _bar(self):
         slurm, role = self.slurm, getattr(current(), "name", "").partition(".")[0]

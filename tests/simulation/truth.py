@@ -53,7 +53,7 @@ class Truth:
     def _befell(self):
         truths = {truth for run in self.runs for truth in run.truths}
         for run in self.runs:
-            truths |= {"requeued"} if run is not run.job.run else set()
+            truths |= {"requeued"} if run != run.job.run else set()
             truths |= {"cancelled"} if run.state == f"CANCELLED by {UID}" else set()
             for later in run.job.runs[run.restarts + 1 :] if run.logged_at is None else ():
                 if later.announced:

@@ -11,12 +11,12 @@ from dunscaith_slurm import site
 from dunscaith_slurm.admission import amounts
 from dunscaith_slurm.stored import read_options
 
-# Both end in the same kinds of column: the counts of jobs, the resources, and the time.
+# Both end in the same kinds of column: three counts of jobs, a time, and resources.
 ASSOCIATIONS_FORMAT = (
     "Cluster,DefaultAccount,Account,Partition,DefaultQOS,QOS,"
-    "MaxJobs,MaxSubmit,GrpJobs,MaxTRES,GrpTRES,GrpTRES,MaxWall"
+    "MaxJobs,MaxSubmit,GrpJobs,MaxWall,MaxTRES,GrpTRES"
 )
-QOS_FORMAT = "Name,MaxJobsPU,MaxSubmitPU,GrpJobs,MaxTRES,MaxTRESPU,GrpTRES,MaxWall"
+QOS_FORMAT = "Name,MaxJobsPU,MaxSubmitPU,GrpJobs,MaxWall,MaxTRES,MaxTRESPU,GrpTRES"
 
 
 def within_limits(
@@ -36,16 +36,17 @@ def within_limits(
     ]
     chosen = {settings.qos or row[4] or (row[5] if "," not in row[5] else "normal") for row in own}
     chosen.update(each.get("QoS", "") for each in partitions)
-    limits = [row[-7:] for row in (*own, *(r for r in _rows(qos, QOS_FORMAT) if r[0] in chosen))]
+    limits = [row[6:] for row in own]
+    limits += [row[1:] for row in _rows(qos, QOS_FORMAT) if row[0] in chosen]
     jobs = [int(each) for row in limits for each in row[:3] if each.isdecimal()]
-    minutes = filter(None, (site.read_minutes(row[6]) for row in limits))
+    minutes = filter(None, (site.read_minutes(row[3]) for row in limits))
     longest = [*(timedelta(minutes=each) for each in minutes), *filter(None, [room.longest])]
     needs = {"cpu": room.cpus, "mem": room.memory or 0, "node": 1 / room.per_node}
     for name in ("gres/gpu", f"gres/gpu:{settings.gpu_type}"):
         needs[name] = member.gpus_per_node
     counts = [
         max(round(most / needs[kind], 6) // 1, 1)
-        for text in (each for row in limits for each in row[3:6])
+        for text in (each for row in limits for each in row[4:])
         for kind, most in amounts(text).items()
         if needs.get(kind)
     ]

@@ -7,9 +7,9 @@ attempt's run. Where there are none, the follow-up job keeps its own for as long
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
-from dunscaith.adapter import Run
+from dunscaith.adapter import Run, Scheduler
 from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.stop_race import base_evidence, is_overtaken
@@ -17,6 +17,7 @@ from dunscaith.engine.queue_view import QueueView, ask_scheduler, is_pending_or_
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.policy.classify import classify, in_brief
 from dunscaith.policy.evidence import Note, SupervisorReport
+from dunscaith.policy.pack_notes import with_member
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
@@ -25,10 +26,9 @@ from dunscaith.records.state import JobState
 def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> list[Run]:
     """Store a note with each pending or running job in `runs`. Return those that took it."""
     scheduler, noted = host.scheduler(record), list[Run]()
-    text = urlencode(note.model_dump(mode="json", exclude_defaults=True), safe=":")
+    if (member := record.job.member) and member.packed:
+        return [run for run in runs if _leave_with_pack(scheduler, run, member.index, note)]
     for run in filter(is_pending_or_running, runs):
-        if record.job.is_packed:
-            continue  # a note on its pack would speak for every member
         submission = record.state.submissions.get(run.token)
         if submission and (submission.intent.follow_up or submission.intent.pack):
             name, roles = (
@@ -38,9 +38,20 @@ def leave_note(host: Host, record: Record, runs: Sequence[Run], note: Note) -> l
         else:
             name, roles = record.job.name, len(record.job.roles)
         with suppress(SchedulerError):
-            scheduler.leave_note(run, name, roles, text)
+            scheduler.leave_note(run, name, roles, note.text)
             noted.append(run)
     return noted
+
+
+def _leave_with_pack(scheduler: Scheduler, run: Run, index: int, note: Note) -> bool:
+    """Add a member's note to those on its pack, where another member may overwrite it."""
+    with suppress(SchedulerError):
+        pack = QueueView(scheduler.queue(run.handle.cluster)).run(run.handle, run.token)
+        if pack and is_pending_or_running(pack):
+            if (text := with_member(pack.note, index, note)) != pack.note:
+                scheduler.leave_note(pack, "pack", 0, text)
+            return True
+    return False
 
 
 def note_ending(

@@ -242,7 +242,7 @@ class Packs:
 
     def _over(self, member: Record) -> Context:
         context = self._context
-        view = QueueView(packs_of(member.state, context.view.runs))
+        view = QueueView(packs_of(member, context.view.runs))
         return Context(context.host, member, view, context.caller)
 
 

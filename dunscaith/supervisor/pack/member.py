@@ -13,6 +13,7 @@ from dunscaith.engine.delivery import owes_delivery
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.ending import conclude
 from dunscaith.engine.observing.evidence import gather
+from dunscaith.engine.observing.notes import note_ending
 from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.engine.queue_view import QueueView
 from dunscaith.engine.reconcile import reconcile
@@ -108,6 +109,8 @@ class MemberAttempt:
                 )
             except (DunscaithError, OSError) as failure:
                 error = DunscaithError(str(failure))
+                if not is_reported:  # each time, since another member's note may have replaced it
+                    note_ending(self._host, record, self.claim, report)
             if self.end:
                 return
             if isinstance(error, SchedulerError):  # which could not free the nodes meanwhile either

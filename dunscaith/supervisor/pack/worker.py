@@ -161,6 +161,7 @@ class Worker:
             self._read_share(member)
             member.commit(self._claim(member, run))
         (record := self._host.root.record(member.id)).refresh()
+        self._host.scheduler(record)  # which then stays within reach if the root does not
         claim = member.state.attempt.claim
         assert claim is not None
         self._begun.add((member.id, claim.attempt))
@@ -176,7 +177,7 @@ class Worker:
         ):
             [result] = reconcile(self._host, [member], caller)
         else:
-            view = QueueView(packs_of(member.state, self._queue))
+            view = QueueView(packs_of(member, self._queue))
             apply(
                 result := Result(member, context=Context(self._host, member, view, caller)), advance
             )
