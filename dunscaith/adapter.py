@@ -544,6 +544,10 @@ class Adapter(ABC):
         """Tell whether a step was refused for a reason that may soon be gone."""
         return False
 
+    def lacks_room(self, step_log: str) -> bool:
+        """Tell whether a member's step was given up, since other steps held what it needs."""
+        return False
+
     # Inside an allocation
 
     @abstractmethod

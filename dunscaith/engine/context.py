@@ -26,6 +26,8 @@ class Caller:
     on_compute: bool = False
     # The attempt that the caller supervised and has seen end.
     witnessed: int | None = None
+    # The nodes of the caller's pack on which the pack's own process has gone.
+    silent_nodes: frozenset[str] = frozenset()
     # The attempt whose lost supervisor the caller is ready to replace.
     heir_to: int | None = None
     # The caller has already waited for a successor to replace the lost supervisor.

@@ -214,3 +214,15 @@ def test_a_pack_that_cannot_launch_fails_its_members_and_what_cannot_be_packed_i
     )
     assert refused.returncode == 2
     assert "cannot run in a pack: it has several nodes" in refused.stderr
+
+
+def test_a_member_whose_step_finds_no_room_goes_to_another_pack(me):
+    # The site's srun has another step take the pack's only GPU, just before the second member's.
+    taker = '$real --exact -n1 --gres=gpu:1 sh -c "touch $home/taken; sleep 600" &>/dev/null &'
+    take = f"{taker} until [ -e $home/taken ]; do sleep 0.1; done"
+    shell = me.wrap("srun", f'[[ $* != *member-1.attempt-1* ]] || {{ {take}; }}\nexec $real "$@"')
+    sweep = submit(me, "ab", running=1, gpusPerNode=1, shell=shell)
+    pack = start_of(me, "a")["DISPATCH_PACK_ID"]
+    me.tell("go")
+    assert start_of(me, "b", 2)["DISPATCH_PACK_ID"] != pack
+    assert stories(me, sweep)["b"] == ["succeeded", "requeued requeue", "none"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from tests.simulation import excuses
 from tests.simulation.packing import Share
+from tests.simulation.slurm import KILL_WAIT
 from tests.simulation.terms import NODE_TIMEOUT, RETRIES, STALL_AFTER
 from tests.simulation.truth import EXCUSES, Truth
 from tests.simulation.world import current, require
@@ -180,6 +181,9 @@ class Guarantees:
             longest = LONGEST_GRACE if has_grace else LONGEST_SAVE
             if is_saving and self.world.time < execution.signalled_at + longest:
                 return None
+            limit = execution.run.deadline if isinstance(execution.run, Share) else None
+            if limit and limit - self.terms.grace < self.world.time < limit + 2 * KILL_WAIT:
+                return None  # as Slurm would end a job of its own
             is_replaced = execution is not execution.run.executions[-1]
             return execution.exited or is_replaced or execution.run.ended_at is not None
 

@@ -37,6 +37,8 @@ class Share:
         is_struck = self.node in pack.lost_at or self.supervisor.frozen.spans
         if not (is_struck or pack.state == "NODE_FAIL" or (pack.script.killed and pack.ended_at)):
             truths.pop("node-lost", None)
+        if self.supervisor.crashed and self.supervisor is not pack.script:  # its node fell silent
+            truths.setdefault("node-lost", self.supervisor.ended_at)
         return self.own_truths | truths
 
     @property

@@ -176,6 +176,9 @@ class SlurmAdapter(Adapter):
     def is_transient(self, step_log: str) -> bool:
         return logs.TRANSIENT_REFUSAL.search(step_log) is not None
 
+    def lacks_room(self, step_log: str) -> bool:
+        return logs.NO_ROOM.search(step_log) is not None
+
     def allocation(self, environ: Mapping[str, str], cluster: str) -> Allocation:
         if "SLURM_JOB_ID" not in environ:
             raise SchedulerError("this script runs only as a Slurm job")

@@ -32,6 +32,8 @@ TRANSIENT_REFUSAL = re.compile(
     r"(Memory required by task|Unable to contact|Socket timed out|Zero Bytes|.*standby mode)"
 )
 
+NO_ROOM = re.compile(r"Unable to create step.*: Requested nodes are busy")
+
 
 def read_batch_log(text: str, job: str, restarts: int) -> tuple[tuple[Sign, ...], str]:
     """Return the signs in one run's part of a batch log, and the last lines of its output.

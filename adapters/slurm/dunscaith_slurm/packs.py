@@ -16,6 +16,8 @@ from dunscaith_slurm.stored import read_options
 NODES_FORMAT = f"{site.NODES_FORMAT}|%Z"
 # The supervisor ends a member at its limit. Slurm ends its step this much later, should that hang.
 STEP_TIME_MARGIN = timedelta(minutes=10)
+# Seconds for which a step waits for the one before it to be cleared away.
+ROOM_TIMEOUT = 30
 # A script's line that counts on a job of its own. A plain srun is run in place.
 _USES_ITS_JOB = re.compile(
     r"^[^#\n]*\b(srun\s+[-$\\\"']|(sbatch|scontrol|scancel|squeue|sacct|mpirun|mpiexec)\b)", re.M
@@ -83,7 +85,7 @@ def member_srun(member: Request, pack: Pack, node: str, job: str) -> list[str]:
     limit = member.time_limit and script.minutes(member.time_limit + STEP_TIME_MARGIN)
     return [
         *(each for each in script.srun(member) if each not in script.SHARED_STEP),
-        "--exact",
+        *("--exact", f"--immediate={ROOM_TIMEOUT}"),
         f"--cpus-per-task={max(pack.cpus * share // member.tasks_per_node, 1)}",
         *script.gpus(member.gpus_per_node, settings),
         *([f"--mem={memory}M"] if memory else []),

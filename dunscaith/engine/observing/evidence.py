@@ -129,6 +129,8 @@ def _contact(context: Context, reports: Reports) -> Supervisor:
     claim, run = context.state.attempt.claim, context.run
     if claim and run and run.nodes and claim.supervisor_node not in run.nodes:
         return Supervisor.GONE
+    if claim and claim.supervisor_node in context.caller.silent_nodes:
+        return Supervisor.GONE
     if reports.supervisor is None and has_successor_left(context):
         return Supervisor.GONE
     return _after_silence(context, reports, _orphaned_at(context, reports.tasks))

@@ -182,7 +182,10 @@ def _evidence_timeout(context: Context, ending: Ending, evidence: Evidence) -> t
 
 
 def _is_last_to_look(context: Context) -> bool:
-    """Tell whether the supervisor must decide now, since it cannot submit and has to requeue."""
+    """Tell whether the supervisor must decide now, since its job is to be requeued or is a pack.
+
+    The accounts say nothing of a pack that runs on.
+    """
     if not (context.is_witness and context.run and context.run.phase is Phase.RUNNING):
         return False
     record = context.record
@@ -190,7 +193,7 @@ def _is_last_to_look(context: Context) -> bool:
         record.paths.attempt(context.state.attempt.number).supervisor_report
     )
     has_waited = reported is not None and context.now() - reported >= REQUEUE_TIMEOUT
-    return has_waited and bool(reason_to_requeue(context))
+    return has_waited and bool(context.job.is_packed or reason_to_requeue(context))
 
 
 def _hold_changed(context: Context, run: Run) -> e.Event | None:

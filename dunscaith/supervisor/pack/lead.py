@@ -175,6 +175,7 @@ class _Lead(_Loop):
     ) -> None:
         super().__init__(host, record, allocation, token, machine)
         self._token, self._empty_since = token, math.inf
+        self._earlier: list[Record] = []
         self._others: dict[str, Child] = {}
         self._output = dict[str, bytes]()
 
@@ -204,6 +205,8 @@ class _Lead(_Loop):
         worker, now = self._worker, self._host.monotonic()
         worker.start_members()
         self._end_orphans()
+        if self._settle_earlier_run():
+            return
         self._empty_since = math.inf if worker.has_work else min(self._empty_since, now)
         has_more = worker.holders.slots.next < worker.sweep.turn_count
         if now - self._empty_since >= (EMPTY_TIMEOUT if has_more else 0):
@@ -215,14 +218,25 @@ class _Lead(_Loop):
             )
             self._refused = set()  # the next pass may submit a pack for them
 
+    def _settle_earlier_run(self) -> bool:
+        """Make a pass over the members that ran before a requeue. Return False if none did."""
+        worker = self._worker
+        runs = ((each, each.state.attempt) for each in worker.holders.live)
+        here = ((member, run) for member, run in runs if (run.token, run.handle) == worker.key)
+        self._earlier = [member for member, run in here if run.restarts < self._allocation.restarts]
+        if self._earlier:
+            reconcile(self._host, self._earlier, Caller(on_compute=True))
+        return bool(self._earlier)
+
     def _end_orphans(self) -> None:
-        """Make a pass over each member whose node's process has gone, as a witness of its end."""
-        gone = {node for node, (process, _) in self._others.items() if process.poll() is not None}
+        """Make a pass over each member on a node whose process has gone."""
+        gone = frozenset(
+            node for node, (srun, _) in self._others.items() if srun.poll() is not None
+        )
         for member in self._worker.holders.live if gone else ():
             claim = member.state.attempt.claim
             if claim and claim.supervisor_node in gone and runs_in(member, self._worker.run):
-                caller = Caller(on_compute=True, witnessed=claim.attempt)
-                reconcile(self._host, [member], caller)
+                reconcile(self._host, [member], Caller(on_compute=True, silent_nodes=gone))
 
     def _is_over(self) -> bool:
         if not super()._is_over():
@@ -233,7 +247,7 @@ class _Lead(_Loop):
             and machine.monotonic() - machine.terminated_at > kill_wait - DECISION_TIME
         ):
             return True
-        return all(
+        return not (self._earlier and not machine.terminated_at) and all(
             process.poll() is not None or DRAINED.encode() in self._output.get(node, b"")
             for node, (process, _) in self._others.items()
         )

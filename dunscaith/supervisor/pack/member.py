@@ -1,6 +1,6 @@
 """Supervises one attempt of a packed member, from its claim to the record of its end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -19,10 +19,11 @@ from dunscaith.engine.queue_view import QueueView
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.errors import DunscaithError, SchedulerError
 from dunscaith.policy.classify import success
-from dunscaith.policy.evidence import SupervisorReport
+from dunscaith.policy.evidence import Sign, SupervisorReport
 from dunscaith.records.events import Claimed, Ended
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.reports import write_report
+from dunscaith.spec.words import Cause
 from dunscaith.supervisor.attempt.step import Step
 from dunscaith.supervisor.attempts import Waiter
 from dunscaith.supervisor.batch_script import PartCommand, say
@@ -47,12 +48,20 @@ class MemberAttempt:
         run: Run,
         srun: Sequence[str],
         machine: BatchMachine,
+        has_had_room: Callable[[], bool],
     ) -> None:
         self.record, self.claim, self.machine = record, claim, machine
         self._host, self._run, self._srun = host, replace(run, note=""), srun
         self._witness = Caller(on_compute=True, witnessed=claim.attempt, notify_timeout=0)
         # Set when its end is recorded or given up, and when its step has gone too.
         self.is_concluded = self.is_over = False
+        # The scheduler found no room for its step, so it goes to another pack.
+        self.is_put_back = False
+        self._has_had_room, self._step = has_had_room, list[Step]()
+
+    @property
+    def has_launched(self) -> bool:
+        return any(step.heartbeat.shims for step in self._step)
 
     @property
     def end(self) -> Ended | None:
@@ -63,9 +72,10 @@ class MemberAttempt:
         node = claim.supervisor_node
         allocation = Allocation(claim.handle, claim.restarts, node, (node,))
         preparation = Preparation(host, record, allocation, machine)
-        step = Step(host, record, claim, machine)
+        self._step.append(step := Step(host, record, claim, machine))
         commands = [PartCommand([*self._srun], [*record.job.command])]
         report = step.run(commands, preparation, Preload(host, record, machine))
+        report = self._put_back_if_no_room(step, report)
         if not machine.terminated_at:  # so that no other attempt starts during the clean-up
             self._clean_up(preparation)
             report = self._with_step_gone(report)
@@ -79,6 +89,19 @@ class MemberAttempt:
     def _clean_up(self, preparation: Preparation) -> None:
         for problem in preparation.clean_up():
             say(f"{self.record.job.name}: {problem}")
+
+    def _put_back_if_no_room(self, step: Step, report: SupervisorReport) -> SupervisorReport:
+        """Make a step that could not be placed a requeue, unless no step could ever be placed."""
+        adapter = self._host.adapter(self.record.job.adapter)
+        if step.heartbeat.masters or not (
+            adapter.lacks_room(step.sruns.output()) and self._has_had_room()
+        ):
+            return report
+        self.is_put_back = True
+        sign = Sign(cause=Cause.REQUEUED, detail="its pack had no room for its step")
+        return report.model_copy(
+            update={"signs": (*report.signs, sign), "unheard": (), "tasks": ()}
+        )
 
     def _with_step_gone(self, report: SupervisorReport) -> SupervisorReport:
         """Take the tasks for dead if the scheduler has ended their step before they could report.

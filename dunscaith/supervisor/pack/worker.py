@@ -11,7 +11,7 @@ from dunscaith.engine.observing.other_writers import ending_writer, time_packed_
 from dunscaith.engine.queue_view import QueueView, packs_of
 from dunscaith.engine.reconcile import Result, apply, reconcile
 from dunscaith.engine.request import first_request
-from dunscaith.errors import SchedulerError, readable
+from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.ready import as_it_runs, is_in_time, is_ready, runs_in
 from dunscaith.policy.packing import in_minutes
@@ -53,7 +53,9 @@ class Worker:
         self._queue: list[Run] = []
         self._asked_at: float | None = None
         self._srun: list[str] = []
-        self._begun: set[tuple[str, int]] = set()
+        self._has_launched = False
+        # The member whose claim may have been written, and whose thread has not started.
+        self._claiming: Record | None = None
         self._machines: list[BatchMachine] = []
 
     @property
@@ -74,8 +76,11 @@ class Worker:
             self.attempts.remove(attempt)
             self._machines.append(attempt.machine)
             self.ended += 1
+            self._has_launched |= attempt.has_launched
             if attempt.end is None:
                 self.stop(f"the end of {attempt.record.job.name} could not be recorded")
+            elif attempt.is_put_back:
+                self.stop(attempt.end.ending.detail)
             elif self._allocation.node in attempt.end.ending.bad_nodes:
                 self.stop(f"{self._allocation.node} is at fault: {attempt.end.ending.detail}")
             elif attempt.end.ending.cause:
@@ -86,6 +91,7 @@ class Worker:
 
     def start_members(self) -> None:
         """Give out the sweep's free slots, and start the members for which there is room."""
+        self._start_claimed()
         self.holders.read()
         while self.holders.advance_slots():
             self.holders.read()
@@ -97,18 +103,26 @@ class Worker:
         ours = [*self._startable(ready, run)] if not self.stopped else []
         self.refused = {(each.id, each.state.attempt.number) for each in ready if each not in ours}
         self.has_work = any(runs_in(each, run) for each in self.holders.live)
-        for member in (*self._claimed_unawares(run), *ours):
+        for member in ours:
             if self.is_full or self.is_terminated or self._host.root.pause_file():
                 break
             if all(each.record.id != member.id for each in self.attempts):
-                with suppress(OutrunError):
+                try:
                     self.has_work |= self._start(member, run)
+                except OutrunError:  # as by another node's claim, so the record is read again
+                    self.has_work = True
+                    self.woken.set()
+                    return
 
     def _is_ready(self, member: Record) -> bool:
         if member.is_waiting:  # a resubmitted member, which now has its slot
             with suppress(OutrunError):
                 self._pass(member)
         return is_ready(member) and not self.sweep.record.state.finished
+
+    def _has_room(self) -> bool:
+        """Tell whether a step has ever started here. Any thread may call this."""
+        return self._has_launched or any(each.has_launched for each in [*self.attempts])
 
     def _own_run(self, is_needed: bool) -> Run:
         """Return the pack as the queue has lately shown it, and stop if it is being ended."""
@@ -122,6 +136,9 @@ class Worker:
             run and (run.phase, run.restarts) == (Phase.RUNNING, self._allocation.restarts)
         ):
             raise SchedulerError("the scheduler does not show the pack as running")
+        if run and 0 < len(run.nodes) < self.pack.nodes:
+            # Slurm 22.05 then loses count of what the steps have, and may never start another.
+            self.stop("it has lost a node")
         if run and run.signs:
             self.stop(run.signs[0].detail)
         return run if run and run.restarts == self._allocation.restarts else self.run
@@ -131,43 +148,39 @@ class Worker:
         now, is_first = self._host.root.now(), self._allocation.node == self.started.node
         in_time = [each for each in alike if is_in_time(each, run, self.started, now)]
         # However slowly it has started, a pack runs something.
-        in_time = alike if is_first and not self._begun else in_time
+        in_time = alike if is_first and not (self.ended or self.attempts) else in_time
         if alike and not in_time:
             self.stop("too little of its time is left")
         yield from in_time
 
-    def _claimed_unawares(self, run: Run) -> Iterator[Record]:
-        """Yield the members whose claim was written although the write reported an error."""
-        for member in (each for each in self.holders.live if runs_in(each, run)):
-            claim = member.state.attempt.claim
-            is_mine = claim and (claim.by, claim.supervisor_node) == (
-                member.author,
-                self._allocation.node,
-            )
-            if claim and is_mine and (member.id, claim.attempt) not in self._begun:
-                yield member
-
     def _start(self, member: Record, run: Run) -> bool:
         """Claim a member and start its thread. Return False if it is not worth waiting for."""
-        if not member.state.attempt.claim:
-            context = self._pass(member)
-            if not is_ready(member) or as_it_runs(member).pack_kind != self.pack.kind:
-                return False
-            if waiting := reason_to_wait(context):
-                return waiting.seconds is not None and waiting.seconds < LONGEST_IDLE_WAIT
-            runs = self._queue if len(member.state.since_opening) == 1 else []
-            if ending_writer(context, runs) or time_packed_writer_saves(context, runs):
-                return True
-            self._read_share(member)
-            member.commit(self._claim(member, run))
-        (record := self._host.root.record(member.id)).refresh()
-        self._host.scheduler(record)  # which then stays within reach if the root does not
-        claim = member.state.attempt.claim
-        assert claim is not None
-        self._begun.add((member.id, claim.attempt))
-        if record.state.attempt.claim == claim and not record.state.finished:
-            self._supervise(record, claim, run)
+        context = self._pass(member)
+        if not is_ready(member) or as_it_runs(member).pack_kind != self.pack.kind:
+            return False
+        if waiting := reason_to_wait(context):
+            return waiting.seconds is not None and waiting.seconds < LONGEST_IDLE_WAIT
+        runs = self._queue if len(member.state.since_opening) == 1 else []
+        if ending_writer(context, runs) or time_packed_writer_saves(context, runs):
+            return True
+        self._read_share(member)
+        self._host.scheduler(member)  # which then stays within reach if the root does not
+        self._claiming = member
+        member.commit(self._claim(member, run))
+        self._start_claimed()
         return True
+
+    def _start_claimed(self) -> None:
+        """Start the member that was last claimed, even if that write reported an error."""
+        if (member := self._claiming) is None:
+            return
+        state = (record := self._host.root.record(member.id)).refresh()
+        if state.version < member.state.version:
+            raise DunscaithError(f"the claim of {member.job.name} cannot be read back yet")
+        claim, here = state.attempt.claim, (record.author, self._allocation.node)
+        if claim and (claim.by, claim.supervisor_node) == here and runs_in(record, self.run):
+            self._supervise(record, claim, self.run)
+        self._claiming = None
 
     def _pass(self, member: Record) -> Context:
         """Advance a member before its claim. Only an earlier attempt needs a look at the queue."""
@@ -211,7 +224,7 @@ class Worker:
         srun = self._host.adapter(record.job.adapter).named(
             self._srun, step_name(record, claim.attempt)
         )
-        attempt = MemberAttempt(self._host, record, claim, run, srun, machine)
+        attempt = MemberAttempt(self._host, record, claim, run, srun, machine, self._has_room)
         self.attempts.append(attempt)
 
         def supervise() -> None:
