@@ -3,12 +3,17 @@
 TYPE_CHECKING = False  # nothing is imported here: see `imports`
 
 __all__ = [
+    "Executor",
+    "JobFuture",
     "JobStatus",
     "SweepStatus",
     "cancel",
     "errors",
+    "future",
+    "futures",
     "hold",
     "load",
+    "logs",
     "release",
     "resubmit",
     "results",
@@ -24,6 +29,7 @@ if TYPE_CHECKING:
         cancel,
         hold,
         load,
+        logs,
         release,
         resubmit,
         results,
@@ -33,8 +39,22 @@ if TYPE_CHECKING:
         wait,
     )
     from dunscaith.engine.describe import JobStatus
+    from dunscaith.functions.executor import Executor
+    from dunscaith.functions.future import JobFuture
+    from dunscaith.functions.poller import future, futures
     from dunscaith.query.sweep import SweepStatus
 else:
+    _HOMES = {
+        "Executor": "functions.executor",
+        "JobFuture": "functions.future",
+        "SweepStatus": "query.sweep",
+        "future": "functions.poller",
+        "futures": "functions.poller",
+    }
+
+    def __dir__() -> list[str]:
+        return __all__
+
     # Loaded on first use, since every command and every supervisor imports this package.
     def __getattr__(name: str) -> object:
         if name not in __all__:
@@ -43,5 +63,4 @@ else:
 
         if name == "errors":
             return import_module("dunscaith.errors")
-        home = "query.sweep" if name == "SweepStatus" else "api"
-        return getattr(import_module(f"dunscaith.{home}"), name)
+        return getattr(import_module(f"dunscaith.{_HOMES.get(name, 'api')}"), name)

@@ -1,9 +1,9 @@
 """The Python API, which the commands use too.
 
 Errors are those of `dunscaith.errors`. `job` is a status that one of these functions returned, a
-job's id or the start of it, its name, or the scheduler's id. `root` is the record root, found by
-default as the commands find it. Imports wait until they are needed, so that each command starts
-quickly.
+future, a job's id or the start of it, its name, or the scheduler's id. `root` is the record root,
+found by default as the commands find it. Imports wait until they are needed, so that each command
+starts quickly.
 """
 
 import os
@@ -35,9 +35,17 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 Source = Place | Mapping[str, object]
-JobReference: TypeAlias = "str | int | JobStatus | MemberStatus"
+JobReference: TypeAlias = "str | int | JobStatus | MemberStatus | Submitted"
 Jobs: TypeAlias = "JobReference | Iterable[JobReference]"
 Warn = Callable[[str], None]
+
+
+class Submitted:
+    """What an Executor returns for a job or a sweep, which names both it and its root."""
+
+    # None for a member that has not had its turn.
+    id: str | None
+    root: Path
 
 
 def load(
@@ -58,13 +66,13 @@ def load(
     from dunscaith.spec.reading import layers
     from dunscaith.submitting.retry import with_retries
 
-    _expect(path, str | os.PathLike | Mapping, "a job is a file's path, or a mapping with its keys")
-    _expect(overrides, list | tuple, "give changes by name, as in set={...}")
-    _expect(args, Iterable, "args takes a list")
-    _expect(retry, list | tuple, "retry takes a list, such as ['time-limit:30']")
-    _expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
+    expect(path, str | os.PathLike | Mapping, "a job is a file's path, or a mapping with its keys")
+    expect(overrides, list | tuple, "give changes by name, as in set={...}")
+    expect(args, Iterable, "args takes a list")
+    expect(retry, list | tuple, "retry takes a list, such as ['time-limit:30']")
+    expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
     axes = (layers.given((*layers.GRID, name), values) for name, values in sweep.items())
-    overrides = [*overrides, *axes, *_overrides(set), *layers.arguments(args)]
+    overrides = [*overrides, *axes, *overrides_of(set), *layers.arguments(args)]
     if isinstance(path, Mapping):
         job = read_job(layers.node_of(path), "job", namespaces(), settings(), overrides)
     else:
@@ -85,10 +93,12 @@ def submit(
     adapter: str = DEFAULT_ADAPTER,
     warn: Warn = warnings.warn,
     progress: Callable[[int, int], None] = lambda copied, total: None,
+    function: bytes | None = None,
 ) -> JobStatus:
     """Queue a job or a sweep: a file, a mapping with its keys, or what `load` returned.
 
-    If an error has a `job_id`, that job lives on: do not submit it again.
+    If an error has a `job_id`, that job lives on: do not submit it again. `function` is what an
+    Executor has packed for the job's record.
     """
     from dunscaith.spec.job import Job
     from dunscaith.submitting import create, enqueue
@@ -96,7 +106,7 @@ def submit(
     if isinstance(job, JobStatus):
         raise BadInputError(f"job {job.id} has been submitted; resubmit runs it again")
     job = job if isinstance(job, Job) else load(job)
-    _expect(key, str | None, "key takes a string")
+    expect(key, str | None, "key takes a string")
     create.check_key(key, again)
     host = open_root(root, "submit")
     record = create.key_holder(host.root.open_to_act(), key, again)[1] if key else None
@@ -107,6 +117,7 @@ def submit(
             job, root=root, key=key, adapter=adapter, warn=warn, after=after, after_any=after_any
         )
         enqueue.approve(host.root, planned, accept_unenforced, accept_unverified)
+        packed = {host.root.paths.job(planned.job.id).function: function} if function else {}
         record = create.open_job(
             host.root.open_to_act(),
             planned.job,
@@ -114,7 +125,7 @@ def submit(
             again=again,
             snapshot=planned.snapshot,
             progress=progress,
-            files=planned.files,
+            files={**planned.files, **packed},
         )
     if record.job.is_deferred:
         from dunscaith.control.dispatch import start
@@ -134,8 +145,29 @@ def status(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Return the current status of a job, or the SweepStatus of a sweep. Changes nothing."""
     from dunscaith.query.sweep import status_of
 
-    host = open_root(root, "status")
-    return status_of(host, _find(host, job))
+    return status_of(*locate(job, root, "status"))
+
+
+def logs(
+    job: JobReference,
+    *,
+    root: Place | None = None,
+    attempt: int | None = None,
+    node: str | None = None,
+    rank: int | None = None,
+    tail: int | None = None,
+) -> str:
+    """Return what a job's latest attempt has printed, or the last `tail` lines of each log.
+
+    If there are several logs, as in a sweep, each line starts with its source.
+    """
+    from dunscaith.query.log_text import log_text
+    from dunscaith.query.logs import Choice
+
+    for name, number in (("attempt", attempt), ("rank", rank), ("tail", tail)):
+        expect(number, int | None, f"{name} takes a whole number")
+    host, record = locate(job, root, "logs")
+    return log_text(host.root, record, attempt, Choice(node, rank), tail)
 
 
 def results(
@@ -165,9 +197,8 @@ def wait(
     from dunscaith.groups.related import reconcile_related
     from dunscaith.query.sweep import status_of
 
-    _expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")
-    host = open_root(root, "wait")
-    record = _find(host, job)
+    expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")
+    host, record = locate(job, root, "wait")
     if host.root.is_mine:
         host.root.open_to_act()
     limit = timedelta(seconds=timeout) if isinstance(timeout, int | float) else timeout
@@ -187,21 +218,21 @@ def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Stop a job, and let no rule start it again."""
     from dunscaith.control import dispatch
 
-    return _act(dispatch.cancel, job, open_root(root, "cancel"))
+    return _act(dispatch.cancel, *locate(job, root, "cancel"))
 
 
 def hold(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Keep a job's next attempt from starting."""
     from dunscaith.control import dispatch
 
-    return _act(dispatch.hold, job, open_root(root, "hold"))
+    return _act(dispatch.hold, *locate(job, root, "hold"))
 
 
 def release(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Let a held job start."""
     from dunscaith.control import dispatch
 
-    return _act(dispatch.release, job, open_root(root, "release"))
+    return _act(dispatch.release, *locate(job, root, "release"))
 
 
 def update(
@@ -222,9 +253,9 @@ def update(
     if not (overrides or set or env or secrets or now):
         raise BadInputError("there is nothing to change; give --set, --env, --secret or --now")
     change = _change(
-        [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+        [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
-    return _act(partial(dispatch.update, change=change, now=now), job, open_root(root, "update"))
+    return _act(partial(dispatch.update, change=change, now=now), *locate(job, root, "update"))
 
 
 def resubmit(
@@ -243,10 +274,10 @@ def resubmit(
     from dunscaith.control import dispatch
 
     change = _change(
-        [*_overrides(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+        [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
     action = partial(dispatch.resubmit, change=change, only_failed=failed)
-    return _act(action, job, open_root(root, "resubmit"))
+    return _act(action, *locate(job, root, "resubmit"))
 
 
 def plan(
@@ -285,7 +316,7 @@ def settings() -> "Settings":
 
 def root_directory(given: Place | None) -> Path:
     """Choose the record root: `given`, $DUNSCAITH_ROOT, the settings' root, or the default."""
-    _expect(given, str | os.PathLike | None, "root takes a directory's path")
+    expect(given, str | os.PathLike | None, "root takes a directory's path")
     if given == "":
         raise BadInputError("--root is empty; give it a directory")
     state = os.environ.get("XDG_STATE_HOME", "")
@@ -302,7 +333,13 @@ def open_root(given: Place | None, role: str) -> Host:
     return Host(Root(root_directory(given), role))
 
 
-def _expect(value: object, kinds: type | UnionType, rule: str) -> None:
+def locate(job: JobReference, root: Place | None, role: str) -> "tuple[Host, Record]":
+    """Open a job's root, and find the job. A future knows its own root."""
+    host = open_root(job.root if root is None and isinstance(job, Submitted) else root, role)
+    return host, _find(host, job)
+
+
+def expect(value: object, kinds: type | UnionType, rule: str) -> None:
     if not isinstance(value, kinds):
         raise BadInputError(f"{rule}, not {type(value).__name__}")
 
@@ -312,7 +349,7 @@ def _find(host: Host, job: JobReference) -> "Record":
         from dunscaith.query.sweep import MemberStatus
 
         rule = "name a job by its id or its name, or by the status that submit returned"
-        if not isinstance(job, JobStatus | MemberStatus):
+        if not isinstance(job, JobStatus | MemberStatus | Submitted):
             raise BadInputError(f"{rule}, not {type(job).__name__}")
         if job.id is None:
             raise BadInputError("this member has not had its turn, and has no id yet")
@@ -321,15 +358,17 @@ def _find(host: Host, job: JobReference) -> "Record":
 
 
 def _as_iterable(jobs: Jobs) -> Iterable[JobReference]:
-    """Wrap a single job in a list. A status counts as single, although it is iterable."""
-    return [jobs] if isinstance(jobs, str | Fact) or not isinstance(jobs, Iterable) else jobs
+    """Wrap a single job in a list. A status and a `map` count as single, though iterable."""
+    if isinstance(jobs, str | Fact | Submitted) or not isinstance(jobs, Iterable):
+        return [jobs]
+    return jobs
 
 
-def _overrides(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[Override]":
+def overrides_of(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "list[Override]":
     from dunscaith.spec.reading.layers import given
 
-    _expect(set, Mapping, "set takes a mapping from dotted paths to values")
-    _expect(env, Mapping, "env takes a mapping")
+    expect(set, Mapping, "set takes a mapping from dotted paths to values")
+    expect(env, Mapping, "env takes a mapping")
     variables = (given(("env", name), value) for name, value in env.items())
     return [*variables, *(given(path.split("."), value) for path, value in set.items())]
 
@@ -339,13 +378,12 @@ def _change(
 ) -> "Change":
     from dunscaith.submitting.revise import Change
 
-    _expect(secrets, Mapping | None, "secrets takes a mapping")
+    expect(secrets, Mapping | None, "secrets takes a mapping")
     return Change(overrides, secrets or {}, *accepted)
 
 
-def _act(action: "Callable[[Host, Record], list[str]]", job: JobReference, host: Host) -> JobStatus:
+def _act(action: "Callable[[Host, Record], list[str]]", host: Host, record: "Record") -> JobStatus:
     """Apply an action to a job, and return the job's status with the action's warnings."""
-    record = _find(host, job)
     host.root.open_to_act()
     warnings = action(host, record)
     return _described(host, record).model_copy(update={"warning": "; ".join(warnings)})

@@ -5,7 +5,7 @@ class DunscaithError(Exception):
     """The operation failed."""
 
     exit_code = 1
-    # Set when a submission fails in a way that leaves its job alive.
+    # Set when a submission fails in a way that leaves its job alive, and in a JobFailedError.
     job_id: str | None = None
 
 
@@ -44,6 +44,17 @@ class WaitTimeoutError(DunscaithError):
     """The job was still unfinished when the wait ran out."""
 
     exit_code = 124
+
+
+class JobFailedError(DunscaithError):
+    """A function's job has finished with no value, and with no exception that can be raised."""
+
+    # As `status` names it.
+    cause = "none"
+
+
+class RemoteError(Exception):
+    """The `__cause__` of an exception that a job raised, with its traceback there as text."""
 
 
 def readable(error: Exception) -> DunscaithError:

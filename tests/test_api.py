@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
@@ -51,6 +52,37 @@ def test_a_value_reaches_the_program_as_text_and_so_it_does_after_a_change(tmp_p
     assert dunscaith.wait(sweep).state == "succeeded"
     for index, value in enumerate(values):
         assert (tmp_path / f"seen{index}").read_text().splitlines() == [value] * 4 + [f"<{value}>"]
+
+
+def test_the_prompt_shows_the_api_and_short_values():
+    assert {"Executor", "future", "logs", "submit", "errors"} <= set(dir(dunscaith))
+    assert all(getattr(dunscaith, name) for name in dir(dunscaith))
+    job = dunscaith.load(KEYS | {"env": {"A": "hidden"}}, args=["${x}"], sweep={"x": [1]})
+    assert repr(job) == "Job(name='job', command=['true', '1'], nodes=1, members=1)"
+    sweep = dunscaith.wait(dunscaith.submit(job, adapter="local"))
+    assert repr(sweep).startswith(f"SweepStatus(id='{sweep.id}', name='job', state='succeeded', ")
+    member = dunscaith.status(sweep.jobs[0])
+    assert repr(member) == f"JobStatus(id='{member.id}', name='job-0', state='succeeded')"
+    assert len(repr(member.attempts)) < 120
+
+
+def test_logs_are_text_and_name_their_source_if_there_are_several():
+    script = 'echo first; echo -n "${x} $RANK.$DISPATCH_ATTEMPT"'
+    keys = KEYS | {"name": "say", "command": ["bash", "-c", script], "procsPerNode": "${x}"}
+    sweep = dunscaith.submit(dunscaith.load(keys, sweep={"x": [1, 2]}), adapter="local")
+    one, two = dunscaith.results(dunscaith.wait(sweep))
+    assert dunscaith.logs(two, rank=1) == "first\n2 1.1\n"
+    assert re.sub(r"\S+ rank", "rank", dunscaith.logs(sweep, tail=1)).splitlines() == [
+        "[say-0] 1 0.1",
+        "[say-1 rank 0] 2 0.1",
+        "[say-1 rank 1] 2 1.1",
+    ]
+    dunscaith.resubmit(one)
+    dunscaith.wait(sweep)
+    assert [dunscaith.logs(one, attempt=at, tail=1) for at in (1, None)] == ["1 0.1\n", "1 0.2\n"]
+    for said, choice in {"are 1 to 2": {"attempt": 3}, "no log of that": {"rank": 5}}.items():
+        with pytest.raises(BadInputError, match=said):
+            dunscaith.logs(one, **choice)
 
 
 WRONG = {

@@ -47,6 +47,8 @@ class RanWith(Fact):
 
 
 class AttemptStatus(Fact):
+    SHOWN = ("number", "scheduler_id", "nodes", "cause", "exit_code", "action")
+
     number: int
     scheduler_id: str | None
     nodes: tuple[str, ...]
@@ -100,6 +102,8 @@ class Awaited(Fact):
 
 
 class JobStatus(Fact):
+    SHOWN = ("id", "name", "state", "cause", "reason", "step", "counts", "warning")
+
     id: str
     name: str
     description: str = ""

@@ -1,5 +1,6 @@
 """The base classes of the values that are printed as JSON or kept in the record."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,6 +18,16 @@ class Fact(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+
+    # If this names any fields, `repr` and `str` show only those of them that have something to say.
+    SHOWN: ClassVar[tuple[str, ...]] = ()
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, object]]:
+        if not self.SHOWN:
+            return super().__repr_args__()
+        values = ((name, getattr(self, name, None)) for name in self.SHOWN)
+        said = ((name, value) for name, value in values if value not in (None, "", "none", ()))
+        return [(name, str(value) if isinstance(value, str) else value) for name, value in said]
 
 
 class Stored(Fact):

@@ -230,6 +230,17 @@ class JobPaths:
         """Return the hooks' directory for the attempts from this one until a success."""
         return self.private / f"ledger-{first_attempt}"
 
+    @property
+    def function(self) -> Path:
+        """The pickled function and arguments of a job or a sweep that an Executor submitted."""
+        return self.private / "function.zip"
+
+    def returned(self, attempt: int) -> Path:
+        return self.private / f"returned-{attempt}.pickle"
+
+    def raised(self, attempt: int, rank: int) -> Path:
+        return self.private / f"raised-{attempt}-{rank}.pickle"
+
     def batch(self, token: str) -> Path:
         return self.private / f"batch-{token.partition('-')[2]}.json"
 

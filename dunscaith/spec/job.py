@@ -110,6 +110,11 @@ class Job:
     # If this is set, the other fields except `name` are those of the sweep's first member.
     sweep: SweepSpec | None = None
 
+    def __repr__(self) -> str:
+        members = f", members={len(self.sweep.members)}" if self.sweep else ""
+        command = list(self.file.command)
+        return f"Job(name={self.name!r}, command={command}, nodes={self.file.nodes}{members})"
+
     def changed(self, change: Callable[["Job"], "Job"]) -> "Job":
         """Return the job after a change, which is made to each of a sweep's members too."""
         if self.sweep is None:

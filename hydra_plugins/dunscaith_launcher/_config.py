@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import inspect
+import os
 import pickle
 import zlib
 from collections.abc import Iterator, Sequence
@@ -16,9 +17,9 @@ from unittest.mock import patch
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from dunscaith.functions.pickling import dump_beside_main
 from dunscaith.records.disk import Disk
 from hydra_plugins.dunscaith_launcher._batch import Batch
-from hydra_plugins.dunscaith_launcher._main_module import dump_beside_main
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,9 @@ class MemberConfig:
         moment = self.moment
         register("now", lambda pattern: moment.strftime(pattern), use_cache=True, replace=True)
 
-    def save(self, directory: Path, index: int, overrides: Sequence[str]) -> None:
-        data = zlib.compress(dump_beside_main(self))
-        Disk().write(_path(directory, index, overrides), data, 0o600)
+    def encode(self) -> bytes:
+        """Pickle the config, compressed, since a sweep may hold thousands."""
+        return zlib.compress(dump_beside_main(self, {}))
 
 
 def compose(batch: Batch, overrides: Sequence[str], number: int, moment: datetime) -> MemberConfig:
@@ -47,22 +48,23 @@ def compose(batch: Batch, overrides: Sequence[str], number: int, moment: datetim
     return MemberConfig(config, moment)
 
 
-def load_config(batch: Batch, directory: Path, index: int, overrides: list[str]) -> MemberConfig:
-    """Read a member's config. If its overrides have changed, compose and save a new config."""
-    disk, path = Disk(), _path(directory, index, overrides)
+def decode(data: bytes) -> MemberConfig:
+    member: MemberConfig = pickle.loads(zlib.decompress(data))
+    return member
+
+
+def recomposed(batch: Batch, directory: Path, overrides: list[str]) -> MemberConfig:
+    """Compose this member's config in its job, and keep it in `directory` for later attempts."""
+    index = int(os.environ["DISPATCH_SWEEP_INDEX"])
+    digest = hashlib.sha256(ascii(overrides).encode()).hexdigest()
+    disk, path = Disk(), directory / f"{index}-{digest[:16]}.config"
     if not path.exists():
         member = compose(batch, overrides, batch.first_number + index, datetime.now().astimezone())
-        draft = disk.draft(path, zlib.compress(dump_beside_main(member)), 0o600)
+        draft = disk.draft(path, member.encode(), 0o600)
         with suppress(FileExistsError):  # another rank came first, and all use its config
             disk.link(draft, path)
         disk.discard(draft)
-    saved: MemberConfig = pickle.loads(zlib.decompress(path.read_bytes()))
-    return saved
-
-
-def _path(directory: Path, index: int, overrides: Sequence[str]) -> Path:
-    digest = hashlib.sha256(ascii(list(overrides)).encode()).hexdigest()
-    return directory / f"{index}-{digest[:16]}.config"
+    return decode(path.read_bytes())
 
 
 class ConfigFiles:

@@ -3,36 +3,36 @@
 import copy
 import logging
 import os
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, JobStatus, configure_log, filter_overrides, setup_globals
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 import dunscaith
 from dunscaith import api
-from dunscaith.errors import BadInputError, DunscaithError
-from dunscaith.query.sweep import MemberStatus
+from dunscaith.errors import BadInputError
+from dunscaith.functions.archive import pack
+from dunscaith.functions.future import JobFuture
+from dunscaith.functions.worker import command
 from dunscaith.spec.job import Job, MemberSpec
 from dunscaith.spec.members import gather
 from dunscaith.spec.namespace import SWEEP
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import node_of
 from dunscaith.spec.sweep import SweepLimits
-from dunscaith.spec.words import Cause, State
-from hydra_plugins.dunscaith_launcher._batch import Batch, load_return
+from hydra_plugins.dunscaith_launcher._batch import Batch
 from hydra_plugins.dunscaith_launcher._config import ConfigFiles, MemberConfig, compose
+from hydra_plugins.dunscaith_launcher._task import run_member
 
 log = logging.getLogger(__name__)
 
-MEMBER = (sys.executable, "-m", "hydra_plugins.dunscaith_launcher._member")
 NON_JOB_KEYS = (
     "_target_",
     "_recursive_",
@@ -50,6 +50,7 @@ class _Trial:
     number: int
     overrides: Sequence[str]
     job: Job
+    config: bytes
     returned: JobReturn | None = None
 
 
@@ -58,6 +59,7 @@ class Multirun:
 
     def __init__(self, loader: ConfigLoader) -> None:
         self._files = ConfigFiles(loader)
+        self._name = os.urandom(4).hex()
         self._by_checkpoint: dict[str, _Trial] = {}
         self._moment = datetime.fromtimestamp(0).astimezone()
 
@@ -66,21 +68,19 @@ class Multirun:
         setup_globals()
         hydra = batch.config.hydra
         configure_log(hydra.hydra_logging, hydra.verbose)
-        parent = Path(hydra.sweep.dir, ".dunscaith").absolute()
-        parent.mkdir(parents=True, exist_ok=True)
-        batch.save(directory := Path(mkdtemp(prefix=f"{batch.first_number}-", dir=parent)))
+        Path(hydra.sweep.dir).mkdir(parents=True, exist_ok=True)
         trials, new, limits = list[_Trial](), list[_Trial](), list[object]()
         for number, overrides in enumerate(job_overrides, batch.first_number):
             member = self._compose(batch, overrides, number)
-            job, limits = _job(member, [*MEMBER, directory, *overrides])
-            trials.append(trial := self._first_like(_Trial(number, overrides, job)))
+            job, limits = _job(member, [*command(f"{self._name}-{number}"), *overrides])
+            trial = self._first_like(_Trial(number, overrides, job, member.encode()))
+            trials.append(trial)
             if trial.number == number:
-                member.save(directory, len(new), overrides)
                 new.append(trial)
             else:
                 log.info(f"\t#{number} is #{trial.number} again, and shares its result")
         if new:
-            _run_as_sweep(new, _limits(limits), hydra.launcher, directory)
+            _run_as_sweep(batch, new, _limits(limits))
         return [copy.copy(each.returned) for each in trials if each.returned]
 
     def _compose(self, batch: Batch, overrides: Sequence[str], number: int) -> MemberConfig:
@@ -111,7 +111,7 @@ class Multirun:
         return self._by_checkpoint[place]
 
 
-def _job(member: MemberConfig, command: Sequence[object]) -> tuple[Job, list[object]]:
+def _job(member: MemberConfig, argv: Sequence[str]) -> tuple[Job, list[object]]:
     """Return a member's job, and the `sweep` extensions that were among its keys."""
     member.freeze_now()
     try:
@@ -121,17 +121,17 @@ def _job(member: MemberConfig, command: Sequence[object]) -> tuple[Job, list[obj
     limits = [each for each in keys["extensions"] if _is_sweep(each)]
     keys["extensions"] = [each for each in keys["extensions"] if not _is_sweep(each)]
     file = {key: value for key, value in keys.items() if key not in NON_JOB_KEYS}
-    return dunscaith.load(file | {"command": command}), limits
+    return dunscaith.load(file | {"command": argv}), limits
 
 
-def _run_as_sweep(
-    trials: Sequence[_Trial], limits: SweepLimits, launcher_config: DictConfig, directory: Path
-) -> None:
+def _run_as_sweep(batch: Batch, trials: Sequence[_Trial], limits: SweepLimits) -> None:
     """Submit the trials, wait for them, and give each what its member returned."""
-    members = []
+    members, launcher_config = [], batch.config.hydra.launcher
     for trial in trials:
         pairs = (each.partition("=") for each in filter_overrides(trial.overrides))
         members.append(MemberSpec({name.lstrip("+"): value for name, _, value in pairs}, trial.job))
+    function = partial(run_member, batch, Singleton.get_state())
+    calls = [(list(each.overrides), each.config) for each in trials]
     sweep = dunscaith.submit(
         gather(members[0].job.name, members, limits),
         root=launcher_config.root,
@@ -139,15 +139,15 @@ def _run_as_sweep(
         accept_unenforced=list(launcher_config.acceptUnenforced),
         accept_unverified=list(launcher_config.acceptUnverified),
         warn=log.warning,
+        function=pack(function, calls, members[0].job.file.work_dir),
     )
     log.info(f"Sweep {sweep.id} has {len(trials)} members, and goes on if this program ends")
     for trial in trials:
         log.info(f"\t#{trial.number} : {' '.join(filter_overrides(trial.overrides))}")
     dunscaith.wait(sweep, root=launcher_config.root, warn=log.warning)
-    for trial, member in zip(
-        trials, dunscaith.results(sweep, root=launcher_config.root), strict=True
-    ):
-        trial.returned = _returned(directory, member, trial.overrides)
+    futures = dunscaith.futures(sweep, root=launcher_config.root)
+    for trial, future in zip(trials, futures, strict=True):
+        trial.returned = _returned(future, trial.overrides)
 
 
 def _is_sweep(extension: object) -> bool:
@@ -162,21 +162,7 @@ def _limits(extensions: list[object]) -> SweepLimits:
     return SweepLimits().overlaid(api.settings().section(SWEEP)).overlaid(given)
 
 
-def _returned(directory: Path, member: MemberStatus, overrides: Sequence[str]) -> JobReturn:
-    """Return what a member's task returned or raised.
-
-    The member's state decides which, since an attempt that was stopped also returns a value.
-    """
-    returned = None
-    if member.state == State.SUCCEEDED:
-        returned = load_return(directory, member.index)
-    elif member.cause == Cause.NON_ZERO_EXIT:
-        with suppress(Exception):  # not every exception can be read back
-            found = load_return(directory, member.index)
-            returned = found if found and found.status is JobStatus.FAILED else None
-    advice = f"; see `dunscaith status {member.id}`" if member.id else ""
-    error = DunscaithError(
-        f"member {member.index} returned nothing: its state is {member.state}, and its cause "
-        f"{member.cause}{advice}"
-    )
-    return returned or JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
+def _returned(future: JobFuture[JobReturn], overrides: Sequence[str]) -> JobReturn:
+    if (error := future.exception()) is None:
+        return future.result()
+    return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)

@@ -2,11 +2,13 @@
 
 import json
 import os
-import pickletools
+import pickle
 import subprocess
 import sys
 
 import pytest
+
+import dunscaith
 
 pytest.importorskip("hydra")
 
@@ -122,8 +124,8 @@ def test_a_structured_config_shares_the_tasks_globals_and_unused_ones_stay(multi
     (tmp_path / "app.py").write_text(STRUCTURED)
     done, seen = multirun("hydra/launcher=dunscaith", "hydra.launcher.adapter=local", "x=2")
     assert (done.returncode, seen) == (0, [20]), done.stderr
-    [batch] = tmp_path.glob("multirun/*/*/.dunscaith/*/batch.pickle")
-    assert batch.stat().st_size < 1_000_000
+    [archive] = tmp_path.glob(".local/state/dunscaith/jobs/*/private/function.zip")
+    assert archive.stat().st_size < 1_000_000
 
 
 def test_a_point_that_comes_again_shares_the_first_result(multirun):
@@ -136,23 +138,46 @@ def test_another_point_does_not_resume_from_an_earlier_batch(multirun):
     assert (done.returncode, len(seen), "put ${word} or" in done.stderr) == (1, 1, True)
 
 
+def test_a_member_takes_an_override_that_a_resubmit_has_changed(multirun, tmp_path):
+    multirun("x=2", "word=a")
+    root = tmp_path / ".local/state/dunscaith"
+    [member] = dunscaith.results("app", root=root)
+    dunscaith.resubmit(member, root=root, set={"command.6": "word=b"})
+    assert dunscaith.future(member, root=root).result().cfg.word == "b"
+    assert dunscaith.wait("app", root=root).state == "succeeded"
+
+
+# What the launcher of release 0.2 wrote for its members.
+AS_RELEASE_0_2 = """
+import pickle, cloudpickle
+from hydra.core.singleton import Singleton
+from hydra_plugins.dunscaith_launcher import _batch, launcher
+
+def launch(self, job_overrides, initial_job_idx):
+    rest = cloudpickle.dumps((_batch.Batch(*self._program, 0), Singleton.get_state()))
+    pathlib.Path("batch.pickle").write_bytes(pickle.dumps(sys.path) + rest)
+    pathlib.Path("seen").touch()
+    return []
+
+hydra.core.plugins.Plugins.instance().class_name_to_class[
+    launcher.DunscaithConfig._target_
+].launch = launch
+main()
+"""
+
+
 def test_a_member_that_release_0_2_submitted_goes_on_and_keeps_its_config(multirun, tmp_path):
-    """Its directory has a batch of two pickles, and no composed config."""
+    (tmp_path / "app.py").write_text(APP.partition("if __name__")[0] + AS_RELEASE_0_2)
     multirun("x=2")
-    [batch] = tmp_path.glob("multirun/*/*/.dunscaith/*/batch.pickle")
-    with batch.open("rb+") as file:
-        for _ in range(2):
-            list(pickletools.genops(file))
-        file.truncate()
-    next(batch.parent.glob("*.config")).unlink()
-    argv = (sys.executable, "-m", "hydra_plugins.dunscaith_launcher._member", batch.parent, "x=2")
+    argv = (sys.executable, "-m", "hydra_plugins.dunscaith_launcher._member", tmp_path, "x=2")
     names = ("JOB_ID", "SWEEP_INDEX", "ATTEMPT", "CHECKPOINT", "RESULT_FILE")
     environment = os.environ | {f"DISPATCH_{name}": "0" for name in names}
     for word in ("first", "second"):
         (tmp_path / "config.yaml").write_text(CONFIG.replace("submitted", word))
         subprocess.run(argv, cwd=tmp_path, env=environment, check=True)
-    _, first, second = (tmp_path / "seen").read_text().splitlines()
+    first, second = (tmp_path / "seen").read_text().splitlines()
     assert (first, json.loads(first)["word"]) == (second, "first")
+    assert pickle.loads((tmp_path / "0.pickle").read_bytes()).return_value == 2
 
 
 @pytest.mark.extras
