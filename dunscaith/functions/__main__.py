@@ -1,13 +1,6 @@
-"""What a function's job runs: python -m dunscaith.functions [--call=NAME] [ARGUMENT...].
+"""What a function's job runs. Any arguments are the function's to read in `sys.argv`."""
 
-NAME only tells one call's command from another's. The function has the arguments in `sys.argv`.
-"""
-
-import sys
-
-from dunscaith.functions.worker import LABEL, run
+from dunscaith.functions.worker import run
 
 if __name__ == "__main__":
-    if sys.argv[1:] and sys.argv[1].startswith(LABEL):
-        del sys.argv[1]
     run()

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
 
 from dunscaith import api
 from dunscaith.adapter import DEFAULT_ADAPTER
@@ -54,11 +55,12 @@ class Executor(concurrent.futures.Executor):
             accept_unverified=accept_unverified,
             warn=warn,
         )
-        self._unfinished: dict[object, JobFuture[Any]] = {}
+        self._futures: WeakSet[JobFuture[Any]] = WeakSet()  # the poller holds the unfinished ones
         self._submitting, self._is_shut_down = threading.RLock(), False
 
     def __repr__(self) -> str:
-        return f"<Executor with {len(self._unfinished)} unfinished in {self._root}>"
+        with self._submitting:
+            return f"<Executor with {sum(not each.done() for each in self._futures)} unfinished>"
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
         """Queue a job that calls `fn`, and return its future."""
@@ -101,11 +103,11 @@ class Executor(concurrent.futures.Executor):
         """Take no more calls. Without `wait`, the jobs go on and their futures are still set."""
         with self._submitting:
             self._is_shut_down = True
-        futures = list(self._unfinished.values())
+            futures = list(self._futures)
         if cancel_futures:
             cancel_unstarted(futures, whole_sweeps=True)
-        if wait:
-            concurrent.futures.wait(futures)
+        for future in futures if wait else ():
+            future.join()
 
     def __exit__(
         self,
@@ -120,9 +122,7 @@ class Executor(concurrent.futures.Executor):
         with self._submitting:
             self._refuse_if_shut_down()
             futures = poller.futures(self._submit(job, function=archive), root=self._root)
-            for future in futures:
-                self._unfinished[future] = future
-                future.add_done_callback(self._unfinished.pop)
+            self._futures.update(futures)
         return futures
 
     def _refuse_if_shut_down(self) -> None:

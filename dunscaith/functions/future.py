@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ class JobFuture(Future[T], Submitted):
     ) -> None:
         super().__init__()
         self.root, self.id, self.sweep, self.index = root, job_id, sweep, index
+        # Held while the state changes, and so while the callbacks run.
         self._changing = threading.RLock()
         # Set before a cancel is recorded, since the poller may see that first.
         self._is_unwanted = False
@@ -35,6 +36,12 @@ class JobFuture(Future[T], Submitted):
         """Cancel the job unless it has started. `dunscaith.cancel` stops one that has."""
         cancel_unstarted([self])
         return self.cancelled()
+
+    def join(self) -> None:
+        """Wait until the future is done and its callbacks have run."""
+        wait([self])
+        with self._changing:
+            pass
 
     def note_start(self) -> None:
         with self._changing:

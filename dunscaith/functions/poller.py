@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from dunscaith.groups.related import reconcile_all_related
 
 log = logging.getLogger("dunscaith")
 
-# Seconds for which the program's exit waits for a pass, which may be in the middle of an sbatch.
+# Seconds for which the program's exit waits for a callback, or for a pass and its sbatch.
 EXIT_TIMEOUT = 20
 # The most records that are read in a second, to spare the file server.
 READS_PER_SECOND = 500
@@ -62,7 +63,7 @@ class _Poller:
     def __init__(self, host: Host) -> None:
         self._host, self._last_warning, self._added_at = host, "", time.monotonic()
         self.watches: list[Watch] = []
-        self.passing = threading.Lock()
+        self.busy = threading.Lock()
         threading.Thread(target=self._run, name="dunscaith", daemon=True).start()
 
     def add(self, watch: Watch) -> None:
@@ -73,11 +74,13 @@ class _Poller:
         intervals = backoff(1)
         next_pass = time.monotonic() + next(intervals)
         while watches := self._unfinished():
-            if is_due := time.monotonic() >= next_pass:
-                self._make_pass(watches)
-                next_pass = time.monotonic() + next(intervals)
-            for watch in watches:
-                watch.poll(thorough=is_due)
+            with self.busy:
+                if is_due := time.monotonic() >= next_pass:
+                    self._make_pass(watches)
+                    next_pass = time.monotonic() + next(intervals)
+                for watch in watches:
+                    with suppress(SystemExit, KeyboardInterrupt):  # from a callback
+                        watch.poll(thorough=is_due)
             waited = time.monotonic() - self._added_at
             interval = min(POLL_INTERVAL + waited / 200, LONGEST_POLL_INTERVAL)
             time.sleep(max(interval, sum(len(each.records) for each in watches) / READS_PER_SECOND))
@@ -93,8 +96,7 @@ class _Poller:
         if not (records := [record for watch in watches for record in watch.records]):
             return
         try:
-            with self.passing:
-                results = reconcile_all_related(self._host, records[0], Caller(), records[1:])
+            results = reconcile_all_related(self._host, records[0], Caller(), records[1:])
             warning = next((str(each.error) for each in results if each.error), "")
         except Exception as error:
             warning = str(readable(error))
@@ -105,9 +107,9 @@ class _Poller:
 
 @atexit.register
 def _leave() -> None:
-    """Let each pass finish, and name the jobs that outlive the program."""
+    """Stop each poller between two polls, and name the jobs that outlive the program."""
     for poller in list(_pollers.values()):
-        poller.passing.acquire(timeout=EXIT_TIMEOUT)
+        poller.busy.acquire(timeout=EXIT_TIMEOUT)
         ids = [w.id for w in poller.watches if not all(f.done() for f in w.futures.values())]
         if ids := list(dict.fromkeys(ids)):
             more = f" and {len(ids) - 5} more" if ids[5:] else ""

@@ -72,7 +72,7 @@ class Watch:
         """Give an error to these futures, so that none waits for ever, unless it is an outage."""
         try:
             yield
-        except (OSError, SystemExit):  # the second from a callback, which must not end the poller
+        except OSError:
             pass
         except Exception as error:
             for future in futures:

@@ -10,12 +10,13 @@ from dunscaith.functions.archive import unpack
 from dunscaith.functions.outcome import open_own, write_exception, write_value
 from dunscaith.records.paths import JobPaths
 
-LABEL = "--call="
-
 
 def command(name: str) -> list[str]:
-    """Return a call's command. With -P, no file in its directory can hide a module of ours."""
-    return [sys.executable, "-P", "-m", "dunscaith.functions", LABEL + name]
+    """Return a call's command. With -P, no file in its directory can hide a module of ours.
+
+    Python ignores the name, which keeps two calls from passing for the same work.
+    """
+    return [sys.executable, "-P", f"-Xcall={name}", "-m", "dunscaith.functions"]
 
 
 def own_paths() -> JobPaths:

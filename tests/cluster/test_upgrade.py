@@ -355,3 +355,18 @@ def test_a_job_never_runs_under_a_python_that_is_too_old_for_it(me, home, old):
     job = me.submit(trainer("done"), **needs_format_2)
     job.reconcile_until(lambda state: state.finished)
     assert (story(job.status()), starts(job)) == (["failed", "launch-failed"], {})
+
+
+@pytest.mark.parametrize("old", ["0.2"], indirect=True)
+def test_a_hydra_multirun_gets_its_value_across_an_upgrade(me, cluster, home, old, new_wheel):
+    app = "import hydra\nhydra.main(version_base=None)(lambda config: config.x * 2)()"
+    (home / "app.py").write_text(app)
+    closed = f"hydra.launcher.extensions=[{{namespace:slurm,partition:{CLOSED['partition']}}}]"
+    set_partition(cluster, "DOWN")
+    program = cluster.start(old.python, "app.py", "-m", "hydra/launcher=dunscaith", "+x=4", closed)
+    assert any("has 1 members" in line for line in program.stdout), program.stderr.read()
+    old.install(new_wheel)
+    set_partition(cluster, "UP")
+    assert program.wait(PATIENCE) == 0, program.stderr.read()
+    [member] = json.loads(me.run("results", "app", "--json").stdout)
+    assert (member["state"], member["result"]) == ("succeeded", {"return": 8})

@@ -39,7 +39,7 @@ def test_a_future_is_a_real_one(root):
     called = threading.Event()
     with local() as executor:
         slow, quick = executor.submit(when_told, "go"), executor.submit(int, "ff", base=16)
-        slow.add_done_callback(lambda future: called.set())
+        slow.add_done_callback(lambda future: time.sleep(0.3) or called.set())
         assert next(concurrent.futures.as_completed([slow, quick])).result() == 255
         wait_for(slow.running)
         with pytest.raises(TimeoutError):
@@ -47,7 +47,7 @@ def test_a_future_is_a_real_one(root):
         assert (slow.cancel(), repr(slow)) == (False, f"<JobFuture {slow.id} running>")
         assert dunscaith.status(slow).name == "when_told"
         Path("go").touch()
-    assert (slow.result(0), called.wait(60)) == ("go", True)
+    assert (slow.result(0), called.is_set()) == ("go", True)
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(int)
     pickles = [*root.glob("jobs/*/*/*.pickle"), *root.glob("jobs/*/*/*.zip")]

@@ -116,11 +116,11 @@ def work(word):
         time.sleep(0.05)
     return word
 
-with dunscaith.Executor({"extensions": [{"namespace": "sweep", "maxRunning": 1}]}, adapter="local") as executor:
+with dunscaith.Executor(set={"extensions.sweep.maxRunning": 1}, adapter="local") as executor:
     values = executor.map(work, "ab")
     print(values.id, flush=True)
     sys.exit() if sys.argv[1] == "exit" else list(values)
-"""  # noqa: E501
+"""
 
 
 @pytest.mark.parametrize("how", ["exit", "interrupt"])
@@ -143,12 +143,22 @@ def test_the_jobs_outlive_their_program(tmp_path, how):
     assert [each.result() for each in dunscaith.futures(sweep)] == ["a", "b"]
 
 
-def test_a_module_that_submits_as_it_is_imported_starts_no_chain_of_jobs(tmp_path, root):
-    module = """
-import dunscaith
-def work(): pass
+UNGUARDED = """
+import multiprocessing, dunscaith
+
+def work():
+    (child := multiprocessing.get_context("spawn").Process(target=int)).start()
+    child.join()
+    return child.exitcode
+
 future = dunscaith.Executor(adapter="local").submit(work)
+future.exception()
+print(dunscaith.logs(future))
 """
-    (tmp_path / "unguarded.py").write_text(module)
-    done = python("-c", "import unguarded; print(unguarded.future.exception())")
-    assert ("as it is imported" in done.stdout, len(list(root.glob("jobs/*")))) == (True, 1)
+
+
+@pytest.mark.parametrize("argv", [["-c", "import unguarded"], ["unguarded.py"]], ids=" ".join)
+def test_code_that_submits_as_it_is_imported_starts_no_chain_of_jobs(tmp_path, root, argv):
+    (tmp_path / "unguarded.py").write_text(UNGUARDED)
+    assert "as it is imported" in python(*argv).stdout
+    assert len(list(root.glob("jobs/*"))) == 1

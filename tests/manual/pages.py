@@ -7,7 +7,9 @@ from typing import NamedTuple
 CHECKOUT = Path(__file__).parents[2]
 README, DOCS = CHECKOUT / "README.md", CHECKOUT / "docs"
 PAGES = [README, CHECKOUT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
-TASKS = sorted(DOCS.glob("tasks/*.md"))
+# Its job has no file, and tests/cluster/test_functions.py runs it.
+FUNCTIONS = DOCS / "tasks/functions.md"
+TASKS = sorted(set(DOCS.glob("tasks/*.md")) - {FUNCTIONS})
 BLOCK = re.compile(r"^(?:Save this as `(.*)`:\n\n)?```(\w*)\n((?s:.*?))^```$", re.MULTILINE)
 
 
