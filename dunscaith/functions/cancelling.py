@@ -25,6 +25,11 @@ def coming_turns(sweep: Sweep, slots: Slots) -> set[Turn]:
     return set() if sweep.record.state.finished else {*slots.taken, *sweep.turns(slots.next)}
 
 
+def next_turn(index: int, member: Record | None) -> Turn:
+    """Return the turn that would open or reopen a member."""
+    return Turn(index, len(member.state.attempts) if member else 0)
+
+
 class Canceller:
     """Records any number of cancels, and then carries them out with one look at the queue."""
 
@@ -46,10 +51,9 @@ class Canceller:
         if job_id or not sweep_id:
             return self._cancel(self._root.record(job_id or ""))
         sweep, coming = self._sweep(sweep_id)
-        if record := sweep.member(index):
-            return self._cancel(record)
-        if (turn := Turn(index, 0)) not in coming:
-            return True
+        record = sweep.member(index)
+        if (turn := next_turn(index, record)) not in coming:
+            return record is None or self._cancel(record)
         # The member needs a record in which to be cancelled, and the scheduler need not be asked.
         is_cancelled = self._cancel(record := open_turn(sweep, turn))
         if is_cancelled and not record.state.submissions and turn not in sweep.refresh().taken:

@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from dunscaith.errors import JobFailedError, RecordError, readable
-from dunscaith.functions.cancelling import coming_turns, has_started
+from dunscaith.functions.cancelling import coming_turns, has_started, next_turn
 from dunscaith.functions.future import JobFuture
 from dunscaith.functions.outcome import read_value
-from dunscaith.records.events import Turn
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.sweep import Sweep
@@ -58,7 +57,7 @@ class Watch:
         for index in unknown:
             with self._failing(future := self.futures[index]):
                 record = sweep.member(index)
-                if Turn(index, len(record.state.attempts) if record else 0) in coming:
+                if next_turn(index, record) in coming:
                     continue
                 if record:
                     future.id, self._records[index] = record.id, record
