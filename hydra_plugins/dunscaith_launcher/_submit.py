@@ -1,10 +1,9 @@
 """Runs a batch of a multirun as one sweep, and waits for what its members return."""
 
-import copy
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,7 @@ from dunscaith.spec.reading.layers import node_of
 from dunscaith.spec.sweep import SweepLimits
 from hydra_plugins.dunscaith_launcher._batch import Batch
 from hydra_plugins.dunscaith_launcher._config import ConfigFiles, MemberConfig, compose
-from hydra_plugins.dunscaith_launcher._task import run_member
+from hydra_plugins.dunscaith_launcher._task import FAILED_RETURN, run_member
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +80,7 @@ class Multirun:
                 log.info(f"\t#{number} is #{trial.number} again, and shares its result")
         if new:
             _run_as_sweep(batch, new, _limits(limits))
-        return [copy.copy(each.returned) for each in trials if each.returned]
+        return [replace(each.returned) for each in trials if each.returned]
 
     def _compose(self, batch: Batch, overrides: Sequence[str], number: int) -> MemberConfig:
         # A second apart, so that members which name a directory by the time do not share it.
@@ -165,4 +164,5 @@ def _limits(extensions: list[object]) -> SweepLimits:
 def _returned(future: JobFuture[JobReturn], overrides: Sequence[str]) -> JobReturn:
     if (error := future.exception()) is None:
         return future.result()
-    return JobReturn(overrides, status=JobStatus.FAILED, _return_value=error)
+    returned: JobReturn = vars(error).pop(FAILED_RETURN, JobReturn(overrides))
+    return replace(returned, status=JobStatus.FAILED, _return_value=error)

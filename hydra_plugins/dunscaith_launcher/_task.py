@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from dunscaith.functions.worker import own_paths
 from hydra_plugins.dunscaith_launcher._batch import Batch
 from hydra_plugins.dunscaith_launcher._config import MemberConfig, decode, recomposed
 
+# The attribute in which a task's exception carries the rest of its JobReturn to the sweeper.
+FAILED_RETURN = "_dunscaith_job_return"
+
 
 def run_member(batch: Batch, singletons: object, overrides: list[str], config: bytes) -> JobReturn:
     """Run the task with its submitted config, unless the command's overrides have been changed."""
@@ -23,7 +27,11 @@ def run_member(batch: Batch, singletons: object, overrides: list[str], config: b
     is_changed = sys.argv[1:] != overrides
     member = recomposed(batch, own_paths().private, sys.argv[1:]) if is_changed else decode(config)
     returned = run_task(batch, member)
-    report(returned)
+    try:
+        report(returned)
+    except Exception as error:
+        vars(error)[FAILED_RETURN] = replace(returned, _return_value=None)
+        raise
     return returned
 
 

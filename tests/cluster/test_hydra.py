@@ -39,7 +39,7 @@ def test_hydras_own_suite(cluster, home):
     shutil.copy(SUITE, home)
     argv = (PYTHON, "-m", "pytest", "-q", f"--basetemp={home}/tmp", SUITE.name)
     answer = cluster.run(*argv, env={"ADAPTER": "slurm"}, timeout=900)
-    assert answer.stdout.splitlines()[-1].startswith("21 passed")
+    assert answer.stdout.splitlines()[-1].startswith("22 passed")
 
 
 def test_a_multirun_is_a_sweep_with_its_rules_and_its_results(me, cluster, home):

@@ -21,7 +21,17 @@ def own_root(tmp_path_factory, monkeypatch):
 
 @pytest.mark.parametrize(("launcher_name", "overrides"), [("dunscaith", [ADAPTER])])
 class TestLauncher(common.LauncherTestSuite):
-    pass
+    def test_a_failure_keeps_its_config_and_its_traceback(
+        self, hydra_sweep_runner, launcher_name, overrides, tmpdir, monkeypatch
+    ):
+        # The sweeper would raise the error, and hand back nothing.
+        monkeypatch.setattr("hydra.core.utils.JobReturn.return_value", property(lambda self: None))
+        overrides = [f"hydra/launcher={launcher_name}", *overrides, "+x=0"]
+        place = (None, "hydra.test_utils.a_module", lambda config: 1 / config.x, "configs")
+        with hydra_sweep_runner(*place, "compose.yaml", overrides, temp_dir=tmpdir) as sweep:
+            [[returned]] = sweep.returns
+        assert (returned.cfg.x, type(error := returned._return_value)) == (0, ZeroDivisionError)
+        assert "1 / config.x" in str(error.__cause__)
 
 
 @pytest.mark.parametrize(
