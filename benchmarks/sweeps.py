@@ -44,11 +44,16 @@ def queueing(count):
 def slurm_jobs(cluster, fields):
     """Wait for the queue to empty, and return these fields of each job since the last call."""
     wait_for(lambda: not cluster.run("squeue", "--noheader").stdout)
-    text = cluster.run("sacct", "-nXP", "--duplicates", f"--format=JobIDRaw,{fields}").stdout
+    # Unlike sacct, this shows a job that was cancelled while it waited for another.
+    text = cluster.run("squeue", "--noheader", "--states=all", f"--format=%i|{fields}").stdout
     known = vars(cluster).setdefault("known_jobs", set())
     rows = [row for row in (line.split("|") for line in text.splitlines()) if row[0] not in known]
     known.update(row[0] for row in rows)
     return [row[1:] for row in rows]
+
+
+def in_seconds(elapsed):
+    return sum(int(each) * 60**at for at, each in enumerate(reversed(elapsed.split(":"))))
 
 
 def running(count, seconds, names, runs):
@@ -66,7 +71,7 @@ def running(count, seconds, names, runs):
         times, jobs = {name: [] for name in names}, {}
         for name in names * runs:
             times[name].append(timed(cluster, *commands[name], runs=1, timeout=7200)[0])
-            jobs[name] = len(slurm_jobs(cluster, "State"))
+            jobs[name] = len(slurm_jobs(cluster, "%T"))
         print(f"{count:,} members of {seconds} s:")
         for name, each in times.items():
             ratio = median(times["packed"]) / median(each)
@@ -79,8 +84,8 @@ def on_whole_nodes(count, seconds):
     with fresh_cluster(conf=CONF, profile="whole-nodes") as (cluster, home):
         argv = submit(home, count, seconds, "--wait", "--set=gpusPerNode=1")
         took = timed(cluster, *argv, runs=1, timeout=7200)[0]
-        jobs = slurm_jobs(cluster, "ElapsedRaw,NNodes")
-        held = sum(int(elapsed) * int(nodes) * GPUS_PER_NODE for elapsed, nodes in jobs)
+        jobs = slurm_jobs(cluster, "%M|%D")
+        held = sum(in_seconds(elapsed) * int(nodes) * GPUS_PER_NODE for elapsed, nodes in jobs)
         print(f"{count} members of {seconds} s on whole nodes: {took:.0f} s, ", end="")
         print(f"{len(jobs)} Slurm jobs, {count * seconds / held:.1%} of the GPUs busy")
 

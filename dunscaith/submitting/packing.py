@@ -6,9 +6,11 @@ from dataclasses import replace
 
 from dunscaith.adapter import Scheduler
 from dunscaith.engine.host import Host
+from dunscaith.engine.record_format import older_python
 from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError, SchedulerError
 from dunscaith.policy.packing import is_worth_packing
+from dunscaith.records.events import PackStarted
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import SweepSpec
 
@@ -21,6 +23,8 @@ def is_packed(
         return False
     kinds = {(each.pack_kind, each.resilience.preload, each.image): each for each in members}
     obstacle = next(filter(None, (pack_obstacle(host, each) for each in kinds.values())), None)
+    if older := obstacle is None and older_python(host, members[0].python, PackStarted.FORMAT):
+        obstacle = f"packs need format {PackStarted.FORMAT}, and {older}"
     if obstacle and sweep.pack:
         raise BadInputError(f"{obstacle}; remove pack")
     first, adapter = members[0], host.adapter(members[0].adapter)
@@ -43,6 +47,7 @@ def pack_obstacle(host: Host, job: ResolvedJob) -> str | None:
     """Return why a member cannot be one step of an allocation that it shares."""
     reasons = {
         "it has several nodes": job.nodes > 1 or job.resilience.spare_nodes,
+        "queue: false needs a job of its own": not job.queue,
         "preload would run outside its step": job.resilience.preload,
         "Pyxis would start its image outside its step": job.containers
         and job.containers.runtime == "pyxis",

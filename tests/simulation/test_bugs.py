@@ -10,7 +10,7 @@ from unittest.mock import patch
 import pytest
 
 from dunscaith.actions import job as job_actions
-from dunscaith.engine import advance, connections, repeat_passes
+from dunscaith.engine import advance, connections, queue_view, repeat_passes
 from dunscaith.engine import record_format as formats
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery import notify, upload
@@ -34,6 +34,7 @@ from dunscaith.submitting import create
 from dunscaith.supervisor import attempts, claim, supervise
 from dunscaith.supervisor.attempt import heartbeat, poller, steering, step
 from dunscaith.supervisor.node_steps.preparation import Preparation
+from dunscaith.supervisor.pack import worker
 from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith_slurm import script
 from tests.simulation.aim import LASTING, TAKES_OVER, Aim, rules
@@ -399,7 +400,7 @@ OUTAGES = {
 }
 
 
-def with_one_more(terms, *arguments, real=sync.next_slots, **more):
+def with_one_more(terms, *arguments, real=holders.next_slots, **more):
     return real(terms.model_copy(update={"max_running": terms.max_running + 1}), *arguments, **more)
 
 
@@ -423,7 +424,38 @@ def hand_over_after_the_save(host, record, own, real=supervise._hand_over):
 RESUBMITS = {"rules": rules(node_lost="resubmit", non_zero_exit="resubmit")}
 EXPERIMENTS = {
     "a sweep gives a slot too many": Bug(
-        "more members than maxRunning", (sync, "next_slots", with_one_more), shape="sweep"
+        "more members than maxRunning", (holders, "next_slots", with_one_more), shape="sweep"
+    ),
+    "a pack starts a member while an earlier attempt may be alive": Bug(
+        "two attempts run at once",
+        (worker, "reason_to_wait", lambda context: None),
+        "lose_node hang_supervisor",
+        terms={"rules": rules(node_lost="resubmit")},
+        history=LASTING | {"lengths": [200], "whiles": [400]},
+        packed=True,
+    ),
+    "a pack's note speaks for all its members": Bug(
+        "a false success",
+        (
+            queue_view,
+            "of_member",
+            lambda text, index, attempt: f"attempt={attempt}&succeeded=True" * ("ok" in text),
+        ),
+        "full_disk kill_supervisor",
+        history={"whiles": [400]},
+        packed=True,
+    ),
+    "a pack takes more members than it has room for": Bug(
+        "more members than room",
+        (worker.Worker, "is_full", False),
+        slurm={"per_node": 1},
+        packed=True,
+    ),
+    "a pack stays with nothing to run": Bug(
+        "the nodes stay allocated",
+        (worker.Worker, "stop", lambda *arguments: None),
+        history={"unattended": True},
+        packed=True,
     ),
     "a sweep skips a member": Bug(
         "a member is forgotten", (Sweep, "turns", skip_a_turn), fates="success", shape="sweep"

@@ -114,7 +114,9 @@ def _cleaning_up(context: Context, record: Record) -> list[Run]:
     for other in read_jobs(context.host.root, queued)[0]:
         if other.id in earlier or (other.job.member and other.job.member.sweep in earlier):
             claimed = {each.token for each in other.state.attempts if each.claim}
-            runs += [run for run in views[other.id].runs if run.token in claimed]
+            own = (run for run in views[other.id].runs if run.token in claimed)
+            # In a pack that goes on, the clean-up comes before the attempt's end.
+            runs += [run for run in own if run.phase is Phase.ENDING or not other.job.is_packed]
     return [run for run in runs if run.phase in (Phase.RUNNING, Phase.ENDING)]
 
 

@@ -18,6 +18,7 @@ from dunscaith.engine.observing.stop_race import signals_every_process
 from dunscaith.engine.queue_view import QueueView
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.errors import DunscaithError, SchedulerError
+from dunscaith.groups.related import hand_over
 from dunscaith.policy.classify import success
 from dunscaith.policy.evidence import Sign, SupervisorReport
 from dunscaith.records.events import Claimed, Ended
@@ -85,6 +86,9 @@ class MemberAttempt:
         self._clean_up(preparation)
         if owes_delivery(record.job, record.state) and not machine.terminated_at:
             reconcile(host, [record], Caller(on_compute=True))
+        with suppress(DunscaithError, OSError):
+            if record.state.finished and host.root.dependents(record.id):
+                hand_over(host, record, Caller(on_compute=True))
 
     def _clean_up(self, preparation: Preparation) -> None:
         for problem in preparation.clean_up():

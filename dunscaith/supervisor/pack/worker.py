@@ -14,8 +14,10 @@ from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.ready import as_it_runs, is_in_time, is_ready, runs_in
+from dunscaith.policy.faults import believed
 from dunscaith.policy.packing import in_minutes
 from dunscaith.records.events import Claimed, PackStarted
+from dunscaith.records.faults import read_faults
 from dunscaith.records.record import OutrunError, Record
 from dunscaith.records.sweep import Sweep
 from dunscaith.supervisor.batch_script import say
@@ -131,6 +133,7 @@ class Worker:
         if is_needed and is_stale:
             self._queue = host.scheduler(self.sweep.record).queue(handle.cluster)
             self._asked_at = host.monotonic()
+            self._stop_if_listed()
         run = QueueView(self._queue).run(handle, token)
         if is_needed and not (
             run and (run.phase, run.restarts) == (Phase.RUNNING, self._allocation.restarts)
@@ -142,6 +145,14 @@ class Worker:
         if run and run.signs:
             self.stop(run.signs[0].detail)
         return run if run and run.restarts == self._allocation.restarts else self.run
+
+    def _stop_if_listed(self) -> None:
+        """Stop if another job has found this node faulty, since the pack could have excluded it."""
+        record, node = self.sweep.record, self._allocation.node
+        submitted_at = record.state.submissions[self.key[0]].intent.at
+        for fault in believed(read_faults(self._host.root, record.job.cluster)):
+            if fault.node == node and fault.at > submitted_at:
+                self.stop(f"job {fault.job} has found {node} faulty")
 
     def _startable(self, ready: list[Record], run: Run) -> Iterator[Record]:
         alike = [each for each in ready if as_it_runs(each).pack_kind == self.pack.kind]
