@@ -14,7 +14,7 @@ from dunscaith.cli.several import Chosen, act_on, choose
 from dunscaith.cli.text import show_json, tell
 from dunscaith.records.lookup import replacements
 from dunscaith.spec.reading.env_file import read_dotenv
-from dunscaith.spec.reading.layers import assignment, setting, variable
+from dunscaith.spec.reading.layers import assignment, axis, setting, variable
 from dunscaith.spec.words import State
 
 
@@ -68,10 +68,18 @@ def update(job: str, now: bool, change: dict[str, Any], as_json: bool) -> int:
 @click.command()
 @options.jobs_argument
 @click.option("--failed", is_flag=True, help="Of a sweep, only the members that did not succeed.")
+@click.option(
+    "--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add these points to a sweep."
+)
 @options.selection_options
 @change_options
 def resubmit(
-    jobs: tuple[str, ...], failed: bool, change: dict[str, Any], as_json: bool, **filters: Any
+    jobs: tuple[str, ...],
+    failed: bool,
+    axes: tuple[str, ...],
+    change: dict[str, Any],
+    as_json: bool,
+    **filters: Any,
 ) -> int:
     """Run a finished job or sweep again, with fresh budgets.
 
@@ -81,7 +89,11 @@ def resubmit(
     \b
     Example: dunscaith resubmit llama --set timeLimit=12h
     Example: dunscaith resubmit --cause node-lost --since 1d
+    Example: dunscaith resubmit lr-search --sweep lr=3e-3
     """
+    if axes and not jobs:
+        raise click.UsageError("with --sweep, name the sweep")
+    change["overrides"] += map(axis, axes)
     wanted = {State.FAILED, State.ESCALATED, *filters["states"]}
     chosen = choose(jobs, filters, lambda state: state.finished and state in wanted)
     if not jobs:

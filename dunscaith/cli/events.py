@@ -86,6 +86,8 @@ def sentence(event: e.Event) -> str:
             return f"changed{' at once' if event.now else ''}: {event.summary or 'nothing'}"
         case e.MembersResubmitted():
             return f"{len(event.turns)} of its members are to run again"
+        case e.MembersAdded():
+            return f"members were added: {len(event.turns)}"
         case e.SweepEnded():
             return f"{event.state}: {event.reason}"
         case e.FormatRaised():

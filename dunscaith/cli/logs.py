@@ -112,7 +112,7 @@ class SweepFollower:
         slots = self._sweep.refresh()
         for turn in self._sweep.turns(self._position, slots.next):
             self._followers.setdefault(turn.member, None)
-        self._position, coming = slots.next, {turn.member for turn in slots.taken}
+        self._position, coming = slots.next, {turn.member for turn in slots.taken + slots.passed}
         for index, follower in sorted(self._followers.items(), key=lambda item: item[0]):
             if follower is None and (record := self._sweep.member(index)):
                 follower = self._followers[index] = self._follow(record)

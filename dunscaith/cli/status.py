@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
@@ -13,6 +14,7 @@ from dunscaith.cli import options
 from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, step_of, table
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.policy.training import Phase
+from dunscaith.query.failures import FailureGroup
 from dunscaith.query.listing import format_counts
 from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.words import State
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from dunscaith.groups.service.status import ServiceStatus
 
 ATTEMPTS_SHOWN = 5
+FAILURES_SHOWN = 5
+SPANS_SHOWN = 10
 
 
 @click.command()
@@ -65,7 +69,9 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         from dunscaith.cli.results import render_members
 
         yield from field("Members", format_counts(job.counts))
-        yield from ("", *render_members(job, every), "", *field("Next", job.next))
+        yield from ("", *render_members(job, every), "")
+        yield from _failures(job.failures, every)
+        yield from field("Next", job.next)
         return
     yield from field("Member", f"{job.index} of sweep {job.sweep}" if job.sweep else "")
     yield ""
@@ -88,12 +94,35 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         yield from field("Upload", f"failed: {outputs.error}. {kept}")
     elif outputs and outputs.url:
         yield from field("Upload", f"{'done' if outputs.uploaded else 'to come'}, to {outputs.url}")
-    yield from field("Result", job.result_error or (json.dumps(job.result) if job.result else ""))
+    yield from field("Result", json.dumps(job.result) if job.result else "")
+    yield from field("" if job.result else "Result", job.result_error)
     if changes := "; ".join(filter(None, job.changes)):
         yield from field("Changed", f"{changes}, from the next attempt")
     yield from field("Next", job.next)
     if job.remedy:
         yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
+
+
+def _failures(groups: Sequence[FailureGroup], every: bool) -> Iterator[str]:
+    for group in groups if every else groups[:FAILURES_SHOWN]:
+        spans = _spans(group.members)
+        members = ", ".join(spans if every else spans[:SPANS_SHOWN])
+        members += ", ..." if len(spans) > SPANS_SHOWN and not every else ""
+        shared = ", ".join(f"{name}={clip(value, 32)}" for name, value in group.params.items())
+        who = f"{group.count} members ({members})" if group.count > 1 else f"member {members}"
+        yield from field("Failed", f"{who}{shared and f', all with {shared}'}: {group.cause}")
+        yield from [_quoted(group.error)] if group.error else ()
+        yield from field("Log", group.log or "")
+        yield ""
+    if hidden := 0 if every else len(groups[FAILURES_SHOWN:]):
+        yield from (f"   {hidden} more kinds of failure; --all shows them", "")
+
+
+def _spans(numbers: Sequence[int]) -> list[str]:
+    """Write rising numbers as squeue writes the tasks of an array, such as 3-7."""
+    runs = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in spans]
 
 
 def _steps(job: JobStatus) -> Iterator[str]:

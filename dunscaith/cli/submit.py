@@ -14,9 +14,11 @@ from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.grade import Grading
+from dunscaith.records.lookup import find_job
 from dunscaith.spec.job import Job
 from dunscaith.spec.members import label
 from dunscaith.spec.reading.layers import axis, flag, setting, variable
+from dunscaith.submitting.after_each import following
 from dunscaith.submitting.create import check_key, key_holder
 from dunscaith.submitting.plan import Plan
 
@@ -86,6 +88,12 @@ def layer_options(command: options.F) -> options.F:
 @click.option("--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add or replace an axis.")
 @click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")
 @click.option("--after-any", metavar="JOB", multiple=True, help="Start once JOB has finished.")
+@click.option(
+    "--after-each",
+    metavar="SWEEP",
+    multiple=True,
+    help="Follow each member of SWEEP, with its values.",
+)
 @options.acceptance_options
 @submit_options
 def submit(
@@ -97,6 +105,7 @@ def submit(
     secrets_file: str | None,
     sets: tuple[str, ...],
     axes: tuple[str, ...],
+    after_each: tuple[str, ...],
     args: tuple[str, ...],
     retry: tuple[str, ...],
 ) -> int:
@@ -114,6 +123,11 @@ def submit(
     overrides += [variable("--env", ["env"], each) for each in env]
     overrides += [variable("--secret", [*launch, "secrets"], each) for each in secret]
     overrides += [*map(axis, axes), *map(setting, sets)]
+    if len(after_each) > 1:
+        raise click.UsageError("give --after-each once")
+    for reference in after_each:
+        root = options.host().root
+        overrides.append(following(root, find_job(root, reference)))
     return submit_job(api.load(file, overrides, args=args, retry=retry), flags)
 
 
@@ -229,10 +243,10 @@ def _show_plan(planned: Plan, key_holder: str | None, as_json: bool) -> None:
 def _members(planned: Plan) -> Iterator[str]:
     """Yield a comment for each member of a sweep, so that the output stays a valid script."""
     if flags := planned.job.sweep:
-        yield from (
-            "",
-            f"# That is the first of {flags.size} members, at most {flags.max_running} at a time:",
-        )
+        yield ""
+        if flags.after_each:
+            yield f"# Each member waits for its counterpart in sweep {flags.after_each}."
+        yield f"# That is the first of {flags.size} members, at most {flags.max_running} at a time:"
     for job in planned.members:
         if job.member:
             yield f"# {label(job.member.index, job.member.params)}: {shlex.join(job.command)}"

@@ -145,7 +145,7 @@ def _display(record: Record, follow: bool) -> Callable[[], None]:
 
 def _progress(sweep: Sweep) -> str:
     slots, size = sweep.refresh(), sweep.terms.size
-    done = max(size - (sweep.turn_count - slots.next) - len(slots.taken), 0)
+    done = max(size - sweep.count_coming(slots) - len(slots.taken), 0)
     failed = f", {slots.failed} failed" if slots.failed else ""
     return f"{_bar(done, size)}{done} of {size} finished{failed}, {len(slots.taken)} in the queue"
 

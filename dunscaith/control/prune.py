@@ -77,7 +77,7 @@ def _members(root: Root, record: Record) -> list[Record]:
 def _is_awaited(root: Root, record: Record, active: Collection[str]) -> bool:
     """Tell whether an active job still waits for this job."""
     others = read_jobs(root, (each for each in root.dependents(record.id) if each in active))[0]
-    return any(each.is_waiting for each in others)
+    return any(each.is_waiting or each.job.after_each == record.id for each in others)
 
 
 def _is_due(root: Root, record: Record, age: timedelta) -> bool:

@@ -15,6 +15,7 @@ from dunscaith.engine.queueing.submission import submit_attempt
 from dunscaith.policy.evidence import Actor
 from dunscaith.records import events as e
 from dunscaith.records.record import OutrunError
+from dunscaith.records.result_file import copy_result_file
 from dunscaith.records.secrets import remove_spent
 
 # If a decision has taken longer than this many seconds, the queue is read again before it counts.
@@ -56,6 +57,7 @@ def commit(context: Context, event: e.Event) -> None:
     if not isinstance(event, e.Ended):
         context.record.commit(event)
         return
+    copy_result_file(context.record, has_succeeded=event.ending.cause is None)
     has_fault = list_fault(context, event.ending)
     context.record.commit(event.model_copy(update={"ending": event.ending.without_symptom()}))
     if has_fault:

@@ -3,7 +3,7 @@
 If the job is a replica whose time to live has run out, also take its service down.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -60,13 +60,22 @@ def reconcile_all_related(
     while unread:
         with suppress(DunscaithError, OSError):  # the pass says what is wrong
             (each := unread.pop()).refresh()
-            others = [other for _, other in awaited(each) if other.id not in records]
+            others = [other for other in _earlier(each) if other.id not in records]
             records |= {other.id: other for other in others}
             unread += others
     results = reconcile(host, _with_members(host, reversed(records.values())), caller)
     results += reconcile_unblocked(host, results, caller)
     take_down_if_expired(host, record)
     return results
+
+
+def _earlier(record: Record) -> list[Record]:
+    """Return the jobs that this one still waits for, and the sweep that its members wait for."""
+    others = [other for _, other in awaited(record)]
+    if record.job.after_each and not record.state.finished:
+        sweep = record.sibling(record.job.after_each)
+        others += [] if sweep.refresh().is_closed else [sweep]
+    return others
 
 
 def hand_over(host: Host, record: Record, caller: Caller = Caller()) -> list[Result]:
@@ -170,14 +179,28 @@ def _affected_ids(host: Host, result: Result, seen: set[str]) -> Iterator[str]:
     job, state = result.context.job, result.context.state
     if job.member and job.member.sweep not in seen:
         yield job.member.sweep
-    if state.finished or state.last_handle:
-        has_moved = state.finished or bool(result.events)
-        try:
+    try:
+        if state.finished or state.last_handle:
+            has_moved = state.finished or bool(result.events)
             waiting = _dependents_needing_pass(host, result.record)
-        except OSError as error:
-            result.error = result.error or readable(error)
-        else:
             yield from (each for each in waiting if has_moved or each not in seen)
+        elif job.sweep:
+            yield from _sweeps_after_each(host, result.record)
+    except OSError as error:
+        result.error = result.error or readable(error)
+
+
+def _sweeps_after_each(host: Host, sweep: Record) -> set[str]:
+    """Find the unfinished sweeps whose members wait for those of this one."""
+    ids = filter(JOB_ID.fullmatch, sweep.listing(sweep.paths.dependents))
+    records, errors = read_jobs(host.root, ids)
+    later = (each for each in records if each.job.after_each == sweep.id)
+    return _out_of_reach(errors) | {each.id for each in later if not each.state.finished}
+
+
+def _out_of_reach(errors: Mapping[str, DunscaithError]) -> set[str]:
+    """Return the jobs that only an outage has kept from being read, which a pass then reports."""
+    return {each for each, error in errors.items() if not isinstance(error, RecordError)}
 
 
 def _dependents_needing_pass(host: Host, job: Record) -> set[str]:
@@ -191,8 +214,7 @@ def _dependents_needing_pass(host: Host, job: Record) -> set[str]:
         ids = set(filter(JOB_ID.fullmatch, earlier.listing(earlier.paths.dependents))) - read
         read.update(ids)
         records, errors = read_jobs(host.root, sorted(ids))
-        # A pass reports those that only an outage has kept from being read.
-        found |= {each for each, error in errors.items() if not isinstance(error, RecordError)}
+        found |= _out_of_reach(errors)
         for record in records:
             if record.state.finished:
                 unread.append(record)
@@ -205,7 +227,7 @@ def _needs_no_more_help(record: Record) -> bool:
     """Tell whether a dependent has been queued, with any follow-up job that is to carry it on."""
     job, state = record.job, record.state
     if job.sweep:
-        return any(each.handle for each in state.waiting_follow_ups)
+        return not job.after_each and any(each.handle for each in state.waiting_follow_ups)
     has_had_follow_up = any(each.handle for each in state.follow_ups)
     return bool(state.last_handle) and (has_had_follow_up or Duty.RECOVER not in job.duties())
 

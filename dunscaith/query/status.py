@@ -48,7 +48,7 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
     for attempt in status.attempts:
         if failure := attempt.failure:
             log = Path(os.path.realpath(failure.log) if record.job.log_dir else failure.log)
-            last = tuple(_without_torchrun_report(last_lines(record, log))[-LAST_LINES:])
+            last = tuple(without_torchrun_report(last_lines(record, log))[-LAST_LINES:])
             failure = failure.model_copy(update={"log": str(log), "last_lines": last})
         start, reason = how_started(record, record.state.attempts[attempt.number - 1])
         found = {"failure": failure, "warning": _unsaved_warning(record, attempt)}
@@ -56,7 +56,8 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
     update = {"attempts": tuple(attempts), "remedy": remedy_command(context)}
     status = status.model_copy(update={"left_out": _left_out(context)})
     since_opening = range(record.state.first_attempt, len(attempts) + 1)
-    values, error = read_result(record.disk, record.paths, since_opening)
+    has_file = bool(record.job.launch.result_file)
+    values, error = read_result(record.disk, record.paths, since_opening, has_file)
     result = {"result": values, "result_error": error}
     status = status.model_copy(update={**update, **result, **dict(progress(context))})
     return with_steps(record, status, context.now())
@@ -116,7 +117,7 @@ def _unsaved_warning(record: Record, attempt: AttemptStatus) -> str:
     )
 
 
-def _without_torchrun_report(lines: list[str]) -> list[str]:
+def without_torchrun_report(lines: list[str]) -> list[str]:
     """Drop torchrun's lines from a log, since its failure report would hide a worker's error.
 
     A torchrun that a shell starts writes to the same log as its workers.

@@ -11,6 +11,7 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
+from dunscaith.query.failures import FailureGroup, group_failures, read_failure
 from dunscaith.query.status import present, present_in_full
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
@@ -23,6 +24,7 @@ from dunscaith.records.sweep import Slots, Sweep
 from dunscaith.spec.words import Cause, State
 
 UNFINISHED = (State.PENDING, State.RUNNING, State.HELD)
+FAILED = (State.FAILED, State.ESCALATED)
 
 
 class Standing(NamedTuple):
@@ -35,6 +37,8 @@ class Standing(NamedTuple):
     # The number of attempts so far, and the attempts that the member's result can come from.
     count_of_attempts: int = 0
     attempts: range = range(0)
+    # The number of its events, if its record shows that it has finished.
+    version: int = 0
 
 
 class MemberStatus(Fact):
@@ -52,7 +56,9 @@ class SweepStatus(JobStatus):
 
     max_running: int
     max_failed: int | None
+    after_each: str | None
     counts: dict[str, int]
+    failures: tuple[FailureGroup, ...]
     jobs: tuple[MemberStatus, ...]
 
 
@@ -62,12 +68,23 @@ def status_of(host: Host, record: Record) -> JobStatus:
         return present_in_full(host, record)
     sweep = Sweep(host.root, record)
     status, members = present_sweep(host, sweep)
+    jobs = tuple(_in_full(sweep, each) for each in members)
+    failures = (
+        read_failure(host.root.record(each.id), each.version, each.number, each.cause)
+        for each in members
+        if each.id and each.state in FAILED
+    )
+    have_run = {
+        each.index: each.params for each in jobs if each.state in (*FAILED, State.SUCCEEDED)
+    }
     return SweepStatus(
         **dict(status),
         max_running=sweep.terms.max_running,
         max_failed=sweep.terms.max_failed,
+        after_each=sweep.terms.after_each,
         counts=count(members),
-        jobs=tuple(_in_full(sweep, each) for each in members),
+        failures=group_failures(failures, have_run),
+        jobs=jobs,
     )
 
 
@@ -90,34 +107,40 @@ def present_sweep(host: Host, sweep: Sweep) -> tuple[JobStatus, list[Standing]]:
 
 def recorded_members(sweep: Sweep, slots: Slots) -> list[Standing]:
     """Return each member's state from the records alone, without asking the scheduler."""
-    state = sweep.record.state
-    coming = {*slots.taken, *(() if state.finished else sweep.turns(slots.next))}
-    waiting = State.HELD if state.hold else State.PENDING
-    # No member past this one has had its first turn.
-    begun = sweep.terms.size if state.turns else slots.next
-    members, asked = [], set(state.turns)
-    for index in range(sweep.terms.size):
-        job_id = sweep.member_id(index) if index < begun else None
+    return [*map(Roster(sweep, slots).standing, range(sweep.terms.size))]
+
+
+class Roster:
+    """Reads the members of a sweep one by one, as of these slots."""
+
+    def __init__(self, sweep: Sweep, slots: Slots) -> None:
+        state = sweep.record.state
+        self._sweep, self._taken, self._asked = sweep, slots.taken, set(state.turns)
+        self._coming = {*slots.taken, *sweep.coming_turns(slots)}
+        self._waiting = State.HELD if state.hold else State.PENDING
+        # No member past this one has had its first turn.
+        self._begun = sweep.terms.size if state.turns else slots.next
+
+    def standing(self, index: int) -> Standing:
+        job_id = self._sweep.member_id(index) if index < self._begun else None
         try:
-            summary = _summary(sweep, job_id) if job_id else None
+            summary = _summary(self._sweep, job_id) if job_id else None
         except RecordError:
-            members.append(Standing(index, job_id, DAMAGED))
-            continue
+            return Standing(index, job_id, DAMAGED)
         had = summary.attempts if summary else 0
-        member = Standing(index, job_id if summary else None, waiting, count_of_attempts=had)
-        turn = (index, had)
+        turn, opening = (index, had), (index, summary.first_attempt - 1 if summary else 0)
         # A resubmitted member is reopened at once, and then waits for its slot.
-        if summary and summary.state in UNFINISHED and (index, summary.first_attempt - 1) in asked:
-            opening = (index, summary.first_attempt - 1)
-            is_waiting = summary.state == State.PENDING and opening not in slots.taken
-            turn = opening if is_waiting or opening not in coming else turn
-        if summary and turn not in asked:
+        if summary and summary.state in UNFINISHED and opening in self._asked:
+            is_waiting = summary.state == State.PENDING and opening not in self._taken
+            turn = opening if is_waiting or opening not in self._coming else turn
+        if summary and turn not in self._asked:
             attempts, cause = range(summary.first_attempt, had + 1), summary.cause or NO_CAUSE
-            member = member._replace(state=summary.state, cause=cause, attempts=attempts)
-        elif turn not in coming:  # its turn was dropped, however an earlier turn ended
-            member = member._replace(state=State.CANCELLED, cause=Cause.CANCELLED)
-        members.append(member)
-    return members
+            version = 0 if summary.state in UNFINISHED else summary.version
+            return Standing(index, job_id, summary.state, cause, had, attempts, version)
+        member = Standing(index, job_id if summary else None, self._waiting, count_of_attempts=had)
+        if turn not in self._coming:  # its turn was dropped, however an earlier turn ended
+            return member._replace(state=State.CANCELLED, cause=Cause.CANCELLED)
+        return member
 
 
 def count(members: Iterable[Standing]) -> dict[str, int]:
@@ -152,6 +175,8 @@ def verdict(members: Sequence[Standing], terms: SweepTerms, slots: Slots) -> Swe
     reason = f"{len(others)} of {len(members)} members did not succeed"
     if slots.is_given_up(terms):
         reason += f"; none was started once more than maxFailed, {terms.max_failed}, had failed"
+    elif terms.after_each and any(each.state == State.CANCELLED for each in others):
+        reason += f"; none runs whose counterpart in sweep {terms.after_each} did not succeed"
     causes = sorted((m.cause for m in others if m.cause != NO_CAUSE), key=Cause.CANCELLED.__eq__)
     return SweepEnded(state=State.FAILED, cause=Cause(causes[0]) if causes else None, reason=reason)
 
@@ -183,6 +208,11 @@ def _progress(
         then = "the members that have started run on, and no other starts"
     elif sweep.id in sweep.root.stalled():
         then = "`dunscaith reconcile` submits its members, once the site has room for them"
+    elif earlier := sweep.terms.after_each:
+        then = (
+            f"each member runs once its counterpart in sweep {earlier} has succeeded, at most "
+            f"{sweep.terms.max_running} at a time"
+        )
     else:
         then = f"its members run, at most {sweep.terms.max_running} at a time"
     return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}
@@ -191,7 +221,8 @@ def _progress(
 def _in_full(sweep: Sweep, member: Standing) -> MemberStatus:
     result = JobResult()
     if member.id:
-        result = read_result(sweep.root.disk, sweep.root.paths.job(member.id), member.attempts)
+        paths, has_file = sweep.root.paths.job(member.id), sweep.record.next_job.launch.result_file
+        result = read_result(sweep.root.disk, paths, member.attempts, bool(has_file))
     return MemberStatus(
         id=member.id,
         index=member.number,

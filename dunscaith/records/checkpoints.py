@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from dunscaith.errors import RecordError
+from dunscaith.records.paths import revised
 from dunscaith.records.record import Record
 
 
@@ -28,7 +29,7 @@ def named_checkpoints(record: Record) -> list[str | None]:
     if not job.sweep:
         return [job.checkpoint]
     try:
-        lines = record.read_lines(record.paths.members)
+        lines = record.read_lines(revised(record.paths.members, record.next_job.revision))
         return [json.loads(line)["job"].get("checkpoint", job.checkpoint) for line in lines]
     except (ValueError, LookupError, TypeError):
         raise RecordError(f"{record.paths.members} is damaged") from None

@@ -267,6 +267,16 @@ class MembersResubmitted(Stamped):
     turns: tuple[Turn, ...]
 
 
+class MembersAdded(Stamped):
+    """The sweep goes on as `job`, whose revision has more members. Each gets its first turn."""
+
+    FORMAT = 3
+
+    kind: Literal["members-added"] = "members-added"
+    job: ResolvedJob
+    turns: tuple[Turn, ...]
+
+
 class SweepEnded(Stamped):
     FORMAT = 2
 
@@ -313,6 +323,7 @@ Event = (
     | Cleared
     | Changed
     | MembersResubmitted
+    | MembersAdded
     | SweepEnded
     | FormatRaised
 )

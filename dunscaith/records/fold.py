@@ -60,6 +60,8 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return replace(job, cleared=job.first_attempt, cleared_at=event.at)
         case e.MembersResubmitted():
             return replace(job, turns=job.turns + event.turns)
+        case e.MembersAdded():
+            return _apply_updates(replace(job, revised=event.job, turns=job.turns + event.turns))
         case e.SweepEnded():
             return _closed(job, event, event.state, event.cause, event.reason)
         case e.Noticed():

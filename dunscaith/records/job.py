@@ -88,6 +88,7 @@ class Start(Stored):
     clean_up_node: Annotated[tuple[str, ...], Since(2)] = ()
     # The name by which the command runs the script that was stored at submit.
     script: Annotated[str | None, Since(3)] = None
+    result_file: Annotated[str | None, Since(3)] = None
 
     @property
     def least_format(self) -> int:
@@ -134,6 +135,8 @@ class SweepTerms(Stored):
     size: int
     max_running: int
     max_failed: int | None
+    # The sweep in which each member has a counterpart that must succeed first.
+    after_each: Annotated[str | None, Since(3)] = None
 
 
 class ResolvedJob(Part):
@@ -200,6 +203,15 @@ class ResolvedJob(Part):
     def is_deferred(self) -> bool:
         """Whether the job may first be submitted later, when its owner cannot see a refusal."""
         return bool(self.after or self.member or self.sweep)
+
+    @property
+    def after_each(self) -> str | None:
+        return self.sweep.after_each if self.sweep else None
+
+    @property
+    def earlier_ids(self) -> list[str]:
+        """The jobs and sweeps that this one comes after, as a whole or member by member."""
+        return [*(need.job for need in self.after), *filter(None, [self.after_each])]
 
     @property
     def allocation(self) -> tuple[object, ...]:

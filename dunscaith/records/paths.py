@@ -110,6 +110,16 @@ class AttemptPaths:
         return self.directory / "result.json"
 
     @property
+    def result_before(self) -> Path:
+        """What the job's `resultFile` held before the attempt started."""
+        return self.directory / "result-before.json"
+
+    @property
+    def result_copy(self) -> Path:
+        """What the attempt left in the job's `resultFile`."""
+        return self.directory / "result-copy.json"
+
+    @property
     def unsaved(self) -> Path:
         """Marks an attempt that was asked to stop and then saved nothing under `checkpoint`."""
         return self.directory / "unsaved"
@@ -216,6 +226,11 @@ class JobPaths:
     @property
     def private_members(self) -> Path:
         return self.private / "members.jsonl"
+
+    @property
+    def sweep_template(self) -> Path:
+        """What further members are made from. Absent in sweeps of release 0.2 and of Hydra."""
+        return self.private / "template.json"
 
     @property
     def slots(self) -> Path:

@@ -150,7 +150,7 @@ class JobState:
     # The first attempt of the last opening that was cleared to be submitted.
     cleared: int = 0
     cleared_at: datetime | None = None
-    # For a sweep, the turns that resubmits have added after each member's first turn.
+    # For a sweep, the turns that resubmits have added to those that it was submitted with.
     turns: tuple[Turn, ...] = ()
 
     @property

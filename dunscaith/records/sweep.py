@@ -8,9 +8,10 @@ import json
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from dunscaith.errors import RecordError
+from dunscaith.policy.fact import Since
 from dunscaith.records import keys
 from dunscaith.records.events import Turn
 from dunscaith.records.job import ResolvedJob, SweepTerms, difference
@@ -32,6 +33,8 @@ class Blueprint(NamedTuple):
     params: Mapping[str, str]
     job: ResolvedJob
     private: Private
+    # With `--after-each`, the index of the earlier sweep's member that this one waits for.
+    counterpart: int | None = None
 
 
 class Slots(Numbered):
@@ -42,10 +45,12 @@ class Slots(Numbered):
     """
 
     number: int = 0
-    # How many turns have been given a slot or dropped, and how many there were in all.
+    # How many turns have been given a slot, dropped or passed over, and how many there were in all.
     next: int = 0
     turns: int = 0
     taken: tuple[Turn, ...] = ()
+    # The turns before `next` that still wait, since their counterparts had not finished.
+    passed: Annotated[tuple[Turn, ...], Since(3)] = ()
     # How many turns have failed since the last turn was added.
     failed: int = 0
     nonce: str = ""
@@ -60,9 +65,10 @@ def member_files(
 ) -> dict[Path, bytes]:
     """Return both members.jsonl files, with a line for how each member differs from the sweep."""
     base, lines, private_lines = sweep.model_dump(mode="json"), [], []
-    for params, job, files in members:
+    for params, job, files, counterpart in members:
         own = {key: value for key, value in difference(base, job).items() if key not in _OWN}
-        lines.append(json.dumps({"params": params, "job": own}))
+        after = {} if counterpart is None else {"counterpart": counterpart}
+        lines.append(json.dumps({"params": params, "job": own, **after}))
         changes = {name: _changes(private.get(name, {}), files[name]) for name in files}
         private_lines.append(json.dumps(changes))
     texts = {paths.members: lines, paths.private_members: private_lines}
@@ -78,6 +84,7 @@ class Sweep:
         self.root, self.record, self.id = root, record, record.id
         self._slots = Slots()
         self._lines: dict[Path, list[bytes]] = {}
+        self._counterparts: dict[int, int] = {}
 
     @property
     def terms(self) -> SweepTerms:
@@ -85,20 +92,39 @@ class Sweep:
             raise RecordError(f"job {self.id} is not a sweep")
         return terms
 
+    @cached_property
+    def first_size(self) -> int:
+        """The number of members that the sweep was submitted with."""
+        return (self.record.job_at(0).sweep or self.terms).size
+
+    @cached_property
+    def earlier(self) -> "Sweep | None":
+        """The sweep that has the members' counterparts, not yet read."""
+        job_id = self.terms.after_each
+        return Sweep(self.root, self.root.record(job_id)) if job_id else None
+
     @property
     def turn_count(self) -> int:
-        return self.terms.size + len(self.record.state.turns)
+        return self.first_size + len(self.record.state.turns)
 
     def turns(self, start: int, stop: int | None = None) -> list[Turn]:
         """Return a range of the sweep's turns, in the order in which they get a slot."""
-        size, later = self.terms.size, self.record.state.turns
+        size, later = self.first_size, self.record.state.turns
         positions = range(self.turn_count)[start:stop]
         return [Turn(at, 0) if at < size else later[at - size] for at in positions]
 
+    def coming_turns(self, slots: Slots) -> list[Turn]:
+        """Return the turns that have been neither given a slot nor dropped."""
+        return [] if self.record.state.finished else [*slots.passed, *self.turns(slots.next)]
+
+    def count_coming(self, slots: Slots) -> int:
+        return len(slots.passed) + self.turn_count - slots.next
+
     def waiting_turns(self, slots: Slots) -> tuple[Turn, ...]:
-        """Return the resubmitted turns that have been neither given a slot nor dropped."""
+        """Return the coming turns, less most first turns, whose members have no job to reopen."""
         state = self.record.state
-        return () if state.finished else state.turns[max(slots.next - self.terms.size, 0) :]
+        later = state.turns[max(slots.next - self.first_size, 0) :]
+        return () if state.finished else (*slots.passed, *later)
 
     def refresh(self) -> Slots:
         """Read the slots and then the events, so that the events are never older than the slots."""
@@ -130,14 +156,21 @@ class Sweep:
     def params(self, index: int) -> dict[str, str]:
         return dict(self._line(self.record.paths.members, index)["params"])
 
-    def blueprint(self, index: int) -> Blueprint:
-        line = self._line(self.record.paths.members, index)
+    def counterpart(self, index: int) -> int:
+        """Return the index in the earlier sweep of the member that this one waits for."""
+        if index not in self._counterparts:
+            self._counterparts[index] = self._line(self.record.paths.members, index)["counterpart"]
+        return self._counterparts[index]
+
+    def blueprint(self, index: int, revision: str | None = None) -> Blueprint:
+        """Return a member as it was last changed, or as a revision has it. The first one is ""."""
+        line = self._line(self.record.paths.members, index, revision)
         private = {}
-        for name, changes in self._line(self.record.paths.private_members, index).items():
+        for name, changes in self._line(self.record.paths.private_members, index, revision).items():
             values = {**self.private.get(name, {}), **changes}
             private[name] = {key: value for key, value in values.items() if value is not None}
         job = self.record.job_at(0).patched({**line["job"], "sweep": None, "after": []})
-        return Blueprint(line["params"], job, private)
+        return Blueprint(line["params"], job, private, line.get("counterpart"))
 
     @cached_property
     def private(self) -> Private:
@@ -152,8 +185,8 @@ class Sweep:
         )
         return {path.name: self.record.read_private(path) for path in files}
 
-    def _line(self, path: Path, index: int) -> Any:
-        path = revised(path, self.record.next_job.revision)
+    def _line(self, path: Path, index: int, revision: str | None = None) -> Any:
+        path = revised(path, self.record.next_job.revision if revision is None else revision)
         if path not in self._lines:
             self._lines[path] = self.record.read_lines(path)
         try:

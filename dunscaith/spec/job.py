@@ -24,6 +24,7 @@ from dunscaith.spec.model import (
 )
 from dunscaith.spec.rules import Recovery
 from dunscaith.spec.server import Server
+from dunscaith.spec.template import Template
 from dunscaith.spec.variables import Variables
 
 _PLACE = r"/[^\u0000]*|s3://[A-Za-z0-9._-]+(/[^?#\u0000-\u001f]*)?"
@@ -63,6 +64,8 @@ class JobFile(Model):
 class MemberSpec(NamedTuple):
     params: Mapping[str, str]
     job: "Job"
+    # With `--after-each`, the index of the earlier sweep's member that this one waits for.
+    counterpart: int | None = None
 
 
 class Script(NamedTuple):
@@ -83,6 +86,9 @@ class SweepSpec:
     members: tuple[MemberSpec, ...] = field(repr=False)
     max_running: int
     max_failed: int | None
+    after_each: str | None = None
+    # None if the members were not made from one file.
+    template: Template | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Job:
         """Return the job after a change, which is made to each of a sweep's members too."""
         if self.sweep is None:
             return change(self)
-        members = tuple(MemberSpec(params, change(job)) for params, job in self.sweep.members)
+        members = tuple(each._replace(job=change(each.job)) for each in self.sweep.members)
         return replace(change(self), sweep=replace(self.sweep, members=members))
 
     def read_from(self, path: str) -> Self:

@@ -151,6 +151,7 @@ class Launch(Model):
     prepare_node: ShellLines = ()
     clean_up_node: ShellLines = ()
     log_dir: Line | None = None
+    result_file: Line | None = None
     description: Text = ""
     env_file: Line | None = None
     secrets_file: Line | None = None

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -23,6 +23,7 @@ from dunscaith.spec.launchers.planner import plan_launch
 from dunscaith.spec.members import read_sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
+from dunscaith.spec.points import AfterEach
 from dunscaith.spec.reading.document import Document, read_bytes
 from dunscaith.spec.reading.layers import ARGUMENTS, Override
 from dunscaith.spec.reading.mistakes import KeyPath, MistakesError, pointer, refusal
@@ -114,18 +115,25 @@ def _read_document(
         raise document.refusal
     document.lay(overrides)
     _check_arguments(document)
-    read_single = partial(_read_single_job, name=name, known=known, settings=settings)
+    read_single = job_reader(name, known.values(), settings)
     if places := _find_extensions(document.fork(document.root), known).get(SWEEP.name):
-        return read_sweep(
-            document, places[0], SweepLimits().overlaid(settings.section(SWEEP)), read_single
-        )
+        earlier = next((each for each in overrides if isinstance(each, AfterEach)), None)
+        defaults = SweepLimits().overlaid(settings.section(SWEEP))
+        return read_sweep(document, places[0], defaults, read_single, earlier)
     return read_single(document)
+
+
+def job_reader(
+    name: str, namespaces: Iterable[Namespace], settings: Settings
+) -> Callable[[Document], Job]:
+    """Return the function that reads a document with no sweep, or that of a sweep's member."""
+    known = {namespace.name: namespace for namespace in (*BUILT_IN, *namespaces)}
+    return partial(_read_single_job, name=name, known=known, settings=settings)
 
 
 def _read_single_job(
     document: Document, name: str, known: Mapping[str, Namespace], settings: Settings
 ) -> Job:
-    """Make a job from a document that has no sweep, or from that of one member of a sweep."""
     file = _top_level(document, known.values())
     places = _find_extensions(document, known)
     options = {

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.job import Job, MemberSpec, SweepSpec
+from dunscaith.spec.points import AfterEach, Point, join
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import VARIABLES, Override, lay
 from dunscaith.spec.reading.mistakes import KeyPath, excerpt
@@ -23,6 +26,7 @@ from dunscaith.spec.sweep import (
     SweepOptions,
 )
 from dunscaith.spec.sweep_size import SizeLimit
+from dunscaith.spec.template import Template
 
 _SHELL_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)[^\w}]")
 _HANDED_TO_SHELL = re.compile(r"""(?<![\w-])(\w+)=["']?\$\{\1\}""")
@@ -33,7 +37,11 @@ _COMMANDS = ("command", "healthCheck")
 
 
 def read_sweep(
-    document: Document, place: KeyPath, defaults: SweepLimits, read: Callable[[Document], Job]
+    document: Document,
+    place: KeyPath,
+    defaults: SweepLimits,
+    read: Callable[[Document], Job],
+    earlier: AfterEach | None = None,
 ) -> Job:
     """Return the job that stands for a document's sweep. Raise BadInputError for any mistake.
 
@@ -43,51 +51,92 @@ def read_sweep(
         document.keep_all_text((*place, key))
     options = document.check(SweepOptions, place, besides=["namespace"])
     template = document.without(place, keep="namespace")
-    if document.is_valid(*place):
+    if document.is_valid(*place) and (options.grid or options.points or not earlier):
         _check_values(document, place, options)
     if document.is_valid(*place):
-        _check_use(document, place, options, template)
+        _check_use(document, place, options, template, earlier.members if earlier else ())
     document.finish()
-    members, size_limit = [], SizeLimit(template, options)
-    for index, params in enumerate(options.members()):
-        # A mistake in the first member is most likely in all, so its message names no member.
-        filled = _fill_member(template, params, label(index, params) if index else "")
-        members.append(MemberSpec(params, read(filled)))
-        size_limit.add(filled, members[-1])
+    try:
+        points = join(earlier, options.members()) if earlier else None
+    except BadInputError as error:
+        raise document.refuse(str(error)) from None
+    if points is None:
+        values = ({name: value} for name in options.grid for value in options.grid[name])
+        size_limit = SizeLimit(template, options.size, chain(options.points, values))
+    else:
+        size_limit = SizeLimit(template, len(points), (each.params for each in points))
+    members = read_members(template, points or map(Point, options.members()), read, size_limit)
     written = template.value("name")
     name = PLACEHOLDER.sub(r"\1", written) if isinstance(written, str) and written else None
+    secrets = {each.job.launch.secrets_file or "" for each in members}
+    kept = Template.of(template, members[0].params, secrets)
+    limits, after_each = defaults.overlaid(options), earlier.sweep if earlier else None
     try:
-        return gather(name or members[0].job.name, members, defaults.overlaid(options))
+        return gather(name or members[0].job.name, members, limits, after_each, kept)
     except BadInputError as error:
         raise document.refuse(str(error)) from None
 
 
-def gather(name: str, members: Sequence[MemberSpec], limits: SweepLimits) -> Job:
+def read_members(
+    template: Document,
+    points: Iterable[Point],
+    read: Callable[[Document], Job],
+    size_limit: SizeLimit,
+    first_index: int = 0,
+) -> list[MemberSpec]:
+    """Fill each point into the template, and read the member's job. Raise BadInputError."""
+    members = []
+    for index, (params, counterpart) in enumerate(points, first_index):
+        # A mistake in the first member is most likely in all, so its message names no member.
+        filled = _fill_member(template, params, label(index, params) if index else "")
+        members.append(MemberSpec(params, read(filled), counterpart))
+        size_limit.add(filled, members[-1])
+    return members
+
+
+def gather(
+    name: str,
+    members: Sequence[MemberSpec],
+    limits: SweepLimits,
+    after_each: str | None = None,
+    template: Template | None = None,
+) -> Job:
     """Combine members into the job that stands for their sweep. Raise BadInputError on a clash."""
     if not 0 < len(members) <= MOST_MEMBERS:
         raise BadInputError(f"a sweep has from 1 to {MOST_MEMBERS:,} members")
     first, checkpoint_owners = members[0].job, dict[str, int]()
-    for index, (params, job) in enumerate(members):
+    for index, (params, job, _) in enumerate(members):
         place = job.file.checkpoint and os.path.normpath(job.file.checkpoint)
         if place and (other := checkpoint_owners.setdefault(place, index)) != index:
-            differing = (key for key in params if params[key] != members[other].params.get(key))
             raise BadInputError(
-                f"members {other} and {index} would share the checkpoint {excerpt(place)}; put "
-                f"${{{next(differing, 'NAME')}}} in it"
+                f"members {other} and {index} would share the checkpoint {excerpt(place)}; "
+                + tell_apart(params, members[other].params)
             )
-        if job.launch.debug:
-            raise BadInputError("debug would keep the nodes of every member that fails; remove it")
-        if _secrets(job) != _secrets(first):
-            raise BadInputError(f"{label(index, params)} has secrets of its own; give all the same")
-        if _snapshot(job) != _snapshot(first):
-            raise BadInputError("all members run from one snapshot; give them the same workDir")
+        check_alike(first, index, members[index])
     if len({each.job.name for each in members}) < len(members) or first.name == name:
         members = [
-            MemberSpec(params, replace(job, name=f"{job.name}-{index}"))
-            for index, (params, job) in enumerate(members)
+            each._replace(job=replace(each.job, name=f"{each.job.name}-{index}"))
+            for index, each in enumerate(members)
         ]
-    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed)
+    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed, after_each, template)
     return replace(first, name=name, sweep=sweep)
+
+
+def check_alike(first: Job, index: int, member: MemberSpec) -> None:
+    """Raise BadInputError unless a job can be a member of the same sweep as the first."""
+    params, job, _ = member
+    if job.launch.debug:
+        raise BadInputError("debug would keep the nodes of every member that fails; remove it")
+    if _secrets(job) != _secrets(first):
+        raise BadInputError(f"{label(index, params)} has secrets of its own; give all the same")
+    if _snapshot(job) != _snapshot(first):
+        raise BadInputError("all members run from one snapshot; give them the same workDir")
+
+
+def tell_apart(one: Params, other: Params) -> str:
+    """Give the remedy for a path that two members share."""
+    differing = (name for name in one if one[name] != other.get(name))
+    return f"put ${{{next(differing, 'NAME')}}} in it"
 
 
 def label(index: int, params: Params) -> str:
@@ -199,9 +248,13 @@ def _check_repeats(document: Document, place: KeyPath, values: Sequence[object])
 
 
 def _check_use(
-    document: Document, place: KeyPath, options: SweepOptions, template: Document
+    document: Document,
+    place: KeyPath,
+    options: SweepOptions,
+    template: Document,
+    earlier: Sequence[Params],
 ) -> None:
-    """Refuse an axis that nothing uses, or that is written as a shell variable."""
+    """Refuse an axis that is written as a shell variable, or that is the file's own and unused."""
     texts = list(_texts_with_dollar(template.root))
     used = {name for text in texts for name in PLACEHOLDER.findall(text)}
     # A shell would give every member the same value for these, unless it is told the member's.
@@ -212,13 +265,20 @@ def _check_use(
     scripts = (text for text in texts if text not in arguments)
     unfilled -= {name for text in scripts for name in _HANDED_TO_SHELL.findall(text)}
     axes = {name: ("points", 0, name) for point in options.points[:1] for name in point}
-    unknown = sorted(used - set(axes) - set(options.grid))[:_MOST_COMPARED]
-    for name, path in (axes | {name: ("grid", name) for name in options.grid}).items():
-        placeholder = f"${{{name}}}"
+    paths = axes | {name: ("grid", name) for name in options.grid}
+    inherited = Counter(name for params in earlier for name in params)
+    unknown = sorted(used - paths.keys() - inherited.keys())[:_MOST_COMPARED]
+    for name in (*paths, *sorted(inherited.keys() - paths.keys())):
+        placeholder, path = f"${{{name}}}", paths.get(name, ())
         if name in unfilled and not template.has("env", name):
             remedy = f"write {placeholder} there, or put `{name}: {placeholder}` under env"
             problem = f"a shell reads ${name}, which the sweep does not fill in"
+            if not path:
+                raise document.refuse(f"{problem}; {remedy}")
             document.reject((*place, *path), f"{problem}; {remedy}")
+        elif name in inherited:
+            if name in used and inherited[name] < len(earlier):
+                raise document.refuse(f"not all of the earlier sweep's members have {placeholder}")
         elif name not in used:
             remedy = f"write {placeholder} where its value belongs"
             if meant := closest(name, unknown):

@@ -1,12 +1,12 @@
 """Limits the size of a sweep, whose members multiply whatever its file holds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from dunscaith.spec.job import MemberSpec
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.tree import MOST_BYTES, Node
-from dunscaith.spec.sweep import PLACEHOLDER, SweepOptions
+from dunscaith.spec.sweep import PLACEHOLDER, Params
 
 MOST_CHARACTERS = 64 * 1024**2
 MOST_VALUES = 2_000_000
@@ -15,9 +15,10 @@ MOST_VALUES = 2_000_000
 class SizeLimit:
     """Adds up the members' sizes as they are made, and raises BadInputError past a limit."""
 
-    def __init__(self, template: Document, options: SweepOptions) -> None:
+    def __init__(self, template: Document, size: int, points: Iterable[Params]) -> None:
+        """Refuse at once what is plainly too large. Each value must be in one of `points`."""
         self._template, self._values, self._characters = template, 0, 0
-        texts, longest = list(_texts(template.root)), _longest_values(options)
+        texts, longest = list(_texts(template.root)), _longest_values(points)
         uses = Counter(name for text in texts for name in PLACEHOLDER.findall(text))
         if sum(uses[name] * length for name, length in longest.items()) > MOST_BYTES:
             raise template.refuse(
@@ -26,7 +27,7 @@ class SizeLimit:
             )
         fixed = sum(len(PLACEHOLDER.sub("", text)) for text in texts)
         values = len(texts) + len(longest) + uses.total()
-        self._check(values * options.size, fixed * options.size)
+        self._check(values * size, fixed * size)
 
     def add(self, filled: Document, member: MemberSpec) -> None:
         """Count a member, with the variables that its dotenv files have given it."""
@@ -57,7 +58,8 @@ def _texts(node: Node, key: str = "") -> Iterator[str]:
             yield from _texts(item)
 
 
-def _longest_values(options: SweepOptions) -> Mapping[str, int]:
-    names = options.points[0] if options.points else ()
-    axes = {name: tuple(point[name] for point in options.points) for name in names}
-    return {name: max(map(len, values)) for name, values in {**axes, **options.grid}.items()}
+def _longest_values(points: Iterable[Params]) -> Mapping[str, int]:
+    longest = dict[str, int]()
+    for name, value in (pair for point in points for pair in point.items()):
+        longest[name] = max(longest.get(name, 0), len(value))
+    return longest

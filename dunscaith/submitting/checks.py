@@ -1,7 +1,7 @@
 """Finds what would keep a job from running on this cluster, and what to warn its owner of."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,13 +16,17 @@ from dunscaith.engine.request import first_request
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import Custodian, custodian
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
+from dunscaith.records.checkpoints import real_places
 from dunscaith.records.format import format_of
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.lookup import read_jobs
+from dunscaith.records.result_file import result_path
 from dunscaith.records.site import Finding, Topic, recall
 from dunscaith.spec.job import Job
+from dunscaith.spec.members import tell_apart
 from dunscaith.spec.script import submits_itself
 from dunscaith.spec.size import format_size
+from dunscaith.spec.sweep import Params
 from dunscaith.spec.words import Action, Cause
 
 NO_ACCOUNTS = (
@@ -49,8 +53,7 @@ def obstacles(
     resilience = resolved.resilience
     if resilience.resume_args and not resilience.hooks and resolved.hides_trainer:
         yield "only the hooks can give resumeArgs to a program in a shell or a role; turn them on"
-    if obstacle := older_python(host, resolved.python, needed := format_of(resolved)):
-        yield f"the job needs format {needed}, and {obstacle}"
+    yield from too_old_python(host, resolved)
     if obstacle := scheduler.obstacle(request):
         yield obstacle
     elif resolved.is_deferred or resolved.revision:
@@ -58,6 +61,24 @@ def obstacles(
         with suppress(SchedulerError):
             if refusal := scheduler.refusal(request):
                 yield f"the scheduler would refuse the job: {refusal}"
+
+
+def too_old_python(host: Host, job: ResolvedJob) -> Iterator[str]:
+    if obstacle := older_python(host, job.python, needed := format_of(job)):
+        yield f"the job needs format {needed}, and {obstacle}"
+
+
+def shared_result_file(
+    host: Host, members: Sequence[ResolvedJob], params: Sequence[Params]
+) -> Iterator[str]:
+    """Yield an obstacle if two members of a sweep would write the same `resultFile`."""
+    paths = (result_path(job, host.root.paths.job(str(at))) for at, job in enumerate(members))
+    named, owners = {at: str(path) for at, path in enumerate(paths) if path}, dict[str, int]()
+    for index, place in zip(named, real_places(named.values()), strict=True):
+        if (other := owners.setdefault(place, index)) != index:
+            remedy = tell_apart(params[index], params[other])
+            yield f"members {other} and {index} would share the result file {place}; {remedy}"
+            return
 
 
 def capabilities(
@@ -123,7 +144,7 @@ def warnings(
 
 def remote_dependencies(host: Host, job: ResolvedJob) -> Iterator[str]:
     """Yield an obstacle for each awaited job on another cluster, which only a watcher can see."""
-    for other in read_jobs(host.root, (need.job for need in job.after))[0]:
+    for other in read_jobs(host.root, job.earlier_ids)[0]:
         is_same_cluster = job.shares_cluster(other.job)
         if not (is_same_cluster or other.state.finished or host.root.has_watcher(job.cluster)):
             yield f"job {other.id} is on {other.job.cluster}, out of reach; {WATCHER_REMEDY}"

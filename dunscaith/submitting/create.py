@@ -61,8 +61,7 @@ def open_job(
     root.mark(record.id, 1)
     record.create(job, private)
     write_files(record, files)
-    for need in job.after:
-        earlier = root.record(need.job)
+    for earlier in map(root.record, job.earlier_ids):
         earlier.make_directory(earlier.paths.dependents)
         root.disk.touch(earlier.paths.dependents / job.id)
     if job.containers and job.containers.outputs:

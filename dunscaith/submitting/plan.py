@@ -20,7 +20,7 @@ from dunscaith.spec.job import Job, MemberSpec, SweepSpec
 from dunscaith.spec.model import Model
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
-from dunscaith.submitting.checkpoints import checkpoint_obstacles
+from dunscaith.submitting.checkpoints import Use, checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
 from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
@@ -119,9 +119,9 @@ def make_plan(
     left_out += tuple(filter(None, [job.launch.log_dir]))
     snapshot = plan_snapshot(job.file.work_dir or ".", left_out) if job.launch.snapshot else None
     members = job.sweep.members if job.sweep else (MemberSpec({}, job),)
-    connection, scheduler = _connect_all(adapter, settings, members, environ)
+    connection, scheduler = connect_all(adapter, settings, members, environ)
     examiner, jobs = Examiner(host, scheduler, is_probe), []
-    for index, (params, each) in enumerate(members):
+    for index, (params, each, _) in enumerate(members):
         resolved = resolve(each, settings, key, adapter, examiner.survey, environ)
         if index == 0 and adapter.is_singleton(resolved.options):
             after = [*after, *_namesakes(host, job.name, {need.job for need in after})]
@@ -141,20 +141,24 @@ def make_plan(
         as_written = written_keys(each, adapter, examiner.survey, environ)
         return inheritance | changeable_files(each, paths, variables, as_written)
 
+    whole = _sweeps_own_job(jobs[0], job.name, job.sweep) if job.sweep else jobs[0]
+    uses = [Use(each.job.file.checkpoint, each.counterpart) for each in members]
     plan = Plan(
-        job=jobs[0],
+        job=whole,
         private={
             **private(job),
-            **_role_files(job, paths),
+            **role_files(job, paths),
             **secret_files(jobs[0], paths, 1, _secrets(job)),
         },
         script=scheduler.script(request),
         gradings=tuple(examiner.gradings),
         obstacles=(
             *examiner.obstacles,
-            *checks.remote_dependencies(host, jobs[0]),
+            *checks.remote_dependencies(host, whole),
             *checks.broken_dependencies(host, jobs[0]),
-            *checkpoint_obstacles(host.root, jobs),
+            *checkpoint_obstacles(host.root, whole, uses),
+            *checks.shared_result_file(host, jobs, [each.params for each in members]),
+            *(checks.too_old_python(host, whole) if whole.after_each else ()),
         ),
         warnings=tuple(examiner.warnings),
         snapshot=snapshot,
@@ -164,12 +168,13 @@ def make_plan(
     if job.sweep is None:
         return plan
     blueprints = (
-        Blueprint(params, resolved, by_name(private(each) | _role_files(each, paths)))
-        for (params, each), resolved in zip(members, jobs, strict=True)
+        Blueprint(params, resolved, by_name(private(each) | role_files(each, paths)), counterpart)
+        for (params, each, counterpart), resolved in zip(members, jobs, strict=True)
     )
-    sweep = _sweeps_own_job(jobs[0], job.name, job.sweep)
-    files = member_files(paths, sweep, by_name(private(job)), blueprints)
-    return replace(plan, job=sweep, members=jobs, files=files)
+    files = member_files(paths, whole, by_name(private(job)), blueprints)
+    if job.sweep.template:
+        files[paths.sweep_template] = job.sweep.template.encode()
+    return replace(plan, members=jobs, files=files)
 
 
 def _namesakes(host: Host, name: str, left_out: Collection[str]) -> list[Need]:
@@ -216,7 +221,7 @@ def _inherited_limits(names: Iterable[str]) -> dict[str, str]:
     return {"umask": f"{umask:03o}", **soft}
 
 
-def _role_files(job: Job, paths: JobPaths) -> dict[Path, Mapping[str, str]]:
+def role_files(job: Job, paths: JobPaths) -> dict[Path, Mapping[str, str]]:
     return {paths.role_environment(role.name): role.env for role, _ in job.roles}
 
 
@@ -230,11 +235,11 @@ def _secrets(job: Job) -> dict[str, str]:
     return {**job.launch.secrets, **keys}
 
 
-def _connect_all(
+def connect_all(
     adapter: Adapter, settings: Settings, members: Sequence[MemberSpec], environ: Mapping[str, str]
 ) -> tuple[Connection, Scheduler]:
     """Connect to the members' cluster. Raise if their options lead to more than one."""
-    given = (job.options[adapter.namespace.name] for _, job in members)
+    given = (job.options[adapter.namespace.name] for _, job, _ in members)
     options = {repr(each): each for each in given}
     (connection, scheduler), *others = (
         connect(adapter, settings, o, environ) for o in options.values()
@@ -247,7 +252,12 @@ def _connect_all(
 def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
     """Make a sweep's own job from its first member, without what the engine would act on."""
     size = len(sweep.members)
-    terms = SweepTerms(size=size, max_running=sweep.max_running, max_failed=sweep.max_failed)
+    terms = SweepTerms(
+        size=size,
+        max_running=sweep.max_running,
+        max_failed=sweep.max_failed,
+        after_each=sweep.after_each,
+    )
     quiet = first.resilience.model_copy(update={"notify": None})
     own = {"name": name, "sweep": terms, "member": None, "resilience": quiet}
     return first.model_copy(update=own | {"ttl": None, "queue": True, "checkpoint": None})

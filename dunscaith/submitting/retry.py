@@ -20,6 +20,9 @@ def with_retries(job: Job, retries: Sequence[str]) -> Job:
 
     A cause leaves the rule that covered it before, and a rule that is left with none goes.
     """
+    if retries and job.sweep and job.sweep.template:
+        template = replace(job.sweep.template, retries=tuple(retries))
+        job = replace(job, sweep=replace(job.sweep, template=template))
     return job.changed(lambda each: _with_rules(each, retries)) if retries else job
 
 

@@ -20,7 +20,7 @@ from dunscaith.spec.job import Job
 from dunscaith.spec.load import read_job
 from dunscaith.spec.members import fill_changes
 from dunscaith.spec.model import Model
-from dunscaith.spec.reading.layers import SECRETS, Override, flag, node_of
+from dunscaith.spec.reading.layers import GRID, SECRETS, Override, flag, node_of
 from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
 from dunscaith.submitting.examine import Examiner
@@ -66,6 +66,8 @@ class Reviser:
         self._rule_count: int | None = None
         allowed = (*CHANGEABLE, ("extensions", self._adapter.namespace.name))
         for each in change.overrides:
+            if each.path[:-1] == GRID:
+                raise BadInputError(f"job {record.id} is not a sweep, so it can gain no members")
             if not any(each.path[: len(path)] == path for path in allowed):
                 names = ", ".join(".".join(path) for path in allowed)
                 raise BadInputError(f"{each.node.layer}: only these can be changed: {names}")
@@ -74,9 +76,18 @@ class Reviser:
         """Tell whether the change needs checking. A new value for a known secret does not."""
         return bool(self.change.overrides or self.change.secrets.keys() - secret_names(job))
 
-    def revise(self, job: ResolvedJob, private: Private, params: Mapping[str, str]) -> Revision:
-        """Return the changed job and its private files. `params` are a member's parameters."""
-        if not self.touches(job):
+    def revise(
+        self,
+        job: ResolvedJob,
+        private: Private,
+        params: Mapping[str, str],
+        like: ResolvedJob | None = None,
+    ) -> Revision:
+        """Return the changed job and its private files. `params` are a member's parameters.
+
+        A new member is checked even without a change. It may have the flaws of the member `like`.
+        """
+        if not (like or self.touches(job)):
             return Revision(job, private, "")
         paths, new_secrets = self._record.paths, self.change.secrets.keys() - secret_names(job)
         old, before = self._read(job, private, Change(), params)
@@ -97,7 +108,7 @@ class Reviser:
         revised, here = self._examiner.examine(
             new, job.patched({**differences, "revision": new_nonce()})
         )
-        self._add_new_flaws(job, revised, here)
+        self._add_new_flaws(like or job, revised, here)
         return Revision(
             revised, {**private, **files}, _summary(old, new, self._adapter.namespace.name)
         )

@@ -292,3 +292,44 @@ def test_every_member_is_checked_before_any_is_queued(me, cluster):
         "# member 1 (memory=2G): true"
         in me.run("submit", "job.json", "--sweep=memory=1G,2G", "--dry-run").stdout
     )
+
+
+# Waits for its turn, and then crashes for a value that starts with 9.
+FIT = """
+until [ -e journal/$0.go ]; do sleep 0.1; done
+case $0 in 9*) echo "ValueError: loss is $0 in $PWD/$0 on $(hostname)"; exit 1;; esac
+mkdir -p runs/$0; echo "{\\"loss\\": $0}" >runs/$0/all_results.json
+"""
+
+
+def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me):
+    def results(job, key):
+        return [(each["result"] or {}).get(key) for each in job.status()["jobs"]]
+
+    launch = {"resultFile": "runs/${lr}/all_results.json"}
+    fit = me.submit(["sh", "-c", FIT, "${lr}"], flags=["--sweep=lr=1,2,91,92"], launch=launch)
+    # For lr=2 it writes nothing, so the file that it finds is the other sweep's.
+    line = '[ $1 = 2 ] || echo "{\\"score\\": ${1}0}" >runs/$1/all_results.json'
+    flags = [f"--after-each={fit.id}", f"--set=extensions.launch.resultFile={launch['resultFile']}"]
+    flags += ["--set=extensions.sweep.maxRunning=1", "--", "${lr}"]
+    score = me.submit_script(line, flags=flags)
+    (me.home / "job.json").unlink()
+    (me.home / "job.sbatch").unlink()
+    for sweep in (fit, score, fit):
+        sweep.run("resubmit", "--sweep=lr=3,1.0")
+
+    for word in ("3.go", "91.go", "92.go"):
+        me.tell(word)
+    expected = ["pending", "pending", "cancelled", "cancelled", "succeeded"]
+    wait_for(lambda: states(score.status()) == expected, "the last member to be followed", 90)
+    for word in ("1.go", "2.go"):
+        me.tell(word)
+
+    status = score.await_end()
+    assert states(status) == ["succeeded", "succeeded", "cancelled", "cancelled", "succeeded"]
+    assert results(score, "score") == [10, None, None, None, 30]
+    assert "left from an earlier run" in status["jobs"][1]["resultError"]
+    [group] = fit.await_end()["failures"]
+    assert (group["members"], group["error"][:22]) == ([2, 3], "ValueError: loss is 91")
+    assert results(fit, "loss") == [1, 2, None, None, 3]
+    me.await_empty_queue()

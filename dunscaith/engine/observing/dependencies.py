@@ -56,6 +56,8 @@ def slot_verdict(sweep: Sweep, member: Record) -> Cleared | Cancelled | None:
         return Cleared()
     if turn in sweep.waiting_turns(slots):
         return None
+    if sweep.earlier and not slots.is_given_up(sweep.terms):
+        return Cancelled(reason=f"its counterpart in sweep {sweep.earlier.id} did not succeed")
     return Cancelled(reason="its sweep starts no more members")
 
 
@@ -115,9 +117,13 @@ def _last_writer(context: Context) -> Handle | None:
 
 def _cleaning_up(context: Context, record: Record) -> list[Run]:
     """Find the runs that have yet to end their cleanUpNode, of the jobs that this one follows."""
+    others = [other for _, other, _ in _verdicts(record)]
+    sweep, member = Sweep(context.host.root, record), context.job.member
+    if member and record.job.sweep and sweep.earlier:
+        others += filter(None, [sweep.earlier.member(sweep.counterpart(member.index))])
     earlier = {
         other.id: other
-        for _, other, _ in _verdicts(record)
+        for other in others
         if other.state.finished and other.job.launch.clean_up_node
         if context.job.shares_cluster(other.job)
     }

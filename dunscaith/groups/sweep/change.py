@@ -6,7 +6,7 @@ from dataclasses import replace
 from dunscaith.actions.change import record_change, revise_job
 from dunscaith.engine.host import Host
 from dunscaith.groups.sweep.members import fence_slots
-from dunscaith.records.job import SweepTerms
+from dunscaith.records.job import ResolvedJob, SweepTerms
 from dunscaith.records.paths import revised
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.secrets import drop_own, secret_names
@@ -14,7 +14,9 @@ from dunscaith.records.sweep import Blueprint, Sweep, member_files
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import Override, node_of
 from dunscaith.spec.sweep import SweepLimits
+from dunscaith.spec.template import Template
 from dunscaith.submitting.create import write_files
+from dunscaith.submitting.new_members import read_template
 from dunscaith.submitting.revise import Change, Reviser, Revision
 
 _LIMITS = ("extensions", "sweep")
@@ -31,24 +33,30 @@ def change_members(
     """
     if not (change.overrides or change.secrets or now):
         return []
-    limits = [each for each in change.overrides if each.path[:2] == _LIMITS]
-    others = [each for each in change.overrides if each not in limits]
-    reviser = Reviser(host, sweep.record, replace(change, overrides=others))
-    terms, blueprints, phrases = _changed_terms(sweep, limits), [], dict[str, None]()
+    limits, change = split_limits(change)
+    reviser = Reviser(host, sweep.record, change)
+    terms, blueprints, phrases = changed_terms(sweep, limits), [], dict[str, None]()
     for index in range(sweep.terms.size):
         blueprints.append(blueprint := sweep.blueprint(index))
         if index in chosen:
             new = reviser.revise(blueprint.job, blueprint.private, blueprint.params)
-            blueprints[-1] = Blueprint(blueprint.params, new.job, new.private)
+            blueprints[-1] = blueprint._replace(job=new.job, private=new.private)
             phrases |= dict.fromkeys(new.summary.split(", "))
             if member := sweep.member(index):
                 revise_job(member, reviser)  # only for its checks
     warnings = reviser.approve()
-    if terms.max_failed != sweep.terms.max_failed and sweep.refresh().is_given_up(sweep.terms):
+    # The record must stay as old as the blueprints, so a second copy is read.
+    current = Sweep(host.root, host.root.record(sweep.id))
+    if terms.max_failed != sweep.terms.max_failed and current.refresh().is_given_up(sweep.terms):
         warnings.append("the members that maxFailed has cancelled run only after resubmit --failed")
     phrases |= {f"{each.path[-1]} {each.node.written}": None for each in limits}
     summary = ", ".join([*filter(None, phrases)][:_MOST_PHRASES])
-    revision = _record_revision(host, sweep, terms, blueprints, change, summary)
+    job, revision = next_revision(sweep, terms, change), None
+    if summary:
+        revision, template = job.revision, read_template(sweep)
+        template = template and template.after(change.overrides, len(chosen) == terms.size)
+        write_revision(sweep, revision, blueprints, template)
+    record_change(host, sweep.record, Revision(job, {}, summary), change.secrets, False)
     fence_slots(sweep)
     for member in filter(None, map(sweep.member, chosen)):
         drop_own(member, change.secrets)
@@ -61,30 +69,33 @@ def _opened_with(member: Record, revision: str) -> bool:
     return member.job.member is not None and member.job.member.revision == revision
 
 
-def _record_revision(
-    host: Host,
-    sweep: Sweep,
-    terms: SweepTerms,
-    members: Sequence[Blueprint],
-    change: Change,
-    summary: str,
-) -> str | None:
-    """Record the change in the sweep's own record. Return the new revision, if there is one."""
-    record, old, revision = sweep.record, sweep.record.next_job, new_nonce()
-    new_names = sorted(change.secrets.keys() - secret_names(old))
-    own = {"revision": revision, "sweep": terms, "secret_names": (*old.secret_names, *new_names)}
-    if summary:
-        files = member_files(record.paths, record.job_at(0), sweep.private, members)
-        write_files(record, {revised(path, revision): data for path, data in files.items()})
-    record_change(
-        host, record, Revision(old.model_copy(update=own), {}, summary), change.secrets, False
-    )
-    return revision if summary else None
+def split_limits(change: Change) -> tuple[list[Override], Change]:
+    """Return the overrides of the sweep's own keys, and the rest of the change."""
+    limits = [each for each in change.overrides if each.path[:2] == _LIMITS]
+    others = [each for each in change.overrides if each not in limits]
+    return limits, replace(change, overrides=others)
 
 
-def _changed_terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
+def next_revision(sweep: Sweep, terms: SweepTerms, change: Change) -> ResolvedJob:
+    """Return the sweep's own job with these terms, the change's secrets and a new revision."""
+    old = sweep.record.next_job
+    names = (*old.secret_names, *sorted(change.secrets.keys() - secret_names(old)))
+    return old.model_copy(update={"revision": new_nonce(), "sweep": terms, "secret_names": names})
+
+
+def write_revision(
+    sweep: Sweep, revision: str, members: Sequence[Blueprint], template: Template | None
+) -> None:
+    """Write the files of a revision, which count only once an event names it."""
+    record = sweep.record
+    files = member_files(record.paths, record.job_at(0), sweep.private, members)
+    files |= {record.paths.sweep_template: template.encode()} if template else {}
+    write_files(record, {revised(path, revision): data for path, data in files.items()})
+
+
+def changed_terms(sweep: Sweep, limits: Sequence[Override]) -> SweepTerms:
     """Apply overrides of maxRunning and maxFailed, checked as a job file's would be."""
-    given = sweep.terms.model_dump(exclude={"size"})
+    given = sweep.terms.model_dump(include=set(SweepLimits.model_fields))
     document = Document(
         "sweep", sweep.id, node_of({"extensions": [{"namespace": "sweep", **given}]})
     )

@@ -94,7 +94,7 @@ def is_current(record: Record, turn: Turn) -> bool:
 
 def _open(sweep: Sweep, index: int) -> Record:
     """Create a member's job from its blueprint. If another process has, return that job."""
-    params, job, private = sweep.blueprint(index)
+    params, job, private, _ = sweep.blueprint(index)
     revision = sweep.record.next_job.revision
     own = {
         "id": str(ULID()),

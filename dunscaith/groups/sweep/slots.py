@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
+from dunscaith.policy.after import Verdict
 from dunscaith.records.events import Turn
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.sweep import Slots
@@ -36,11 +37,13 @@ def next_slots(
     turns: Callable[[int, int], list[Turn]],
     may_start: bool,
     has_ended: bool,
+    judge: Callable[[Turn], Verdict] = lambda turn: Verdict.MET,
 ) -> Slots:
     """Free the slots of the turns that are over, and give slots to the next turns.
 
     `turns` returns the turns from one position to another. If `has_ended`, or once more than
-    maxFailed have failed, every turn that still waits is dropped.
+    maxFailed have failed, every turn that still waits is dropped. `judge` tells whether a turn's
+    counterpart lets it start.
     """
     taken = [turn for turn in slots.taken if states[turn].keeps_slot]
     counts = Counter(states.values())
@@ -48,10 +51,40 @@ def next_slots(
     failed = counts[SlotState.FAILED] + (slots.failed if slots.turns == turn_count else 0)
     slots = slots.model_copy(update={"turns": turn_count, "failed": failed})
     is_given_up = slots.is_given_up(terms, more=counts[SlotState.FAILED_DELIVERING])
-    start = stop = turn_count if has_ended or is_given_up else slots.next
-    if may_start:
-        live = counts[SlotState.LIVE]
-        room = min(terms.max_running - live, max(live // LIVE_PER_NEW_SLOT, 1))
-        stop = min(start + max(room, 0), turn_count)
-    taken = list(dict.fromkeys([*taken, *turns(start, stop)]))
-    return slots.model_copy(update={"next": stop, "taken": tuple(taken)})
+    if has_ended or is_given_up:
+        return slots.model_copy(update={"next": turn_count, "taken": tuple(taken), "passed": ()})
+    live = counts[SlotState.LIVE]
+    room = min(terms.max_running - live, max(live // LIVE_PER_NEW_SLOT, 1)) if may_start else 0
+    slots = slots.model_copy(update={"taken": tuple(taken)})
+    return _give_slots(slots, room, turns, judge)
+
+
+def _give_slots(
+    slots: Slots,
+    room: int,
+    turns: Callable[[int, int], list[Turn]],
+    judge: Callable[[Turn], Verdict],
+) -> Slots:
+    """Give slots to the first turns that may start, and drop those that never may.
+
+    A turn that must wait is passed over only for the sake of a later one, which keeps them few.
+    """
+    given, passed, waiting, stop = list[Turn](), list[Turn](), list[Turn](), slots.next
+    for turn in slots.passed:
+        if (verdict := judge(turn)) is Verdict.MET and len(given) < room:
+            given.append(turn)
+        elif verdict is not Verdict.NEVER:
+            passed.append(turn)
+    positions = range(slots.next, slots.turns)
+    for position, turn in ((at, each) for at in positions for each in turns(at, at + 1)):
+        if (verdict := judge(turn)) is Verdict.NOT_YET:
+            waiting.append(turn)
+            continue
+        if verdict is Verdict.MET:
+            if len(given) >= room:
+                break
+            given.append(turn)
+        passed += waiting
+        waiting, stop = [], position + 1
+    taken = tuple(dict.fromkeys([*slots.taken, *given]))
+    return slots.model_copy(update={"next": stop, "taken": taken, "passed": tuple(passed)})

@@ -9,6 +9,7 @@ from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_jobs
 from dunscaith.engine.reconcile import MOST_ROUNDS, Result, catching_errors, first_pass, reconcile
+from dunscaith.groups.sweep.counterparts import Counterparts, has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.members import abandon_members
 from dunscaith.groups.sweep.slots import next_slots
@@ -80,9 +81,7 @@ class _Sync:
                 follow_dependencies(context)
             return
         self._fill_slots()
-        is_done = holders.slots.next == sweep.turn_count and not (
-            holders.live or holders.record_error
-        )
+        is_done = not (sweep.count_coming(holders.slots) or holders.live or holders.record_error)
         if is_done and not sweep.record.state.finished:
             self._record_end()
         if context.state.finished and not holders.slots.taken:
@@ -116,6 +115,7 @@ class _Sync:
                 sweep.turns,
                 may_start=not (is_stopped or context.view.error or holders.has_unsubmitted_member),
                 has_ended=state.finished or holders.has_administrator_cancel,
+                judge=Counterparts(sweep).judge,
             )
             if wanted == holders.slots:
                 return
@@ -155,7 +155,9 @@ class _Sync:
         if context.view.error or (self._awaited == set(handles) and not has_new_room):
             return False
         members = self._holders.keeping_slots
-        is_due = self._holders.slots.next < sweep.turn_count and not sweep.record.state.hold
+        is_due = not (handles or sweep.record.state.hold) and has_due_turn(
+            sweep, self._holders.slots
+        )
         context.retry_reasons.clear()
         if handles and any(map(self._is_unsettled, members)):
             context.retry("a member needs another pass")

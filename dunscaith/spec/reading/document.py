@@ -73,7 +73,7 @@ class Document:
 
     def __init__(self, kind: str, name: str, data: bytes | Node) -> None:
         """Parse the data. Raise BadInputError if its syntax is wrong."""
-        self._subject = f"{kind} {name}"
+        self.kind, self.name, self._subject = kind, name, f"{kind} {name}"
         self._faulty: set[KeyPath] = set()
         self._is_layered = False
         # The dotenv files that the document names. Each is read once, since it may be a pipe.

@@ -18,6 +18,7 @@ from dunscaith.records.disk import Disk
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
+from dunscaith.records.result_file import note_result_file
 from dunscaith.records.snapshot import copy_for_member
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from dunscaith.supervisor.batch_script import PartCommand, save_batch, say
@@ -176,6 +177,7 @@ class Launch:
         copy_for_member(record)
         _make_log_directory(record, claim.attempt)
         record.make_directory(record.paths.attempt(claim.attempt).ends)
+        note_result_file(record, claim.attempt)
         write_hosts(record, claim.attempt, ())
         if self._heartbeat.heirs:
             save_batch(record, claim.token, commands)

@@ -1,0 +1,113 @@
+"""Works out a sweep's points from those of another, for `--after-each` and `resubmit --sweep`."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from dunscaith.errors import BadInputError
+from dunscaith.spec.reading.layers import GRID, Override, node_of
+from dunscaith.spec.reading.mistakes import excerpt
+from dunscaith.spec.reading.scalars import resolve
+from dunscaith.spec.spelling import suggest
+from dunscaith.spec.sweep import MOST_MEMBERS, Params
+
+_TOO_MANY = f"that makes more than the limit of {MOST_MEMBERS:,} members; split the sweep"
+
+
+class Point(NamedTuple):
+    params: Params
+    # The index of the earlier sweep's member that this one waits for.
+    counterpart: int | None = None
+
+
+@dataclass(frozen=True)
+class AfterEach(Override):
+    """The override that makes a job a sweep, with a member for each of another sweep's."""
+
+    sweep: str
+    members: Sequence[Params] = field(repr=False)
+
+    @classmethod
+    def of(cls, sweep: str, members: Sequence[Params]) -> "AfterEach":
+        return cls((*GRID[:-1], "namespace"), node_of(GRID[1], "--after-each"), sweep, members)
+
+
+def join(earlier: AfterEach, own: Iterable[Params]) -> list[Point]:
+    """Combine each earlier member with each own point that agrees with it on their shared axes.
+
+    Raise BadInputError for a point that agrees with none.
+    """
+    axes = {name for params in earlier.members for name in params}
+    by_values = defaultdict[Hashable, list[Params]](list)
+    shared: list[str] = []
+    for point in own:
+        shared = [name for name in point if name in axes]
+        by_values[_identity(point, shared)].append(point)
+    points, unmatched = list[Point](), dict(by_values)
+    for index, params in enumerate(earlier.members):
+        unmatched.pop(values := _identity(params, shared), None)
+        points += [Point({**params, **each, **params}, index) for each in by_values.get(values, ())]
+        if len(points) > MOST_MEMBERS:
+            raise BadInputError(_TOO_MANY)
+    for first, *_ in unmatched.values():
+        raise BadInputError(
+            f"sweep {earlier.sweep} has no member with {_in_words(first, shared)}; add one to it "
+            "first, with resubmit --sweep"
+        )
+    return points
+
+
+def lacking_points(
+    members: Sequence[Params], axes: Mapping[str, Sequence[str]]
+) -> tuple[list[Params], list[str]]:
+    """Cross these values with the members' other axes, and return the points that no member has.
+
+    Also return a warning for each value that the members spell in another way.
+    """
+    for name in axes.keys() - members[0].keys():
+        raise BadInputError(f'the sweep has no axis "{excerpt(name)}"; {suggest(name, members[0])}')
+    values, warnings = dict[str, dict[str, None]](), list[str]()
+    for name, given in axes.items():
+        known = dict.fromkeys(each[name] for each in members)
+        spellings = {_meaning(text): text for text in known}
+        values[name] = {}
+        for text in given:
+            same = text if text in known else spellings.setdefault(_meaning(text), text)
+            values[name][same] = None
+            if same != text:
+                warnings.append(f"{name}={excerpt(text)} is taken for {excerpt(same)}")
+    # Each combination of the other axes, with the first member that has it.
+    others = dict[tuple[str, ...], Params]()
+    for params in members:
+        others.setdefault(tuple(params[name] for name in params if name not in axes), params)
+    if len(others) * prod(map(len, values.values())) > MOST_MEMBERS:
+        raise BadInputError(_TOO_MANY)
+    present = {frozenset(each.items()) for each in members}
+    wanted = (
+        {**params, **dict(zip(values, row, strict=True))}
+        for row in product(*values.values())
+        for params in others.values()
+    )
+    lacking: list[Params] = [each for each in wanted if frozenset(each.items()) not in present]
+    if len(members) + len(lacking) > MOST_MEMBERS:
+        raise BadInputError(_TOO_MANY)
+    return lacking, warnings
+
+
+@lru_cache(maxsize=1024)
+def _meaning(text: str) -> Hashable:
+    """Return what is equal for two spellings of one number or truth value, as 3e-3 and 0.003."""
+    value = resolve(text)
+    return (isinstance(value, bool), value) if isinstance(value, int | float) else text
+
+
+def _identity(params: Params, names: Collection[str]) -> Hashable:
+    return frozenset((name, _meaning(params[name])) for name in names if name in params)
+
+
+def _in_words(params: Params, names: Iterable[str]) -> str:
+    return ", ".join(f"{name}={excerpt(params[name])}" for name in names)
