@@ -9,8 +9,7 @@ from typing import NamedTuple
 from dunscaith.node.errors import CHILD_FAILED, EXCEPTION, LAST_WORDS, PEER, WITH_ERROR
 from dunscaith.policy.evidence import Ending
 from dunscaith.policy.fact import Fact
-from dunscaith.query.progress import last_lines
-from dunscaith.query.status import without_torchrun_report
+from dunscaith.query.log_end import last_words
 from dunscaith.records.events import Ended, Escalated, parse_event
 from dunscaith.records.record import Record
 
@@ -96,27 +95,29 @@ def _error(record: Record, attempt: int, ending: Ending) -> tuple[str, str, str 
     if (failure := ending.failure) is None:
         return ending.detail, _kind(ending.detail, ending.bad_nodes), None
     log = record.paths.attempt(attempt).logs / failure.log
-    lines = [each[:LONGEST_ERROR] for each in without_torchrun_report(last_lines(record, log))]
-    own = (each.strip() for each in reversed(lines) if not each.startswith("srun: "))
-    error = _exception(lines) or (next(own, "") if 0 < failure.exit_code <= SIGNALLED else "")
+    lines = (each[:LONGEST_ERROR] for each in last_words(record.disk, log))
+    error = _error_line(lines, has_exited=0 < failure.exit_code <= SIGNALLED)
     if not error:
         return (code := f"exit code {failure.exit_code}"), code, str(log)
     return error, _kind(error, (failure.node, *ending.bad_nodes)), str(log)
 
 
-def _exception(lines: Sequence[str]) -> str | None:
-    """Find the exception that a log ends with. One about a lost peer counts only if none else."""
-    ordinary, about_peer = 0, None
-    for line in reversed(lines):
-        if ordinary > LAST_WORDS:
-            break
+def _error_line(backwards: Iterable[str], has_exited: bool) -> str:
+    """Find the exception that a log ends with, or else the last line of a program that has exited.
+
+    An exception about a lost peer counts only if there is no other.
+    """
+    ordinary, about_peer, last = 0, "", ""
+    for line in (each for each in backwards if not each.startswith("srun: ")):
+        last = last or line.strip()
         if not (found := EXCEPTION.match(line)):
-            ordinary += not WITH_ERROR.match(line)
+            if (ordinary := ordinary + (not WITH_ERROR.match(line))) > LAST_WORDS:
+                break
         elif PEER.search(found[1]):
             about_peer = found[1]
         elif not CHILD_FAILED.match(found[1]):
             return found[1]
-    return about_peer
+    return about_peer or (last if has_exited else "")
 
 
 def _kind(error: str, nodes: Iterable[str]) -> str:

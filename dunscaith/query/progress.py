@@ -1,9 +1,7 @@
 """Reports an unfinished job's progress: its estimated start, or its last output and save."""
 
-import re
 from contextlib import suppress
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.context import Context
@@ -11,16 +9,14 @@ from dunscaith.engine.observing.checkpoint import last_change
 from dunscaith.errors import DunscaithError
 from dunscaith.node.protocol import LOG_NAME
 from dunscaith.policy.fact import Fact
+from dunscaith.query.log_end import last_line
 from dunscaith.records.events import Claimed
 from dunscaith.records.record import Record
 from dunscaith.spec.words import State
 
-TAIL = 16 * 1024
 # Slurm assumes that a job with no time limit runs for a year, and so estimates the start of the
 # jobs behind it that far ahead.
 FARTHEST_ESTIMATE = timedelta(days=180)
-# What a progress bar sends to colour itself and to move the cursor.
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x08")
 
 
 class Progress(Fact):
@@ -52,13 +48,6 @@ def progress(context: Context) -> Progress:
     )
 
 
-def last_lines(record: Record, log: Path) -> list[str]:
-    """Return a log's last lines as a terminal shows them, with only a redrawn line's last text."""
-    text = _TERMINAL_CODE.sub("", record.disk.tail(log, TAIL))
-    states = ([*filter(str.strip, line.split("\r"))] for line in text.split("\n"))
-    return [each[-1].rstrip() for each in states if each]
-
-
 def _estimated_start(context: Context) -> datetime | None:
     run = context.run
     if run and run.phase is Phase.PENDING and not run.blocked:
@@ -76,8 +65,8 @@ def _last_output(record: Record, claim: Claimed) -> tuple[datetime | None, str |
         times = {log: disk.modified(log) or claim.at for log in sorted(logs)}
     except OSError:  # such as a logDir that this user cannot read
         return None, None
-    lines = (last_lines(record, log) for log in sorted(times, key=times.__getitem__, reverse=True))
-    return max([claim.at, *times.values()]), next((each[-1] for each in lines if each), None)
+    lines = (last_line(disk, log) for log in sorted(times, key=times.__getitem__, reverse=True))
+    return max([claim.at, *times.values()]), next(filter(None, lines), None)
 
 
 def _seconds(start: datetime | None, end: datetime | None) -> float | None:

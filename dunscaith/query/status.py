@@ -1,9 +1,9 @@
 """Shows the current status of jobs: the record, plus what a pass would add. Writes nothing."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 
 from dunscaith.engine.context import Context
@@ -15,7 +15,8 @@ from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.engine.queueing.exclusion import excluded_nodes
 from dunscaith.errors import readable
 from dunscaith.policy.faults import believed
-from dunscaith.query.progress import last_lines, progress
+from dunscaith.query.log_end import last_words
+from dunscaith.query.progress import progress
 from dunscaith.query.remedy import remedy_command
 from dunscaith.query.steps import with_steps
 from dunscaith.records.events import Cancelled, Ended
@@ -25,10 +26,6 @@ from dunscaith.records.result import read_result
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.words import State
 
-_TORCHRUN_LOG = re.compile(
-    r"torch[./]distributed[./](elastic[./]multiprocessing[./]api|run)\b[^\"]*$"
-)
-_TORCHRUN_REPORT = re.compile(r"failed \(exitcode: -?\d+\) local_rank")
 LAST_LINES = 8
 
 
@@ -48,7 +45,7 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
     for attempt in status.attempts:
         if failure := attempt.failure:
             log = Path(os.path.realpath(failure.log) if record.job.log_dir else failure.log)
-            last = tuple(without_torchrun_report(last_lines(record, log))[-LAST_LINES:])
+            last = tuple(islice(last_words(record.disk, log), LAST_LINES))[::-1]
             failure = failure.model_copy(update={"log": str(log), "last_lines": last})
         start, reason = how_started(record, record.state.attempts[attempt.number - 1])
         found = {"failure": failure, "warning": _unsaved_warning(record, attempt)}
@@ -115,13 +112,3 @@ def _unsaved_warning(record: Record, attempt: AttemptStatus) -> str:
         "asked to stop. Add should_stop() from dunscaith.callbacks to the trainer's loop, "
         "or have it save on the stop signal"
     )
-
-
-def without_torchrun_report(lines: list[str]) -> list[str]:
-    """Drop torchrun's lines from a log, since its failure report would hide a worker's error.
-
-    A torchrun that a shell starts writes to the same log as its workers.
-    """
-    reports = [at for at, line in enumerate(lines) if _TORCHRUN_REPORT.search(line)]
-    before = lines[: reports[-1]] if reports else []
-    return [line for line in before if not _TORCHRUN_LOG.search(line)] or lines

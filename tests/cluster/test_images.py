@@ -78,6 +78,13 @@ def test_an_image_with_no_python_gets_its_mounts_gpus_and_variables(me, home):
     }
 
 
+def test_each_member_has_its_result_from_the_same_path_in_its_image(me):
+    launch = {"image": "small", "outputs": "/out", "resultFile": "/out/result.json"}
+    command = ["sh", "-c", """echo '{"x": ${x}}' >/out/result.json"""]
+    sweep = me.submit(command, launch=launch, flags=["--sweep=x=1,2"])
+    assert [each["result"] for each in sweep.await_end()["jobs"]] == [{"x": 1}, {"x": 2}]
+
+
 @pytest.mark.parametrize("runtime", ["apptainer", "pyxis"])
 def test_the_stop_signal_and_recovery_reach_through_an_image(me, cluster, home, images, runtime):
     script = (

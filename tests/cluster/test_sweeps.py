@@ -333,3 +333,23 @@ def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me):
     assert (group["members"], group["error"][:22]) == ([2, 3], "ValueError: loss is 91")
     assert results(fit, "loss") == [1, 2, None, None, 3]
     me.await_empty_queue()
+
+
+def test_an_array_follows_an_array_task_by_task(me):
+    def ran():
+        return path.read_text().split() if (path := me.journal / "ran").exists() else []
+
+    def submit(name, *flags):
+        line = f"echo {name}$SLURM_ARRAY_TASK_ID >>journal/ran"
+        wait = f"until [ {name} = b -o -e journal/$SLURM_ARRAY_TASK_ID.go ]; do sleep 0.1; done"
+        return me.submit_script("#SBATCH --array=0-1", wait, line, flags=flags)
+
+    first = submit("a")
+    second = submit("b", f"--after-each={first.id}")
+    for sweep in (first, second):
+        sweep.run("resubmit", "--sweep=SLURM_ARRAY_TASK_ID=5")
+    for number in (5, 1, 0):
+        me.tell(f"{number}.go")
+        wait_for(lambda task=f"b{number}": task in ran(), "the task that follows it")
+    assert second.await_end()["state"] == "succeeded"
+    assert ran() == ["a5", "b5", "a1", "b1", "a0", "b0"]

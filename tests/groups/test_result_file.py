@@ -84,7 +84,8 @@ def test_an_attempts_result_stands_until_a_later_one_writes_another(bench, job):
     assert run(bench, job, lambda: own.write_text('{"b": 2}')) == ({"a": 1, "b": 2}, "")
     path.write_text('{"a": 3}')
     assert dunscaith.status(job).result == {"a": 1, "b": 2}
-    assert dunscaith.resubmit(job) and dunscaith.status(job).result is None
+    dunscaith.resubmit(job)
+    assert dunscaith.status(job).result is None
 
 
 def test_members_do_not_share_a_file(bench):

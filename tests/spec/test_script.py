@@ -100,9 +100,9 @@ def test_the_settings_fill_in_only_what_the_script_does_not_say():
 
 def test_an_array_is_a_sweep():
     sweep = script("--array=1-7:3,9%2").sweep
-    indices = [job.file.env["SLURM_ARRAY_TASK_ID"] for _, job in sweep.members]
+    indices = [job.file.env["SLURM_ARRAY_TASK_ID"] for _, job, _ in sweep.members]
     assert (indices, sweep.max_running) == (["1", "4", "7", "9"], 2)
-    assert all(job.script for _, job in sweep.members)
+    assert all(job.script for _, job, _ in sweep.members)
 
 
 def test_it_recovers_as_under_slurm_unless_it_says_no_requeue():
