@@ -194,7 +194,10 @@ def _progress(
     """Return the fields of a sweep's status that depend on its members."""
     states, record = {each.state for each in members}, sweep.record
     if status.state in (State.FAILED, State.CANCELLED):
-        return {"next": f"nothing, unless you run `dunscaith resubmit {sweep.id} --failed`"}
+        then = f"nothing, unless you run `dunscaith resubmit {sweep.id} --failed`"
+        if sweep.terms.after_each and State.CANCELLED in states:
+            then += ", after resubmitting any counterpart that did not succeed"
+        return {"next": then}
     if status.state is State.ESCALATED:
         return {"next": f"it needs you: run `dunscaith resubmit {sweep.id} --failed`, or cancel it"}
     if status.state.finished or record.is_waiting:

@@ -1,9 +1,9 @@
 """Works out a sweep's points from those of another, for `--after-each` and `resubmit --sweep`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from dunscaith.spec.reading.scalars import resolve
 from dunscaith.spec.spelling import suggest
 from dunscaith.spec.sweep import MOST_MEMBERS, Params
 
+_Values = tuple[str, ...]
 _TOO_MANY = f"that makes more than the limit of {MOST_MEMBERS:,} members; split the sweep"
 
 
@@ -42,21 +43,26 @@ def join(earlier: AfterEach, own: Iterable[Params]) -> list[Point]:
     Raise BadInputError for a point that agrees with none.
     """
     axes = {name for params in earlier.members for name in params}
-    by_values = defaultdict[Hashable, list[Params]](list)
-    shared: list[str] = []
+    spell = cache(partial(_speller, earlier.members))
+    by_values, shared = defaultdict[_Values, dict[_Values, Params]](dict), list[str]()
     for point in own:
         shared = [name for name in point if name in axes]
-        by_values[_identity(point, shared)].append(point)
+        values = tuple(spell(name)(point[name]) for name in shared)
+        by_values[values][tuple(point[name] for name in point if name not in axes)] = point
     points, unmatched = list[Point](), dict(by_values)
     for index, params in enumerate(earlier.members):
-        unmatched.pop(values := _identity(params, shared), None)
-        points += [Point({**params, **each, **params}, index) for each in by_values.get(values, ())]
+        unmatched.pop(values := tuple(params.get(name, "") for name in shared), None)
+        # The earlier sweep's axes come first, and its spelling counts.
+        points += [
+            Point({**params, **each, **params}, index) for each in by_values[values].values()
+        ]
         if len(points) > MOST_MEMBERS:
             raise BadInputError(_TOO_MANY)
-    for first, *_ in unmatched.values():
+    for values in unmatched:
+        wanted = ", ".join(f"{k}={excerpt(v)}" for k, v in zip(shared, values, strict=True))
         raise BadInputError(
-            f"sweep {earlier.sweep} has no member with {_in_words(first, shared)}; add one to it "
-            "first, with resubmit --sweep"
+            f"sweep {earlier.sweep} has no member with {wanted}; add one to it first, with "
+            "resubmit --sweep"
         )
     return points
 
@@ -72,16 +78,15 @@ def lacking_points(
         raise BadInputError(f'the sweep has no axis "{excerpt(name)}"; {suggest(name, members[0])}')
     values, warnings = dict[str, dict[str, None]](), list[str]()
     for name, given in axes.items():
-        known = dict.fromkeys(each[name] for each in members)
-        spellings = {_meaning(text): text for text in known}
-        values[name] = {}
-        for text in given:
-            same = text if text in known else spellings.setdefault(_meaning(text), text)
-            values[name][same] = None
-            if same != text:
-                warnings.append(f"{name}={excerpt(text)} is taken for {excerpt(same)}")
+        spelt = dict(zip(given, map(_speller(members, name), given), strict=True))
+        values[name] = dict.fromkeys(spelt.values())
+        warnings += [
+            f"{name}={excerpt(text)} is taken for {excerpt(same)}"
+            for text, same in spelt.items()
+            if same != text
+        ]
     # Each combination of the other axes, with the first member that has it.
-    others = dict[tuple[str, ...], Params]()
+    others = dict[_Values, Params]()
     for params in members:
         others.setdefault(tuple(params[name] for name in params if name not in axes), params)
     if len(others) * prod(map(len, values.values())) > MOST_MEMBERS:
@@ -98,16 +103,14 @@ def lacking_points(
     return lacking, warnings
 
 
-@lru_cache(maxsize=1024)
+def _speller(members: Sequence[Params], name: str) -> Callable[[str], str]:
+    """Return a function that spells a value of an axis as the members do, or as it first came."""
+    known = dict.fromkeys(each[name] for each in members if name in each)
+    spellings = {_meaning(text): text for text in known}
+    return lambda text: text if text in known else spellings.setdefault(_meaning(text), text)
+
+
 def _meaning(text: str) -> Hashable:
     """Return what is equal for two spellings of one number or truth value, as 3e-3 and 0.003."""
     value = resolve(text)
     return (isinstance(value, bool), value) if isinstance(value, int | float) else text
-
-
-def _identity(params: Params, names: Collection[str]) -> Hashable:
-    return frozenset((name, _meaning(params[name])) for name in names if name in params)
-
-
-def _in_words(params: Params, names: Iterable[str]) -> str:
-    return ", ".join(f"{name}={excerpt(params[name])}" for name in names)

@@ -83,7 +83,9 @@ def plan_new_members(
             added.append(each._replace(job=new.job, private=new.private))
     warnings += reviser.approve()
     jobs = [*old, *(each.job for each in added)]
-    for obstacle in checks.shared_result_file(host, jobs, [*present, *lacking]):
+    for obstacle in checks.shared_result_file(
+        host, jobs, [*present, *(each.params for each in added)]
+    ):
         raise BadInputError(obstacle)
     if left_out := {*template.partial_changes} - {".".join(each.path) for each in overrides}:
         keys = ", ".join(sorted(left_out))

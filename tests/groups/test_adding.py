@@ -41,7 +41,7 @@ def attempts(bench, sweep):
 def test_only_the_new_points_run(bench, finished):
     sweep = submit(bench)
     bench.run(sweep, *["succeeded"] * finished)
-    assert not add(sweep, "lr=3e-3,1e-4").state.finished
+    assert add(sweep, "lr=3e-3,1e-4").warning == "members added: 2"
     assert points(sweep)[4:] == ["3e-3/1", "3e-3/2"]
     bench.run(sweep, *["succeeded"] * (6 - finished))
     assert (bench.state(sweep), attempts(bench, sweep)) == ("succeeded", [1] * 6)

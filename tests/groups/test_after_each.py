@@ -101,6 +101,12 @@ def test_its_members(bench, command, own, expected):
     assert queued(bench, after_each(bench, fit, command, own)) == expected
 
 
+def test_values_that_the_earlier_sweep_tells_apart_stay_apart(bench):
+    bench.run(fit := bench.submit(["3.1", "3.10"]), "succeeded", "succeeded")
+    score = after_each(bench, fit, sweep={"grid": {"x": ["3.10", "3.1"]}})
+    assert queued(bench, score) == ["3.1", "3.10"]
+
+
 def test_what_is_refused(bench):
     fit = bench.submit("ab")
     with pytest.raises(BadInputError, match="has no member with x=c"):

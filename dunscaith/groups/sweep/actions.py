@@ -133,7 +133,7 @@ def _add_members(host: Host, sweep: Sweep, axes: Sequence[Override], change: Cha
                 store(sweep.record, job, sweep.record.state.first_attempt, change.secrets)
             with reserving(sweep, turns, added):
                 if sweep.record.append(event):
-                    return warnings + _left_behind(host, sweep)
+                    return [f"members added: {len(added)}", *warnings, *_left_behind(host, sweep)]
 
 
 def _left_behind(host: Host, sweep: Sweep) -> list[str]:
