@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import methodcaller
 
@@ -10,6 +10,7 @@ from dunscaith.adapter import Handle, Phase, Run, Scheduler
 from dunscaith.engine.connections import Connections
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, readable
+from dunscaith.policy.pack_notes import of_member
 from dunscaith.records.record import Record
 from dunscaith.records.state import JobState
 
@@ -71,9 +72,21 @@ def ask_scheduler(host: Host, records: Sequence[Record]) -> dict[str, QueueView]
     return dict(views)
 
 
+def packs_of(member: Record, runs: Iterable[Run]) -> list[Run]:
+    """Pick out the packs in which a member has run, each with no note but the member's own."""
+    attempts = {attempt.token: attempt.number for attempt in member.state.attempts}
+    index = member.job.member.index if member.job.member else 0
+    return [
+        replace(run, note=of_member(run.note, index, attempts[run.token]))
+        for run in runs
+        if run.token in attempts
+    ]
+
+
 def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView]) -> None:
     connections = Connections(host, records)
-    for run in connections.ask(lambda scheduler: _queue(scheduler, records)):
+    everywhere = connections.ask(lambda scheduler: _queue(scheduler, records))
+    for run in everywhere:
         views[run.token.partition("-")[0]].runs.append(run)
     elsewhere = defaultdict(list)
     for record in records:
@@ -87,6 +100,9 @@ def _ask_cluster(host: Host, records: list[Record], views: dict[str, QueueView])
             continue
         for job_id in job_ids:
             views[job_id].runs += [run for run in runs if run.token.startswith(job_id)]
+        everywhere += runs
+    for record in (each for each in records if each.job.is_packed):
+        views[record.id].runs += packs_of(record, everywhere)
     unfinished = [r for r in records if not r.state.finished and not views[r.id].error]
     _ask_accounts(host, connections, unfinished, views)
 
@@ -127,9 +143,8 @@ def _ask_accounts(
             past, accounts = None, Accounts.FAILED
         for record in group:
             views[record.id].accounts = accounts
-        for run in past or ():
-            if run.token in names:
-                views[run.token.partition("-")[0]].past.append(run)
+            own = [run for run in past or () if run.token == record.state.attempt.token]
+            views[record.id].past += packs_of(record, own) if record.job.is_packed else own
 
 
 def _needs_accounts(state: JobState, view: QueueView) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
+from urllib.parse import urlencode
 
 from pydantic import AwareDatetime
 
@@ -129,6 +130,8 @@ class Findings(Fact):
     # The role that finished and created the done file, upon which the others were stopped.
     finisher: str = ""
     warned_at: AwareDatetime | None = None
+    # A packed member has reached its own time limit.
+    timed_out: bool = False
     # How long before the limit that warning was due.
     grace: timedelta = timedelta()
     # When the tasks were told to stop because their owner wants the next attempt.
@@ -166,6 +169,10 @@ class Note(Fact):
     code: int | None = None
     gpu: bool = False
     at: AwareDatetime | None = None
+
+    @property
+    def text(self) -> str:
+        return urlencode(self.model_dump(mode="json", exclude_defaults=True), safe=":")
 
 
 @dataclass(frozen=True)

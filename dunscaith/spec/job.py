@@ -86,6 +86,7 @@ class SweepSpec:
     members: tuple[MemberSpec, ...] = field(repr=False)
     max_running: int
     max_failed: int | None
+    pack: bool | None = None
     after_each: str | None = None
     # None if the members were not made from one file.
     template: Template | None = field(default=None, repr=False, compare=False)

@@ -118,7 +118,9 @@ def gather(
             each._replace(job=replace(each.job, name=f"{each.job.name}-{index}"))
             for index, each in enumerate(members)
         ]
-    sweep = SweepSpec(tuple(members), limits.max_running, limits.max_failed, after_each, template)
+    sweep = SweepSpec(
+        tuple(members), limits.max_running, limits.max_failed, limits.pack, after_each, template
+    )
     return replace(first, name=name, sweep=sweep)
 
 

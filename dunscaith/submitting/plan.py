@@ -22,6 +22,7 @@ from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.checkpoints import Use, checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
+from dunscaith.submitting.packing import is_packed
 from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
@@ -141,7 +142,10 @@ def make_plan(
         as_written = written_keys(each, adapter, examiner.survey, environ)
         return inheritance | changeable_files(each, paths, variables, as_written)
 
-    whole = _sweeps_own_job(jobs[0], job.name, job.sweep) if job.sweep else jobs[0]
+    whole = jobs[0]
+    if job.sweep:
+        packed = is_packed(host, scheduler, job.sweep, jobs)
+        whole = _sweeps_own_job(jobs[0], job.name, job.sweep, packed)
     uses = [Use(each.job.file.checkpoint, each.counterpart) for each in members]
     plan = Plan(
         job=whole,
@@ -249,7 +253,7 @@ def connect_all(
     return connection, scheduler
 
 
-def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> ResolvedJob:
+def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec, packed: bool) -> ResolvedJob:
     """Make a sweep's own job from its first member, without what the engine would act on."""
     size = len(sweep.members)
     terms = SweepTerms(
@@ -257,6 +261,7 @@ def _sweeps_own_job(first: ResolvedJob, name: str, sweep: SweepSpec) -> Resolved
         max_running=sweep.max_running,
         max_failed=sweep.max_failed,
         after_each=sweep.after_each,
+        packed=packed,
     )
     quiet = first.resilience.model_copy(update={"notify": None})
     own = {"name": name, "sweep": terms, "member": None, "resilience": quiet}

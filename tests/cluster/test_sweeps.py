@@ -302,16 +302,20 @@ mkdir -p runs/$0; echo "{\\"loss\\": $0}" >runs/$0/all_results.json
 """
 
 
-def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me):
+@pytest.mark.parametrize("pack", ["false", "true"])
+def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me, pack):
     def results(job, key):
         return [(each["result"] or {}).get(key) for each in job.status()["jobs"]]
 
     launch = {"resultFile": "runs/${lr}/all_results.json"}
-    fit = me.submit(["sh", "-c", FIT, "${lr}"], flags=["--sweep=lr=1,2,91,92"], launch=launch)
+    packing = [f"--set=extensions.sweep.pack={pack}", "--set=timeLimit=10m"]
+    fit = me.submit(
+        ["sh", "-c", FIT, "${lr}"], flags=["--sweep=lr=1,2,91,92", *packing], launch=launch
+    )
     # For lr=2 it writes nothing, so the file that it finds is the other sweep's.
     line = '[ $1 = 2 ] || echo "{\\"score\\": ${1}0}" >runs/$1/all_results.json'
     flags = [f"--after-each={fit.id}", f"--set=extensions.launch.resultFile={launch['resultFile']}"]
-    flags += ["--set=extensions.sweep.maxRunning=1", "--", "${lr}"]
+    flags += ["--set=extensions.sweep.maxRunning=1", *packing, "--", "${lr}"]
     score = me.submit_script(line, flags=flags)
     (me.home / "job.json").unlink()
     (me.home / "job.sbatch").unlink()

@@ -1,16 +1,31 @@
 """Submits, queries and changes jobs on one Slurm cluster."""
 
 import os
+import pwd
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property, partial
 
-from dunscaith.adapter import ExecStep, Gpus, Handle, Rebuff, Request, Run, SubmitError, Survey
+from dunscaith.adapter import (
+    Allocation,
+    ExecStep,
+    Gpus,
+    Handle,
+    Pack,
+    Rebuff,
+    Request,
+    Room,
+    Run,
+    SubmitError,
+    Survey,
+)
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.evidence import Sign
-from dunscaith_slurm import exec_step, gpus, sbatch, script, site, tables, variables
+from dunscaith_slurm import exec_step, gpus, limits, packs, sbatch, script, site, tables, variables
 from dunscaith_slurm.batch import start
 from dunscaith_slurm.commands import Commands
 from dunscaith_slurm.rules import SlurmRules
+from dunscaith_slurm.step_shape import as_step
 from dunscaith_slurm.transport import Transport
 
 SBATCH_TIMEOUT = 60
@@ -50,6 +65,33 @@ class SlurmScheduler(SlurmRules):
         partitions, text = self._candidate_partitions(request), self._node_table()
         first, *others = (site.usable_nodes(part, partitions, text) for part in request.parts)
         return [node for node in first if all(node in each for each in others)]
+
+    def pack_room(self, member: Request) -> Room:
+        partitions, member = self._candidate_partitions(member), as_step(member)
+        nodes = self._commands.ask("sinfo", "--all", "-hN", f"--format={packs.NODES_FORMAT}")
+        room = packs.room(member, self._config, partitions, nodes)
+        if not site.enforces_limits(self._config):
+            return room
+        cluster = self._config["ClusterName"]
+        return limits.within_limits(room, member, cluster, partitions, *self._limits)
+
+    @cached_property
+    def _limits(self) -> tuple[str, str]:
+        """The user's associations and every QOS, or nothing where a site does not show them."""
+        show = partial(self._commands.ask, "sacctmgr", "--noheader", "--parsable2", "show")
+        try:
+            user = ("user", pwd.getpwuid(self._uid).pw_name, "withassoc")
+            associations = show(*user, f"format={limits.ASSOCIATIONS_FORMAT}")
+            return associations, show("qos", f"format={limits.QOS_FORMAT}")
+        except (SchedulerError, KeyError):
+            return "", ""
+
+    def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
+        handle = allocation.handle
+        job = self._commands.ask(
+            "scontrol", "--details", "show", "job", handle.id, cluster=handle.cluster
+        )
+        return packs.member_srun(as_step(member), pack, allocation.node, job)
 
     def script(self, request: Request) -> str:
         return script.script(request, self._commands.cluster_flag(None))

@@ -54,7 +54,8 @@ def next_slots(
     if has_ended or is_given_up:
         return slots.model_copy(update={"next": turn_count, "taken": tuple(taken), "passed": ()})
     live = counts[SlotState.LIVE]
-    room = min(terms.max_running - live, max(live // LIVE_PER_NEW_SLOT, 1)) if may_start else 0
+    room = terms.max_running - live if may_start else 0
+    room = room if terms.packed else min(room, max(live // LIVE_PER_NEW_SLOT, 1))
     slots = slots.model_copy(update={"taken": tuple(taken)})
     return _give_slots(slots, room, turns, judge)
 
