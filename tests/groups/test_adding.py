@@ -12,7 +12,7 @@ from dunscaith.records.disk import Disk
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.job import MemberSpec
 from dunscaith.spec.members import gather
-from dunscaith.spec.reading.layers import axis
+from dunscaith.spec.reading.layers import axis, given
 from dunscaith.spec.sweep import SweepLimits
 
 GRID = {"grid": {"lr": ["1e-4", "3e-4"], "seed": [1, 2]}, "maxRunning": 9}
@@ -85,6 +85,12 @@ def test_values_are_crossed_with_the_other_axes_of_the_points(bench, axes, new):
     assert points(sweep)[2:] == new
 
 
+def test_values_may_be_pythons_own(bench):
+    sweep = submit(bench)
+    dunscaith.resubmit(sweep, [given(("extensions", "sweep", "grid", "lr"), (1e-4, 0.5))])
+    assert points(sweep)[4:] == ["0.5/1", "0.5/2"]
+
+
 def test_a_new_member_is_what_submit_and_the_updates_would_have_made(bench, monkeypatch):
     (bench.home / "vars").write_text("FROM_FILE=old\n")
     (bench.home / "keys").write_text("KEY=hidden-1\n")
@@ -136,7 +142,7 @@ def test_a_change_goes_to_the_members_that_the_command_runs(bench):
 
 
 @pytest.mark.parametrize(
-    ("keys", "given", "message"),
+    ("keys", "values", "message"),
     [
         ({}, "rl=1", 'no axis "rl"'),
         ({"nodes": "${seed}"}, "seed=many", r"member 4 \(lr=1e-4, seed=many\)"),
@@ -147,11 +153,11 @@ def test_a_change_goes_to_the_members_that_the_command_runs(bench):
     ],
     ids=["axis", "count", "quoting", "checkpoint", "result file", "size"],
 )
-def test_a_refused_point_leaves_the_sweep_as_it_was(bench, keys, given, message):
+def test_a_refused_point_leaves_the_sweep_as_it_was(bench, keys, values, message):
     sweep = submit(bench, **keys)
     bench.run(sweep, *["succeeded"] * 4)
     with pytest.raises(BadInputError, match=message):
-        add(sweep, given)
+        add(sweep, values)
     assert (bench.state(sweep), len(points(sweep))) == ("succeeded", 4)
 
 
