@@ -90,6 +90,7 @@ class Start(Stored):
     clean_up_node: Annotated[tuple[str, ...], Since(2)] = ()
     # The name by which the command runs the script that was stored at submit.
     script: Annotated[str | None, Since(3)] = None
+    result_file: Annotated[str | None, Since(3)] = None
 
     @property
     def least_format(self) -> int:
@@ -139,6 +140,8 @@ class SweepTerms(Stored):
     max_failed: int | None
     # The members run as steps of shared allocations, and have no jobs of their own.
     packed: Annotated[bool, Since(3)] = False
+    # The sweep in which each member has a counterpart that must succeed first.
+    after_each: Annotated[str | None, Since(3)] = None
 
 
 class ResolvedJob(Part):
@@ -216,6 +219,15 @@ class ResolvedJob(Part):
         """A digest that is the same for the members that can share a pack."""
         text = json.dumps(self.allocation, sort_keys=True, default=str)
         return sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def after_each(self) -> str | None:
+        return self.sweep.after_each if self.sweep else None
+
+    @property
+    def earlier_ids(self) -> list[str]:
+        """The jobs and sweeps that this one comes after, as a whole or member by member."""
+        return [*(need.job for need in self.after), *filter(None, [self.after_each])]
 
     @property
     def allocation(self) -> tuple[object, ...]:

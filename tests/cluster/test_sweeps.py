@@ -292,3 +292,68 @@ def test_every_member_is_checked_before_any_is_queued(me, cluster):
         "# member 1 (memory=2G): true"
         in me.run("submit", "job.json", "--sweep=memory=1G,2G", "--dry-run").stdout
     )
+
+
+# Waits for its turn, and then crashes for a value that starts with 9.
+FIT = """
+until [ -e journal/$0.go ]; do sleep 0.1; done
+case $0 in 9*) echo "ValueError: loss is $0 in $PWD/$0 on $(hostname)"; exit 1;; esac
+mkdir -p runs/$0; echo "{\\"loss\\": $0}" >runs/$0/all_results.json
+"""
+
+
+@pytest.mark.parametrize("pack", ["false", "true"])
+def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me, pack):
+    def results(job, key):
+        return [(each["result"] or {}).get(key) for each in job.status()["jobs"]]
+
+    launch = {"resultFile": "runs/${lr}/all_results.json"}
+    packing = [f"--set=extensions.sweep.pack={pack}", "--set=timeLimit=10m"]
+    fit = me.submit(
+        ["sh", "-c", FIT, "${lr}"], flags=["--sweep=lr=1,2,91,92", *packing], launch=launch
+    )
+    # For lr=2 it writes nothing, so the file that it finds is the other sweep's.
+    line = '[ $1 = 2 ] || echo "{\\"score\\": ${1}0}" >runs/$1/all_results.json'
+    flags = [f"--after-each={fit.id}", f"--set=extensions.launch.resultFile={launch['resultFile']}"]
+    flags += ["--set=extensions.sweep.maxRunning=1", *packing, "--", "${lr}"]
+    score = me.submit_script(line, flags=flags)
+    (me.home / "job.json").unlink()
+    (me.home / "job.sbatch").unlink()
+    for sweep in (fit, score, fit):
+        sweep.run("resubmit", "--sweep=lr=3,1.0")
+
+    for word in ("3.go", "91.go", "92.go"):
+        me.tell(word)
+    expected = ["pending", "pending", "cancelled", "cancelled", "succeeded"]
+    wait_for(lambda: states(score.status()) == expected, "the last member to be followed", 90)
+    for word in ("1.go", "2.go"):
+        me.tell(word)
+
+    status = score.await_end()
+    assert states(status) == ["succeeded", "succeeded", "cancelled", "cancelled", "succeeded"]
+    assert results(score, "score") == [10, None, None, None, 30]
+    assert "left from an earlier run" in status["jobs"][1]["resultError"]
+    [group] = fit.await_end()["failures"]
+    assert (group["members"], group["error"][:22]) == ([2, 3], "ValueError: loss is 91")
+    assert results(fit, "loss") == [1, 2, None, None, 3]
+    me.await_empty_queue()
+
+
+def test_an_array_follows_an_array_task_by_task(me):
+    def ran():
+        return path.read_text().split() if (path := me.journal / "ran").exists() else []
+
+    def submit(name, *flags):
+        line = f"echo {name}$SLURM_ARRAY_TASK_ID >>journal/ran"
+        wait = f"until [ {name} = b -o -e journal/$SLURM_ARRAY_TASK_ID.go ]; do sleep 0.1; done"
+        return me.submit_script("#SBATCH --array=0-1", wait, line, flags=flags)
+
+    first = submit("a")
+    second = submit("b", f"--after-each={first.id}")
+    for sweep in (first, second):
+        sweep.run("resubmit", "--sweep=SLURM_ARRAY_TASK_ID=5")
+    for number in (5, 1, 0):
+        me.tell(f"{number}.go")
+        wait_for(lambda task=f"b{number}": task in ran(), "the task that follows it")
+    assert second.await_end()["state"] == "succeeded"
+    assert ran() == ["a5", "b5", "a1", "b1", "a0", "b0"]

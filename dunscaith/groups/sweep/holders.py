@@ -3,6 +3,7 @@
 from dunscaith.adapter import Handle, Rebuff
 from dunscaith.engine.delivery import owes_delivery
 from dunscaith.errors import RecordError
+from dunscaith.groups.sweep.counterparts import Counterparts
 from dunscaith.groups.sweep.members import SWEEP_CANCELLED, complete_resubmit, is_current, open_turn
 from dunscaith.groups.sweep.slots import SlotState, next_slots
 from dunscaith.query.sweep import is_by_administrator
@@ -45,6 +46,7 @@ class SlotHolders:
             sweep.turns,
             may_start=may_start and not (is_stopped or self.has_unsubmitted_member),
             has_ended=state.finished or self.has_administrator_cancel,
+            judge=Counterparts(sweep).judge,
         )
         if wanted != self.slots:
             sweep.replace(wanted)

@@ -15,6 +15,7 @@ from dunscaith.engine.observing.ending import conclude
 from dunscaith.engine.observing.observe import no_capacity
 from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queue_view import QueueView, is_pending_or_running, packs_of
+from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.pack_ends import pack_ending
 from dunscaith.groups.sweep.pack_sizes import Demand, submit_pack
@@ -232,8 +233,9 @@ class Packs:
 
     @property
     def _unopened(self) -> int:
-        sweep = self._sweep
-        return 0 if sweep.record.state.hold else sweep.turn_count - self._holders.slots.next
+        sweep, slots = self._sweep, self._holders.slots
+        is_due = not sweep.record.state.hold and has_due_turn(sweep, slots)
+        return sweep.count_coming(slots) if is_due else 0
 
     def _pack(self, token: str) -> Pack:
         pack = self._context.state.submissions[token].intent.pack

@@ -10,6 +10,7 @@ from dunscaith.adapter import Handle, Phase
 from dunscaith.engine.context import Context
 from dunscaith.engine.queueing.follow_up import follow_dependencies, follow_jobs
 from dunscaith.engine.reconcile import MOST_ROUNDS, Result, catching_errors, first_pass, reconcile
+from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.members import abandon_members
 from dunscaith.groups.sweep.packs import Packs
@@ -91,9 +92,7 @@ class _Sync:
         self._fill_slots()
         if self._packs:
             self._keep_packs(self._packs)
-        is_done = holders.slots.next == sweep.turn_count and not (
-            holders.live or holders.record_error
-        )
+        is_done = not (sweep.count_coming(holders.slots) or holders.live or holders.record_error)
         if is_done and not sweep.record.state.finished:
             self._record_end()
             if self._packs:
@@ -173,7 +172,9 @@ class _Sync:
         if context.view.error or (self._awaited == set(handles) and not has_new_room):
             return False
         members = self._holders.keeping_slots
-        is_due = self._holders.slots.next < sweep.turn_count and not sweep.record.state.hold
+        is_due = not (handles or sweep.record.state.hold) and has_due_turn(
+            sweep, self._holders.slots
+        )
         context.retry_reasons[:] = self._pack_reasons
         if self._packs:  # a held member is in no queue, and needs no pass
             members = [

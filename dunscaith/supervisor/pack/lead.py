@@ -13,6 +13,7 @@ from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.request import runtime_argv
 from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.groups.related import reconcile_all_related
+from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.ready import runs_in
 from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.records.record import Record
@@ -208,7 +209,7 @@ class _Lead(_Loop):
         if self._settle_earlier_run():
             return
         self._empty_since = math.inf if worker.has_work else min(self._empty_since, now)
-        has_more = worker.holders.slots.next < worker.sweep.turn_count
+        has_more = has_due_turn(worker.sweep, worker.holders.slots)
         if now - self._empty_since >= (EMPTY_TIMEOUT if has_more else 0):
             worker.stop("no member is left for it")
         if worker.stopped and worker.key not in worker.sweep.record.state.closed_packs:
