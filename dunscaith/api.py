@@ -70,9 +70,7 @@ def load(
     expect(overrides, list | tuple, "give changes by name, as in set={...}")
     expect(args, Iterable, "args takes a list")
     expect(retry, list | tuple, "retry takes a list, such as ['time-limit:30']")
-    expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
-    axes = (layers.given((*layers.GRID, name), values) for name, values in sweep.items())
-    overrides = [*overrides, *axes, *overrides_of(set), *layers.arguments(args)]
+    overrides = [*overrides, *_axes(sweep), *overrides_of(set), *layers.arguments(args)]
     if isinstance(path, Mapping):
         job = read_job(layers.node_of(path), "job", namespaces(), settings(), overrides)
     else:
@@ -88,6 +86,7 @@ def submit(
     again: bool = False,
     after: Jobs = (),
     after_any: Jobs = (),
+    after_each: "JobReference | None" = None,
     accept_unenforced: Collection[int] = (),
     accept_unverified: Collection[int] = (),
     adapter: str = DEFAULT_ADAPTER,
@@ -105,6 +104,13 @@ def submit(
 
     if isinstance(job, JobStatus):
         raise BadInputError(f"job {job.id} has been submitted; resubmit runs it again")
+    if after_each is not None:
+        from dunscaith.submitting.after_each import following
+
+        if isinstance(job, Job):
+            raise BadInputError("with after_each, give a file or a mapping that is not loaded yet")
+        host = open_root(root, "submit")
+        job = load(job, [following(host.root, _find(host, after_each))])
     job = job if isinstance(job, Job) else load(job)
     expect(key, str | None, "key takes a string")
     create.check_key(key, again)
@@ -267,12 +273,17 @@ def resubmit(
     env: Mapping[str, str] = {},
     secrets: Mapping[str, str] | None = None,
     failed: bool = False,
+    sweep: Mapping[str, Iterable[object]] = {},
     accept_unenforced: Collection[int] = (),
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
-    """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded."""
+    """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded.
+
+    `sweep` has values by axis, whose points are added to a sweep.
+    """
     from dunscaith.control import dispatch
 
+    overrides = [*overrides, *_axes(sweep)]
     change = _change(
         [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
@@ -371,6 +382,13 @@ def overrides_of(set: Mapping[str, object], env: Mapping[str, str] = {}) -> "lis
     expect(env, Mapping, "env takes a mapping")
     variables = (given(("env", name), value) for name, value in env.items())
     return [*variables, *(given(path.split("."), value) for path, value in set.items())]
+
+
+def _axes(sweep: Mapping[str, Iterable[object]]) -> "list[Override]":
+    from dunscaith.spec.reading.layers import GRID, given
+
+    expect(sweep, Mapping, "sweep takes a mapping from each axis to its values")
+    return [given((*GRID, name), values) for name, values in sweep.items()]
 
 
 def _change(

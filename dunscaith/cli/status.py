@@ -69,6 +69,10 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         from dunscaith.cli.results import render_members
 
         yield from field("Members", format_counts(job.counts))
+        for pack in job.packs:
+            where = f" on {','.join(pack.nodes)}" if pack.nodes else ""
+            text = f"job {pack.scheduler_id}, for {pack.size} at a time, is {pack.state}{where}"
+            yield from field("Pack", text + (f"; {pack.reason}" if pack.reason else ""))
         yield from ("", *render_members(job, every), "")
         yield from _failures(job.failures, every)
         yield from field("Next", job.next)

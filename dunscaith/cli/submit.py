@@ -28,9 +28,9 @@ LARGE_SNAPSHOT = 32 << 20
 class Submit(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Add only what follows `--` to the job's command, so that a second file is an error."""
-        following = len(args) - args.index("--") - 1 if "--" in args else 0
+        own = len(args) - args.index("--") - 1 if "--" in args else 0
         rest = super().parse_args(ctx, args)
-        if len(given := list(ctx.params["args"] or ())) > following and not ctx.resilient_parsing:
+        if len(given := list(ctx.params["args"] or ())) > own and not ctx.resilient_parsing:
             ctx.fail(f"Got unexpected extra argument ({given[0]}); put the job's own after --")
         return rest
 

@@ -53,4 +53,6 @@ class Template:
         overrides.append(given(["command"], command(f"${{{AXIS}}}")))
         overrides.append(given((*GRID, AXIS), [f"{prefix}-{index}" for index in range(size)]))
         job = read_job(self._document.root, self._source, namespaces(), api.settings(), overrides)
-        return with_retries(job, self._retry)
+        # With no template it cannot gain members, which would have no call to make.
+        members = job.sweep and replace(job.sweep, template=None)
+        return with_retries(replace(job, sweep=members), self._retry)

@@ -12,6 +12,7 @@ from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
 from dunscaith.query.failures import FailureGroup, group_failures, read_failure
+from dunscaith.query.packs import PackStatus, queued_packs
 from dunscaith.query.status import present, present_in_full
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
@@ -57,6 +58,8 @@ class SweepStatus(JobStatus):
     max_running: int
     max_failed: int | None
     after_each: str | None
+    packed: bool
+    packs: tuple[PackStatus, ...]
     counts: dict[str, int]
     failures: tuple[FailureGroup, ...]
     jobs: tuple[MemberStatus, ...]
@@ -82,6 +85,8 @@ def status_of(host: Host, record: Record) -> JobStatus:
         max_running=sweep.terms.max_running,
         max_failed=sweep.terms.max_failed,
         after_each=sweep.terms.after_each,
+        packed=sweep.terms.packed,
+        packs=tuple(queued_packs(host, record)),
         counts=count(members),
         failures=group_failures(failures, have_run),
         jobs=jobs,
@@ -217,7 +222,8 @@ def _progress(
             f"{sweep.terms.max_running} at a time"
         )
     else:
-        then = f"its members run, at most {sweep.terms.max_running} at a time"
+        where = " in packs" if sweep.terms.packed else ""
+        then = f"its members run{where}, at most {sweep.terms.max_running} at a time"
     return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}
 
 

@@ -274,6 +274,13 @@ class JobState:
         return [each for each in self.submissions.values() if each.intent.pack]
 
     @property
+    def open_packs(self) -> list[tuple[str, Handle]]:
+        """The token and the handle of each pack that is not closed, late twins included."""
+        submitted = [(each.token, each.handle) for each in self.packs if each.handle]
+        known = dict.fromkeys((*submitted, *self.started_packs))
+        return [each for each in known if each not in self.closed_packs]
+
+    @property
     def is_followed(self) -> bool:
         """Whether a follow-up job has been queued behind the scheduler's latest job."""
         return any(each.handle for each in self.follow_ups if each.intent.after == self.last_handle)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dunscaith.adapter import Scheduler
+from dunscaith.adapter import Request, Room, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.record_format import older_python
-from dunscaith.engine.request import first_request
+from dunscaith.engine.request import first_request, pack_request
 from dunscaith.errors import BadInputError, SchedulerError
-from dunscaith.policy.packing import is_worth_packing
-from dunscaith.records.events import PackStarted
+from dunscaith.policy.packing import is_worth_packing, next_pack
+from dunscaith.records.events import Intended, PackStarted
 from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.job import SweepSpec
 
@@ -41,6 +41,25 @@ def is_packed(
         if room.jobs is None and scheduler.second_job_limit(request):  # whose limits are hidden
             room = replace(room, jobs=1)
     return is_worth_packing(room, at_once, whole_nodes=whole_nodes)
+
+
+def first_pack(
+    host: Host, scheduler: Scheduler, sweep: ResolvedJob, members: Sequence[ResolvedJob]
+) -> Request:
+    """Build the request of a packed sweep's first pack, for a dry run."""
+    first, paths = members[0], host.root.paths
+    room = scheduler.pack_room(first_request(first, paths)) or Room(per_node=1, nodes=1)
+    wanted = min(sweep.sweep.max_running if sweep.sweep else 1, len(members))
+    pack = next_pack(
+        first.pack_kind,
+        room,
+        first.time_limit,
+        wanted=wanted,
+        members=len(members),
+        packs=0,
+        nodes=0,
+    )
+    return pack_request(first, sweep, Intended(token=f"{sweep.id}-2", pack=pack), paths)
 
 
 def pack_obstacle(host: Host, job: ResolvedJob) -> str | None:

@@ -22,7 +22,7 @@ from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.checkpoints import Use, checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
-from dunscaith.submitting.packing import is_packed
+from dunscaith.submitting.packing import first_pack, is_packed
 from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
@@ -55,7 +55,7 @@ class Plan:
     implied_rules: int = 0
     # From the survey of the cluster.
     signals_every_process: bool = False
-    # A sweep's members, and the files that describe them. `script` is then the first member's.
+    # A sweep's members, and the files that describe them. `script` is then the first to be queued.
     members: Sequence[ResolvedJob] = ()
     files: Mapping[Path, bytes] = field(default_factory=dict)
 
@@ -146,6 +146,7 @@ def make_plan(
     if job.sweep:
         packed = is_packed(host, scheduler, job.sweep, jobs)
         whole = _sweeps_own_job(jobs[0], job.name, job.sweep, packed)
+        request = first_pack(host, scheduler, whole, jobs) if packed else request
     uses = [Use(each.job.file.checkpoint, each.counterpart) for each in members]
     plan = Plan(
         job=whole,

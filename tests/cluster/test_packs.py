@@ -145,6 +145,10 @@ def test_a_hold_frees_the_nodes_and_an_administrators_cancel_is_not_undone(me, c
     cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
     sweep.run("release")
     [pack] = [each for each in me.queue("%i,%j") if ".pack." in each]
+    assert (
+        f"Pack:    job {pack.partition(',')[0]}, for 1 at a time, is pending"
+        in sweep.run("status").stdout
+    )
     assert "room in a pack" in me.job(sweep.status()["jobs"][1]["id"]).status()["reason"]
     cluster.admin("scancel", pack.partition(",")[0])
     cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")

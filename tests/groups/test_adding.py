@@ -12,7 +12,7 @@ from dunscaith.records.disk import Disk
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.job import MemberSpec
 from dunscaith.spec.members import gather
-from dunscaith.spec.reading.layers import axis, given
+from dunscaith.spec.reading.layers import axis
 from dunscaith.spec.sweep import SweepLimits
 
 GRID = {"grid": {"lr": ["1e-4", "3e-4"], "seed": [1, 2]}, "maxRunning": 9}
@@ -87,7 +87,7 @@ def test_values_are_crossed_with_the_other_axes_of_the_points(bench, axes, new):
 
 def test_values_may_be_pythons_own(bench):
     sweep = submit(bench)
-    dunscaith.resubmit(sweep, [given(("extensions", "sweep", "grid", "lr"), (1e-4, 0.5))])
+    dunscaith.resubmit(sweep, sweep={"lr": (1e-4, 0.5)})
     assert points(sweep)[4:] == ["0.5/1", "0.5/2"]
 
 

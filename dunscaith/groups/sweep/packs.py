@@ -23,16 +23,9 @@ from dunscaith.groups.sweep.ready import as_it_runs, is_in_time, is_ready, runs_
 from dunscaith.policy.evidence import Actor, Ending, Evidence
 from dunscaith.records import events as e
 from dunscaith.records.record import OutrunError, Record
-from dunscaith.records.state import JobState, Submission
+from dunscaith.records.state import Submission
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause, State
-
-
-def open_packs(state: JobState) -> list[tuple[str, Handle]]:
-    """Return the token and the handle of each pack that is not closed, late twins included."""
-    submitted = [(each.token, each.handle) for each in state.packs if each.handle]
-    known = dict.fromkeys((*submitted, *state.started_packs))
-    return [each for each in known if each not in state.closed_packs]
 
 
 class Packs:
@@ -46,9 +39,7 @@ class Packs:
         """The packs whose end may leave something to do: the open ones, and those with members."""
         attempts = (each.state.attempt for each in self._holders.keeping_slots)
         busy = (each.handle for each in attempts if each.handle)
-        return [
-            *dict.fromkeys((*(each for _, each in open_packs(self._sweep.record.state)), *busy))
-        ]
+        return [*dict.fromkeys((*(each for _, each in self._sweep.record.state.open_packs), *busy))]
 
     def review(self, passed: Iterable[Record]) -> list[Record]:
         """Close the packs that have ended or are lost, and cancel those that are of no more use.
@@ -68,7 +59,7 @@ class Packs:
         runs = [run for run in context.view.runs if run.token in tokens]
         twins = [(run.token, run.handle) for run in runs if is_pending_or_running(run)]
         lost = {*_lost_supervisors(passed)}
-        for token, handle in dict.fromkeys((*open_packs(context.state), *twins)):
+        for token, handle in dict.fromkeys((*context.state.open_packs, *twins)):
             if (token, handle) not in context.state.closed_packs:
                 charged += self._review(token, handle, lost)
         for run in filter(self._is_left_over, runs):
@@ -186,7 +177,7 @@ class Packs:
 
     def _may_run_on(self, member: Record) -> bool:
         """Tell whether an earlier attempt may be alive for as long as its pack takes members."""
-        context, still_open = self._over(member), open_packs(self._context.state)
+        context, still_open = self._over(member), self._context.state.open_packs
         earlier = (
             each for each in member.state.attempts if (each.token, each.handle) in still_open
         )
@@ -219,7 +210,7 @@ class Packs:
 
     def _open(self) -> list[Submission]:
         """Return the submissions of the open packs, and those that another process is making."""
-        context, still_open = self._context, open_packs(self._context.state)
+        context, still_open = self._context, self._context.state.open_packs
         sending = [
             each
             for each in context.state.packs
