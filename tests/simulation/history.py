@@ -24,6 +24,7 @@ from dunscaith.groups.service import actions as service_actions
 from dunscaith.groups.service import record as service_record
 from dunscaith.groups.service.record import Bounds, services
 from dunscaith.groups.service.sync import sync_services
+from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.groups.sweep import members
 from dunscaith.query import listing
 from dunscaith.query import sweep as sweep_status
@@ -68,6 +69,8 @@ NO_READER = SimpleNamespace(join=lambda seconds: None)
 SCRIPTS_EVERY = 8
 # And one in so many has a packed sweep, if its site has room for a sweep.
 PACKS_EVERY = 12
+# One in so many has sweeps that gain members, or that follow each other member by member.
+FOLLOWERS_EVERY = 24
 SECRETS = {ACCESS_KEY: "a", SECRET_KEY: "b", "S": "c"}
 
 
@@ -170,13 +173,20 @@ class History:
             self.kinds = [each for each in self.kinds if each != self.faults.later_event] or [bool]
         if seed % PACKS_EVERY == 0 and is_plain:
             self.pack()
+        if seed % FOLLOWERS_EVERY == 2 and is_plain:
+            self.follow()
         tune(self)
         self.is_packed = bool(self.experiment and self.experiment.packed)
+        self.is_newest = (
+            self.terms.is_script
+            or self.is_packed
+            or bool(self.experiment and self.experiment.grows)
+        )
         self.same_job = self.same_job and slurm.rule == "one-job"
         slurm.cgroups = self.cgroups
         is_changed = self.updates and not self.mixed
         self.is_new = bool(self.terms.prepares or self.experiment or self.same_job or is_changed)
-        self.installed_format = 3 if self.terms.is_script or self.is_packed else 1 + self.is_new
+        self.installed_format = 3 if self.is_newest else 1 + self.is_new
         self.submits, self._faults_left, self.excused = [], MOST_FAULTS, Counter()
         self.flickers = Spells(world)
 
@@ -186,12 +196,19 @@ class History:
         self.terms.nodes, self.terms.spares, self.slurm.per_node = 1, 0, pick([1, 2, 2])
         self.slurm.rule = pick([None, None, "one-job"])
         self.experiment = experiment = Experiment(self)
-        experiment.shape = pick(["sweep", "sweep", "sweep job", "job sweep"])
+        experiment.shape = pick(["sweep", "sweep", "sweep job", "job sweep", "sweep each"])
+        experiment.grows = True
         experiment.packed, experiment.size, experiment.max_running = (
             True,
             pick([3, 6]),
             pick([2, 4]),
         )
+
+    def follow(self):
+        """Make this the history of a sweep that another follows, and that both may grow."""
+        self.experiment = Experiment(self)
+        self.experiment.shape, self.experiment.grows = "sweep each", True
+        self.kinds = self.kinds + [self.faults.owners_word] * (0 if self.unattended else 6)
 
     def live(self):
         world = self.world
@@ -230,7 +247,7 @@ class History:
         process = self.world.spawn(role, work)
         on_login_node = role not in ("supervisor", "successor", "follow-up", "shim")
         newer = self.is_new or (self.mixed and (self.calm or self.world.chance(0.6)))
-        on_login_node &= not (self.terms.is_script or self.is_packed)
+        on_login_node &= not self.is_newest
         process.known_format = 1 + newer if on_login_node else self.installed_format
         return process
 
@@ -534,6 +551,8 @@ def _stand_ins(history):
     yield patch.object(upload, "_send", send)
     yield patch.object(supervise, "say", lambda message: None)
     yield patch.object(takeover, "say", lambda message: None)
+    if history.experiment:
+        yield patch.object(sweep_actions, "plan_new_members", history.experiment.plan_new_members)
     yield from (patch.object(each, "say", say) for each in (lead, member))
     yield patch.object(
         worker, "say", lambda message: require(False, f"a member's thread: {message}")

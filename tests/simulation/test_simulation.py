@@ -14,6 +14,7 @@ COMMANDS_AFTER_THE_END = dict.fromkeys(range(100, 300, 10), "owners_word")
 # Each of these makes some events common that chance alone brings about once in hundreds of seeds.
 AIMS = (
     Aim(fates="crash", terms={"rules": []}, shape="sweep", timeline=COMMANDS_AFTER_THE_END),
+    Aim(fates="success", packed=True, timeline=COMMANDS_AFTER_THE_END),
     Aim("block", history={"fault_rate": 0.1, "whiles": [30]}),
     Aim("kill_supervisor", "crash", {"rules": rules(non_zero_exit="restart")}),
     Aim("hold block", terms={"rules": rules(non_zero_exit="resubmit")}),
@@ -30,7 +31,7 @@ def test_the_guarantees_hold(batch, pytestconfig):
 
 def test_every_event_cause_and_action_happens_in_some_history():
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
-    unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned", "members-added"}
+    unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned"}
     for seed in range(MOST_HISTORIES):
         is_aimed = seed % 2 == 0
         history = live(seed, AIMS[seed // 2 % len(AIMS)].tune) if is_aimed else live(seed)

@@ -68,5 +68,6 @@ def _waits_for_a_person(history, job_id):
         return True
     others = [each for (sweep, _), each in experiment.members.items() if sweep == job_id]
     others += [need["job"] for need in job.get("after", ())]
+    others += filter(None, [experiment.earlier(job_id)])
     others = [each for each in others if ledgers[each].open]
     return bool(others) and all(_waits_for_a_person(history, each) for each in others)
