@@ -292,8 +292,8 @@ class RankVariables:
     step_guard: Mapping[str, str] = field(default_factory=dict)
 
 
-# The names of the steps of a supervisor's successor, and of the sentinels.
-SUCCESSORS_STEP, SENTINELS_STEP = "supervisor", "sentinel"
+# The names of the steps of a supervisor's successor, of the sentinels, and of a pack's other nodes.
+SUCCESSORS_STEP, SENTINELS_STEP, PACK_STEP = "supervisor", "sentinel", "pack"
 
 
 class Scheduler(ABC):
@@ -410,6 +410,9 @@ class Scheduler(ABC):
     def pack_room(self, member: Request) -> Room | None:
         """Return how many members like this the site can run, or None if it has no packs."""
         return None
+
+    def is_draining(self, node: str) -> bool:
+        return False
 
     def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
         """Return the argv of srun for a member, with its share of this node of a running pack."""

@@ -65,5 +65,8 @@ class Machine:
 
     def wait(self, listener: socket.socket, seconds: float) -> bool:
         """Wait for a datagram, a signal or `wake_up`. Return True for either of the last two."""
-        ready, _, _ = select.select([listener.fileno(), self._wake_read], [], [], max(seconds, 0))
+        poll = select.poll()  # unlike select, it takes the high descriptors of a large pack
+        for descriptor in (listener.fileno(), self._wake_read):
+            poll.register(descriptor, select.POLLIN)
+        ready = dict(poll.poll(max(seconds, 0) * 1000))
         return self._wake_read in ready and bool(os.read(self._wake_read, 4096))

@@ -76,7 +76,8 @@ class Stage:
         self._terminated |= number in ENDING_SIGNALS
 
     def _share(self, environment: dict[str, str]) -> NodeShare:
-        allocation = " ".join(self.config["rescue"])  # unique, as it has the root and the token
+        # The root and the token name the allocation, and the job's id one of a pack's members.
+        allocation = " ".join((*self.config["rescue"], self.config["given"]["DISPATCH_JOB_ID"]))
         return NodeShare(allocation, self.place.node, self.lines, environment)
 
     def _prepare(self, share: NodeShare, own: Json) -> None:

@@ -56,6 +56,7 @@ class Room:
     per_job: int | None = None
     jobs: int | None = None
     longest: timedelta | None = None
+    whole_nodes: bool = False
 
 
 def in_minutes(limit: timedelta) -> timedelta:
@@ -63,9 +64,9 @@ def in_minutes(limit: timedelta) -> timedelta:
     return ceil(limit / MINUTE) * MINUTE
 
 
-def is_worth_packing(room: Room, at_once: int, *, whole_nodes: bool) -> bool:
+def is_worth_packing(room: Room, at_once: int) -> bool:
     """Tell whether members in jobs of their own would waste nodes, or wait for each other."""
-    is_wasteful = whole_nodes and min(room.per_node, at_once) > 1
+    is_wasteful = room.whole_nodes and min(room.per_node, at_once) > 1
     return is_wasteful or (room.jobs is not None and room.jobs < at_once)
 
 
@@ -83,7 +84,9 @@ def next_pack(
     free = max(room.nodes, 1) - nodes
     if free < 1 or (jobs is not None and jobs < 1):
         return None
-    most = min(wanted, room.per_job or wanted)
+    # On a whole node, every place is free of charge for a member that comes later.
+    most = ceil(wanted / room.per_node) * room.per_node if room.whole_nodes else wanted
+    most = min(most, room.per_job or most)
     per_node = max(min(room.per_node, most, MOST_PER_NODE), 1)
     needed = min(ceil(wanted / per_node), free)
     count = ceil(needed / jobs) if jobs else 1

@@ -313,6 +313,10 @@ class PackClosed(Stamped):
     token: str
     handle: Handle
     reason: str
+    # Set if it has failed, or was ended by the scheduler.
+    ending: Ending | None = None
+    # When it ended, if it had started.
+    ended_at: AwareDatetime | None = None
 
 
 class FormatRaised(Stamped):

@@ -288,8 +288,9 @@ class JobState:
     @property
     def never_queued(self) -> bool:
         """Whether the first submission failed for certain, so the scheduler never had the job."""
-        # A sweep fails with a note, and never has a job of its own.
-        return self.outcome is State.FAILED and not (self.handles or self.note)
+        # A sweep fails with a note, and a packed member with no submission. Neither has a job.
+        is_failed = self.outcome is State.FAILED and bool(self.submissions)
+        return is_failed and not (self.handles or self.note)
 
     @property
     def awaits_first_job(self) -> bool:

@@ -35,12 +35,10 @@ def is_packed(
     request, at_once = first_request(first, host.root.paths), min(sweep.max_running, len(members))
     if (room := scheduler.pack_room(request)) is None or sweep.pack:
         return room is not None
-    whole_nodes = False
     with suppress(SchedulerError):
-        whole_nodes = scheduler.dry_run(request).whole_nodes
         if room.jobs is None and scheduler.second_job_limit(request):  # whose limits are hidden
             room = replace(room, jobs=1)
-    return is_worth_packing(room, at_once, whole_nodes=whole_nodes)
+    return is_worth_packing(room, at_once)
 
 
 def first_pack(

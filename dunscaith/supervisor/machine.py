@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from threading import Thread
 
 from dunscaith.node import processes
@@ -98,8 +99,9 @@ def spawn(
     )
 
     def read_output() -> None:
-        while process.stdout and (block := process.stdout.read(65536)):
-            on_output(block)
+        with process.stdout or nullcontext() as output:
+            while output and (block := output.read(65536)):
+                on_output(block)
 
     (thread := Thread(target=read_output, daemon=True)).start()
     return process, thread

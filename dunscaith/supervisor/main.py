@@ -1,6 +1,7 @@
 """Starts the process that a verb of `python -m dunscaith.runtime` names."""
 
 import os
+import resource
 import select
 import signal
 import sys
@@ -63,12 +64,15 @@ def main(verb: str, directory: str, token: str, attempt: str = "") -> bool:
             processes.rename()
         commands = parse_commands(sys.stdin.buffer.read())
         return supervise(host, record, allocation, token, commands, BatchMachine())
-    if verb == "pack":
+    if verb in ("pack", "pack-node"):
         read_code()
+        processes.rename()
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # each member holds several
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    if verb == "pack":
         commands = parse_commands(sys.stdin.buffer.read())
         return lead(host, record, allocation, token, commands, BatchMachine())
     if verb == "pack-node":
-        read_code()
         _restore_environment(record, token)
         work(host, record, allocation, token, BatchMachine())
         return True

@@ -57,6 +57,8 @@ def batch_configs(
     }
     inherited = {k: v for k, v in base["inherited"].items() if not adapter.owns_variable(k)}
     monitors: Config = {**base, "inherited": inherited, "firstNode": 1, "steps": steps}
+    if job.is_packed:  # only the script's own step has the member's GPUs
+        monitors["healthCheck"] = []
     relay, directory = copy_code(record).scripts / RELAY, record.paths.attempt(claim.attempt).relays
     programs = [*filter(None, map(start.steps.get, ("program", "submitter"))), *start.rewrites]
     variables = {"PYTHONUNBUFFERED": "1", **start.variables}
@@ -68,7 +70,7 @@ def batch_configs(
     script: Config = {
         **base,
         "command": command,
-        "healthCheck": [],
+        "healthCheck": base["healthCheck"] if job.is_packed else [],
         "inherited": variables,
         "given": {name: variables[name] for name in base["given"] if name in variables},
         "steps": steps,

@@ -120,7 +120,10 @@ def test_a_preemption_and_a_lost_node_are_charged_to_the_members_that_they_struc
     me.await_empty_queue()
 
 
-def test_a_member_has_its_own_time_limit_and_waits_for_a_pack_that_has_the_time(me, cluster):
+def test_a_member_has_its_own_time_limit_and_waits_for_a_pack_with_time_and_no_drain(me, cluster):
+    drained = submit(me, "xy", running=1, slurm={"exclusive": True})
+    node = start_of(me, "x")["node"]
+    cluster.admin("scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=repair")
     sweep = submit(me, "abcd", running=2, timeLimit="1m")
     pack = start_of(me, "a")["DISPATCH_PACK_ID"]
     start_of(me, "b")
@@ -133,6 +136,8 @@ def test_a_member_has_its_own_time_limit_and_waits_for_a_pack_that_has_the_time(
     timed_out, done = ["failed", "time-limit"], ["succeeded", "none"]
     assert stories(me, sweep) == {"a": timed_out, "b": timed_out, "c": done, "d": done}
     assert [path.name for path in me.journal.glob("*.saved")] == ["a.1.saved"]
+    assert stories(me, drained) == {"x": done, "y": done}
+    assert start_of(me, "y")["node"] != node
     me.await_empty_queue()
 
 
@@ -218,6 +223,20 @@ def test_a_pack_that_cannot_launch_fails_its_members_and_what_cannot_be_packed_i
     )
     assert refused.returncode == 2
     assert "cannot run in a pack: it has several nodes" in refused.stderr
+
+
+def test_members_share_prepared_files_until_the_last_has_ended(me):
+    staged, copy = me.home / "staged", f"echo >>{me.home}/prepared"
+    launch = {"prepareNode": [f"touch {staged}", copy], "cleanUpNode": [f"rm {staged}"]}
+    sweep = submit(me, "ab", launch=launch)
+    start_of(me, "b")
+    me.tell("a.1.go")
+    member(me, "a").await_end()
+    assert staged.exists()
+    me.tell("go")
+    assert sweep.await_end()["state"] == "succeeded"
+    assert not staged.exists()
+    assert (me.home / "prepared").read_text() == "\n"
 
 
 def test_a_member_whose_step_finds_no_room_goes_to_another_pack(me):

@@ -1,5 +1,6 @@
 """How packs are sized, and which members may start in what is left of one."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -20,6 +21,7 @@ def sized(room, wanted, members=None, limit=HOUR, packs=0, nodes=0):
 SHAPES = {
     "one node, though more are wanted": (Room(8, 50), 20, {}, (1, 8)),
     "no larger than is wanted": (Room(8, 50), 3, {}, (1, 3)),
+    "but all of a whole node": (Room(8, 50, whole_nodes=True), 3, {}, (1, 8)),
     "all nodes in the only job": (Room(8, 50, jobs=1), 16, {}, (2, 8)),
     "and evenly": (Room(8, 50, jobs=1), 10, {}, (2, 5)),
     "one job is left for the follow-up job": (Room(8, 50, jobs=3), 32, {}, (2, 8)),
@@ -84,7 +86,7 @@ def test_a_member_starts_if_it_can_finish_or_a_rule_carries_it_on(limit, left, g
     ],
 )
 def test_packs_are_the_default_where_jobs_would_waste_nodes_or_wait(room, whole_nodes, expected):
-    assert is_worth_packing(room, 16, whole_nodes=whole_nodes) is expected
+    assert is_worth_packing(replace(room, whole_nodes=whole_nodes), 16) is expected
 
 
 def test_a_note_on_a_pack_speaks_for_one_attempt_of_one_member():

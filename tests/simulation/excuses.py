@@ -12,6 +12,7 @@ from tests.simulation.slurm import KILL_WAIT
 from tests.simulation.terms import NODE_TIMEOUT
 
 RECOVERY, SITES = "reference/recovery.md", "reference/sites.md"
+PACKS = "reference/packs.md"
 EXCUSES = []
 
 
@@ -92,6 +93,13 @@ def outage_outlasts_supervisor(seconds, history, run):
     at = run.leader and run.leader.ended_at
     outages = (history.disk.sick, history.slurm.down)
     return at is not None and any(each.touch(at - 1, at) for each in outages)
+
+
+@excuse(RECONCILING, PACKS, "loses its first node and its process on every other")
+def pack_deserted(seconds, history, run):
+    processes = (run.script, *run.successors)
+    is_deserted = not any(each.alive and not each.cut_off for each in processes)
+    return run.job.request.pack and run.script.cut_off and is_deserted
 
 
 def _is_recoverable_in_place(history, run):

@@ -185,6 +185,8 @@ class Guarantees:
             if limit and limit - self.terms.grace < self.world.time < limit + 2 * KILL_WAIT:
                 return None  # as Slurm would end a job of its own
             is_replaced = execution is not execution.run.executions[-1]
+            if isinstance(execution.run, Share) and not execution.supervisor.alive:
+                is_replaced = self.ledgers[execution.job_id].claimed_run is not execution.run
             return execution.exited or is_replaced or execution.run.ended_at is not None
 
         check = (execution, has_ended, "the nodes idle", (excuses.supervisor_hangs, *DELAYS))

@@ -415,7 +415,7 @@ def take_without_asking(sweep, turn):
     return record
 
 
-def hand_over_after_the_save(host, record, own, real=supervise._hand_over):
+def hand_over_after_the_save(host, record, own, real=supervise.hand_over_from):
     while any(each.alive for each in host.history.guarantees.executions):
         host.sleep(1)
     real(host, record, own)
@@ -482,7 +482,7 @@ EXPERIMENTS = {
     ),
     "a supervisor hands over only after a long save": Bug(
         "nobody carries the job on",
-        (supervise, "_hand_over", hand_over_after_the_save),
+        (supervise, "hand_over_from", hand_over_after_the_save),
         "time_limit",
         "success",
         {"rules": []},

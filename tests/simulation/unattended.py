@@ -16,10 +16,12 @@ STALLS = (
 def see_out(history):
     """Require that every job finishes or waits for a person, with one excuse at most."""
     history.world.run(TIMEOUT)
-    runs = (job.run for job in history.slurm.queue.values())
-    require(all(run.state != "RUNNING" for run in runs), "the nodes stay allocated")
+    left = [job.run for job in history.slurm.queue.values() if job.run.state == "RUNNING"]
+    require(
+        all(excuses.pack_deserted.grant(history, run) for run in left), "the nodes stay allocated"
+    )
     if _is_stalled(history):
-        require(_is_excused(history), "nobody carries the job on")
+        require(left or _is_excused(history), "nobody carries the job on")
         for _ in range(excuses.RECONCILING // INTERVAL + 1):
             history.reconcile()
             history.world.run(INTERVAL)

@@ -3,6 +3,8 @@
 import os
 import pwd
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
@@ -70,6 +72,8 @@ class SlurmScheduler(SlurmRules):
         partitions, member = self._candidate_partitions(member), as_step(member)
         nodes = self._commands.ask("sinfo", "--all", "-hN", f"--format={packs.NODES_FORMAT}")
         room = packs.room(member, self._config, partitions, nodes)
+        with suppress(SchedulerError):
+            room = replace(room, whole_nodes=self.dry_run(member).whole_nodes)
         if not site.enforces_limits(self._config):
             return room
         cluster = self._config["ClusterName"]
@@ -85,6 +89,10 @@ class SlurmScheduler(SlurmRules):
             return associations, show("qos", f"format={limits.QOS_FORMAT}")
         except (SchedulerError, KeyError):
             return "", ""
+
+    def is_draining(self, node: str) -> bool:
+        state = self._commands.ask("sinfo", "--all", "-hN", f"--nodes={node}", "--format=%T")
+        return "drain" in state
 
     def member_srun(self, member: Request, pack: Pack, allocation: Allocation) -> list[str]:
         handle = allocation.handle

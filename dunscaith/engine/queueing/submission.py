@@ -15,6 +15,7 @@ from dunscaith.engine.observing.bad_nodes import find_bad_nodes
 from dunscaith.engine.observing.dependencies import run_still_saving, time_members_may_save
 from dunscaith.engine.observing.observe import no_capacity
 from dunscaith.engine.observing.other_writers import ending_writer, time_packed_writer_saves
+from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queueing.exclusion import choose_exclusion
 from dunscaith.engine.request import build_request
 from dunscaith.engine.submit_limit import current_limit, make_room
@@ -207,8 +208,9 @@ def _predecessor(context: Context) -> Handle | None:
     last = next((each for each in reversed(context.state.attempts) if each.claim), None)
     if last is None or last.end is None or not last.end.run_alive:
         return None
-    if last.in_pack and last.end.tasks_dead:
-        return None
+    if last.in_pack:  # whose end may be far off, so only tasks that may live until then count
+        is_queued = context.view.run(last.handle, last.token)
+        return last.handle if is_queued and alive_for(context, last) is None else None
     if last.end.ending.cause is Cause.NODE_LOST and not context.job.launch.clean_up_node:
         return None
     return last.handle if context.view.run(last.handle, last.token) else None

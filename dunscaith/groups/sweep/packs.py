@@ -7,14 +7,17 @@ claim for each attempt, so a pack too many wastes a moment and runs nothing twic
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
 
-from dunscaith.adapter import Handle, Pack, Phase, Run
+from dunscaith.adapter import PACK_STEP, Handle, Pack, Phase, Run
 from dunscaith.engine.advance import commit
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.ending import conclude
 from dunscaith.engine.observing.observe import no_capacity
 from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queue_view import QueueView, is_pending_or_running, packs_of
+from dunscaith.engine.reconcile import reconcile
 from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.pack_ends import pack_ending
@@ -27,6 +30,10 @@ from dunscaith.records.state import Submission
 from dunscaith.records.sweep import Sweep
 from dunscaith.spec.words import Cause, State
 
+# The causes of a pack's end that the members which waited for it are given, and for how long.
+CHARGED, CHARGE_TIMEOUT = (Cause.CANCELLED, Cause.LAUNCH_FAILED), timedelta(minutes=2)
+MOST_UNEXPLAINED = 3
+
 
 class Packs:
     """One pass over a sweep's packs. `context` is that of the sweep's own record."""
@@ -38,7 +45,8 @@ class Packs:
     def handles(self) -> list[Handle]:
         """The packs whose end may leave something to do: the open ones, and those with members."""
         attempts = (each.state.attempt for each in self._holders.keeping_slots)
-        busy = (each.handle for each in attempts if each.handle)
+        busy = [each.handle for each in attempts if each.handle]
+        busy += [each for member in self._holders.live for each in self._may_run_on(member)]
         return [*dict.fromkeys((*(each for _, each in self._sweep.record.state.open_packs), *busy))]
 
     def review(self, passed: Iterable[Record]) -> list[Record]:
@@ -62,9 +70,11 @@ class Packs:
         for token, handle in dict.fromkeys((*context.state.open_packs, *twins)):
             if (token, handle) not in context.state.closed_packs:
                 charged += self._review(token, handle, lost)
+        for run in filter(self._has_no_lead, runs):
+            charged += self._end_orphans(run)
         for run in filter(self._is_left_over, runs):
             context.cancel(run.handle)
-        return charged
+        return charged + self._charge()
 
     def fill(self) -> list[Record]:
         """Submit the packs that the ready members lack. Return the members as `review` does."""
@@ -89,13 +99,15 @@ class Packs:
             if (ending := pack_ending(context, token, handle, run)) is None:
                 context.retry("the cause of a pack's end is not certain yet")
                 return []
-            self._close(token, handle, ending.detail)
-            return self._charge(pack, ending)
+            self._close_ended(token, handle, ending, run)
+            return []
         if context.state.outcome is State.CANCELLED:
             self._close(token, handle, "its sweep was cancelled")
         elif started and _is_running(run, started):
             if _lacks_node(run, started) or (token, handle, run.restarts, started.node) in lost:
                 self._close(token, handle, f"{started.node}, its first node, was lost")
+        elif run.phase is Phase.RUNNING and 0 < len(run.nodes) < pack.nodes:
+            self._close(token, handle, "it has lost a node before it started")
         elif run.phase is Phase.PENDING and not self._is_wanted(pack, run):
             self._close(token, handle, "no member is left for it")
         elif run.blocked and not self._places(pack.kind, only_running=True):
@@ -111,34 +123,81 @@ class Packs:
 
     def _is_left_over(self, run: Run) -> bool:
         """Tell whether a closed pack has no members, and will not leave the queue by itself."""
-        context, key = self._context, (run.token, run.handle)
-        closed, started = context.state.closed_packs.get(key), context.state.started_packs.get(key)
+        context = self._context
+        closed = context.state.closed_packs.get((run.token, run.handle))
         if closed is None or not is_pending_or_running(run) or run.handle == context.caller.own:
             return False
         if any(runs_in(member, run) for member in self._holders.live):
             return False
-        if run.phase is Phase.PENDING or context.state.outcome is State.CANCELLED:
-            return True
-        is_here = started is not None and started.restarts == run.restarts
-        return bool(started and is_here and (closed.by != started.by or _lacks_node(run, started)))
+        is_cancelled = context.state.outcome is State.CANCELLED
+        return run.phase is Phase.PENDING or is_cancelled or self._has_no_lead(run)
+
+    def _has_no_lead(self, run: Run) -> bool:
+        """Tell whether a closed pack runs on without its batch script, as --no-kill lets it."""
+        state, key = self._context.state, (run.token, run.handle)
+        closed, started = state.closed_packs.get(key), state.started_packs.get(key)
+        if closed is None or run.phase is not Phase.RUNNING:
+            return False
+        if started and _is_running(run, started):
+            return closed.by != started.by or _lacks_node(run, started)
+        return 0 < len(run.nodes) < self._pack(run.token).nodes
+
+    def _end_orphans(self, run: Run) -> list[Record]:
+        """Make a pass over each member whose node has lost the pack's process, as a lead would."""
+        context, members = self._context, [m for m in self._holders.live if runs_in(m, run)]
+        if not members or self._pack(run.token).nodes == 1:
+            return []
+        silent = frozenset(run.nodes).difference(
+            context.scheduler.steps(run.handle).get(PACK_STEP, ())
+        )
+        started = context.state.started_packs.get((run.token, run.handle))
+        silent -= {started.node} if started else set()
+        orphans = [
+            m
+            for m in members
+            if (claim := m.state.attempt.claim) and claim.supervisor_node in silent
+        ]
+        reconcile(context.host, orphans, replace(context.caller, silent_nodes=silent))
+        return orphans
 
     def _close(self, token: str, handle: Handle, reason: str) -> None:
         self._context.record.commit(e.PackClosed(token=token, handle=handle, reason=reason))
 
-    def _charge(self, pack: Pack, ending: Ending) -> list[Record]:
-        """End the attempts that waited for a pack, if it was cancelled or could not be launched.
+    def _close_ended(self, token: str, handle: Handle, ending: Ending, run: Run | None) -> None:
+        """Record a pack's end. Packs that keep ending for no known reason have failed to launch."""
+        state = self._context.state
+        endings = [ending, *(each.ending for each in reversed(state.closed_packs.values()))]
+        if [each and each.cause for each in endings[:MOST_UNEXPLAINED]] == [
+            Cause.UNKNOWN
+        ] * MOST_UNEXPLAINED:
+            log = self._context.record.paths.pack(token).batch_log
+            detail = f"{MOST_UNEXPLAINED} packs in a row ended, and nothing says why; see {log}"
+            ending = Ending(cause=Cause.LAUNCH_FAILED, detail=detail)
+        has_run = ending.cause is Cause.CANCELLED and (token, handle) in state.started_packs
+        ended_at = run.end if run and has_run else None
+        self._context.record.commit(
+            e.PackClosed(
+                token=token, handle=handle, reason=ending.detail, ending=ending, ended_at=ended_at
+            )
+        )
+
+    def _charge(self) -> list[Record]:
+        """End the attempts that waited for a pack that was just cancelled, or failed to launch.
 
         Their own jobs would have met the same, and a new pack must not undo a cancel.
         """
-        if ending.cause not in (Cause.CANCELLED, Cause.LAUNCH_FAILED):
-            return []
-        members = self._ready().get(pack.kind, [])
-        members = members[self._free(pack.kind, members) :]
-        members = members if ending.cause is Cause.CANCELLED else members[: pack.size]
-        for member in members:
-            with suppress(OutrunError):
-                commit(context := self._over(member), conclude(context, ending, Evidence()))
-        return members
+        charged, now = [], self._context.now()
+        for closed in self._context.state.closed_packs.values():
+            ending, kind = closed.ending, self._pack(closed.token).kind
+            if not (ending and ending.cause in CHARGED and now - closed.at < CHARGE_TIMEOUT):
+                continue
+            members = self._ready().get(kind, [])
+            for member in members[self._free(kind, members) :]:
+                if member.state.attempt.opened_at < (closed.ended_at or closed.at):
+                    with suppress(OutrunError):
+                        commit(context := self._over(member), conclude(context, ending, Evidence()))
+                    charged.append(member)
+        return charged
 
     def _note_no_capacity(self, kind: str, detail: str) -> list[Record]:
         noted = []
@@ -158,11 +217,12 @@ class Packs:
             return None
         places, coming = self._places(kind, members), 0
         # The members that have no slot yet are taken to be like these, if all of these are alike.
-        if all(as_it_runs(each).pack_kind == kind for each in self._holders.live):
+        if are_alike := all(as_it_runs(each).pack_kind == kind for each in self._holders.live):
             coming = self._unopened
         wanted = max(left_out, min(self._sweep.terms.max_running - places, left_out + coming))
         first = self._over(members[-left_out])
-        return Demand(first, wanted, places, len(members) + coming, len(self._open()))
+        later = self._sweep.count_coming(self._holders.slots) if are_alike else 0
+        return Demand(first, wanted, places, len(members) + later, len(self._open()))
 
     def _ready(self) -> dict[str, list[Record]]:
         """Return the members that a pack could start, by kind, with the least delayed first."""
@@ -175,14 +235,16 @@ class Packs:
             for kind, members in ready.items()
         }
 
-    def _may_run_on(self, member: Record) -> bool:
-        """Tell whether an earlier attempt may be alive for as long as its pack takes members."""
-        context, still_open = self._over(member), self._context.state.open_packs
-        earlier = (
-            each for each in member.state.attempts if (each.token, each.handle) in still_open
-        )
-        running = (a for a in earlier if is_pending_or_running(context.view.run(a.handle, a.token)))
-        return any(alive_for(context, each) is None for each in running)
+    def _may_run_on(self, member: Record) -> list[Handle]:
+        """Return the running packs in which an earlier attempt may be alive until they end."""
+        context = self._over(member)
+        runs = ((each, context.view.run(each.handle, each.token)) for each in member.state.attempts)
+        return [
+            run.handle
+            for attempt, run in runs
+            if run and run.phase is Phase.RUNNING and run.handle != context.caller.own
+            if attempt.end and alive_for(context, attempt) is None
+        ]
 
     def _free(self, kind: str, members: Sequence[Record]) -> int:
         busy = Counter(each.state.attempt.token for each in self._holders.live)

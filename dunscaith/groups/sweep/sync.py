@@ -130,6 +130,7 @@ class _Sync:
         """Close the packs that have ended, and submit those that are lacking."""
         context = self._context
         passed = [each.record for each in self._latest.values() if each.context]
+        # The second fill is for the members that follow those which the first has ended.
         for step in (partial(packs.review, passed), packs.fill, packs.fill):
             if charged := step():
                 self._add_results(reconcile(context.host, charged, context.caller))

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from dunscaith.adapter import Allocation
+from dunscaith.adapter import PACK_STEP, Allocation
 from dunscaith.engine.backoff import backoff, tries
 from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.request import runtime_argv
-from dunscaith.errors import DunscaithError, SchedulerError, readable
+from dunscaith.errors import DunscaithError, readable
 from dunscaith.groups.related import reconcile_all_related
 from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.ready import runs_in
+from dunscaith.policy.evidence import Ending
 from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
+from dunscaith.spec.words import Cause
 from dunscaith.supervisor.attempt.step import DECISION_TIME
 from dunscaith.supervisor.attempts import IDLE_TIMEOUT
 from dunscaith.supervisor.batch_script import PartCommand, load_batch, save_batch, say
@@ -26,7 +28,9 @@ from dunscaith.supervisor.node_steps.starter import NodeStep
 from dunscaith.supervisor.pack.worker import Worker
 from dunscaith.supervisor.supervise import hand_over_from, sleep_unless_ended
 
-# All in seconds.
+# Each look reads every member that has a slot, so a sweep with more than this is read less often.
+SLOTS_PER_LOOK = 64
+# The rest are in seconds.
 # Between looks at the record, while a node has room and no member for it.
 FIRST_POLL_INTERVAL, LONGEST_POLL_INTERVAL = 0.2, 2
 # For which a pack with no member stays, while the sweep has members that have no slot yet.
@@ -61,6 +65,7 @@ def lead(
     loop = _Lead(host, record, allocation, token, machine)
     loop.start_others(commands[0].srun)
     loop.run()
+    loop.close_after_failure()
     hand_over_from(host, record, allocation.handle)
     loop.linger()
     loop.end_others()
@@ -99,7 +104,8 @@ class _Loop:
         self._passed_at = self._worked_at = host.monotonic()
         # What the worker had refused and how many attempts it had ended, at the last pass.
         self._refused, self._ended = set[tuple[str, int]](), 0
-        self._last_error = ""
+        # The last error, and the one for which it has given up.
+        self._last_error = self._failure = ""
 
     def run(self) -> None:
         worker, intervals, ended = self._worker, backoff(FIRST_POLL_INTERVAL), -1
@@ -110,13 +116,17 @@ class _Loop:
                 worker.stop("the scheduler is ending it")
             if worker.ended != ended:
                 ended, intervals = worker.ended, backoff(FIRST_POLL_INTERVAL, LONGEST_POLL_INTERVAL)
-            if not (worker.is_full or worker.is_terminated):
+            if worker.is_full and not self._has_silent_node():
+                self._worked_at = self._host.monotonic()
+            elif not worker.is_terminated:
                 self._try_to_work()
             if self._is_over():
                 return
             if self._is_pass_due():
                 self.make_pass()
-            worker.woken.wait(FIRST_POLL_INTERVAL if worker.is_terminated else next(intervals))
+            slots = len(worker.holders.slots.taken) if worker.has_work else 0
+            interval = next(intervals) * max(slots / SLOTS_PER_LOOK, 1)
+            worker.woken.wait(FIRST_POLL_INTERVAL if worker.is_terminated else interval)
 
     def linger(self) -> None:
         """Wait for the members that are still saving."""
@@ -138,15 +148,17 @@ class _Loop:
             if (message := str(readable(error))) != self._last_error:
                 say(f"waiting: {message}")
             self._last_error = message
-            if isinstance(error, SchedulerError):  # which could not free the nodes meanwhile either
-                self._worked_at = now
-            elif now - self._worked_at > IDLE_TIMEOUT.total_seconds():
+            if now - self._worked_at > IDLE_TIMEOUT.total_seconds():
                 self._worker.stop(message)
+                self._failure = message
         else:
             self._worked_at, self._last_error = now, ""
 
     def _work(self) -> None:
         self._worker.start_members()
+
+    def _has_silent_node(self) -> bool:
+        return False
 
     def _is_over(self) -> bool:
         worker = self._worker
@@ -186,11 +198,16 @@ class _Lead(_Loop):
         argv = runtime_argv(job.python, self._host.root.paths, "pack-node", self._token)
         for node in (each for each in self._allocation.nodes if each != own):
             step = NodeStep(
-                "pack", [node], srun, load_batch(self._record, self._token).environ, argv
+                PACK_STEP, [node], srun, load_batch(self._record, self._token).environ, argv
             )
             self._others[node] = step.start(
                 self._host.adapter(job.adapter), self._machine.spawn, partial(self._on_output, node)
             )
+
+    def close_after_failure(self) -> None:
+        with suppress(DunscaithError, OSError):
+            if self._failure:
+                self._close_if_stopped()
 
     def end_others(self) -> None:
         for process, _ in self._others.values():
@@ -212,11 +229,17 @@ class _Lead(_Loop):
         has_more = has_due_turn(worker.sweep, worker.holders.slots)
         if now - self._empty_since >= (EMPTY_TIMEOUT if has_more else 0):
             worker.stop("no member is left for it")
+        self._close_if_stopped()
+
+    def _close_if_stopped(self) -> None:
+        """Close the pack. If it has given up with nothing run, that is its members' cause."""
+        worker, (token, handle) = self._worker, self._worker.key
         if worker.stopped and worker.key not in worker.sweep.record.state.closed_packs:
-            token, handle = worker.key
-            worker.sweep.record.insist(
-                PackClosed(token=token, handle=handle, reason=worker.stopped)
-            )
+            closed = PackClosed(token=token, handle=handle, reason=worker.stopped)
+            if self._failure and not worker.has_had_room():
+                ending = Ending(cause=Cause.LAUNCH_FAILED, detail=f"in its pack: {self._failure}")
+                closed = closed.model_copy(update={"ending": ending})
+            worker.sweep.record.insist(closed)
             self._refused = set()  # the next pass may submit a pack for them
 
     def _settle_earlier_run(self) -> bool:
@@ -228,6 +251,9 @@ class _Lead(_Loop):
         if self._earlier:
             reconcile(self._host, self._earlier, Caller(on_compute=True))
         return bool(self._earlier)
+
+    def _has_silent_node(self) -> bool:
+        return any(srun.poll() is not None for srun, _ in self._others.values())
 
     def _end_orphans(self) -> None:
         """Make a pass over each member on a node whose process has gone."""

@@ -62,7 +62,7 @@ class MemberAttempt:
 
     @property
     def has_launched(self) -> bool:
-        return any(step.heartbeat.shims for step in self._step)
+        return any(step.heartbeat.masters for step in self._step)
 
     @property
     def end(self) -> Ended | None:

@@ -1,6 +1,5 @@
 """Runs a sweep's members on one node of a pack, and starts the next as soon as there is room."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 from dunscaith.adapter import Allocation, Phase, Run
@@ -29,6 +28,8 @@ from dunscaith.supervisor.pack.member import MemberAttempt, step_name
 QUEUE_LIFETIME = 5
 # Seconds for which a pack waits for a member's back-off. A longer one is spent in the queue.
 LONGEST_IDLE_WAIT = 45
+# Seconds between looks at a member whose last attempt may be alive, and at the state of this node.
+UNKNOWN_WAIT = NODE_LIFETIME = 60
 
 
 class Worker:
@@ -55,7 +56,11 @@ class Worker:
         self._queue: list[Run] = []
         self._asked_at: float | None = None
         self._srun: list[str] = []
-        self._has_launched = False
+        self._has_launched = self._has_looked = False
+        # By member and version of its record, the monotonic time before which it cannot start.
+        self._due_at: dict[tuple[str, int], float] = {}
+        # When the scheduler was last asked whether this node is being drained.
+        self._node_asked_at: float | None = None
         # The member whose claim may have been written, and whose thread has not started.
         self._claiming: Record | None = None
         self._machines: list[BatchMachine] = []
@@ -101,14 +106,22 @@ class Worker:
         if closed := state.closed_packs.get(self.key):
             self.stop(closed.reason)
         ready = [*filter(self._is_ready, self.holders.live)]
-        self.run = run = self._own_run(is_needed=bool(ready) and not (self.stopped or self.is_full))
-        ours = [*self._startable(ready, run)] if not self.stopped else []
+        alike = [each for each in ready if as_it_runs(each).pack_kind == self.pack.kind]
+        now = self._host.monotonic()
+        waits = {
+            each.id: self._due_at.get((each.id, each.state.version), now) - now for each in alike
+        }
+        is_due = any(each <= 0 for each in waits.values()) and not (self.stopped or self.is_full)
+        self.run = run = self._own_run(is_needed=is_due)
+        ours = self._startable(alike, run) if not self.stopped else []
         self.refused = {(each.id, each.state.attempt.number) for each in ready if each not in ours}
         self.has_work = any(runs_in(each, run) for each in self.holders.live)
         for member in ours:
             if self.is_full or self.is_terminated or self._host.root.pause_file():
                 break
-            if all(each.record.id != member.id for each in self.attempts):
+            if waits[member.id] > 0:
+                self.has_work |= waits[member.id] < LONGEST_IDLE_WAIT
+            elif all(each.record.id != member.id for each in self.attempts):
                 try:
                     self.has_work |= self._start(member, run)
                 except OutrunError:  # as by another node's claim, so the record is read again
@@ -122,7 +135,7 @@ class Worker:
                 self._pass(member)
         return is_ready(member) and not self.sweep.record.state.finished
 
-    def _has_room(self) -> bool:
+    def has_had_room(self) -> bool:
         """Tell whether a step has ever started here. Any thread may call this."""
         return self._has_launched or any(each.has_launched for each in [*self.attempts])
 
@@ -134,6 +147,7 @@ class Worker:
             self._queue = host.scheduler(self.sweep.record).queue(handle.cluster)
             self._asked_at = host.monotonic()
             self._stop_if_listed()
+            self._stop_if_drained()
         run = QueueView(self._queue).run(handle, token)
         if is_needed and not (
             run and (run.phase, run.restarts) == (Phase.RUNNING, self._allocation.restarts)
@@ -154,15 +168,26 @@ class Worker:
             if fault.node == node and fault.at > submitted_at:
                 self.stop(f"job {fault.job} has found {node} faulty")
 
-    def _startable(self, ready: list[Record], run: Run) -> Iterator[Record]:
-        alike = [each for each in ready if as_it_runs(each).pack_kind == self.pack.kind]
-        now, is_first = self._host.root.now(), self._allocation.node == self.started.node
-        in_time = [each for each in alike if is_in_time(each, run, self.started, now)]
-        # However slowly it has started, a pack runs something.
-        in_time = alike if is_first and not (self.ended or self.attempts) else in_time
+    def _stop_if_drained(self) -> None:
+        """Stop once this node is being drained, so that its administrator is not held up."""
+        host, record, node = self._host, self.sweep.record, self._allocation.node
+        if (
+            self._node_asked_at is not None
+            and host.monotonic() - self._node_asked_at < NODE_LIFETIME
+        ):
+            return
+        if host.scheduler(record).is_draining(node):
+            self.stop(f"{node} is being drained")
+        self._node_asked_at = host.monotonic()
+
+    def _startable(self, alike: list[Record], run: Run) -> list[Record]:
+        # However slowly a pack has started, its first node takes the first members that it sees.
+        is_first = self._allocation.node == self.started.node and not self._has_looked
+        now, self._has_looked = self._host.root.now(), True
+        in_time = [each for each in alike if is_first or is_in_time(each, run, self.started, now)]
         if alike and not in_time:
             self.stop("too little of its time is left")
-        yield from in_time
+        return in_time
 
     def _start(self, member: Record, run: Run) -> bool:
         """Claim a member and start its thread. Return False if it is not worth waiting for."""
@@ -170,7 +195,9 @@ class Worker:
         if not is_ready(member) or as_it_runs(member).pack_kind != self.pack.kind:
             return False
         if waiting := reason_to_wait(context):
-            return waiting.seconds is not None and waiting.seconds < LONGEST_IDLE_WAIT
+            seconds = UNKNOWN_WAIT if waiting.seconds is None else waiting.seconds
+            self._due_at[member.id, member.state.version] = self._host.monotonic() + seconds
+            return seconds < LONGEST_IDLE_WAIT
         runs = self._queue if len(member.state.since_opening) == 1 else []
         if ending_writer(context, runs) or time_packed_writer_saves(context, runs):
             return True
@@ -235,7 +262,7 @@ class Worker:
         srun = self._host.adapter(record.job.adapter).named(
             self._srun, step_name(record, claim.attempt)
         )
-        attempt = MemberAttempt(self._host, record, claim, run, srun, machine, self._has_room)
+        attempt = MemberAttempt(self._host, record, claim, run, srun, machine, self.has_had_room)
         self.attempts.append(attempt)
 
         def supervise() -> None:
