@@ -241,7 +241,7 @@ def test_under_a_limit_of_three_jobs_the_follow_up_keeps_its_place(me, cluster):
     cluster.admin(*limit, "MaxSubmitJobs=3")
     try:
         wait_for(lambda: "MaxSubmitJobs=3" in cluster.admin("scontrol", "show", "assoc_mgr").stdout)
-        sweep = submit_sweep(me, "abcde")
+        sweep = submit_sweep(me, "abcde", pack="false")
         node_of(me, "a")
         me.tell("a.1.go")
         node_of(me, "c")

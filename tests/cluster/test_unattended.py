@@ -39,7 +39,9 @@ def test_a_trouble_that_passes_neither_enlarges_a_follow_up_job_nor_loses_it(me,
 @pytest.mark.site(profile="one-job")
 def test_a_sweep_with_room_for_one_job_outlives_a_long_save_and_a_lost_node(me, cluster):
     saves_for_long = ["sh", "-c", f"trap 'sleep 600' TERM; {MEMBER}", "${x}"]
-    sweep = me.submit(saves_for_long, flags=["--sweep=x=a,b,c"])
+    sweep = me.submit(
+        saves_for_long, flags=["--sweep=x=a,b,c", "--set=extensions.sweep.pack=false"]
+    )
     node_of(me, "a")
     [first] = me.queue()
     cluster.run("scancel", first)
