@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from dunscaith.policy.evidence import Actor
+from dunscaith.policy.packing import Pack
 from dunscaith.records.events import (
     Changed,
     Claimed,
@@ -272,6 +273,12 @@ class JobState:
     def packs(self) -> list[Submission]:
         """The submissions of a sweep's packs, oldest first."""
         return [each for each in self.submissions.values() if each.intent.pack]
+
+    def pack(self, token: str) -> Pack:
+        """Return what the pack with this token has asked for."""
+        if (pack := self.submissions[token].intent.pack) is None:
+            raise LookupError(f"{token} is no pack")
+        return pack
 
     @property
     def open_packs(self) -> list[tuple[str, Handle]]:

@@ -21,7 +21,8 @@ from dunscaith.supervisor.batch_script import load_batch, parse_commands, say
 from dunscaith.supervisor.follow_up import follow_up
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_code import read_code
-from dunscaith.supervisor.pack.lead import lead, work
+from dunscaith.supervisor.pack.lead import lead
+from dunscaith.supervisor.pack.loop import work
 from dunscaith.supervisor.sentinel import Sentinel
 from dunscaith.supervisor.supervise import supervise
 from dunscaith.supervisor.takeover import STARTED, after_successor_exit, start_successor, take_over

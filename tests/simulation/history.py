@@ -42,7 +42,7 @@ from dunscaith.submitting.plan import Plan
 from dunscaith.supervisor import node_code, script_config, supervise, takeover
 from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.follow_up import follow_up
-from dunscaith.supervisor.pack import lead, member, worker
+from dunscaith.supervisor.pack import lead, loop, member, worker
 from dunscaith_slurm import script
 from tests.simulation import excuses, unattended
 from tests.simulation.disk import SharedDisk
@@ -553,7 +553,7 @@ def _stand_ins(history):
     yield patch.object(takeover, "say", lambda message: None)
     if history.experiment:
         yield patch.object(sweep_actions, "plan_new_members", history.experiment.plan_new_members)
-    yield from (patch.object(each, "say", say) for each in (lead, member))
+    yield from (patch.object(each, "say", say) for each in (lead, loop, member))
     yield patch.object(
         worker, "say", lambda message: require(False, f"a member's thread: {message}")
     )

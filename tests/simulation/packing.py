@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from dunscaith.adapter import Allocation, Handle
 from dunscaith.errors import DunscaithError
-from dunscaith.supervisor.pack import lead
+from dunscaith.supervisor.pack import lead, loop
 from tests.simulation.world import EPOCH, current
 
 
@@ -80,10 +80,10 @@ class OtherNode:
         with suppress(DunscaithError, OSError):
             host, record, _ = history.open(run, "pack-node")
             machine, token = history.batch_machine(run, self.node), run.job.request.token
-            lead.work(host, record, _allocation(run, self.node), token, machine)
+            loop.work(host, record, _allocation(run, self.node), token, machine)
 
     def _tell(self, line):
-        if lead.DRAINED in line and not (self.process.cut_off or self.first.cut_off):
+        if loop.DRAINED in line and not (self.process.cut_off or self.first.cut_off):
             self.heard(line.encode())
 
     def poll(self):

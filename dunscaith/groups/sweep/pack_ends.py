@@ -13,15 +13,40 @@ from dunscaith.engine.observing.evidence import LOG_TAIL
 from dunscaith.engine.observing.observe import ACCOUNTS_TIMEOUT
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.classify import classify
-from dunscaith.policy.evidence import Ending, Evidence
+from dunscaith.policy.evidence import Actor, Ending, Evidence
+from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.spec.words import Cause
 
+# After so many packs in a row have ended for no known reason, they are taken to fail at launch.
+MOST_UNEXPLAINED = 3
 
-def pack_ending(context: Context, token: str, handle: Handle, run: Run | None) -> Ending | None:
-    """Name the cause of a pack's end, or return None while better evidence may come.
 
-    `run` is None if the queue has forgotten the pack.
-    """
+def has_ended(run: Run, started: PackStarted | None) -> bool:
+    """Tell whether a pack is over, as opposed to waiting, running or being requeued."""
+    is_requeued = started is not None and run.restarts > started.restarts
+    is_ending = run.phase is Phase.ENDING and not is_requeued
+    return is_ending or run.phase is Phase.ENDED or run.holder is Actor.SCHEDULER
+
+
+def closing(context: Context, token: str, handle: Handle, run: Run | None) -> PackClosed | None:
+    """Return the event for a pack that has ended, or None while better evidence may come."""
+    state = context.state
+    if (ending := _ending(context, token, handle, run)) is None:
+        context.retry("the cause of a pack's end is not certain yet")
+        return None
+    last = [ending, *(each.ending for each in reversed(state.closed_packs.values()))]
+    causes = [each and each.cause for each in last[:MOST_UNEXPLAINED]]
+    if causes.count(Cause.UNKNOWN) == MOST_UNEXPLAINED:
+        log = context.record.paths.pack(token).batch_log
+        detail = f"{MOST_UNEXPLAINED} packs in a row ended, and nothing says why; see {log}"
+        ending = Ending(cause=Cause.LAUNCH_FAILED, detail=detail)
+    has_run = ending.cause is Cause.CANCELLED and (token, handle) in state.started_packs
+    closed = PackClosed(token=token, handle=handle, reason=ending.detail, ending=ending)
+    return closed.model_copy(update={"ended_at": run.end}) if run and has_run else closed
+
+
+def _ending(context: Context, token: str, handle: Handle, run: Run | None) -> Ending | None:
+    """Name the cause of a pack's end. `run` is None if the queue has forgotten the pack."""
     ending = classify(_evidence(context, token, handle, run))
     if not ending.inferred:
         return ending

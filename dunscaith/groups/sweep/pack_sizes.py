@@ -1,7 +1,7 @@
 """Submits a sweep's next pack, at the largest size that the site takes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from math import ceil
@@ -18,24 +18,11 @@ from dunscaith.engine.queueing.submission import (
 )
 from dunscaith.engine.request import first_request, pack_request
 from dunscaith.engine.submit_limit import current_limit, make_room
+from dunscaith.groups.sweep.pack_demand import Demand
 from dunscaith.groups.sweep.ready import as_it_runs
 from dunscaith.policy.packing import narrowed, next_pack
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import Submission
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What a sweep lacks for one kind of member."""
-
-    # Over the member of that kind that can start first.
-    first: Context
-    # How many more are to run at once, how many can already, and how many are left to run.
-    wanted: int
-    places: int
-    members: int
-    # The sweep's open packs, of any kind.
-    packs: int
 
 
 def submit_pack(context: Context, demand: Demand) -> Submission | None:

@@ -40,9 +40,7 @@ class Worker:
     ) -> None:
         self._host, self.sweep, self._allocation, self._machine = host, sweep, allocation, machine
         self.key = (token, allocation.handle)
-        pack = sweep.record.state.submissions[token].intent.pack
-        assert pack is not None
-        self.pack, self.holders = pack, SlotHolders(sweep)
+        self.pack, self.holders = sweep.record.state.pack(token), SlotHolders(sweep)
         self.attempts: list[MemberAttempt] = []
         # Set by a thread that has news for the main thread.
         self.woken = machine.event()
