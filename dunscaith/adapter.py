@@ -180,8 +180,8 @@ class ScriptStart:
     # The paths of its `input`, `output` and `error`, where it has named them.
     files: Mapping[str, str] = field(default_factory=dict)
     appends: bool = False
-    # In a pack, the variables that it is to take from its step, as far as that has them.
-    from_step: tuple[str, ...] = ()
+    # In a pack, the variables that it is to copy, each with the variable of its step that has it.
+    from_step: Mapping[str, str] = field(default_factory=dict)
     # How it starts steps, if it can. `node.batch.relay` and `node.batch.monitor` describe the keys.
     steps: Mapping[str, JsonValue] = field(default_factory=dict)
     # By program, regular expressions and their replacements, for its "arguments" and its "output".
@@ -283,6 +283,7 @@ class RankVariables:
     job_id: str = ""
     # Variables that the command gets from another one: whole, or as its share of a node's count.
     copies: Mapping[str, str] = field(default_factory=dict)
+    member_copies: Mapping[str, str] = field(default_factory=dict)  # in a pack
     shares: Mapping[str, str] = field(default_factory=dict)
     # Variables that would describe one submission or step, and are set for the whole job instead.
     job_name: str = ""

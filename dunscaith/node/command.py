@@ -43,8 +43,8 @@ class Command:
         """Return the task's variables, in which the job file's override those that srun gave."""
         inherited = self.config["inherited"]
         own = dict(inherited if "script" in self.config else os.environ)
-        from_step = self.config["script"].get("fromStep", ()) if "script" in self.config else ()
-        own |= {name: os.environ[name] for name in from_step if name in os.environ}
+        from_step = self.config["script"].get("fromStep", {}) if "script" in self.config else {}
+        own |= {name: os.environ[of] for name, of in from_step.items() if of in os.environ}
         own.pop("LC_CTYPE", None)  # Python may have set it
         # A task inherits the HOSTNAME of the job's first node, and bash would keep that.
         own |= {"PWD": self.config["workDir"], "HOSTNAME": socket.gethostname()}

@@ -14,6 +14,7 @@ Tree = dict[int, list[int]]
 STATE, PARENT, FLAGS, THREADS, STARTED = 0, 1, 6, 17, 19
 
 PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 15, 36
+OWN_NAME = "dunscaith"
 FORKED_WITHOUT_EXEC = 0x40
 
 # The first process in an image or of a warm start. It is the task's, though not our descendant.
@@ -29,9 +30,9 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def rename() -> None:
+def rename(name: str = OWN_NAME) -> None:
     """Take a name that a script's `pkill python` does not match."""
-    ctypes.CDLL(None).prctl(PR_SET_NAME, b"dunscaith", 0, 0, 0)
+    ctypes.CDLL(None).prctl(PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def descendants() -> list[int]:

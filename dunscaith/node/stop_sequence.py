@@ -36,6 +36,7 @@ class StopSequence:
         self.is_asked = False
         # Whether the scheduler's SIGTERM reaches every process, and whether the shim has had it.
         self.signals_every_process = self.is_terminated = False
+        self._is_packed = "inPlace" in config.get("steps", {})
         # Only a batch job's steps are being stopped, so its script may go on to its next lines.
         self._is_for_steps = False
         # The last kind that the supervisor allows to be signalled.
@@ -61,7 +62,8 @@ class StopSequence:
 
     @property
     def spares_script(self) -> bool:
-        return self._is_for_steps and not self.is_terminated
+        # A packed script is a step, so the scheduler's SIGTERM need not mean the end of its job.
+        return self._is_for_steps and (self._is_packed or not self.is_terminated)
 
     def read_answer(self, answer: Json) -> None:
         self.is_asked = answer.get("asksKinds") is True

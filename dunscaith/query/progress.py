@@ -36,7 +36,7 @@ def progress(context: Context) -> Progress:
     if state.finished or (claim := state.attempt.claim) is None:
         return Progress()
     job, now = record.job, context.now()
-    limit = context.run.end if context.run else claim.deadline
+    limit = claim.deadline_at(context.run.end) if context.run else claim.deadline
     end = min(filter(None, (limit, job.expiry(state.opened_at))), default=None)
     saved = last_change(job.local_checkpoint, job.log_places) if job.local_checkpoint else None
     written, line = _last_output(record, claim)

@@ -112,10 +112,10 @@ def _job(record: Record, now: datetime) -> JobReport:
         lost[Cause.HELD] += held
         lost[wait_cause] += max(_seconds(since, until) - held, 0)
         if attempt.claim:
-            submission = record.state.submissions[attempt.claim.token]
+            submission = record.state.submissions.get(attempt.claim.token)  # none in a pack
             ran = record.job_at(attempt.number)
             gpus = sum(part.nodes * part.gpus_per_node for part in ran.parts)
-            gpus += submission.intent.spare_nodes * ran.gpus_per_node
+            gpus += submission.intent.spare_nodes * ran.gpus_per_node if submission else 0
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
         wait_cause = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
         if attempt.claim and attempt.ended_at and _cause(attempt) != NO_CAUSE:

@@ -1,6 +1,6 @@
 """The events of a job's record. docs/reference/record.md describes them for operators."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import cache
 from typing import Annotated, Literal, NamedTuple, get_args
@@ -103,6 +103,15 @@ class Claimed(Stamped):
     format: Annotated[int, Since(1)] = 1
     # In a pack, where `deadline` is the member's own, the time limit of the pack.
     pack_deadline: Annotated[AwareDatetime | None, Since(3)] = None
+
+    def deadline_at(self, end: datetime | None) -> datetime | None:
+        """Return the attempt's time limit, if that of its job has moved to `end`.
+
+        A member gains what its pack has gained, as by being suspended.
+        """
+        if not (end and self.deadline and self.pack_deadline):
+            return end
+        return min(end, self.deadline + max(end - self.pack_deadline, timedelta()))
 
 
 class TurnedAway(Stamped):

@@ -109,7 +109,13 @@ def _named(*names: str) -> Callable[[Record], bool]:
 
 
 def _scheduled_as(number: str) -> Callable[[Record], bool]:
-    return lambda record: any(handle.id == number for handle in record.refresh().handles)
+    """Match the job that has had this id in the scheduler. A pack's id is its sweep's."""
+
+    def has_had(record: Record) -> bool:
+        is_known = any(handle.id == number for handle in record.refresh().handles)
+        return is_known and not record.job.is_packed
+
+    return has_had
 
 
 def _opened(root: Root, ids: list[str], matches: Callable[[Record], bool]) -> Iterator[Record]:

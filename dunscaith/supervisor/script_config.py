@@ -75,7 +75,7 @@ def batch_configs(
         "given": {name: variables[name] for name in base["given"] if name in variables},
         "steps": steps,
         "script": {
-            "fromStep": [*start.from_step],
+            "fromStep": dict(start.from_step),
             "files": dict(start.files),
             # Unlike Slurm after a requeue, a later attempt keeps the output of the earlier ones.
             "appends": start.appends or claim.attempt > 1,

@@ -68,7 +68,7 @@ def task_config(
             job.member.sweep, job.member.index, claim.deadline
         )
         given = own | given
-    gate = None
+    gate, member_copies = None, variables.pop("member_copies")
     if job.server and job.server.gated:
         gate = [str(code.scripts / GATE), job.server.key_names[0]]
     config: Config = {
@@ -89,7 +89,7 @@ def task_config(
         "container": shared_container(host, record, claim, code.scripts),
         "serves": job.server is not None,
         "gate": gate,
-        "copies": variables.pop("copies"),
+        "copies": variables.pop("copies") | (member_copies if job.is_packed else {}),
         "shares": variables.pop("shares"),
         "stepGuard": variables.pop("step_guard"),
         "variables": variables,

@@ -71,6 +71,9 @@ def test_each_member_has_its_own_gpu_memory_logs_and_cause(me):
     assert {a["CUDA_VISIBLE_DEVICES"], b["CUDA_VISIBLE_DEVICES"]} == {"0", "1"}
     assert a["SLURM_JOB_ID"] != b["SLURM_JOB_ID"]
     assert (a["SLURM_MEM_PER_NODE"], a["SLURM_CPUS_PER_TASK"]) == ("200", "1")
+    assert (a["SLURM_JOB_GPUS"], a["SLURM_JOB_CPUS_PER_NODE"]) == (a["CUDA_VISIBLE_DEVICES"], "1")
+    assert 0 < member(me, "a").status()["secondsLeft"] <= 600
+    assert json.loads(me.run("status", a["DISPATCH_PACK_ID"], "--json").stdout)["id"] == sweep.id
     assert not has_started(me, "c")
     for word in ("b.1.eat", "c.1.crash", "c.2.go", "d.1.crash", "d.2.crash", "f.1.go"):
         me.tell(word)
@@ -92,6 +95,7 @@ def test_each_member_has_its_own_gpu_memory_logs_and_cause(me):
     assert {path.name for path in me.journal.glob("*.saved")} == {"e.1.saved", "e.2.saved"}
     assert member(me, "f").run("logs").stdout == "hello from f\n"
     assert len(packs(sweep)) == 1
+    assert len(json.loads(me.run("report", "--json").stdout)["jobs"]) == 6
     me.await_empty_queue()
     me.tell("go")
     sweep.run("resubmit", "--failed", "--set=extensions.slurm.memory=600M")
@@ -204,9 +208,38 @@ def test_on_whole_nodes_an_unedited_array_script_is_packed(me):
     outputs = sorted(path.read_text() for path in me.home.glob("out-*"))
     assert outputs == [f"hello from {name}\n" for name in "0123"]
     me.await_empty_queue()
+    me.write(["true", "${x}"])
+    dry_run = me.run("submit", "job.json", "--sweep=x=a,b", "--dry-run")
+    assert "the members share allocations" in dry_run.stderr
+    assert ".pack." in dry_run.stdout
     unpacked = submit(me, "ab", pack=False)
     assert unpacked.await_end()["state"] == "succeeded"
     assert not packs(unpacked)
+
+
+STOPS = """
+import signal, subprocess, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: print("warned", subprocess.getoutput("srun echo nested")))
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+time.sleep(600)
+"""
+
+
+@pytest.mark.native
+def test_a_packed_scripts_srun_gets_the_signals_of_a_step(me, cluster):
+    (me.home / "stops.py").write_text(STOPS)
+    lines = ["#SBATCH --array=0-1 -p grace -t 2 --signal=USR1@115 -o out-%a --no-requeue"]
+    lines += [f"srun {PYTHON} -uS stops.py", "echo after srun"]
+    sweep = me.submit_script(*lines, flags=["--set=extensions.sweep.pack=true"])
+    outputs = [me.home / f"out-{index}" for index in "01"]
+    wait_for(lambda: all(each.exists() and "warned" in each.read_text() for each in outputs))
+    sweep.run("hold")
+    cluster.run("sbatch", "-purgent", "-N3", "--exclusive", "--wrap=true")
+    wait_for(lambda: all("after srun" in each.read_text() for each in outputs))
+    assert {each.read_text() for each in outputs} == {"warned nested\nsaved\nafter srun\n"}
+    first = me.job(sweep.status()["jobs"][0]["id"])
+    assert wait_for(lambda: first.state.attempts[0].end).ending.cause == "preempted"
+    sweep.run("cancel")
 
 
 def test_a_pack_that_cannot_launch_fails_its_members_and_what_cannot_be_packed_is_refused(me):

@@ -53,6 +53,7 @@ class SlurmAdapter(Adapter):
         launcher_address="SLURM_LAUNCH_NODE_IPADDR",
         job_id="SLURM_JOB_ID",
         copies=variables.COPIES,
+        member_copies=variables.MEMBER_COPIES,
         shares=variables.SHARES,
         job_name="SLURM_JOB_NAME",
         restart_count="SLURM_RESTART_COUNT",

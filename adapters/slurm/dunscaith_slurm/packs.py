@@ -20,7 +20,7 @@ STEP_TIME_MARGIN = timedelta(minutes=10)
 ROOM_TIMEOUT = 30
 # A script's line that counts on a job of its own. A plain srun is run in place.
 _USES_ITS_JOB = re.compile(
-    r"^[^#\n]*\b(srun\s+[-$\\\"']|(sbatch|scontrol|scancel|squeue|sacct|mpirun|mpiexec|pkill|killall)\b)",
+    r"^[^#\n]*(/srun\b|\b(srun\s+[-$\\\"']|(sbatch|scontrol|scancel|squeue|sacct|mpirun|mpiexec|pkill|killall)\b))",
     re.M,
 )
 

@@ -35,6 +35,11 @@ COPIES = {
     _GPUS: _GPUS_ASIDE,
     _MEMORY: _MEMORY_ASIDE,
 }
+# What a packed member's command also takes from its step, where the pack's job has all of it.
+MEMBER_COPIES = {
+    "SLURM_JOB_GPUS": "SLURM_STEP_GPUS",
+    "SLURM_JOB_CPUS_PER_NODE": "SLURM_CPUS_ON_NODE",
+}
 # srun sets this only with --cpus-per-task, which would keep the step from the remaining CPUs.
 SHARES = {"SLURM_CPUS_PER_TASK": "SLURM_CPUS_ON_NODE"}
 # An srun that names no nodes fails to read this file, and prints its name.

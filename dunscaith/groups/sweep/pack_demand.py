@@ -10,7 +10,7 @@ from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queue_view import QueueView, packs_of
 from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
-from dunscaith.groups.sweep.ready import as_it_runs, is_in_time, is_ready
+from dunscaith.groups.sweep.ready import NEW_PACK, as_it_runs, is_in_time, is_ready
 from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
@@ -136,6 +136,8 @@ class Waiting:
 
         def has_time(pack: SeenPack) -> bool:
             run, lead = pack.run, pack.lead
-            return not (run and lead) or any(is_in_time(each, run, lead, now) for each in members)
+            if not (run and lead) or now - lead.at < NEW_PACK:
+                return True
+            return any(is_in_time(each, run, lead, now) for each in members)
 
         return [each for each in self.open_packs() if each.asked.kind == kind and has_time(each)]

@@ -13,7 +13,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.spec.words import Cause
 
-# A pack this new takes members whatever its time, since no later pack would have more.
+# A pack this new fills its places whatever its time, since no later pack would have more.
 NEW_PACK = timedelta(seconds=30)
 
 
@@ -41,7 +41,7 @@ def runs_in(member: Record, run: Run) -> bool:
 
 def is_in_time(member: Record, run: Run, started: PackStarted, now: datetime) -> bool:
     """Tell whether enough of a running pack's time is left for a member."""
-    if run.end is None or now - started.at < NEW_PACK:
+    if run.end is None:
         return True
     job, position = member.job, member.job.policy.position(Cause.TIME_LIMIT)
     rule = None if position is None else job.rules[position]

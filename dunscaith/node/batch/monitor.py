@@ -150,6 +150,11 @@ class Monitor(Program):
         """List the processes of this attempt's steps whose parent is not this user's."""
         if "job" not in self._steps:
             return []
+        if "inPlace" in self._steps:  # the tasks are the script's children, and one may start more
+            nested = processes.family(
+                [each for pid in [*self._wrappers] for each in tree.get(pid, ())], tree
+            )
+            return [pid for pid in [*self._wrappers] if pid not in nested]
         return [
             pid
             for parent, children in tree.items()

@@ -6,7 +6,8 @@ matches the variables with which the command would not run on the node itself, a
 options that put the step in another job. Such steps, and those with an unknown option, start
 unchanged.
 
-In a pack, the command runs in place with the variables `oneTask`, if the options match `inPlace`.
+In a pack, `step_task` takes the place of srun, with the variables `oneTask`, if the options match
+`inPlace`.
 
 For sbatch, which is the `submitter`, it leaves a mark if the script submits itself.
 """
@@ -45,8 +46,7 @@ def main(name: str, *given: str) -> NoReturn:
         if name == config["steps"]["program"]:
             environment = hooks.on_python_path(environment)
             if "inPlace" in config["steps"]:
-                name, *arguments = _in_place(config["steps"], arguments)
-                environment |= config["steps"]["oneTask"]
+                name, *arguments = _in_place(config, arguments, environment)
             else:
                 arguments = _with_step_task(config, arguments, environment)
         elif name == config["steps"]["submitter"]:
@@ -101,13 +101,17 @@ def _names_any(files: list[str], arguments: list[str]) -> bool:
     return False
 
 
-def _in_place(steps: Json, arguments: list[str]) -> list[str]:
-    """Return the command of a packed script's srun, which has no job to start a step in."""
+def _in_place(config: Config, arguments: list[str], environment: dict[str, str]) -> list[str]:
+    """Return the argv of the one task of a packed script's srun, and add the task's variables."""
+    steps = config["steps"]
     at = command_position(arguments, steps["options"])
     if at is None or not re.fullmatch(steps["inPlace"], " ".join(arguments[:at])):
         line = " ".join((steps["program"], *arguments[:at]))
         sys.exit(f"dunscaith: `{line}` cannot run in a pack; submit the sweep with pack: false")
-    return arguments[at:]
+    task = _with_step_task(config, arguments, environment)[at:]
+    path = f"{config['script']['relays']}:{environment.get('PATH', os.defpath)}"
+    environment |= {**steps["oneTask"], "PATH": path}  # so that a further srun is in place too
+    return task
 
 
 def _with_step_task(config: Config, arguments: list[str], environment: dict[str, str]) -> list[str]:
@@ -124,6 +128,7 @@ def _with_step_task(config: Config, arguments: list[str], environment: dict[str,
         **{key: steps[key] for key in ("socket", "signalsEveryProcess")},
         **{key: value for key, value in config.items() if key in ("ends", "stallAfter")},
         **{key: config["variables"][key] for key in ("node", "task")},
+        "standsFor": steps["program"] if "inPlace" in steps else "",
         "hooks": {name: environment[name] for name in hooks.NEEDED if name in environment},
     }
     return [*arguments[:at], config["script"]["relay"], json.dumps(orders), *arguments[at:]]

@@ -53,8 +53,10 @@ FORWARDED = (
 
 def main(orders: str, *command: str) -> int:
     processes.adopt_orphans()
-    processes.rename()
-    status = StepTask(json.loads(orders)).run(list(command))
+    given = json.loads(orders)
+    # In a pack it takes the name of srun, whose tasks the script's shim leaves to the monitor.
+    processes.rename(given["standsFor"] or processes.OWN_NAME)
+    status = StepTask(given).run(list(command))
     if status < 0:  # srun is to see the same death
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime, timedelta
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.host import Host
@@ -95,7 +94,8 @@ class Poller:
                 signs = run.signs if run.restarts == claim.restarts else run.earlier_signs
                 self.signs = tuple(dict.fromkeys(self.signs + signs))
                 if run.restarts == claim.restarts:
-                    self.deadline = _deadline(claim, run.end).timestamp() if run.end else None
+                    end = claim.deadline_at(run.end)
+                    self.deadline = end.timestamp() if end else None
                     self.is_running = run.phase is Phase.RUNNING
         self.answered_at = self._machine.time()
         self._machine.wake_up()
@@ -164,10 +164,3 @@ class Poller:
             self.root_worked_at = self._machine.monotonic()
         elif self.tests_root:
             self.root_failed_at = self._machine.monotonic()
-
-
-def _deadline(claim: Claimed, end: datetime) -> datetime:
-    """Return an attempt's time limit. A member gains what its pack has, as by being suspended."""
-    if not (claim.deadline and claim.pack_deadline):
-        return end
-    return min(end, claim.deadline + max(end - claim.pack_deadline, timedelta()))

@@ -252,7 +252,11 @@ class Steering:
     def _spares_script(self) -> bool:
         """Whether a stop is only for the steps, as at the start of a preemption's grace time."""
         poller, is_warned = self._poller, bool(self.findings.grace or self._timed_out_at)
-        return not (self._machine.terminated_at or poller.end or poller.interrupted or is_warned)
+        is_ending = self._machine.terminated_at is not None
+        if self._record.author.role == PACK_NODE:  # whose signal may be that of a grace time
+            has_answer = self._queried_signal and poller.answered_at >= poller.asked_at
+            is_ending = is_ending and bool(has_answer) and not poller.is_running
+        return not (is_ending or poller.end or poller.interrupted or is_warned)
 
     def _signal_script(self) -> None:
         if self._script is None:

@@ -12,7 +12,7 @@ from dunscaith.engine.reconcile import Result, apply, reconcile
 from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.groups.sweep.holders import SlotHolders
-from dunscaith.groups.sweep.ready import as_it_runs, is_in_time, is_ready, runs_in
+from dunscaith.groups.sweep.ready import NEW_PACK, as_it_runs, is_in_time, is_ready, runs_in
 from dunscaith.policy.faults import believed
 from dunscaith.policy.packing import in_minutes
 from dunscaith.records.events import Claimed, PackStarted
@@ -182,7 +182,8 @@ class Worker:
         # However slowly a pack has started, its first node takes the first members that it sees.
         is_first = self._allocation.node == self.started.node and not self._has_looked
         now, self._has_looked = self._host.root.now(), True
-        in_time = [each for each in alike if is_first or is_in_time(each, run, self.started, now)]
+        is_new = is_first or (not self.ended and now - self.started.at < NEW_PACK)
+        in_time = [each for each in alike if is_new or is_in_time(each, run, self.started, now)]
         if alike and not in_time:
             self.stop("too little of its time is left")
         return in_time

@@ -97,6 +97,7 @@ def test_what_a_step_cannot_have_to_itself_is_an_obstacle(options):
         ("srun python train.py -n 2", False),
         ("# run it with sbatch", False),
         ("srun --container-image=x python train.py", True),
+        ("/usr/bin/srun hostname", True),
         ("srun $FLAGS python train.py", True),
         ("trap 'scontrol requeue $SLURM_JOB_ID' USR1", True),
     ],

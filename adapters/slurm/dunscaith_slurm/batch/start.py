@@ -11,7 +11,7 @@ from dunscaith_slurm.batch import directives
 from dunscaith_slurm.batch.directives import FOR_PYTHON
 from dunscaith_slurm.batch.syntax import SRUN
 from dunscaith_slurm.stored import StoredOptions, read_options
-from dunscaith_slurm.variables import PREFIXES
+from dunscaith_slurm.variables import MEMBER_COPIES, PREFIXES
 
 # The submitter's variables that would change what sbatch, bash or dunscaith's Python does.
 WITHHELD = (*PREFIXES, "PYTHON", "LD_", "LC_", "BASH", "SHELLOPTS", "POSIXLY_CORRECT", "DUNSCAITH_")
@@ -90,7 +90,9 @@ def script_start(job: ScriptJob) -> ScriptStart:
         variables=variables,
         files={name: _fill(options[name], fields) for name in streams},
         appends=variables.get("SLURM_OPEN_MODE") == "a",
-        from_step=(*OF_STEP, *asked) if job.is_packed else (),
+        from_step={name: name for name in (*OF_STEP, *asked)} | MEMBER_COPIES
+        if job.is_packed
+        else {},
         steps={
             **({"inPlace": IN_PLACE, "oneTask": {**ONE_TASK}} if job.is_packed else {}),
             "program": "srun",
