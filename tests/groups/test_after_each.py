@@ -7,7 +7,6 @@ import pytest
 import dunscaith
 from dunscaith.errors import BadInputError
 from dunscaith.spec.reading.layers import axis
-from dunscaith.submitting.after_each import following
 
 AT_ONCE = {"maxRunning": 9}
 
@@ -15,8 +14,7 @@ AT_ONCE = {"maxRunning": 9}
 def after_each(bench, earlier, command=("score", "${x}"), sweep=None, **top):
     extensions = [{"namespace": "sweep", **sweep}] if sweep else []
     file = {"name": "score", "command": command, "nodes": 1, "extensions": extensions, **top}
-    job = dunscaith.load(file, [following(bench.host.root, bench.record(earlier))])
-    return dunscaith.submit(job, adapter="local").id
+    return dunscaith.submit(file, after_each=earlier, adapter="local").id
 
 
 def queued(bench, sweep):

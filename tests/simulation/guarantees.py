@@ -341,7 +341,10 @@ class Guarantees:
             self.met |= {"takeover"} if current() in ledger.claimed_run.successors else set()
         ledger.claimed_run = None
         claimant = ledger.unstarted_claims.get(event["attempt"])
-        if claimant and (claimant is current() or runs[0].truths):  # it had a reason
+        is_cut_short = isinstance(runs[0] if runs else None, Share) and runs[0].ended_at is not None
+        if claimant and (
+            claimant is current() or runs[0].truths or is_cut_short
+        ):  # it had a reason
             del ledger.unstarted_claims[event["attempt"]]
         if decision["state"] in FINISHED:
             self._finished(ledger, decision["state"], number if ledger.handles else None)

@@ -1,5 +1,6 @@
 """Runs a sweep's members on one node of a pack, and starts the next as soon as there is room."""
 
+import math
 from contextlib import suppress
 
 from dunscaith.adapter import Allocation, Phase, Run
@@ -52,13 +53,12 @@ class Worker:
         self.has_work, self.ended = True, 0
         self.run = Run(allocation.handle, token, Phase.RUNNING, "", allocation.restarts)
         self._queue: list[Run] = []
-        self._asked_at: float | None = None
+        # When the scheduler was last asked for the queue, and whether this node is being drained.
+        self._asked_at = self._node_asked_at = -math.inf
         self._srun: list[str] = []
         self._has_launched = self._has_looked = False
         # By member and version of its record, the monotonic time before which it cannot start.
         self._due_at: dict[tuple[str, int], float] = {}
-        # When the scheduler was last asked whether this node is being drained.
-        self._node_asked_at: float | None = None
         # The member whose claim may have been written, and whose thread has not started.
         self._claiming: Record | None = None
         self._machines: list[BatchMachine] = []
@@ -89,7 +89,7 @@ class Worker:
             elif self._allocation.node in attempt.end.ending.bad_nodes:
                 self.stop(f"{self._allocation.node} is at fault: {attempt.end.ending.detail}")
             elif attempt.end.ending.cause:
-                self._asked_at = None  # the scheduler may be taking the pack back
+                self._asked_at = -math.inf  # the scheduler may be taking the pack back
 
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
@@ -113,7 +113,7 @@ class Worker:
         self.run = run = self._own_run(is_needed=is_due)
         ours = self._startable(alike, run) if not self.stopped else []
         self.refused = {(each.id, each.state.attempt.number) for each in ready if each not in ours}
-        self.has_work = any(runs_in(each, run) for each in self.holders.live)
+        self.has_work = bool(self.attempts) or any(runs_in(each, run) for each in self.holders.live)
         for member in ours:
             if self.is_full or self.is_terminated or self._host.root.pause_file():
                 break
@@ -140,16 +140,14 @@ class Worker:
     def _own_run(self, is_needed: bool) -> Run:
         """Return the pack as the queue has lately shown it, and stop if it is being ended."""
         host, (token, handle) = self._host, self.key
-        is_stale = self._asked_at is None or host.monotonic() - self._asked_at > QUEUE_LIFETIME
-        if is_needed and is_stale:
+        if is_needed and host.monotonic() - self._asked_at > QUEUE_LIFETIME:
             self._queue = host.scheduler(self.sweep.record).queue(handle.cluster)
             self._asked_at = host.monotonic()
             self._stop_if_listed()
             self._stop_if_drained()
         run = QueueView(self._queue).run(handle, token)
-        if is_needed and not (
-            run and (run.phase, run.restarts) == (Phase.RUNNING, self._allocation.restarts)
-        ):
+        is_running = run and (run.phase, run.restarts) == (Phase.RUNNING, self._allocation.restarts)
+        if is_needed and not is_running:
             raise SchedulerError("the scheduler does not show the pack as running")
         if run and 0 < len(run.nodes) < self.pack.nodes:
             # Slurm 22.05 then loses count of what the steps have, and may never start another.
@@ -168,15 +166,12 @@ class Worker:
 
     def _stop_if_drained(self) -> None:
         """Stop once this node is being drained, so that its administrator is not held up."""
-        host, record, node = self._host, self.sweep.record, self._allocation.node
-        if (
-            self._node_asked_at is not None
-            and host.monotonic() - self._node_asked_at < NODE_LIFETIME
-        ):
-            return
-        if host.scheduler(record).is_draining(node):
-            self.stop(f"{node} is being drained")
-        self._node_asked_at = host.monotonic()
+        now, node = self._host.monotonic(), self._allocation.node
+        if now - self._node_asked_at > NODE_LIFETIME:
+            self._node_asked_at = now
+            with suppress(SchedulerError):
+                if self._host.scheduler(self.sweep.record).is_draining(node):
+                    self.stop(f"{node} is being drained")
 
     def _startable(self, alike: list[Record], run: Run) -> list[Record]:
         # However slowly a pack has started, its first node takes the first members that it sees.
@@ -222,15 +217,13 @@ class Worker:
     def _pass(self, member: Record) -> Context:
         """Advance a member before its claim. Only an earlier attempt needs a look at the queue."""
         caller = Caller(on_compute=True, notify_timeout=0)
-        if any(
-            each.claim and not (each.end and each.end.tasks_dead) for each in member.state.attempts
-        ):
+        ends = (each.end for each in member.state.attempts if each.claim)
+        if not all(end and end.tasks_dead for end in ends):
             [result] = reconcile(self._host, [member], caller)
         else:
             view = QueueView(packs_of(member, self._queue))
-            apply(
-                result := Result(member, context=Context(self._host, member, view, caller)), advance
-            )
+            result = Result(member, context=Context(self._host, member, view, caller))
+            apply(result, advance)
         if result.error or result.outrun or result.context is None:
             raise result.error or OutrunError
         return result.context
