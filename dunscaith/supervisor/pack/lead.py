@@ -13,7 +13,6 @@ from dunscaith.engine.reconcile import reconcile
 from dunscaith.engine.request import runtime_argv
 from dunscaith.errors import DunscaithError
 from dunscaith.groups.sweep.counterparts import has_due_turn
-from dunscaith.groups.sweep.ready import runs_in
 from dunscaith.policy.evidence import Ending
 from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.records.record import Record
@@ -69,7 +68,7 @@ class _Lead(Loop):
     ) -> None:
         super().__init__(host, record, allocation, token, machine)
         self._token, self._empty_since = token, math.inf
-        self._earlier: list[Record] = []
+        self._orphans: list[Record] = []
         self._others: dict[str, Child] = {}
         self._output = dict[str, bytes]()
 
@@ -104,9 +103,9 @@ class _Lead(Loop):
         worker, now = self._worker, self._host.monotonic()
         worker.start_members()
         self._end_orphans()
-        if self._settle_earlier_run():
-            return
-        self._empty_since = math.inf if worker.has_work else min(self._empty_since, now)
+        self._empty_since = (
+            math.inf if worker.has_work or self._orphans else min(self._empty_since, now)
+        )
         has_more = has_due_turn(worker.sweep, worker.holders.slots)
         if now - self._empty_since >= (EMPTY_TIMEOUT if has_more else 0):
             worker.stop("no member is left for it")
@@ -123,31 +122,33 @@ class _Lead(Loop):
             worker.sweep.record.insist(closed)
             self._refused = set()  # the next pass may submit a pack for them
 
-    def _settle_earlier_run(self) -> bool:
-        """Make a pass over the members that ran before a requeue. Return False if none did."""
-        worker = self._worker
-        runs = ((each, each.state.attempt) for each in worker.holders.live)
-        here = ((member, run) for member, run in runs if (run.token, run.handle) == worker.key)
-        self._earlier = [member for member, run in here if run.restarts < self._allocation.restarts]
-        if self._earlier:
-            reconcile(self._host, self._earlier, Caller(on_compute=True))
-        return bool(self._earlier)
-
     def _silent_nodes(self) -> frozenset[str]:
         exited = (node for node, (srun, _) in self._others.items() if srun.poll() is not None)
         return frozenset(exited)
 
     def _end_orphans(self) -> None:
-        """Make a pass over each member on a node whose process has gone."""
-        silent = self._silent_nodes()
-        for member in self._worker.holders.live if silent else ():
-            claim = member.state.attempt.claim
-            if claim and claim.supervisor_node in silent and runs_in(member, self._worker.run):
-                reconcile(self._host, [member], Caller(on_compute=True, silent_nodes=silent))
+        """Make a pass over the members of this pack that have no supervisor any more.
+
+        Those ran before a requeue, or on a node whose process has gone. The pack stays until their
+        ends are recorded, since its own end could pass for theirs.
+        """
+        worker, silent = self._worker, self._silent_nodes()
+        claims = ((each, each.state.attempt.claim) for each in worker.holders.live)
+        self._orphans = [
+            member
+            for member, claim in claims
+            if claim and (claim.token, claim.handle) == worker.key
+            if claim.restarts < self._allocation.restarts or claim.supervisor_node in silent
+        ]
+        caller = Caller(on_compute=True, silent_nodes=silent)
+        for result in reconcile(self._host, self._orphans, caller) if self._orphans else ():
+            if result.error:
+                raise result.error
 
     def _is_over(self) -> bool:
         machine, output = self._machine, self._output
-        if not super()._is_over() or (self._earlier and not machine.terminated_at):
+        is_awaited = self._orphans and not (machine.terminated_at or self._failure)
+        if is_awaited or not super()._is_over():
             return False
         left = self._record.job.kill_wait - DECISION_TIME
         if machine.terminated_at and machine.monotonic() - machine.terminated_at > left:
