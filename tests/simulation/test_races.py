@@ -80,7 +80,7 @@ def test_a_cancel_that_comes_while_slurm_is_slow_to_answer_stands(monkeypatch):
 
 
 def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_over(monkeypatch):
-    lost, submit, hand_over = [], Client.submit, supervise._hand_over
+    lost, submit, hand_over = [], Client.submit, supervise.hand_over_from
 
     def lose_the_last_jobs_first(client, request):
         if request.follow_up and request.token.startswith(f"{2:026}") and not lost:
@@ -90,7 +90,7 @@ def test_a_chain_goes_on_when_a_follow_up_job_is_lost_and_no_supervisor_hands_ov
 
     monkeypatch.setattr(Client, "submit", lose_the_last_jobs_first)
     monkeypatch.setattr(repeat_passes, "tries", lambda *arguments: [0])
-    monkeypatch.setattr(supervise, "_hand_over", lambda *terms: lost or hand_over(*terms))
+    monkeypatch.setattr(supervise, "hand_over_from", lambda *terms: lost or hand_over(*terms))
     site = UNATTENDED | {"lengths": [5]}
     for seed in range(10):
         lost.clear()
@@ -124,7 +124,7 @@ def test_a_dependent_goes_on_if_its_job_finishes_while_it_is_submitted(monkeypat
         follow_dependencies(context)
 
     monkeypatch.setattr(advance, "follow_dependencies", stall)
-    monkeypatch.setattr(supervise, "_hand_over", lambda *terms: None)
+    monkeypatch.setattr(supervise, "hand_over_from", lambda *terms: None)
     lived(Aim("", "success", {"rules": []}, UNATTENDED | {"lengths": [50]}, shape="job job"))
     assert stalled
 
@@ -164,7 +164,7 @@ def test_a_run_that_ends_unclaimed_is_requeued_though_the_first_look_fails(monke
 
     monkeypatch.setattr(Attempts, "_conclude_unstarted", conclude_in_an_outage)
     monkeypatch.setattr(
-        claim, "_reason_to_wait", lambda context: None if failed else claim.NotYet("", 1)
+        claim, "reason_to_wait", lambda context: None if failed else claim.NotYet("", 1)
     )
     terms = {"rules": rules(time_limit="resubmit", preempted="requeue")}
     slurm = {"rule": "no-sbatch", "min_job_age": 2}
