@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Annotated, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
@@ -24,8 +24,10 @@ from dunscaith.spec.model import (
 )
 from dunscaith.spec.rules import Recovery
 from dunscaith.spec.server import Server
-from dunscaith.spec.template import Template
 from dunscaith.spec.variables import Variables
+
+if TYPE_CHECKING:  # a supervisor loads nothing that reads job files
+    from dunscaith.spec.template import Template
 
 _PLACE = r"/[^\u0000]*|s3://[A-Za-z0-9._-]+(/[^?#\u0000-\u001f]*)?"
 
@@ -89,7 +91,7 @@ class SweepSpec:
     pack: bool | None = None
     after_each: str | None = None
     # None if the members were not made from one file.
-    template: Template | None = field(default=None, repr=False, compare=False)
+    template: "Template | None" = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

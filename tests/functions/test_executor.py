@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -217,10 +216,10 @@ def test_a_cancel_from_outside_is_an_error_with_its_cause():
 def test_a_removed_record_ends_the_wait(root):
     values = local(ONE_AT_A_TIME).map(when_told, "ab")
     wait_for(values.futures[0].running)
-    shutil.rmtree(root / "jobs" / values.id)
+    (root / "jobs" / values.id).rename("removed")  # at once, since its supervisor is writing
     assert isinstance(values.futures[1].exception(), RecordError)
     Path("a").touch()
-    shutil.rmtree(root / "active")
+    (root / "active").rename("inactive")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

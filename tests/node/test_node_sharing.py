@@ -20,11 +20,11 @@ class Job:
         (home / name).mkdir()
 
     def start(self, stage, *lines):
-        config = {"stage": {"name": stage, "lines": lines}, "rescue": [self.name], "secrets": None}
+        config = {"stage": {"name": stage, "lines": lines}, "rescue": ["pack"], "secrets": None}
         config |= {"variables": {"node": "NODE"} | dict.fromkeys(RANKS, "ZERO"), "inherited": {}}
         config |= {"workDir": str(self.home), "logs": str(self.home / self.name), "role": ""}
-        config |= {"given": {"ME": self.name}, "command": ["fit"], "setup": [], "firstNode": 0}
-        config |= {"limits": {}}
+        config |= {"given": {"ME": self.name, "DISPATCH_JOB_ID": self.name}, "command": ["fit"]}
+        config |= {"setup": [], "firstNode": 0, "limits": {}}
         (path := self.home / self.name / f"{stage}-1-0.json").write_text(json.dumps(config))
         self.stages[stage] = subprocess.Popen(
             [sys.executable, "-c", MAIN, path],
