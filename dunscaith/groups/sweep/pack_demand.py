@@ -95,15 +95,14 @@ class Waiting:
     def left_out(self, kind: str) -> list[Record]:
         """Return the members of a kind beyond those that the open packs have free places for."""
         members = self.by_kind().get(kind, [])
-        busy = Counter(each.state.attempt.token for each in self._holders.live)
-        usable = self._usable(kind, members)
-        return members[sum(max(each.asked.size - busy[each.token], 0) for each in usable) :]
+        return members[self._free_places(self._usable(kind, members)) :]
 
     def demand(self, kind: str) -> Demand | None:
-        if not (left_out := self.left_out(kind)):
+        sweep, members = self._sweep, self.by_kind().get(kind, [])
+        usable = self._usable(kind, members)
+        if not (left_out := members[self._free_places(usable) :]):
             return None
-        sweep, members = self._sweep, self.by_kind()[kind]
-        places = sum(each.asked.size for each in self._usable(kind, members))
+        places = sum(each.asked.size for each in usable)
         # The members that have no slot yet are taken to be like these, if all of these are alike.
         are_alike = all(as_it_runs(each).pack_kind == kind for each in self._holders.live)
         later = sweep.count_coming(self._holders.slots) if are_alike else 0
@@ -129,6 +128,10 @@ class Waiting:
         context = self._context
         view = QueueView(packs_of(member, context.view.runs))
         return Context(context.host, member, view, context.caller)
+
+    def _free_places(self, packs: Sequence[SeenPack]) -> int:
+        busy = Counter(each.state.attempt.token for each in self._holders.live)
+        return sum(max(each.asked.size - busy[each.token], 0) for each in packs)
 
     def _usable(self, kind: str, members: Sequence[Record]) -> list[SeenPack]:
         """Return the open packs that could start any of these members, now or once they run."""

@@ -51,7 +51,8 @@ def lead(
     else:
         raise DunscaithError("the record root cannot be written")
     loop = _Lead(host, record, allocation, token, machine)
-    loop.start_others(commands[0].srun)
+    if allocation.nodes[1:]:
+        loop.start_others(commands[0].srun)
     loop.run()
     loop.close_after_failure()
     hand_over_from(host, record, allocation.handle)
@@ -76,11 +77,9 @@ class _Lead(Loop):
         """Start a step on each other node, so that the end of its srun names the node."""
         job, own = self._record.job, self._allocation.node
         argv = runtime_argv(job.python, self._host.root.paths, "pack-node", self._token)
+        environ = load_batch(self._record, self._token).environ
         for node in (each for each in self._allocation.nodes if each != own):
-            step = NodeStep(
-                PACK_STEP, [node], srun, load_batch(self._record, self._token).environ, argv
-            )
-            self._others[node] = step.start(
+            self._others[node] = NodeStep(PACK_STEP, [node], srun, environ, argv).start(
                 self._host.adapter(job.adapter), self._machine.spawn, partial(self._on_output, node)
             )
 
