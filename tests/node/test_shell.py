@@ -153,6 +153,36 @@ def test_a_crash_that_the_text_does_not_handle_is_its_exit_code(text):
     assert watched(*shell(text, None)).returncode == 7
 
 
+# Lets the jobs end before the next command, since bash runs no DEBUG trap for these groups.
+UNSEEN_PAUSE = "{ sleep 0.3; } | { cat; }"
+PLACES = ["{}", "({}); echo out", "{}; : $0"]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (f"mkdir -p logs; ({CRASH}) & {UNSEEN_PAUSE}; wait", 7),
+        (f"mkdir -p logs; cd . && {CRASH} & {UNSEEN_PAUSE}; wait", 7),
+        (f"mkdir -p logs; cd . && sleep 0.2 && {CRASH} & wait", 7),
+        (f"(sleep 1; {CRASH}) & ({WELL}) & sleep 1.5; wait", 7),
+        (f"sh -c 'sleep 1; exit 7' & ({WELL}) & sleep 1.5; wait", 7),
+        (f"{CRASH} > >(cat) & {UNSEEN_PAUSE}; wait", 7),
+        (f"grep x absent & {UNSEEN_PAUSE}; wait", 0),
+        (f"ls | grep absent >log 2>&1 & {UNSEEN_PAUSE}; wait", 0),
+        (f"grep x absent & ({WELL}) & wait", 0),
+    ],
+)
+def test_a_job_counts_by_what_it_is_however_soon_it_ends(text, code, place):
+    assert watched("bash", "-c", place.format(f"{text}; echo done")).returncode == code
+
+
+@pytest.mark.parametrize(("first", "last", "code"), [(CRASH, WELL, 7), (WELL, CRASH, 0)])
+def test_groups_count_that_end_while_another_has_the_foreground(first, last, code):
+    text = f"({first}) & ({WELL}) & (sleep 0.5; {last}) || true; wait; echo done"
+    assert watched("bash", "-c", text).returncode == code
+
+
 @pytest.mark.parametrize(
     "argv",
     [

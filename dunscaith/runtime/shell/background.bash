@@ -6,25 +6,57 @@ __jobs=() __last_job=("") __has_piped_job=("")
 __excused=(" ") __maybe_killed=(" ")
 # By PID, the exit code that a loop has passed over.
 __passed_over=()
-__compound=('@(\(|\{|for|while|until|if)')
+# The PIDs of the jobs that bash listed when $! last changed.
+__listed=(" ")
 
-# Remembers the last command if it has put a program in the background.
+# Remembers the jobs that have started since the last command. A group, a loop or a list with `&&`
+# goes into the background with no DEBUG trap, so there may be several.
 __follow_jobs() {
-  local _job
+  local _job _rest _entry _id _ids=" " IFS=' '
   __eval_unchecked '_job=$!'
   [[ $_job != "$__last_job" ]] || return 0
-  if [[ $__last == *[\<\>]\(* ]]; then
+  _rest=$'\n'$(jobs -l)
+  while [[ $_rest == *$'\n['[0-9]*\]* ]]; do
+    _rest=${_rest#*$'\n['[0-9]*\]?} _entry=${_rest%%$'\n['[0-9]*}
+    _id=${_entry%%$'\n'*}
+    [[ $_entry != *$'\n'*\ \ \|\ * ]] || _id=${_entry%  | *} _id=${_id##*$'\n'} # a pipeline's last
+    _id=${_id#"${_id%%[0-9]*}"} _id=${_id%%[!0-9]*} _ids+="$_id "
+    [[ $__listed == *" $_id "* ]] || __add_job "$_id" "${_entry% &}"
+  done
+  # A group that has ended may be known only by its report. From 5.0 on, bash keeps no exit code of
+  # one that ran in the foreground, so it does no harm to wait for that too.
+  for _id in $_reporters; do
+    [[ $BASH_VERSINFO -lt 5 || "$__listed$_ids$_job " == *" $_id "* ]] || __jobs+=("$_id ... &")
+  done
+  __last_job=("$_job") __listed=("$_ids")
+  [[ $_ids != *" $_job "* ]] || return 0
+  # Bash lists no job that it has forgotten, and no pipeline that it is still starting.
+  if [[ $__is_writer ]] || __is_followed_by_ampersand; then
+    __add_job "$_job" "  $__last"
+  elif [[ $__last == *[\<\>]\(* ]]; then
     __excused=("$__excused$_job ")
-  elif [[ $__is_work ]]; then
-    __jobs+=("$_job $__whole")
+  else
+    __add_job "$_job" ""
+  fi
+}
+
+# Takes a job's PID and its text. Only a job that is surely the last command can be a tool.
+__add_job() {
+  if [[ $__is_work ]]; then
+    __jobs+=("$1 $__whole")
     __tell_shim background
     [[ $__undo != *pipefail* ]] || __has_piped_job=(yes)
-  elif [[ $(type -t -- "${__last%% *}") == file && $(jobs %% 2>&1) != *\ \ $__compound\ * ]]; then
-    __excused=("$__excused$_job ")
-  else # a group or a loop, which was not seen
-    __jobs+=("$_job ... &")
+  elif [[ $2 == *\ ?(\|)\ "$__last" ]]; then
+    __excused=("$__excused$1 ")
+  else
+    __jobs+=("$1 ... &")
   fi
-  __last_job=("$_job")
+}
+
+# Succeeds if the text puts the last command in the background, however it spaces the words.
+__is_followed_by_ampersand() {
+  local _text
+  __read_text && [[ ${_text//[[:space:]\\]/}. == *"${__last//[[:space:]\\]/}&"[!\&\>]* ]]
 }
 
 # Waits for these PIDs and the known jobs, and notes a failure, which a bare `wait` would drop.

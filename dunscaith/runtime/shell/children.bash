@@ -34,6 +34,7 @@ __tell_parent() {
   [[ $__is_listening && $BASH_SUBSHELL != 0 && $__told != *" $BASHPID$1"* ]] || return 0
   __told=("$__told $BASHPID$1")
   ((BASH_SUBSHELL == 1)) || { [[ $1 == ran ]] && ! read -t 0 -u 254; } || return 0
+  [[ $1 != ran || $BASH_SUBSHELL != 1 ]] || set -- "ran 0 $BASHPID"
   echo "$1" >&254
 }
 
@@ -44,6 +45,7 @@ __read_subshells() {
   [[ $__is_listening && $BASH_SUBSHELL == 0 ]] || return 0
   while read -t 0 -u 254 && read -r -u 254 _word _code _id _job; do
     __reports=("$__reports$_word")
+    [[ $_word != ran || ! ${_reporters+set} ]] || _reporters+=" $_id"
     [[ $_word != noted ]] || __passed_over[_id]=$_code
     if [[ $_word == noted && $_job == "$!" && ${_status-} == 0 && ! ${__failure-}$__is_cut ]]; then
       __failure=("$_code" "a program in a loop" "$BASHPID")

@@ -83,7 +83,7 @@ __is_own() { [[ $1 == @(|environment|main|"$0") ]]; }
 
 # Runs before each command. Takes the last exit code, the command's file, and the text's arguments.
 __before() {
-  local _status=$1 _file=$2 _command=$BASH_COMMAND
+  local _status=$1 _file=$2 _command=$BASH_COMMAND _reporters=
   # Bash comes here for this file's own commands too, and again for one whose ERR trap is due.
   __is_new_command=("")
   [[ $_file != "$__here"/*.bash ]] || __our_last=("$_command")
@@ -129,7 +129,7 @@ __before() {
       [[ $_command != set\ -@(*([a-z])e|o\ errexit)* ]] || __mode=("$__usual")
       ;;
     yeswait | yeswait\ [\<\>]* | yeswait\ [0-9\&][\<\>]*)
-      __shadow wait '{ __await_jobs $(jobs -p) || return; builtin wait; } 2>/dev/null'
+      __shadow wait '{ __await_jobs || return; builtin wait; } 2>/dev/null'
       ;;
     yeswait\ *) __follow_wait ;;
     # The shell has to outlive the program to exit with an earlier failure's code.

@@ -80,13 +80,13 @@ exec_wrapper() {
   exec "$@"
 }
 
-# Execs bash. Under -c, bash forgets the exit code of a pipeline in the background, so code that
+# Execs bash. Under -c, bash forgets a job in the background as soon as it has ended, so code that
 # waits for one is passed as a script instead.
 exec_bash() {
   case ${2-}:${3-}:${4-} in
     *\$0* | *\$\{0*) exec "$@" ;; # a script would have another name
-    -c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:* | -[!-]*c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*:*) ;;
-    -E:-c:*\|*[!\&\<\>\|]\&[!\&\>]*wait*) set -- "$1" -Ec "$4" ;;
+    -c:*[!\&\<\>\|]\&[!\&\>]*wait*:* | -[!-]*c:*[!\&\<\>\|]\&[!\&\>]*wait*:*) ;;
+    -E:-c:*[!\&\<\>\|]\&[!\&\>]*wait*) set -- "$1" -Ec "$4" ;;
     *) exec "$@" ;;
   esac
   export DISPATCH_TEXT="$3"
