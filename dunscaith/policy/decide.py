@@ -57,6 +57,8 @@ class Situation:
     chained: bool = False
     # Why the attempt could not go on from an earlier one's save, which the next could not either.
     started_over: str = ""
+    # Its pack gave it less memory than a job of its own would have had.
+    shared_memory: bool = False
 
 
 class Decision(Stored):
@@ -85,6 +87,8 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=situation.started_over)
     if situation.interrupted and ending.cause not in LEFT_TO_RULES:
         return _on_owners_request(history, situation)
+    if situation.shared_memory and ending.host_out_of_memory:
+        return _with_own_node(situation)
     if situation.debug_seconds and ending.cause in CRASHES:
         note = "debug stops a job at its first crash"
         return Decision(state=State.FAILED, kept_seconds=situation.debug_seconds, note=note)
@@ -147,6 +151,17 @@ def _on_owners_request(history: History, situation: Situation) -> Decision:
         done=action is Action.REQUEUE and situation.already_requeued,
         memory=history.memory,
         note=note,
+    )
+
+
+def _with_own_node(situation: Situation) -> Decision:
+    """Run a member again as it would have run unpacked, and spend no budget on the pack's doing."""
+    if situation.holder is Actor.ADMINISTRATOR:
+        return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=ADMINISTRATORS_HOLD)
+    return Decision(
+        state=State.HELD if situation.holder else State.PENDING,
+        action=Action.RESUBMIT,
+        note="it had only a share of its node's memory, so it gets a node to itself",
     )
 
 

@@ -35,6 +35,8 @@ class Pack(Stored):
     memory: int | None
     # Zero if the members have no time limit.
     time_limit: timedelta
+    # The members name no memory, and divide what a job of its own would have given each one.
+    splits_memory: bool = False
 
     @property
     def size(self) -> int:
@@ -57,6 +59,8 @@ class Room:
     jobs: int | None = None
     longest: timedelta | None = None
     whole_nodes: bool = False
+    # Whether a job that names no memory is given an amount for each CPU, and not all of the node's.
+    has_memory_per_cpu: bool = True
 
 
 def in_minutes(limit: timedelta) -> timedelta:
@@ -94,6 +98,7 @@ def next_pack(
         count = min(count, max(room.per_job // per_node, 1))
     per_node = min(per_node, ceil(most / count))
     rounds = ceil(members / min(wanted, needed * per_node))
+    takes_all = room.memory is None and (room.whole_nodes or not room.has_memory_per_cpu)
     return Pack(
         kind=kind,
         nodes=count,
@@ -101,6 +106,7 @@ def next_pack(
         cpus=room.cpus,
         memory=_memory(room, per_node),
         time_limit=_time(in_minutes(limit), rounds, room.longest or timedelta.max),
+        splits_memory=takes_all and per_node > 1,
     )
 
 

@@ -103,6 +103,8 @@ class Claimed(Stamped):
     format: Annotated[int, Since(1)] = 1
     # In a pack, where `deadline` is the member's own, the time limit of the pack.
     pack_deadline: Annotated[AwareDatetime | None, Since(3)] = None
+    # In a pack, the member has less memory than a job of its own would have had.
+    shares_memory: Annotated[bool, Since(3)] = False
 
     def deadline_at(self, end: datetime | None) -> datetime | None:
         """Return the attempt's time limit, if that of its job has moved to `end`.

@@ -41,16 +41,6 @@ def is_packed(
     return is_worth_packing(room, at_once)
 
 
-def default_warning(spec: SweepSpec | None, sweep: ResolvedJob) -> list[str]:
-    """Say that a sweep is packed, if its owner has neither asked for that nor sized the members."""
-    if not (spec and spec.pack is None and sweep.sweep and sweep.sweep.packed) or sweep.memory:
-        return []
-    return [
-        "on this site the members share allocations, and each has an equal share of the memory "
-        "unless it asks for an amount; --set extensions.sweep.pack=false gives each its own job"
-    ]
-
-
 def first_pack(
     host: Host, scheduler: Scheduler, sweep: ResolvedJob, members: Sequence[ResolvedJob]
 ) -> Request:

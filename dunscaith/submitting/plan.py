@@ -22,7 +22,7 @@ from dunscaith.spec.settings import Settings
 from dunscaith.submitting import checks
 from dunscaith.submitting.checkpoints import Use, checkpoint_obstacles
 from dunscaith.submitting.examine import Examiner
-from dunscaith.submitting.packing import default_warning, first_pack, is_packed
+from dunscaith.submitting.packing import first_pack, is_packed
 from dunscaith.submitting.resolve import resolve, written_keys
 from dunscaith.submitting.snapshot import Snapshot, plan_snapshot
 
@@ -165,7 +165,7 @@ def make_plan(
             *checks.shared_result_file(host, jobs, [each.params for each in members]),
             *(checks.too_old_python(host, whole) if whole.after_each else ()),
         ),
-        warnings=(*examiner.warnings, *default_warning(job.sweep, whole)),
+        warnings=tuple(examiner.warnings),
         snapshot=snapshot,
         implied_rules=job.implied_rules,
         signals_every_process=examiner.survey.signals_every_process,

@@ -63,15 +63,22 @@ def test_the_readmes_trainer_loses_no_step_to_its_time_limit(me, cluster, home):
     shutil.copy(CHECKOUT / "examples/trainer/train.py", home)
     (home / "job.sbatch").write_text(file.text)
     [(submit, _), _] = session(console)
-    in_theirs = f"PATH={THEIRS}:$PATH {submit}"
-    job = me.job(type_in(cluster, in_theirs, "…\n", home).split()[0])
-    # A busy machine takes more attempts than the page shows.
+    waiting = cluster.start("bash", "-c", f"PATH={THEIRS}:$PATH {submit}", cwd=home)
+    job = me.job(waiting.stdout.readline())
+
+    def steps_of_ended_attempts():
+        ended = (each.number for each in job.state.attempts if each.end)
+        logs = (job.record.paths.attempt(number).logs.glob("*.log") for number in ended)
+        return [step for paths in logs for path in paths for step in steps(path.read_text())]
+
+    # A busy machine spends most of two minutes on imports, so only one stop in training is awaited.
+    wait_for(steps_of_ended_attempts, "the time limit to stop the training", 900)
+    cluster.admin("scontrol", "update", f"JobId={job.slurm_id}", "TimeLimit=20")
+    assert waiting.wait(900) == 0
     state, *stopped, last = story(job.status())
     assert (state, set(stopped), last) == ("succeeded", {"time-limit requeue"}, "none")
-    attempts = range(1, len(stopped) + 2)
-    log = "".join(job.run("logs", "--attempt", each).stdout for each in attempts)
     # Trainer logs each step on both nodes.
-    assert sorted(steps(log)) == sorted([*range(1, STEPS + 1)] * 2)
+    assert sorted(steps_of_ended_attempts()) == sorted([*range(1, STEPS + 1)] * 2)
 
 
 @pytest.mark.native

@@ -210,11 +210,23 @@ def test_on_whole_nodes_an_unedited_array_script_is_packed(me):
     me.await_empty_queue()
     me.write(["true", "${x}"])
     dry_run = me.run("submit", "job.json", "--sweep=x=a,b", "--dry-run")
-    assert "the members share allocations" in dry_run.stderr
     assert ".pack." in dry_run.stdout
     unpacked = submit(me, "ab", pack=False)
     assert unpacked.await_end()["state"] == "succeeded"
     assert not packs(unpacked)
+
+
+@pytest.mark.native
+@pytest.mark.site(profile="whole-nodes", conf=["DefMemPerCPU=150"])
+def test_a_member_that_outgrows_a_share_that_it_never_asked_for_gets_the_whole_node(me):
+    sweep = submit(me, "ab", pack=None, gpusPerNode=1)
+    assert [start_of(me, name)["SLURM_MEM_PER_NODE"] for name in "ab"] == ["300", "300"]
+    me.tell("b.1.eat")
+    assert start_of(me, "b", 2)["SLURM_MEM_PER_NODE"] == "600"
+    me.tell("go")
+    again = ["succeeded", "out-of-memory resubmit", "none"]
+    assert stories(me, sweep) == {"a": ["succeeded", "none"], "b": again}
+    me.await_empty_queue()
 
 
 STOPS = """

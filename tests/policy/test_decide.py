@@ -54,6 +54,15 @@ def test_a_cause_with_no_rule(cause):
     assert (made.state, made.spends) == (states.get(cause, "failed"), False)
 
 
+@pytest.mark.parametrize("rules", [(), ("out-of-memory escalate",), ("out-of-memory restart",)])
+def test_running_out_of_a_packs_share_of_memory_spends_nothing(rules):
+    shared = Situation(shared_memory=True)
+    made = decision("out-of-memory", policy(*rules), situation=shared)
+    assert (made.state, made.action, made.spends) == ("pending", "resubmit", False)
+    on_gpu = failure(gpu_out_of_memory=True)
+    assert decision("out-of-memory", policy(), situation=shared, failure=on_gpu).state == "failed"
+
+
 def test_success_needs_no_rule():
     assert decision(None, policy("unknown resubmit")).state == "succeeded"
 

@@ -72,6 +72,7 @@ def room(
         memory=memory or None,
         node_memory=node_memory,
         longest=site.longest_time(partitions),
+        has_memory_per_cpu=bool(_number(defaults, "DefMemPerCPU")),
     )
 
 

@@ -112,6 +112,7 @@ def _situation(context: Context, ending: Ending, evidence: Evidence) -> Situatio
         keeps_id=context.job.is_batch and not context.job.is_packed,
         chained=evidence.chained,
         started_over=evidence.started_over,
+        shared_memory=bool((claim := context.state.attempt.claim) and claim.shares_memory),
     )
 
 

@@ -10,7 +10,7 @@ from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queue_view import QueueView, packs_of
 from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
-from dunscaith.groups.sweep.ready import NEW_PACK, as_it_runs, is_in_time, is_ready
+from dunscaith.groups.sweep.ready import NEW_PACK, is_in_time, is_ready, kind_of
 from dunscaith.records.events import PackClosed, PackStarted
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
@@ -78,7 +78,7 @@ class Waiting:
         ready, kinds = filter(is_ready, self._holders.live), defaultdict(list)
         for member in sorted(ready, key=lambda each: each.state.attempt.delay):
             if not self.held_up_by(member):
-                kinds[as_it_runs(member).pack_kind].append(member)
+                kinds[kind_of(member)].append(member)
         return dict(kinds)
 
     def held_up_by(self, member: Record) -> list[Handle]:
@@ -104,7 +104,7 @@ class Waiting:
             return None
         places = sum(each.asked.size for each in usable)
         # The members that have no slot yet are taken to be like these, if all of these are alike.
-        are_alike = all(as_it_runs(each).pack_kind == kind for each in self._holders.live)
+        are_alike = all(kind_of(each) == kind for each in self._holders.live)
         later = sweep.count_coming(self._holders.slots) if are_alike else 0
         soon = len(left_out) + (later if self.has_more() else 0)
         wanted = max(len(left_out), min(sweep.terms.max_running - places, soon))

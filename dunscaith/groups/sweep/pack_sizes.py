@@ -19,7 +19,7 @@ from dunscaith.engine.queueing.submission import (
 from dunscaith.engine.request import first_request, pack_request
 from dunscaith.engine.submit_limit import current_limit, make_room
 from dunscaith.groups.sweep.pack_demand import Demand
-from dunscaith.groups.sweep.ready import as_it_runs
+from dunscaith.groups.sweep.ready import as_it_runs, kind_of, needs_own_node
 from dunscaith.policy.packing import narrowed, next_pack
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import Submission
@@ -33,6 +33,8 @@ def submit_pack(context: Context, demand: Demand) -> Submission | None:
         return None
     job = as_it_runs(demand.first.record)
     room = scheduler.pack_room(first_request(job, paths)) or Room(per_node=1, nodes=1)
+    if needs_own_node(demand.first.record):
+        room = replace(room, per_node=1)
     sizes = [*_sizes(job, room, demand)]
     if not sizes or ((limit := current_limit(context)) and not make_room(context, limit)):
         return None
@@ -55,7 +57,7 @@ def _sizes(job: ResolvedJob, room: Room, demand: Demand) -> Iterator[Pack]:
     """Yield ever smaller packs, down to one for a single member."""
     size = partial(
         next_pack,
-        job.pack_kind,
+        kind_of(demand.first.record),
         limit=job.time_limit,
         wanted=demand.wanted,
         members=ceil(demand.members * demand.wanted / (demand.wanted + demand.places)),

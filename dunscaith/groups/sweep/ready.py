@@ -29,6 +29,19 @@ def as_it_runs(member: Record) -> ResolvedJob:
     return job.model_copy(update={"memory": memory}) if memory else job
 
 
+def needs_own_node(member: Record) -> bool:
+    """Tell whether a member that names no memory has run out of its share of a node's."""
+    shared = (each.end for each in member.state.attempts if each.claim and each.claim.shares_memory)
+    return member.job.memory is None and any(
+        end and end.ending.host_out_of_memory for end in shared
+    )
+
+
+def kind_of(member: Record) -> str:
+    """Return the kind of pack that can run a member's next attempt."""
+    return as_it_runs(member).pack_kind + ("-alone" if needs_own_node(member) else "")
+
+
 def runs_in(member: Record, run: Run) -> bool:
     attempt = member.state.attempt
     here = (attempt.token, attempt.handle, attempt.restarts) == (

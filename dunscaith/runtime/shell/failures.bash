@@ -152,7 +152,9 @@ __before() {
 # Succeeds if the last program is a line of its own in the function that is still running. If that
 # function is tested, as in `main || exit`, bash runs no ERR trap, yet the test sees only its end.
 __is_passed_over() {
-  [[ $__is_work == yes && ${BASH_LINENO[2]-0} != 0 ]] && __is_own "$_file" || return
+  [[ $__is_work == yes && ${FUNCNAME[2]-} ]] && __is_own "$_file" || return
+  # A script's top level passes for a function at line 0. Bash 4.4 has that line under -c too.
+  [[ ${BASH_LINENO[2]} != 0 || $- == *c* ]] || return
   [[ $(declare -f -- "${FUNCNAME[2]}") == *"  $__whole;"$'\n'* ]]
 }
 

@@ -13,7 +13,14 @@ from dunscaith.engine.reconcile import Result, apply, reconcile
 from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError, SchedulerError, readable
 from dunscaith.groups.sweep.holders import SlotHolders
-from dunscaith.groups.sweep.ready import NEW_PACK, as_it_runs, is_in_time, is_ready, runs_in
+from dunscaith.groups.sweep.ready import (
+    NEW_PACK,
+    as_it_runs,
+    is_in_time,
+    is_ready,
+    kind_of,
+    runs_in,
+)
 from dunscaith.policy.faults import believed
 from dunscaith.policy.packing import in_minutes
 from dunscaith.records.events import Claimed, PackStarted
@@ -104,7 +111,7 @@ class Worker:
         if closed := state.closed_packs.get(self.key):
             self.stop(closed.reason)
         ready = [*filter(self._is_ready, self.holders.live)]
-        alike = [each for each in ready if as_it_runs(each).pack_kind == self.pack.kind]
+        alike = [each for each in ready if kind_of(each) == self.pack.kind]
         now = self._host.monotonic()
         waits = {
             each.id: self._due_at.get((each.id, each.state.version), now) - now for each in alike
@@ -186,7 +193,7 @@ class Worker:
     def _start(self, member: Record, run: Run) -> bool:
         """Claim a member and start its thread. Return False if it is not worth waiting for."""
         context = self._pass(member)
-        if not is_ready(member) or as_it_runs(member).pack_kind != self.pack.kind:
+        if not is_ready(member) or kind_of(member) != self.pack.kind:
             return False
         if waiting := reason_to_wait(context):
             seconds = UNKNOWN_WAIT if waiting.seconds is None else waiting.seconds
@@ -246,6 +253,7 @@ class Worker:
             nodes=(self._allocation.node,),
             deadline=min(filter(None, (own, run.end)), default=None),
             pack_deadline=run.end,
+            shares_memory=self.pack.splits_memory,
             format=member.known_format,
         )
 
