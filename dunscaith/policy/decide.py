@@ -17,6 +17,7 @@ LONGEST_DELAY = 300
 LONGEST_IDLE_DELAY = 30
 ADMINISTRATORS_HOLD = "an administrator held it, which is never undone"
 CHAINED = "the script has submitted itself, so that job carries on and this one does not"
+OWN_NODE = "it had only a share of its node's memory, so it gets a node to itself"
 # The rules decide these causes even if the owner has asked for the next attempt. A cancel must
 # stand, and only a rule's lease makes sure that the tasks of a silent node are dead.
 LEFT_TO_RULES = frozenset({Cause.CANCELLED, Cause.NODE_LOST, Cause.UNKNOWN})
@@ -86,9 +87,10 @@ def decide(ending: Ending, policy: Policy, history: History, situation: Situatio
     if situation.started_over and ending.cause is not Cause.CANCELLED:
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=situation.started_over)
     if situation.interrupted and ending.cause not in LEFT_TO_RULES:
-        return _on_owners_request(history, situation)
+        action, note = _feasible_action(Action.RESTART, True, 0, False, situation)
+        return _free_retry(action, note, history, situation)
     if situation.shared_memory and ending.host_out_of_memory:
-        return _with_own_node(situation)
+        return _free_retry(Action.RESUBMIT, OWN_NODE, history, situation)
     if situation.debug_seconds and ending.cause in CRASHES:
         note = "debug stops a job at its first crash"
         return Decision(state=State.FAILED, kept_seconds=situation.debug_seconds, note=note)
@@ -140,28 +142,16 @@ def back_off(lifetimes: Sequence[timedelta]) -> int:
     return min(1 << streak, LONGEST_DELAY) if streak else 0
 
 
-def _on_owners_request(history: History, situation: Situation) -> Decision:
-    """Start the next attempt at once, as the owner has asked, and spend no budget."""
+def _free_retry(action: Action, note: str, history: History, situation: Situation) -> Decision:
+    """Start the next attempt at once, with no rule, and spend no budget."""
     if situation.holder is Actor.ADMINISTRATOR:
         return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=ADMINISTRATORS_HOLD)
-    action, note = _feasible_action(Action.RESTART, True, 0, False, situation)
     return Decision(
         state=State.HELD if situation.holder else State.PENDING,
         action=action,
         done=action is Action.REQUEUE and situation.already_requeued,
         memory=history.memory,
         note=note,
-    )
-
-
-def _with_own_node(situation: Situation) -> Decision:
-    """Run a member again as it would have run unpacked, and spend no budget on the pack's doing."""
-    if situation.holder is Actor.ADMINISTRATOR:
-        return Decision(state=State.ESCALATED, action=Action.ESCALATE, note=ADMINISTRATORS_HOLD)
-    return Decision(
-        state=State.HELD if situation.holder else State.PENDING,
-        action=Action.RESUBMIT,
-        note="it had only a share of its node's memory, so it gets a node to itself",
     )
 
 
