@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from dunscaith.adapter import PACK_STEP
 from tests.cluster.handle import PYTHON, wait_for
 from tests.cluster.researcher import rule, story
 
@@ -185,6 +186,20 @@ def test_on_a_one_job_site_one_pack_has_several_nodes_and_outlives_any(me, clust
     struck, spared = ["succeeded", "node-lost resubmit", "none"], ["succeeded", "none"]
     expected = {name: struck if nodes.get(name) == victim else spared for name in "abcde"}
     assert stories(me, sweep) == expected
+    me.await_empty_queue()
+
+
+@pytest.mark.site(profile="one-job")
+def test_a_pack_that_loses_its_process_on_a_node_makes_way_for_another(me, cluster):
+    sweep = submit(me, "abcde", rule("node-lost", "resubmit", 1), running=4, gpusPerNode=1)
+    starts = {name: start_of(me, name) for name in "abcd"}
+    pack = starts["a"]["DISPATCH_PACK_ID"]
+    steps = cluster.run("squeue", "--steps", "--noheader", "--format=%j %i").stdout
+    cluster.run("scancel", "--signal=KILL", dict(map(str.split, steps.splitlines()))[PACK_STEP])
+    wait_for(lambda: sweep.state.closed_packs, "the pack to take no more members")
+    me.tell("go")
+    assert start_of(me, "e")["DISPATCH_PACK_ID"] != pack
+    assert sweep.await_end(180)["state"] == "succeeded"
     me.await_empty_queue()
 
 

@@ -102,6 +102,8 @@ class _Lead(Loop):
         worker, now = self._worker, self._host.monotonic()
         worker.start_members()
         self._end_orphans()
+        if silent := self._silent_nodes():  # which would stay idle, and could not outlive this one
+            worker.stop(f"its process on {min(silent)} has gone")
         self._empty_since = (
             math.inf if worker.has_work or self._orphans else min(self._empty_since, now)
         )
