@@ -281,6 +281,8 @@ class RankVariables:
     node: str
     launcher_address: str
     job_id: str = ""
+    # The number of CPUs that the task's step has on its node.
+    cpus: str = ""
     # Variables that the command gets from another one: whole, or as its share of a node's count.
     copies: Mapping[str, str] = field(default_factory=dict)
     member_copies: Mapping[str, str] = field(default_factory=dict)  # in a pack
@@ -514,9 +516,21 @@ class Adapter(ABC):
         """Return the ids of the scheduler's jobs that the user's own options wait for."""
         return []
 
-    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
+    def ask_for_memory(self, options: Options, mebibytes: int | None, cpus: int = 0) -> str | None:
         """Return the KEY=VALUE that asks for this much memory a node. None asks for all."""
         return None
+
+    def names_memory(self, options: Options) -> bool:
+        """Tell whether a job asks for memory, where it could have left that to the site."""
+        return False
+
+    def ask_for_cpus(self, options: Options, count: int) -> str | None:
+        """Return the KEY=VALUE that gives a job only so many CPUs a node, if one does."""
+        return None
+
+    def shortest_time(self, options: Options) -> timedelta:
+        """Return the shortest time limit that agrees with the options."""
+        return timedelta()
 
     def pack_obstacle(self, member: Request) -> str | None:
         """Return the option that keeps a job from running as a step of a pack, if it has one."""

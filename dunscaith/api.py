@@ -14,7 +14,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from types import UnionType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from dunscaith.adapter import DEFAULT_ADAPTER, namespaces
 from dunscaith.engine.describe import JobStatus, describe
@@ -158,7 +158,7 @@ def logs(
     job: JobReference,
     *,
     root: Place | None = None,
-    attempt: int | None = None,
+    attempt: int | Literal["all"] | None = None,
     node: str | None = None,
     rank: int | None = None,
     tail: int | None = None,
@@ -168,9 +168,13 @@ def logs(
     If there are several logs, as in a sweep, each line starts with its source.
     """
     from dunscaith.query.log_text import log_text
-    from dunscaith.query.logs import Choice
+    from dunscaith.query.logs import ALL, Choice
 
-    for name, number in (("attempt", attempt), ("rank", rank), ("tail", tail)):
+    for name, number in (
+        ("attempt", None if attempt == ALL else attempt),
+        ("rank", rank),
+        ("tail", tail),
+    ):
         expect(number, int | None, f"{name} takes a whole number")
     host, record = locate(job, root, "logs")
     return log_text(host.root, record, attempt, Choice(node, rank), tail)
@@ -221,7 +225,7 @@ def wait(
 
 
 def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
-    """Stop a job, and let no rule start it again."""
+    """Stop a job, and let no rule start it again. `list` no longer marks one that has failed."""
     from dunscaith.control import dispatch
 
     return _act(dispatch.cancel, *locate(job, root, "cancel"))
@@ -273,13 +277,15 @@ def resubmit(
     env: Mapping[str, str] = {},
     secrets: Mapping[str, str] | None = None,
     failed: bool = False,
+    from_file: bool | None = None,
     sweep: Mapping[str, Iterable[object]] = {},
     accept_unenforced: Collection[int] = (),
     accept_unverified: Collection[int] = (),
 ) -> JobStatus:
     """Run a finished job again, with fresh budgets. `failed` leaves out what has succeeded.
 
-    `sweep` has values by axis, whose points are added to a sweep.
+    `sweep` has values by axis, whose points are added to a sweep. If the job's file has been
+    edited, `from_file` must say whether to take the edits.
     """
     from dunscaith.control import dispatch
 
@@ -287,7 +293,7 @@ def resubmit(
     change = _change(
         [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
     )
-    action = partial(dispatch.resubmit, change=change, only_failed=failed)
+    action = partial(dispatch.resubmit, change=change, only_failed=failed, from_file=from_file)
     return _act(action, *locate(job, root, "resubmit"))
 
 
@@ -392,12 +398,15 @@ def _axes(sweep: Mapping[str, Iterable[object]]) -> "list[Override]":
 
 
 def _change(
-    overrides: "Sequence[Override]", secrets: Mapping[str, str] | None, *accepted: Collection[int]
+    overrides: "Sequence[Override]",
+    secrets: Mapping[str, str] | None,
+    unenforced: Collection[int],
+    unverified: Collection[int],
 ) -> "Change":
     from dunscaith.submitting.revise import Change
 
     expect(secrets, Mapping | None, "secrets takes a mapping")
-    return Change(overrides, secrets or {}, *accepted)
+    return Change(overrides, secrets or {}, unenforced, unverified)
 
 
 def _act(action: "Callable[[Host, Record], list[str]]", host: Host, record: "Record") -> JobStatus:

@@ -23,7 +23,8 @@ def revise_job(record: Record, reviser: Reviser) -> Revision:
     if not reviser.touches(job):
         return Revision(job, {}, "")
     private: dict[str, Mapping[str, str]] = {}
-    for path in (paths.environment, paths.notify_urls, paths.written):
+    script = [paths.script] if job.launch.script else []
+    for path in (paths.environment, paths.notify_urls, paths.written, *script):
         # A job of release 0.1 has only its resolved command, and not the keys as they were written.
         is_absent = path == paths.written and not record.disk.modified(revised(path, job.revision))
         private[path.name] = {} if is_absent else record.read_revised(path, job)
@@ -73,4 +74,5 @@ def record_change(
 
 
 def _notified_states(job: ResolvedJob) -> tuple[State, ...]:
-    return job.resilience.notify.on if job.resilience.notify else ()
+    topics = job.resilience.notify.on if job.resilience.notify else ()
+    return tuple(each for each in topics if isinstance(each, State))

@@ -20,9 +20,6 @@ def _command(name: str, action: Callable[..., JobStatus], summary: str | None) -
     """Build the command for one action of the API."""
     is_cancel = action is api.cancel
 
-    def fits(state: State) -> bool:
-        return not state.finished or (is_cancel and state is State.ESCALATED)
-
     def act(job: str) -> Fact:
         if is_cancel and (service := options.service(host := options.host(), job)):
             from dunscaith.cli import service as services
@@ -41,7 +38,8 @@ def _command(name: str, action: Callable[..., JobStatus], summary: str | None) -
     @options.json_option
     @options.root_option
     def command(jobs: tuple[str, ...], as_json: bool, **filters: Any) -> int:
-        chosen = choose(jobs, filters, fits, services=is_cancel)
+        ended = {State.ESCALATED, *{State.FAILED} & {*filters["states"]}} if is_cancel else set()
+        chosen = choose(jobs, filters, lambda s: not s.finished or s in ended, services=is_cancel)
         code = act_on(chosen, act, as_json, newest_first=is_cancel)
         if is_cancel:
             _warn_of_same_name(jobs)

@@ -71,11 +71,17 @@ def update(job: str, now: bool, change: dict[str, Any], as_json: bool) -> int:
 @click.option(
     "--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add these points to a sweep."
 )
+@click.option(
+    "--from-file/--ignore-file",
+    default=None,
+    help="Take what has been edited in the job's file, or run the job as it was.",
+)
 @options.selection_options
 @change_options
 def resubmit(
     jobs: tuple[str, ...],
     failed: bool,
+    from_file: bool | None,
     axes: tuple[str, ...],
     change: dict[str, Any],
     as_json: bool,
@@ -88,12 +94,14 @@ def resubmit(
 
     \b
     Example: dunscaith resubmit llama --set timeLimit=12h
+    Example: dunscaith resubmit llama --from-file
     Example: dunscaith resubmit --cause node-lost --since 1d
     Example: dunscaith resubmit lr-search --sweep lr=3e-3
     """
     if axes and not jobs:
         raise click.UsageError("with --sweep, name the sweep")
     change["overrides"] += map(axis, axes)
+    change["from_file"] = from_file
     wanted = {State.FAILED, State.ESCALATED, *filters["states"]}
     chosen = choose(jobs, filters, lambda state: state.finished and state in wanted)
     if not jobs:

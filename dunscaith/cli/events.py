@@ -4,6 +4,7 @@ import click
 
 from dunscaith.cli import options
 from dunscaith.cli.text import clock, show, show_json
+from dunscaith.engine.describe import describe_idle
 from dunscaith.records import events as e
 from dunscaith.records.lookup import find_job
 
@@ -60,6 +61,8 @@ def sentence(event: e.Event) -> str:
             return f"the next attempt needs a new job: {event.reason}"
         case e.Noticed():
             return f"{event.cause}: {event.detail}"
+        case e.Idled():
+            return describe_idle(event.idle_gpus, event.gpus, event.seconds)
         case e.Escalated():
             return f"escalated: {event.reason}"
         case e.Cancelled():

@@ -13,7 +13,7 @@ from dunscaith.errors import BadInputError
 from dunscaith.spec import script
 from dunscaith.spec.draft import Draft, as_yaml
 from dunscaith.spec.job import Script
-from dunscaith.spec.load import read_job, read_script
+from dunscaith.spec.load import read_job
 from dunscaith.spec.namespace import Key
 from dunscaith.spec.reading.document import read_bytes
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError, refusal
@@ -38,7 +38,7 @@ def import_script(path: str) -> None:
         keys = script.script_keys(text, namespaces())
     except MistakesError as error:
         raise refusal(f"script {path}", error.mistakes) from None
-    read_script(data, path, namespaces(), Settings())
+    read_job(data, path, namespaces(), Settings(), is_script=True)
     try:
         draft = _translate(text)
     except MistakesError as error:

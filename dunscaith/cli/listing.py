@@ -13,15 +13,17 @@ from typing import Any
 import click
 
 from dunscaith.cli import options
-from dunscaith.cli.text import clock, fit, paint, show, span, step_of, tell
+from dunscaith.cli.text import WIDTH, clip, clock, fit, paint, show, step_of, tell
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
 from dunscaith.query.listing import Row, Selection, format_counts, list_jobs
 from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE
+from dunscaith.spec.duration import span
 
 BATCH = 200
 SHORTEST_WATCH_INTERVAL = timedelta(seconds=2)
+LEGEND = "! needs you. `status JOB` says more. To clear a failure, resubmit or cancel it."
 COLOURS = {
     "running": "green",
     "held": "yellow",
@@ -53,8 +55,8 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
     (hosts, errors), selection = options.hosts(), Selection(**filters)
     if watch:
         _watch(hosts, selection, every, errors)
-    warned: list[Row] = []
-    rows = _noting_warnings(list_jobs(hosts, selection), warned)
+    noted: list[Row] = []
+    rows = _noting(list_jobs(hosts, selection), noted)
     if as_json:
         _show_json(rows)
     elif not _show_table(hosts, rows):
@@ -62,15 +64,17 @@ def list_command(watch: bool, every: timedelta, as_json: bool, **filters: Any) -
         tell(f"no jobs{where}" if selection == Selection() else f"no job{where} matches")
     if not as_json and selection == Selection():
         tell(*_stopped(hosts))
-    tell(*errors, *_warnings(warned))
-    return int(bool(errors) or any(row.state in UNREADABLE for row in warned))
+    if not as_json and sys.stdout.isatty() and any(row.attention for row in noted):
+        tell("", LEGEND)
+    tell(*errors, *_warnings([row for row in noted if row.warning]))
+    return int(bool(errors) or any(row.state in UNREADABLE for row in noted))
 
 
-def _noting_warnings(rows: Iterable[Row], warned: list[Row]) -> Iterator[Row]:
-    """Pass the rows through, and add each row that has a warning to `warned`."""
+def _noting(rows: Iterable[Row], noted: list[Row]) -> Iterator[Row]:
+    """Pass the rows through, and add each row that has a warning or a mark to `noted`."""
     for row in rows:
-        if row.warning:
-            warned.append(row)
+        if row.warning or row.attention:
+            noted.append(row)
         yield row
 
 
@@ -94,7 +98,7 @@ def _stopped(hosts: Sequence[Host]) -> Iterator[str]:
 def _show_json(rows: Iterable[Row]) -> None:
     opening = "[\n"
     for row in rows:
-        fields = row._asdict() | {"attention": row.needs_attention}
+        fields = row._asdict()
         fields["totalSteps"] = fields.pop("total_steps")
         if row.counts is None:
             del fields["counts"]
@@ -110,7 +114,9 @@ def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
     """
     owners = {str(host.root.paths.directory): _owner(host) for host in hosts}
     several, now, shown = len(hosts) > 1, datetime.now(UTC), False
-    header = [_line(" ", "Id", "Owner" if several else "", "Name", "State", "Cause", "Try", "Age")]
+    header = [
+        _line(" ", "Id", "Owner" if several else "", "Name", "State", "Cause", "Tries", "Age")
+    ]
     while batch := list(islice(rows, BATCH)):
         lines = [_row(row, owners[row.root] if several else "", now) for row in batch]
         click.echo("\n".join(header + lines).encode(errors="backslashreplace"))
@@ -120,18 +126,20 @@ def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
 
 def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
-    cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.needs_attention else " "
+    cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.attention else " "
     line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
     if row.step is not None:
-        return f"{line}  step {step_of(row.step, row.total_steps)}"
-    return f"{line}  {format_counts(row.counts)}" if row.counts else line
+        line += f"  step {step_of(row.step, row.total_steps)}"
+    elif row.counts:
+        line += f"  {format_counts(row.counts)}"
+    return f"{line}\n    {clip(row.problem, 2 * WIDTH - 4)}" if row.problem else line
 
 
 def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str) -> str:
     cause, tries, age = rest
     who = f"{job_id[:17]:17} {fit(owner, 8)}" if owner else f"{job_id:26}"
     painted = paint(f"{state:9}", COLOURS.get(state))
-    return f"{mark} {who} {fit(name, 15)} {painted} {cause:13} {tries:>3} {age:>7}"
+    return f"{mark} {who} {fit(name, 14)} {painted} {cause:13} {tries:>5} {age:>6}"
 
 
 def _owner(host: Host) -> str:
@@ -144,7 +152,9 @@ def _owner(host: Host) -> str:
 def _watch(hosts: list[Host], selection: Selection, every: timedelta, errors: list[str]) -> None:
     while True:
         width, height = shutil.get_terminal_size()
-        rows = list(islice(list_jobs(hosts, selection), max(height - 7, 1)))
+        rows = list(islice(list_jobs(hosts, selection), room := max(height - 7, 1)))
+        while rows[1:] and sum(1 + bool(row.problem) for row in rows) > room:
+            rows.pop()
         notes = [*errors, *_warnings([row for row in rows if row.warning])][:3]
         click.clear()
         _show_table(hosts, iter(rows))

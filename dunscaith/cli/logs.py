@@ -17,7 +17,7 @@ from dunscaith.cli.text import safe, tell
 from dunscaith.engine.backoff import LONGEST_INTERVAL
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
-from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
+from dunscaith.query.logs import ALL, Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.query.pods import PodChoice
 from dunscaith.query.status import present
 from dunscaith.records.lookup import find_job, refuse_sweep
@@ -77,8 +77,11 @@ class Follower:
             if not (over and self.moves_on and self.attempt < len(self.record.state.attempts)):
                 return
             self.attempt += 1
-            member = f"{self.record.job.name}: " if self.is_member else ""
-            tell(f"--- {member}attempt {self.attempt} ---")
+            self.announce()
+
+    def announce(self) -> None:
+        member = f"{self.record.job.name}: " if self.is_member else ""
+        tell(f"--- {member}attempt {self.attempt} ---")
 
     def _format(self, log: Log, lines: bytes) -> bytes:
         """Turn lines into JSON, or label them and make them safe for a terminal."""
@@ -123,10 +126,18 @@ class SweepFollower:
                 del self._followers[index]
 
 
+def _attempt(ctx: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
+    if value in (None, ALL):
+        return value
+    if not re.fullmatch("[1-9][0-9]{0,8}", value or ""):
+        raise click.BadParameter(f"give an attempt's number, counted from 1, or {ALL}")
+    return int(value or 0)
+
+
 @click.command()
 @options.job_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has finished.")
-@click.option("--attempt", type=click.IntRange(1), help="In place of the latest attempt.")
+@click.option("--attempt", metavar="N|all", callback=_attempt, help="In place of the latest.")
 @click.option("--node", help="Only this node's logs.")
 @click.option("--rank", type=click.IntRange(0), help="Only this rank's log.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="The last N lines of each log.")
@@ -137,7 +148,7 @@ class SweepFollower:
 def logs(
     job: str,
     follow: bool,
-    attempt: int | None,
+    attempt: int | str | None,
     node: str | None,
     rank: int | None,
     tail: int | None,
@@ -150,43 +161,41 @@ def logs(
     \b
     Example: dunscaith logs llama -f --rank 0
     """
-    host, followers = options.host(), []
+    host, followers, takes_all = options.host(), [], attempt == ALL
+    number = attempt if isinstance(attempt, int) else None
     record = None if options.service(host, job) else find_job(host.root, job)
     job = record.id if record else job  # so that the root is searched for a name only once
     if record and record.job.sweep:
-        if attempt or set(choice.values()) != {None}:
+        if number or set(choice.values()) != {None}:
             refuse_sweep(record)
         terms = {
             "choice": Choice(node, rank),
             "moves_on": follow,
             "label": label,
             "as_json": as_json,
+            "takes_all": takes_all,
+            "tail": tail,
         }
-        _copy_sweep(host, Sweep(host.root, record), tail, terms)
+        _copy_sweep(host, Sweep(host.root, record), terms)
         return
     pods, narrowed = find_pods(host, job, PodChoice(**choice)), set(choice.values()) != {None}
     if label is None and (pods[0].record.job.roles or pods[0].record.job.service):
         label = len(pods) > 1
     for record, chosen in groupby(pods, lambda pod: pod.record):
-        if attempt and attempt > (last := len(record.state.attempts)):
+        if number and number > (last := len(record.state.attempts)):
             raise BadInputError(f"the last attempt of job {record.id} is {last}")
-        number = attempt or latest_attempt(record)
         wanted = Choice(node, rank, tuple(chosen) if narrowed else ())
-        moves_on = follow and attempt is None
-        followers.append(
-            Follower(record, sys.stdout.buffer, number, wanted, moves_on, label, as_json)
-        )
-    found = [(each, log) for each in followers for log in each.logs(final=not follow)]
-    for follower, log in found if tail is not None else ():
-        follower.reader.skip_to_tail(log, tail or 0)
+        terms = {"choice": wanted, "moves_on": follow and not number, "label": label}
+        followers.append(_start(record, number, takes_all, tail, as_json=as_json, **terms))
+    found = [log for each in followers for log in each.logs(final=not follow)]
     first = followers[0]
     if first.attempt > 1 and not attempt and sys.stderr.isatty():
-        tell(f"--- attempt {first.attempt}; --attempt N prints an earlier one ---")
+        tell(f"--- attempt {first.attempt}; --attempt all prints the earlier ones too ---")
     if follow:
         _follow(host, followers)
-    elif not found and task_logs(first.record, first.attempt, Choice()):
+    elif not (found or takes_all) and task_logs(first.record, first.attempt, Choice()):
         raise BadInputError(f"attempt {first.attempt} has no log of that node or rank")
-    elif not found:
+    elif not (found or (first.attempt > 1 and takes_all)):
         tell(f"attempt {first.attempt} has no output yet")
     for follower in followers:
         follower.copy(final=True)
@@ -195,16 +204,25 @@ def logs(
             tell(f"attempt {end.attempt} never started: {end.ending.detail}")
 
 
-def _copy_sweep(host: Host, sweep: Sweep, tail: int | None, terms: dict[str, Any]) -> None:
-    def follow(record: Record) -> Follower:
-        follower = Follower(
-            record, sys.stdout.buffer, latest_attempt(record), is_member=True, **terms
-        )
+def _start(
+    record: Record, attempt: int | None, takes_all: bool, tail: int | None, **terms: Any
+) -> Follower:
+    """Return the follower of one attempt. With `takes_all`, first copy the earlier ones."""
+    last = attempt or latest_attempt(record)
+    for number in range(1 if takes_all else last, last + 1):
+        follower = Follower(record, sys.stdout.buffer, number, **terms)
+        follower.moves_on &= number == last
         for log in follower.logs(final=True) if tail is not None else ():
             follower.reader.skip_to_tail(log, tail or 0)
-        return follower
+        if takes_all and last > 1:
+            follower.announce()
+        if number < last:
+            follower.copy(final=True)
+    return follower
 
-    members = SweepFollower(sweep, follow)
+
+def _copy_sweep(host: Host, sweep: Sweep, terms: dict[str, Any]) -> None:
+    members = SweepFollower(sweep, lambda record: _start(record, None, is_member=True, **terms))
     while terms["moves_on"] and not sweep.record.state.finished:
         members.copy()
         host.sleep(POLL_INTERVAL)

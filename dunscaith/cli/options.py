@@ -47,7 +47,7 @@ secret_option = click.option(
 secrets_file_option = click.option("--secrets-file", type=FILE, help="A dotenv file of secrets.")
 
 
-def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+def complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     from dunscaith.api import open_root
     from dunscaith.records.summary import read_summary
 
@@ -61,8 +61,8 @@ def _complete_job(ctx: click.Context, _: click.Parameter, start: str) -> list[st
     return [w for w in dict.fromkeys(names) if w.startswith(start) and re.fullmatch(r"[\w.-]+", w)]
 
 
-job_argument = click.argument("job", shell_complete=_complete_job)
-jobs_argument = click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_complete=_complete_job)
+job_argument = click.argument("job", shell_complete=complete_job)
+jobs_argument = click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
 
 
 def duration(_: click.Context, __: click.Parameter, value: str | None) -> timedelta | None:

@@ -13,6 +13,7 @@ _TIMES = {
     "wall_seconds": "Time from submission to the end, or to now.",
     "running_seconds": "Time in attempts: an upper bound on useful time.",
     "gpu_hours": "GPUs allocated, spares included, by running time.",
+    "idle_gpu_hours": "GPU-hours in which a GPU that could be read did no work.",
     "failures": "Attempts that ended in a failure.",
     "seconds_between_failures": "Running time for each failure.",
 }

@@ -1,27 +1,29 @@
 """dunscaith report"""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import chain
 from typing import Any
 
 import click
 
-from dunscaith.cli import options
-from dunscaith.cli.page import KEPT, kept_share, page, uses
+from dunscaith.cli import figures, options
+from dunscaith.cli import usage as words
+from dunscaith.cli.page.layout import page
 from dunscaith.cli.prometheus import metrics
-from dunscaith.cli.text import clip, percent, show, show_json, span, table, tell
+from dunscaith.cli.text import clip, show, show_json, table, tell
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
 from dunscaith.query import report as reporting
-from dunscaith.query.listing import Selection, list_jobs
+from dunscaith.query.listing import Row, Selection, list_jobs
 from dunscaith.query.status import present
 from dunscaith.query.sweep import SweepStatus, status_of
 from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
+from dunscaith.spec.duration import span
 
-NODES_SHOWN = 10
+KEPT = "Kept steps is the part of the elapsed time spent in steps that were not lost."
 
 
 @click.command()
@@ -34,7 +36,7 @@ NODES_SHOWN = 10
 def report(
     jobs: tuple[str, ...], prometheus: bool, html: str | None, as_json: bool, **filters: Any
 ) -> int:
-    """Show where jobs' time went, and which nodes fail. --root can be repeated.
+    """Show where jobs' time went, what they used, and which nodes fail. --root can be repeated.
 
     \b
     Example: dunscaith report --since 7d --html week.html
@@ -44,9 +46,13 @@ def report(
     hosts, errors = ([options.host()], []) if jobs else options.hosts()
     named = {find_job(hosts[0].root, job).id for job in jobs}
     selection, sweeps = Selection(**filters), list[SweepStatus]()
-    records = (each for host in hosts for each in _read(host, selection, named, sweeps, errors))
+    rows = [
+        [*filter(lambda r: r.id in (named or {r.id}), list_jobs([h], selection))] for h in hosts
+    ]
+    reads = (_read(h, own, named, sweeps, errors) for h, own in zip(hosts, rows, strict=True))
+    records, needy = chain.from_iterable(reads), (r for own in rows for r in own if r.attention)
     found = reporting.report(records, datetime.now(UTC), errors)
-    found = found.model_copy(update={"sweeps": tuple(sweeps)})
+    found = found.model_copy(update={"sweeps": (*sweeps,), "attention": (*map(_attention, needy),)})
     if html:
         with click.open_file(html, "wb") as file:
             file.write(page(found).encode(errors="backslashreplace"))
@@ -60,9 +66,13 @@ def report(
     return int(bool(errors) and not prometheus)  # for Prometheus, errors are a metric
 
 
+def _attention(row: Row) -> reporting.Attention:
+    return reporting.Attention(**row._asdict() | {"problem": row.problem or row.warning})
+
+
 def _read(
     host: Host,
-    selection: Selection,
+    rows: Iterable[Row],
     named: set[str],
     sweeps: list[SweepStatus],
     errors: list[str],
@@ -72,7 +82,7 @@ def _read(
     A sweep is added to `sweeps`, and its members are yielded in its place.
     """
     unfinished, seen = [], set[str]()
-    listed = (row.id for row in list_jobs([host], selection) if row.id in (named or {row.id}))
+    listed = (row.id for row in rows)
     # A member has no row of its own.
     records = read_jobs(host.root, sorted(named, reverse=True))[0]
     ids = deque(chain(listed, (each.id for each in records if each.job.member)))
@@ -94,31 +104,33 @@ def _read(
 
 
 def _render(found: reporting.Report) -> Iterator[str]:
-    total, between = found.total, found.total.seconds_between_failures
-    header = ("Id", "Name", "Wall", "Running", "Kept", "GPU-h", "Fails", "Every")
-    jobs = sorted(found.jobs, key=lambda job: job.id, reverse=True)
-    rows = [(job.id[:14], clip(job.name, 15), *_cells(job)) for job in jobs]
-    yield from table([header, *rows, ("Total", "", *_cells(total))])
-    yield ""
-    yield KEPT
-    if between is not None:
-        yield "Every is the running time between failures."
-    yield from ("", *table([("Went to", "Time", "Share"), *uses(total)])) if jobs else ()
-    if total.lost_seconds:
-        lost = [(c, span(s), percent(s, total.wall_seconds)) for c, s in total.lost_seconds.items()]
-        yield from ("", *table([("Waited after", "Time", "Share"), *lost]))
-    if nodes := found.nodes[:NODES_SHOWN]:
-        cells = [(clip(n.node, 30), str(n.broken), str(n.failed_first), str(n.jobs)) for n in nodes]
-        yield from ("", *table([("Node", "Lost or unhealthy", "Failed first", "Jobs"), *cells]))
+    """Yield the tables. A sweep has one row for all its members."""
+    shown: list[reporting.JobReport | SweepStatus] = [*figures.own_jobs(found), *found.sweeps]
+    shown.sort(key=lambda each: each.id, reverse=True)
+    members = defaultdict[str | None, list[reporting.JobReport]](list)
+    for job in found.jobs:
+        members[job.sweep].append(job)
+    rows, used = [], []
+    for each in shown:
+        times = reporting.total_times(members[each.id]) if isinstance(each, SweepStatus) else each
+        rows.append((*(who := (each.id[:14], clip(each.name, 13))), *_cells(times)))
+        used += [(*who, *words.cells(each.usage))] if each.usage else []
+    header = ("Id", "Name", "Elapsed", "Running", "Kept steps", "GPU-hours", "Failures")
+    yield from table([header, *rows, ("Total", "", *_cells(found.total))])
+    yield from ("", KEPT, *figures.sentences(found.total))
+    if used:
+        yield from ("", *table([("Id", "Name", *words.COLUMNS), *used]))
+    if fits := [f"  {clip(each.name, 24)}: {each.fit}" for each in shown if each.fit]:
+        yield from ("", f"{words.FIT}:", *dict.fromkeys(fits))
+    for each_table in figures.tables(found):
+        yield from ("", *table(each_table))
 
 
 def _cells(times: reporting.Times) -> Sequence[str]:
-    between = times.seconds_between_failures
     return (
         span(times.wall_seconds),
         span(times.running_seconds),
-        kept_share(times),
+        figures.kept_share(times),
         f"{times.gpu_hours:.1f}",
         str(times.failures),
-        "-" if between is None else span(between),
     )

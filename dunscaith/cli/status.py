@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -11,12 +11,15 @@ import click
 
 from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, span, step_of, table
+from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, step_of, table, tell
+from dunscaith.cli.usage import FIT, usage_lines
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
+from dunscaith.errors import DunscaithError
 from dunscaith.policy.training import Phase
 from dunscaith.query.failures import FailureGroup
 from dunscaith.query.listing import format_counts
 from dunscaith.query.sweep import SweepStatus
+from dunscaith.spec.duration import span
 from dunscaith.spec.words import State
 
 if TYPE_CHECKING:
@@ -28,27 +31,44 @@ SPANS_SHOWN = 10
 
 
 @click.command()
-@options.job_argument
+@click.argument(
+    "jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=options.complete_job
+)
 @click.option("--all", "every", is_flag=True, help="Show every attempt, or every member.")
 @options.json_option
 @options.root_option
-def status(job: str, every: bool, as_json: bool) -> None:
-    """Show how a job is going, and what happens next.
+def status(jobs: tuple[str, ...], every: bool, as_json: bool) -> int:
+    """Show how jobs are going, and what happens next.
 
     \b
-    Example: dunscaith status llama
+    Example: dunscaith status llama tokenizer
     """
     # The search for plugins reads every installed package. No job inherits this variable.
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
-    found = find_status(job)
+    statuses, code = [], 0
+    for job in dict.fromkeys(jobs):
+        try:
+            statuses.append(find_status(job))
+        except DunscaithError as error:
+            if len(jobs) == 1:
+                raise
+            tell(*str(error).split("\n"))
+            code = max(code, error.exit_code)
     if as_json:
-        show_json(found.model_dump(mode="json"))
-    elif isinstance(found, JobStatus):
-        show(*render(found, every))
-    else:
-        from dunscaith.cli.service import render_service
+        objects = [each.model_dump(mode="json") for each in statuses]
+        show_json(objects if jobs[1:] else objects[0])
+        return code
+    for at, each in enumerate(statuses):
+        show(*(["", "-" * WIDTH] if at else []), *_render_any(each, every))
+    return code
 
-        show(*render_service(found))
+
+def _render_any(found: "JobStatus | ServiceStatus", every: bool) -> Iterable[str]:
+    if isinstance(found, JobStatus):
+        return render(found, every)
+    from dunscaith.cli.service import render_service
+
+    return render_service(found)
 
 
 def find_status(reference: str) -> "JobStatus | ServiceStatus":
@@ -65,6 +85,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield from field("About", job.description)
     yield from field("Why", job.reason)
     yield from field("Warning", job.warning)
+    yield from field("Idle", job.idle)
     if isinstance(job, SweepStatus):
         from dunscaith.cli.results import render_members
 
@@ -75,7 +96,9 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
             yield from field("Pack", text + (f"; {pack.reason}" if pack.reason else ""))
         yield from ("", *render_members(job, every), "")
         yield from _failures(job.failures, every)
+        yield from _usage(job)
         yield from field("Next", job.next)
+        yield from _advice(job)
         return
     yield from field("Member", f"{job.index} of sweep {job.sweep}" if job.sweep else "")
     yield ""
@@ -85,12 +108,13 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         yield from _last_ending(job)
     yield from field("Unsaved", next(filter(None, (a.warning for a in job.attempts[::-1])), ""))
     for note in job.left_out:
-        yield from field("Without", note)
+        yield from field("Avoids", note)
     yield from _steps(job)
     yield from _progress(job)
+    yield from _usage(job)
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
-        yield from field("Budget", f"{each.left} of {each.budget} left for {rule}")
+        yield from field("Budget", f"{each.left} of {each.budget} retries left for {rule}")
     if job.expires and not job.state.finished:
         yield from field("Expires", clock(job.expires))
     if (outputs := job.outputs) and outputs.error:
@@ -103,8 +127,20 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if changes := "; ".join(filter(None, job.changes)):
         yield from field("Changed", f"{changes}, from the next attempt")
     yield from field("Next", job.next)
+    yield from _advice(job)
+
+
+def _usage(job: JobStatus) -> Iterator[str]:
+    for label, text in usage_lines(job.usage, isinstance(job, SweepStatus)) if job.usage else ():
+        yield from field(label, text)
+
+
+def _advice(job: JobStatus) -> Iterator[str]:
+    """Yield the command and the flags that are to be copied, each on one line."""
     if job.remedy:
-        yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
+        yield f"{'Remedy:':9}{job.remedy}"
+    if job.fit:
+        yield from (f"{FIT}:", f"  {job.fit}")
 
 
 def _failures(groups: Sequence[FailureGroup], every: bool) -> Iterator[str]:
@@ -151,9 +187,9 @@ def _progress(job: JobStatus) -> Iterator[str]:
         wait = span((start - datetime.now(UTC)).total_seconds())
         yield from field("Start", f"estimated for {clock(start)}, in {wait}")
     if job.seconds_left is not None:
-        yield from field("Time", f"{span(job.seconds_left)} left")
+        yield from field("Time", f"{span(job.seconds_left)} left until its limit")
     if job.seconds_since_checkpoint is not None:
-        yield from field("Saved", f"{span(job.seconds_since_checkpoint)} ago")
+        yield from field("Saved", f"a checkpoint {span(job.seconds_since_checkpoint)} ago")
     if job.seconds_since_output is not None and job.last_line:
         yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
         yield _quoted(job.last_line)
@@ -171,7 +207,7 @@ def noun(job: JobStatus) -> str:
 
 
 def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
-    header = ("#", "Job", "Nodes", "Ran", "Cause", "Then", "Down")
+    header = ("Attempt", "Slurm job", "Nodes", "Ran for", "Cause", "Recovery", "Downtime")
     lines = table([header, *map(_row, attempts)])
     yield lines[0]
     if attempts[0].number > 1:
@@ -180,7 +216,7 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
         yield line
         if attempt.ran_with and any(attempt.ran_with.changes):
             yield from field(
-                "", f"new: {'; '.join(filter(None, attempt.ran_with.changes))}", indent=3
+                "", f"changed: {'; '.join(filter(None, attempt.ran_with.changes))}", indent=3
             )
         if attempt.start:
             how = ": ".join(filter(None, (f"started {attempt.start}", attempt.cold_reason)))
@@ -198,7 +234,7 @@ def _row(attempt: AttemptStatus) -> tuple[str, ...]:
     return (
         str(attempt.number),
         attempt.scheduler_id or "-",
-        clip(",".join(attempt.nodes), 16) or "-",
+        clip(",".join(attempt.nodes), 12) or "-",
         span((until - attempt.started).total_seconds()) if attempt.started else "-",
         attempt.cause if attempt.cause != NO_CAUSE else "-",
         f"{attempt.action}{rule}" if attempt.action else "-",

@@ -99,18 +99,6 @@ def step_of(step: int, total: int | None) -> str:
     return f"{step} of {total} ({step * 100 // total}%)" if total else str(step)
 
 
-def span(seconds: float) -> str:
-    """Format a duration in its two largest units, such as 3h05m."""
-    minutes, second = divmod(round(max(seconds, 0)), 60)
-    hours, minute = divmod(minutes, 60)
-    days, hour = divmod(hours, 24)
-    if days:
-        return f"{days}d{hour:02}h"
-    if hours:
-        return f"{hours}h{minute:02}m"
-    return f"{minutes}m{second:02}s" if minutes else f"{second}s"
-
-
 def clock(moment: datetime) -> str:
     """Format a moment in local time."""
     return f"{moment.astimezone():%F %T}"

@@ -13,12 +13,13 @@ from dunscaith.cli import options
 from dunscaith.cli.logs import Follower, SweepFollower
 from dunscaith.cli.several import choose
 from dunscaith.cli.status import find_status, noun, render
-from dunscaith.cli.text import show_json, span, step_of, tell
+from dunscaith.cli.text import show_json, step_of, tell
 from dunscaith.errors import BadInputError, WaitTimeoutError
 from dunscaith.query.steps import latest_training
 from dunscaith.records.lookup import find_job
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
+from dunscaith.spec.duration import span
 from dunscaith.spec.words import State
 
 BAR_WIDTH = 24

@@ -14,13 +14,16 @@ from dunscaith.groups.sweep import actions as sweep_actions
 from dunscaith.policy.grade import WATCHER_REMEDY
 from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep, sweep_of
+from dunscaith.spec.reading.layers import GRID
 from dunscaith.spec.words import Cause, State
+from dunscaith.submitting.edits import with_edits
 from dunscaith.submitting.revise import Change
 
 
 def cancel(host: Host, record: Record) -> list[str]:
     if warning := _apply(host, record, job_actions.cancel, sweep_actions.cancel):
         return [warning]
+    host.root.dismiss(record.id)
     return _reconcile_dependents(host, record)
 
 
@@ -43,20 +46,29 @@ def update(host: Host, record: Record, change: Change, now: bool = False) -> lis
 
 
 def resubmit(
-    host: Host, record: Record, change: Change = Change(), only_failed: bool = False
+    host: Host,
+    record: Record,
+    change: Change = Change(),
+    only_failed: bool = False,
+    from_file: bool | None = None,
 ) -> list[str]:
+    """Run a job again. `from_file` says whether to take the edits of its file, if there are any."""
     member, sweep = record.job.member, sweep_of(host.root, record)
     if only_failed and not record.job.sweep and record.state.state is State.SUCCEEDED:
         raise BadInputError(f"job {record.id} has succeeded; leave --failed out to run it again")
+    adds_points = any(each.path[:-1] == GRID for each in change.overrides)
+    change, edits = with_edits(sweep.record if sweep else record, change, from_file)
+    if sweep:
+        reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # ends a pending cancel
+        record.refresh()
     if sweep is None:
         warnings = job_actions.resubmit(host, record, change)
-        return warnings + _reconcile_dependents(host, record)
-    reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # completes a pending cancel
-    record.refresh()
-    if member:
+    elif member:
         warnings = sweep_actions.resubmit_member(host, sweep, record, member.index, change)
     else:
         warnings = sweep_actions.resubmit(host, sweep, change, only_failed)
+    if edits and not (sweep and (member or only_failed or adds_points)):
+        edits.accept()  # otherwise some members still differ from the file
     return warnings + _reconcile_dependents(host, record)
 
 

@@ -125,6 +125,7 @@ def _remove(root: Root, record: Record, members: Sequence[Record] = ()) -> bool:
         if _remove(root, member) and member.job.key:
             root.disk.remove_tree(root.paths.key(member.job.key))
     root.disk.remove(root.paths.escalated / record.id)
+    root.dismiss(record.id)
     root.disk.make_directory(root.paths.trash)
     root.disk.rename(record.paths.directory, root.paths.trash / record.id)
     root.disk.remove_tree(root.paths.trash / record.id)

@@ -12,10 +12,11 @@ from dunscaith.policy.decide import CHAINED
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.training import Slow
+from dunscaith.policy.usage import Usage
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt, JobState
-from dunscaith.spec.duration import Duration
+from dunscaith.spec.duration import Duration, span
 from dunscaith.spec.size import format_size
 from dunscaith.spec.words import Action, Cause, State
 
@@ -71,6 +72,7 @@ class AttemptStatus(Fact):
     first_step: int | None = None
     last_step: int | None = None
     steps_lost: int | None = None
+    usage: Usage | None = None
     directory: str
     ran_with: RanWith | None = None
     # With `preload`: warm or cold, and why it was cold.
@@ -139,6 +141,11 @@ class JobStatus(Fact):
     hooks: tuple[str, ...] = ()
     # A rank that has steadily been slower than the others.
     slow_rank: Slow | None = None
+    # What it has used since it was last submitted, and the `--set` flags that would be enough.
+    usage: Usage | None = None
+    fit: str | None = None
+    # Set while some of its GPUs have long been idle.
+    idle: str = ""
     # Each faulty node that the job does without, and why.
     left_out: tuple[str, ...] = ()
     # For a job that has failed or escalated: a command that would mend it.
@@ -195,6 +202,13 @@ def describe(record: Record, state: JobState, now: datetime, run: Run | None = N
         changes=tuple(each.summary for each in state.updates),
         **(member.model_dump(exclude={"revision"}) if member else {}),
     )
+
+
+def describe_idle(idle: int, gpus: float, seconds: float) -> str:
+    which = "its GPU has" if gpus == 1 else f"all {idle} GPUs have"
+    if idle < gpus:
+        which = f"{idle} of {gpus:g} GPUs {'has' if idle == 1 else 'have'}"
+    return f"{which} been idle for {span(seconds)}"
 
 
 def _waits_for(record: Record) -> tuple[Awaited, ...]:
@@ -337,7 +351,7 @@ def _next(job: ResolvedJob, state: JobState, now: datetime) -> str:
         case State.ESCALATED:
             return f"it needs you: run `dunscaith {again}`, or cancel it"
         case State.RUNNING:
-            return f"attempt {number} runs on" + ("; the next will be held" if hold else "")
+            return f"attempt {number} keeps running" + ("; the next will be held" if hold else "")
         case State.PENDING:
             return f"attempt {number} starts when it has its nodes"
         case State.HELD:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dunscaith.manifest import lower
 from dunscaith.manifest.kinds import check_kind
@@ -11,19 +11,24 @@ from dunscaith.spec.job import Job
 from dunscaith.spec.launch_checks import complete_launch
 from dunscaith.spec.load import is_job_file
 from dunscaith.spec.namespace import Namespace
-from dunscaith.spec.reading.document import Document
+from dunscaith.spec.reading.document import Document, Elsewhere
 from dunscaith.spec.reading.layers import VARIABLES, Override
 from dunscaith.spec.reading.mistakes import KeyPath
 from dunscaith.spec.settings import Settings
+from dunscaith.spec.source import MANIFEST, source_of
 
-SUBJECT = "manifest"
+SUBJECT = MANIFEST
 
-_ELSEWHERE = {
-    "command": "write run, with one shell command",
-    **dict.fromkeys(("gpu", "cpu", "memory"), "move it under resources"),
-    **dict.fromkeys(("model", "served_name", "replicas"), "move it under serve"),
-    "ide": "move it under dev",
+_SECTIONS = {
+    "resources": ("gpu", "cpu", "memory"),
+    "serve": ("model", "served_name", "replicas"),
+    "dev": ("ide",),
 }
+_ELSEWHERE = {
+    key: Elsewhere(f"move it under {section}", (section, key))
+    for section, keys in _SECTIONS.items()
+    for key in keys
+} | {"command": Elsewhere("write run, with one shell command")}
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ def read_manifest(
         raise document.refuse("this is a job file; run it with `dunscaith submit`")
     if not isinstance(document.value(), dict | None):
         raise document.refuse("write a mapping that has at least kind")
+    source = source_of(SUBJECT, name, document.root) if data else None
     document.lay(overrides)
     _keep_text(document)
     document.refuse_bare_tilde("workdir", "write the directory's full path")
@@ -59,7 +65,7 @@ def read_manifest(
     document.finish()
     label = manifest.name or f"{manifest.kind}-{os.urandom(3).hex()}"
     job = lower.job(manifest, label, env, launch, namespaces, settings)
-    return Assembly(manifest, job.read_from(name))
+    return Assembly(manifest, replace(job.read_from(name), source=source))
 
 
 def _keep_text(document: Document) -> None:

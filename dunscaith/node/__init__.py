@@ -12,6 +12,7 @@ The shim of one task, which is the usual case:
     errors           sorts an error's text: the node's fault, a victim's, or the program's own
     hooks            puts the hooks on PYTHONPATH, and reads the steps that they count
     rank             one process that trains: whether it moves, and whether it has saved
+    usage            measures the task's processor time and memory; `gpus` samples its GPUs
     warm_start       hands the command to an interpreter that has done its imports already
   and, to deliver the stop signal:
     signal_handlers  what one process would do with the signal: save, serve or die

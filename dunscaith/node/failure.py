@@ -132,10 +132,9 @@ class MemoryKills:
 
 def _oom_counter_path(pid: int) -> str:
     """Return the file that counts the OOM kills in a process's cgroup, of version 1 or 2."""
-    groups = dict(line.split(":", 2)[1:] for line in processes.read(pid, "cgroup").splitlines())
-    if "memory" in groups:
-        return f"/sys/fs/cgroup/memory{groups['memory']}/memory.oom_control"
-    return f"/sys/fs/cgroup{groups.get('', '/gone')}/memory.events"
+    directory = processes.memory_cgroup(pid)
+    is_first = directory.startswith("/sys/fs/cgroup/memory/")
+    return f"{directory}/memory.{'oom_control' if is_first else 'events'}"
 
 
 def _oom_count(path: str) -> int:

@@ -170,6 +170,7 @@ class Heartbeat:
             "failure": task.failure,
             "counts": counts,
             "pulses": pulses,
+            "usage": task.program.meter.reading,
             "rescued": rescued,
             "failedTasks": task.failed_tasks,
             "report": task.report,

@@ -23,6 +23,8 @@ adopted: set[int] = set()
 standbys: set[int] = set()
 # Processes that outlive the command and are no part of it, as for the setup's EXIT trap.
 spared: set[int] = set()
+# Processes that the shim runs for itself.
+foreign: set[int] = set()
 
 
 def adopt_orphans() -> None:
@@ -37,9 +39,11 @@ def rename(name: str = OWN_NAME) -> None:
 
 def descendants() -> list[int]:
     """List every living process of the task."""
+    known = {*adopted, *standbys}  # first, since another thread may add one during the search
     tree = process_tree()
-    for known in (adopted, standbys):
-        known.intersection_update({pid for each in tree.values() for pid in each})
+    for pid in known.difference(*tree.values()):
+        adopted.discard(pid)
+        standbys.discard(pid)
     return list(dict.fromkeys(family([*offspring(tree), *adopted], tree)))
 
 
@@ -57,10 +61,10 @@ def family(roots: Iterable[int], tree: Tree) -> list[int]:
 
 
 def process_tree() -> Tree:
-    """Return the living children of every process on the node, less the `spared` ones."""
+    """Return the living children of every process on the node, less `spared` and `foreign`."""
     tree: Tree = {}
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        if (fields := stat(pid)) and pid not in spared:
+        if (fields := stat(pid)) and pid not in spared and pid not in foreign:
             tree.setdefault(int(fields[PARENT]), []).append(pid)
     return tree
 
@@ -138,6 +142,14 @@ def variable(pid: int, name: str) -> str | None:
     """Return an environment variable of a process, as it was when its program started."""
     _, found, rest = f"\0{read(pid, 'environ')}".partition(f"\0{name}=")
     return rest.partition("\0")[0] if found else None
+
+
+def memory_cgroup(pid: int) -> str:
+    """Return the directory of a process's memory cgroup, of version 1 or 2."""
+    groups = dict(line.split(":", 2)[1:] for line in read(pid, "cgroup").splitlines())
+    if "memory" in groups:
+        return f"/sys/fs/cgroup/memory{groups['memory']}"
+    return f"/sys/fs/cgroup{groups.get('', '/gone')}"
 
 
 def cpu_time(pid: int) -> float:

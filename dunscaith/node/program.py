@@ -36,6 +36,7 @@ from dunscaith.node.shell import watch_shells
 from dunscaith.node.signal_targets import POLL_INTERVAL, SignalTargets
 from dunscaith.node.stop_sequence import Kind, StopSequence
 from dunscaith.node.stopping import Stopping
+from dunscaith.node.usage import Meter
 from dunscaith.node.warm_start import WarmStart
 
 TYPE_CHECKING = False
@@ -81,7 +82,7 @@ class Program:
         self._pipe = ""
         self._redirections: Redirections | None = None
         self._end_writing = -1
-        self.hooks = Listener(config)
+        self.hooks, self.meter = Listener(config), Meter(config, self._processes)
 
     def open(self) -> bool:
         """Open the task's files in the record root. Return False during an outage of the root."""
@@ -117,6 +118,7 @@ class Program:
             for holder in self._port_holders:
                 holder.close()
         self._run(lambda: self.command.build(masters, self.server_port, self._pipe))
+        self.meter.start(reads_gpus=True, is_first_on_node=self.place.local == 0)
         if self.place.leads and (gate := self.config["gate"]):
             self._start_gate(masters[0][0], *gate)
 
@@ -198,6 +200,7 @@ class Program:
     def end(self) -> None:
         """Kill every process of the task, wait until they are dead, and release the container."""
         processes.kill_all()
+        self.meter.finish()
         self._container.leave()
         if self.config["entrance"]:
             with suppress(OSError):

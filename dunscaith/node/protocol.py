@@ -72,6 +72,9 @@ if TYPE_CHECKING:
         stopSignal: str
         watchOutput: bool
         stallAfter: float | None
+        # The GPUs that the part has asked for on each node.
+        gpus: int
+        idleAfter: float | None
 
         # The heartbeat: where to send it, the secret that marks it, and the node timeout.
         supervisor: Json
@@ -146,6 +149,8 @@ CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"
 STOP_IS_HANDLED, MAY_EXIT = b"s", b"x"
 # What a `step_task` says when its task has failed, and hears when the other ranks have saved.
 HAS_FAILED, IS_RESCUED = b"f", b"r"
+# What it says at its task's end: the milliseconds of processor time, and the peak in kibibytes.
+HAS_USED = re.compile(rb"u(\d+) (\d+);")
 
 
 class Place:

@@ -40,6 +40,7 @@ def classify(evidence: Evidence) -> Ending:
         _node_lost,
         _time_limit,
         _interrupted,
+        _idle,
         _unfinished,
         _out_of_memory,
         _launch_failed,
@@ -183,9 +184,20 @@ def _time_limit(evidence: Evidence) -> Ending | None:
     if evidence.findings.timed_out:
         return Ending(cause=Cause.TIME_LIMIT, detail="the member reached its time limit")
     if evidence.findings.warned_at:
-        detail = "the command stopped after the warning of the time limit"
+        detail = f"its time limit was near, so it was asked to save; {_answer_to_stop(evidence)}"
         return Ending(cause=Cause.TIME_LIMIT, detail=detail)
     return None
+
+
+def _answer_to_stop(evidence: Evidence) -> str:
+    """Say what a command did when it got the stop signal."""
+    if evidence.saved_step is not None:
+        return f"it saved step {evidence.saved_step} and exited"
+    codes = {task.failure.exit_code for task in evidence.tasks if task.failure}
+    for number in (evidence.stop_signal, signal.SIGTERM):
+        if 128 + number in codes:
+            return f"that signal, {signal.Signals(number).name}, killed it"
+    return "it exited with code 0" if _all_exited_zero(evidence) else "it did not exit cleanly"
 
 
 def _interrupted(evidence: Evidence) -> Ending | None:
@@ -193,6 +205,13 @@ def _interrupted(evidence: Evidence) -> Ending | None:
         return None
     detail = "its owner asked for the next attempt at once"
     return Ending(cause=Cause.REQUEUED, detail=detail, actor=Actor.OWNER)
+
+
+def _idle(evidence: Evidence) -> Ending | None:
+    if evidence.findings.idle_at is None or _failed_by_itself(evidence):
+        return None
+    detail = "idle: it was stopped, since none of its GPUs had worked for idleAfter"
+    return Ending(cause=Cause.NON_ZERO_EXIT, detail=detail)
 
 
 def _out_of_memory(evidence: Evidence) -> Ending | None:
@@ -374,7 +393,8 @@ def _stop_time(evidence: Evidence) -> datetime | None:
     """Return when the first stop signal was sent to any task."""
     times = [task.signalled_at for task in evidence.tasks]
     times += [sign.at for sign in evidence.signs if sign.cause is Cause.PREEMPTED]
-    times += [evidence.findings.warned_at, evidence.findings.interrupted_at]
+    found = evidence.findings
+    times += [found.warned_at, found.interrupted_at, found.idle_at]
     return min(filter(None, times), default=None)
 
 

@@ -136,6 +136,8 @@ class Findings(Fact):
     grace: timedelta = timedelta()
     # When the tasks were told to stop because their owner wants the next attempt.
     interrupted_at: AwareDatetime | None = None
+    # When they were told to stop because no GPU had worked for `idleAfter`.
+    idle_at: AwareDatetime | None = None
     # What the scheduler said when the tasks were told to stop, and what srun printed.
     signs: tuple[Sign, ...] = ()
     # The nodes on which a task never started, and those on which a task was not ready in time.
@@ -190,6 +192,8 @@ class Evidence:
     signs: tuple[Sign, ...] = ()
     done_file: bool = False
     stop_file: bool = False
+    # The step that a trainer saved after the warning of the time limit, if the hooks saw that.
+    saved_step: int | None = None
     # The script has submitted itself as a new job.
     chained: bool = False
     # Why the hooks have ended the attempt before it could replace an earlier one's save.

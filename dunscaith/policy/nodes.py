@@ -38,6 +38,18 @@ def bad_nodes(
     return BadNodes(tuple(dict.fromkeys(reversed(broken))), tuple(dict.fromkeys(reversed(suspect))))
 
 
+def broken_nodes(endings: Sequence[Ending]) -> list[str]:
+    """List a node for each time that one of a job's attempts found it lost or broken.
+
+    An error or a failed health check that met the job wherever it ran is the job's own.
+    """
+    lost = [node for each in endings if each.cause is Cause.NODE_LOST for node in each.bad_nodes]
+    faults = [each for each in endings if each.cause in CRASHES and each.bad_nodes]
+    faulty = [node for each in faults for node in each.bad_nodes]
+    has_followed = len({*faulty}) > 1 and faults[-1] is endings[-1]
+    return lost if has_followed else lost + faulty
+
+
 def at_fault(first: Failure, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
     """Return the first failure's node, if its error is that node's fault.
 

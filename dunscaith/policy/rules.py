@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,7 +10,7 @@ from dunscaith.policy.fact import Since, Stored
 from dunscaith.spec.duration import Duration
 from dunscaith.spec.extensions import NO_SIGNAL
 from dunscaith.spec.size import Mebibytes
-from dunscaith.spec.words import Action, Cause, State
+from dunscaith.spec.words import IDLE, Action, Cause, State
 
 # The supervisor never survives these causes, so another process has to see them.
 UNSUPERVISED = frozenset({Cause.NODE_LOST, Cause.CANCELLED, Cause.UNKNOWN})
@@ -31,10 +31,14 @@ class GrowMemory(Stored):
 
 
 class Notify(Stored):
-    on: tuple[State, ...] = (State.HELD, State.FAILED, State.ESCALATED)
+    on: tuple[State | Literal["idle"], ...] = (State.HELD, State.FAILED, State.ESCALATED)
     command: tuple[str, ...] = ()
     # Always empty, since the URLs are secrets and are kept in a private file.
     urls: tuple[()] = ()
+
+    @property
+    def least_format(self) -> int:
+        return 3 if IDLE in self.on else 1
 
 
 class Resilience(Stored):
@@ -54,6 +58,7 @@ class Resilience(Stored):
     resume_args: Annotated[tuple[str, ...], Since(3)] = ()
     rescue: Annotated[bool | None, Since(3)] = None
     save_every: Annotated[Duration | None, Since(3)] = None
+    idle_after: Annotated[Duration | None, Since(3)] = None
 
     @property
     def least_format(self) -> int:

@@ -55,7 +55,7 @@ def read_failure(record: Record, version: int, member: int, cause: str) -> Membe
         for number in range(version, 0, -1):
             event = parse_event(record.disk.read(record.paths.event(number)) or b"")
             if isinstance(event, Ended):
-                return MemberFailure(member, cause, *_error(record, event.attempt, event.ending))
+                return MemberFailure(member, cause, *error_of(record, event.attempt, event.ending))
             if isinstance(event, Escalated):
                 return MemberFailure(member, cause, event.reason, _kind(event.reason, ()))
     return MemberFailure(member, cause)
@@ -90,7 +90,7 @@ def _shared(points: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return {k: v for k, v in points[0].items() if all(each.get(k) == v for each in points)}
 
 
-def _error(record: Record, attempt: int, ending: Ending) -> tuple[str, str, str | None]:
+def error_of(record: Record, attempt: int, ending: Ending) -> tuple[str, str, str | None]:
     """Return an attempt's error, its kind, and the log that has it."""
     if (failure := ending.failure) is None:
         return ending.detail, _kind(ending.detail, ending.bad_nodes), None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from heapq import merge
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dunscaith.adapter import Phase
 from dunscaith.engine.describe import NO_CAUSE
@@ -16,7 +16,10 @@ from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE, Summary, read_summary, summarise
 from dunscaith.records.sweep import Sweep
-from dunscaith.spec.words import Cause, State
+from dunscaith.spec.words import State
+
+if TYPE_CHECKING:
+    from dunscaith.query.attention import Trouble
 
 
 class Row(NamedTuple):
@@ -36,13 +39,10 @@ class Row(NamedTuple):
     # For a job that has not finished, if the hooks have seen its steps.
     step: int | None = None
     total_steps: int | None = None
-
-    @property
-    def needs_attention(self) -> bool:
-        blocked = self.state == State.PENDING and self.cause == Cause.NO_CAPACITY
-        if self.counts and not State(self.state).finished:
-            blocked = bool({State.ESCALATED, State.HELD, DAMAGED} & self.counts.keys())
-        return blocked or self.state in (State.ESCALATED, State.HELD, *UNREADABLE)
+    # Whether it needs a person, and if so a line that says why, and the log that has more.
+    attention: bool = False
+    problem: str = ""
+    log: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,12 @@ def list_jobs(hosts: Sequence[Host], selection: Selection) -> Iterator[Row]:
     A sweep has one row for all its members. The last group is read lazily, so that the first screen
     does not wait for it.
     """
-    leading = [sorted({*host.root.markers(), *host.root.escalated()}) for host in hosts]
+    roots = [host.root for host in hosts]
+    leading = [sorted({*root.markers(), *root.escalated(), *root.failed()}) for root in roots]
     rows = [
         row for host, ids in zip(hosts, leading, strict=True) for row in _active_rows(host, ids)
     ]
-    rows.sort(key=lambda row: (row.needs_attention, not _is_finished(row), row.id), reverse=True)
+    rows.sort(key=lambda row: (row.attention, not _is_finished(row), row.id), reverse=True)
     yield from filter(selection, rows)
     rest = (_inactive_rows(host, set(ids)) for host, ids in zip(hosts, leading, strict=True))
     yield from filter(selection, merge(*rest, reverse=True))
@@ -110,16 +111,16 @@ def _inactive_rows(host: Host, listed: Collection[str]) -> Iterator[Row]:
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
     for job_id in (each for each in host.root.job_ids() if each not in listed):
         summary = read_summary(f"{jobs}/{job_id}")
-        if summary and not summary.sweep:
+        if summary and not summary.sweep and summary.state != State.ESCALATED:
             yield _row(job_id, root, summary)
-        elif not summary or summary.sweep == job_id:
-            yield from _rows_from_events(host, [job_id])
+        elif not summary or summary.sweep in ("", job_id):
+            yield from _rows_from_events(host, [job_id], is_dealt_with=True)
 
 
 def _active_rows(host: Host, ids: Iterable[str]) -> Iterator[Row]:
     """Yield an up-to-date row for each of these jobs.
 
-    The summary is trusted only for a job that has finished or is plainly pending in the queue.
+    The summary is trusted only for a job that is plainly over, or plainly pending in the queue.
     """
     root, jobs = str(host.root.paths.directory), str(host.root.paths.jobs)
     queues: dict[tuple[str | int, ...], set[tuple[str | int, ...]]] = {}
@@ -136,7 +137,7 @@ def _active_rows(host: Host, ids: Iterable[str]) -> Iterator[Row]:
             # A job that has run before may have steps to show.
             settled = tuple(summary.run[2:]) in queues[cluster] and summary.attempts == 1
         else:
-            settled = summary is not None and State(summary.state).finished
+            settled = summary is not None and summary.state in (State.SUCCEEDED, State.CANCELLED)
         if summary and settled:
             yield _row(job_id, root, summary)
         else:
@@ -155,36 +156,51 @@ def _waiting_runs(host: Host, job_id: str) -> set[tuple[str | int, ...]]:
     return set()
 
 
-def _rows_from_events(host: Host, ids: list[str]) -> Iterator[Row]:
-    """Yield rows for these jobs from their whole records and the scheduler's queue."""
+def _rows_from_events(host: Host, ids: list[str], is_dealt_with: bool = False) -> Iterator[Row]:
+    """Yield rows for these jobs from their whole records and the scheduler's queue.
+
+    With `is_dealt_with`, one that has failed needs nobody.
+    """
+    from dunscaith.query.attention import job_trouble
     from dunscaith.query.status import present
     from dunscaith.query.steps import latest_training
 
     root = str(host.root.paths.directory)
     records, damaged = read_jobs(host.root, ids)
     yield from (_unreadable(job_id, root, error) for job_id, error in damaged.items())
-    yield from (_sweep_row(host, each) for each in records if each.job.sweep)
+    yield from (_sweep_row(host, each, is_dealt_with) for each in records if each.job.sweep)
     records = [each for each in records if not (each.job.sweep or each.job.member)]
     for record, status in zip(records, present(host, records), strict=True):
         row = _row(record.id, root, summarise(record.job, record.state))
         if training := None if record.state.finished else latest_training(record):
             row = row._replace(step=training.last, total_steps=training.total)
-        yield row._replace(warning=status.warning)
+        yield _marked(
+            row._replace(warning=status.warning), job_trouble(record, status, is_dealt_with)
+        )
 
 
-def _sweep_row(host: Host, record: Record) -> Row:
+def _sweep_row(host: Host, record: Record, is_dealt_with: bool) -> Row:
+    from dunscaith.query.attention import sweep_trouble
     from dunscaith.query.sweep import count, present_sweep
 
     root = str(host.root.paths.directory)
     try:
         status, members = present_sweep(host, Sweep(host.root, record))
+        trouble = sweep_trouble(host.root, status, members, is_dealt_with)
     except Exception as error:
         return _unreadable(record.id, root, readable(error))
     row = _row(record.id, root, summarise(record.job, record.state))
-    return row._replace(state=status.state, warning=status.warning, counts=count(members))
+    row = row._replace(state=status.state, warning=status.warning, counts=count(members))
+    return _marked(row, trouble)
+
+
+def _marked(row: Row, trouble: "Trouble | None") -> Row:
+    return row._replace(attention=True, problem=trouble.line, log=trouble.log) if trouble else row
 
 
 def _unreadable(job_id: str, root: str, error: DunscaithError) -> Row:
     if isinstance(error, NewerFormatError):
-        return Row(job_id, root, str(error.job_name or ""), NEWER, warning=str(error))
-    return Row(job_id, root, warning=str(error))
+        return Row(
+            job_id, root, str(error.job_name or ""), NEWER, warning=str(error), attention=True
+        )
+    return Row(job_id, root, warning=str(error), attention=True)

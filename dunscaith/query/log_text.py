@@ -1,7 +1,7 @@
 """Reads the logs of a job or a sweep as one text, for the Python API."""
 
 from dunscaith.errors import BadInputError
-from dunscaith.query.logs import Choice, Log, Reader, latest_attempt, launch_logs, task_logs
+from dunscaith.query.logs import ALL, Choice, Log, Reader, latest_attempt, launch_logs, task_logs
 from dunscaith.records.lookup import refuse_sweep
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
@@ -9,10 +9,10 @@ from dunscaith.records.sweep import Sweep
 
 
 def log_text(
-    root: Root, record: Record, attempt: int | None, choice: Choice, tail: int | None
+    root: Root, record: Record, attempt: int | str | None, choice: Choice, tail: int | None
 ) -> str:
     """Return the chosen logs one after another. Unless there is only one, label each line."""
-    if attempt is not None:
+    if isinstance(attempt, int):
         refuse_sweep(record)
         if not 1 <= attempt <= (last := len(record.state.attempts)):
             raise BadInputError(f"the attempts of job {record.id} are 1 to {last}")
@@ -21,9 +21,9 @@ def log_text(
     jobs, reader, parts = [record], Reader(), list[bytes]()
     if terms := record.job.sweep:
         jobs = list(filter(None, map(Sweep(root, record).member, range(terms.size))))
-    for job in jobs:
-        logs = _logs(job, number := attempt or latest_attempt(job), choice)
-        if not (logs or terms) and task_logs(job, number, Choice()):
+    for job, number in ((each, n) for each in jobs for n in _numbers(each, attempt)):
+        logs = _logs(job, number, choice)
+        if not (logs or terms or attempt == ALL) and task_logs(job, number, Choice()):
             raise BadInputError(f"attempt {number} has no log of that node or rank")
         for log in logs:
             names = [*([job.job.name] if terms else []), *([log.label] if logs[1:] else [])]
@@ -33,6 +33,11 @@ def log_text(
             lines = b"".join(reader.read(log, final=True)).splitlines(keepends=True)
             parts += (prefix + line for line in lines)
     return b"".join(parts).decode(errors="replace")
+
+
+def _numbers(record: Record, attempt: int | str | None) -> range:
+    last = attempt if isinstance(attempt, int) else latest_attempt(record)
+    return range(1 if attempt == ALL else last, last + 1)
 
 
 def _logs(record: Record, attempt: int, choice: Choice) -> list[Log]:

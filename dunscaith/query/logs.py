@@ -11,6 +11,8 @@ from dunscaith.query.pods import Pod, pods_of
 from dunscaith.records.record import Record
 
 BLOCK = 1 << 20
+# In place of an attempt's number.
+ALL = "all"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dunscaith.engine.observing.checkpoint import is_unchanged
 from dunscaith.engine.request import first_request
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.remedy import Remedy, Time, remedy
+from dunscaith.records.usage import read_usage
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.size import format_size
 from dunscaith.spec.words import Cause, State
@@ -54,9 +55,13 @@ def _changes(context: Context, chosen: Remedy) -> Iterator[str]:
         yield f"timeLimit={format_duration(chosen.time_limit)}"
     if not chosen.more_memory or job.roles:
         return
-    had = context.state.attempt.memory or job.memory
+    attempt, cpus = context.state.attempt, 0
+    had = attempt.memory or job.memory
+    usage = read_usage(context.record.disk, context.record.paths.attempt(attempt.number))
+    if not had and usage and usage.memory_bytes and adapter.ask_for_memory(job.options, 1) is None:
+        had, cpus = usage.memory_bytes >> 20, usage.cpus_per_node or 0  # it asks by the CPU
     wanted = had and 2 * had
-    if change := adapter.ask_for_memory(job.options, wanted):
+    if change := adapter.ask_for_memory(job.options, wanted, cpus):
         yield f"extensions.{adapter.namespace.name}.{change}"
     if wanted and (growth := job.resilience.grow_memory) and growth.max <= wanted:
         yield f"extensions.resilience.growMemory.max={format_size(2 * wanted)}"

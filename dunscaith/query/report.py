@@ -12,10 +12,14 @@ from itertools import zip_longest
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.errors import readable
 from dunscaith.policy.fact import Fact
-from dunscaith.query.steps import Split, split_time
+from dunscaith.policy.nodes import broken_nodes
+from dunscaith.policy.usage import Usage, total
+from dunscaith.query.steps import Split, Stretch, split_time, stretches
 from dunscaith.query.sweep import SweepStatus
+from dunscaith.query.usage import job_fit, usages
 from dunscaith.records.record import Record
 from dunscaith.records.state import Attempt
+from dunscaith.records.training import read_runs
 from dunscaith.spec.words import Cause, State
 
 # The causes that count as failures, since nobody planned or requested them.
@@ -34,6 +38,7 @@ class Span(Fact):
     ended: datetime
     cause: str
     detail: str
+    steps: tuple[Stretch, ...] = ()
 
 
 class Times(Fact):
@@ -42,6 +47,8 @@ class Times(Fact):
     wall_seconds: float
     running_seconds: float
     gpu_hours: float
+    # Of the GPUs that could be read, or None if none could.
+    idle_gpu_hours: float | None = None
     # By the cause that began each wait. "queued" is the wait for the first start, and "held" all
     # the time for which a hold kept an attempt from starting.
     lost_seconds: dict[str, float]
@@ -57,12 +64,27 @@ class JobReport(Times):
     state: State
     opened: datetime
     spans: tuple[Span, ...]
+    sweep: str | None = None
+    # Over all its attempts, and as in `status`.
+    usage: Usage | None = None
+    fit: str | None = None
+
+
+class Attention(Fact):
+    """A job or a sweep that needs a person, as in `list`."""
+
+    id: str
+    name: str
+    state: str
+    cause: str
+    problem: str
+    log: str | None
 
 
 class NodeReport(Fact):
     node: str
-    # The number of attempts in which the node was lost or unhealthy, and in which its task failed
-    # first.
+    # The number of attempts in which the node was lost or broken, and in which its task failed
+    # first. A bug fails first somewhere too, so only `broken` speaks against the node.
     broken: int
     failed_first: int
     jobs: int
@@ -75,6 +97,7 @@ class Report(Fact):
     # Includes the members of sweeps.
     jobs: tuple[JobReport, ...]
     sweeps: tuple[SweepStatus, ...] = ()
+    attention: tuple[Attention, ...] = ()
 
 
 def report(records: Iterable[Record], now: datetime, errors: list[str]) -> Report:
@@ -87,18 +110,17 @@ def report(records: Iterable[Record], now: datetime, errors: list[str]) -> Repor
         except Exception as error:
             errors.append(f"{record.id}: {readable(error)}")
             continue
-        for ending in (each.end.ending for each in record.state.attempts if each.end):
-            culprits = [ending.failure.node] if ending.failure else []
-            broken.update(ending.bad_nodes)
-            first.update(culprits)
-            for node in (*ending.bad_nodes, *culprits):
-                affected_jobs[node].add(record.id)
+        endings = [each.end.ending for each in record.state.attempts if each.end]
+        broken.update(at_fault := broken_nodes(endings))
+        first.update(culprits := [each.failure.node for each in endings if each.failure])
+        for node in (*at_fault, *culprits):
+            affected_jobs[node].add(record.id)
     nodes = [
         NodeReport(node=node, broken=broken[node], failed_first=first[node], jobs=len(ids))
         for node, ids in sorted(affected_jobs.items())
     ]
-    nodes.sort(key=lambda each: (each.broken + each.failed_first, each.broken), reverse=True)
-    return Report(at=now, total=_total(jobs), nodes=tuple(nodes), jobs=tuple(jobs))
+    nodes.sort(key=lambda each: (each.broken, each.failed_first), reverse=True)
+    return Report(at=now, total=total_times(jobs), nodes=tuple(nodes), jobs=tuple(jobs))
 
 
 def _job(record: Record, now: datetime) -> JobReport:
@@ -120,18 +142,35 @@ def _job(record: Record, now: datetime) -> JobReport:
         wait_cause = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT
         if attempt.claim and attempt.ended_at and _cause(attempt) != NO_CAUSE:
             lost[wait_cause] += _seconds(attempt.ended_at, ended)  # until somebody noticed
-    spans = [_span(attempt, attempt.claim.at, now) for attempt in attempts if attempt.claim]
+    runs, used = read_runs(record), usages(record)
+    with_steps = zip(attempts, stretches(runs), strict=True)
+    spans = [_span(each, each.claim.at, steps, now) for each, steps in with_steps if each.claim]
     running = sum(_seconds(span.started, span.ended) for span in spans)
     times = _times(running, gpu_hours, lost, sum(_cause(each) in FAILURES for each in attempts))
+    split = split_time(record, runs, times.wall_seconds, now)
+    idle = _sum(map(_idle_gpu_hours, filter(None, used)))
     return JobReport(
-        **dict(times) | {"split_seconds": split_time(record, times.wall_seconds, now)},
+        **dict(times) | {"split_seconds": split, "idle_gpu_hours": idle},
         id=job.id,
         name=job.name,
         root=str(record.paths.directory.parents[1]),
         state=record.state.state,
         opened=attempts[0].opened_at,
         spans=tuple(spans),
+        sweep=job.member.sweep if job.member else None,
+        usage=total([*filter(None, used)]),
+        fit=None if job.member else job_fit(record, used),
     )
+
+
+def _idle_gpu_hours(usage: Usage) -> float | None:
+    busy = usage.gpu_utilization
+    return None if busy is None else (1 - busy) * usage.gpus * usage.seconds / 3600
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    known = [each for each in values if each is not None]
+    return round(sum(known), 4) if known else None
 
 
 def _holds(record: Record, now: datetime) -> Iterator[tuple[datetime, datetime]]:
@@ -147,13 +186,14 @@ def _cause(attempt: Attempt) -> str:
     return (attempt.end.ending.cause if attempt.end else None) or NO_CAUSE
 
 
-def _span(attempt: Attempt, started: datetime, now: datetime) -> Span:
+def _span(attempt: Attempt, started: datetime, steps: tuple[Stretch, ...], now: datetime) -> Span:
     return Span(
         number=attempt.number,
         started=started,
         ended=max(attempt.ended_at or now, started),
         cause=_cause(attempt),
         detail=attempt.end.ending.detail if attempt.end else "running",
+        steps=steps,
     )
 
 
@@ -173,10 +213,11 @@ def _times(running: float, gpu_hours: float, lost: dict[str, float], failures: i
     )
 
 
-def _total(jobs: Sequence[JobReport]) -> Times:
+def total_times(jobs: Sequence[JobReport]) -> Times:
     lost: dict[str, float] = defaultdict(float)
     for cause, seconds in (item for job in jobs for item in job.lost_seconds.items()):
         lost[cause] += seconds
     running, gpu_hours = sum(j.running_seconds for j in jobs), sum(j.gpu_hours for j in jobs)
     times = _times(running, gpu_hours, lost, sum(job.failures for job in jobs))
-    return times.model_copy(update={"split_seconds": Split.total(j.split_seconds for j in jobs)})
+    split, idle = Split.total(j.split_seconds for j in jobs), _sum(j.idle_gpu_hours for j in jobs)
+    return times.model_copy(update={"split_seconds": split, "idle_gpu_hours": idle})

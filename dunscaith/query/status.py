@@ -19,6 +19,7 @@ from dunscaith.query.log_end import last_words
 from dunscaith.query.progress import progress
 from dunscaith.query.remedy import remedy_command
 from dunscaith.query.steps import with_steps
+from dunscaith.query.usage import with_usage
 from dunscaith.records.events import Cancelled, Ended
 from dunscaith.records.faults import read_faults
 from dunscaith.records.record import Record
@@ -57,7 +58,7 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
     values, error = read_result(record.disk, record.paths, since_opening, has_file)
     result = {"result": values, "result_error": error}
     status = status.model_copy(update={**update, **result, **dict(progress(context))})
-    return with_steps(record, status, context.now())
+    return with_usage(record, with_steps(record, status, context.now()))
 
 
 def _contexts(host: Host, records: Sequence[Record]) -> Iterator[Context]:

@@ -36,6 +36,28 @@ class Split(Fact):
         return cls(**{key: round(sum(each[key] for each in parts), 3) for key in cls.model_fields})
 
 
+class Stretch(Fact):
+    """The steps that one training has taken in one attempt. The last `lost` of them were lost."""
+
+    first: int
+    last: int
+    lost: int
+    first_at: datetime
+    last_at: datetime
+
+
+def stretches(runs: Sequence[Run]) -> list[tuple[Stretch, ...]]:
+    """Return each attempt's stretches."""
+    return [
+        tuple(
+            Stretch(first=t.first + 1, last=t.last, lost=n, first_at=t.first_at, last_at=t.last_at)
+            for t, n in zip(run.counts.trainings, lost, strict=True)
+            if t.first_at and t.last_at
+        )
+        for run, lost in zip(runs, lost_steps(runs), strict=True)
+    ]
+
+
 def with_steps(record: Record, status: JobStatus, now: datetime) -> JobStatus:
     """Add the steps of the job and of each attempt to a status."""
     runs = read_runs(record)
@@ -70,9 +92,8 @@ def latest_training(record: Record) -> Training | None:
     return next(filter(None, (read_counts(record, each).latest for each in numbers[::-1])), None)
 
 
-def split_time(record: Record, wall_seconds: float, now: datetime) -> Split:
+def split_time(record: Record, runs: Sequence[Run], wall_seconds: float, now: datetime) -> Split:
     """Split a job's wall time. Whatever lies outside its attempts is the queue's."""
-    runs = read_runs(record)
     has_steps = any(run.counts.trainings for run in runs)
     inside = Split.total(
         _split_attempt(attempt, run, lost, now, has_steps)

@@ -11,9 +11,11 @@ from dunscaith.engine.host import Host
 from dunscaith.errors import RecordError
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.fact import Fact
+from dunscaith.policy.usage import total
 from dunscaith.query.failures import FailureGroup, group_failures, read_failure
 from dunscaith.query.packs import PackStatus, queued_packs
 from dunscaith.query.status import present, present_in_full
+from dunscaith.query.usage import fit, idle_now
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
 from dunscaith.records.lookup import read_jobs
@@ -22,6 +24,7 @@ from dunscaith.records.result import JobResult, read_result
 from dunscaith.records.state import JobState
 from dunscaith.records.summary import DAMAGED, Summary, read_summary, summarise
 from dunscaith.records.sweep import Slots, Sweep
+from dunscaith.records.usage import read_usage
 from dunscaith.spec.words import Cause, State
 
 UNFINISHED = (State.PENDING, State.RUNNING, State.HELD)
@@ -81,7 +84,7 @@ def status_of(host: Host, record: Record) -> JobStatus:
         each.index: each.params for each in jobs if each.state in (*FAILED, State.SUCCEEDED)
     }
     return SweepStatus(
-        **dict(status),
+        **dict(status) | _usage(sweep, status, members),
         max_running=sweep.terms.max_running,
         max_failed=sweep.terms.max_failed,
         after_each=sweep.terms.after_each,
@@ -101,12 +104,14 @@ def present_sweep(host: Host, sweep: Sweep) -> tuple[JobStatus, list[Standing]]:
     slots = sweep.refresh()
     members = recorded_members(sweep, slots)
     live = {m.id: m.number for m in members if m.id and m.attempts and m.state in UNFINISHED}
-    status, *others = present(host, [sweep.record, *read_jobs(host.root, live)[0]])
+    records = read_jobs(host.root, live)[0]
+    status, *others = present(host, [sweep.record, *records])
     for each in others:
         at = live[each.id]
         members[at] = members[at]._replace(state=each.state, cause=each.cause)
     warning = next(filter(None, (each.warning for each in (status, *others))), "")
     update = {"attempts": (), "budgets": (), "changes": (), "outputs": None, "warning": warning}
+    update["idle"] = _idle_members(records)
     return status.model_copy(update=update | _progress(sweep, status, members, slots)), members
 
 
@@ -225,6 +230,27 @@ def _progress(
         where = " in packs" if sweep.terms.packed else ""
         then = f"its members run{where}, at most {sweep.terms.max_running} at a time"
     return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}
+
+
+def _usage(sweep: Sweep, status: JobStatus, members: Sequence[Standing]) -> dict[str, object]:
+    """Return the fields of a sweep's status that tell what its members have used."""
+    disk, runs = sweep.root.disk, []
+    for each in members:
+        numbers = range(1, each.count_of_attempts + 1)
+        paths = sweep.root.paths.job(each.id or "")
+        runs.append([*filter(None, (read_usage(disk, paths.attempt(n)) for n in numbers))])
+    causes = {each.cause for each in members}
+    has_finished = status.state.finished and any(e.state == State.SUCCEEDED for e in members)
+    return {
+        "usage": total([usage for run in runs for usage in run]),
+        "fit": fit(sweep.record.next_job, runs, causes) if has_finished else None,
+    }
+
+
+def _idle_members(records: Iterable[Record]) -> str:
+    idle = [(each.job.name, text) for each in records if (text := idle_now(each))]
+    more = f"; so have those of {len(idle) - 1} more members" if idle[1:] else ""
+    return f"{idle[0][0]}: {idle[0][1]}{more}" if idle else ""
 
 
 def _in_full(sweep: Sweep, member: Standing) -> MemberStatus:

@@ -181,6 +181,18 @@ class Noticed(Stamped):
     actor: Actor | None = None
 
 
+class Idled(Stamped):
+    """Some of an attempt's GPUs have long been idle. It is recorded only in order to notify."""
+
+    FORMAT = 3
+
+    kind: Literal["idled"] = "idled"
+    attempt: int
+    idle_gpus: int
+    gpus: int
+    seconds: int
+
+
 class Escalated(Stamped):
     kind: Literal["escalated"] = "escalated"
     reason: str
@@ -352,6 +364,7 @@ Event = (
     | Requeued
     | Widened
     | Noticed
+    | Idled
     | Escalated
     | Cancelled
     | HoldAsked

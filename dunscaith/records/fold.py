@@ -63,6 +63,9 @@ def _apply(job: JobState, event: e.Event) -> JobState:
             return _closed(job, event, event.state, event.cause, event.reason)
         case e.Noticed():
             return _noticed(job, event)
+        case e.Idled():
+            change = StateChange(job.version + 1, job.state, idled=event)
+            return _with_attempt(replace(job, changes=(*job.changes, change)), has_idled=True)
         case e.Escalated():
             return _closed(job, event, State.ESCALATED, None, event.reason)
         case e.Cancelled():

@@ -52,6 +52,13 @@ def replacements(root: Root, ids: Sequence[str]) -> dict[str, str]:
     return found
 
 
+def failures_replaced_by(root: Root, job: ResolvedJob) -> list[str]:
+    """List the failed jobs that nobody has dealt with, and whose work a new job does."""
+    summaries = {each: read_summary(f"{root.paths.jobs}/{each}") for each in root.failed()}
+    named = (each for each, found in summaries.items() if not found or found.name == job.name)
+    return [each.id for each in read_jobs(root, named)[0] if _is_same_work(each.job, job)]
+
+
 def refuse_sweep(record: Record) -> None:
     if record.job.sweep:
         raise BadInputError(

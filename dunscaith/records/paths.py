@@ -94,6 +94,10 @@ class AttemptPaths:
         return self.directory / "steps.json"
 
     @property
+    def usage(self) -> Path:
+        return self.directory / "usage.json"
+
+    @property
     def stacks(self) -> Path:
         return self.directory / "stacks"
 
@@ -177,6 +181,11 @@ class JobPaths:
     def script(self) -> Path:
         """The text and the path of a script that was submitted."""
         return self.private / "script.json"
+
+    @property
+    def source(self) -> Path:
+        """What the job's file said at submit. Absent in the jobs of releases 0.1 and 0.2."""
+        return self.private / "source.json"
 
     @property
     def script_file(self) -> Path:
@@ -373,6 +382,11 @@ class RootPaths:
     @property
     def escalated(self) -> Path:
         return self.directory / "escalated"
+
+    @property
+    def failed(self) -> Path:
+        """A directory that names each failed job that its owner has yet to deal with."""
+        return self.directory / "failed"
 
     @property
     def stalled(self) -> Path:

@@ -102,6 +102,14 @@ class Root:
         """List the escalated jobs that have no marker, from an index and not from the records."""
         return self.ids_in(self.paths.escalated)
 
+    def failed(self) -> list[str]:
+        """List the failed jobs that nobody has dealt with, from an index as `escalated` does."""
+        return self.ids_in(self.paths.failed)
+
+    def dismiss(self, job_id: str) -> None:
+        """Note that a job's failure has been dealt with."""
+        self.disk.discard(self.paths.failed / job_id)
+
     def dependents(self, job_id: str) -> list[str]:
         return self.ids_in(self.paths.job(job_id).dependents)
 
@@ -134,9 +142,17 @@ class Root:
             self.disk.touch(self.paths.escalated / record.id)
         elif any(change.state is State.ESCALATED for change in record.state.changes):
             self.disk.remove(self.paths.escalated / record.id)
-        for number in range(1, record.state.version + 1):
-            if record.opens(number):
-                self.disk.remove(self.paths.marker(record.id, number))
+        openings = [number for number in range(1, record.state.version + 1) if record.opens(number)]
+        markers = [self.paths.marker(record.id, number) for number in openings]
+        if record.state.outcome is not State.FAILED:
+            if len(openings) > 1:
+                self.dismiss(record.id)
+        # Only the pass that ends it lists it, since a later one would undo a dismissal.
+        elif not (record.job.member or record.job.service) and self.disk.modified(markers[-1]):
+            self.disk.make_directory(self.paths.failed)
+            self.disk.touch(self.paths.failed / record.id)
+        for marker in markers:
+            self.disk.remove(marker)
 
     def pause_file(self) -> Path | None:
         return next((path for path in self.paths.pause_files if self.disk.modified(path)), None)

@@ -11,6 +11,7 @@ from dunscaith.records.events import (
     Claimed,
     Ended,
     Handle,
+    Idled,
     Intended,
     NotSubmitted,
     PackClosed,
@@ -85,6 +86,7 @@ class Attempt:
     interrupted: bool = False
     # It was claimed in a pack, so its token and its handle are those of its sweep's job.
     in_pack: bool = False
+    has_idled: bool = False
 
     @property
     def ended_at(self) -> datetime | None:
@@ -109,12 +111,13 @@ class Hold:
 
 @dataclass(frozen=True)
 class StateChange:
-    """An event that moved the job into a state, and how far its notification has got."""
+    """An event that moved the job into a state or found it idle, and how its notice stands."""
 
     number: int
     state: State
     tries: int = 0
     delivered: bool = False
+    idled: Idled | None = None
 
 
 @dataclass(frozen=True)

@@ -114,3 +114,15 @@ Duration = Annotated[
     PlainSerializer(format_duration, when_used="json"),
     matching(rf"[-+]?0|-(0*\.?0*({_UNITS}))+|\+?(([0-9]+\.?[0-9]*|\.[0-9]+)({_UNITS}))+"),
 ]
+
+
+def span(seconds: float) -> str:
+    """Format a duration in its two largest units, such as 3h05m."""
+    minutes, second = divmod(round(max(seconds, 0)), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d{hour:02}h"
+    if hours:
+        return f"{hours}h{minute:02}m"
+    return f"{minutes}m{second:02}s" if minutes else f"{second}s"

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from functools import partial
 from signal import Signals
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -28,7 +28,7 @@ from dunscaith.spec.model import (
 )
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.spelling import one_of
-from dunscaith.spec.words import State
+from dunscaith.spec.words import IDLE, State
 
 NO_SIGNAL = "none"
 
@@ -46,11 +46,11 @@ def _url(text: str) -> str:
     return text
 
 
-_State = Annotated[State, BeforeValidator(partial(one_of, words=tuple(State)))]
+_Topic = Annotated[State | Literal["idle"], BeforeValidator(partial(one_of, words=(*State, IDLE)))]
 
 
 class Notify(Model):
-    on: Annotated[tuple[_State, ...], NOT_EMPTY] = Field(
+    on: Annotated[tuple[_Topic, ...], NOT_EMPTY] = Field(
         default=(State.HELD, State.FAILED, State.ESCALATED), json_schema_extra={"minItems": 1}
     )
     command: Argv = ()
@@ -108,6 +108,7 @@ class Resilience(Model):
     stop_signal: Annotated[str, BeforeValidator(_catchable_signal), _SIGNALS] | None = None
     grace: _Grace | None = None
     stall_after: Annotated[Duration | None, NOTHING_IS_NONE] = None
+    idle_after: Annotated[Duration | None, NOTHING_IS_NONE] = None
     spare_nodes: Count = 0
     node_timeout: _NodeTimeout = timedelta(seconds=20)
     health_check: Argv = ()

@@ -27,6 +27,7 @@ from dunscaith.spec.server import Server
 from dunscaith.spec.variables import Variables
 
 if TYPE_CHECKING:  # a supervisor loads nothing that reads job files
+    from dunscaith.spec.source import Source
     from dunscaith.spec.template import Template
 
 _PLACE = r"/[^\u0000]*|s3://[A-Za-z0-9._-]+(/[^?#\u0000-\u001f]*)?"
@@ -116,6 +117,8 @@ class Job:
     script: Script | None = field(default=None, repr=False)
     # The files that its secrets came from, which a snapshot leaves out.
     secret_files: tuple[str, ...] = field(default=(), compare=False)
+    # What its file said, unless that cannot be read a second time.
+    source: "Source | None" = field(default=None, repr=False, compare=False)
     # If this is set, the other fields except `name` are those of the sweep's first member.
     sweep: SweepSpec | None = None
 

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import PurePath
 
 from pydantic.alias_generators import to_camel
@@ -24,12 +26,13 @@ from dunscaith.spec.members import read_sweep
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
 from dunscaith.spec.points import AfterEach
-from dunscaith.spec.reading.document import Document, read_bytes
-from dunscaith.spec.reading.layers import ARGUMENTS, Override
+from dunscaith.spec.reading.document import Document, Elsewhere, read_bytes
+from dunscaith.spec.reading.layers import ARGUMENTS, Override, node_of
 from dunscaith.spec.reading.mistakes import KeyPath, MistakesError, pointer, refusal
 from dunscaith.spec.reading.remedies import A_LIST, A_MAPPING, keys_at
 from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.settings import Settings
+from dunscaith.spec.source import source_of
 from dunscaith.spec.spelling import suggest
 from dunscaith.spec.sweep import SweepLimits
 from dunscaith.spec.words import Cause
@@ -69,35 +72,38 @@ def read_job(
     namespaces: Iterable[Namespace],
     settings: Settings,
     overrides: Sequence[Override] = (),
+    is_script: bool = False,
 ) -> Job:
     """Make a job from the content of a job file or a batch script. Raise BadInputError.
 
     `namespaces` are the adapters' extensions. The content is JSON if `name` ends in .json.
     """
-    if isinstance(data, bytes) and script.is_script(data, name):
-        return read_script(data, name, namespaces, settings, overrides)
-    return _read_document(Document(SUBJECT, name, data), name, namespaces, settings, overrides)
-
-
-def read_script(
-    data: bytes,
-    path: str,
-    namespaces: Iterable[Namespace],
-    settings: Settings,
-    overrides: Sequence[Override] = (),
-) -> Job:
-    """Make the job that runs a batch script as it is. Raise BadInputError for any mistake."""
     namespaces = list(namespaces)
+    if isinstance(data, Node):
+        return _read_document(Document(SUBJECT, name, data), name, namespaces, settings, overrides)
+    document, text = parse_file(data, name, namespaces, is_script)
+    written = document.root
+    job = _read_document(document, name, namespaces, settings, overrides)
+    if text is not None:
+        stored = Script(text, "" if name == "-" else os.path.abspath(name))
+        has_own_rules = any(each.path[0] == "recovery" for each in overrides)
+        implied = 0 if has_own_rules else len(job.file.recovery.rules)
+        job = job.changed(partial(replace, script=stored, implied_rules=implied))
+    source = source_of(document.kind, name, written, text)
+    return replace(job, source=source and source.with_flags(overrides))
+
+
+def parse_file(
+    data: bytes, name: str, namespaces: Iterable[Namespace], is_script: bool = False
+) -> tuple[Document, str | None]:
+    """Parse a job file or a script, and return its keys and a script's text."""
+    if not (is_script or script.is_script(data, name)):
+        return Document(SUBJECT, name, data), None
     try:
         text = script.script_text(data)
-        document = Document("script", path, script.as_document(text, path, namespaces))
+        return Document("script", name, script.as_document(text, name, namespaces)), text
     except MistakesError as error:
-        raise refusal(f"script {path}", error.mistakes) from None
-    job = _read_document(document, path, namespaces, settings, overrides)
-    stored = Script(text, "" if path == "-" else os.path.abspath(path))
-    has_own_rules = any(each.path[0] == "recovery" for each in overrides)
-    implied = 0 if has_own_rules else len(job.file.recovery.rules)
-    return job.changed(partial(replace, script=stored, implied_rules=implied))
+        raise refusal(f"script {name}", error.mistakes) from None
 
 
 def _read_document(
@@ -137,7 +143,7 @@ def _read_single_job(
     file = _top_level(document, known.values())
     places = _find_extensions(document, known)
     options = {
-        name: _overlay(document, namespace, places.get(name, []), settings)
+        name: _overlay(document, namespace, places.get(name, []), settings, known.values())
         for name, namespace in known.items()
         if namespace is not SWEEP
     }
@@ -166,14 +172,31 @@ def _read_single_job(
 def _top_level(document: Document, namespaces: Iterable[Namespace]) -> JobFile:
     for key in ("workDir", "checkpoint"):
         document.refuse_bare_tilde(key, "write the directory's full path")
-    elsewhere = {
-        key: f'move it under extensions, to an item with "namespace: {namespace.name}"'
-        for namespace in namespaces
-        for key in (namespace.name, *keys_at(namespace.options))
-    }
+    _split_command(document)
     return document.check(
-        JobFile, besides=["extensions"], elsewhere=elsewhere, fallbacks=_FALLBACKS
+        JobFile, besides=["extensions"], elsewhere=_places(*namespaces), fallbacks=_FALLBACKS
     )
+
+
+@cache  # for each member of a sweep
+def _places(*namespaces: Namespace) -> dict[str, Elsewhere]:
+    """Say where each key of a job file belongs."""
+    places = {"rules": Elsewhere("move it under recovery", ("recovery", "rules"))}
+    for each in namespaces:
+        remedy = f'move it under extensions, to an item with "namespace: {each.name}"'
+        places[each.name] = Elsewhere(remedy, ("extensions", each.name), is_section=True)
+        keys = keys_at(each.options)
+        places |= {key: Elsewhere(remedy, ("extensions", each.name, key)) for key in keys}
+    return places | {key: Elsewhere("move it to the top level", (key,)) for key in keys_at(JobFile)}
+
+
+def _split_command(document: Document) -> None:
+    """Offer the list for a command that is written as one line."""
+    if isinstance(line := document.value("command"), str) and line.strip():
+        with suppress(ValueError):
+            needs_shell = re.search(r"[$`|&;<>()*?~\n]|^\w+=", line)
+            argv = ["bash", "-c", line] if needs_shell else shlex.split(line)
+            document.correct(("command",), [Override(("command",), node_of(argv))])
 
 
 def _find_extensions(
@@ -183,6 +206,11 @@ def _find_extensions(
     extensions = document.value("extensions")
     if extensions is not None and not isinstance(extensions, list):
         document.reject(("extensions",), f"{A_LIST}, and give each item a namespace")
+        names = [key for key in extensions if key in known] if isinstance(extensions, dict) else []
+        for each in names:
+            document.move(("extensions", each), ("extensions", each), is_section=True)
+        if names:
+            document.correct(("extensions",), [])
     places: dict[str, list[KeyPath]] = {}
     for at, extension in enumerate(extensions if isinstance(extensions, list) else []):
         path = ("extensions", at)
@@ -199,16 +227,19 @@ def _find_extensions(
 
 
 def _overlay(
-    document: Document, namespace: Namespace, places: list[KeyPath], settings: Settings
+    document: Document,
+    namespace: Namespace,
+    places: list[KeyPath],
+    settings: Settings,
+    others: Iterable[Namespace],
 ) -> Model:
     """Return an extension's section of the settings, overridden by the job file's keys."""
     section = settings.section(namespace)
-    elsewhere = dict.fromkeys(
-        keys_at(namespace.settings), "it is a fact of the site; move it to the settings file"
-    )
+    of_site = Elsewhere("it is a fact of the site; move it to the settings file")
     for path in places:
-        given = document.check(namespace.options, path, besides=["namespace"], elsewhere=elsewhere)
-        section = section.overlaid(given)
+        elsewhere = _places(*others) | dict.fromkeys(keys_at(namespace.settings), of_site)
+        own = document.check(namespace.options, path, besides=["namespace"], elsewhere=elsewhere)
+        section = section.overlaid(own)
     return section
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, StrictBool
 
 from dunscaith.spec.model import Line, Model
 from dunscaith.spec.namespace import BUILT_IN, Namespace
-from dunscaith.spec.reading.document import Document, read_bytes
+from dunscaith.spec.reading.document import Document, Elsewhere, read_bytes
 from dunscaith.spec.reading.remedies import A_MAPPING, keys_at
 from dunscaith.spec.server import Serving
 
@@ -130,7 +130,7 @@ def _read(path: str, namespaces: Sequence[Namespace]) -> tuple[_Site, dict[str, 
             document.reject(place, A_MAPPING)
     document.refuse_bare_tilde("root", 'write "~" in quotes, or leave the key out')
     elsewhere = {
-        key: f"move it under {namespace.name}"
+        key: Elsewhere(f"move it under {namespace.name}", (namespace.name, key))
         for namespace in namespaces
         for key in keys_at(namespace.settings)
     }

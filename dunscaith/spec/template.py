@@ -38,7 +38,7 @@ class Template:
             path: dict.fromkeys(values, _NO_SECRET) if path in secrets else values
             for path, values in document.dotenvs.items()
         }
-        root = _without_secrets(document.root, axes, is_secret=False)
+        root = without_secrets(document.root, axes, is_secret=False)
         return cls(document.kind, document.name, root, os.path.abspath("."), dotenvs)
 
     def document(self) -> Document:
@@ -65,15 +65,15 @@ class Template:
         return cls(**keys | {"root": _decode(keys["root"]), "changes": changes})
 
 
-def _without_secrets(node: Node, axes: Collection[str], is_secret: bool) -> Node:
+def without_secrets(node: Node, axes: Collection[str], is_secret: bool) -> Node:
     """Blank each secret out, except for its placeholders, by which members would differ."""
     if isinstance(node.value, list):
-        return node._replace(value=[_without_secrets(each, axes, is_secret) for each in node.value])
+        return node._replace(value=[without_secrets(each, axes, is_secret) for each in node.value])
     if isinstance(node.value, dict):
         entries = {
             key: item
             if key == "env" and not is_secret
-            else _without_secrets(item, axes, is_secret or key in _SECRET_KEYS)
+            else without_secrets(item, axes, is_secret or key in _SECRET_KEYS)
             for key, item in node.value.items()
         }
         return node._replace(value=entries)

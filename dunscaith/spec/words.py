@@ -1,9 +1,12 @@
 """The job file's vocabulary: causes, actions and states."""
 
 from enum import StrEnum
+from typing import Final
 
 # The `launcher` with which the command runs once, as sbatch would run it.
 BATCH = "batch"
+# What `notify` can tell of, besides the states.
+IDLE: Final = "idle"
 
 
 class Cause(StrEnum):

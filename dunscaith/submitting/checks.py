@@ -131,6 +131,8 @@ def warnings(
     for part in job.parts if job.resilience.preload else ():
         if reason := why_cold(job, part):
             yield f"preload has no effect, and every start is cold: {reason}"
+    if job.resilience.idle_after and not any(part.gpus_per_node for part in job.parts):
+        yield "idleAfter watches GPUs, and this job asks for none; stallAfter watches its output"
     if not os.path.isdir(job.work_dir):
         yield f"workDir {job.work_dir} does not exist here; the job fails unless its nodes have it"
     if job.log_dir and not _can_be_made(Path(job.log_dir)):

@@ -1,6 +1,7 @@
 """Opens and reopens a job's record, and decides which job holds a key."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
@@ -9,6 +10,7 @@ from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.records import keys
 from dunscaith.records.events import Opened, Reopened
 from dunscaith.records.job import ResolvedJob
+from dunscaith.records.lookup import failures_replaced_by
 from dunscaith.records.record import Record
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import kept_secrets, renew, secret_files
@@ -87,6 +89,9 @@ def open_job(
         raise DunscaithError(
             "opening the job took so long that another process voided it; submit it again"
         )
+    with suppress(OSError):
+        for job_id in () if job.member else failures_replaced_by(root, job):
+            root.dismiss(job_id)
     return record
 
 

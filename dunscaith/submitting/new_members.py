@@ -75,7 +75,9 @@ def plan_new_members(
         )
     secrets = dict.fromkeys(sweep.record.next_job.secret_names, "") | dict(change.secrets)
     overrides = [*template.changes, *change.overrides]
-    reviser = Reviser(host, sweep.record, replace(change, overrides=overrides, secrets=secrets))
+    script = change.script or sweep.blueprint(0).private.get(sweep.record.paths.script.name)
+    whole = replace(change, overrides=overrides, secrets=secrets, script=script)
+    reviser = Reviser(host, sweep.record, whole)
     old, added = [sweep.blueprint(index).job for index in range(len(present))], []
     with chdir(template.directory):
         for each in _as_submitted(host, sweep, template, _with_counterparts(sweep, lacking), old):

@@ -55,7 +55,7 @@ class Plan:
     implied_rules: int = 0
     # From the survey of the cluster.
     signals_every_process: bool = False
-    # A sweep's members, and the files that describe them. `script` is then the first to be queued.
+    # A sweep's members, of which `script` is then the first to be queued, and the other files.
     members: Sequence[ResolvedJob] = ()
     files: Mapping[Path, bytes] = field(default_factory=dict)
 
@@ -169,6 +169,7 @@ def make_plan(
         snapshot=snapshot,
         implied_rules=job.implied_rules,
         signals_every_process=examiner.survey.signals_every_process,
+        files={paths.source: job.source.encode()} if job.source else {},
     )
     if job.sweep is None:
         return plan
@@ -179,7 +180,7 @@ def make_plan(
     files = member_files(paths, whole, by_name(private(job)), blueprints)
     if job.sweep.template:
         files[paths.sweep_template] = job.sweep.template.encode()
-    return replace(plan, members=jobs, files=files)
+    return replace(plan, members=jobs, files={**plan.files, **files})
 
 
 def _namesakes(host: Host, name: str, left_out: Collection[str]) -> list[Need]:

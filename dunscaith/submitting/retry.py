@@ -23,6 +23,8 @@ def with_retries(job: Job, retries: Sequence[str]) -> Job:
     if retries and job.sweep and job.sweep.template:
         template = replace(job.sweep.template, retries=tuple(retries))
         job = replace(job, sweep=replace(job.sweep, template=template))
+    if retries and job.source:
+        job = replace(job, source=replace(job.source, patched=(*job.source.patched, ("recovery",))))
     return job.changed(lambda each: _with_rules(each, retries)) if retries else job
 
 

@@ -16,10 +16,11 @@ from dunscaith.records.job import Part, ResolvedJob, difference
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.secrets import secret_names
 from dunscaith.records.sweep import Private
-from dunscaith.spec.job import Job
+from dunscaith.spec.job import Job, Script
 from dunscaith.spec.load import read_job
 from dunscaith.spec.members import fill_changes
 from dunscaith.spec.model import Model
+from dunscaith.spec.namespace import RESILIENCE
 from dunscaith.spec.reading.layers import GRID, SECRETS, Override, flag, node_of
 from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
@@ -45,6 +46,8 @@ class Change:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     unenforced: Collection[int] = ()
     unverified: Collection[int] = ()
+    # A script's new text and path.
+    script: Mapping[str, str] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -71,11 +74,16 @@ class Reviser:
                 raise BadInputError(f"job {record.id} is not a sweep, so it can gain no members")
             if not any(each.path[: len(path)] == path for path in allowed):
                 names = ", ".join(".".join(path) for path in allowed)
-                raise BadInputError(f"{each.node.layer}: only these can be changed: {names}")
+                remedy = f"only these can be changed: {names}"
+                for space in (self._adapter.namespace, RESILIENCE):
+                    if each.path[0] in keys_at(space.options):
+                        remedy = f"write --set extensions.{space.name}.{'.'.join(each.path)}=VALUE"
+                raise BadInputError(f"{each.node.layer}: {remedy}")
 
     def touches(self, job: ResolvedJob) -> bool:
         """Tell whether the change needs checking. A new value for a known secret does not."""
-        return bool(self.change.overrides or self.change.secrets.keys() - secret_names(job))
+        change = self.change
+        return bool(change.overrides or change.script or change.secrets.keys() - secret_names(job))
 
     def revise(
         self,
@@ -106,6 +114,8 @@ class Reviser:
         }
         as_written = written_keys(new, self._adapter, self._examiner.survey, {})
         files = by_name(changeable_files(new, paths, inheritance, as_written))
+        if script := self.change.script:
+            new = replace(new, script=Script(**script))
         revised, here = self._examiner.examine(
             new, job.patched({**differences, "revision": new_nonce()})
         )
@@ -115,9 +125,11 @@ class Reviser:
         ):
             raise BadInputError(f"{why}; submit a new sweep for that")
         self._add_new_flaws(like or job, revised, here)
-        return Revision(
-            revised, {**private, **files}, _summary(old, new, self._adapter.namespace.name)
-        )
+        phrases = [_summary(old, new, self._adapter.namespace.name)]
+        if script and script != private[paths.script.name]:
+            files[paths.script.name] = script
+            phrases.append("the script")
+        return Revision(revised, {**private, **files}, ", ".join(filter(None, phrases)))
 
     def approve(self) -> list[str]:
         """Raise unless every revised job can run as changed. Return the warnings."""

@@ -32,7 +32,7 @@ def batch_configs(
 ) -> tuple["Config", "Config"]:
     """Return the monitors' config and the script's, and write the files that the script needs."""
     job, adapter = record.job, host.adapter(record.job.adapter)
-    stored = record.read_private(record.paths.script) if job.launch.script else {}
+    stored = record.read_revised(record.paths.script, job) if job.launch.script else {}
     start = adapter.script_start(
         ScriptJob(
             options=job.options,

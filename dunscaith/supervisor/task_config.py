@@ -106,6 +106,8 @@ def task_config(
         "stopSignal": resilience.stop_signal or "SIGTERM",
         "watchOutput": resilience.stall_after is not None,
         "stallAfter": resilience.stall_after.total_seconds() if resilience.stall_after else None,
+        "gpus": part.gpus_per_node,
+        "idleAfter": resilience.idle_after.total_seconds() if resilience.idle_after else None,
         "supervisor": {
             "node": claim.supervisor_node,
             "host": os.uname().nodename,

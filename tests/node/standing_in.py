@@ -21,7 +21,7 @@ def shim_config(directory, **changes):
         config[name] = str(directory / name)
         (directory / name).mkdir(exist_ok=True)
     config |= {"workDir": str(directory), "secrets": None, "rescue": ["/bin/true"]}
-    config |= {"container": None, "limits": {}, "given": {}}
+    config |= {"container": None, "limits": {}, "given": {}, "gpus": 0, "idleAfter": None}
     config["supervisor"] = {"node": "n1", "host": LOOPBACK, "port": 0}
     assert changes.keys() <= config.keys()
     return config | changes

@@ -54,7 +54,7 @@ class Feeder(StillMachine):
 def after(tmp_path):
     """The heartbeat of a new shim that has been sent these datagrams, and has replied to none."""
     config = shim_config(tmp_path, secret=SECRET, leased=True)
-    program = Mock(port=0, server_port=0, hooks=Listener({}))
+    program = Mock(port=0, server_port=0, hooks=Listener({}), meter=Mock(reading=None))
 
     def after(datagrams):
         with loopback_socket() as supervisor:

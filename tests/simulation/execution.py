@@ -3,6 +3,7 @@
 import json
 import math
 import signal
+from types import SimpleNamespace
 
 from dunscaith.node.failure import NotStartedError
 from dunscaith.node.heartbeat import Heartbeat
@@ -214,6 +215,7 @@ class Program:
     """Stands for `node.program.Program`: the command's process on one node."""
 
     port = server_port = 1
+    meter = SimpleNamespace(reading=None)
 
     def __init__(self, execution, node):
         self.hooks = Listener({})

@@ -31,7 +31,7 @@ def test_the_guarantees_hold(batch, pytestconfig):
 
 def test_every_event_cause_and_action_happens_in_some_history():
     kinds = {kind.model_fields["kind"].default for kind in events.Event.__args__}
-    unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned"}
+    unmet = {*kinds, *Cause, *Action, "takeover"} - {"pruned", "idled"}
     for seed in range(MOST_HISTORIES):
         is_aimed = seed % 2 == 0
         history = live(seed, AIMS[seed // 2 % len(AIMS)].tune) if is_aimed else live(seed)

@@ -5,6 +5,7 @@ import pytest
 from dunscaith.errors import BadInputError
 from dunscaith.spec.job import Job
 from dunscaith.spec.load import read_job
+from dunscaith.spec.reading.mistakes import PASTE
 from dunscaith.spec.settings import Settings
 from dunscaith_slurm import ADAPTER
 
@@ -68,7 +69,8 @@ def refusal(text: str | bytes, name: str = "job.yaml", settings: Settings | None
         read(text, name, settings)
     message = str(caught.value)
     assert message
-    assert all(line.startswith(f"job file {name}: ") for line in message.splitlines())
+    lines = message.partition(PASTE)[0].splitlines()
+    assert all(line.startswith(f"job file {name}: ") for line in lines)
     return message
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from dunscaith.adapter import (
@@ -25,8 +25,8 @@ from dunscaith.policy.evidence import Sign
 from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
-from dunscaith.spec.size import ALL, format_size
-from dunscaith_slurm import arguments, logs, packs, script, variables
+from dunscaith.spec.size import ALL
+from dunscaith_slurm import arguments, logs, packs, resizing, script, variables
 from dunscaith_slurm.batch import directives, reading, start
 from dunscaith_slurm.commands import CLUSTER, Commands
 from dunscaith_slurm.hostlist import expand
@@ -52,6 +52,7 @@ class SlurmAdapter(Adapter):
         node="SLURMD_NODENAME",
         launcher_address="SLURM_LAUNCH_NODE_IPADDR",
         job_id="SLURM_JOB_ID",
+        cpus="SLURM_CPUS_ON_NODE",
         copies=variables.COPIES,
         member_copies=variables.MEMBER_COPIES,
         shares=variables.SHARES,
@@ -149,10 +150,18 @@ class SlurmAdapter(Adapter):
                 others.append(each)
         return {**settings_keys, "sbatchArgs": [*others]} if "sbatchArgs" in options else options
 
-    def ask_for_memory(self, options: Options, mebibytes: int | None) -> str | None:
-        if any(each.startswith("--mem") for each in read_options(options).sbatch_args):
-            return None
-        return f"memory={format_size(mebibytes) if mebibytes else ALL}"
+    def ask_for_memory(self, options: Options, mebibytes: int | None, cpus: int = 0) -> str | None:
+        return resizing.ask_for_memory(read_options(options), mebibytes, cpus)
+
+    def names_memory(self, options: Options) -> bool:
+        return resizing.names_memory(read_options(options))
+
+    def ask_for_cpus(self, options: Options, count: int) -> str | None:
+        return resizing.ask_for_cpus(read_options(options), count)
+
+    def shortest_time(self, options: Options) -> timedelta:
+        found = filter(None, map(script.MIN_TIME.fullmatch, read_options(options).sbatch_args))
+        return timedelta(minutes=next((int(each[1]) for each in found), 0))
 
     def dependencies(self, options: Options) -> list[str]:
         return arguments.dependencies(read_options(options))

@@ -10,11 +10,12 @@ from contextlib import suppress
 
 from dunscaith.engine.context import Context
 from dunscaith.engine.delivery.retry import MOST_TRIES, retry_at
-from dunscaith.engine.describe import JobStatus, describe
+from dunscaith.engine.describe import JobStatus, describe, describe_idle
 from dunscaith.imports import with_own_path
 from dunscaith.records.events import Notified, Notifying
 from dunscaith.records.job import ResolvedJob
 from dunscaith.records.state import JobState, StateChange
+from dunscaith.spec.words import IDLE
 
 
 def owed(job: ResolvedJob, state: JobState) -> list[StateChange]:
@@ -25,7 +26,7 @@ def owed(job: ResolvedJob, state: JobState) -> list[StateChange]:
     notify = (state.revised or job).resilience.notify
     if notify is None or state.never_queued:
         return []
-    changes = [change for change in state.changes if change.state in notify.on]
+    changes = [each for each in state.changes if (IDLE if each.idled else each.state) in notify.on]
     return [change for change in changes if not change.delivered and change.tries < MOST_TRIES]
 
 
@@ -36,6 +37,9 @@ def deliver(context: Context) -> None:
             continue
         record.commit(Notifying(change=change.number))
         status = describe(record, record.state_at(change.number), context.now())
+        if idled := change.idled:
+            idle = describe_idle(idled.idle_gpus, idled.gpus, idled.seconds)
+            status = status.model_copy(update={"idle": idle})
         record.insist(Notified(change=change.number, error=_send(context, status)))
         context.view_is_current = False
     if owed(context.job, context.state):
@@ -65,9 +69,10 @@ def _send(context: Context, status: JobStatus) -> str | None:
     if notify and notify.command:
         errors.append(_run(context, notify.command, status.model_dump_json(), environment))
     if urls:
-        title = f"{status.name} is {status.state}"
+        title = f"{status.name} is {IDLE if status.idle else status.state}"
         last = next((each for each in reversed(status.attempts) if each.detail), None)
-        lines = [f"Job {status.id}", f"{last.cause}: {last.detail}" if last else "", status.next]
+        why = status.idle or (f"{last.cause}: {last.detail}" if last else "")
+        lines = [f"Job {status.id}", why, status.next]
         message = json.dumps({"urls": urls, "title": title, "body": "\n".join(filter(None, lines))})
         argv = (sys.executable, "-P", "-m", "dunscaith.engine.apprise_sender")
         errors.append(_run(context, argv, message, with_own_path(environment), name="Apprise"))

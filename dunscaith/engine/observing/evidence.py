@@ -14,6 +14,7 @@ from dunscaith.engine.observing.takeover import ended_by_first_node, has_success
 from dunscaith.policy.evidence import Evidence, Outcome, Sign, TaskReport
 from dunscaith.records.record import Record
 from dunscaith.records.reports import Reports, first_filed, read_reports
+from dunscaith.records.training import read_counts
 from dunscaith.spec.words import Cause
 
 LOG_TAIL = 64 * 1024
@@ -72,6 +73,7 @@ def gather(context: Context) -> Evidence:
         signs=tuple(dict.fromkeys(signs)),
         done_file=has_done_file(record, attempt.number),
         stop_file=paths.stop_file.name in (names := record.listing(paths.directory)),
+        saved_step=_saved_step(record, attempt.number) if findings and findings.warned_at else None,
         chained=paths.chained.name in names,
         started_over=_started_over(record, paths.started_over, names),
         final_state=this_run.state if this_run and this_run.phase is Phase.ENDED else None,
@@ -82,6 +84,11 @@ def gather(context: Context) -> Evidence:
         launch_log=str(batch_log),
     )
     return replace(found, overtaken=is_overtaken(context, found, this_run))
+
+
+def _saved_step(record: Record, attempt: int) -> int | None:
+    latest = read_counts(record, attempt).latest
+    return latest.saved if latest and latest.saved == latest.last else None
 
 
 def has_done_file(record: Record, attempt: int) -> bool:

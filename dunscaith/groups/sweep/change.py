@@ -32,7 +32,7 @@ def change_members(
 
     Every member is checked before any is changed.
     """
-    if not (change.overrides or change.secrets or now):
+    if not (change.overrides or change.secrets or change.script or now):
         return []
     limits, change = split_limits(change)
     reviser = Reviser(host, sweep.record, change)

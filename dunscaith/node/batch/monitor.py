@@ -22,6 +22,7 @@ from dunscaith.node.program import Program
 from dunscaith.node.protocol import (
     CONFIG_VARIABLE,
     HAS_FAILED,
+    HAS_USED,
     IS_RESCUED,
     MAY_EXIT,
     SCRIPT_TASK,
@@ -61,6 +62,8 @@ class Monitor(Program):
     def start(self, masters: list[tuple[str, int]]) -> None:
         for holder in self._port_holders:
             holder.close()
+        if "inPlace" not in self._steps:  # or the script's shim measures the same processes
+            self.meter.start(reads_gpus=True, is_first_on_node=True)
 
     def wait(self) -> int:
         """Wait for the order to kill, which also comes when the script has exited."""
@@ -110,15 +113,18 @@ class Monitor(Program):
         return
 
     def signal_all(self, number: int) -> None:
+        pids = self._processes()
         if number == signal.SIGKILL:
+            self.meter.sample(pids)
             self._killed.set()
-        processes.send(self._processes(), number)
+        processes.send(pids, number)
 
     def end(self) -> None:
         # From now on no `step_task` starts its task, so none can come after the last search.
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         processes.kill_all(self._processes)
+        self.meter.finish()
 
     def size(self, logs: Iterable[str]) -> int:
         """Return a number that changes when a task prints.
@@ -187,12 +193,14 @@ class Monitor(Program):
                 Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        pid, uid = peer_of(connection)
+        (pid, uid), said = peer_of(connection), b""
         with connection, suppress(OSError):
             if uid == os.getuid():
                 self._wrappers[pid] = connection
                 while message := connection.recv(64):
                     self._prints += 1
+                    if used := HAS_USED.search(said := said[-64:] + message):
+                        self.meter.add_exited(pid, int(used[1]) / 1000, int(used[2]) << 10)
                     if HAS_FAILED in message:
                         self.failed.append(connection)
                         self.on_failure()

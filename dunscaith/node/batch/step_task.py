@@ -104,11 +104,18 @@ class StepTask:
                 self._may_exit.wait()
         for tee in tees:
             tee.drain()
+        self._tell_usage()
         if status:
             self._record_failure(shell_code(status))
         if status and self._orders["hooks"] and not self._is_stop_handled.is_set():
             self._await_rescue()
         return status
+
+    def _tell_usage(self) -> None:
+        """Give the monitor the totals that it can no longer sample once this process has gone."""
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        with suppress(OSError):
+            self._monitor.send(b"u%d %d;" % (sum(os.times()[:4]) * 1000, peak))
 
     def _await_rescue(self) -> None:
         """Keep the failure from srun, which may kill the other ranks, until those have saved."""

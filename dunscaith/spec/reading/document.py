@@ -3,14 +3,16 @@
 import copy
 import io
 import json
-from collections.abc import Collection, Iterable, Mapping
-from typing import TypeVar
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from dunscaith.errors import BadInputError
 from dunscaith.spec.model import FROM_FILE, Model
+from dunscaith.spec.reading.corrections import SECRET_KEYS, Correction, corrected_lines
 from dunscaith.spec.reading.json_tokens import json_tokens
 from dunscaith.spec.reading.layers import BRACKETS, VARIABLES, Override, lay
 from dunscaith.spec.reading.mistakes import (
@@ -31,8 +33,15 @@ from dunscaith.spec.spelling import closest
 M = TypeVar("M", bound=Model)
 
 _STDIN = 0
-# No message shows a value under one of these keys.
-_SECRET_KEYS = {*VARIABLES, "urls", "outputs_s3", "outputsS3"}
+
+
+class Elsewhere(NamedTuple):
+    """What to do with a key that belongs in another place, and the path of that place."""
+
+    remedy: str
+    path: tuple[str, ...] = ()
+    # The key is an extension's name, so it is its own keys that go there.
+    is_section: bool = False
 
 
 def read_bytes(kind: str, path: str) -> bytes:
@@ -84,6 +93,9 @@ class Document:
             )
         except MistakesError as error:
             raise refusal(self._subject, error.mistakes) from None
+        # The file as it was written, and what mends it.
+        self._written, self._corrections = self._root, list[Correction]()
+        self._has_lines = isinstance(data, bytes)
 
     @property
     def root(self) -> Node:
@@ -93,6 +105,7 @@ class Document:
         """Copy the document with another tree and no mistakes. `label` goes before its messages."""
         fork = copy.copy(self)
         fork._root, fork._mistakes, fork._faulty, fork._is_layered = root, [], set(), True
+        fork._corrections = []
         if label:
             fork._subject += f": {label}"
         return fork
@@ -150,6 +163,18 @@ class Document:
         else:
             self._note(node, f"{pointer(path)} is missing; {remedy}")
 
+    def correct(self, wrong: KeyPath, right: Sequence[Override]) -> None:
+        """Have the refusal show the file with `right` in place of the value at `wrong`."""
+        if not self.layer(*wrong) and len(self._corrections) <= MOST_SHOWN:
+            self._corrections.append(Correction(wrong, right))
+
+    def move(self, wrong: KeyPath, right: tuple[str, ...], is_section: bool = False) -> None:
+        node, found = self._nearest(wrong, self._written)
+        if found == wrong and not is_section:
+            self.correct(wrong, [Override(right, node)])
+        elif found == wrong and isinstance(node.value, dict):
+            self.correct(wrong, [Override((*right, k), each) for k, each in node.value.items()])
+
     def include(self, error: BadInputError) -> None:
         """Record the mistakes of another file, which this document names."""
         self._mistakes += [Mistake(None, line) for line in str(error).split("\n")]
@@ -170,7 +195,7 @@ class Document:
         path: KeyPath = (),
         *,
         besides: Collection[str] = (),
-        elsewhere: Mapping[str, str] | None = None,
+        elsewhere: Mapping[str, Elsewhere] | None = None,
         fallbacks: Mapping[str, object] | None = None,
     ) -> M:
         """Validate the mapping at `path`, record its wrong keys, and return a model of the rest.
@@ -189,12 +214,18 @@ class Document:
                 self._unknown_key(model, path, error["loc"], besides, elsewhere or {})
             elif self._mark_faulty(place := path + _location(error)):
                 self.reject(place, remedy(model, error))
+                if error["type"] == "tuple_type" and re.fullmatch(
+                    r"[\w.=/-]+", str(error["input"])
+                ):
+                    self.move(place, (*map(str, place), "0"))
         valid = {key: item for key, item in given.items() if self.is_valid(*path, key)}
         return _validate(model, {**(fallbacks or {}), **valid})
 
     @property
     def refusal(self) -> BadInputError:
-        return refusal(self._subject, self._mistakes)
+        is_json, corrections = self.name.endswith(".json"), self._corrections
+        lines = corrected_lines(self._written, corrections, is_json) if self._has_lines else []
+        return refusal(self._subject, self._mistakes, lines)
 
     def finish(self) -> None:
         """Raise BadInputError if any mistake was found."""
@@ -230,14 +261,18 @@ class Document:
         path: KeyPath,
         inside: KeyPath,
         besides: Collection[str],
-        elsewhere: Mapping[str, str],
+        elsewhere: Mapping[str, Elsewhere],
     ) -> None:
         path, key = path + inside, str(inside[-1])
         if not self._mark_faulty(path):
             return
         known = [*keys_at(model, inside[:-1]), *(besides if len(inside) == 1 else ())]
         if len(inside) == 1 and key in elsewhere:
-            remedy = elsewhere[key]
+            remedy, right, is_section = elsewhere[key]
+            if right and not is_section and self.layer(*path).startswith("--set"):
+                remedy = f"write --set {'.'.join(right)}=VALUE"
+            elif right:
+                self.move(path, right, is_section)
         elif meant := closest(key, known):
             remedy = f'did you mean "{meant}"?'
         else:
@@ -253,9 +288,9 @@ class Document:
         self._faulty.update(path[:length] for length in range(len(path) + 1))
         return len(self._mistakes) <= MOST_SHOWN
 
-    def _nearest(self, path: KeyPath) -> tuple[Node, KeyPath]:
+    def _nearest(self, path: KeyPath, root: Node | None = None) -> tuple[Node, KeyPath]:
         """Return the node at the longest prefix of `path` that exists, and that prefix."""
-        node = self._root
+        node = root or self._root
         for length, part in enumerate(path):
             if isinstance(node.value, dict) and part in node.value:
                 node = node.value[str(part)]
@@ -307,7 +342,7 @@ def _describe(path: KeyPath, node: Node) -> str:
         return f" is a {kind}" if node.value else f" is an empty {kind}"
     if node.value is None and not node.written:
         return " is empty"
-    if not path or _SECRET_KEYS.intersection(path) or path[-1] == "notify":
+    if not path or SECRET_KEYS.intersection(path) or path[-1] == "notify":
         is_typed_variable = len(path) > 1 and path[-2] in VARIABLES and type(node.value) is not str
         return " is not a string" if is_typed_variable else " is not valid"
     shown = excerpt(node.written)

@@ -136,7 +136,10 @@ def _unquoted(layer: str, text: str) -> str:
 
 
 def lay(root: Node, override: Override) -> Node:
-    """Return a copy of the tree with the override applied. Aliases share nodes, so none changes."""
+    """Return a copy of the tree with the override applied. Aliases share nodes, so none changes.
+
+    A null takes a variable out of `env`.
+    """
     return _lay(root, override, 0)
 
 
@@ -149,6 +152,12 @@ def _lay(node: Node | None, override: Override, depth: int) -> Node:
         is_first = step in ("0", END) and path[depth - 1] not in (*VARIABLES, GRID[-1])
         is_list = inside == "extensions" or is_first
         node = Node([] if is_list else {}, 0, levels=1, layer=layer)
+    if (
+        isinstance(node.value, dict)
+        and path[:-1] == ("env",) == path[:depth]
+        and override.node.value is None
+    ):
+        return node._replace(value={k: each for k, each in node.value.items() if k != step})
     if isinstance(node.value, dict):
         entry = _lay(node.value.get(step), override, depth + 1)
         return node._replace(value={**node.value, step: entry})

@@ -1,12 +1,13 @@
 """The mistakes found in a file, and the error message that lists them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dunscaith.errors import BadInputError
 
 MOST_SHOWN = 50
+PASTE = "paste these lines in place of the keys that they have:"
 _LONGEST_VALUE = 60
 
 KeyPath = tuple[str | int, ...]
@@ -26,13 +27,16 @@ class MistakesError(Exception):
         self.mistakes = mistakes
 
 
-def refusal(subject: str, mistakes: Iterable[Mistake]) -> BadInputError:
-    """Return an error that has one line for each mistake, in the order of the file."""
+def refusal(
+    subject: str, mistakes: Iterable[Mistake], corrected: Sequence[str] = ()
+) -> BadInputError:
+    """Return an error with a line for each mistake, in the file's order, and any lines to paste."""
     ordered = sorted(dict.fromkeys(mistakes), key=lambda mistake: mistake.line or 0)
     lines = [f"line {each.line}: {each.text}" if each.line else each.text for each in ordered]
     if len(lines) > MOST_SHOWN:
         lines[MOST_SHOWN:] = [f"there are more mistakes than these {MOST_SHOWN}"]
-    return BadInputError("\n".join(_printable(f"{subject}: {line}") for line in lines))
+    lines = [f"{subject}: {line}" for line in [*lines, *([PASTE] if corrected else [])]]
+    return BadInputError("\n".join(map(_printable, [*lines, *corrected])))
 
 
 def _printable(text: str) -> str:

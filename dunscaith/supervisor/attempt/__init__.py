@@ -13,5 +13,6 @@
 The main loop must always answer the heartbeat, so whatever can block runs in a thread:
 
 - `poller` queries the scheduler and reads the record.
+- `usage` records what the shims have measured, and tells people of idle GPUs.
 - `readiness` probes the job's server, if it has one.
 """

@@ -20,6 +20,7 @@ from dunscaith.policy.evidence import Failure, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.hangs import Pulse, Pulses
 from dunscaith.policy.training import Counts, OptionalCounts
+from dunscaith.policy.usage import Sample
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import ResolvedJob
 from dunscaith.supervisor.machine import BatchMachine
@@ -49,6 +50,7 @@ class Beat(Fact):
     kinds: tuple[Kind, ...] | None = None
     counts: OptionalCounts = None
     pulses: Pulses = ()
+    usage: Sample | None = None
     # The last request for a rescue that its ranks have answered.
     rescued: int = 0
     # How many tasks of a script's steps have failed on its node.
@@ -80,6 +82,7 @@ class Shim:
     turn: int | None = None
     counts: Counts | None = None
     pulses: tuple[Pulse, ...] = ()
+    usage: Sample | None = None
     # As in `Beat`, and how many of those failed tasks may exit.
     rescued: int = 0
     failed_tasks: int = 0
@@ -248,7 +251,7 @@ class Heartbeat:
             shim.kinds, self.has_news = beat.kinds, True
         if (beat.rescued, beat.failed_tasks) != (shim.rescued, shim.failed_tasks):
             shim.rescued, shim.failed_tasks, self.has_news = beat.rescued, beat.failed_tasks, True
-        shim.pulses = beat.pulses
+        shim.pulses, shim.usage = beat.pulses, beat.usage
         if beat.counts:
             shim.counts, self.counts = beat.counts, self.counts.merged(beat.counts)
         if beat.output != shim.output:

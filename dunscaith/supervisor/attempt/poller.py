@@ -16,6 +16,7 @@ from dunscaith.records.history import write_history
 from dunscaith.records.record import Record
 from dunscaith.records.reports import read_hangs, read_task_reports, write_report
 from dunscaith.records.training import read_counts, write_counts
+from dunscaith.supervisor.attempt.usage import UsageLog
 from dunscaith.supervisor.machine import BatchMachine
 
 # Seconds before the first poll of the record, and the most between polls.
@@ -32,8 +33,10 @@ class Poller:
     `tests_root`. It is woken by an answer of the scheduler, and by news in the record.
     """
 
-    def __init__(self, host: Host, record: Record, claim: Claimed, machine: BatchMachine) -> None:
-        self._host, self._claim, self._machine = host, claim, machine
+    def __init__(
+        self, host: Host, record: Record, claim: Claimed, machine: BatchMachine, usage: UsageLog
+    ) -> None:
+        self._host, self._claim, self._machine, self.usage = host, claim, machine, usage
         # The polling thread refreshes a Record of its own, since the caller's is the main thread's.
         self._record, self._callers_record = host.root.record(record.id), record
         timeout = record.job.resilience.node_timeout.total_seconds()
@@ -106,7 +109,7 @@ class Poller:
 
     def _poll(self) -> None:
         polls = [self._write_findings, self._read_record, self._read_files, self._test_root]
-        polls.append(self._read_history)
+        polls += [self._read_history, self.usage.poll]
         interval = FIRST_INTERVAL
         while True:
             self._woken.wait(interval)

@@ -256,7 +256,12 @@ class Steering:
         if self._record.author.role == PACK_NODE:  # whose signal may be that of a grace time
             has_answer = self._queried_signal and poller.answered_at >= poller.asked_at
             is_ending = is_ending and bool(has_answer) and not poller.is_running
-        return not (is_ending or poller.end or poller.interrupted or is_warned)
+        return not (is_ending or poller.end or self._is_cut_short or is_warned)
+
+    @property
+    def _is_cut_short(self) -> bool:
+        """Whether it is dunscaith that ends the attempt, for its owner or for its idle GPUs."""
+        return self._poller.interrupted or self.findings.idle_at is not None
 
     def _signal_script(self) -> None:
         if self._script is None:
@@ -349,24 +354,27 @@ class Steering:
         if self.findings.warned_at or poller.signs or self._machine.terminated_at:
             return False
         has_trouble = self._failing_since is not None or bool(self._heartbeat.lingering)
-        return waited > self._save_timeout() and (has_trouble or poller.interrupted)
+        return waited > self._save_timeout() and (has_trouble or self._is_cut_short)
 
     def _check_progress(self, now: float) -> None:
-        """End an attempt that stalls or hangs, or whose launch times out."""
+        """End an attempt that stalls, hangs or leaves its GPUs idle, or whose launch times out."""
         heartbeat, stall_after = self._heartbeat, self._job.resilience.stall_after
         timeout = stall_after.total_seconds() if stall_after else None
         # The survivors of a fault are silent while they save.
         is_running = heartbeat.order is Order.RUN and not (self.lost or self._failing_since)
-        if is_running and timeout and self._is_idle(now, timeout):
+        if is_running and timeout and self._is_silent(now, timeout):
             self._dump(stalled=True, hang=self._pace.culprit())
         elif is_running and self._readiness and self._readiness.is_hung:
             self._dump(hung=True)
         elif is_running and not timeout and (hang := self._find_hang(now)):
             self._dump(hang=hang)
+        elif is_running and self._are_gpus_idle(now):
+            self._note(idle_at=self.now())
+            self.give(Order.STOP)  # it may be training on the processor, and so have steps to save
         elif heartbeat.order is Order.WAIT:
             shortened = max(timeout or LAUNCH_TIMEOUT, SHORTEST_LAUNCH_TIMEOUT)
             overdue = now - heartbeat.output_at > LAUNCH_TIMEOUT
-            if overdue or (shortened < LAUNCH_TIMEOUT and self._is_idle(now, shortened)):
+            if overdue or (shortened < LAUNCH_TIMEOUT and self._is_silent(now, shortened)):
                 late = (s for task, s in heartbeat.shims.items() if task not in heartbeat.ready)
                 unheard, unready = self.unheard_nodes(), nodes_of(late)
                 self._note(stalled=not overdue, unheard=unheard, unready=unready)
@@ -385,12 +393,22 @@ class Steering:
         is_known = poller.tests_root and has_root and not poller.quiet_tasks
         return self._pace.hang(poller.earlier or [], poller.hangs) if is_known else None
 
-    def _is_idle(self, now: float, seconds: float) -> bool:
-        """Tell whether no task has printed for some seconds, although the root could be written.
+    def _is_silent(self, now: float, seconds: float) -> bool:
+        """Tell whether no task has printed for some seconds. Test the root after half of them."""
+        output_at = self._heartbeat.output_at
+        self._poller.tests_root = now - output_at > seconds / 2
+        return self._has_lasted(now, output_at, seconds)
 
-        The poller is asked to test the root once half of that time has passed.
-        """
-        poller, output_at = self._poller, self._heartbeat.output_at
-        poller.tests_root = now - output_at > seconds / 2
-        since = max(output_at, poller.root_failed_at)
-        return now - since > seconds and poller.root_worked_at > since + seconds / 2
+    def _are_gpus_idle(self, now: float) -> bool:
+        """Tell whether no GPU has worked for `idleAfter`."""
+        usage, limit = self._poller.usage.latest, self._job.resilience.idle_after
+        if not (limit and usage and usage.is_all_idle):
+            return False
+        self._poller.tests_root = True
+        since = max(now - usage.idle_seconds, self.ordered_at)
+        return self._has_lasted(now, since, limit.total_seconds())
+
+    def _has_lasted(self, now: float, since: float, seconds: float) -> bool:
+        """Tell whether some seconds have passed, in which the root could be written."""
+        since = max(since, self._poller.root_failed_at)
+        return now - since > seconds and self._poller.root_worked_at > since + seconds / 2

@@ -18,6 +18,7 @@ from dunscaith.supervisor.attempt.poller import Poller
 from dunscaith.supervisor.attempt.readiness import Readiness
 from dunscaith.supervisor.attempt.srun import Launch, Sruns
 from dunscaith.supervisor.attempt.steering import Steering
+from dunscaith.supervisor.attempt.usage import UsageLog
 from dunscaith.supervisor.batch_script import PartCommand
 from dunscaith.supervisor.machine import BatchMachine
 from dunscaith.supervisor.node_steps.preload import PRELOAD_DELAY, Preload
@@ -44,7 +45,8 @@ class Step:
         self.timeout = job.resilience.node_timeout.total_seconds()
         heirs = choose_heirs(self.adapter, job, claim)
         self.heartbeat = Heartbeat(machine, job.task_count, self.timeout, heirs)
-        self.poller = Poller(host, record, claim, machine)
+        self.usage = UsageLog(host, record, claim, machine, self.heartbeat)
+        self.poller = Poller(host, record, claim, machine, self.usage)
         server = job.server
         self.readiness = Readiness(record, server, claim, machine.wake_up) if server else None
         self.sruns = Sruns(machine, record.disk, record.paths.attempt(claim.attempt).step_log)
@@ -192,6 +194,7 @@ class Step:
 
     def _write_counts(self) -> None:
         """Write the totals. They are final unless tasks may still be saving."""
+        self.usage.close()
         counts = self.heartbeat.final_counts()
         is_final = self.heartbeat.all_reported or not self.machine.terminated_at
         if counts.trainings or counts.notes:

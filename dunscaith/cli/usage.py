@@ -1,0 +1,54 @@
+"""Puts a job's usage into words, for `status`, `report` and the page."""
+
+from collections.abc import Iterator
+
+from dunscaith.policy.usage import Usage
+from dunscaith.spec.duration import span
+
+FIT = "Next time, this would be enough"
+COLUMNS = ("CPUs busy", "Peak memory", "GPUs busy")
+
+
+def usage_lines(usage: Usage, is_sweep: bool = False) -> Iterator[tuple[str, str]]:
+    """Yield a label and a sentence for the CPUs, the memory and the GPUs."""
+    scope = "by one member" if is_sweep else "on one node"
+    yield "CPUs", f"{cpus(usage)} busy on average, for {span(usage.cpu_seconds)} of CPU time in all"
+    yield "Memory", f"{memory(usage)} used at the peak, {scope}"
+    if usage.gpu_utilization is not None:
+        peak = _of(size(usage.peak_gpu_memory_bytes), size(usage.gpu_memory_bytes))
+        used = f"{usage.peak_gpus} of {usage.gpus_per_node} on a node used"
+        yield "GPUs", f"{gpus(usage)} busy on average, {used}, {peak} of memory at the peak"
+    elif usage.gpus:
+        yield "GPUs", f"{usage.gpus:g}, whose use is unknown: nvidia-smi has given no figures"
+
+
+def cells(usage: Usage) -> tuple[str, str, str]:
+    return cpus(usage), memory(usage), gpus(usage)
+
+
+def cpus(usage: Usage) -> str:
+    busy = usage.cpu_seconds / usage.seconds
+    return _of(f"{busy:.{2 if busy < 10 else 0}f}", usage.cpus and f"{usage.cpus:g}")
+
+
+def memory(usage: Usage) -> str:
+    return _of(size(usage.peak_memory_bytes), usage.memory_bytes and size(usage.memory_bytes))
+
+
+def gpus(usage: Usage) -> str:
+    if usage.gpu_utilization is None:
+        return f"unknown of {usage.gpus:g}" if usage.gpus else "-"
+    busy = usage.gpu_utilization * usage.gpus
+    return f"{busy:.{2 if busy < 10 else 0}f} of {usage.gpus:g}"
+
+
+def size(count: int | None) -> str:
+    """Format bytes as Slurm writes sizes."""
+    mebibytes = (count or 0) / 2**20
+    if mebibytes < 1000:
+        return f"{mebibytes:.0f}M"
+    return f"{round(mebibytes / 1024, 1 if mebibytes < 100 * 1024 else 0):g}G"
+
+
+def _of(used: str, had: object) -> str:
+    return f"{used} of {had}" if had else used
