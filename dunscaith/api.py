@@ -225,7 +225,10 @@ def wait(
 
 
 def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
-    """Stop a job, and let no rule start it again. `list` no longer marks one that has failed."""
+    """Stop a job, and let no rule start it again.
+
+    One that has failed is no longer marked in `list`.
+    """
     from dunscaith.control import dispatch
 
     return _act(dispatch.cancel, *locate(job, root, "cancel"))

@@ -1,6 +1,7 @@
 """dunscaith cancel, down, hold and release"""
 
 from collections.abc import Callable
+from inspect import cleandoc
 from typing import Any
 
 import click
@@ -57,7 +58,7 @@ def _warn_of_same_name(names: tuple[str, ...]) -> None:
 
 
 cancel, hold, release = (
-    _command(action.__name__, action, action.__doc__)
+    _command(action.__name__, action, cleandoc(action.__doc__ or ""))
     for action in (api.cancel, api.hold, api.release)
 )
 down = _command("down", api.cancel, "The same as cancel. A job's outputs stay for pull.")

@@ -36,7 +36,11 @@ def kept_share(times: Times) -> str:
 
 def sentences(total: Times) -> Iterator[str]:
     if total.gpu_hours:
-        idle = "" if total.idle_gpu_hours is None else f", {total.idle_gpu_hours:,.1f} of them idle"
+        idle = (
+            ""
+            if total.idle_gpu_hours is None
+            else f", and were seen to leave {total.idle_gpu_hours:,.1f} of them idle"
+        )
         yield f"The jobs held {total.gpu_hours:,.1f} GPU-hours{idle}."
     if (between := total.seconds_between_failures) is not None:
         yield f"One attempt failed for every {span(between)} of running, {total.failures} in all."
@@ -47,7 +51,7 @@ def tables(report: Report) -> Iterator[list[Sequence[str]]]:
     total = report.total
 
     def timed(title: str, rows: list[tuple[str, float]]) -> list[Sequence[str]]:
-        cells = ((name, span(s), percent(s, total.wall_seconds)) for name, s in rows if s)
+        cells = ((name, span(s), percent(s, total.wall_seconds)) for name, s in rows if s >= 0.5)
         return [(title, "Time", "Of elapsed"), *cells]
 
     uses = [(USES[key], seconds) for key, seconds in total.split_seconds]

@@ -22,6 +22,7 @@ from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE
 from dunscaith.spec.duration import span
 
 BATCH = 200
+AGE_WIDTH = 6
 SHORTEST_WATCH_INTERVAL = timedelta(seconds=2)
 LEGEND = "! needs you. `status JOB` says more. To clear a failure, resubmit or cancel it."
 COLOURS = {
@@ -126,6 +127,7 @@ def _show_table(hosts: Sequence[Host], rows: Iterator[Row]) -> bool:
 
 def _row(row: Row, owner: str, now: datetime) -> str:
     age = span((now - datetime.fromisoformat(row.created)).total_seconds()) if row.created else "-"
+    age = age if len(age) <= AGE_WIDTH else age.partition("d")[0] + "d"
     cause, mark = "-" if row.cause == NO_CAUSE else row.cause, "!" if row.attention else " "
     line = _line(mark, row.id, owner, row.name, row.state, cause, str(row.attempt or "-"), age)
     if row.step is not None:
@@ -139,7 +141,7 @@ def _line(mark: str, job_id: str, owner: str, name: str, state: str, *rest: str)
     cause, tries, age = rest
     who = f"{job_id[:17]:17} {fit(owner, 8)}" if owner else f"{job_id:26}"
     painted = paint(f"{state:9}", COLOURS.get(state))
-    return f"{mark} {who} {fit(name, 14)} {painted} {cause:13} {tries:>5} {age:>6}"
+    return f"{mark} {who} {fit(name, 14)} {painted} {cause:13} {tries:>5} {age:>{AGE_WIDTH}}"
 
 
 def _owner(host: Host) -> str:

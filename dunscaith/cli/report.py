@@ -36,7 +36,7 @@ KEPT = "Kept steps is the part of the elapsed time spent in steps that were not 
 def report(
     jobs: tuple[str, ...], prometheus: bool, html: str | None, as_json: bool, **filters: Any
 ) -> int:
-    """Show where jobs' time went, what they used, and which nodes fail. --root can be repeated.
+    """Show where jobs' time went, and what they used. --root can be repeated.
 
     \b
     Example: dunscaith report --since 7d --html week.html

@@ -16,10 +16,15 @@ def usage_lines(usage: Usage, is_sweep: bool = False) -> Iterator[tuple[str, str
     yield "Memory", f"{memory(usage)} used at the peak, {scope}"
     if usage.gpu_utilization is not None:
         peak = _of(size(usage.peak_gpu_memory_bytes), size(usage.gpu_memory_bytes))
-        used = f"{usage.peak_gpus} of {usage.gpus_per_node} on a node used"
-        yield "GPUs", f"{gpus(usage)} busy on average, {used}, {peak} of memory at the peak"
+        text = f"{gpus(usage)} busy on average, with {peak} of GPU memory at the peak"
+        if unused := usage.gpus_per_node - (usage.peak_gpus or 0):
+            text += f"; {unused} of each node's {usage.gpus_per_node} never used"
+        yield "GPUs", text
     elif usage.gpus:
-        yield "GPUs", f"{usage.gpus:g}, whose use is unknown: nvidia-smi has given no figures"
+        yield (
+            "GPUs",
+            f"{usage.gpus:g}, whose use is unknown: nvidia-smi has not given figures for all",
+        )
 
 
 def cells(usage: Usage) -> tuple[str, str, str]:

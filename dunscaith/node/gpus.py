@@ -1,6 +1,7 @@
 """Samples the use of a task's own GPUs, with nvidia-smi.
 
-A driver that hangs or crashes must not take the shim with it, so NVML is not loaded here.
+A driver that hangs or crashes must not take the shim with it, so NVML is not loaded here. With
+--gpus-per-task a script's monitor has only one task's GPUs, so each `step_task` reads its own.
 """
 
 from __future__ import annotations
@@ -8,7 +9,8 @@ from __future__ import annotations
 import os
 import subprocess
 import time
-from threading import Event
+from collections.abc import Callable
+from threading import Event, Lock
 
 from dunscaith.node import processes
 
@@ -45,11 +47,15 @@ class Gpu:
         self._seconds, self._busy = self._seconds + weight, self._busy + weight * percent / 100
         self._used, self._peak, self._total = used, max(self._peak, used), total
 
+    def lose_sight(self) -> None:
+        self.idle, self._used = 0, -1
+
     def reading(self) -> Json:
         """Return the JSON of a `policy.usage.GpuSample`."""
         return {
             "id": self._uuid,
             "busy": round(self._busy / self._seconds, 6) if self._seconds else 0,
+            "seconds": round(self._seconds, 2),
             "idle": round(self.idle, 1),
             "peak": self._peak << 20,
             "total": self._total << 20,
@@ -63,14 +69,51 @@ class Gpus:
         self._count, self._idle_after = count, idle_after
         self._visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus: dict[str, Gpu] = {}
-        self.readings: list[Json] = []
+        self._made_at = time.monotonic()
+        # What the tasks of a script's steps have read, by process. The totals are those that ended.
+        self._tasks: dict[int, list[Json]] = {}
+        self._totals: list[Json] = []
+        self._lock, self.readings = Lock(), list["Json"]()
 
     @property
-    def are_shared(self) -> bool:
-        """Whether every task of the node has the same GPUs."""
+    def sees_all(self) -> bool:
+        """Whether this process has all the job's GPUs on its node, and not those of one task."""
         return self._visible is None or len(self._visible.split(",")) >= self._count
 
-    def watch(self, stop: Event) -> None:
+    def add_task(self, pid: int, readings: list[Json]) -> None:
+        with self._lock:
+            self._tasks[pid] = readings
+            self._publish()
+
+    def end_task(self, pid: int) -> None:
+        """Keep a task's figures. Nobody watches its GPUs now, so they do not count as idle."""
+        with self._lock:
+            if ended := self._tasks.pop(pid, None):
+                self._totals = [
+                    each | {"idle": 0} for each in self._joined([*self._totals, *ended])
+                ]
+                self._publish()
+
+    def _publish(self) -> None:
+        running = [each for readings in self._tasks.values() for each in readings]
+        idle = {each["id"]: each["idle"] for each in sorted(running, key=lambda e: -e["idle"])}
+        others = self._joined([*self._totals, *running])
+        found = {each["id"]: each | {"idle": idle.get(each["id"], 0)} for each in others}
+        self.readings = [
+            *(found | {key: gpu.reading() for key, gpu in self._gpus.items()}).values()
+        ]
+
+    def _joined(self, readings: list[Json]) -> list[Json]:
+        """Add up several tasks' readings of each GPU, over all the time since the start."""
+        seconds, found = time.monotonic() - self._made_at, dict[str, "Json"]()
+        for each in readings:
+            before = found.get(each["id"], {"busy": 0, "peak": 0})
+            busy = min(before["busy"] + each["busy"] * each["seconds"] / seconds, 1)
+            peak = max(before["peak"], each["peak"])
+            found[each["id"]] = each | {"busy": busy, "seconds": seconds, "peak": peak}
+        return [*found.values()]
+
+    def watch(self, stop: Event, on_sample: Callable[[], object] = lambda: None) -> None:
         """Sample until `stop` is set. Return at once on a node with no GPU of ours."""
         started, wait = time.monotonic(), SHORTEST_INTERVAL
         while (self._count or self._visible) and not stop.wait(wait):
@@ -80,6 +123,7 @@ class Gpus:
                 return
             except OSError:
                 self._add("")
+            on_sample()
             is_idle = any(each.idle for each in self._gpus.values())
             wait = min(time.monotonic() - started, IDLE_INTERVAL if is_idle else BUSY_INTERVAL)
             if self._idle_after:
@@ -90,13 +134,14 @@ class Gpus:
         rows = [[cell.strip() for cell in line.split(",")] for line in text.splitlines()]
         rows = [row for row in rows if len(row) == len(FIELDS.split(",")) and row[0].isdecimal()]
         silent = dict(self._gpus)
-        for _, uuid, *figures in self._own(rows):
-            if all(map(str.isdecimal, figures)):
-                self._gpus.setdefault(uuid, Gpu(uuid)).add(*map(int, figures))
-                silent.pop(uuid, None)
-        for gpu in silent.values():
-            gpu.idle = 0
-        self.readings = [each.reading() for each in self._gpus.values()]
+        with self._lock:
+            for _, uuid, *figures in self._own(rows):
+                if all(map(str.isdecimal, figures)):
+                    self._gpus.setdefault(uuid, Gpu(uuid)).add(*map(int, figures))
+                    silent.pop(uuid, None)
+            for gpu in silent.values():
+                gpu.lose_sight()
+            self._publish()
 
     def _own(self, rows: list[list[str]]) -> list[list[str]]:
         """Pick the job's GPUs. nvidia-smi lists other jobs' too, unless a cgroup hides them."""
@@ -107,6 +152,10 @@ class Gpus:
             return rows
         uuids = tuple(name for name in names if name.startswith("GPU-"))
         return [row for row in rows if row[0] in names or row[1].startswith(uuids)]
+
+
+def is_query(pid: int) -> bool:
+    return QUERY[1] in processes.read(pid, "cmdline")
 
 
 def _query() -> str:

@@ -118,7 +118,7 @@ class Program:
             for holder in self._port_holders:
                 holder.close()
         self._run(lambda: self.command.build(masters, self.server_port, self._pipe))
-        self.meter.start(reads_gpus=True, is_first_on_node=self.place.local == 0)
+        self.meter.start(reads_gpus=self.place.local == 0 or not self.meter.gpus.sees_all)
         if self.place.leads and (gate := self.config["gate"]):
             self._start_gate(masters[0][0], *gate)
 

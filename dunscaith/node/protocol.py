@@ -147,10 +147,10 @@ SCRIPT_TASK = 0
 CONFIG_VARIABLE = "SLURM_DUNSCAITH_CONFIG"
 # What a monitor tells each `step_task` at the start of a stop, and at its end.
 STOP_IS_HANDLED, MAY_EXIT = b"s", b"x"
-# What a `step_task` says when its task has failed, and hears when the other ranks have saved.
-HAS_FAILED, IS_RESCUED = b"f", b"r"
-# What it says at its task's end: the milliseconds of processor time, and the peak in kibibytes.
-HAS_USED = re.compile(rb"u(\d+) (\d+);")
+# What it tells one when the other ranks have saved, and if it cannot see all of the GPUs itself.
+IS_RESCUED, READ_GPUS = b"r", b"g"
+# A `step_task` sends lines of JSON. Each is a list that starts with one of these.
+HAS_PRINTED, HAS_FAILED, HAS_USED, HAS_READ_GPUS = "printed", "failed", "used", "gpus"
 
 
 class Place:

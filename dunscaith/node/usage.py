@@ -38,7 +38,7 @@ class Meter:
 
     def __init__(self, config: Config, find: Callable[[], list[int]]) -> None:
         self._config, self._find, self._lock, self._stop = config, find, Lock(), Event()
-        self._gpus = Gpus(config["gpus"], config["idleAfter"])
+        self.gpus = Gpus(config["gpus"], config["idleAfter"])
         self._started_at: float | None = None
         # The processor seconds of each family of processes, by the first of them.
         self._seconds: dict[int, float] = {}
@@ -57,9 +57,9 @@ class Meter:
             return None
         used = {"cpu": round(sum([*self._seconds.values()]), 2), "peak": self._peak}
         rate = {"peakCpus": round(self._peak_rate, 2)}
-        return {**self._fixed, **used, **rate, "gpus": self._gpus.readings}
+        return {**self._fixed, **used, **rate, "gpus": self.gpus.readings}
 
-    def start(self, reads_gpus: bool, is_first_on_node: bool) -> None:
+    def start(self, reads_gpus: bool) -> None:
         cgroup, cpus = _step_cgroup(os.getpid()), self._config["variables"].get("cpus", "")
         count = os.environ.get(cpus, "")
         self._fixed = {"cgroup": cgroup, "limit": _limit(cgroup)}
@@ -67,8 +67,8 @@ class Meter:
         self._started_at = time.monotonic()
         self._rate_from = (self._started_at, 0)
         Thread(target=self._watch, args=[self._started_at], daemon=True).start()
-        if reads_gpus and (is_first_on_node or not self._gpus.are_shared):
-            Thread(target=self._gpus.watch, args=[self._stop], daemon=True).start()
+        if reads_gpus:
+            Thread(target=self.gpus.watch, args=[self._stop], daemon=True).start()
 
     def finish(self) -> None:
         """Stop sampling, and count the task's processes, which must all be dead."""

@@ -184,7 +184,7 @@ def _time_limit(evidence: Evidence) -> Ending | None:
     if evidence.findings.timed_out:
         return Ending(cause=Cause.TIME_LIMIT, detail="the member reached its time limit")
     if evidence.findings.warned_at:
-        detail = f"its time limit was near, so it was asked to save; {_answer_to_stop(evidence)}"
+        detail = f"its time limit was near, so it got a signal to save and stop; {_answer_to_stop(evidence)}"
         return Ending(cause=Cause.TIME_LIMIT, detail=detail)
     return None
 

@@ -127,5 +127,5 @@ def test_logs_tells_a_terminal_of_earlier_attempts(run, tmp_path, environment, f
     subprocess.run(argv, stdout=theirs, stderr=theirs, env=environment, check=True)
     os.close(theirs)
     with open(ours, "rb") as screen:
-        assert screen.readline().startswith(b"--- attempt 2; --attempt N") == is_told
+        assert screen.readline().startswith(b"--- attempt 2; --attempt all") == is_told
     assert run("logs", record.id, *flags).stderr == ""

@@ -18,7 +18,7 @@ def test_prune_removes_only_what_finished_long_ago(run, jobs, listed, root):
     old = [jobs["recovered"].id, jobs["escalated"].id]
     assert run("prune", "--older-than", "2d", "--dry-run").stdout.split() == old
     assert run("prune", "--older-than", "2d").stdout.split() == old
-    assert listed() == ["running", "failed"]
+    assert listed() == ["failed", "running"]
     assert [path for path in root.glob("**/*") if old[0] in str(path) or old[1] in str(path)] == []
 
 

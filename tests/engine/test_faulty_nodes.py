@@ -81,7 +81,7 @@ def test_other_jobs_leave_it_out_and_say_why(bench):
     culprit = break_node(bench)
     for job in (queued, bench.submit()):
         assert bench.request(job).exclude == ("n1",)
-        assert f"Without: n1, where job {culprit} met" in bench.command("status", job).stdout
+        assert f"Avoids:  n1, where job {culprit} met" in bench.command("status", job).stdout
     assert listed(bench) == ["n1"]
 
 

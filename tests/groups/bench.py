@@ -12,7 +12,7 @@ from dunscaith.engine.context import Caller
 from dunscaith.engine.host import Host
 from dunscaith.groups.related import hand_over, reconcile_related
 from dunscaith.policy.decide import Decision
-from dunscaith.policy.evidence import Ending
+from dunscaith.policy.evidence import Ending, Failure
 from dunscaith.records import events as e
 from dunscaith.records.root import Root
 from dunscaith.records.secrets import kept_secrets
@@ -161,6 +161,15 @@ class Bench:
         results = hand_over(host, record, caller)
         assert [each.error for each in results if each.error] == []
         self.scheduler.runs.pop(record.state.attempts[-1].token, None)
+
+    def crash(self, job, output):
+        """End the job's attempt with an exit code of 1, after it has printed this."""
+        record = self.record(job)
+        logs = record.paths.attempt(record.state.attempt.number).logs
+        logs.mkdir(parents=True, exist_ok=True)
+        (logs / "n1.task-0.log").write_text(output)
+        where = {"node": "n1", "rank": 0, "log": "n1.task-0.log", "at": record.now()}
+        self.end(job, "failed", failure=Failure(exit_code=1, **where))
 
     def end(self, job, state="succeeded", **ending):
         self.conclude(job, state, **ending)

@@ -266,3 +266,24 @@ def test_a_note_alone_gives_the_ending_that_it_was_made_from(evidence):
 
     ending = classify(evidence)
     assert essence(classify(ran(note=in_brief(1, ending, evidence)))) == essence(ending)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "more", "answer"),
+    [
+        ((failed(0, code=143, signalled=1),), {}, "that signal, SIGTERM, killed it"),
+        ((failed(0, code=138, signalled=1),), {"stop_signal": 10}, "SIGUSR1, killed it"),
+        ((failed(0, code=143, signalled=1),), {"saved_step": 7}, "it saved step 7 and exited"),
+        (SAVED, {}, "it exited with code 0"),
+        ((failed(0, signalled=1),), {}, "not exit cleanly; rank 0 on n0 exited with code 1"),
+    ],
+)
+def test_a_time_limit_says_what_the_command_did_with_the_signal(tasks, more, answer):
+    ending = classify(ran(*tasks, supervisor=report(warned_at=at(1)), **more))
+    assert (ending.cause, ending.detail.endswith(answer)) == ("time-limit", True)
+
+
+@pytest.mark.parametrize("tasks", [SAVED, (failed(0, code=143, signalled=1), KILLED)])
+def test_a_stop_for_idle_gpus_is_no_success_and_no_cancel(tasks):
+    ending = classify(ran(*tasks, supervisor=report(idle_at=at(1)), in_queue=True))
+    assert (ending.cause, ending.detail[:5]) == ("non-zero-exit", "idle:")

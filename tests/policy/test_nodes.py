@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from dunscaith.policy.evidence import Ending, Failure, TaskReport
-from dunscaith.policy.nodes import BadNodes, bad_nodes, choose, shape
+from dunscaith.policy.nodes import BadNodes, bad_nodes, broken_nodes, choose, shape
 
 
 def crash(node, cause="non-zero-exit", **kind):
@@ -77,3 +77,21 @@ def test_the_nodes_of_an_allocation(count, bad, expected):
 )
 def test_never_so_many_are_left_out_that_the_job_cannot_start(count, spares, bad, expected):
     assert shape(["a", "b", "c"], count, spares, bad) == expected
+
+
+def unhealthy(node):
+    return Ending(cause="launch-failed", detail="", bad_nodes=(node,))
+
+
+@pytest.mark.parametrize(
+    ("endings", "broken"),
+    [
+        ([crash("a"), crash("a")], ""),
+        ([lost("a"), lost("b"), lost("a")], "aba"),
+        ([unhealthy("a")], "a"),
+        ([unhealthy("a"), unhealthy("b")], ""),
+        ([unhealthy("a"), unhealthy("b"), Ending(cause=None, detail="")], "ab"),
+    ],
+)
+def test_a_report_counts_only_what_has_not_followed_the_job(endings, broken):
+    assert "".join(broken_nodes(endings)) == broken

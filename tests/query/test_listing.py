@@ -15,8 +15,8 @@ from tests.records.making import SUCCESS, ago, lived
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("", "escalated running failed recovered"),
-        ("--state failed --state running", "running failed"),
+        ("", "failed escalated running recovered"),
+        ("--state failed --state running", "failed running"),
         ("--name fit-*", "running recovered"),
         ("--cause node-lost", "escalated"),
         ("--since 6d", "failed recovered"),
@@ -67,7 +67,7 @@ def test_watch_redraws_a_terminal_in_colour_unless_told_not_to(
 
 def test_a_root_that_cannot_be_read_stops_no_other(run, jobs):
     answer = run("list", "--root", "absent", "--root", "root")
-    assert (answer.returncode, len(answer.stdout.splitlines())) == (1, 1 + len(jobs))
+    assert (answer.returncode, len(answer.stdout.splitlines())) == (1, 1 + len(jobs) + 2)
     assert "absent is not a record root" in answer.stderr
     assert run("status", "eval", "--root", "absent", "--root", "root").returncode == 2
 

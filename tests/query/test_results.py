@@ -102,7 +102,7 @@ def test_the_page_has_the_table_and_a_plot_of_each_number(run):
     assert "<script" not in page
     assert re.findall("<title>(.*?) against x", page) == ["loss", "val.acc"]
     assert page.count("<circle") == 3 + 1
-    assert f"{len(FILES)} jobs, running" in page
+    assert f"<details>\n<summary><b>Sweep <bdi>job</bdi></b> {len(FILES)} succeeded" in page
     assert "<td>0.10<td>succeeded<td>none<td>10<td>0.5" in page
 
 

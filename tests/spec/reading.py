@@ -47,6 +47,7 @@ extensions:
     stopSignal: SIGUSR1
     grace: 5m
     stallAfter: 30m
+    idleAfter: 1h
     spareNodes: 1
     nodeTimeout: 1m
     healthCheck: [nvidia-smi]
@@ -64,14 +65,16 @@ def read(text: str | bytes, name: str = "job.yaml", settings: Settings | None = 
     return read_job(data, name, [SLURM], settings or Settings())
 
 
-def refusal(text: str | bytes, name: str = "job.yaml", settings: Settings | None = None) -> str:
+def refusal(
+    text: str | bytes, name: str = "job.yaml", settings: Settings | None = None, with_paste=False
+) -> str:
     with pytest.raises(BadInputError) as caught:
         read(text, name, settings)
     message = str(caught.value)
     assert message
-    lines = message.partition(PASTE)[0].splitlines()
-    assert all(line.startswith(f"job file {name}: ") for line in lines)
-    return message
+    mistakes = message.partition(f"\njob file {name}: {PASTE}")[0]
+    assert all(line.startswith(f"job file {name}: ") for line in mistakes.splitlines())
+    return message if with_paste else mistakes
 
 
 def extension(namespace: str, keys: str) -> str:

@@ -34,6 +34,7 @@ def test_every_resilience_key():
         "stopSignal": "SIGUSR1",
         "grace": "5m",
         "stallAfter": "30m",
+        "idleAfter": "1h",
         "spareNodes": 1,
         "nodeTimeout": "1m",
         "healthCheck": ["nvidia-smi"],

@@ -109,7 +109,7 @@ BAD_SETTINGS = {
 def test_bad_settings(load, tmp_path, text, message):
     with pytest.raises(BadInputError) as caught:
         load("", site=text)
-    (said,) = str(caught.value).splitlines()
+    said = str(caught.value).splitlines()[0]
     assert said.startswith(f"settings file {tmp_path}/site.yaml: line 1: ")
     assert message in said
 

@@ -7,6 +7,7 @@ What the script has started through ssh counts as a task too.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import signal
@@ -18,13 +19,17 @@ from threading import Event, Thread
 
 from dunscaith.node import processes
 from dunscaith.node.batch import ssh
+from dunscaith.node.gpus import is_query
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import (
     CONFIG_VARIABLE,
     HAS_FAILED,
+    HAS_PRINTED,
+    HAS_READ_GPUS,
     HAS_USED,
     IS_RESCUED,
     MAY_EXIT,
+    READ_GPUS,
     SCRIPT_TASK,
     STOP_IS_HANDLED,
     Place,
@@ -36,6 +41,8 @@ from dunscaith.node.warm_start import peer_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from dunscaith.node.protocol import Config
 
 
@@ -51,6 +58,8 @@ class Monitor(Program):
         # Those whose task has failed, in order, and how many of them have been let go.
         self.failed: list[socket.socket] = []
         self._released = 0
+        # The script's shim has all the GPUs of its own node.
+        self._reads_gpus = place.node != config["supervisor"]["node"]
         self.on_failure: Callable[[], None] = lambda: None
 
     def prepare(self) -> None:
@@ -63,7 +72,7 @@ class Monitor(Program):
         for holder in self._port_holders:
             holder.close()
         if "inPlace" not in self._steps:  # or the script's shim measures the same processes
-            self.meter.start(reads_gpus=True, is_first_on_node=True)
+            self.meter.start(self._reads_gpus)
 
     def wait(self) -> int:
         """Wait for the order to kill, which also comes when the script has exited."""
@@ -148,9 +157,8 @@ class Monitor(Program):
     def _commands(self, tree: processes.Tree) -> list[int]:
         """List the first process of each task, or what that process has left to its wrapper."""
         tasks = self._tasks(tree)
-        return [
-            p for task in tasks for p in (tree.get(task, []) if task in self._wrappers else [task])
-        ]
+        firsts = (tree.get(task, []) if task in self._wrappers else [task] for task in tasks)
+        return [pid for each in firsts for pid in each if not is_query(pid)]
 
     def _tasks(self, tree: processes.Tree) -> list[int]:
         """List the processes of this attempt's steps whose parent is not this user's."""
@@ -193,18 +201,28 @@ class Monitor(Program):
                 Thread(target=self._serve, args=self._listener.accept()[:1], daemon=True).start()
 
     def _serve(self, connection: socket.socket) -> None:
-        (pid, uid), said = peer_of(connection), b""
-        with connection, suppress(OSError):
+        pid, uid = peer_of(connection)
+        with connection, connection.makefile("rb") as lines, suppress(OSError):
             if uid == os.getuid():
                 self._wrappers[pid] = connection
-                while message := connection.recv(64):
-                    self._prints += 1
-                    if used := HAS_USED.search(said := said[-64:] + message):
-                        self.meter.add_exited(pid, int(used[1]) / 1000, int(used[2]) << 10)
-                    if HAS_FAILED in message:
-                        self.failed.append(connection)
-                        self.on_failure()
+                if self._reads_gpus and not self.meter.gpus.sees_all:
+                    connection.send(READ_GPUS)
+                for line in lines:
+                    with suppress(ValueError):  # a line that a kill has cut short
+                        self._hear(pid, connection, *json.loads(line))
         self._wrappers.pop(pid, None)
+        self.meter.gpus.end_task(pid)
+
+    def _hear(self, pid: int, connection: socket.socket, kind: str, *values: Any) -> None:
+        if kind == HAS_PRINTED:
+            self._prints += 1
+        elif kind == HAS_USED:
+            self.meter.add_exited(pid, *values)
+        elif kind == HAS_READ_GPUS:
+            self.meter.gpus.add_task(pid, *values)
+        elif kind == HAS_FAILED:
+            self.failed.append(connection)
+            self.on_failure()
 
 
 class _StepTargets(SignalTargets):

@@ -126,7 +126,7 @@ def _with_step_task(config: Config, arguments: list[str], environment: dict[str,
     orders: Json = {
         "token": token,
         **{key: steps[key] for key in ("socket", "signalsEveryProcess")},
-        **{key: value for key, value in config.items() if key in ("ends", "stallAfter")},
+        **{key: dict(config)[key] for key in ("ends", "stallAfter", "idleAfter")},
         **{key: config["variables"][key] for key in ("node", "task")},
         "standsFor": steps["program"] if "inPlace" in steps else "",
         "hooks": {name: environment[name] for name in hooks.NEEDED if name in environment},

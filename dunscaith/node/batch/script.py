@@ -51,8 +51,7 @@ class ScriptProgram(Program):
         self._listener.start()
         variables = self._relay_variables()
         self._run(lambda: self.command.build_script(variables, self._pipe), self._open_streams())
-        # Outside a pack, the monitor of its node has the GPUs.
-        self.meter.start(reads_gpus="inPlace" in self.config["steps"], is_first_on_node=True)
+        self.meter.start(reads_gpus=True)
 
     def wait(self) -> int:
         """Return the script's exit code, or that of the first failure which it has passed over."""

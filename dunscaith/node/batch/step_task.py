@@ -24,10 +24,15 @@ from dunscaith.node import hooks, processes
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, failure_files
 from dunscaith.node.batch.tee import Tee
 from dunscaith.node.failure import LONG_TAIL, MemoryKills, read_failure, shell_code
+from dunscaith.node.gpus import Gpus
 from dunscaith.node.protocol import (
     HAS_FAILED,
+    HAS_PRINTED,
+    HAS_READ_GPUS,
+    HAS_USED,
     IS_RESCUED,
     MAY_EXIT,
+    READ_GPUS,
     STOP_IS_HANDLED,
     own_environment,
 )
@@ -114,13 +119,21 @@ class StepTask:
     def _tell_usage(self) -> None:
         """Give the monitor the totals that it can no longer sample once this process has gone."""
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        self._tell(HAS_USED, sum(os.times()[:4]), peak << 10)
+
+    def _tell(self, *message: object) -> bool:
         with suppress(OSError):
-            self._monitor.send(b"u%d %d;" % (sum(os.times()[:4]) * 1000, peak))
+            self._monitor.sendall(json.dumps(message).encode() + b"\n")
+            return True
+        return False
+
+    def _watch_gpus(self) -> None:
+        gpus = Gpus(0, self._orders["idleAfter"])
+        gpus.watch(Event(), lambda: self._tell(HAS_READ_GPUS, gpus.readings))
 
     def _await_rescue(self) -> None:
         """Keep the failure from srun, which may kill the other ranks, until those have saved."""
-        with suppress(OSError):
-            self._monitor.send(HAS_FAILED)
+        if self._tell(HAS_FAILED):
             self._is_rescued.wait(RESCUE_TIMEOUT)
 
     def _run_child(self, command: list[str], stdout: int, stderr: int) -> int:
@@ -180,6 +193,8 @@ class StepTask:
                     self._may_exit.set()
                 elif message == IS_RESCUED:
                     self._is_rescued.set()
+                elif message == READ_GPUS:
+                    _in_thread(self._watch_gpus)
         processes.kill_all()
         self._is_rescued.set()
         self._may_exit.set()
@@ -193,7 +208,7 @@ class StepTask:
             while True:
                 if (size := self._printed + self._redirections.size()) != reported:
                     reported = size
-                    self._monitor.send(b".")
+                    self._tell(HAS_PRINTED)
                 time.sleep(PROGRESS_INTERVAL)
 
     def _record_failure(self, code: int) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dunscaith.errors import BadInputError
 
 MOST_SHOWN = 50
-PASTE = "paste these lines in place of the keys that they have:"
+PASTE = "take out what is wrong, and paste these lines, which replace any key of the same name:"
 _LONGEST_VALUE = 60
 
 KeyPath = tuple[str | int, ...]

@@ -25,7 +25,7 @@ class UsageLog:
     ) -> None:
         self._host, self._claim, self._machine, self._heartbeat = host, claim, machine, beats
         self._record, job = host.root.record(record.id), record.job
-        memory = record.state.attempts[claim.attempt - 1].memory or job.memory
+        memory = record.state.attempt.memory or job.memory
         self._asked = Asked(
             gpus=sum(part.nodes * part.gpus_per_node for part in job.parts),
             gpus_per_node=max(part.gpus_per_node for part in job.parts),
