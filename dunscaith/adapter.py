@@ -6,15 +6,18 @@ A method that is not abstract has the default of a scheduler without that featur
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 from pydantic import JsonValue
 
 from dunscaith.errors import SchedulerError
+from dunscaith.frozen import frozen
 from dunscaith.policy.custody import SubmitLimit as SubmitLimit
 from dunscaith.policy.evidence import Actor, Sign
 from dunscaith.policy.packing import Pack as Pack
@@ -24,9 +27,9 @@ from dunscaith.records.events import Rebuff as Rebuff
 from dunscaith.records.job import Mount as Mount
 from dunscaith.records.job import ScriptWarning as ScriptWarning
 from dunscaith.records.root import TOKEN as TOKEN
-from dunscaith.spec.launch import Resources as Resources
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.resources import Resources as Resources
 from dunscaith.spec.words import Cause
 
 DEFAULT_ADAPTER = "slurm"
@@ -57,7 +60,7 @@ class Size(IntEnum):
     ALL_NODES = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """One run of one of the scheduler's jobs, as its queue or its accounts show it."""
 
@@ -86,7 +89,7 @@ class Run:
     is_pack: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     """One submission, with everything that goes into its script."""
 
@@ -138,7 +141,7 @@ class Request:
         return self.roles or (self,)
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     """What the job file makes of one part's nodes."""
 
@@ -152,7 +155,7 @@ class Shape:
     is_batch: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class ScriptJob:
     """A batch job whose command is about to start."""
 
@@ -172,7 +175,7 @@ class ScriptJob:
     path: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class ScriptStart:
     """What the scheduler itself would have given a batch job's command."""
 
@@ -188,7 +191,7 @@ class ScriptStart:
     rewrites: Mapping[str, Mapping[str, Mapping[str, str]]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class ExecStep:
     """One more process on a node of a running job."""
 
@@ -205,7 +208,7 @@ class ExecStep:
     container: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpus:
     """The GPUs of one type. `free` leaves out those of nodes that are down."""
 
@@ -222,7 +225,7 @@ class SubmitError(Exception):
         self.rebuff = rebuff
 
 
-@dataclass(frozen=True)
+@frozen
 class DryRun:
     """The scheduler's answer to a request that is only tested, as by `sbatch --test-only`."""
 
@@ -231,7 +234,7 @@ class DryRun:
     whole_nodes: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Shortfall:
     """A rule of the site that an accepted job does not meet, so that it would never start."""
 
@@ -240,7 +243,7 @@ class Shortfall:
     is_certain: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """What a cluster is like."""
 
@@ -260,7 +263,7 @@ class Survey:
     takeover_obstacle: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Allocation:
     """The run that this process is part of."""
 
@@ -271,7 +274,7 @@ class Allocation:
     nodes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class RankVariables:
     """The names under which a task finds its place."""
 
@@ -608,6 +611,8 @@ class Adapter(ABC):
 
 @cache
 def find_adapter(name: str) -> Adapter:
+    if name == DEFAULT_ADAPTER:  # it comes with dunscaith, and a search reads every package
+        return cast(Adapter, import_module(f"dunscaith_{name}").ADAPTER)
     from importlib.metadata import entry_points
 
     for entry in entry_points(group="dunscaith.adapters", name=name):

@@ -23,6 +23,7 @@ from dunscaith.errors import BadInputError, DunscaithError
 from dunscaith.policy.fact import Fact
 from dunscaith.records.lookup import find_job
 from dunscaith.records.root import Root
+from dunscaith.spec.settings_files import settings_files
 
 if TYPE_CHECKING:
     from dunscaith.query.sweep import MemberStatus
@@ -149,9 +150,7 @@ def submit(
 
 def status(job: JobReference, *, root: Place | None = None) -> JobStatus:
     """Return the current status of a job, or the SweepStatus of a sweep. Changes nothing."""
-    from dunscaith.query.sweep import status_of
-
-    return status_of(*locate(job, root, "status"))
+    return _status_of(*locate(job, root, "status"))
 
 
 def logs(
@@ -205,7 +204,6 @@ def wait(
     """
     from dunscaith.control import wait as waiting
     from dunscaith.groups.related import reconcile_related
-    from dunscaith.query.sweep import status_of
 
     expect(timeout, timedelta | float | int | None, "timeout takes seconds or a timedelta")
     host, record = locate(job, root, "wait")
@@ -221,7 +219,7 @@ def wait(
         lambda: on_poll(record),
         partial(reconcile_related, beside=others),
     )
-    return status_of(host, record)
+    return _status_of(host, record)
 
 
 def cancel(job: JobReference, *, root: Place | None = None) -> JobStatus:
@@ -341,7 +339,8 @@ def root_directory(given: Place | None) -> Path:
         raise BadInputError("--root is empty; give it a directory")
     state = os.environ.get("XDG_STATE_HOME", "")
     default = (Path(state) if os.path.isabs(state) else Path.home() / ".local/state") / "dunscaith"
-    chosen = given or os.environ.get("DUNSCAITH_ROOT") or settings().root or default
+    chosen = given or os.environ.get("DUNSCAITH_ROOT")
+    chosen = chosen or (settings().root if settings_files() else None) or default
     directory = Path(os.path.expanduser(chosen)).absolute()
     if not str(directory).isprintable():
         raise BadInputError(f"the path of the record root is not printable text: {directory}")
@@ -420,8 +419,16 @@ def _act(action: "Callable[[Host, Record], list[str]]", host: Host, record: "Rec
 
 
 def _described(host: Host, record: "Record") -> JobStatus:
-    from dunscaith.query.sweep import status_of
-
     if record.job.sweep:
-        return status_of(host, record)
+        return _status_of(host, record)
     return describe(record, record.state, host.root.now())
+
+
+def _status_of(host: Host, record: "Record") -> JobStatus:
+    if record.job.sweep:
+        from dunscaith.query.sweep import sweep_in_full
+
+        return sweep_in_full(host, record)
+    from dunscaith.query.status import present_in_full
+
+    return present_in_full(host, record)

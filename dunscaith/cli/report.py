@@ -18,7 +18,7 @@ from dunscaith.errors import BadInputError
 from dunscaith.query import report as reporting
 from dunscaith.query.listing import Row, Selection, list_jobs
 from dunscaith.query.status import present
-from dunscaith.query.sweep import SweepStatus, status_of
+from dunscaith.query.sweep import SweepStatus, sweep_in_full
 from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import span
@@ -92,8 +92,8 @@ def _read(
         seen.add(job_id)
         errors += map(str, damaged.values())
         for record in records:
-            if record.job.sweep and isinstance(sweep := status_of(host, record), SweepStatus):
-                sweeps.append(sweep)
+            if record.job.sweep:
+                sweeps.append(sweep := sweep_in_full(host, record))
                 ids += (member.id for member in sweep.jobs if member.id)
             elif record.state.finished:
                 yield record

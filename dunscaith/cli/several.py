@@ -1,7 +1,6 @@
 """Applies one command to several jobs, given by name or chosen by the selectors of `list`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ import click
 from dunscaith.cli import options
 from dunscaith.cli.text import show_json, tell
 from dunscaith.errors import DunscaithError, readable
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Fact
 from dunscaith.query.listing import Selection, list_jobs
 from dunscaith.records.lookup import find_job
@@ -16,7 +16,7 @@ from dunscaith.records.summary import UNREADABLE
 from dunscaith.spec.words import State
 
 
-@dataclass(frozen=True)
+@frozen
 class Chosen:
     ids: Sequence[str]
     # One job was named, so its JSON is an object and not a list.

@@ -2,32 +2,38 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import click
 
 from dunscaith import api
 from dunscaith.cli import options
-from dunscaith.cli.text import WIDTH, clip, clock, field, show, show_json, step_of, table, tell
-from dunscaith.cli.usage import FIT, usage_lines
+from dunscaith.cli.text import (
+    WIDTH,
+    clip,
+    clock,
+    field,
+    quoted,
+    show,
+    show_json,
+    step_of,
+    table,
+    tell,
+)
+from dunscaith.cli.usage import fit_lines, usage_lines
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.training import Phase
-from dunscaith.query.failures import FailureGroup
-from dunscaith.query.listing import format_counts
-from dunscaith.query.sweep import SweepStatus
 from dunscaith.spec.duration import span
 from dunscaith.spec.words import State
 
 if TYPE_CHECKING:
     from dunscaith.groups.service.status import ServiceStatus
+    from dunscaith.query.sweep import SweepStatus
 
 ATTEMPTS_SHOWN = 5
-FAILURES_SHOWN = 5
-SPANS_SHOWN = 10
 
 
 @click.command()
@@ -86,19 +92,10 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield from field("Why", job.reason)
     yield from field("Warning", job.warning)
     yield from field("Idle", job.idle)
-    if isinstance(job, SweepStatus):
-        from dunscaith.cli.results import render_members
+    if noun(job) == "sweep":
+        from dunscaith.cli.sweep_status import render_sweep
 
-        yield from field("Members", format_counts(job.counts))
-        for pack in job.packs:
-            where = f" on {','.join(pack.nodes)}" if pack.nodes else ""
-            text = f"job {pack.scheduler_id}, for {pack.size} at a time, is {pack.state}{where}"
-            yield from field("Pack", text + (f"; {pack.reason}" if pack.reason else ""))
-        yield from ("", *render_members(job, every), "")
-        yield from _failures(job.failures, every)
-        yield from _usage(job)
-        yield from field("Next", job.next)
-        yield from _advice(job)
+        yield from render_sweep(cast("SweepStatus", job), every)
         return
     yield from field("Member", f"{job.index} of sweep {job.sweep}" if job.sweep else "")
     yield ""
@@ -111,7 +108,7 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
         yield from field("Avoids", note)
     yield from _steps(job)
     yield from _progress(job)
-    yield from _usage(job)
+    yield from usage_lines(job.usage, "on one node")
     for each in job.budgets:
         rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
         yield from field("Budget", f"{each.left} of {each.budget} retries left for {rule}")
@@ -127,42 +124,9 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if changes := "; ".join(filter(None, job.changes)):
         yield from field("Changed", f"{changes}, from the next attempt")
     yield from field("Next", job.next)
-    yield from _advice(job)
-
-
-def _usage(job: JobStatus) -> Iterator[str]:
-    for label, text in usage_lines(job.usage, isinstance(job, SweepStatus)) if job.usage else ():
-        yield from field(label, text)
-
-
-def _advice(job: JobStatus) -> Iterator[str]:
-    """Yield the command and the flags that are to be copied, each on one line."""
     if job.remedy:
-        yield f"{'Remedy:':9}{job.remedy}"
-    if job.fit:
-        yield from (f"{FIT}:", f"  {job.fit}")
-
-
-def _failures(groups: Sequence[FailureGroup], every: bool) -> Iterator[str]:
-    for group in groups if every else groups[:FAILURES_SHOWN]:
-        spans = _spans(group.members)
-        members = ", ".join(spans if every else spans[:SPANS_SHOWN])
-        members += ", ..." if len(spans) > SPANS_SHOWN and not every else ""
-        shared = ", ".join(f"{name}={clip(value, 32)}" for name, value in group.params.items())
-        who = f"{group.count} members ({members})" if group.count > 1 else f"member {members}"
-        yield from field("Failed", f"{who}{shared and f', all with {shared}'}: {group.cause}")
-        yield from [_quoted(group.error)] if group.error else ()
-        yield from field("Log", group.log or "")
-        yield ""
-    if hidden := 0 if every else len(groups[FAILURES_SHOWN:]):
-        yield from (f"   {hidden} more kinds of failure; --all shows them", "")
-
-
-def _spans(numbers: Sequence[int]) -> list[str]:
-    """Write rising numbers as squeue writes the tasks of an array, such as 3-7."""
-    runs = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    spans = ([number for _, number in run] for _, run in runs)
-    return [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in spans]
+        yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
+    yield from fit_lines(job.fit)
 
 
 def _steps(job: JobStatus) -> Iterator[str]:
@@ -192,18 +156,14 @@ def _progress(job: JobStatus) -> Iterator[str]:
         yield from field("Saved", f"a checkpoint {span(job.seconds_since_checkpoint)} ago")
     if job.seconds_since_output is not None and job.last_line:
         yield from field("Output", f"last written {span(job.seconds_since_output)} ago")
-        yield _quoted(job.last_line)
+        yield quoted(job.last_line)
     elif job.seconds_since_output is not None:
         yield from field("Output", f"none in {span(job.seconds_since_output)}")
     yield from field("LogDir", job.log_dir or "")
 
 
-def _quoted(line: str) -> str:
-    return f"  | {clip(line, 2 * WIDTH - 4)}"
-
-
 def noun(job: JobStatus) -> str:
-    return "sweep" if isinstance(job, SweepStatus) else "job"
+    return "job" if type(job) is JobStatus else "sweep"
 
 
 def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
@@ -248,7 +208,7 @@ def _last_ending(job: JobStatus) -> Iterator[str]:
         who = "the script" if failure.is_script else f"{failure.pod} rank {failure.rank}".lstrip()
         which = f" of attempt {attempt.number}" if len(job.attempts) > 1 else ""
         yield f"First failure{which}: {who} on {failure.node}, exit code {attempt.exit_code}"
-        yield from map(_quoted, failure.last_lines)
+        yield from map(quoted, failure.last_lines)
         yield from field("Log", failure.log)
     elif attempt and attempt.scheduler_id:
         yield from field("Logs", attempt.directory)

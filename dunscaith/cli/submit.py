@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import wraps
 from typing import Any
 
@@ -13,6 +13,7 @@ from dunscaith.adapter import DEFAULT_ADAPTER
 from dunscaith.cli import options
 from dunscaith.cli.text import show, show_json, tell
 from dunscaith.errors import DunscaithError
+from dunscaith.frozen import frozen
 from dunscaith.policy.grade import Grading
 from dunscaith.records.lookup import find_job
 from dunscaith.spec.job import Job
@@ -35,7 +36,7 @@ class Submit(click.Command):
         return rest
 
 
-@dataclass(frozen=True)
+@frozen
 class SubmitOptions:
     """The options that submit and launch share."""
 

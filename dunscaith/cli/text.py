@@ -82,6 +82,10 @@ def field(name: str, text: str, indent: int = 9) -> list[str]:
     )
 
 
+def quoted(line: str) -> str:
+    return f"  | {clip(line, 2 * WIDTH - 4)}"
+
+
 @cache
 def _is_colourful() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from dunscaith.cli.text import field
 from dunscaith.policy.usage import Usage
 from dunscaith.spec.duration import span
 
@@ -9,22 +10,26 @@ FIT = "Next time, this would be enough"
 COLUMNS = ("CPUs busy", "Peak memory", "GPUs busy")
 
 
-def usage_lines(usage: Usage, is_sweep: bool = False) -> Iterator[tuple[str, str]]:
-    """Yield a label and a sentence for the CPUs, the memory and the GPUs."""
-    scope = "by one member" if is_sweep else "on one node"
-    yield "CPUs", f"{cpus(usage)} busy on average, for {span(usage.cpu_seconds)} of CPU time in all"
-    yield "Memory", f"{memory(usage)} used at the peak, {scope}"
+def usage_lines(usage: Usage | None, scope: str) -> Iterator[str]:
+    """Yield the lines of `status` for CPUs, memory and GPUs. `scope` says whose peak it is."""
+    if usage is None:
+        return
+    in_all = f"for {span(usage.cpu_seconds)} of CPU time in all"
+    yield from field("CPUs", f"{cpus(usage)} busy on average, {in_all}")
+    yield from field("Memory", f"{memory(usage)} used at the peak, {scope}")
     if usage.gpu_utilization is not None:
         peak = _of(size(usage.peak_gpu_memory_bytes), size(usage.gpu_memory_bytes))
         text = f"{gpus(usage)} busy on average, with {peak} of GPU memory at the peak"
         if unused := usage.gpus_per_node - (usage.peak_gpus or 0):
             text += f"; {unused} of each node's {usage.gpus_per_node} never used"
-        yield "GPUs", text
+        yield from field("GPUs", text)
     elif usage.gpus:
-        yield (
-            "GPUs",
-            f"{usage.gpus:g}, whose use is unknown: nvidia-smi has not given figures for all",
-        )
+        reason = "nvidia-smi has not given figures for all"
+        yield from field("GPUs", f"{usage.gpus:g}, whose use is unknown: {reason}")
+
+
+def fit_lines(flags: str | None) -> list[str]:
+    return [f"{FIT}:", f"  {flags}"] if flags else []
 
 
 def cells(usage: Usage) -> tuple[str, str, str]:

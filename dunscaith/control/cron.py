@@ -4,17 +4,17 @@ import os
 import shlex
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from dunscaith.errors import BadInputError, DunscaithError
+from dunscaith.frozen import frozen
 from dunscaith.imports import with_own_path
 from dunscaith.records.paths import RootPaths
 
 TIMEOUT = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A user's crontab or scrontab.
 

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from dunscaith.adapter import Handle, Run, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import QueueView
+from dunscaith.frozen import frozen
 from dunscaith.policy.custody import SubmitLimit
 from dunscaith.records.events import Event
 from dunscaith.records.job import ResolvedJob
@@ -17,7 +18,7 @@ from dunscaith.records.state import JobState
 IN_FLIGHT_TIMEOUT = timedelta(seconds=90)
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     """The process that is making the pass."""
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.grace import default_grace, is_asked_for, is_implied
 from dunscaith.policy.training import Counts, time_to_save
 from dunscaith.records.events import Claimed
@@ -18,7 +18,7 @@ from dunscaith.spec.words import Cause
 MEASURED_ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Grace:
     # None for an attempt that gets no warning.
     length: timedelta | None = None

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from dunscaith.frozen import frozen
 from dunscaith.manifest import lower
 from dunscaith.manifest.kinds import check_kind
 from dunscaith.manifest.model import Kind, Manifest
@@ -31,7 +32,7 @@ _ELSEWHERE = {
 } | {"command": Elsewhere("write run, with one shell command")}
 
 
-@dataclass(frozen=True)
+@frozen
 class Assembly:
     """A valid manifest, and its job before `standing.complete` adds what its kind needs."""
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from math import ceil
 
 from dunscaith.manifest.model import Manifest, ManifestRole, Sizing
+from dunscaith.spec.built_in import LAUNCH, RESILIENCE
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile
-from dunscaith.spec.launch import DEFAULT_DEBUG, Launch, Resources, Role
+from dunscaith.spec.launch import DEFAULT_DEBUG, Launch, Role
 from dunscaith.spec.launchers.plan import LaunchPlan
-from dunscaith.spec.namespace import LAUNCH, RESILIENCE, Namespace
+from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.resources import Resources
 from dunscaith.spec.rules import Recovery, Rule
 from dunscaith.spec.settings import Settings
 from dunscaith.spec.words import Action, Cause

@@ -15,17 +15,9 @@ from pydantic import (
     StrictFloat,
 )
 
-from dunscaith.spec.launch import (
-    ANY_GPU,
-    FEW_ROLES,
-    Bucket,
-    Label,
-    MountPoint,
-    Priority,
-    Ttl,
-    VolumeText,
-)
+from dunscaith.spec.launch import FEW_ROLES, Bucket, Label, MountPoint, Priority, Ttl, VolumeText
 from dunscaith.spec.model import NOT_EMPTY, Count, Line, Model, PositiveCount, Text
+from dunscaith.spec.resources import ANY_GPU
 from dunscaith.spec.spelling import one_of
 from dunscaith.spec.variables import Variables
 

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import re
 
+# Bytes of a log to search. A C++ stack can follow an error.
+LONG_TAIL = 65536
 # Bytes at the end of a log in which a peer's error counts.
 SHORT_TAIL = 8192
 # A program that has printed more ordinary lines than this after an error has survived it.

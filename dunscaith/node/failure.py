@@ -9,15 +9,12 @@ import subprocess
 from contextlib import suppress
 
 from dunscaith.node import processes
-from dunscaith.node.errors import BUSY, Errors
-from dunscaith.node.errors import SHORT_TAIL as SHORT_TAIL
+from dunscaith.node.errors import BUSY, LONG_TAIL, Errors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dunscaith.node.protocol import Json
 
-# Bytes of a log to search. A C++ stack can follow an error.
-LONG_TAIL = 65536
 # The exit codes of a process that someone else has ended.
 KILLED = (128 + signal.SIGINT, 128 + signal.SIGKILL, 128 + signal.SIGTERM)
 ROOT_CAUSE = re.compile(r"(?>Root Cause.*?rank *: (\d{1,9})).*?exitcode *: (-?\d{1,9})", re.DOTALL)

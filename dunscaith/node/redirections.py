@@ -9,7 +9,8 @@ from collections.abc import Callable
 from stat import S_ISREG
 
 from dunscaith.node import processes
-from dunscaith.node.failure import LONG_TAIL, root_cause, tail
+from dunscaith.node.errors import LONG_TAIL
+from dunscaith.node.failure import root_cause, tail
 from dunscaith.node.signal_handlers import is_shell
 
 # Seconds between polls of the processes. The interval grows as the command settles.

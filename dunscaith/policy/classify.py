@@ -18,6 +18,7 @@ from dunscaith.policy.nodes import at_fault, hung_nodes
 from dunscaith.spec.words import Cause
 
 NOTED = ", by the supervisor's note while the record could not be written"
+WARNED = "its time limit was near, so it got a signal to save and stop"
 PAUSED = "a node was silent for nodeTimeout, and then answered again"
 # How far the times of two tasks' reports may be off against each other.
 CLOCK_ERROR = timedelta(seconds=0.2)
@@ -184,8 +185,7 @@ def _time_limit(evidence: Evidence) -> Ending | None:
     if evidence.findings.timed_out:
         return Ending(cause=Cause.TIME_LIMIT, detail="the member reached its time limit")
     if evidence.findings.warned_at:
-        detail = f"its time limit was near, so it got a signal to save and stop; {_answer_to_stop(evidence)}"
-        return Ending(cause=Cause.TIME_LIMIT, detail=detail)
+        return Ending(cause=Cause.TIME_LIMIT, detail=f"{WARNED}; {_answer_to_stop(evidence)}")
     return None
 
 

@@ -5,9 +5,9 @@ at all. So somebody else has to make the next pass. `submit` asks who that will 
 grade the rules and to warn, and each pass asks in order to arrange it.
 """
 
-from dataclasses import dataclass
 from enum import Enum, Flag, auto
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.rules import HALF_SUPERVISED, UNSUPERVISED, Policy
 
 
@@ -38,7 +38,7 @@ class Custodian(Enum):
     OWNER = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class SubmitLimit:
     """A rule of the site that keeps this host from submitting a valid job."""
 
@@ -50,7 +50,7 @@ class SubmitLimit:
 FORBIDDEN = SubmitLimit("the settings allow no submitting from a compute node")
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """What a cluster allows, as far as the caller knows. The defaults are the usual case."""
 

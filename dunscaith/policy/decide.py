@@ -1,10 +1,11 @@
 """Decides what follows an attempt, from its cause, the job's rules and the job's history."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import timedelta
 from math import ceil
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Actor, Ending
 from dunscaith.policy.fact import Stored
 from dunscaith.policy.nodes import CRASHES
@@ -23,7 +24,7 @@ OWN_NODE = "it had only a share of its node's memory, so it gets a node to itsel
 LEFT_TO_RULES = frozenset({Cause.CANCELLED, Cause.NODE_LOST, Cause.UNKNOWN})
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     """The job so far, including the attempt that has just ended."""
 
@@ -36,7 +37,7 @@ class History:
     stuck: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Situation:
     """What can be done now. An obstacle is the reason that an action is impossible."""
 

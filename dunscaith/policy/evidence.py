@@ -1,7 +1,6 @@
 """The types for what the scheduler and the allocation report about an attempt's end."""
 
 import signal
-from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
@@ -9,6 +8,7 @@ from urllib.parse import urlencode
 
 from pydantic import AwareDatetime
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Fact, Since, Stored
 from dunscaith.policy.hangs import Hang
 from dunscaith.policy.training import OptionalCounts
@@ -177,7 +177,7 @@ class Note(Fact):
         return urlencode(self.model_dump(mode="json", exclude_defaults=True), safe=":")
 
 
-@dataclass(frozen=True)
+@frozen
 class Evidence:
     """Everything about one attempt that is over. `nodes` is empty if it was never claimed."""
 

@@ -1,11 +1,12 @@
 """The base classes of the values that are printed as JSON or kept in the record."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
+
+from dunscaith.frozen import frozen
 
 
 class Fact(BaseModel):
@@ -50,7 +51,7 @@ class Stored(Fact):
         return self.FORMAT
 
 
-@dataclass(frozen=True)
+@frozen
 class Since:
     """Annotates a key that is left out at its default, and otherwise needs this format."""
 

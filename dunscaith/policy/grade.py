@@ -1,9 +1,9 @@
 """Grades each of a job's rules against what a cluster can do."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import StrEnum
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.custody import FORBIDDEN, Site
 from dunscaith.policy.rules import UNSUPERVISED, Policy, Rule
 from dunscaith.policy.table import POSSIBLE, is_possible
@@ -20,7 +20,7 @@ class Grade(StrEnum):
     UNVERIFIED = "unverified"
 
 
-@dataclass(frozen=True)
+@frozen
 class Capabilities:
     accounting: bool = True
     memory_enforced: bool = True
@@ -45,14 +45,14 @@ class Capabilities:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Flaw:
     grade: Grade
     reason: str
     remedy: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Grading:
     position: int
     rule: Rule

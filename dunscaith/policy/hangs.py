@@ -5,13 +5,14 @@ at work. The ranks that have begun the fewest collectives are those that the oth
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from statistics import median
 from typing import Annotated
 
 from pydantic import FiniteFloat, ValidationError, WrapValidator
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.training import Phase, Slow
 
@@ -75,7 +76,7 @@ class Hang(Fact):
     nodes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class History:
     """What the job has shown so far, besides the pulses."""
 

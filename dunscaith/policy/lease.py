@@ -1,8 +1,8 @@
 """Decides when an attempt's tasks are surely dead, so that the next attempt may start."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from dunscaith.frozen import frozen
 from dunscaith.node.protocol import SLACK
 from dunscaith.policy.rules import Policy
 
@@ -10,7 +10,7 @@ from dunscaith.policy.rules import Policy
 MARGIN = timedelta(seconds=2)
 
 
-@dataclass(frozen=True)
+@frozen
 class Tasks:
     """What is known of the tasks of an attempt that is over."""
 

@@ -1,9 +1,9 @@
 """Chooses the nodes that an attempt uses, and the nodes that it avoids."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Blame, Ending, Failure, Outcome, TaskReport
 from dunscaith.policy.hangs import Hang
 from dunscaith.spec.words import Cause
@@ -11,7 +11,7 @@ from dunscaith.spec.words import Cause
 CRASHES = frozenset({Cause.NON_ZERO_EXIT, Cause.OUT_OF_MEMORY, Cause.LAUNCH_FAILED})
 
 
-@dataclass(frozen=True)
+@frozen
 class BadNodes:
     """The nodes to avoid, each list with the most recent first."""
 

@@ -4,10 +4,11 @@ A *pack* is one allocation in which members run as job steps. It is only sized h
 chooses each step's CPUs and GPUs.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from math import ceil
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Stored
 
 MINUTE = timedelta(minutes=1)
@@ -44,7 +45,7 @@ class Pack(Stored):
         return self.nodes * self.per_node
 
 
-@dataclass(frozen=True)
+@frozen
 class Room:
     """What a site has for members of one kind. A limit is None where there is none."""
 

@@ -1,8 +1,8 @@
 """Suggests how to resubmit a job that has failed or escalated, from its last ending."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Ending
 from dunscaith.spec.words import Cause
 
@@ -10,7 +10,7 @@ from dunscaith.spec.words import Cause
 TRANSIENT = frozenset({Cause.PREEMPTED, Cause.NODE_LOST, Cause.REQUEUED, Cause.UNKNOWN})
 
 
-@dataclass(frozen=True)
+@frozen
 class Time:
     """The time limit that an attempt ran out of, and the longest that the site allows."""
 
@@ -20,7 +20,7 @@ class Time:
     resumes: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Remedy:
     """A resubmit, with these changes if any."""
 

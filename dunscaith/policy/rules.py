@@ -1,16 +1,15 @@
 """A job's rules, and what follows from them before anything goes wrong."""
 
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Since, Stored
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.extensions import NO_SIGNAL
 from dunscaith.spec.size import Mebibytes
-from dunscaith.spec.words import IDLE, Action, Cause, State
+from dunscaith.spec.words import IDLE, NO_SIGNAL, Action, Cause, State
 
 # The supervisor never survives these causes, so another process has to see them.
 UNSUPERVISED = frozenset({Cause.NODE_LOST, Cause.CANCELLED, Cause.UNKNOWN})
@@ -65,7 +64,7 @@ class Resilience(Stored):
         return 2 if self.stop_signal == NO_SIGNAL else 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     rules: tuple[Rule, ...]
     resilience: Resilience

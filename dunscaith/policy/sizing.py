@@ -4,10 +4,10 @@ It only ever lowers a request, and leaves a margin, since too little costs a who
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.usage import Usage, total
 
 MARGIN, TIME_MARGIN = 1.25, 1.5
@@ -18,7 +18,7 @@ SHORTEST_TIME = timedelta(minutes=10)
 WORTHWHILE = 2 / 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Size:
     """What one node needs, and for how long. Memory is in mebibytes."""
 

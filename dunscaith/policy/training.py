@@ -5,13 +5,13 @@ A *training* is one call of `train` or `fit`, or one loop. It has the same name 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field, FiniteFloat, ValidationError, WrapValidator
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Fact
 from dunscaith.spec.words import Cause
 
@@ -154,7 +154,7 @@ def _none_if_damaged(value: object, parse: Callable[[object], Counts | None]) ->
 OptionalCounts = Annotated[Counts | None, WrapValidator(_none_if_damaged)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Run:
     """An attempt, as far as its steps go."""
 

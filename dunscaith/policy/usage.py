@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 
 from pydantic import FiniteFloat
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.fact import Fact
 
 # A GPU that has done nothing for this long, or for half of `idleAfter`, is worth a person's look.
@@ -75,7 +75,7 @@ class Usage(Fact):
         return self.idle_gpus >= self.gpus > 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Asked:
     """What an attempt has asked for."""
 

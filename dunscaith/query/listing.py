@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from heapq import merge
@@ -12,6 +11,7 @@ from dunscaith.adapter import Phase
 from dunscaith.engine.describe import NO_CAUSE
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, NewerFormatError, readable
+from dunscaith.frozen import frozen
 from dunscaith.records.lookup import read_jobs
 from dunscaith.records.record import Record
 from dunscaith.records.summary import DAMAGED, NEWER, UNREADABLE, Summary, read_summary, summarise
@@ -45,7 +45,7 @@ class Row(NamedTuple):
     log: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """A filter on rows.
 

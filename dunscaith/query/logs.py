@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from dunscaith.frozen import frozen
 from dunscaith.node.protocol import LOG_NAME
 from dunscaith.query.pods import Pod, pods_of
 from dunscaith.records.record import Record
@@ -15,14 +15,14 @@ BLOCK = 1 << 20
 ALL = "all"
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     attempt: int
     label: str
     path: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """A filter on a job's logs."""
 

@@ -1,9 +1,9 @@
 """Lists a job's pods. A pod is what runs on one of the job's nodes, for one role."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.records.lookup import refuse_sweep
 from dunscaith.records.record import Record
 
@@ -11,7 +11,7 @@ from dunscaith.records.record import Record
 ONLY_ROLE = "main"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pod:
     record: Record
     name: str
@@ -38,7 +38,7 @@ def pods_of(record: Record, attempt: int | None = None) -> list[Pod]:
     ]
 
 
-@dataclass(frozen=True)
+@frozen
 class PodChoice:
     role: str | None = None
     replica: int | None = None

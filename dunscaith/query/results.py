@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from dunscaith.engine.describe import JobStatus
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.query.sweep import MemberStatus, SweepStatus
 from dunscaith.records.result import flatten
 from dunscaith.spec.spelling import closest
@@ -15,7 +15,7 @@ from dunscaith.spec.spelling import closest
 OWN_COLUMNS = ("index", "id", "state", "cause", "error")
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A table of members. A column whose name is taken gets the prefix `params.` or `result.`."""
 

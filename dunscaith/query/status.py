@@ -10,7 +10,6 @@ from dunscaith.engine.context import Context
 from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus, describe
 from dunscaith.engine.host import Host
 from dunscaith.engine.observing.observe import observe
-from dunscaith.engine.observing.warm_start import how_started
 from dunscaith.engine.queue_view import QueueView, ask_scheduler
 from dunscaith.engine.queueing.exclusion import excluded_nodes
 from dunscaith.errors import readable
@@ -48,7 +47,7 @@ def present_in_full(host: Host, record: Record) -> JobStatus:
             log = Path(os.path.realpath(failure.log) if record.job.log_dir else failure.log)
             last = tuple(islice(last_words(record.disk, log), LAST_LINES))[::-1]
             failure = failure.model_copy(update={"log": str(log), "last_lines": last})
-        start, reason = how_started(record, record.state.attempts[attempt.number - 1])
+        start, reason = _how_started(record, attempt.number)
         found = {"failure": failure, "warning": _unsaved_warning(record, attempt)}
         attempts.append(attempt.model_copy(update={**found, "start": start, "cold_reason": reason}))
     update = {"attempts": tuple(attempts), "remedy": remedy_command(context)}
@@ -92,6 +91,14 @@ def _present(context: Context) -> JobStatus:
             f"nothing while {pause} exists" if pause else "`dunscaith reconcile` submits it"
         )
     return status.model_copy(update=update)
+
+
+def _how_started(record: Record, attempt: int) -> tuple[str | None, str]:
+    if not record.job_at(attempt).resilience.preload:
+        return None, ""
+    from dunscaith.engine.observing.warm_start import how_started  # which reads commands
+
+    return how_started(record, record.state.attempts[attempt - 1])
 
 
 def _left_out(context: Context) -> tuple[str, ...]:

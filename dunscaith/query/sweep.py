@@ -14,7 +14,7 @@ from dunscaith.policy.fact import Fact
 from dunscaith.policy.usage import total
 from dunscaith.query.failures import FailureGroup, group_failures, read_failure
 from dunscaith.query.packs import PackStatus, queued_packs
-from dunscaith.query.status import present, present_in_full
+from dunscaith.query.status import present
 from dunscaith.query.usage import fit, idle_now
 from dunscaith.records.events import SweepEnded
 from dunscaith.records.job import SweepTerms
@@ -68,10 +68,7 @@ class SweepStatus(JobStatus):
     jobs: tuple[MemberStatus, ...]
 
 
-def status_of(host: Host, record: Record) -> JobStatus:
-    """Return the full status of a job or a sweep."""
-    if not record.job.sweep:
-        return present_in_full(host, record)
+def sweep_in_full(host: Host, record: Record) -> SweepStatus:
     sweep = Sweep(host.root, record)
     status, members = present_sweep(host, sweep)
     jobs = tuple(_in_full(sweep, each) for each in members)

@@ -1,10 +1,10 @@
 """Every path under a record root."""
 
-from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote
 
+from dunscaith.frozen import frozen
 from dunscaith.node.protocol import TASK_CONFIG, report_name
 
 
@@ -16,7 +16,7 @@ def revised(path: Path, revision: str) -> Path:
     return path.with_suffix(f".{revision}{path.suffix}") if revision else path
 
 
-@dataclass(frozen=True)
+@frozen
 class AttemptPaths:
     directory: Path
 
@@ -139,7 +139,7 @@ class AttemptPaths:
         return self.directory / "endpoint"
 
 
-@dataclass(frozen=True)
+@frozen
 class JobPaths:
     directory: Path
 
@@ -300,7 +300,7 @@ class JobPaths:
         return AttemptPaths(self.directory / f"attempts/{number}")
 
 
-@dataclass(frozen=True)
+@frozen
 class ServicePaths:
     directory: Path
 
@@ -323,7 +323,7 @@ class ServicePaths:
         return self.directory / "busy"
 
 
-@dataclass(frozen=True)
+@frozen
 class RootPaths:
     directory: Path
 

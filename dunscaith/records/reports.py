@@ -5,11 +5,11 @@ Any other file among the reports is ignored.
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Ending, Findings, SupervisorReport, TaskReport
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.hangs import Hang
@@ -23,7 +23,7 @@ TASK_REPORT = re.compile(r"task-(0|[1-9][0-9]*)\.json")
 F = TypeVar("F", bound=Fact)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reports:
     supervisor: SupervisorReport | None = None
     interim: Findings | None = None
@@ -31,7 +31,7 @@ class Reports:
     tasks: tuple[TaskReport, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class FollowUpLog:
     # The follow-up job has made its pass. A wrapper's exit code could not show that.
     has_receipt: bool

@@ -1,9 +1,10 @@
 """A job's state, as folded from its events."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timedelta
 
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Actor
 from dunscaith.policy.packing import Pack
 from dunscaith.records.events import (
@@ -25,7 +26,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.spec.words import Action, Cause, State
 
 
-@dataclass(frozen=True)
+@frozen
 class Submission:
     """All tries to submit under one token. At most one of the resulting jobs can claim it."""
 
@@ -59,7 +60,7 @@ class Submission:
         return self.unclear_tries > (self.handle is not None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """One execution of the command: planned, then claimed, then ended."""
 
@@ -99,7 +100,7 @@ class Attempt:
         return (self.ended_at or now) - self.claim.at if self.claim else timedelta()
 
 
-@dataclass(frozen=True)
+@frozen
 class Hold:
     """A hold on a job, which keeps its next attempt from starting."""
 
@@ -109,7 +110,7 @@ class Hold:
     rule: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class StateChange:
     """An event that moved the job into a state or found it idle, and how its notice stands."""
 
@@ -120,7 +121,7 @@ class StateChange:
     idled: Idled | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Upload:
     """How far uploading the outputs has got, for the latest attempt for which it began."""
 
@@ -131,7 +132,7 @@ class Upload:
     done: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class JobState:
     """A job's state after `version` events. `attempts` is empty until the job has been opened."""
 

@@ -3,10 +3,10 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import yaml
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.namespace import Key, Value
 from dunscaith.spec.reading.mistakes import Mistake
 from dunscaith.spec.reading.scalars import resolve
@@ -15,7 +15,7 @@ _ORDER = ("name", "command", "env", "workDir", "nodes", "gpusPerNode", "procsPer
 _MAX_INLINE_LIST_LENGTH = 80
 
 
-@dataclass(frozen=True)
+@frozen
 class Draft:
     keys: tuple[Key, ...]
     notes: tuple[Mistake, ...]

@@ -28,9 +28,7 @@ from dunscaith.spec.model import (
 )
 from dunscaith.spec.size import Mebibytes
 from dunscaith.spec.spelling import one_of
-from dunscaith.spec.words import IDLE, State
-
-NO_SIGNAL = "none"
+from dunscaith.spec.words import IDLE, NO_SIGNAL, State
 
 
 class GrowMemory(Model):

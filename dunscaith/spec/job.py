@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.duration import Duration
 from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.launch import Launch, Resources, Role
+from dunscaith.spec.launch import Launch, Role
 from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.model import (
     NOT_EMPTY,
@@ -22,6 +23,7 @@ from dunscaith.spec.model import (
     Text,
     matching,
 )
+from dunscaith.spec.resources import Resources
 from dunscaith.spec.rules import Recovery
 from dunscaith.spec.server import Server
 from dunscaith.spec.variables import Variables
@@ -84,7 +86,7 @@ class Script(NamedTuple):
         return self.text.partition("\n")[0][2:].strip().split(None, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class SweepSpec:
     members: tuple[MemberSpec, ...] = field(repr=False)
     max_running: int
@@ -95,7 +97,7 @@ class SweepSpec:
     template: "Template | None" = field(default=None, repr=False, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """A job file combined with the settings. Each extension overrides the settings' key by key."""
 

@@ -19,16 +19,13 @@ from dunscaith.spec.model import (
     Text,
     matching,
 )
-from dunscaith.spec.size import Memory
+from dunscaith.spec.resources import HIGHEST_PRIORITY, Resources
 from dunscaith.spec.variables import Variables
 from dunscaith.spec.words import BATCH
 
 WORKSPACE = "/workspace"
 DEFAULT_DEBUG = timedelta(hours=1)
 MOST_ROLES = 32
-# The type that `dunscaith gpus` gives to GPUs that have none.
-ANY_GPU = "gpu"
-HIGHEST_PRIORITY = 6
 
 _LABEL = "[a-z0-9-]{1,40}"
 _VOLUME = re.compile(r"([A-Za-z0-9][\w.-]*|/[^:]*):(/[^:]*)(:ro)?", re.ASCII)
@@ -125,14 +122,6 @@ class Bucket(Model):
     region: Line | None = None
     access_key: Line = Field(repr=False)
     secret_key: Line = Field(repr=False)
-
-
-class Resources(Model):
-    """What each node is to have. A value here overrides the adapter's own options."""
-
-    gpu_type: Line | None = None
-    cpus_per_node: PositiveCount | None = None
-    memory: Memory | None = None
 
 
 class Role(Resources):

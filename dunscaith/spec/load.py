@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from dunscaith.node.shell import BOURNE_SHELLS
 from dunscaith.spec import script
+from dunscaith.spec.built_in import BUILT_IN, LAUNCH, RESILIENCE, SWEEP
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import Job, JobFile, Script
@@ -24,7 +25,7 @@ from dunscaith.spec.launchers.plan import LaunchPlan
 from dunscaith.spec.launchers.planner import plan_launch
 from dunscaith.spec.members import read_sweep
 from dunscaith.spec.model import Model
-from dunscaith.spec.namespace import BUILT_IN, LAUNCH, RESILIENCE, SWEEP, Namespace
+from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.points import AfterEach
 from dunscaith.spec.reading.document import Document, Elsewhere, read_bytes
 from dunscaith.spec.reading.layers import ARGUMENTS, Override, node_of

@@ -4,10 +4,11 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.spec.job import Job, MemberSpec, SweepSpec
 from dunscaith.spec.points import AfterEach, Point, join
 from dunscaith.spec.reading.document import Document
@@ -162,7 +163,7 @@ def fill_changes(
     return Override((), filler.fill().root)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Filler:
     """Replaces the placeholders in a document with one member's values."""
 

@@ -1,17 +1,14 @@
 """What an extension adds to the job file and to the settings."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
-from dunscaith.spec.extensions import Resilience
-from dunscaith.spec.launch import Launch
+from dunscaith.frozen import frozen
 from dunscaith.spec.model import Model
-from dunscaith.spec.sweep import SweepLimits, SweepOptions
 
 Value = str | int | Sequence["Value"] | Mapping[str, "Value"] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     """One key of the job file. `namespace` names its extension, and is empty at the top level."""
 
@@ -22,7 +19,7 @@ class Key:
     line: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Namespace:
     """An extension's name, and its models for the job file and for the settings.
 
@@ -34,9 +31,3 @@ class Namespace:
     settings: type[Model]
     # Returns the job file's keys for a batch script's directives, or raises MistakesError.
     read_script: Callable[[str], Sequence[Key]] | None = None
-
-
-LAUNCH = Namespace("launch", Launch, Launch)
-RESILIENCE = Namespace("resilience", Resilience, Resilience)
-SWEEP = Namespace("sweep", SweepOptions, SweepLimits)
-BUILT_IN = (LAUNCH, RESILIENCE, SWEEP)

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.spec.reading.layers import GRID, Override, node_of
 from dunscaith.spec.reading.mistakes import excerpt
 from dunscaith.spec.reading.scalars import resolve
@@ -25,7 +26,7 @@ class Point(NamedTuple):
     counterpart: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class AfterEach(Override):
     """The override that makes a job a sweep, with a member for each of another sweep's."""
 

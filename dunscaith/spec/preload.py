@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.launchers import torchrun
 from dunscaith.spec.launchers.parser import is_python, parse
 
@@ -11,7 +11,7 @@ _FLAGS = re.compile(r"-([bBdEIOPqRsSuv]*)(?:([mWX])(.*))?", re.DOTALL)
 NOT_PYTHON = "the command is not python SCRIPT, python -m MODULE or torchrun"
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpreter:
     """One invocation of Python, which runs either a script or a module."""
 

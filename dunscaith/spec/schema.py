@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from dunscaith.spec.built_in import BUILT_IN
 from dunscaith.spec.job import JobFile
 from dunscaith.spec.model import Model
-from dunscaith.spec.namespace import BUILT_IN, Namespace
+from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.variables import RESERVED_PREFIX
 from dunscaith.spec.words import Action
 

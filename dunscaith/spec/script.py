@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from dunscaith.node.shell import SHELL
+from dunscaith.spec.built_in import LAUNCH, RESILIENCE
 from dunscaith.spec.extensions import Resilience
 from dunscaith.spec.job import JobFile, Script
 from dunscaith.spec.launch import Launch
-from dunscaith.spec.namespace import LAUNCH, RESILIENCE, Key, Namespace
+from dunscaith.spec.namespace import Key, Namespace
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import node_of
 from dunscaith.spec.reading.mistakes import KeyPath, Mistake, MistakesError

@@ -1,21 +1,21 @@
 """The settings: facts of the site, and defaults for each extension."""
 
 import os
-import pwd
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool
 
+from dunscaith.frozen import frozen
+from dunscaith.spec.built_in import BUILT_IN
 from dunscaith.spec.model import Line, Model
-from dunscaith.spec.namespace import BUILT_IN, Namespace
+from dunscaith.spec.namespace import Namespace
 from dunscaith.spec.reading.document import Document, Elsewhere, read_bytes
 from dunscaith.spec.reading.remedies import A_MAPPING, keys_at
 from dunscaith.spec.server import Serving
-
-SITE_FILE = "/etc/dunscaith/config.yaml"
+from dunscaith.spec.settings_files import account, home, settings_files
 
 DEFAULT_TRANSPORT = "commands"
 
@@ -30,7 +30,7 @@ class Images(Model):
     presets: Mapping[Line, Line] = {}
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     root: str | None = None
     python: str | None = None
@@ -90,7 +90,7 @@ def load_settings(
     `namespaces` are the adapters' extensions, and are not iterated when there is no file. Raise
     BadInputError for any mistake.
     """
-    paths = [path for path in (SITE_FILE, _user_file(environ)) if os.path.lexists(path)]
+    paths = settings_files(environ)
     if not paths:
         return Settings()
     known = (*BUILT_IN, *namespaces)
@@ -140,27 +140,6 @@ def _read(path: str, namespaces: Sequence[Namespace]) -> tuple[_Site, dict[str, 
     return site, sections
 
 
-def _user_file(environ: Mapping[str, str]) -> str:
-    directory = environ.get("XDG_CONFIG_HOME", "")
-    if not os.path.isabs(directory):
-        directory = os.path.join(_home(environ), ".config")
-    return os.path.join(directory, "dunscaith", "config.yaml")
-
-
 def _expand(template: str, environ: Mapping[str, str]) -> str:
-    path = template.replace("{user}", _account(environ)[0])
-    return (_home(environ).rstrip("/") + path[1:] or "/") if path.startswith("~") else path
-
-
-def _home(environ: Mapping[str, str]) -> str:
-    home = environ.get("HOME", "")
-    return home if os.path.isabs(home) else _account(environ)[1]
-
-
-def _account(environ: Mapping[str, str]) -> tuple[str, str]:
-    """Return the user's name and home, from the password database so that cron finds the same."""
-    try:
-        entry = pwd.getpwuid(os.getuid())
-    except KeyError:
-        return environ.get("USER") or str(os.getuid()), "/"
-    return entry.pw_name, entry.pw_dir
+    path = template.replace("{user}", account(environ)[0])
+    return (home(environ).rstrip("/") + path[1:] or "/") if path.startswith("~") else path

@@ -4,9 +4,10 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.spec.reading.corrections import inline
 from dunscaith.spec.reading.env_file import read_dotenv
 from dunscaith.spec.reading.layers import Override, node_of
@@ -18,7 +19,7 @@ Key = tuple[str, ...]
 MANIFEST = "manifest"
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     kind: str
     path: str

@@ -3,9 +3,10 @@
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import Override
 from dunscaith.spec.reading.scalars import Ambiguous
@@ -16,7 +17,7 @@ _SECRET_KEYS = ("secrets", "accessKey", "secretKey")
 _NO_SECRET = "-"
 
 
-@dataclass(frozen=True)
+@frozen
 class Template:
     """The file with its flags applied, its placeholders unfilled, and no secret's value."""
 

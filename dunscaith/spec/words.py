@@ -5,6 +5,8 @@ from typing import Final
 
 # The `launcher` with which the command runs once, as sbatch would run it.
 BATCH = "batch"
+# The `stopSignal` with which there is only the stop file.
+NO_SIGNAL = "none"
 # What `notify` can tell of, besides the states.
 IDLE: Final = "idle"
 

@@ -10,9 +10,9 @@ from dunscaith.adapter import namespaces
 from dunscaith.errors import BadInputError, RecordError
 from dunscaith.records.record import Record
 from dunscaith.records.secrets import kept_secrets
+from dunscaith.spec.built_in import BUILT_IN
 from dunscaith.spec.job import Script
 from dunscaith.spec.load import parse_file
-from dunscaith.spec.namespace import BUILT_IN
 from dunscaith.spec.reading.corrections import SECRET_KEYS
 from dunscaith.spec.reading.document import Document, read_bytes
 from dunscaith.spec.reading.layers import Override, node_of

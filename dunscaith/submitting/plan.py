@@ -3,13 +3,14 @@
 import os
 import resource
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from dunscaith.adapter import Adapter, Connection, Scheduler
 from dunscaith.engine.host import Host
 from dunscaith.engine.request import first_request
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.policy.grade import Grade, Grading
 from dunscaith.records.job import Membership, Need, ResolvedJob, SweepTerms
 from dunscaith.records.lookup import read_jobs
@@ -41,7 +42,7 @@ LOCAL_NAMES = frozenset(
 LOCAL_PREFIXES = ("SSH_", "DISPATCH_", "PET_", "TORCHELASTIC_", "PMI_", "PMIX_", "OMPI_COMM_")
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     job: ResolvedJob
     # The files of the job's private directory.

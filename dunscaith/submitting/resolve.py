@@ -22,8 +22,8 @@ from dunscaith.records.job import (
     TorchrunWiring,
 )
 from dunscaith.spec.job import Job
-from dunscaith.spec.launch import Resources
 from dunscaith.spec.launchers.plan import LaunchPlan
+from dunscaith.spec.resources import Resources
 from dunscaith.spec.script import stored_name
 from dunscaith.spec.settings import Settings
 from dunscaith.submitting.containers import containers, locate_image

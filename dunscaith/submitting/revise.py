@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from pydantic import JsonValue
@@ -11,16 +11,17 @@ from pydantic import JsonValue
 from dunscaith.adapter import Connection
 from dunscaith.engine.host import Host
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities, Grading, grade
 from dunscaith.records.job import Part, ResolvedJob, difference
 from dunscaith.records.record import Record, new_nonce
 from dunscaith.records.secrets import secret_names
 from dunscaith.records.sweep import Private
+from dunscaith.spec.built_in import RESILIENCE
 from dunscaith.spec.job import Job, Script
 from dunscaith.spec.load import read_job
 from dunscaith.spec.members import fill_changes
 from dunscaith.spec.model import Model
-from dunscaith.spec.namespace import RESILIENCE
 from dunscaith.spec.reading.layers import GRID, SECRETS, Override, flag, node_of
 from dunscaith.spec.reading.remedies import keys_at
 from dunscaith.spec.settings import DEFAULT_TRANSPORT, Settings
@@ -38,7 +39,7 @@ CHANGEABLE = (
 _PART_KEYS = {each.alias for each in Part.model_fields.values()}
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """What the owner asks for in an update or a resubmit, and the flaws that they accept."""
 
@@ -50,7 +51,7 @@ class Change:
     script: Mapping[str, str] | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Revision:
     job: ResolvedJob
     private: Private

@@ -3,11 +3,11 @@
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -22,7 +22,7 @@ Progress = Callable[[int, int], None]
 _Ignores = tuple[tuple[Path, "GitIgnoreSpec"], ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     source: Path
     # Each directory comes before what is in it.

@@ -4,7 +4,6 @@ The record accepts one claim for each attempt, which keeps duplicate or stale jo
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 
 from dunscaith.adapter import Allocation, Phase, Run
@@ -15,6 +14,7 @@ from dunscaith.engine.observing.ending import conclude
 from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queueing.cleanup import is_retired
 from dunscaith.engine.submit_limit import current_limit, reason_to_requeue
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Ending, Evidence
 from dunscaith.policy.nodes import choose
 from dunscaith.records.events import Claimed, TurnedAway, Widened
@@ -23,7 +23,7 @@ from dunscaith.records.state import Attempt
 from dunscaith.spec.words import Action, Cause
 
 
-@dataclass(frozen=True)
+@frozen
 class NotYet:
     """A reason to wait and then try again."""
 

@@ -3,7 +3,6 @@
 import io
 import marshal
 import os
-from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.machinery import SourceFileLoader
@@ -11,6 +10,7 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
+from dunscaith.frozen import frozen
 from dunscaith.node import shell
 from dunscaith.records.record import Record
 
@@ -24,7 +24,7 @@ MAIN = "import sys\nfrom dunscaith.node.main import main\nsys.exit(main(*sys.arg
 UNCHECKED = b"\x01".ljust(12, b"\0")
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     shim: Path
     hooks: Path

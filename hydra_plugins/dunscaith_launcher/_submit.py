@@ -20,9 +20,9 @@ from dunscaith.errors import BadInputError
 from dunscaith.functions.archive import pack
 from dunscaith.functions.future import JobFuture
 from dunscaith.functions.worker import command
+from dunscaith.spec.built_in import SWEEP
 from dunscaith.spec.job import Job, MemberSpec
 from dunscaith.spec.members import gather
-from dunscaith.spec.namespace import SWEEP
 from dunscaith.spec.reading.document import Document
 from dunscaith.spec.reading.layers import node_of
 from dunscaith.spec.sweep import SweepLimits

@@ -21,7 +21,7 @@ def write(path: Path, text: str) -> None:
 
 @pytest.fixture
 def load(tmp_path: Path, monkeypatch) -> Callable[..., Settings]:
-    monkeypatch.setattr("dunscaith.spec.settings.SITE_FILE", str(tmp_path / "site.yaml"))
+    monkeypatch.setattr("dunscaith.spec.settings_files.SITE_FILE", str(tmp_path / "site.yaml"))
 
     def load(user: str, site: str = "", **environ: str) -> Settings:
         write(tmp_path / "site.yaml", site)
@@ -118,8 +118,8 @@ def test_without_a_file_neither_yaml_nor_an_adapter_is_loaded(tmp_path):
     code = f"""
 import sys
 import dunscaith.spec.load, dunscaith_slurm.options
-from dunscaith.spec import settings
-settings.SITE_FILE = {str(tmp_path / "site.yaml")!r}
+from dunscaith.spec import settings, settings_files
+settings_files.SITE_FILE = {str(tmp_path / "site.yaml")!r}
 namespaces = iter(["untouched"])
 print(settings.load_settings(namespaces) == settings.Settings(), *namespaces, "yaml" in sys.modules)
 """

@@ -22,9 +22,9 @@ from dunscaith.adapter import (
 from dunscaith.errors import BadInputError, SchedulerError
 from dunscaith.imports import with_own_path
 from dunscaith.policy.evidence import Sign
-from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import Model
 from dunscaith.spec.namespace import Namespace
+from dunscaith.spec.resources import HIGHEST_PRIORITY
 from dunscaith.spec.size import ALL
 from dunscaith_slurm import arguments, logs, packs, resizing, script, variables
 from dunscaith_slurm.batch import directives, reading, start

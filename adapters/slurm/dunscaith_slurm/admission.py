@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from dunscaith.adapter import Shortfall, SubmitLimit
 from dunscaith.errors import SchedulerError
+from dunscaith.frozen import frozen
 from dunscaith_slurm import sbatch
 from dunscaith_slurm.commands import Answer
 from dunscaith_slurm.site import read_fields, read_minutes
@@ -21,7 +21,7 @@ _MEBIBYTES = {"": 1, "K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**
 QosRecords = Mapping[str, Mapping[str, str]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Start:
     """What `sbatch --test-only` would give a job."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from dunscaith.adapter import Shape
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith_slurm.gres import GPU, gpus_in
 from dunscaith_slurm.options import SlurmOptions
 from dunscaith_slurm.script import ALL_MEMORY, gpu_count, minutes
@@ -31,7 +31,7 @@ _SHORTEST = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Option:
     key: str
     written: str

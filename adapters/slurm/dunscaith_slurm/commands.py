@@ -8,11 +8,11 @@ import subprocess
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from dunscaith.adapter import Connection
 from dunscaith.errors import SchedulerError
+from dunscaith.frozen import frozen
 
 TIMEOUT = 30
 POLL_INTERVAL = 0.05
@@ -21,7 +21,7 @@ CLUSTER = "DUNSCAITH_CLUSTER"
 CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """A command's exit code and output. `code` is None if the command timed out."""
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from dunscaith.adapter import Gpus
-from dunscaith.spec.launch import ANY_GPU
+from dunscaith.spec.resources import ANY_GPU
 from dunscaith_slurm.site import UNUSABLE
 
 FORMAT = "NodeList:|,PartitionName:|,StateLong:|,Gres:|,GresUsed:"

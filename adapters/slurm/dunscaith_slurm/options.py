@@ -9,8 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
 
 from dunscaith.spec.duration import Duration
-from dunscaith.spec.launch import HIGHEST_PRIORITY
 from dunscaith.spec.model import NOTHING_IS_NONE, Line, Model, PositiveCount
+from dunscaith.spec.resources import HIGHEST_PRIORITY
 from dunscaith.spec.size import Memory
 from dunscaith_slurm import hostlist
 

@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from importlib.metadata import version
@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from dunscaith.engine.host import Host
 from dunscaith.errors import DunscaithError, NewerFormatError
+from dunscaith.frozen import frozen
 from dunscaith.policy.evidence import Blame
 from dunscaith.policy.faults import believed
 from dunscaith.policy.grade import WATCHER_REMEDY
@@ -35,7 +36,7 @@ class Verdict(StrEnum):
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     name: str
     verdict: Verdict

@@ -1,8 +1,7 @@
 """Weigh an attempt's error against the root's list of faulty nodes, and add it to that list."""
 
 from dunscaith.engine.context import Context
-from dunscaith.node.errors import Errors
-from dunscaith.node.failure import LONG_TAIL
+from dunscaith.node.errors import LONG_TAIL, Errors
 from dunscaith.policy.evidence import Blame, Ending, Symptom
 from dunscaith.policy.faults import Fault, believed
 from dunscaith.records.faults import add_fault, read_faults

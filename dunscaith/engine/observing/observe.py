@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 from dunscaith.adapter import Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.dependencies import end_of_wait
-from dunscaith.engine.observing.ending import conclude
 from dunscaith.engine.observing.evidence import Supervisor, check_supervisor, gather
 from dunscaith.engine.observing.notes import is_cancelled
 from dunscaith.engine.observing.takeover import (
@@ -87,7 +86,7 @@ def _success_unseen(context: Context) -> e.Event | None:
     """End the attempt as a success from its reports alone, while the scheduler is out of reach."""
     if not (context.state.attempt.claim and (ending := success(evidence := gather(context)))):
         return None
-    return conclude(context, ending, evidence)
+    return _conclude(context, ending, evidence)
 
 
 def _adoption(context: Context) -> e.Event | None:
@@ -123,7 +122,7 @@ def _unfulfilled(context: Context, evidence: Evidence, reason: str) -> e.Event:
     """Widen a restart or requeue that never happened to a resubmit, unless it was cancelled."""
     ending, before = classify(evidence), context.state.attempts[-2].end
     if ending.cause is Cause.CANCELLED and before and before.ending.cause is not Cause.CANCELLED:
-        return conclude(context, ending, evidence)
+        return _conclude(context, ending, evidence)
     return e.Widened(reason=reason)
 
 
@@ -133,7 +132,7 @@ def _first_node_lost(context: Context, node: str) -> e.Event:
     if context.state.attempt.via is Action.RESTART and not reason_to_requeue(context):
         return e.Widened(reason=detail)
     ending = Ending(cause=Cause.NODE_LOST, detail=detail, bad_nodes=(node,))
-    return conclude(context, ending, Evidence())
+    return _conclude(context, ending, Evidence())
 
 
 def _over(context: Context) -> e.Event | None:
@@ -151,7 +150,7 @@ def _over(context: Context) -> e.Event | None:
     # A restart whose allocation has ended becomes a new job, unless none can be had.
     if attempt.via is Action.RESTART and not attempt.claim and not reason_to_requeue(context):
         return _unfulfilled(context, evidence, "the allocation is gone")
-    return conclude(context, ending, evidence)
+    return _conclude(context, ending, evidence)
 
 
 def _may_be_cancelled(context: Context, evidence: Evidence) -> bool:
@@ -221,7 +220,7 @@ def _notice(context: Context, cause: Cause, detail: str, actor: Actor | None) ->
     policy = context.job.policy
     position = policy.position(cause)
     if position is not None and policy.rules[position].action is Action.ESCALATE:
-        return conclude(context, Ending(cause=cause, detail=detail, actor=actor), Evidence())
+        return _conclude(context, Ending(cause=cause, detail=detail, actor=actor), Evidence())
     return e.Noticed(cause=cause, detail=detail, actor=actor)
 
 
@@ -240,7 +239,7 @@ def _blocked(context: Context, run: Run) -> e.Event | None:
         waited = context.now() - (context.state.attempt.submitted_at or context.now())
         if run.passed_over or waited > START_TIMEOUT:
             detail = f"it cannot start now, and queue is false: {run.reason}"
-            return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+            return _conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if run.blocked and not context.state.hold:
         return no_capacity(context, run.reason)
     return e.Found() if context.state.attempt.no_capacity else None
@@ -249,7 +248,13 @@ def _blocked(context: Context, run: Run) -> e.Event | None:
 def no_capacity(context: Context, detail: str) -> e.Event | None:
     """Return the event that ends the attempt, if a rule covers no-capacity, or else a notice."""
     if context.job.policy.position(Cause.NO_CAPACITY) is not None:
-        return conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
+        return _conclude(context, Ending(cause=Cause.NO_CAPACITY, detail=detail), Evidence())
     if context.state.attempt.no_capacity != detail:
         return e.Noticed(cause=Cause.NO_CAPACITY, detail=detail)
     return None
+
+
+def _conclude(context: Context, ending: Ending, evidence: Evidence) -> e.Event:
+    from dunscaith.engine.observing.ending import conclude  # which `status` seldom needs
+
+    return conclude(context, ending, evidence)

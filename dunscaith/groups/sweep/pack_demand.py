@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from dunscaith.adapter import Handle, Pack, Phase, Run
 from dunscaith.engine.context import Context
 from dunscaith.engine.observing.tasks_alive import alive_for
 from dunscaith.engine.queue_view import QueueView, packs_of
+from dunscaith.frozen import frozen
 from dunscaith.groups.sweep.counterparts import has_due_turn
 from dunscaith.groups.sweep.holders import SlotHolders
 from dunscaith.groups.sweep.ready import NEW_PACK, is_in_time, is_ready, kind_of
@@ -16,7 +16,7 @@ from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep
 
 
-@dataclass(frozen=True)
+@frozen
 class SeenPack:
     """One pack, as the sweep's record and the queue show it."""
 
@@ -53,7 +53,7 @@ class SeenPack:
         return started if is_current else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Demand:
     """What a sweep lacks for one kind of member."""
 

@@ -14,7 +14,8 @@ from dunscaith.node import processes
 from dunscaith.node.batch import ssh
 from dunscaith.node.batch.outcome import Outcome, failure_files
 from dunscaith.node.batch.tee import Tee, write_all
-from dunscaith.node.failure import SHORT_TAIL, STEP_OUT_OF_MEMORY, NotStartedError
+from dunscaith.node.errors import SHORT_TAIL
+from dunscaith.node.failure import STEP_OUT_OF_MEMORY, NotStartedError
 from dunscaith.node.program import Program
 from dunscaith.node.protocol import CONFIG_VARIABLE, Place
 from dunscaith.node.signal_handlers import is_shell, kind_of

@@ -23,7 +23,8 @@ from threading import Event, Thread
 from dunscaith.node import hooks, processes
 from dunscaith.node.batch.outcome import FAILURE_PREFIX, failure_files
 from dunscaith.node.batch.tee import Tee
-from dunscaith.node.failure import LONG_TAIL, MemoryKills, read_failure, shell_code
+from dunscaith.node.errors import LONG_TAIL
+from dunscaith.node.failure import MemoryKills, read_failure, shell_code
 from dunscaith.node.gpus import Gpus
 from dunscaith.node.protocol import (
     HAS_FAILED,

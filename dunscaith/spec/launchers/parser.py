@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.spelling import closest
 
 _PYTHON = re.compile(r"python(3(\.[0-9]+t?)?)?")
@@ -18,7 +18,7 @@ class CommandError(ValueError):
         self.remedies = remedies
 
 
-@dataclass(frozen=True)
+@frozen
 class Grammar:
     """How a launcher is invoked, and which flags it has. Every name here has underscores."""
 
@@ -50,7 +50,7 @@ class Grammar:
         return full if is_settled else {self.aliases.get(name, name)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Flag:
     name: str
     value: str
@@ -64,7 +64,7 @@ class Flag:
         return self.span.start
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     """A command that runs a launcher. The launcher's flags are `argv[start:end]`."""
 

@@ -1,15 +1,15 @@
 """The plan for starting a job's command, and the checks that all launchers share."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.launchers.parser import Call, CommandError, read_number
 
 Conflicts = Iterator[tuple[int, str]]
 """The position in the command of each flag that contradicts the job file, and a remedy."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Counts:
     """The job file's counts. 0 means that the key is not given."""
 
@@ -22,7 +22,7 @@ class Counts:
         return self.procs_per_node or self.gpus_per_node or 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Torchrun:
     """What the shim must know of torchrun, or of another launcher that sets its workers' ranks."""
 
@@ -34,7 +34,7 @@ class Torchrun:
     c10d: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Launcher:
     """What the shim on each node must add to a command that runs accelerate or deepspeed."""
 
@@ -46,7 +46,7 @@ class Launcher:
     supplies_count: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchPlan:
     """How many tasks a node gets, and what each task runs."""
 

@@ -5,12 +5,12 @@ A node's *layer* is the flag that set it. Messages name the layer in place of a 
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
 from numbers import Integral, Real
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 from dunscaith.spec.duration import format_duration
 from dunscaith.spec.reading.mistakes import MistakesError, key_excerpt
 from dunscaith.spec.reading.scalars import Ambiguous, resolve
@@ -29,7 +29,7 @@ SECRETS = ("extensions", "launch", "secrets")
 GRID = ("extensions", "sweep", "grid")
 
 
-@dataclass(frozen=True)
+@frozen
 class Override:
     """A value that replaces the file's at `path`."""
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from dunscaith.errors import BadInputError
+from dunscaith.frozen import frozen
 
 MOST_SHOWN = 50
 PASTE = "take out what is wrong, and paste these lines, which replace any key of the same name:"
@@ -13,7 +13,7 @@ _LONGEST_VALUE = 60
 KeyPath = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Mistake:
     line: int | None
     text: str

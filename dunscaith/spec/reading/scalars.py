@@ -1,10 +1,11 @@
 """What an unquoted scalar means under YAML 1.2's core schema, of which JSON's is a subset."""
 
 import re
-from dataclasses import dataclass
+
+from dunscaith.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Ambiguous:
     """A number that readers disagree on, such as 010. No key of any model takes one."""
 

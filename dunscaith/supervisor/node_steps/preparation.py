@@ -14,6 +14,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.observing.bad_nodes import bad_in_allocation
 from dunscaith.engine.observing.takeover import SUCCESSOR
 from dunscaith.engine.queue_view import ask_scheduler
+from dunscaith.frozen import frozen
 from dunscaith.node.protocol import CLEAN_UP, PREPARE_JOB, PREPARE_NODE
 from dunscaith.policy.evidence import Sign
 from dunscaith.records.events import Claimed, Prepared
@@ -43,7 +44,7 @@ class NotPreparedError(Exception):
     signs: tuple[Sign, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class PendingAttempt:
     """The attempt whose tasks start once the nodes are prepared."""
 

@@ -4,18 +4,18 @@ import json
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from dunscaith.adapter import Adapter
 from dunscaith.engine.observing.evidence import LOG_TAIL
+from dunscaith.frozen import frozen
 from dunscaith.node.protocol import ANSWER
 from dunscaith.records.record import Record
 from dunscaith.supervisor.machine import BatchMachine, Child, Spawn, kill_srun
 from dunscaith.supervisor.task_config import ConfiguredPart, srun_environment, write_config
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeStep:
     """A request to run a command once on each node. `srun` is the batch script's argv of srun."""
 

@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError, excerpt
 
 # An entry is NAME or NAME,LETTER, and then = if it needs a value or ? if it may have one.
@@ -37,7 +38,7 @@ _SRUN = """
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "cpu_bind": "cpu-bind"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     line: int
     name: str

@@ -3,8 +3,8 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
+from dunscaith.frozen import frozen
 from dunscaith.spec.reading.mistakes import Mistake, MistakesError
 
 # These stand for values that only the running script has: its first node, and an arbitrary number.
@@ -39,7 +39,7 @@ _UNSTABLE = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Lines:
     setup: list[str]
     # The last command with its variables expanded, and the number of its line.
