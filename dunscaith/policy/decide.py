@@ -249,5 +249,8 @@ def _feasible_action(
         return action, ""
     can_requeue = not (grown or situation.holder or situation.requeue_obstacle)
     if situation.keeps_id and can_requeue:
-        return Action.REQUEUE, "" if action is Action.REQUEUE else f"widened to requeue: {obstacle}"
-    return Action.RESUBMIT, f"{action} widened to resubmit: {obstacle}"
+        return (
+            Action.REQUEUE,
+            "" if action is Action.REQUEUE else f"{action} became requeue: {obstacle}",
+        )
+    return Action.RESUBMIT, f"{action} became resubmit: {obstacle}"

@@ -214,7 +214,7 @@ def _widened(job: JobState, reason: str) -> JobState:
     """Turn the planned attempt into a resubmit, and note that in the last ending's decision."""
     *earlier, planned = job.attempts
     if planned.via is not Action.RESUBMIT and (last := earlier[-1]).end:
-        note = f"{planned.via} widened to resubmit: {reason}"
+        note = f"{planned.via} became resubmit: {reason}"
         decision = last.end.decision.model_copy(update={"action": Action.RESUBMIT, "note": note})
         earlier[-1] = replace(last, end=last.end.model_copy(update={"decision": decision}))
     kept = {name: getattr(planned, name) for name in ("delay", "memory", "job", "updates")}

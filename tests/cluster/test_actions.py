@@ -41,7 +41,7 @@ def test_a_requeue_that_slurm_refuses_widens_to_resubmit_on_the_same_budget(me, 
     me.tell("trip")
     status = job.await_end()
     assert story(status) == ["succeeded", "non-zero-exit resubmit", "none"]
-    assert "requeue widened to resubmit" in status["attempts"][0]["note"]
+    assert "requeue became resubmit" in status["attempts"][0]["note"]
     assert status["budgets"][0]["left"] == 1
 
 

@@ -169,7 +169,7 @@ def test_a_quick_reboot_widens_to_resubmit_and_is_counted_once(me, cluster, when
     status = job.await_end()
     taken_over = ["node-lost restart"] * (when == "after")
     assert story(status) == ["succeeded", *taken_over, "node-lost resubmit", "none"]
-    assert "restart widened to resubmit" in status["attempts"][-2]["note"]
+    assert "restart became resubmit" in status["attempts"][-2]["note"]
     assert status["budgets"][0]["left"] == 0
 
 

@@ -11,6 +11,7 @@ from dunscaith import __all__ as exported
 from dunscaith.cli.main import dunscaith
 from dunscaith.engine import describe
 from dunscaith.manifest.model import Manifest
+from dunscaith.policy.usage import Usage
 from dunscaith.records.events import Event
 from dunscaith.spec import settings
 from dunscaith.spec.extensions import Notify, Resilience
@@ -42,7 +43,8 @@ def commands(group=dunscaith, prefix=""):
             yield from commands(command, f"{name} ")
         else:
             arguments = command.collect_usage_pieces(click.Context(command))[1:]
-            flags = {each.opts[-1] for each in command.params if isinstance(each, click.Option)}
+            options = [each for each in command.params if isinstance(each, click.Option)]
+            flags = {flag for each in options for flag in (each.opts[-1], *each.secondary_opts)}
             yield " ".join([prefix + name, *arguments]), flags - COMMON_FLAGS
 
 
@@ -76,6 +78,7 @@ def test_the_commands_have_their_arguments_and_flags():
         ),
         ("settings.md", "Serving", keys(Serving)),
         ("settings.md", "Sections", keys(SlurmSettings) - keys(SlurmOptions)),
+        ("usage.md", "How it is measured", keys(Usage)),
         ("recovery.md", "Causes", set(Cause)),
         ("recovery.md", "Actions", set(Action)),
         ("record.md", "Events", {each.model_fields["kind"].default for each in get_args(Event)}),
