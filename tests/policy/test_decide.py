@@ -44,7 +44,7 @@ def test_causes_by_actions(cause, action, becomes):
     assert (made.action, made.rule) == (action if becomes == "-" else becomes, 0)
     assert made.state == {"hold": "held", "escalate": "escalated"}.get(action, "pending")
     assert made.spends == (made.state == "pending")
-    assert ("widened" in made.note) == (becomes != "-")
+    assert ("became" in made.note) == (becomes != "-")
 
 
 @pytest.mark.parametrize("cause", Cause)

@@ -41,7 +41,7 @@ def answers(root, commands):
 
 def reworded(text):
     """Put text for people back into the words that the fixtures have."""
-    return text.replace(" keeps running", " runs on")
+    return text.replace(" keeps running", " runs on").replace(" became ", " widened to ")
 
 
 def steady(command, code, text):
