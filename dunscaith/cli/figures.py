@@ -52,7 +52,7 @@ def tables(report: Report) -> Iterator[list[Sequence[str]]]:
 
     def timed(title: str, rows: list[tuple[str, float]]) -> list[Sequence[str]]:
         cells = ((name, span(s), percent(s, total.wall_seconds)) for name, s in rows if s >= 0.5)
-        return [(title, "Time", "Of elapsed"), *cells]
+        return [(title, "Time", "% of elapsed"), *cells]
 
     uses = [(USES[key], seconds) for key, seconds in total.split_seconds]
     waits = [(WAITS.get(c, f"after {c}"), seconds) for c, seconds in total.lost_seconds.items()]

@@ -23,7 +23,7 @@ from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import span
 
-KEPT = "Kept steps is the part of the elapsed time spent in steps that were not lost."
+KEPT = "Kept steps is the % of elapsed time in steps not lost, in jobs that show steps."
 
 
 @click.command()

@@ -39,7 +39,7 @@ def page(report: Report) -> str:
 <title>dunscaith report</title>
 <style>{Path(__file__).with_name("style.css").read_text()}</style>
 <h1>{title if needy else "No job needs"} you</h1>
-<p class="dim">{" ".join(figures.sentences(report.total))} As of {report.at:%F %R} UTC.</p>
+<p class="dim">{" ".join(figures.sentences(report.total))} As of {report.at:%b %d, %R} UTC.</p>
 {"".join(map(_trouble, report.attention))}
 <h2>Jobs</h2>
 <p>{legend(report.jobs)}</p>
@@ -64,7 +64,9 @@ def _trouble(each: Attention) -> str:
 
 
 def _link(log: str | None) -> str:
-    return f'<p><a href="file://{quote(os.fsencode(log))}">{_text(log)}</a></p>' if log else ""
+    if not log:
+        return ""
+    return f'<p>Log: <a href="file://{quote(os.fsencode(log))}">{_text(Path(log).name)}</a></p>'
 
 
 def _job(job: JobReport) -> str:
@@ -106,12 +108,12 @@ def _sweep(sweep: SweepStatus, report: Report) -> str:
     return f"""<details{"" if sweep.state is State.SUCCEEDED else " open"}>
 <summary><b>Sweep <bdi>{_text(sweep.name)}</bdi></b> {format_counts(sweep.counts)}{used}
 <small>{sweep.id}</small></summary>
-{_fit(sweep.fit)}{"".join(failures)}
+{"".join(failures)}
 <div class="plots">{"".join(plots(table, rows))}</div>
 <div class="results">{_table(table.columns, cells)}</div>
 <details><summary>Each member's attempts{f", but for {more} more" if more else ""}</summary>
 {"".join(map(_job, drawn))}</details>
-</details>
+</details>{_fit(sweep.fit)}
 """
 
 

@@ -26,7 +26,7 @@ def legend(jobs: Iterable[JobReport]) -> str:
     spans = [each for job in jobs for each in job.spans]
     keys = {"waiting": "#8883"}
     for cause in sorted({each.cause for each in spans}):
-        keys["succeeded or running" if cause == NO_CAUSE else cause] = _colour(cause)
+        keys["succeeded or running" if cause == NO_CAUSE else f"ended by {cause}"] = _colour(cause)
     if any(each.steps for each in spans):
         keys |= {"steps kept": "var(--steps)", "steps lost, and so redone": "var(--bad)"}
     return " ".join(
