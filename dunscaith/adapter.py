@@ -531,6 +531,10 @@ class Adapter(ABC):
         """Return the KEY=VALUE that gives a job only so many CPUs a node, if one does."""
         return None
 
+    def takes_gpu_count(self, options: Options) -> bool:
+        """Tell whether a new `gpusPerNode` would agree with a job's options."""
+        return False
+
     def shortest_time(self, options: Options) -> timedelta:
         """Return the shortest time limit that agrees with the options."""
         return timedelta()

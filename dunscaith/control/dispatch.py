@@ -16,7 +16,7 @@ from dunscaith.records.record import Record
 from dunscaith.records.sweep import Sweep, sweep_of
 from dunscaith.spec.reading.layers import GRID
 from dunscaith.spec.words import Cause, State
-from dunscaith.submitting.edits import with_edits
+from dunscaith.submitting.edits import note_flags, with_edits
 from dunscaith.submitting.revise import Change
 
 
@@ -42,6 +42,7 @@ def update(host: Host, record: Record, change: Change, now: bool = False) -> lis
         warnings = sweep_actions.update(host, Sweep(host.root, record), change, now)
     else:
         warnings = job_actions.update(host, record, change, now)
+    note_flags(sweep.record if (sweep := sweep_of(host.root, record)) else record, change)
     return warnings + _reconcile_dependents(host, record)
 
 
@@ -57,7 +58,8 @@ def resubmit(
     if only_failed and not record.job.sweep and record.state.state is State.SUCCEEDED:
         raise BadInputError(f"job {record.id} has succeeded; leave --failed out to run it again")
     adds_points = any(each.path[:-1] == GRID for each in change.overrides)
-    change, edits = with_edits(sweep.record if sweep else record, change, from_file)
+    flags, submitted = change, sweep.record if sweep else record
+    change, edits = with_edits(submitted, flags, from_file)
     if sweep:
         reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # ends a pending cancel
         record.refresh()
@@ -67,8 +69,9 @@ def resubmit(
         warnings = sweep_actions.resubmit_member(host, sweep, record, member.index, change)
     else:
         warnings = sweep_actions.resubmit(host, sweep, change, only_failed)
-    if edits and not (sweep and (member or only_failed or adds_points)):
-        edits.accept()  # otherwise some members still differ from the file
+    if edits:
+        edits.accept(is_for_all=not (sweep and (member or only_failed or adds_points)))
+    note_flags(submitted, flags)
     return warnings + _reconcile_dependents(host, record)
 
 

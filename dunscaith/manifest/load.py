@@ -53,7 +53,7 @@ def read_manifest(
         raise document.refuse("this is a job file; run it with `dunscaith submit`")
     if not isinstance(document.value(), dict | None):
         raise document.refuse("write a mapping that has at least kind")
-    source = source_of(SUBJECT, name, document.root) if data else None
+    written = document.root
     document.lay(overrides)
     _keep_text(document)
     document.refuse_bare_tilde("workdir", "write the directory's full path")
@@ -66,6 +66,7 @@ def read_manifest(
     document.finish()
     label = manifest.name or f"{manifest.kind}-{os.urandom(3).hex()}"
     job = lower.job(manifest, label, env, launch, namespaces, settings)
+    source = source_of(SUBJECT, name, written, overrides) if data else None
     return Assembly(manifest, replace(job.read_from(name), source=source))
 
 

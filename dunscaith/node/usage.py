@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Seconds between samples. The wait is the task's age, between these two.
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 0.5, 30
+# Seconds between looks at the memory alone, which need no search for the task's processes.
+GLANCE_INTERVAL = 2
 # A warm start or a Pyxis image takes its last seconds with it, so its wait is this share of that.
 ADOPTED_SHARE = 0.05
 # A rate of processor use counts only if it has lasted so many seconds.
@@ -49,6 +51,10 @@ class Meter:
         self._highest = self._peak = 0
         # The task's memory at the last sample, less that of its largest process.
         self._beside_largest = 0
+        # The most of files that it has had mapped, which the kernel counts in a process's peak.
+        self._mapped = 0
+        # The task's cgroups at the last sample, and its processes that had none.
+        self._cgroups, self._loose = set[str](), list[int]()
         self._fixed: Json = {}
 
     @property
@@ -95,7 +101,11 @@ class Meter:
 
     def _watch(self, started_at: float) -> None:
         wait = SHORTEST_INTERVAL
-        while not self._stop.wait(wait):
+        while not self._stop.wait(min(wait, GLANCE_INTERVAL)):
+            if (wait := wait - GLANCE_INTERVAL) > 0:
+                with self._lock:
+                    self._peak = max(self._peak, self._in_use(_sizes(self._loose)))
+                continue
             self.sample(self._find())
             wait = (time.monotonic() - started_at) * (ADOPTED_SHARE if processes.adopted else 1)
             wait = min(max(wait, SHORTEST_INTERVAL), LONGEST_INTERVAL)
@@ -123,28 +133,49 @@ class Meter:
         self._seconds[first] = max(self._seconds.get(first, 0), seconds)
 
     def _add_memory(self, pids: list[int], exited_peak: int) -> None:
-        """Take the memory in use, plus what each process has since freed of a new peak of its own.
-
-        A step's cgroup counts shared pages once, and includes the files in /dev/shm. Without one,
-        the processes' sizes are added up.
-        """
-        texts = (re.findall(r"Vm(?:HWM|RSS):\s+(\d+)", processes.read(p, "status")) for p in pids)
-        found = zip(pids, texts, strict=True)
-        sizes = {pid: [int(each) << 10 for each in text] for pid, text in found if len(text) == 2}
+        """Take the memory in use, plus what each process has since freed of a new peak."""
+        sizes = _sizes(pids)
         self._add_exited_peak(exited_peak)
         cgroups = {pid: _step_cgroup(pid) for pid in (os.getpid(), *sizes)}
-        in_use = sum(map(_in_cgroup, filter(None, {*cgroups.values()})))
-        in_use += sum(size for pid, (_, size) in sizes.items() if not cgroups[pid])
-        freed = (top - size for pid, (top, size) in sizes.items() if top > self._peaks.get(pid, 0))
-        self._peak = max(self._peak, in_use + sum(freed))
-        self._peaks = {pid: top for pid, (top, _) in sizes.items()}
+        self._cgroups = {*filter(None, cgroups.values())}
+        self._loose = [pid for pid in sizes if not cgroups[pid]]
+        in_use = self._in_use(sizes)
+        grown = (each for pid, each in sizes.items() if each.top > self._peaks.get(pid, 0))
+        freed = sum(max(each.top - self._mapped - each.held, 0) for each in grown)
+        self._peak = max(self._peak, in_use + freed)
+        self._peaks = {pid: each.top for pid, each in sizes.items()}
         self._highest = max([self._highest, *self._peaks.values()])
-        self._beside_largest = max(in_use - max((each[1] for each in sizes.values()), default=0), 0)
+        self._beside_largest = max(in_use - max((e.held for e in sizes.values()), default=0), 0)
+
+    def _in_use(self, sizes: dict[int, _Size]) -> int:
+        """Add up the cgroups, which count shared pages once, and the processes outside them."""
+        groups = [*map(_in_cgroup, self._cgroups)]
+        self._mapped = max([self._mapped, *(each.mapped for each in (*groups, *sizes.values()))])
+        loose = [sizes[pid] for pid in self._loose if pid in sizes]
+        return sum(each.held for each in (*groups, *loose))
 
     def _add_exited_peak(self, peak: int) -> None:
         """Count a process that has grown and exited since the last sample."""
         if peak > self._highest:
-            self._highest, self._peak = peak, max(self._peak, self._beside_largest + peak)
+            self._highest = peak
+            self._peak = max(self._peak, self._beside_largest + peak - self._mapped)
+
+
+class _Size:
+    """In bytes: what could not be given back, the files that are mapped, and the peak of both."""
+
+    def __init__(self, held: int, mapped: int, top: int = 0) -> None:
+        self.held, self.mapped, self.top = held, mapped, top
+
+
+def _sizes(pids: list[int]) -> dict[int, _Size]:
+    found = {}
+    for pid in pids:
+        figures = re.findall(r"(?:VmHWM|VmRSS|RssFile):\s+(\d+)", processes.read(pid, "status"))
+        with suppress(ValueError):
+            top, size, mapped = (int(each) << 10 for each in figures)
+            found[pid] = _Size(size - mapped, mapped, top)
+    return found
 
 
 def _step_cgroup(pid: int) -> str:
@@ -153,10 +184,11 @@ def _step_cgroup(pid: int) -> str:
     return directory if STEP in directory and os.path.exists(f"{directory}/memory.stat") else ""
 
 
-def _in_cgroup(directory: str) -> int:
-    """Return the bytes that a cgroup could not give back. Version 2 says anon for rss."""
-    text = _read(f"{directory}/memory.stat")
-    return sum(map(int, re.findall(r"^(?:rss|anon|shmem) (\d+)", text, re.MULTILINE)))
+def _in_cgroup(directory: str) -> _Size:
+    """Measure a cgroup, with its files in /dev/shm. Version 2 has names of its own."""
+    text = f"\n{_read(f'{directory}/memory.stat')}"
+    patterns = (r"\n(?:rss|anon|shmem) (\d+)", r"\n(?:mapped_file|file_mapped) (\d+)")
+    return _Size(*(sum(map(int, re.findall(each, text))) for each in patterns))
 
 
 def _limit(directory: str) -> int | None:

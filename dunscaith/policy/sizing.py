@@ -37,7 +37,9 @@ def needed(jobs: Sequence[Sequence[Usage]], workers: int, warning: timedelta) ->
     attempts = [usage for job in jobs for usage in job]
     if (peaks := total(attempts)) is None:
         return None
-    gpus = peaks.peak_gpus if all(each.peak_gpus is not None for each in attempts) else None
+    # Work between two samples is not seen, so a job is never told to do without a GPU.
+    are_read = all(each.peak_gpus is not None for each in attempts)
+    gpus = max(peaks.peak_gpus or 0, 1) if are_read else None
     memory = ceil(peaks.peak_memory_bytes / 2**20 * MARGIN) + OWN_MEMORY
     longest = max(sum(each.seconds for each in job) for job in jobs)
     minutes = ceil((longest * TIME_MARGIN + warning.total_seconds()) / 60)

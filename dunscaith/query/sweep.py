@@ -81,7 +81,7 @@ def sweep_in_full(host: Host, record: Record) -> SweepStatus:
         each.index: each.params for each in jobs if each.state in (*FAILED, State.SUCCEEDED)
     }
     return SweepStatus(
-        **dict(status) | _usage(sweep, status, members),
+        **dict(status) | _usage(sweep, members),
         max_running=sweep.terms.max_running,
         max_failed=sweep.terms.max_failed,
         after_each=sweep.terms.after_each,
@@ -229,18 +229,17 @@ def _progress(
     return {"state": State.RUNNING if has_begun else State.PENDING, "reason": "", "next": then}
 
 
-def _usage(sweep: Sweep, status: JobStatus, members: Sequence[Standing]) -> dict[str, object]:
+def _usage(sweep: Sweep, members: Sequence[Standing]) -> dict[str, object]:
     """Return the fields of a sweep's status that tell what its members have used."""
     disk, runs = sweep.root.disk, []
     for each in members:
         numbers = range(1, each.count_of_attempts + 1)
         paths = sweep.root.paths.job(each.id or "")
-        runs.append([*filter(None, (read_usage(disk, paths.attempt(n)) for n in numbers))])
-    causes = {each.cause for each in members}
-    has_finished = status.state.finished and any(e.state == State.SUCCEEDED for e in members)
+        runs.append([read_usage(disk, paths.attempt(n)) for n in numbers])
+    is_whole = all(each.state == State.SUCCEEDED for each in members)
     return {
-        "usage": total([usage for run in runs for usage in run]),
-        "fit": fit(sweep.record.next_job, runs, causes) if has_finished else None,
+        "usage": total([usage for run in runs for usage in run if usage]),
+        "fit": fit(sweep.record.next_job, runs) if is_whole else None,
     }
 
 

@@ -1,6 +1,6 @@
 """Adds what a job or a sweep has used to its status, and the `--set` flags that would be enough."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from dunscaith.adapter import Adapter, find_adapter
@@ -11,7 +11,7 @@ from dunscaith.records.job import ResolvedJob
 from dunscaith.records.record import Record
 from dunscaith.records.usage import read_usage
 from dunscaith.spec.duration import format_duration
-from dunscaith.spec.words import Cause, State
+from dunscaith.spec.words import State
 
 
 def usages(record: Record) -> list[Usage | None]:
@@ -50,28 +50,24 @@ def idle_now(record: Record) -> str:
 
 def job_fit(record: Record, found: Sequence[Usage | None]) -> str | None:
     """Return the flags for a job that has succeeded. Any other may not have reached its peak."""
-    if record.state.state is not State.SUCCEEDED or not (found[-1] and found[-1].is_final):
+    return fit(record.job, [found]) if record.state.state is State.SUCCEEDED else None
+
+
+def fit(job: ResolvedJob, found: Sequence[Sequence[Usage | None]]) -> str | None:
+    """Return the flags that fit each of these whole runs of a job, if they would save anything."""
+    if not all(run and run[-1] and run[-1].is_final for run in found):
         return None
-    return fit(record.job, [[*filter(None, found)]])
-
-
-def fit(
-    job: ResolvedJob, runs: Sequence[Sequence[Usage]], causes: Collection[str] = ()
-) -> str | None:
-    """Return the flags that fit each of these runs of a job, if they would save anything.
-
-    `causes` are those for which some of them have failed.
-    """
+    runs = [[*filter(None, run)] for run in found]
     warning = max(job.resilience.grace or timedelta(), _script_lead(job))
     size = needed(runs, job.workers_per_node, warning)
     if size is None or job.roles or job.stays_up or job.server:
         return None
-    last = [each[-1] for each in runs if each]
+    last = [each[-1] for each in runs]
     adapter = find_adapter(job.adapter)
-    changes = [] if Cause.OUT_OF_MEMORY in causes else [*_resources(adapter, job, size, last)]
+    changes = [*_resources(adapter, job, size, last)]
     time = max(size.time, adapter.shortest_time(job.options))
     limits = [each.time_limit_seconds for each in last]
-    if Cause.TIME_LIMIT not in causes and is_worthwhile(time.total_seconds(), limits):
+    if is_worthwhile(time.total_seconds(), limits):
         changes.append(f"timeLimit={format_duration(time)}")
     return " ".join(f"--set {each}" for each in changes) or None
 
@@ -93,10 +89,13 @@ def _resources(
     )
     # With fewer workers it would be another training, and a script keeps the GPUs that it names.
     fewest = job.workers_per_node if job.is_batch or job.workers_per_node > 1 else 0
-    lowers_gpus = size.gpus is not None and fewest <= size.gpus < min(e.gpus_per_node for e in last)
+    is_fewer = size.gpus is not None and fewest <= size.gpus < min(e.gpus_per_node for e in last)
+    lowers_gpus = is_fewer and adapter.takes_gpu_count(job.options)
     count = size.cpus if cpus else min(each or 0 for each in had_cpus)
-    memory = adapter.ask_for_memory(job.options, size.memory, count)
-    is_lower = is_worthwhile(size.memory << 20, [each.memory_bytes for each in last])
+    had_memory = [each.memory_bytes for each in last]
+    mebibytes = min([size.memory, *(each >> 20 for each in had_memory if each)])
+    memory = adapter.ask_for_memory(job.options, mebibytes, count)
+    is_lower = is_worthwhile(size.memory << 20, had_memory)
     # Unless a job names an amount of memory, it gets less with fewer CPUs or GPUs.
     is_pinned = not job.memory and (bool(cpus) or lowers_gpus)
     if is_pinned and not memory:

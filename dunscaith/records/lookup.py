@@ -52,11 +52,16 @@ def replacements(root: Root, ids: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def failures_replaced_by(root: Root, job: ResolvedJob) -> list[str]:
-    """List the failed jobs that nobody has dealt with, and whose work a new job does."""
+def failures_replaced_by(root: Root, new: Record) -> list[str]:
+    """List the failed jobs that nobody has dealt with, and whose work a new job does.
+
+    A job with another `env` may be the next seed of a loop, so it replaces none.
+    """
+    job = new.job
     summaries = {each: read_summary(f"{root.paths.jobs}/{each}") for each in root.failed()}
     named = (each for each, found in summaries.items() if not found or found.name == job.name)
-    return [each.id for each in read_jobs(root, named)[0] if _is_same_work(each.job, job)]
+    alike = (each for each in read_jobs(root, named)[0] if _is_same_work(each.job, job))
+    return [each.id for each in alike if _own_env(each) == _own_env(new)]
 
 
 def refuse_sweep(record: Record) -> None:
@@ -96,6 +101,11 @@ def _refuse_older_member(root: Root, ids: list[str], reference: str, found: Reco
 
 def _is_open(record: Record) -> bool:
     return bool(record.refresh().attempts and record.job)
+
+
+def _own_env(record: Record) -> dict[str, str]:
+    values = record.read_revised(record.paths.environment, record.job)
+    return {name: values[name] for name in record.job.env_names}
 
 
 def _is_same_work(one: ResolvedJob, other: ResolvedJob) -> bool:

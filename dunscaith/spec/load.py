@@ -90,8 +90,7 @@ def read_job(
         has_own_rules = any(each.path[0] == "recovery" for each in overrides)
         implied = 0 if has_own_rules else len(job.file.recovery.rules)
         job = job.changed(partial(replace, script=stored, implied_rules=implied))
-    source = source_of(document.kind, name, written, text)
-    return replace(job, source=source and source.with_flags(overrides))
+    return replace(job, source=source_of(document.kind, name, written, overrides, text))
 
 
 def parse_file(
@@ -185,17 +184,19 @@ def _places(*namespaces: Namespace) -> dict[str, Elsewhere]:
     places = {"rules": Elsewhere("move it under recovery", ("recovery", "rules"))}
     for each in namespaces:
         remedy = f'move it under extensions, to an item with "namespace: {each.name}"'
-        places[each.name] = Elsewhere(remedy, ("extensions", each.name), is_section=True)
         keys = keys_at(each.options)
+        places[each.name] = Elsewhere(remedy, ("extensions", each.name), keys)
         places |= {key: Elsewhere(remedy, ("extensions", each.name, key)) for key in keys}
     return places | {key: Elsewhere("move it to the top level", (key,)) for key in keys_at(JobFile)}
 
 
 def _split_command(document: Document) -> None:
     """Offer the list for a command that is written as one line."""
-    if isinstance(line := document.value("command"), str) and line.strip():
+    line = document.value("command")
+    if isinstance(line, str) and line.strip() and "\\" not in line:
         with suppress(ValueError):
-            needs_shell = re.search(r"[$`|&;<>()*?~\n]|^\w+=", line)
+            needs_shell = re.search(r"[$`|&;<>()*?~{[#\n]|^\w+=", line)
+            line = document.as_written("command")  # with a sweep's placeholders
             argv = ["bash", "-c", line] if needs_shell else shlex.split(line)
             document.correct(("command",), [Override(("command",), node_of(argv))])
 
@@ -207,10 +208,10 @@ def _find_extensions(
     extensions = document.value("extensions")
     if extensions is not None and not isinstance(extensions, list):
         document.reject(("extensions",), f"{A_LIST}, and give each item a namespace")
-        names = [key for key in extensions if key in known] if isinstance(extensions, dict) else []
-        for each in names:
-            document.move(("extensions", each), ("extensions", each), is_section=True)
-        if names:
+        if isinstance(extensions, dict) and extensions and extensions.keys() <= known.keys():
+            for each in extensions:
+                section = ("extensions", each)
+                document.move(section, section, keys_at(known[each].options))
             document.correct(("extensions",), [])
     places: dict[str, list[KeyPath]] = {}
     for at, extension in enumerate(extensions if isinstance(extensions, list) else []):

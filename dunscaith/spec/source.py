@@ -2,17 +2,17 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, replace
 
-from dunscaith.errors import BadInputError
+from pydantic.alias_generators import to_camel
+
 from dunscaith.frozen import frozen
 from dunscaith.spec.reading.corrections import inline
 from dunscaith.spec.reading.env_file import read_dotenv
 from dunscaith.spec.reading.layers import Override, node_of
 from dunscaith.spec.reading.tree import Node
-from dunscaith.spec.template import without_secrets
+from dunscaith.spec.template import SECRET_KEYS, without_secrets
 
 # The path of a key that is compared whole: a variable, a key of an extension, or any other key.
 Key = tuple[str, ...]
@@ -25,18 +25,28 @@ class Source:
     path: str
     # Where it was submitted, which is where its relative paths start.
     directory: str
+    script: str | None = field(default=None, repr=False)
+    # The paths that flags have set, at the submit or since.
+    flags: Sequence[Key] = ()
     # Each key's value as YAML, with no secret in it.
-    values: Mapping[Key, str] = field(repr=False)
-    script: str | None = field(repr=False)
-    # When the files that hold its secrets were last written, since their values are not kept.
-    secrets_written: Sequence[int]
-    # The keys of which a flag has changed a part, as `-- ARGS` does of the command.
-    patched: Sequence[Key] = ()
+    values: Mapping[Key, str] = field(default_factory=dict, repr=False)
+    # The variables of each of its dotenv files, with no secret's value.
+    dotenvs: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    secret_names: Sequence[str] = ()
+    # When each file that holds its secrets was last written, since their values are not kept.
+    secrets_written: Mapping[str, int] = field(default_factory=dict)
+    # The keys whose edits only some members of a sweep have taken.
+    uneven: Sequence[Key] = ()
 
-    def with_flags(self, overrides: Sequence[Override]) -> "Source":
-        paths = (each.path for each in overrides)
-        keys = (key for path in paths if (key := key_of(path)) != path)
-        return replace(self, patched=(*self.patched, *dict.fromkeys(keys)))
+    def with_flags(self, paths: Iterable[Key]) -> "Source":
+        return replace(self, flags=[*dict.fromkeys([*self.flags, *paths])])
+
+    def is_set_by_flag(self, key: Key) -> bool:
+        return any(key[: len(path)] == path for path in self.flags)
+
+    def is_patched_by_flag(self, key: Key) -> bool:
+        """Tell whether a flag has changed a part of a key, as `-- ARGS` does of the command."""
+        return any(path[: len(key)] == key != path for path in self.flags)
 
     def encode(self) -> bytes:
         return json.dumps(vars(self) | {"values": [*self.values.items()]}).encode()
@@ -45,52 +55,77 @@ class Source:
     def decode(cls, data: bytes) -> "Source":
         """Raise ValueError, LookupError or TypeError if the data is damaged."""
         keys = json.loads(data)
-        values = {tuple(key): text for key, text in keys["values"]}
-        return cls(**keys | {"values": values, "patched": [*map(tuple, keys["patched"])]})
+        keys |= {name: [*map(tuple, keys[name])] for name in ("flags", "uneven")}
+        return cls(**keys | {"values": {tuple(key): text for key, text in keys["values"]}})
 
 
 class SourceFile:
-    """A file's keys, with the variables of its dotenv files, as they are now."""
+    """A file's keys and secrets as they are now, with those of its dotenv files.
 
-    def __init__(self, kind: str, path: str, root: Node, script: str | None = None) -> None:
-        self._kind, self._path, self._script = kind, os.path.abspath(path), script
+    `before` is what has been known of it. A dotenv file that is gone keeps what it had then.
+    """
+
+    def __init__(self, before: Source, root: Node, script: str | None) -> None:
+        self._before, self._dotenvs = before, dict[str, Mapping[str, str]]()
         self.nodes, self._public = _keys(root), _keys(without_secrets(root, (), is_secret=False))
-        self.secrets_key = self._launch_key("secrets", "secrets")
-        own = self.nodes.get(self.secrets_key)
-        written = own.value.items() if own and isinstance(own.value, dict) else ()
-        self._secret_files = [self._path] if written else []
-        _, variables = self._dotenv(self._launch_key("envFile", "env_file"), "env file")
+        self._public.pop(self._launch_key("secrets"), None)
+        _, variables = self._dotenv("env_file")
         for nodes in (self.nodes, self._public):
             nodes |= {
                 ("env", k): node_of(v) for k, v in variables.items() if ("env", k) not in nodes
             }
-        file, secrets = self._dotenv(
-            self._launch_key("secretsFile", "secrets_file"), "secrets file"
+        (path, secrets), own = self._dotenv("secrets_file"), self._own_secrets()
+        if path:
+            self._dotenvs[path] = dict.fromkeys(secrets, "")
+        is_read = is_readable_again(path)
+        self.secrets = {**(secrets if is_read else {}), **own}
+        holders = [*([path] if is_read else []), *([before.path] if own else [])]
+        self.source = replace(
+            before,
+            script=script,
+            values={k: inline(node) for k, node in self._public.items() if node.value is not None},
+            dotenvs=self._dotenvs,
+            secret_names=[*{**secrets, **own}],
+            secrets_written={each: os.stat(each).st_mtime_ns for each in holders},
+            uneven=(),
         )
-        self._secret_files += [file] if file else []
-        self.secrets = secrets | {name: node.written for name, node in written}
 
-    def source(self) -> Source:
-        values = {key: inline(node) for key, node in self._public.items() if node.value is not None}
-        times = [os.stat(each).st_mtime_ns for each in self._secret_files]
-        return Source(self._kind, self._path, os.path.abspath("."), values, self._script, times)
+    def _launch_key(self, name: str) -> Key:
+        is_manifest = self._before.kind == MANIFEST
+        return (name,) if is_manifest else ("extensions", "launch", to_camel(name))
 
-    def _launch_key(self, in_job_file: str, in_manifest: str) -> Key:
-        return (in_manifest,) if self._kind == MANIFEST else ("extensions", "launch", in_job_file)
+    def _own_secrets(self) -> dict[str, str]:
+        """Return the secrets in the file itself, by the names that `--secret` knows them by."""
+        secrets, bucket = (
+            _entries(self.nodes.get(self._launch_key(name))) for name in ("secrets", "outputs_s3")
+        )
+        secrets |= {f"outputsS3.{to_camel(k)}": v for k, v in bucket.items() if k in SECRET_KEYS}
+        return {name: node.written for name, node in secrets.items()}
 
-    def _dotenv(self, key: Key, kind: str) -> tuple[str, dict[str, str]]:
+    def _dotenv(self, name: str) -> tuple[str, Mapping[str, str]]:
         """Read the dotenv file that a key names, whose variables then stand for that key."""
-        node = self.nodes.get(key)
-        if node and is_readable_again(node.written):
-            with suppress(BadInputError):
-                variables = read_dotenv(kind, node.written)
-                del self._public[key]
-                return node.written, variables
-        return "", {}
+        key = self._launch_key(name)
+        path = self.nodes[key].written if key in self.nodes else ""
+        if self._before.is_set_by_flag(key):
+            return "", {}
+        if is_readable_again(path):
+            self._dotenvs[path] = read_dotenv(name.replace("_", " "), path)
+        elif path in self._before.dotenvs:
+            self._dotenvs[path] = self._before.dotenvs[path]
+        else:
+            return "", {}
+        del self._public[key]
+        return path, self._dotenvs[path]
 
 
-def source_of(kind: str, path: str, root: Node, script: str | None = None) -> Source | None:
-    return SourceFile(kind, path, root, script).source() if is_readable_again(path) else None
+def source_of(
+    kind: str, path: str, root: Node, overrides: Sequence[Override], script: str | None = None
+) -> Source | None:
+    if not is_readable_again(path):
+        return None
+    directory, name = os.path.split(path)
+    place = Source(kind, os.path.join(os.path.realpath(directory), name), os.getcwd())
+    return SourceFile(place.with_flags(each.path for each in overrides), root, script).source
 
 
 def is_readable_again(path: str) -> bool:
@@ -98,17 +133,17 @@ def is_readable_again(path: str) -> bool:
     return not is_stream and os.path.isfile(path)
 
 
-def key_of(path: Sequence[str]) -> Key:
-    return tuple(path[: {"env": 2, "extensions": 3}.get(path[0], 1) if path else 0])
+def _entries(node: Node | None) -> dict[str, Node]:
+    return {**node.value} if node and isinstance(node.value, dict) else {}
 
 
 def _keys(root: Node) -> dict[Key, Node]:
     found: dict[Key, Node] = {}
-    for key, node in root.value.items() if isinstance(root.value, dict) else ():
+    for key, node in _entries(root).items():
         if key == "env" and isinstance(node.value, dict):
             found |= {(key, name): each for name, each in node.value.items()}
         elif key == "extensions" and isinstance(node.value, list):
-            for keys in (each.value for each in node.value if isinstance(each.value, dict)):
+            for keys in map(_entries, node.value):
                 space = keys["namespace"].written if "namespace" in keys else ""
                 found |= {(key, space, k): each for k, each in keys.items() if k != "namespace"}
         else:

@@ -13,7 +13,7 @@ from dunscaith.spec.reading.scalars import Ambiguous
 from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.sweep import PLACEHOLDER
 
-_SECRET_KEYS = ("secrets", "accessKey", "secretKey")
+SECRET_KEYS = ("secrets", "accessKey", "secretKey", "access_key", "secret_key")
 _NO_SECRET = "-"
 
 
@@ -74,7 +74,7 @@ def without_secrets(node: Node, axes: Collection[str], is_secret: bool) -> Node:
         entries = {
             key: item
             if key == "env" and not is_secret
-            else without_secrets(item, axes, is_secret or key in _SECRET_KEYS)
+            else without_secrets(item, axes, is_secret or key in SECRET_KEYS)
             for key, item in node.value.items()
         }
         return node._replace(value=entries)

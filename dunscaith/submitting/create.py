@@ -89,8 +89,8 @@ def open_job(
         raise DunscaithError(
             "opening the job took so long that another process voided it; submit it again"
         )
-    with suppress(OSError):
-        for job_id in () if job.member else failures_replaced_by(root, job):
+    with suppress(OSError, DunscaithError):
+        for job_id in () if job.member else failures_replaced_by(root, record):
             root.dismiss(job_id)
     return record
 

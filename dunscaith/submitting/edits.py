@@ -1,8 +1,8 @@
 """Finds what has been edited in a job's file since its submit, and turns that into a change."""
 
 import os
-from collections.abc import Iterator
-from contextlib import chdir
+from collections.abc import Collection, Iterator
+from contextlib import chdir, suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -13,18 +13,21 @@ from dunscaith.records.secrets import kept_secrets
 from dunscaith.spec.built_in import BUILT_IN
 from dunscaith.spec.job import Script
 from dunscaith.spec.load import parse_file
-from dunscaith.spec.reading.corrections import SECRET_KEYS
+from dunscaith.spec.reading.corrections import PRIVATE_KEYS
 from dunscaith.spec.reading.document import Document, read_bytes
-from dunscaith.spec.reading.layers import Override, node_of
+from dunscaith.spec.reading.layers import SECRETS, Override, node_of
 from dunscaith.spec.reading.mistakes import MOST_SHOWN, excerpt
 from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.settings import load_settings
 from dunscaith.spec.source import MANIFEST, Key, Source, SourceFile
+from dunscaith.spec.sweep import PLACEHOLDER
 from dunscaith.submitting.revise import CHANGEABLE, Change
 
 FLAG = "--from-file"
 _SWEEP_LIMITS = (("extensions", "sweep", "maxRunning"), ("extensions", "sweep", "maxFailed"))
-_HIDDEN = {*SECRET_KEYS, "notify", "roles"}
+_HIDDEN = {*PRIVATE_KEYS, "roles"}
+# Stands for a script's text among the keys.
+_TEXT = ("its text",)
 LINES_SHOWN = 10
 
 
@@ -40,47 +43,63 @@ class Edits:
             else:
                 document, script = parse_file(data, old.path, namespaces())
             document.finish()
-            self._file = SourceFile(old.kind, old.path, document.root, script)
-            self._new = replace(self._file.source(), patched=old.patched)
+            self._file = SourceFile(old, _layered(document.root), script)
+        self._new = self._file.source
         was, now = old.values, self._new.values
         is_same_script = script is not None and script == old.script
-        keys = () if is_same_script else {**was, **now}
-        self._keys = [key for key in keys if was.get(key) != now.get(key)]
+        keys = [k for k in (() if is_same_script else {**was, **now}) if was.get(k) != now.get(k)]
+        keys += [_TEXT] if script != old.script else []
+        self._keys = [*dict.fromkeys([*keys, *old.uneven])]
+        self._is_rewritten = not self._new.secrets_written.items() <= old.secrets_written.items()
+        self._gone_secrets = [e for e in old.secret_names if e not in self._new.secret_names]
 
     def differences(self, has_new_secrets: bool) -> list[str]:
         """Say what differs, without the value of any variable or secret."""
         found = [*map(self._describe, self._keys)]
-        if self._new.script != self._old.script:
-            found.append(f"its text, at {_changed_lines(self._old.script, self._new.script)}")
-        is_rewritten = self._new.secrets_written != self._old.secrets_written
-        if is_rewritten and not has_new_secrets and self._file.secrets_key not in self._keys:
+        found += (f"secret {name} is gone" for name in self._gone_secrets)
+        if self._is_rewritten and not has_new_secrets:
             found.append("perhaps its secrets, whose file has been written")
         return found
 
     def add_to(self, change: Change) -> Change:
         """Return a change with the edits before its own flags. Raise if one cannot be made."""
-        keys = [key for key in self._keys if key != self._file.secrets_key]
+        old, keys = self._old, [key for key in self._keys if key != _TEXT]
+        # To take a key out of the file leaves the flag that has replaced it.
+        keys = [key for key in keys if key in self._new.values or not old.is_set_by_flag(key)]
         if obstacles := [*self._obstacles(keys)]:
-            again = f"{'launch' if self._old.kind == MANIFEST else 'submit'} {self._old.path}"
+            again = f"{'launch' if old.kind == MANIFEST else 'submit'} {old.path}"
             raise BadInputError("\n".join([*obstacles, f"run `dunscaith {again}` for a new job"]))
-        text = self._new.script if self._new.script != self._old.script else None
-        # A secret that a flag gave at submit outranks the file's, until that is written again.
-        is_rewritten = self._new.secrets_written != self._old.secrets_written
-        kept = {} if is_rewritten else kept_secrets(self._record)
-        secrets = {name: kept.get(name, value) for name, value in self._file.secrets.items()}
+        text = self._new.script if _TEXT in self._keys else None
         return replace(
             change,
             overrides=[*(Override(key, self._node(key)) for key in keys), *change.overrides],
-            secrets={**secrets, **change.secrets},
-            script=None if text is None else Script(text, self._old.path)._asdict(),
+            secrets={**self._secrets(change.secrets), **change.secrets},
+            script=None if text is None else Script(text, old.path)._asdict(),
         )
 
-    def accept(self) -> None:
-        """Note that the job now is as its file says."""
-        self._record.disk.write(self._record.paths.source, self._new.encode(), 0o600)
+    def accept(self, is_for_all: bool) -> None:
+        """Note that the job now is as its file says, or that some members of the sweep are."""
+        _write(self._record, self._new if is_for_all else replace(self._old, uneven=self._keys))
+
+    def _secrets(self, given: Collection[str]) -> dict[str, str]:
+        """Return the file's secrets, less those that a flag or a placeholder has given a value."""
+        kept, found = kept_secrets(self._record), dict[str, str]()
+        for name, value in self._file.secrets.items():
+            varies = self._record.job.sweep and PLACEHOLDER.search(value)
+            if not (varies or self._old.is_set_by_flag((*SECRETS, name))):
+                found[name] = value
+            elif self._is_rewritten and name not in given and kept.get(name, value) != value:
+                raise BadInputError(
+                    f"the job's secret {name} differs from the file's; say which with --secret"
+                )
+        return found
 
     def _describe(self, key: Key) -> str:
         was, now = self._old.values.get(key), self._new.values.get(key)
+        if key == _TEXT and self._new.script != self._old.script:
+            return f"its text, at {_changed_lines(self._old.script, self._new.script)}"
+        if was == now:
+            return f"{'.'.join(key)}, of which some members have taken an edit that is undone"
         if _HIDDEN.intersection(key):
             return f"{'.'.join(key)} is {'gone' if not now else 'changed' if was else 'new'}"
         if was and now and excerpt(was) == excerpt(now):
@@ -94,16 +113,17 @@ class Edits:
         allowed = () if self._old.kind == MANIFEST else (*CHANGEABLE, *_SWEEP_LIMITS, *adapters)
         if (self._old.script is None) != (self._new.script is None):
             yield "it has changed between a script and a job file"
+        yield from (f"a job's secret {name} cannot be taken out" for name in self._gone_secrets)
         for key in keys:
             if not any(key[: len(path)] == path for path in allowed):
                 yield f"a job's {'.'.join(key)} cannot be changed"
-            elif key in self._old.patched:
-                yield f"{'.'.join(key)} has been edited, and a flag had changed it at submit too"
+            elif self._old.is_patched_by_flag(key):
+                yield f"{'.'.join(key)} has been edited, and a flag had changed it too"
 
     def _node(self, key: Key) -> Node:
         """Return a key's new value. One that has been taken out goes back to the settings'."""
         if key in self._new.values:
-            return _layered(self._file.nodes[key])
+            return self._file.nodes[key]
         settings = load_settings(namespaces())
         spaces = (
             each for each in (*BUILT_IN, *namespaces()) if key[:2] == ("extensions", each.name)
@@ -114,15 +134,25 @@ class Edits:
         return node_of(next(defaults, {}).get(key[-1]), FLAG)
 
 
-def find_edits(record: Record) -> Edits | None:
-    """Return None if the job was not made from a file, or that file is gone."""
+def note_flags(record: Record, change: Change) -> None:
+    """Remember what the flags of a change have set, so that no later edit undoes it unasked."""
+    paths = [*(each.path for each in change.overrides), *((*SECRETS, k) for k in change.secrets)]
+    with suppress(RecordError):  # which `with_edits` raises where it matters
+        if paths and (source := _read(record)):
+            _write(record, source.with_flags(paths))
+
+
+def _write(record: Record, source: Source) -> None:
+    record.disk.write(record.paths.source, source.encode(), 0o600)
+
+
+def _read(record: Record) -> Source | None:
     if (data := record.disk.read(path := record.paths.source)) is None:
         return None
     try:
-        source = Source.decode(data)
+        return Source.decode(data)
     except (ValueError, LookupError, TypeError):
         raise RecordError(f"{path} is damaged") from None
-    return Edits(record, source) if os.path.lexists(source.path) else None
 
 
 def with_edits(
@@ -134,9 +164,9 @@ def with_edits(
     """
     if from_file is False:
         return change, None
-    ignore = "pass --ignore-file to run it as it was"
+    source, ignore = _read(record), "pass --ignore-file to run it as it was"
     try:
-        edits = find_edits(record)
+        edits = Edits(record, source) if source and os.path.lexists(source.path) else None
     except BadInputError as error:
         raise BadInputError(f"{error}\nmend the job's file, or {ignore}") from None
     if from_file and edits:

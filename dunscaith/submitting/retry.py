@@ -24,7 +24,7 @@ def with_retries(job: Job, retries: Sequence[str]) -> Job:
         template = replace(job.sweep.template, retries=tuple(retries))
         job = replace(job, sweep=replace(job.sweep, template=template))
     if retries and job.source:
-        job = replace(job, source=replace(job.source, patched=(*job.source.patched, ("recovery",))))
+        job = replace(job, source=job.source.with_flags([("recovery", "rules")]))
     return job.changed(lambda each: _with_rules(each, retries)) if retries else job
 
 

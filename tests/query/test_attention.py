@@ -51,6 +51,7 @@ def test_neither_a_pass_nor_other_work_of_its_name_takes_the_mark_off(bench):
     bench.end(twin)
     bench.reconcile_related(first)
     bench.submit(command=["other"])
+    bench.submit(env={"SEED": "2"})
     bench.command("cancel", "--name", "job")
     bench.command("reconcile")
     assert marked(bench) == {first: "KeyError: <lr>"}

@@ -11,7 +11,7 @@ from tests.records.making import resolved
 G = 1 << 30
 SLURM = "--set extensions.slurm."
 ASKS = {"options": {"cpusPerNode": 16, "memory": "64G"}, "memory": 65536}
-FULL = {"peak_cpus": 15, "peak_memory_bytes": 60 * G, "seconds": 30_000}
+FULL = {"peak_cpus": 15, "peak_memory_bytes": 60 * G, "seconds": 30_000, "is_final": True}
 
 
 def used(**changes):
@@ -40,6 +40,26 @@ CASES = {
         ASKS | {"workersPerNode": 4},
         {"gpus_per_node": 4, "peak_gpus": 1},
         None,
+    ),
+    "GPUs that no sample saw in use": (
+        ASKS,
+        {"gpus_per_node": 4, "peak_gpus": 0},
+        "--set gpusPerNode=1",
+    ),
+    "GPUs that an option names": (
+        {**ASKS, "options": {"sbatchArgs": ["--gres=gpu:4"]}},
+        {"gpus_per_node": 4, "peak_gpus": 1},
+        None,
+    ),
+    "GPUs beside another resource": (
+        {**ASKS, "options": {"directives": ["--gres=gpu:4,lscratch:100"]}},
+        {"gpus_per_node": 4, "peak_gpus": 1},
+        None,
+    ),
+    "no more memory than it had": (
+        {"options": {"cpusPerNode": 16}},
+        {"peak_cpus": 3},
+        f"{SLURM}cpusPerNode=4 {SLURM}memory=64G",
     ),
     "GPUs that were not read": (ASKS, {"gpus_per_node": 4}, None),
     "the site's defaults": ({}, {"peak_cpus": 1, "peak_memory_bytes": G}, None),
@@ -77,9 +97,9 @@ def test_the_largest_member_and_all_of_a_jobs_attempts_count():
     assert flags == f"{SLURM}memory=11G --set timeLimit=3h"
 
 
-def test_what_a_member_ran_out_of_is_not_lowered():
-    runs = [[used(peak_memory_bytes=G, seconds=60)]]
-    assert fit(resolved(**ASKS), runs, ["out-of-memory", "time-limit"]) is None
+@pytest.mark.parametrize("other", [[], [None], [used(is_final=False, seconds=1)]])
+def test_a_member_that_was_not_measured_to_its_end_leaves_no_flags(other):
+    assert fit(resolved(**ASKS), [[used(peak_memory_bytes=G, seconds=60)], other]) is None
 
 
 def sample(*idle, cgroup="", peak=G):

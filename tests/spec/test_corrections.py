@@ -74,10 +74,33 @@ def test_a_json_file_gets_json():
         "notify: {urls: ['tgram://hunter2']}",
         "qos: a\nextensions: [{namespace: launch, secrets: {TOKEN: hunter2}}]",
         "setup: ['git clone https://me:hunter2@host/repo']",
+        "qos: a\nextensions: [{namespace: launch, setup: export TOKEN=hunter2}]",
+        "qos: a\nextensions: [{namespace: launch, secret: {TOKEN: hunter2}}]",
+        "extensions: {launch: {secret: {TOKEN: hunter2}}}",
+        "launch: {secret: {TOKEN: hunter2}}",
     ],
 )
 def test_no_secret_is_printed(wrong):
     assert "hunter2" not in refusal(SMALLEST + wrong, with_paste=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SMALLEST + "extensions: {slurm: {qos: a}, resiliance: {stallAfter: 1h}}",
+        SMALLEST + "extensions: {slurm: {qos: a}, resilience: 5}",
+        SMALLEST + "stallAfter: 1h\nextensions: [{namespace: resilience, stallAfter: 2h}]",
+        SMALLEST + "rules: [{on: [held], action: hold}]\nrecovery: {rules: [{on: [unknown]}]}",
+        "nodes: 1\ncommand: fit --a \\\n  --b",
+    ],
+)
+def test_no_lines_are_given_that_would_lose_or_change_a_value(text):
+    assert pasted(text) == ""
+
+
+def test_a_sweeps_command_keeps_its_placeholders():
+    text = "nodes: 1\ncommand: fit --lr ${x}\nextensions: [{namespace: sweep, grid: {x: [1, 2]}}]"
+    assert pasted(text) == 'command: [fit, --lr, "${x}"]'
 
 
 def test_a_flag_is_given_its_whole_path(bench):

@@ -6,6 +6,8 @@ import pytest
 
 import dunscaith
 from dunscaith.errors import BadInputError
+from dunscaith.spec.reading.layers import node_of
+from dunscaith.spec.source import source_of
 
 FILE = "command: [fit, --lr, '1']\nnodes: 1\ntimeLimit: 1h\nenv: {OLD: a, KEPT: b}\n"
 SWEEP = "command: [fit, '${x}']\nnodes: 1\nextensions: [{namespace: sweep, grid: {x: [1, 2]}}]\n"
@@ -158,6 +160,69 @@ def test_a_sweep_differs_until_all_its_members_have_the_edit(bench, submit):
     bench.run(sweep, "succeeded", "succeeded")
     assert bench.record(first).job.command == ("fit2", "1")
     assert bench.command("resubmit", sweep).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["job.yaml", "job.sh"])
+def test_an_edit_that_some_members_have_taken_differs_when_it_is_undone(bench, submit, name):
+    text = SWEEP if name == "job.yaml" else SCRIPT.replace("--no-requeue", "--no-requeue -a 0-1")
+    sweep = submit(text, name=name, ends=False)
+    bench.run(sweep, "succeeded", "failed")
+    edit(bench, "fit", "fit2", name)
+    dunscaith.resubmit(sweep, failed=True, from_file=True)
+    bench.run(sweep, "failed")
+    edit(bench, "fit2", "fit", name)
+    assert "an edit that is undone" in bench.command("resubmit", sweep, "--failed").stderr
+    dunscaith.resubmit(sweep, from_file=True)
+    bench.run(sweep, "succeeded", "succeeded")
+    record = bench.record(bench.members(sweep)[1])
+    script = record.read_revised(record.paths.script, record.job) if name == "job.sh" else {}
+    assert "fit2" not in f"{record.job.command}{script}"
+
+
+def test_a_flag_outlives_the_key_that_it_has_replaced(bench, submit):
+    job = submit(FILE, "--set=timeLimit=9h", "--env=OLD=flag")
+    edit(bench, "timeLimit: 1h\nenv: {OLD: a,", "env: {")
+    dunscaith.resubmit(job, from_file=True)
+    assert bench.record(job).job.time_limit.seconds == 9 * 3600
+    assert environment(bench, job)["OLD"] == "flag"
+
+
+def test_an_edit_does_not_undo_a_later_flag(bench, submit):
+    job = submit(FILE)
+    dunscaith.resubmit(job, set={"command.2": "5"})
+    bench.end(job, "failed")
+    edit(bench, "[fit,", "[fit2,")
+    assert "a flag had changed it" in bench.command("resubmit", job, "--from-file").stderr
+
+
+def test_the_files_secret_does_not_replace_a_flags(bench, submit):
+    job = submit(FILE + "extensions: [{namespace: launch, secrets: {T: dummy}}]", "--secret=T=real")
+    edit(bench, "1h", "2h")
+    assert "say which with --secret" in bench.command("resubmit", job, "--from-file").stderr
+    assert bench.command("resubmit", job, "--from-file", "--secret=T=real").returncode == 0
+    bench.end(job, "failed")
+    edit(bench, ", secrets: {T: dummy}", "")
+    assert "secret T cannot be taken out" in bench.command("resubmit", job, "--from-file").stderr
+    assert bench.secrets(job) == {"T": "real"}
+
+
+def test_a_dotenv_file_that_is_gone_or_replaced_by_a_flag_is_no_edit(bench, submit):
+    for name in "abc":
+        (bench.home / name).write_text(f"{name.upper()}=1\n")
+    launch = "extensions: [{namespace: launch, envFile: a, secretsFile: c}]"
+    job = submit(FILE + launch, "--set=extensions.launch.envFile=b")
+    edit(bench, "1", "2", "a")
+    (bench.home / "c").unlink()
+    assert bench.command("resubmit", job).returncode == 0
+    bench.end(job, "failed")
+    edit(bench, "1h", "2h")
+    dunscaith.resubmit(job, from_file=True)
+    assert ("A" in environment(bench, job), bench.secrets(job)) == (False, {"C": "1"})
+
+
+def test_a_manifests_bucket_keys_are_not_kept():
+    root = node_of({"outputs_s3": {"url": "s3://a", "access_key": "AK", "secret_key": "hunter2"}})
+    assert b"hunter2" not in source_of("manifest", __file__, root, ()).encode()
 
 
 def test_an_edited_manifest_is_named_too(bench):

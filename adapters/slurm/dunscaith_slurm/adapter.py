@@ -159,6 +159,9 @@ class SlurmAdapter(Adapter):
     def ask_for_cpus(self, options: Options, count: int) -> str | None:
         return resizing.ask_for_cpus(read_options(options), count)
 
+    def takes_gpu_count(self, options: Options) -> bool:
+        return resizing.takes_gpu_count(read_options(options))
+
     def shortest_time(self, options: Options) -> timedelta:
         found = filter(None, map(script.MIN_TIME.fullmatch, read_options(options).sbatch_args))
         return timedelta(minutes=next((int(each[1]) for each in found), 0))

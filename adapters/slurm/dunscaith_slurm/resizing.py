@@ -1,13 +1,14 @@
-"""Writes the assignments by which a job asks for another amount of CPUs or memory."""
+"""Writes the assignments by which a job asks for another amount of a resource."""
 
 import re
 
 from dunscaith.spec.size import ALL, format_size
-from dunscaith_slurm.batch.directives import by_name
+from dunscaith_slurm.batch.directives import by_name, has_only_gpus
 from dunscaith_slurm.script import ALL_MEMORY
 from dunscaith_slurm.stored import StoredOptions
 
 _MEMORY_OPTION = re.compile("--mem(=|-p)")
+_GPU_OPTION = re.compile("--gpus|--(gres|tres-p).*=.*gpu")
 
 
 def names_memory(settings: StoredOptions) -> bool:
@@ -31,3 +32,8 @@ def ask_for_cpus(settings: StoredOptions, count: int) -> str | None:
     is_whole = settings.exclusive or any(e.startswith("--exclu") for e in settings.sbatch_args)
     is_named = settings.cpus_per_node or counts != ["1", "1"]
     return f"cpusPerNode={count}" if is_named and not is_whole else None
+
+
+def takes_gpu_count(settings: StoredOptions) -> bool:
+    is_named = any(map(_GPU_OPTION.match, (*settings.sbatch_args, *settings.srun_args)))
+    return has_only_gpus(by_name(settings)) and not is_named

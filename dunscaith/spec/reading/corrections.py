@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence, ValuesView
 from typing import NamedTuple
 
 from dunscaith.errors import BadInputError
@@ -14,6 +14,8 @@ from dunscaith.spec.reading.tree import Node
 MOST_LINES = 60
 # No message shows a value under one of these keys.
 SECRET_KEYS = {*VARIABLES, "urls", "outputs_s3", "outputsS3"}
+# These hold commands, in which people write tokens too.
+PRIVATE_KEYS = {*SECRET_KEYS, "setup", "notify", "directives"}
 _PLAIN = re.compile(r"(-+|[\w/.])[\w/.=+-]*( [\w/.=+-]+)*", re.ASCII)
 
 
@@ -24,19 +26,27 @@ class Correction(NamedTuple):
     right: Sequence[Override]
 
 
-def corrected_lines(root: Node, corrections: Sequence[Correction], is_json: bool) -> list[str]:
-    """Return each corrected key of the top level in full, or nothing if it may hold a secret."""
-    if not corrections:
-        return []
+def corrected_lines(
+    root: Node, mistakes: Collection[KeyPath], corrections: Sequence[Correction], is_json: bool
+) -> list[str]:
+    """Return each corrected key of the top level in full.
+
+    Return nothing if those would lose a value, keep a mistake, or perhaps show a secret.
+    """
     overrides = [override for each in corrections for override in each.right]
+    touched = {*(each.wrong[0] for each in corrections), *(each.path[0] for each in overrides)}
+    left = set(mistakes) - {each.wrong for each in corrections}
+    if not corrections or any(touched.intersection(path[:1]) for path in left):
+        return []
     try:
         for each in corrections:
             root = _without(root, each.wrong)
         for override in sorted(overrides, key=lambda each: len(each.path)):
-            root = lay(root, override)
+            count, root = _count(root) + _count(override.node), lay(root, override)
+            if _count(root) < count:
+                return []
     except BadInputError:
         return []
-    touched = {*(each.wrong[0] for each in corrections), *(each.path[0] for each in overrides)}
     entries = root.value if isinstance(root.value, dict) else {}
     shown = root._replace(value={key: node for key, node in entries.items() if key in touched})
     if _may_be_secret(shown):
@@ -88,9 +98,14 @@ def _without(node: Node, path: KeyPath) -> Node:
     return node._replace(value={k: _without(x, rest) if k == step else x for k, x in kept.items()})
 
 
+def _count(node: Node) -> int:
+    items = node.value.values() if isinstance(node.value, dict) else node.value
+    return sum(map(_count, items)) if isinstance(items, list | ValuesView) else items is not None
+
+
 def _may_be_secret(node: Node) -> bool:
     if isinstance(node.value, dict):
-        has_key = any(key in SECRET_KEYS or re.search("[=:]", key) for key in node.value)
+        has_key = any(key in PRIVATE_KEYS or re.search("[=:]", key) for key in node.value)
         return has_key or any(map(_may_be_secret, node.value.values()))
     if isinstance(node.value, list):
         return any(map(_may_be_secret, node.value))

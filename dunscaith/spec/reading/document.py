@@ -40,8 +40,8 @@ class Elsewhere(NamedTuple):
 
     remedy: str
     path: tuple[str, ...] = ()
-    # The key is an extension's name, so it is its own keys that go there.
-    is_section: bool = False
+    # If the key is an extension's name, the keys of that extension. It is those that go there.
+    section: Collection[str] = ()
 
 
 def read_bytes(kind: str, path: str) -> bytes:
@@ -168,12 +168,17 @@ class Document:
         if not self.layer(*wrong) and len(self._corrections) <= MOST_SHOWN:
             self._corrections.append(Correction(wrong, right))
 
-    def move(self, wrong: KeyPath, right: tuple[str, ...], is_section: bool = False) -> None:
+    def move(self, wrong: KeyPath, right: tuple[str, ...], section: Collection[str] = ()) -> None:
         node, found = self._nearest(wrong, self._written)
-        if found == wrong and not is_section:
+        if found == wrong and not section:
             self.correct(wrong, [Override(right, node)])
-        elif found == wrong and isinstance(node.value, dict):
+        elif found == wrong and isinstance(node.value, dict) and node.value.keys() <= {*section}:
             self.correct(wrong, [Override((*right, k), each) for k, each in node.value.items()])
+        else:
+            self._faulty.add(wrong)
+
+    def as_written(self, *path: str) -> str:
+        return self._nearest(path, self._written)[0].written
 
     def include(self, error: BadInputError) -> None:
         """Record the mistakes of another file, which this document names."""
@@ -224,8 +229,9 @@ class Document:
     @property
     def refusal(self) -> BadInputError:
         is_json, corrections = self.name.endswith(".json"), self._corrections
-        lines = corrected_lines(self._written, corrections, is_json) if self._has_lines else []
-        return refusal(self._subject, self._mistakes, lines)
+        wrongs = self._faulty - {path[:-1] for path in self._faulty}
+        lines = corrected_lines(self._written, wrongs, corrections, is_json)
+        return refusal(self._subject, self._mistakes, lines if self._has_lines else [])
 
     def finish(self) -> None:
         """Raise BadInputError if any mistake was found."""
@@ -268,11 +274,11 @@ class Document:
             return
         known = [*keys_at(model, inside[:-1]), *(besides if len(inside) == 1 else ())]
         if len(inside) == 1 and key in elsewhere:
-            remedy, right, is_section = elsewhere[key]
-            if right and not is_section and self.layer(*path).startswith("--set"):
+            remedy, right, section = elsewhere[key]
+            if right and not section and self.layer(*path).startswith("--set"):
                 remedy = f"write --set {'.'.join(right)}=VALUE"
             elif right:
-                self.move(path, right, is_section)
+                self.move(path, right, section)
         elif meant := closest(key, known):
             remedy = f'did you mean "{meant}"?'
         else:

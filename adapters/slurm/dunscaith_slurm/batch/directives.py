@@ -51,7 +51,7 @@ def fit(settings: StoredOptions, shape: Shape) -> tuple[StoredOptions, int]:
     replaced.update(name for name in _GPUS if shape.gpus_per_node and _gpus(given, name))
     if given.get("nodes", "").partition("-")[0] != str(shape.nodes):
         replaced.add("nodes")
-    if shape.gpus_per_node and not all(gpus_in("gres", each) for each in _resources(given)):
+    if shape.gpus_per_node and not has_only_gpus(given):
         raise BadInputError("gpusPerNode would replace all of --gres; add the GPUs to that instead")
     kept = (each for each in settings.directives if each[2:].partition("=")[0] not in replaced)
     settings = settings.model_copy(update={"directives": tuple(kept)})
@@ -114,8 +114,9 @@ def warning(settings: StoredOptions) -> ScriptWarning | None:
     return ScriptWarning(signal=number, lead=lead, to_script="B" in flags)
 
 
-def _resources(given: dict[str, str]) -> list[str]:
-    return given["gres"].split(",") if "gres" in given else []
+def has_only_gpus(given: dict[str, str]) -> bool:
+    """Tell whether --gres, if it is given, asks for nothing but GPUs."""
+    return all(gpus_in("gres", each) for each in given.get("gres", "gpu").split(","))
 
 
 def _gpus(given: dict[str, str], name: str) -> int:
