@@ -254,6 +254,7 @@ def update(
     set: Mapping[str, object] = {},
     env: Mapping[str, str] = {},
     secrets: Mapping[str, str] | None = None,
+    retry: Sequence[str] = (),
     now: bool = False,
     accept_unenforced: Collection[int] = (),
     accept_unverified: Collection[int] = (),
@@ -261,10 +262,10 @@ def update(
     """Change an unfinished job from its next attempt, which `now` starts at once."""
     from dunscaith.control import dispatch
 
-    if not (overrides or set or env or secrets or now):
-        raise BadInputError("there is nothing to change; give --set, --env, --secret or --now")
+    if not (overrides or set or env or secrets or retry or now):
+        raise BadInputError("there is nothing to change; give --set, --env, --retry or --now")
     change = _change(
-        [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+        [*overrides_of(set, env), *overrides], secrets, retry, accept_unenforced, accept_unverified
     )
     return _act(partial(dispatch.update, change=change, now=now), *locate(job, root, "update"))
 
@@ -277,6 +278,7 @@ def resubmit(
     set: Mapping[str, object] = {},
     env: Mapping[str, str] = {},
     secrets: Mapping[str, str] | None = None,
+    retry: Sequence[str] = (),
     failed: bool = False,
     from_file: bool | None = None,
     sweep: Mapping[str, Iterable[object]] = {},
@@ -292,7 +294,7 @@ def resubmit(
 
     overrides = [*overrides, *_axes(sweep)]
     change = _change(
-        [*overrides_of(set, env), *overrides], secrets, accept_unenforced, accept_unverified
+        [*overrides_of(set, env), *overrides], secrets, retry, accept_unenforced, accept_unverified
     )
     action = partial(dispatch.resubmit, change=change, only_failed=failed, from_file=from_file)
     return _act(action, *locate(job, root, "resubmit"))
@@ -402,13 +404,15 @@ def _axes(sweep: Mapping[str, Iterable[object]]) -> "list[Override]":
 def _change(
     overrides: "Sequence[Override]",
     secrets: Mapping[str, str] | None,
+    retry: Sequence[str],
     unenforced: Collection[int],
     unverified: Collection[int],
 ) -> "Change":
     from dunscaith.submitting.revise import Change
 
     expect(secrets, Mapping | None, "secrets takes a mapping")
-    return Change(overrides, secrets or {}, unenforced, unverified)
+    retries = [retry] if isinstance(retry, str) else retry
+    return Change(overrides, secrets or {}, unenforced, unverified, retries)
 
 
 def _act(action: "Callable[[Host, Record], list[str]]", host: Host, record: "Record") -> JobStatus:

@@ -29,7 +29,10 @@ def _command(name: str, action: Callable[..., JobStatus], summary: str | None) -
             host.root.open_to_act()
             take_down(host, service)
             return services.tell_outcome(host, service)
-        return tell_outcome(action(job, root=options.root()))
+        status = tell_outcome(action(job, root=options.root()))
+        if is_cancel and status.state is State.FAILED:
+            tell("`dunscaith list` no longer marks it")
+        return status
 
     examples = f"Example: dunscaith {name} llama\nExample: dunscaith {name} --name 'eval-*'"
 

@@ -21,12 +21,14 @@ from dunscaith.spec.words import State
 def change_options(command: Callable[..., int]) -> Callable[..., int]:
     """Add the options that update and resubmit share, and pass them on as `change`."""
 
+    @options.retry_option
     @options.change_options
     @options.acceptance_options
     @options.json_option
     @options.root_option
     @wraps(command)
     def with_change(
+        retry: tuple[str, ...],
         env: tuple[str, ...],
         sets: tuple[str, ...],
         secret: tuple[str, ...],
@@ -41,6 +43,7 @@ def change_options(command: Callable[..., int]) -> Callable[..., int]:
             "overrides": [*(variable("--env", ["env"], each) for each in env), *map(setting, sets)],
             "root": options.root(),
             "secrets": secrets,
+            "retry": retry,
             "accept_unenforced": unenforced,
             "accept_unverified": unverified,
         }

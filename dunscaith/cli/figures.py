@@ -43,7 +43,7 @@ def sentences(total: Times) -> Iterator[str]:
         )
         yield f"The jobs held {total.gpu_hours:,.1f} GPU-hours{idle}."
     if (between := total.seconds_between_failures) is not None:
-        yield f"One attempt failed for every {span(between)} of running, {total.failures} in all."
+        yield f"There was one fault for every {span(between)} of running, {total.failures} in all."
 
 
 def tables(report: Report) -> Iterator[list[Sequence[str]]]:

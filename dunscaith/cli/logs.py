@@ -196,7 +196,7 @@ def logs(
     elif not (found or takes_all) and task_logs(first.record, first.attempt, Choice()):
         raise BadInputError(f"attempt {first.attempt} has no log of that node or rank")
     elif not (found or (first.attempt > 1 and takes_all)):
-        tell(f"attempt {first.attempt} has no output yet")
+        tell(f"attempt {first.attempt} has no output{'' if first.attempt_is_over else ' yet'}")
     for follower in followers:
         follower.copy(final=True)
         end = follower.record.state.attempts[follower.attempt - 1].end

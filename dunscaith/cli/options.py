@@ -44,6 +44,12 @@ secret_option = click.option(
     multiple=True,
     help="A secret variable. NAME alone takes it from your environment, out of sight of ps.",
 )
+retry_option = click.option(
+    "--retry",
+    metavar="CAUSE[,CAUSE][:BUDGET]",
+    multiple=True,
+    help="Run it again after these causes, 10 times by default.",
+)
 secrets_file_option = click.option("--secrets-file", type=FILE, help="A dotenv file of secrets.")
 
 

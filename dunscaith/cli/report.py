@@ -1,5 +1,6 @@
 """dunscaith report"""
 
+import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -23,7 +24,10 @@ from dunscaith.records.lookup import find_job, read_jobs
 from dunscaith.records.record import Record
 from dunscaith.spec.duration import span
 
-KEPT = "Kept steps is the % of elapsed time in steps not lost, in jobs that show steps."
+NOTES = (
+    "Training is the % of elapsed time in steps that were kept, where steps are seen.",
+    "Faults are crashes, preemptions and lost nodes. A sweep adds up its members.",
+)
 
 
 @click.command()
@@ -56,6 +60,8 @@ def report(
     if html:
         with click.open_file(html, "wb") as file:
             file.write(page(found).encode(errors="backslashreplace"))
+    if html and html != "-" and sys.stderr.isatty():
+        tell(f"wrote {html}")
     if as_json:
         show_json(found.model_dump(mode="json"))
     elif prometheus:
@@ -115,9 +121,9 @@ def _render(found: reporting.Report) -> Iterator[str]:
         times = reporting.total_times(members[each.id]) if isinstance(each, SweepStatus) else each
         rows.append((*(who := (each.id[:14], clip(each.name, 13))), *_cells(times)))
         used += [(*who, *words.cells(each.usage))] if each.usage else []
-    header = ("Id", "Name", "Elapsed", "Running", "Kept steps", "GPU-hours", "Failures")
+    header = ("Id", "Name", "Elapsed", "Running", "Training", "GPU-hours", "Faults")
     yield from table([header, *rows, ("Total", "", *_cells(found.total))])
-    yield from ("", KEPT, *figures.sentences(found.total))
+    yield from ("", *NOTES, *figures.sentences(found.total))
     if used:
         yield from ("", *table([("Id", "Name", *words.COLUMNS), *used]))
     if fits := [f"  {clip(each.name, 24)}: {each.fit}" for each in shown if each.fit]:

@@ -27,7 +27,7 @@ from dunscaith.engine.describe import NO_CAUSE, AttemptStatus, JobStatus
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.training import Phase
 from dunscaith.spec.duration import span
-from dunscaith.spec.words import State
+from dunscaith.spec.words import Cause, State
 
 if TYPE_CHECKING:
     from dunscaith.groups.service.status import ServiceStatus
@@ -124,6 +124,9 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     if changes := "; ".join(filter(None, job.changes)):
         yield from field("Changed", f"{changes}, from the next attempt")
     yield from field("Next", job.next)
+    is_covered = any(job.cause in each.on for each in job.budgets)
+    if (job.state, job.cause, is_covered) == (State.FAILED, Cause.NON_ZERO_EXIT, False):
+        yield from field("", f"With `--retry {job.cause}`, that also retries further crashes.")
     if job.remedy:
         yield f"{'Remedy:':9}{job.remedy}"  # on one line, to be copied
     yield from fit_lines(job.fit)

@@ -79,12 +79,7 @@ def layer_options(command: options.F) -> options.F:
 @click.command(cls=Submit)
 @click.argument("file", type=options.FILE)
 @click.argument("args", metavar="[-- ARGS...]", nargs=-1)
-@click.option(
-    "--retry",
-    metavar="CAUSE[,CAUSE][:BUDGET]",
-    multiple=True,
-    help="Run it again after these causes, 10 times by default.",
-)
+@options.retry_option
 @layer_options
 @click.option("--sweep", "axes", metavar="NAME=A,B", multiple=True, help="Add or replace an axis.")
 @click.option("--after", metavar="JOB", multiple=True, help="Start once JOB has succeeded.")

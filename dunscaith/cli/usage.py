@@ -14,7 +14,8 @@ def usage_lines(usage: Usage | None, scope: str) -> Iterator[str]:
     """Yield the lines of `status` for CPUs, memory and GPUs. `scope` says whose peak it is."""
     if usage is None:
         return
-    in_all = f"for {span(usage.cpu_seconds)} of CPU time in all"
+    seconds = span(usage.cpu_seconds) if usage.cpu_seconds >= 1 else "less than 1s"
+    in_all = f"for {seconds} of CPU time in all"
     yield from field("CPUs", f"{cpus(usage)} busy on average, {in_all}")
     yield from field("Memory", f"{memory(usage)} used at the peak, {scope}")
     if usage.gpu_utilization is not None:
@@ -24,7 +25,7 @@ def usage_lines(usage: Usage | None, scope: str) -> Iterator[str]:
             text += f"; {unused} of each node's {usage.gpus_per_node} never used"
         yield from field("GPUs", text)
     elif usage.gpus:
-        reason = "nvidia-smi has not given figures for all"
+        reason = "nvidia-smi could not read every GPU"
         yield from field("GPUs", f"{usage.gpus:g}, whose use is unknown: {reason}")
 
 
@@ -47,7 +48,7 @@ def memory(usage: Usage) -> str:
 
 def gpus(usage: Usage) -> str:
     if usage.gpu_utilization is None:
-        return f"unknown of {usage.gpus:g}" if usage.gpus else "-"
+        return "unknown" if usage.gpus else "-"
     busy = usage.gpu_utilization * usage.gpus
     return f"{busy:.{2 if busy < 10 else 0}f} of {usage.gpus:g}"
 

@@ -17,6 +17,7 @@ from dunscaith.records.sweep import Sweep, sweep_of
 from dunscaith.spec.reading.layers import GRID
 from dunscaith.spec.words import Cause, State
 from dunscaith.submitting.edits import note_flags, with_edits
+from dunscaith.submitting.retry import retrying
 from dunscaith.submitting.revise import Change
 
 
@@ -38,6 +39,7 @@ def release(host: Host, record: Record) -> list[str]:
 
 
 def update(host: Host, record: Record, change: Change, now: bool = False) -> list[str]:
+    change = retrying(record.next_job, change)
     if record.job.sweep:
         warnings = sweep_actions.update(host, Sweep(host.root, record), change, now)
     else:
@@ -60,6 +62,7 @@ def resubmit(
     adds_points = any(each.path[:-1] == GRID for each in change.overrides)
     flags, submitted = change, sweep.record if sweep else record
     change, edits = with_edits(submitted, flags, from_file)
+    change = retrying(record.next_job, change)
     if sweep:
         reconcile_related(host, sweep.record, Caller(notify_timeout=0))  # ends a pending cancel
         record.refresh()

@@ -20,6 +20,7 @@ from dunscaith.hooks import (
     fit_spare,
     fit_steps,
     ranks,
+    rates,
     trackers,
 )
 from dunscaith.hooks.fit import Hooks, has_stopped_early
@@ -105,7 +106,14 @@ def _adopt(trainer: Any, wanted: Any, stack: ExitStack, prepare_data: Any) -> No
         hooks.spare_path = spare = fit_adoption.spare_path(trainer, adopted)
         load(fit_adoption.resume_point(trainer, adopted, chosen, spare), *args, **kwargs)
 
+    def restore_training(load: Any) -> None:
+        wanted = rates.configured(trainer.optimizers)
+        load()
+        schedulers = trainer.lr_scheduler_configs
+        rates.carry_over(adopted, wanted, trainer.global_step, trainer.optimizers, schedulers)
+
     connector = trainer._checkpoint_connector
+    stack.enter_context(wrapped(connector, "restore_training_state", restore_training))
     stack.enter_context(wrapped(connector, "_restore_modules_and_callbacks", restore))
 
 

@@ -17,6 +17,7 @@ from dunscaith.hooks import (
     channel,
     randomness,
     ranks,
+    rates,
     tally,
     trainer_adoption,
     trainer_keeping,
@@ -32,7 +33,10 @@ from dunscaith.hooks.wrapping import check_known, replaced, wrap, wrap_all, wrap
 
 OLDEST, NEXT_MAJOR = "4.46", "6"
 # The private methods that a training wraps or calls.
-NEEDED = ("_evaluate", "_maybe_log_save_evaluate", "_load_rng_state", "_get_output_dir")
+NEEDED = (
+    *("_evaluate", "_maybe_log_save_evaluate", "_get_output_dir"),
+    *("_load_rng_state", "_load_optimizer_and_scheduler"),
+)
 RESUME = "resume_from_checkpoint"
 
 # How often this process has called `train` for each output directory.
@@ -77,6 +81,8 @@ class _Training:
         self._saving_spare = False
         self._note, self._ignored_keys, self._has_begun = Note(), None, False
         self._resumed: str | None = None
+        # The optimizer's values from before a checkpoint was loaded over them.
+        self._rates: rates.Values = []
         # The last step that was saved in full, that Trainer saved on schedule, and that ended an
         # epoch.
         self._saved_step = self._regular_step = self._epoch_step = 0
@@ -93,6 +99,7 @@ class _Training:
             (self.trainer.callback_handler, "on_epoch_end", self._end_epoch),
             (self.trainer, "_evaluate", self._evaluate),
             (self.trainer, "_maybe_log_save_evaluate", self._after_step),
+            (self.trainer, "_load_optimizer_and_scheduler", self._load_optimizer),
             (self.trainer, "_load_rng_state", trainer_resume.load_random_numbers),
         ):
             self._wrappers.enter_context(wrapped(owner, name, wrapper))
@@ -207,6 +214,10 @@ class _Training:
         randomness.restore(numbers)
         trainer_resume.restore_callbacks(self.trainer, callbacks)
 
+    def _load_optimizer(self, load: Any, *args: Any, **kwargs: Any) -> Any:
+        self._rates = rates.configured([self.trainer.optimizer])
+        return load(*args, **kwargs)
+
     def _begin(self, begin: Any, *args: Any, **kwargs: Any) -> Any:
         trainer = self.trainer
         self._has_begun = True
@@ -214,6 +225,10 @@ class _Training:
             if not isinstance(self.stops, Adoption):
                 raise RuntimeError(problem)
             trainer_adoption.refuse_after_first_epoch(trainer, problem)
+        if isinstance(self.stops, Adoption):
+            optimizers, schedulers = [trainer.optimizer], [trainer.lr_scheduler]
+            wanted, self._rates = self._rates or rates.configured(optimizers), []
+            rates.carry_over(self.stops, wanted, self._step, optimizers, schedulers)
         trainer.control = control = begin(*args, **kwargs)
         self._saved_step = self._regular_step = self._epoch_step = self._step
         control.should_training_stop |= self._step >= trainer.state.max_steps > 0

@@ -41,6 +41,14 @@ from dunscaith.spec.words import Cause
 SUBJECT = "job file"
 
 _MANIFEST_KEYS = ("kind", "run", "roles", "serve")
+# What a job file has for the options that people know from sbatch.
+_SBATCH_NAMES = {
+    "time": "timeLimit, such as 12h",
+    **dict.fromkeys(("gpus", "gres"), "gpusPerNode, with a number"),
+    "mem": "memory, in the slurm extension",
+    **dict.fromkeys(("cpus", "cpusPerTask"), "cpusPerNode, in the slurm extension"),
+    "ntasksPerNode": "procsPerNode",
+}
 _FALLBACKS = {"command": ["true"], "nodes": 1}
 _CAUSES = tuple(Cause)
 _SHELL_CALL = re.compile(
@@ -187,12 +195,16 @@ def _places(*namespaces: Namespace) -> dict[str, Elsewhere]:
         keys = keys_at(each.options)
         places[each.name] = Elsewhere(remedy, ("extensions", each.name), keys)
         places |= {key: Elsewhere(remedy, ("extensions", each.name, key)) for key in keys}
+    places |= {key: Elsewhere(f"write {ours}") for key, ours in _SBATCH_NAMES.items()}
     return places | {key: Elsewhere("move it to the top level", (key,)) for key in keys_at(JobFile)}
 
 
 def _split_command(document: Document) -> None:
     """Offer the list for a command that is written as one line."""
     line = document.value("command")
+    is_one_item = document.has_lines and isinstance(line, list) and len(line) == 1
+    if is_one_item and re.match(r"[\w.-]+ +\S", str(document.value("command", 0))):
+        document.reject(("command", 0), "put a comma after the program and after each argument")
     if isinstance(line, str) and line.strip() and "\\" not in line:
         with suppress(ValueError):
             needs_shell = re.search(r"[$`|&;<>()*?~{[#\n]|^\w+=", line)

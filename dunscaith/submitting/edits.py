@@ -15,12 +15,13 @@ from dunscaith.spec.job import Script
 from dunscaith.spec.load import parse_file
 from dunscaith.spec.reading.corrections import PRIVATE_KEYS
 from dunscaith.spec.reading.document import Document, read_bytes
-from dunscaith.spec.reading.layers import SECRETS, Override, node_of
+from dunscaith.spec.reading.layers import GRID, SECRETS, Override, node_of
 from dunscaith.spec.reading.mistakes import MOST_SHOWN, excerpt
 from dunscaith.spec.reading.tree import Node
 from dunscaith.spec.settings import load_settings
 from dunscaith.spec.source import MANIFEST, Key, Source, SourceFile
 from dunscaith.spec.sweep import PLACEHOLDER
+from dunscaith.submitting.retry import RULES
 from dunscaith.submitting.revise import CHANGEABLE, Change
 
 FLAG = "--from-file"
@@ -116,7 +117,8 @@ class Edits:
         yield from (f"a job's secret {name} cannot be taken out" for name in self._gone_secrets)
         for key in keys:
             if not any(key[: len(path)] == path for path in allowed):
-                yield f"a job's {'.'.join(key)} cannot be changed"
+                how = "; to add points, pass --sweep NAME=A,B --ignore-file" if key == GRID else ""
+                yield f"a job's {'.'.join(key)} cannot be changed{how}"
             elif self._old.is_patched_by_flag(key):
                 yield f"{'.'.join(key)} has been edited, and a flag had changed it too"
 
@@ -137,6 +139,7 @@ class Edits:
 def note_flags(record: Record, change: Change) -> None:
     """Remember what the flags of a change have set, so that no later edit undoes it unasked."""
     paths = [*(each.path for each in change.overrides), *((*SECRETS, k) for k in change.secrets)]
+    paths += [RULES] if change.retries else []
     with suppress(RecordError):  # which `with_edits` raises where it matters
         if paths and (source := _read(record)):
             _write(record, source.with_flags(paths))

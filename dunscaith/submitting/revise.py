@@ -47,6 +47,8 @@ class Change:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     unenforced: Collection[int] = ()
     unverified: Collection[int] = ()
+    # What `--retry` asks for, which `retry.retrying` turns into an override.
+    retries: Sequence[str] = ()
     # A script's new text and path.
     script: Mapping[str, str] | None = field(default=None, repr=False)
 

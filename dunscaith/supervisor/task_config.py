@@ -17,6 +17,7 @@ from dunscaith.engine.request import runtime_argv
 from dunscaith.records.events import Claimed
 from dunscaith.records.job import Part
 from dunscaith.records.record import Record
+from dunscaith.records.training import last_success
 from dunscaith.spec.launchers import torchrun
 from dunscaith.supervisor.attempt.heartbeat import Heartbeat
 from dunscaith.supervisor.hooks_config import hooks_config, with_resume_args
@@ -64,9 +65,9 @@ def task_config(
     variables = asdict(host.adapter(job.adapter).rank_variables)
     given = _job_wide_variables(record, claim, variables) | given
     if job.member and job.is_packed:
-        own = host.adapter(job.adapter).member_variables(
-            job.member.sweep, job.member.index, claim.deadline
-        )
+        # A run after a success is new work, which must not find the old one's files by its id.
+        run = f"{job.member.sweep}{last_success(record) or ''}"
+        own = host.adapter(job.adapter).member_variables(run, job.member.index, claim.deadline)
         given = own | given
     gate, member_copies = None, variables.pop("member_copies")
     if job.server and job.server.gated:

@@ -79,11 +79,16 @@ def test_a_scripts_steps_are_measured_though_each_task_has_a_gpu_of_its_own(me, 
 
 @pytest.mark.native
 def test_a_packed_sweep_is_sized_by_its_largest_member_even_if_that_is_brief(me):
-    command = [PYTHON, "-c", "import sys; b'x' * (int(sys.argv[1]) << 20)", "${size}"]
+    code = "b'x' * (int(sys.argv[1]) << 20); open('id-' + os.environ['SLURM_JOB_ID'], 'w')"
+    command = [PYTHON, "-c", f"import os, sys; {code}", "${size}"]
     flags = ["--sweep", "size=10,400", "--set", "extensions.sweep.pack=true"]
-    status = me.submit(command, slurm={"memory": "2G"}, flags=flags).await_end()
+    sweep = me.submit(command, slurm={"memory": "2G"}, flags=flags)
+    status = sweep.await_end()
     assert 400 * M < status["usage"]["peakMemoryBytes"] < 470 * M
     assert status["fit"] == "--set extensions.slurm.memory=800M"
+    sweep.run("resubmit", *shlex.split(status["fit"]))
+    assert sweep.await_end()["state"] == "succeeded"
+    assert len({*me.home.glob("id-*")}) == 4
 
 
 def test_idle_gpus_are_marked_and_told_of_and_end_the_attempt_with_a_save(me, shell):

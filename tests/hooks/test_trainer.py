@@ -126,9 +126,16 @@ def test_a_training_that_does_not_fit_the_save_is_refused(job, plan, what):
 
 
 def test_its_owner_may_change_a_hyperparameter(job):
+    """The first attempt with the change saves nothing, so the next loads the old values again."""
     job.run({"step 2": "SIGTERM"})
     job.settings["edition"] = "resubmitted"
-    assert job.run(options={"learning_rate": 1}).story == ("done", steps(3, 8))
+    options = {"learning_rate": 0.8, "weight_decay": 0.25}
+    job.run({"step 3": "SIGKILL"}, options=options)
+    job.run({"step 4": "SIGTERM"}, options=options)
+    assert job.run(options=options).story == ("done", steps(5, 8))
+    torch = pytest.importorskip("torch")
+    group = torch.load(job.out / "checkpoint-6/optimizer.pt")["param_groups"][0]
+    assert (group["lr"], group["weight_decay"]) == (pytest.approx(0.8 * 2 / 8), 0.25)
 
 
 def test_weights_alone_are_not_written_over(job):

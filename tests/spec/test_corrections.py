@@ -103,6 +103,18 @@ def test_a_sweeps_command_keeps_its_placeholders():
     assert pasted(text) == 'command: [fit, --lr, "${x}"]'
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        (SMALLEST + "time: 1h", "write timeLimit"),
+        (SMALLEST + "gpus: 1", "write gpusPerNode"),
+        ("nodes: 1\ncommand: [python fit.py --lr 3]", "put a comma after the program"),
+    ],
+)
+def test_a_habit_from_sbatch_gets_its_remedy(text, remedy):
+    assert remedy in refusal(text)
+
+
 def test_a_flag_is_given_its_whole_path(bench):
     (bench.home / "job.yaml").write_text(SMALLEST)
     said = bench.command("submit", "job.yaml", "--set", "partition=gpu").stderr

@@ -195,6 +195,16 @@ def test_an_edit_does_not_undo_a_later_flag(bench, submit):
     assert "a flag had changed it" in bench.command("resubmit", job, "--from-file").stderr
 
 
+@pytest.mark.parametrize("name", ["job.yaml", "job.sh"])
+def test_a_retry_can_be_added_to_a_job_that_has_crashed(bench, submit, name):
+    job = submit(FILE if name == "job.yaml" else SCRIPT, name=name)
+    assert "With `--retry non-zero-exit`" in bench.command("status", job).stdout
+    assert bench.command("resubmit", job, "--retry", "non-zero-exit:3").returncode == 0
+    dunscaith.update(job, retry=["time-limit:2"])
+    budgets = [(each.on, each.budget) for each in dunscaith.status(job).budgets]
+    assert budgets[-2:] == [(("non-zero-exit",), 3), (("time-limit",), 2)]
+
+
 def test_the_files_secret_does_not_replace_a_flags(bench, submit):
     job = submit(FILE + "extensions: [{namespace: launch, secrets: {T: dummy}}]", "--secret=T=real")
     edit(bench, "1h", "2h")

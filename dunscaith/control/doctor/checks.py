@@ -86,7 +86,7 @@ def check_scheduler(host: Host, settings: Settings, name: str) -> Iterator[Check
 def _check_watcher(root: Root, cluster: str | None) -> Check:
     if root.has_watcher(cluster):
         return Check("watcher", Verdict.OK, "cron has run reconcile in the last 30 minutes")
-    detail = "no cron, so held, released, no-capacity and a hold's deadline go unseen"
+    detail = "no cron; only rules for held, released or no-capacity, or a hold's deadline, need it"
     return Check("watcher", Verdict.WARNING, detail, WATCHER_REMEDY)
 
 

@@ -95,7 +95,7 @@ class Document:
             raise refusal(self._subject, error.mistakes) from None
         # The file as it was written, and what mends it.
         self._written, self._corrections = self._root, list[Correction]()
-        self._has_lines = isinstance(data, bytes)
+        self.has_lines = isinstance(data, bytes)
 
     @property
     def root(self) -> Node:
@@ -231,7 +231,7 @@ class Document:
         is_json, corrections = self.name.endswith(".json"), self._corrections
         wrongs = self._faulty - {path[:-1] for path in self._faulty}
         lines = corrected_lines(self._written, wrongs, corrections, is_json)
-        return refusal(self._subject, self._mistakes, lines if self._has_lines else [])
+        return refusal(self._subject, self._mistakes, lines if self.has_lines else [])
 
     def finish(self) -> None:
         """Raise BadInputError if any mistake was found."""

@@ -43,7 +43,7 @@ class Model(pl.LightningModule):
         reach(f"epoch {self.global_step}")
 
     def configure_optimizers(self):
-        optimizer = torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
+        optimizer = torch.optim.SGD(self.parameters(), lr=PLAN.get("rate", 0.1), momentum=0.5)
         schedulers = torch.optim.lr_scheduler
         if PLAN.get("plateau"):
             plateau = schedulers.ReduceLROnPlateau(optimizer, factor=0.5, patience=0)
