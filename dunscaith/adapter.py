@@ -531,6 +531,10 @@ class Adapter(ABC):
         """Return the KEY=VALUE that gives a job only so many CPUs a node, if one does."""
         return None
 
+    def gpus_in_all(self, options: Options, nodes: int) -> int | None:
+        """Return the GPUs of a script on so many nodes, unless it has a count for each node."""
+        return None
+
     def takes_gpu_count(self, options: Options) -> bool:
         """Tell whether a new `gpusPerNode` would agree with a job's options."""
         return False

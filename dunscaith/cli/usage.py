@@ -21,7 +21,7 @@ def usage_lines(usage: Usage | None, scope: str) -> Iterator[str]:
     if usage.gpu_utilization is not None:
         peak = _of(size(usage.peak_gpu_memory_bytes), size(usage.gpu_memory_bytes))
         text = f"{gpus(usage)} busy on average, with {peak} of GPU memory at the peak"
-        if unused := usage.gpus_per_node - (usage.peak_gpus or 0):
+        if unused := (usage.gpus_per_node or 0) - (usage.peak_gpus or 0):
             text += f"; {unused} of each node's {usage.gpus_per_node} never used"
         yield from field("GPUs", text)
     elif usage.gpus:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dunscaith.adapter import Request, Size
+from dunscaith.adapter import Request, Size, find_adapter
 from dunscaith.engine.grace import earliest_warning
 from dunscaith.records.events import Intended
 from dunscaith.records.job import Part, ResolvedJob
@@ -16,6 +16,12 @@ LONGEST_PACK_NAME = 70
 def runtime_argv(python: str, root: RootPaths, role: str, name: str) -> tuple[str, ...]:
     # -P keeps the working directory off the path, and -X utf8 the node's locale out of paths.
     return (python, "-P", "-Xutf8", "-m", "dunscaith.runtime", role, str(root.directory), name)
+
+
+def count_gpus(job: ResolvedJob) -> int:
+    """Count the GPUs on all of a job's nodes. A script may ask for a total and no spread."""
+    total = find_adapter(job.adapter).gpus_in_all(job.options, job.nodes) if job.is_batch else None
+    return total or sum(part.nodes * part.gpus_per_node for part in job.parts)
 
 
 def first_request(job: ResolvedJob, root: RootPaths) -> Request:

@@ -50,6 +50,7 @@ class Usage(Fact):
 
     seconds: FiniteFloat
     time_limit_seconds: FiniteFloat | None = None
+    nodes: int = 1
     cpu_seconds: FiniteFloat
     peak_cpus: FiniteFloat = 0
     # On all nodes together, and on the largest.
@@ -58,8 +59,8 @@ class Usage(Fact):
     peak_memory_bytes: int
     memory_bytes: int | None = None
     gpus: FiniteFloat = 0
-    gpus_per_node: int = 0
     # These are None unless each GPU could be read. The memory is that of one GPU.
+    gpus_per_node: int | None = None
     gpu_utilization: FiniteFloat | None = None
     peak_gpus: int | None = None
     peak_gpu_memory_bytes: int | None = None
@@ -80,7 +81,6 @@ class Asked:
     """What an attempt has asked for."""
 
     gpus: int
-    gpus_per_node: int
     memory_bytes: int | None
     time_limit: timedelta
     idle_after: timedelta | None
@@ -101,6 +101,7 @@ def combine(samples: Iterable[tuple[str, Sample]], asked: Asked, seconds: float)
     usage = Usage(
         seconds=seconds,
         time_limit_seconds=asked.time_limit.total_seconds() or None,
+        nodes=len(nodes),
         cpu_seconds=round(sum(each.cpu for node in nodes for each in node), 2),
         peak_cpus=round(max(rates), 2),
         cpus=sum(cpus) or None,
@@ -108,7 +109,6 @@ def combine(samples: Iterable[tuple[str, Sample]], asked: Asked, seconds: float)
         peak_memory_bytes=min(peak, limit or peak),
         memory_bytes=asked.memory_bytes or limit or None,
         gpus=asked.gpus,
-        gpus_per_node=asked.gpus_per_node,
     )
     gpus = [[*{gpu.id: gpu for each in node for gpu in each.gpus}.values()] for node in nodes]
     return _with_gpus(usage, gpus, min(LONG_IDLE, (asked.idle_after or 2 * LONG_IDLE) / 2))

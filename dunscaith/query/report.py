@@ -10,6 +10,7 @@ from datetime import datetime
 from itertools import zip_longest
 
 from dunscaith.engine.describe import NO_CAUSE
+from dunscaith.engine.request import count_gpus
 from dunscaith.errors import readable
 from dunscaith.policy.fact import Fact
 from dunscaith.policy.nodes import broken_nodes
@@ -136,7 +137,7 @@ def _job(record: Record, now: datetime) -> JobReport:
         if attempt.claim:
             submission = record.state.submissions.get(attempt.claim.token)  # none in a pack
             ran = record.job_at(attempt.number)
-            gpus = sum(part.nodes * part.gpus_per_node for part in ran.parts)
+            gpus = count_gpus(ran)
             gpus += submission.intent.spare_nodes * ran.gpus_per_node if submission else 0
             gpu_hours += gpus * max(attempt.lifetime(now).total_seconds(), 0) / 3600
         wait_cause = _cause(attempt) if _cause(attempt) != NO_CAUSE else FIRST_WAIT

@@ -50,7 +50,7 @@ def idle_now(record: Record) -> str:
 
 def job_fit(record: Record, found: Sequence[Usage | None]) -> str | None:
     """Return the flags for a job that has succeeded. Any other may not have reached its peak."""
-    return fit(record.job, [found]) if record.state.state is State.SUCCEEDED else None
+    return fit(record.next_job, [found]) if record.state.state is State.SUCCEEDED else None
 
 
 def fit(job: ResolvedJob, found: Sequence[Sequence[Usage | None]]) -> str | None:
@@ -83,13 +83,16 @@ def _resources(
     launch, prefix = job.launch, f"extensions.{adapter.namespace.name}."
     if launch.prepare_job or launch.prepare_node or job.resilience.preload:
         return  # these run in steps of their own, which are not measured
+    if any(each.nodes != job.nodes for each in last):
+        return  # the scheduler has chosen its nodes, and would spread a smaller job differently
     had_cpus = [each.cpus_per_node for each in last]
     cpus = (
         adapter.ask_for_cpus(job.options, size.cpus) if is_worthwhile(size.cpus, had_cpus) else None
     )
     # With fewer workers it would be another training, and a script keeps the GPUs that it names.
     fewest = job.workers_per_node if job.is_batch or job.workers_per_node > 1 else 0
-    is_fewer = size.gpus is not None and fewest <= size.gpus < min(e.gpus_per_node for e in last)
+    had_gpus = min(each.gpus_per_node or 0 for each in last)
+    is_fewer = size.gpus is not None and fewest <= size.gpus < had_gpus
     lowers_gpus = is_fewer and adapter.takes_gpu_count(job.options)
     count = size.cpus if cpus else min(each or 0 for each in had_cpus)
     had_memory = [each.memory_bytes for each in last]

@@ -12,7 +12,7 @@ from dunscaith.engine.host import Host
 from dunscaith.engine.observing.warm_start import why_cold
 from dunscaith.engine.queueing.follow_up_size import NO_SIZE, least_size, partition
 from dunscaith.engine.record_format import older_python
-from dunscaith.engine.request import first_request
+from dunscaith.engine.request import count_gpus, first_request
 from dunscaith.errors import SchedulerError
 from dunscaith.policy.custody import Custodian, custodian
 from dunscaith.policy.grade import WATCHER_REMEDY, Capabilities
@@ -131,7 +131,7 @@ def warnings(
     for part in job.parts if job.resilience.preload else ():
         if reason := why_cold(job, part):
             yield f"preload has no effect, and every start is cold: {reason}"
-    if job.resilience.idle_after and not any(part.gpus_per_node for part in job.parts):
+    if job.resilience.idle_after and not count_gpus(job):
         yield "idleAfter watches GPUs, and this job asks for none; stallAfter watches its output"
     if not os.path.isdir(job.work_dir):
         yield f"workDir {job.work_dir} does not exist here; the job fails unless its nodes have it"

@@ -78,6 +78,15 @@ def test_a_scripts_steps_are_measured_though_each_task_has_a_gpu_of_its_own(me, 
 
 
 @pytest.mark.native
+def test_a_total_of_gpus_is_counted_once_over_the_nodes_that_slurm_chooses(me, shell):
+    job = me.submit_script("#SBATCH --gpus=3 --mem=3G", f"srun {PYTHON} work.py", shell=shell)
+    status = finish_when(job, lambda usage: usage["gpuUtilization"])
+    assert (status["usage"]["nodes"], status["usage"]["gpus"], status["fit"]) == (2, 3, None)
+    report = json.loads(job.run("report", "--json").stdout)["total"]
+    assert report["gpuHours"] == pytest.approx(3 * report["runningSeconds"] / 3600, abs=0.002)
+
+
+@pytest.mark.native
 def test_a_packed_sweep_is_sized_by_its_largest_member_even_if_that_is_brief(me):
     code = "b'x' * (int(sys.argv[1]) << 20); open('id-' + os.environ['SLURM_JOB_ID'], 'w')"
     command = [PYTHON, "-c", f"import os, sys; {code}", "${size}"]

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from dunscaith.engine.request import count_gpus
 from dunscaith.policy.usage import Asked, GpuSample, Sample, Usage, combine
 from dunscaith.query.usage import fit
 from tests.records.making import resolved
@@ -78,6 +79,11 @@ CASES = {
         {"peak_cpus": 1},
         None,
     ),
+    "nodes that Slurm has chosen": (
+        {**ASKS, "options": {"memory": "64G", "directives": ["--gpus=8"]}},
+        {"nodes": 2, "gpus_per_node": 4, "peak_gpus": 2, "peak_memory_bytes": G, "seconds": 3600},
+        "--set timeLimit=1h30m",
+    ),
     "a step that is not measured": (
         ASKS | {"launch": {"prepareJob": ["tokenize"]}},
         {"peak_memory_bytes": G},
@@ -102,13 +108,29 @@ def test_a_member_that_was_not_measured_to_its_end_leaves_no_flags(other):
     assert fit(resolved(**ASKS), [[used(peak_memory_bytes=G, seconds=60)], other]) is None
 
 
+@pytest.mark.parametrize(
+    ("directives", "count"),
+    [
+        ("--gres=gpu:2", 6),
+        ("--gpus=a100:5", 5),
+        ("--ntasks=4 --gpus-per-task=2", 8),
+        ("--ntasks=4 --tres-per-task=cpu=2,gres/gpu=1", 4),
+        ("--ntasks-per-node=2 --gpus-per-task=1", 6),
+        ("--sockets-per-node=2 --gpus-per-socket=2", 12),
+    ],
+)
+def test_a_scripts_gpus_are_counted_as_it_has_asked_for_them(directives, count):
+    keys = {"launch": {"launcher": "batch"}, "options": {"directives": directives.split()}}
+    assert count_gpus(resolved(nodes=3, gpusPerNode=2, **keys)) == count
+
+
 def sample(*idle, cgroup="", peak=G):
     gpus = [GpuSample(id=str(at), busy=0, idle=n, peak=0, total=G) for at, n in enumerate(idle)]
     return Sample(cpu=10, peak_cpus=1, peak=peak, cgroup=cgroup, cpus=4, limit=None, gpus=gpus)
 
 
 def combined(*samples, gpus=0):
-    return combine(samples, Asked(gpus, gpus, None, timedelta(), None), 100)
+    return combine(samples, Asked(gpus, None, timedelta(), None), 100)
 
 
 def test_tasks_add_up_on_a_node_unless_they_have_measured_one_cgroup():

@@ -159,6 +159,9 @@ class SlurmAdapter(Adapter):
     def ask_for_cpus(self, options: Options, count: int) -> str | None:
         return resizing.ask_for_cpus(read_options(options), count)
 
+    def gpus_in_all(self, options: Options, nodes: int) -> int | None:
+        return directives.gpus_in_all(read_options(options), nodes)
+
     def takes_gpu_count(self, options: Options) -> bool:
         return resizing.takes_gpu_count(read_options(options))
 

@@ -7,6 +7,7 @@ from dunscaith.engine.context import Caller, Context
 from dunscaith.engine.delivery.notify import deliver, owed
 from dunscaith.engine.host import Host
 from dunscaith.engine.queue_view import QueueView
+from dunscaith.engine.request import count_gpus
 from dunscaith.errors import DunscaithError
 from dunscaith.policy.usage import Asked, Sample, Usage, combine
 from dunscaith.records.events import Claimed, Idled
@@ -27,8 +28,7 @@ class UsageLog:
         self._record, job = host.root.record(record.id), record.job
         memory = record.state.attempt.memory or job.memory
         self._asked = Asked(
-            gpus=sum(part.nodes * part.gpus_per_node for part in job.parts),
-            gpus_per_node=max(part.gpus_per_node for part in job.parts),
+            gpus=count_gpus(job),
             memory_bytes=memory << 20 if memory and not job.roles else None,
             time_limit=job.time_limit,
             idle_after=job.resilience.idle_after,

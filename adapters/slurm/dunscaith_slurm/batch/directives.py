@@ -94,6 +94,15 @@ def has_gpus(settings: StoredOptions) -> bool:
     return any(_gpus(given, name) for name in _GPUS)
 
 
+def gpus_in_all(settings: StoredOptions, nodes: int) -> int | None:
+    """Return the GPUs of all nodes together, unless the directives have a count for each node."""
+    given = by_name(settings)
+    tasks, sockets = (_count(given, name) for name in ("ntasks", "sockets-per-node"))
+    per_task = _gpus(given, "gpus-per-task") or _gpus(given, "tres-per-task")
+    by_socket = _gpus(given, "gpus-per-socket") * sockets * nodes
+    return _gpus(given, "gpus") or per_task * tasks or by_socket or None
+
+
 def exported(settings: StoredOptions) -> list[str] | None:
     """Return the names of the submitter's variables that --export passes on, or None for all."""
     names = [each for each in export_items(settings) if "=" not in each]
@@ -123,8 +132,9 @@ def _gpus(given: dict[str, str], name: str) -> int:
     return sum(count for _, count in gpus_in(name, given[name])) if name in given else 0
 
 
+def _count(given: dict[str, str], name: str) -> int:
+    return int(value) if (value := given.get(name, "")).isdecimal() else 0
+
+
 def _tasks_per_node(given: dict[str, str], nodes: int, workers: int) -> int:
-    each, total = given.get("ntasks-per-node", ""), given.get("ntasks", "")
-    if each.isdecimal():
-        return int(each) or 1
-    return -(-int(total) // nodes) or 1 if total.isdecimal() else workers
+    return _count(given, "ntasks-per-node") or -(-_count(given, "ntasks") // nodes) or workers
