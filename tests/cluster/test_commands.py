@@ -82,9 +82,10 @@ def test_an_operator_lists_several_roots_and_sees_no_secret(me, cluster):
     listing = ("find", me.root, "-printf", "%p %T@\n")
     before, roots = cluster.run(*listing).stdout, ("--root", me.root, "--root", own)
 
-    lines = me.run("list", *roots, user="ops").stdout.splitlines()[1:]
-    assert lines[0].split()[:5] == ["!", held.id[:17], "hpc", "job", "held"]
-    assert [line.split()[1] for line in lines[1:]] == ["ops", "hpc"]
+    _, marked, why, *others = me.run("list", *roots, user="ops").stdout.splitlines()
+    assert marked.split()[:5] == ["!", held.id[:17], "hpc", "job", "held"]
+    assert why == "    an administrator holds it"
+    assert [line.split()[1] for line in others] == ["ops", "hpc"]
     assert len(json.loads(me.run("report", "--json", *roots, user="ops").stdout)["jobs"]) == 3
     me.run("doctor", *roots[:2], user="ops")
     for argv in (("prune", "--older-than", "0s"), ("doctor", "--probe"), ("release", waiting.id)):
