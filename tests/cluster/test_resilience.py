@@ -181,7 +181,10 @@ def test_apprise_tells_a_server_and_its_url_stays_secret(me, cluster):
     assert message["title"] == "fit is failed"
     assert "exited with code 3" in message["message"]
     found = cluster.admin("grep", "-rl", secret, me.root).stdout.split()
-    assert found == [str(job.record.paths.notify_urls)]
+    paths = job.record.paths
+    assert sorted(found) == [str(paths.notify_urls), str(paths.source)]
+    modes = cluster.admin("stat", "-c", "%a", paths.private, *found).stdout.split()
+    assert modes == ["700", "600", "600"]
 
 
 @pytest.mark.parametrize("notifier", [["sleep", "600"], ["false"], ["no-such-program"]])
