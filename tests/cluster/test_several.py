@@ -44,7 +44,9 @@ def test_a_selector_runs_nothing_again_that_has_succeeded(me):
     after = me.submit(["true"], name="next", flags=("--after", bad.id))
     assert me.run("wait", "--name", "fit-*", check=False).returncode == 1
     assert after.await_end()["state"] == "cancelled"
-    me.run("resubmit", "--since", "1d", "--state", "failed", "--state", "cancelled")
+    me.run(
+        "resubmit", "--ignore-file", "--since", "1d", "--state", "failed", "--state", "cancelled"
+    )
     assert {state for _, state in states(me.run("wait", "--since", "1d", "--json"))} == {
         "succeeded"
     }
@@ -58,11 +60,11 @@ def test_a_selector_leaves_out_a_job_that_was_submitted_afresh(me):
     repeated, repeat, other = (me.submit(["false", word]) for word in ("same", "same", "other"))
     assert me.run("wait", "--since", "1d", check=False).returncode == 1
     mended = me.submit(["true"], checkpoint=saves, slurm=LATER)
-    answer = me.run("resubmit", "--state", "failed", "--json")
+    answer = me.run("resubmit", "--ignore-file", "--state", "failed", "--json")
     assert [each["id"] for each in json.loads(answer.stdout)] == [repeat.id, other.id]
     for old, new in ((mistyped, mended), (repeated, repeat)):
         assert f"{old.id} is left out: job {new.id} has taken its place" in answer.stderr
-    repeated.run("resubmit")
+    repeated.run("resubmit", "--ignore-file")
     assert len(repeated.state.attempts) == 2
 
 

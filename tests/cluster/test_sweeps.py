@@ -161,8 +161,8 @@ def test_too_many_failures_stop_a_sweep_and_the_failed_can_run_again(me):
     assert f"{sweep.id} (job), which failed (non-zero-exit)" in doomed.await_end()["reason"]
     assert f"{doomed.id} (job), which was cancelled" in further.await_end()["reason"]
 
-    sweep.run("resubmit", "--failed", "--set=command.-=${x}-again")
-    doomed.run("resubmit")
+    sweep.run("resubmit", "--ignore-file", "--failed", "--set=command.-=${x}-again")
+    doomed.run("resubmit", "--ignore-file")
     assert doomed.run("wait").returncode == 0
     assert started(me) == [*"abc", "anyway", *"acd", "doomed"]
     said = [line.partition("from ")[2] for line in sweep.run("logs").stdout.splitlines()]
@@ -174,13 +174,13 @@ def test_a_member_runs_again_beside_the_others_and_a_dropped_turn_is_no_success(
     me.tell("a.1.go")
     first = me.job(wait_for(lambda: sweep.status()["jobs"][0]["id"]))
     first.await_end()
-    first.run("resubmit")
+    first.run("resubmit", "--ignore-file")
     assert node_of(me, "a", attempt=2)
     for word in ("a.2.go", "b.1.go"):
         me.tell(word)
     assert sweep.await_end()["state"] == "succeeded"
 
-    sweep.run("resubmit", "--set=extensions.sweep.maxRunning=1")
+    sweep.run("resubmit", "--ignore-file", "--set=extensions.sweep.maxRunning=1")
     clean_up = me.submit(command("clean"), flags=["--after-any", sweep.id])
     node_of(me, "a", attempt=3)
     sweep.run("cancel")
@@ -188,7 +188,7 @@ def test_a_member_runs_again_beside_the_others_and_a_dropped_turn_is_no_success(
     assert clean_up.state.submission.intent.delay_seconds > 0
     clean_up.run("cancel")
     me.tell("go")
-    sweep.run("resubmit", "--failed")
+    sweep.run("resubmit", "--ignore-file", "--failed")
     assert sweep.await_end()["counts"] == {"succeeded": 2}
     assert [started(me).count(name) for name in "ab"] == [4, 2]
 
@@ -202,7 +202,7 @@ def test_an_administrators_cancel_stops_a_sweep_until_it_is_resubmitted(me, clus
     me.await_empty_queue()
     assert [bool(member["id"]) for member in status["jobs"]] == [True, True, False, False]
 
-    sweep.run("resubmit", "--failed", "--set=extensions.sweep.maxRunning=1")
+    sweep.run("resubmit", "--ignore-file", "--failed", "--set=extensions.sweep.maxRunning=1")
     second = me.job(status["jobs"][1]["id"])
     assert second.status()["state"] == "pending"
     after = me.submit(command("after"), flags=["--after", second.id])
@@ -269,7 +269,7 @@ def test_a_dependent_waits_for_a_job_that_has_escalated(me):
     assert (second.status()["state"], "escalated" in second.status()["reason"]) == ("pending", True)
     assert "an unfinished job comes after" in first.run("prune").stderr
 
-    first.run("resubmit")
+    first.run("resubmit", "--ignore-file")
     assert story(second.await_end()) == ["succeeded", "none"]
     assert started(me) == ["first", "first", "second"]
 
@@ -320,7 +320,7 @@ def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me, pack):
     (me.home / "job.json").unlink()
     (me.home / "job.sbatch").unlink()
     for sweep in (fit, score, fit):
-        sweep.run("resubmit", "--sweep=lr=3,1.0")
+        sweep.run("resubmit", "--ignore-file", "--sweep=lr=3,1.0")
 
     for word in ("3.go", "91.go", "92.go"):
         me.tell(word)
@@ -351,7 +351,7 @@ def test_an_array_follows_an_array_task_by_task(me):
     first = submit("a")
     second = submit("b", f"--after-each={first.id}")
     for sweep in (first, second):
-        sweep.run("resubmit", "--sweep=SLURM_ARRAY_TASK_ID=5")
+        sweep.run("resubmit", "--ignore-file", "--sweep=SLURM_ARRAY_TASK_ID=5")
     for number in (5, 1, 0):
         me.tell(f"{number}.go")
         wait_for(lambda task=f"b{number}": task in ran(), "the task that follows it")
