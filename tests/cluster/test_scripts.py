@@ -151,7 +151,7 @@ def test_the_script_is_the_one_that_was_submitted(me, cluster, home):
     cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")
     assert job.await_end()["state"] == "succeeded"
     assert job.run("logs").stdout == "as submitted\n"
-    job.run("resubmit")
+    job.run("resubmit", "--ignore-file")
     wait_for(lambda: job.state.finished and len(job.state.attempts) == 2)
     assert job.run("logs").stdout == "as submitted\n"
 
