@@ -202,7 +202,7 @@ def test_an_administrators_cancel_stops_a_sweep_until_it_is_resubmitted(me, clus
     me.await_empty_queue()
     assert [bool(member["id"]) for member in status["jobs"]] == [True, True, False, False]
 
-    sweep.run("resubmit", "--ignore-file", "--failed", "--set=extensions.sweep.maxRunning=1")
+    sweep.run("resubmit", "--failed", "--set=extensions.sweep.maxRunning=1")
     second = me.job(status["jobs"][1]["id"])
     assert second.status()["state"] == "pending"
     after = me.submit(command("after"), flags=["--after", second.id])
@@ -320,7 +320,7 @@ def test_a_sweep_grows_and_a_script_follows_each_of_its_members(me, pack):
     (me.home / "job.json").unlink()
     (me.home / "job.sbatch").unlink()
     for sweep in (fit, score, fit):
-        sweep.run("resubmit", "--ignore-file", "--sweep=lr=3,1.0")
+        sweep.run("resubmit", "--sweep=lr=3,1.0")
 
     for word in ("3.go", "91.go", "92.go"):
         me.tell(word)
