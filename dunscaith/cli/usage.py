@@ -25,7 +25,7 @@ def usage_lines(usage: Usage | None, scope: str) -> Iterator[str]:
             text += f"; {unused} of each node's {usage.gpus_per_node} never used"
         yield from field("GPUs", text)
     elif usage.gpus:
-        reason = "nvidia-smi could not read every GPU"
+        reason = "nvidia-smi has not read every GPU"
         yield from field("GPUs", f"{usage.gpus:g}, whose use is unknown: {reason}")
 
 

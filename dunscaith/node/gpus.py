@@ -63,7 +63,7 @@ class Gpu:
 
 
 class Gpus:
-    """`count` is the number of GPUs that the job has asked for on this node."""
+    """`count` is the number of GPUs that the job has asked for on this node, if it names one."""
 
     def __init__(self, count: int, idle_after: float | None) -> None:
         self._count, self._idle_after = count, idle_after
@@ -77,8 +77,8 @@ class Gpus:
 
     @property
     def sees_all(self) -> bool:
-        """Whether this process has all the job's GPUs on its node, and not those of one task."""
-        return self._visible is None or len(self._visible.split(",")) >= self._count
+        """Whether this process is sure to have all the job's GPUs on its node, not one task's."""
+        return self._visible is not None and 0 < self._count <= len(self._visible.split(","))
 
     def add_task(self, pid: int, readings: list[Json]) -> None:
         with self._lock:

@@ -78,8 +78,9 @@ def test_a_scripts_steps_are_measured_though_each_task_has_a_gpu_of_its_own(me, 
 
 
 @pytest.mark.native
-def test_a_total_of_gpus_is_counted_once_over_the_nodes_that_slurm_chooses(me, shell):
-    job = me.submit_script("#SBATCH --gpus=3 --mem=3G", f"srun {PYTHON} work.py", shell=shell)
+@pytest.mark.parametrize("total", ["--gpus=3", "--ntasks=3 --ntasks-per-gpu=1"])
+def test_a_total_of_gpus_is_counted_once_over_the_nodes_that_slurm_chooses(me, shell, total):
+    job = me.submit_script(f"#SBATCH {total} --mem=3G", f"srun {PYTHON} work.py", shell=shell)
     status = finish_when(job, lambda usage: usage["gpuUtilization"])
     assert (status["usage"]["nodes"], status["usage"]["gpus"], status["fit"]) == (2, 3, None)
     report = json.loads(job.run("report", "--json").stdout)["total"]

@@ -100,7 +100,8 @@ def gpus_in_all(settings: StoredOptions, nodes: int) -> int | None:
     tasks, sockets = (_count(given, name) for name in ("ntasks", "sockets-per-node"))
     per_task = _gpus(given, "gpus-per-task") or _gpus(given, "tres-per-task")
     by_socket = _gpus(given, "gpus-per-socket") * sockets * nodes
-    return _gpus(given, "gpus") or per_task * tasks or by_socket or None
+    shared = -(-tasks // each) if (each := _count(given, "ntasks-per-gpu")) else 0
+    return _gpus(given, "gpus") or per_task * tasks or by_socket or shared or None
 
 
 def exported(settings: StoredOptions) -> list[str] | None:
