@@ -12,10 +12,13 @@ from ulid import ULID
 
 from benchmarks.trial import fresh_cluster
 from dunscaith.records.root import Root
+from tests.cluster.handle import wait_for
 from tests.cluster.researcher import Researcher, rule
 from tests.records.making import lived
 
 RUNS = 7
+# For `status`, where the difference is smaller than the scatter of a few runs.
+TURNS = 41
 TORCHX = ("torchx", "run", "-s", "slurm", "dist.ddp", "-j", "2x1", "--script", "trainer.py")
 # Runs on the login host, so that entering it is not timed.
 STOPWATCH = """
@@ -56,15 +59,21 @@ def beside_torchx(cluster, label, *overrides):
     print(f"TorchX {theirs:.3f} s, ratio {ours / theirs:.2f}")
 
 
-def beside_the_others(cluster, home):
-    beside_torchx(cluster, "submit")
-    job = cluster.run("python", "with_submitit.py", "batch", 30).stdout.strip()
-    state = f"import submitit; print(submitit.SlurmJob('submitit-logs', '{job}').state)"
-    both = (("dunscaith", "status", "job"), ("python", "-c", state))
-    turns = [[timed(cluster, *argv, runs=1)[0] for argv in both] for _ in range(RUNS)]
-    ours, theirs = map(median, zip(*turns, strict=True))
-    print(f"status: {ours:.3f} s, submitit {theirs:.3f} s, ratio {ours / theirs:.2f}")
-    cluster.run("scancel", "--me")
+def beside_submitit():
+    """Both ask after the same job in turns, while it is pending and then while it runs."""
+    with fresh_cluster() as (cluster, _):
+        me = Researcher(cluster, cluster.new_home())
+        cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
+        job = me.submit(["sleep", "600"], rule("preempted node-lost", "resubmit"), nodes=2)
+        asks = f"import submitit; print(submitit.SlurmJob('.', '{job.slurm_id}').state)"
+        both = (("dunscaith", "status", job.id), ("python", "-c", asks))
+        for state in ("pending", "running"):
+            wait_for(lambda state=state: job.state.state == state)
+            turns = [[timed(cluster, *argv, runs=1)[0] for argv in both] for _ in range(TURNS)]
+            ours, theirs = map(median, zip(*turns, strict=True))
+            print(f"status, {state}: {ours:.3f} s, ", end="")
+            print(f"submitit {theirs:.3f} s, ratio {ours / theirs:.2f}")
+            cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")
 
 
 def under_rules(profile, *overrides):
@@ -136,9 +145,11 @@ def main():
     os.umask(0o022)
     under_rules("gpu-required", "gpusPerNode=1")
     under_rules("routing")
-    with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, home):
+    beside_submitit()
+    with fresh_cluster(conf=["MaxJobCount=20000"]) as (cluster, _):
         cluster.admin("scontrol", "update", "PartitionName=batch", "State=DOWN")
-        beside_the_others(cluster, home)
+        beside_torchx(cluster, "submit")
+        cluster.run("scancel", "--me")
         long_log(Researcher(cluster, cluster.new_home()))
         me = Researcher(cluster, cluster.new_home())
         total = 0
