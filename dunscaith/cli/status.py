@@ -110,8 +110,8 @@ def render(job: JobStatus, every: bool = False) -> Iterator[str]:
     yield from _progress(job)
     yield from usage_lines(job.usage, "on one node")
     for each in job.budgets:
-        rule = f"rule {each.rule}, {each.action} on {', '.join(each.on)}"
-        yield from field("Budget", f"{each.left} of {each.budget} retries left for {rule}")
+        left = f"{each.left} of {each.budget} retries left for {', '.join(each.on)}"
+        yield from field("Budget", f"{left} (by {each.action})")
     if job.expires and not job.state.finished:
         yield from field("Expires", clock(job.expires))
     if (outputs := job.outputs) and outputs.error:
@@ -193,14 +193,13 @@ def _attempts(attempts: tuple[AttemptStatus, ...]) -> Iterator[str]:
 
 def _row(attempt: AttemptStatus) -> tuple[str, ...]:
     until = attempt.ended or datetime.now(UTC)
-    rule = "" if attempt.rule is None else f" (rule {attempt.rule})"
     return (
         str(attempt.number),
         attempt.scheduler_id or "-",
         clip(",".join(attempt.nodes), 12) or "-",
         span((until - attempt.started).total_seconds()) if attempt.started else "-",
         attempt.cause if attempt.cause != NO_CAUSE else "-",
-        f"{attempt.action}{rule}" if attempt.action else "-",
+        attempt.action or "-",
         "-" if attempt.downtime_seconds is None else span(attempt.downtime_seconds),
     )
 

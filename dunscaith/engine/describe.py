@@ -314,7 +314,7 @@ def _reason(job: ResolvedJob, state: JobState, run: Run | None) -> str:
         return "the scheduler is ending its job" if run and run.phase is Phase.ENDING else ""
     if hold := state.hold:
         holders = {
-            Actor.RULE: f"rule {hold.rule} holds it",
+            Actor.RULE: "a recovery rule holds it",
             Actor.OWNER: "you hold it",
             Actor.ADMINISTRATOR: "an administrator holds it",
         }

@@ -193,7 +193,7 @@ def _veto(
         return ADMINISTRATORS_HOLD
     is_spent = rule.budget is not None and history.spent.get(position, 0) >= rule.budget
     if is_spent and not situation.is_counted:
-        return f"rule {position} has spent its budget of {rule.budget}"
+        return f"the rule for {', '.join(rule.on)} has spent its budget of {rule.budget}"
     return None
 
 

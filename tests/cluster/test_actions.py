@@ -18,7 +18,9 @@ def test_restart_stays_in_the_allocation_and_backs_off_until_the_budget_ends(me)
     assert [attempt.delay.seconds for attempt in job.state.attempts] == [0, 0, 2, 4]
     assert status["attempts"][2]["downtimeSeconds"] >= 4
     assert status["budgets"][0]["left"] == 0
-    assert "spent its budget of 3" in job.run("status").stdout
+    said = job.run("status").stdout
+    assert "the rule for non-zero-exit has spent its budget of 3" in said
+    assert "Budget:  0 of 3 retries left for non-zero-exit (by restart)" in said
     me.await_empty_queue()
 
 
