@@ -102,15 +102,19 @@ def _adopt(trainer: Any, wanted: Any, stack: ExitStack, prepare_data: Any) -> No
     stack.callback(adopted.close)
     stack.callback(lambda: hooks in trainer.callbacks and trainer.callbacks.remove(hooks))
 
+    configured: rates.Values = []
+
     def restore(load: Any, chosen: Any = None, *args: Any, **kwargs: Any) -> None:
+        if trainer.strategy.restore_checkpoint_after_setup:  # its optimizers come with the model
+            configured[:] = rates.configured(trainer.optimizers)
         hooks.spare_path = spare = fit_adoption.spare_path(trainer, adopted)
         load(fit_adoption.resume_point(trainer, adopted, chosen, spare), *args, **kwargs)
 
     def restore_training(load: Any) -> None:
-        wanted = rates.configured(trainer.optimizers)
+        values = configured or rates.configured(trainer.optimizers)
         load()
         schedulers = trainer.lr_scheduler_configs
-        rates.carry_over(adopted, wanted, trainer.global_step, trainer.optimizers, schedulers)
+        rates.carry_over(adopted, values, trainer.global_step, trainer.optimizers, schedulers)
 
     connector = trainer._checkpoint_connector
     stack.enter_context(wrapped(connector, "restore_training_state", restore_training))

@@ -44,6 +44,10 @@ def carry_over(
                 _set_rate(optimizer, group, value, schedulers)
             else:
                 group[name] = tuple(value) if isinstance(value, list) else value
+    for each in _unwrapped(schedulers):
+        # DeepSpeed's own schedulers take their rates from the script, but only from the next step.
+        if (at := getattr(each, "last_batch_iteration", -1)) >= 0:
+            each.step(at)
     if changes and ranks.is_first():
         channel.note(f"from step {step + 1}, {'; '.join(changes.values())}")
 
@@ -53,14 +57,20 @@ def _set_rate(optimizer: Any, group: Any, rate: float, schedulers: Sequence[Any]
     old = _base(group)
     group.update({k: group[k] * rate / old if old else rate for k in RATES if k in group})
     at = next(at for at, each in enumerate(optimizer.param_groups) if each is group)
-    for each in (found := [*schedulers]):
-        found += getattr(each, "_schedulers", ())  # of a chain or a sequence
-        found += [each.scheduler] if hasattr(each, "scheduler") else []  # in a wrapper
+    for each in _unwrapped(schedulers):
         own = getattr(getattr(each, "optimizer", None), "param_groups", ())
         if any(other is group for other in own):
             for name, value in (("base_lrs", rate), ("_last_lr", group["lr"])):
                 if name in vars(each):
                     vars(each)[name][at] = value
+
+
+def _unwrapped(schedulers: Sequence[Any]) -> list[Any]:
+    """List these schedulers, and those in their chains, sequences and wrappers."""
+    for each in (found := [*filter(None, schedulers)]):
+        found += getattr(each, "_schedulers", ())
+        found += filter(None, [getattr(each, "scheduler", None)])
+    return found
 
 
 def _groups(optimizers: Iterable[Any]) -> list[tuple[Any, Any]]:

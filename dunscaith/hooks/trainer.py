@@ -103,6 +103,9 @@ class _Training:
             (self.trainer, "_load_rng_state", trainer_resume.load_random_numbers),
         ):
             self._wrappers.enter_context(wrapped(owner, name, wrapper))
+        if self.trainer.is_deepspeed_enabled:  # which loads the optimizer with the model
+            loader = inspect.getmodule(Trainer), "deepspeed_load_checkpoint"
+            self._wrappers.enter_context(wrapped(*loader, self._load_optimizer))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -215,7 +218,7 @@ class _Training:
         trainer_resume.restore_callbacks(self.trainer, callbacks)
 
     def _load_optimizer(self, load: Any, *args: Any, **kwargs: Any) -> Any:
-        self._rates = rates.configured([self.trainer.optimizer])
+        self._rates = self._rates or rates.configured([self.trainer.optimizer])
         return load(*args, **kwargs)
 
     def _begin(self, begin: Any, *args: Any, **kwargs: Any) -> Any:

@@ -60,6 +60,11 @@ class Attempt:
         return self.reached("step")
 
     @property
+    def rates(self):
+        """The learning rate and the weight decay of each update, if the plan has `notes_rates`."""
+        return [line.removeprefix("rates ") for line in self.journal if line.startswith("rates ")]
+
+    @property
     def ending(self):
         if any(self.codes):
             return "killed" if -9 in self.codes else f"exit codes {self.codes}"

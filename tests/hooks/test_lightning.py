@@ -75,18 +75,13 @@ def test_a_checkpoint_that_the_script_names_is_its_start_and_is_kept(job):
     assert (job.out / "last.ckpt").read_bytes() == base
 
 
-def test_a_rate_that_its_owner_has_changed_is_used_at_the_same_point_of_its_schedule(job):
-    torch = pytest.importorskip("torch")
-
-    def rate():
-        last = max(job.out.rglob("*.ckpt"), key=lambda path: path.stat().st_mtime)
-        return torch.load(last, weights_only=False)["optimizer_states"][0]["param_groups"][0]["lr"]
-
-    job.run({"step 5": "SIGTERM"})
-    assert rate() == 0.05
+@pytest.mark.parametrize("plan", [{}, {"ranks": 2, "sharded": True}], ids=["whole", "sharded"])
+def test_a_rate_that_its_owner_has_changed_is_used_at_the_same_point_of_its_schedule(job, plan):
+    plan = {"notes_rates": True, "keeper": {"save_top_k": 0}, **plan}
+    assert job.run({"step 3": "SIGTERM"}, **plan).rates == ["0.1 0"] * 3
     job.settings["edition"] = "resubmitted"
-    assert job.run({"step 6": "SIGTERM"}, rate=0.4).steps == steps(6, 6)
-    assert rate() == pytest.approx(0.2)
+    assert job.run({"step 5": "SIGTERM"}, rate=0.4, **plan).rates == ["0.4 0", "0.2 0"]
+    assert job.run(rate=0.4, **plan).rates == ["0.2 0"] * 3
 
 
 def test_a_torn_checkpoint_is_passed_over(job):

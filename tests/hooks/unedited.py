@@ -30,13 +30,13 @@ def write_archive(directory):
 
 
 @contextmanager
-def hooked(directory, *modules, older=None):
+def hooked(directory, *modules, older=None, python=None):
     if not (THEIRS.is_dir() or IS_OLD_PYTHON):
         pytest.skip("the training environment is not installed")
     path = write_archive(directory) + (f":{OLDER / older}" if older else "")
     variables = {"PYTHONPATH": path, "DISPATCH_HOOKS": "", "UNEDITED": "", **NO_TELEMETRY}
     # The environment's peft needs the newest transformers.
-    python = PYTHON if older or IS_OLD_PYTHON else THEIRS / "python"
+    python = python or (PYTHON if older or IS_OLD_PYTHON else THEIRS / "python")
     with fork_server(python, modules, HOME=str(directory), **variables) as server:
         yield server
 

@@ -55,10 +55,23 @@ def befall(event):
 
 
 def note_weights(model):
-    numbers = [getattr(each, "_local_tensor", each).tolist() for each in model.parameters()]
+    """Note this rank's part of them, where FSDP or DeepSpeed has split them."""
+    parts = (getattr(each, "ds_tensor", each) for each in model.parameters())
+    numbers = [getattr(each, "_local_tensor", each).tolist() for each in parts]
     Path(f"weights-{RANK}").write_text(json.dumps(numbers))
 
 
 def note_handlers():
     caught = [each.name for each in (signal.SIGTERM, signal.SIGUSR1) if signal.getsignal(each)]
     reach(" ".join(["handlers", *caught]))
+
+
+def note_rates(optimizer, *_):
+    if (group := optimizer.param_groups[0])["lr"]:  # a sharded load makes its state with rate 0
+        reach(f"rates {group['lr']:.4g} {group['weight_decay']}")
+
+
+if PLAN.get("notes_rates"):
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+    register_optimizer_step_pre_hook(note_rates)

@@ -63,6 +63,14 @@ def list_uploads(*_, folder_path, ignore_patterns=None, **__):
     return future
 
 
+if "deepspeed" in PLAN.get("options", {}):
+    import deepspeed
+
+    # Each rank would otherwise wait while one compiles it.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # Without a GPU, accelerate would take each rank for the only one.
+    sys.modules["accelerate"].PartialState._prepare_backend = lambda *_: ("gloo", "MULTI_CPU")
+
 os.makedirs(OUT, exist_ok=True)
 resume = PLAN.get("resume", None if UNEDITED else get_last_checkpoint(OUT))
 print("transformers", sys.modules["transformers"].__version__, flush=True)
