@@ -50,12 +50,16 @@ def calls(cluster, home, *argv):
     return text.count("/jobs/"), re.findall(r'execve\("[^"]*/(s\w+)".* = 0', text)
 
 
+def in_turns(cluster, count, *commands):
+    """Each command's seconds, in turns, so that a change in the machine's speed strikes all."""
+    turns = [[timed(cluster, *argv, runs=1)[0] for argv in commands] for _ in range(count)]
+    return [*zip(*turns, strict=True)]
+
+
 def beside_torchx(cluster, label, *overrides):
-    """In turns, so that a change in the machine's speed strikes both."""
     submit = ("dunscaith", "submit", "job.yaml", *(f"--set={each}" for each in overrides))
-    turns = [[timed(cluster, *argv, runs=1)[0] for argv in (submit, TORCHX)] for _ in range(RUNS)]
-    ours, theirs = map(median, zip(*turns, strict=True))
-    print(f"{label}: {ours:.3f} s, {turns[0][0]:.3f} s at first, ", end="")
+    ours, theirs = map(median, seconds := in_turns(cluster, RUNS, submit, TORCHX))
+    print(f"{label}: {ours:.3f} s, {seconds[0][0]:.3f} s at first, ", end="")
     print(f"TorchX {theirs:.3f} s, ratio {ours / theirs:.2f}")
 
 
@@ -69,8 +73,7 @@ def beside_submitit():
         both = (("dunscaith", "status", job.id), ("python", "-c", asks))
         for state in ("pending", "running"):
             wait_for(lambda state=state: job.state.state == state)
-            turns = [[timed(cluster, *argv, runs=1)[0] for argv in both] for _ in range(TURNS)]
-            ours, theirs = map(median, zip(*turns, strict=True))
+            ours, theirs = map(median, in_turns(cluster, TURNS, *both))
             print(f"status, {state}: {ours:.3f} s, ", end="")
             print(f"submitit {theirs:.3f} s, ratio {ours / theirs:.2f}")
             cluster.admin("scontrol", "update", "PartitionName=batch", "State=UP")
