@@ -34,7 +34,7 @@ def carry_over(
     history = [each for each in adopted.entry.kept.get("rates", ()) if each[0] < step]
     saved = history[-1][1] if history else wanted
     adopted.keep(rates=history if history and saved == wanted else [*history, [step, wanted]])
-    changes = {}
+    changes, schedulers = {}, _unwrapped(schedulers)
     for (optimizer, group), was, now in zip(_groups(optimizers), saved, wanted):
         for name, value in now.items():
             if value is None or was.get(name) in (None, value):
@@ -44,7 +44,7 @@ def carry_over(
                 _set_rate(optimizer, group, value, schedulers)
             else:
                 group[name] = tuple(value) if isinstance(value, list) else value
-    for each in _unwrapped(schedulers):
+    for each in schedulers:
         # DeepSpeed's own schedulers take their rates from the script, but only from the next step.
         if (at := getattr(each, "last_batch_iteration", -1)) >= 0:
             each.step(at)
@@ -57,7 +57,7 @@ def _set_rate(optimizer: Any, group: Any, rate: float, schedulers: Sequence[Any]
     old = _base(group)
     group.update({k: group[k] * rate / old if old else rate for k in RATES if k in group})
     at = next(at for at, each in enumerate(optimizer.param_groups) if each is group)
-    for each in _unwrapped(schedulers):
+    for each in schedulers:
         own = getattr(getattr(each, "optimizer", None), "param_groups", ())
         if any(other is group for other in own):
             for name, value in (("base_lrs", rate), ("_last_lr", group["lr"])):
@@ -67,9 +67,9 @@ def _set_rate(optimizer: Any, group: Any, rate: float, schedulers: Sequence[Any]
 
 def _unwrapped(schedulers: Sequence[Any]) -> list[Any]:
     """List these schedulers, and those in their chains, sequences and wrappers."""
-    for each in (found := [*filter(None, schedulers)]):
+    for each in (found := [*schedulers]):
         found += getattr(each, "_schedulers", ())
-        found += filter(None, [getattr(each, "scheduler", None)])
+        found += [each.scheduler] if hasattr(each, "scheduler") else []
     return found
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.callbacks import test_transformers as edited
-from tests.callbacks.running import check_that_stops_change_nothing
+from tests.callbacks.running import check_that_stops_change_nothing, steps
 from tests.hooks.unedited import UneditedJob, hooked
 
 pytestmark = pytest.mark.extras
@@ -45,7 +45,9 @@ def test_a_changed_rate_is_used_at_the_same_point_of_its_schedule(job, stage, sc
     job.run({"step 2": "SIGTERM"}, **under(stage, scheduler))
     job.settings["edition"] = "resubmitted"
     changed = under(stage, scheduler, learning_rate=0.8, weight_decay=0.25) | {"notes_rates": True}
-    used = job.run({"step 4": "SIGTERM"}, **changed).rates + job.run(**changed).rates
+    stopped, last = job.run({"step 4": "SIGTERM"}, **changed), job.run(**changed)
+    assert (stopped.story, last.story) == (("stopped", steps(3, 4)), ("done", steps(5, 8)))
+    used = stopped.rates + last.rates
     unbroken = job.without_dunscaith().run(**changed).rates
     assert len(used) >= 6
     assert used == unbroken[-len(used) :]
