@@ -108,8 +108,6 @@ class Adoption(attempt.Stops):
         if tally.current:
             tally.current.rename(entry.path.stem)
         loader_workers.protect()
-        atexit.unregister(ranks.await_gloo)
-        atexit.register(ranks.await_gloo)
 
     def keep(self, **values: Any) -> None:
         """Remember something for the next attempt."""

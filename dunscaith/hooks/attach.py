@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 from importlib import import_module
 
@@ -29,4 +30,6 @@ def attach(name: str) -> None:
     with channel.standing_aside(subject):
         if sys.version_info < OLDEST_PYTHON:
             raise channel.UnsupportedError("they need Python 3.9 or later")
+        if name == "torch":
+            atexit.register(import_module("dunscaith.hooks.ranks").await_gloo)
         getattr(import_module(f"dunscaith.hooks.{file}"), function)(sys.modules[name])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import re
 import sys
 import threading
 import time
@@ -180,11 +179,24 @@ def await_gloo() -> None:
 
 
 def _gloo_states() -> set[str]:
-    states = set()
+    """Return the states of gloo's threads.
+
+    PyTorch 2.7 gives them no name, so there each thread counts that Python has not started. That
+    would not do on a GPU, where NCCL's threads may spin for good.
+    """
+    named, native = set(), set()
+    # After a fork, `enumerate` has the parent's id for this thread.
+    own = {threading.get_native_id(), *(each.native_id for each in threading.enumerate())}
     for path in Path("/proc/self/task").glob("*/stat"):
         with suppress(OSError):
-            states.update(re.findall(r"gloo_runloop\) (\w)", path.read_text(errors="replace")))
-    return states
+            name, _, fields = path.read_text(errors="replace").rpartition(") ")
+            if name.endswith("gloo_runloop"):
+                named.add(fields[:1])
+            elif int(path.parent.name) not in own:
+                native.add(fields[:1])
+    cuda = sys.modules.get("torch.cuda")
+    is_cpu_rank = "WORLD_SIZE" in os.environ and cuda and not cuda.is_initialized()
+    return named or (native if is_cpu_rank else set())
 
 
 def _distributed() -> Any:

@@ -126,3 +126,10 @@ def test_sigterm_waits_for_the_end_of_a_save(job):
 def test_a_slow_exit_is_in_no_phase_that_could_hang(job):
     with job.hanging({"exit": "pause on rank 0"}) as pulses:
         assert pulses[0]["phase"] is None
+
+
+def test_a_slow_thread_of_gloos_does_not_abort_the_exit(server, tmp_path):
+    job = UneditedJob(server, "slow_gloo.py", tmp_path)
+    for _ in range(5):
+        attempt = job.run(ranks=2, keeps_group=True, last="vote")
+        assert (attempt.codes, "slowed" in attempt.journal) == ([0, 0], True), attempt.log
